@@ -1,0 +1,1 @@
+"""Writes IR graphs as ONNX and MLIR."""

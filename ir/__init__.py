@@ -1,0 +1,1 @@
+"""The typed convolution IR."""

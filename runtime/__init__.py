@@ -1,0 +1,1 @@
+"""Runs IR graphs on NumPy: `plain` defines each op, and `fast` plans whole graphs."""

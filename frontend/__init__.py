@@ -1,0 +1,1 @@
+"""Reads TensorFlow models into the IR."""

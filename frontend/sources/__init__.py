@@ -1,0 +1,1 @@
+"""Reads each form of a model."""

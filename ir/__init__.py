@@ -1,1 +1,30 @@
-"""The typed convolution IR."""
+"""The typed convolution IR: immutable graphs of a few ops, with symbolic sizes."""
+
+from tf2ir.ir import ops
+from tf2ir.ir.builder import Builder
+from tf2ir.ir.dims import Dim, Symbolic, symbol
+from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.graph import Graph, Node, Origin
+from tf2ir.ir.guards import Guard
+from tf2ir.ir.rewriting import rewrite
+from tf2ir.ir.tensor_type import TensorType
+from tf2ir.ir.verifier import verify
+from tf2ir.ir.window import Window, same_pads
+
+__all__ = [
+    "Builder",
+    "ConversionError",
+    "Dim",
+    "Graph",
+    "Guard",
+    "Node",
+    "Origin",
+    "Symbolic",
+    "TensorType",
+    "Window",
+    "ops",
+    "rewrite",
+    "same_pads",
+    "symbol",
+    "verify",
+]

@@ -1,0 +1,193 @@
+"""The one way to make nodes: it infers each type as it goes, so that no shape goes stale."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from tf2ir.ir import ops
+from tf2ir.ir.dims import Dim, Symbolic, symbol
+from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.graph import Graph, Node, Origin, kind_of
+from tf2ir.ir.guards import Guard, Guards
+from tf2ir.ir.ops.base import require, with_item
+from tf2ir.ir.tensor_type import TensorType
+from tf2ir.ir.window import Window, data_layout, spatial_letters
+
+Operand = Node | float
+"""A node, or a Python number that takes the dtype of the nodes beside it."""
+
+
+class Builder:
+    """Builds a graph node by node. `apply` takes any op; the other methods are shorthands that skip no-ops.
+
+    Each new node gets `origin`, and the conditions on sizes that cannot be proved gather in `guards`.
+    """
+
+    def __init__(self, guards: Iterable[Guard] = ()) -> None:
+        self.guards = Guards(guards)
+        self._nodes: list[Node] = []
+        self._fresh: set[Node] = set()
+        self._origin = Origin()
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    @origin.setter
+    def origin(self, origin: Origin) -> None:
+        self._origin = origin
+        self.guards.where = f"{origin.name}: " if origin.nodes else ""
+        self._fresh = set()
+
+    def apply(self, op: ops.Op, *operands: Node) -> Node:
+        node = Node(op, operands, infer_type(op, [operand.type for operand in operands], self.guards), self._origin)
+        self._nodes.append(node)
+        self._fresh.add(node)
+        return node
+
+    def adopt(self, node: Node) -> Node:
+        """Add a node of another graph as it is. Its operands must have been adopted."""
+        self._nodes.append(node)
+        return node
+
+    def mark(self, node: Node, tensor: str | None, order: tuple[int, ...] | None = None) -> None:
+        """Record the TensorFlow tensor that a node holds, if the node was made since `origin` was last set."""
+        if node in self._fresh and tensor is not None and node.origin.tensor is None:
+            is_identity = order is None or order == tuple(range(len(order)))
+            object.__setattr__(node, "origin", Origin(node.origin.nodes, tensor, None if is_identity else order))
+
+    def finish(self, outputs: Mapping[str, Node]) -> Graph:
+        """The graph of every node so far. Its inputs are in the order in which they were made."""
+        return Graph(tuple(self._nodes), outputs, self.guards.all())
+
+    def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[Dim | str]) -> Node:
+        """An input. A string in `shape` names a size that is known only at run time."""
+        dims = tuple(symbol(dim) if isinstance(dim, str) else dim for dim in shape)
+        return self.apply(ops.Input(name, TensorType(np.dtype(dtype), dims)))
+
+    def constant(self, value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Node:
+        """A constant. An array is not copied, so it must not be changed afterwards."""
+        return self.apply(ops.Constant(np.asarray(value, dtype)))
+
+    def dims(self, values: Dim | Sequence[Dim], dtype: npt.DTypeLike = np.int64) -> Node:
+        """Sizes as a scalar or a vector."""
+        cells = np.array(values, object)
+        if not any(isinstance(cell, Symbolic) for cell in cells.flat):
+            return self.constant(cells.astype(dtype))
+        return self.apply(ops.Dims(tuple(cells.flat), TensorType(np.dtype(dtype), cells.shape)))
+
+    def elementwise(self, function: str, *operands: Operand) -> Node:
+        """One of the elementwise functions. Operands broadcast as in NumPy."""
+        values = operands[1:] if function == "select" else operands
+        typed = [operand for operand in values if isinstance(operand, Node)]
+        require(bool(typed), f"{function} needs a node among its values, to give them a dtype")
+        rank = max(operand.rank for operand in operands if isinstance(operand, Node))
+        nodes = [
+            self.with_rank(x, rank) if isinstance(x, Node) else self.constant(np.full((1,) * rank, x, typed[0].dtype))
+            for x in operands
+        ]
+        return self.apply(ops.Elementwise(function), *nodes)
+
+    def add(self, a: Operand, b: Operand) -> Node:
+        return self.elementwise("add", a, b)
+
+    def sub(self, a: Operand, b: Operand) -> Node:
+        return self.elementwise("sub", a, b)
+
+    def mul(self, a: Operand, b: Operand) -> Node:
+        return self.elementwise("mul", a, b)
+
+    def div(self, a: Operand, b: Operand) -> Node:
+        return self.elementwise("div", a, b)
+
+    def cast(self, x: Node, dtype: npt.DTypeLike) -> Node:
+        return x if x.dtype == np.dtype(dtype) else self.apply(ops.Cast(np.dtype(dtype)), x)
+
+    def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
+        return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
+
+    def with_rank(self, x: Node, rank: int) -> Node:
+        """`x` with axes of size 1 in front, up to `rank`."""
+        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+    def transpose(self, x: Node, order: Sequence[int]) -> Node:
+        return x if list(order) == list(range(x.rank)) else self.apply(ops.Transpose(tuple(order)), x)
+
+    def broadcast(self, x: Node, shape: Sequence[Dim]) -> Node:
+        x = self.with_rank(x, len(shape))
+        return x if x.shape == tuple(shape) else self.apply(ops.Broadcast(tuple(shape)), x)
+
+    def slice(self, x: Node, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Sequence[int] | None = None) -> Node:
+        op = ops.Slice(tuple(starts), tuple(sizes), (1,) * x.rank if steps is None else tuple(steps))
+        return x if op == ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank) else self.apply(op, x)
+
+    def slice_axis(self, x: Node, axis: int, start: Dim, size: Dim, step: int = 1) -> Node:
+        axis = _axis(axis, x.rank)
+        zeros: tuple[Dim, ...] = (0,) * x.rank
+        steps = with_item((1,) * x.rank, axis, step)
+        return self.slice(x, with_item(zeros, axis, start), with_item(x.shape, axis, size), steps)
+
+    def reverse(self, x: Node, axes: Iterable[int]) -> Node:
+        flipped = {_axis(axis, x.rank) for axis in axes}
+        steps = [-1 if axis in flipped and x.shape[axis] not in (0, 1) else 1 for axis in range(x.rank)]
+        return self.slice(x, [n - 1 if step < 0 else 0 for n, step in zip(x.shape, steps, strict=True)], x.shape, steps)
+
+    def pad(self, x: Node, pads: Sequence[Sequence[Dim]], mode: str = "constant", value: float = 0) -> Node:
+        pairs = tuple((low, high) for low, high in pads)
+        return x if pairs == ((0, 0),) * x.rank else self.apply(ops.Pad(pairs, mode, value), x)
+
+    def concat(self, parts: Sequence[Node], axis: int) -> Node:
+        require(bool(parts), "concat needs at least one operand")
+        axis = _axis(axis, parts[0].rank)
+        return parts[0] if len(parts) == 1 else self.apply(ops.Concat(axis), *parts)
+
+    def gather(self, x: Node, indices: Node, axis: int) -> Node:
+        """As `numpy.take`: the axes of `indices` take the place of `axis`."""
+        axis = _axis(axis, x.rank)
+        picked = self.apply(ops.Gather(axis), x, self.reshape(indices, [indices.type.size]))
+        return self.reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+    def reduce(self, kind: str, x: Node, axes: Iterable[int], keep_dims: bool = True) -> Node:
+        reduced = tuple(sorted({_axis(axis, x.rank) for axis in axes}))
+        result = self.apply(ops.Reduce(kind, reduced), x) if reduced else x
+        return result if keep_dims else self.reshape(result, [n for i, n in enumerate(x.shape) if i not in reduced])
+
+    def softmax(self, x: Node, axis: int = -1, log: bool = False) -> Node:
+        return self.apply(ops.Softmax(_axis(axis, x.rank), log), x)
+
+    def dot(self, a: Node, b: Node) -> Node:
+        """As `numpy.matmul`, for operands of rank 2 or more."""
+        require(min(a.rank, b.rank) >= 2, f"dot takes operands of rank 2 or more, not {a.type} and {b.type}")
+        rank = max(a.rank, b.rank)
+        return self.apply(ops.Dot(), self.with_rank(a, rank), b if b.rank == 2 else self.with_rank(b, rank))
+
+    def conv(
+        self,
+        data: Node,
+        kernel: Node,
+        window: Window | None = None,
+        layout: str | None = None,
+        kernel_layout: str | None = None,
+        groups: int = 1,
+    ) -> Node:
+        """A conv whose result has the data's layout. The defaults are TensorFlow's: NHWC, HWIO and no padding."""
+        count = data.rank - 2
+        layout = layout or data_layout(count, channels_first=False)
+        kernel_layout = kernel_layout or f"{spatial_letters(count)}IO"
+        return self.apply(ops.Conv(window or Window.of(count), layout, kernel_layout, layout, groups), data, kernel)
+
+
+def infer_type(op: ops.Op, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+    """An op's result type; an error names the op."""
+    try:
+        if op.arity not in (None, len(operands)):
+            raise InvalidGraphError(f"it takes {op.arity} operands, not {len(operands)}")
+        return op.infer(operands, guards)
+    except InvalidGraphError as error:
+        raise InvalidGraphError(f"{kind_of(op)}: {error}") from None
+
+
+def _axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
+    return int(axis) % rank

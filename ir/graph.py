@@ -1,0 +1,137 @@
+"""Graphs, their nodes, and where each node came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from tf2ir.ir.guards import Guard
+from tf2ir.ir.ops import Constant, Elementwise, Input, Op
+from tf2ir.ir.tensor_type import Array, DType, Shape, TensorType
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The TensorFlow `nodes` that were merged into a node, the main one first.
+
+    Where `tensor` is set, the node holds that TensorFlow tensor's value, transposed by `order` if that is set.
+    """
+
+    nodes: tuple[str, ...] = ()
+    tensor: str | None = None
+    order: tuple[int, ...] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.nodes[0] if self.nodes else ""
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    """An op applied to operands, and also its one result. Only a `Builder` makes nodes."""
+
+    op: Op
+    operands: tuple[Node, ...]
+    type: TensorType
+    origin: Origin
+
+    def __repr__(self) -> str:
+        return f"<{self.label}: {self.type}>"
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def kind(self) -> str:
+        """The op's name as it is printed: "conv", "reshape", or an elementwise function such as "add"."""
+        return kind_of(self.op)
+
+    @property
+    def label(self) -> str:
+        """How messages name the node."""
+        return f"{self.kind} {self.origin.name!r}" if self.origin.nodes else self.kind
+
+    @property
+    def constant(self) -> Array | None:
+        """The array, if this node is a constant."""
+        return self.op.value if isinstance(self.op, Constant) else None
+
+
+def kind_of(op: Op) -> str:
+    return op.function if isinstance(op, Elementwise) else op.mnemonic
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Nodes with operands before their users, named outputs, and guards on the sizes. `str` prints it whole."""
+
+    nodes: tuple[Node, ...]
+    outputs: Mapping[str, Node]
+    guards: tuple[Guard, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "outputs", MappingProxyType(dict(self.outputs)))
+
+    @cached_property
+    def inputs(self) -> Mapping[str, Node]:
+        return MappingProxyType({node.op.name: node for node in self.nodes if isinstance(node.op, Input)})
+
+    @cached_property
+    def users(self) -> Mapping[Node, list[Node]]:
+        """The nodes that read each node, once per read. Being an output is no read."""
+        users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for operand in node.operands:
+                users[operand].append(node)
+        return users
+
+    def sole_user(self, node: Node) -> Node | None:
+        """The one node that reads `node`, unless others do too or it is an output."""
+        users = self.users[node]
+        alone = users and all(user is users[0] for user in users) and node not in self._output_nodes
+        return users[0] if alone else None
+
+    @cached_property
+    def _output_nodes(self) -> frozenset[Node]:
+        return frozenset(self.outputs.values())
+
+    def __repr__(self) -> str:
+        inputs, outputs = ({name: node.type for name, node in ends.items()} for ends in (self.inputs, self.outputs))
+        return f"<Graph of {len(self.nodes)} nodes: {inputs} -> {outputs}>"
+
+    def __str__(self) -> str:
+        from tf2ir.ir.printer import to_text
+
+        return to_text(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would recurse along operands, and overflow the stack on a deep graph.
+        index = {node: position for position, node in enumerate(self.nodes)}
+        rows = [(node.op, [index[operand] for operand in node.operands], node.type, node.origin) for node in self.nodes]
+        return _from_rows, (rows, {name: index[node] for name, node in self.outputs.items()}, self.guards)
+
+
+def _from_rows(
+    rows: list[tuple[Op, list[int], TensorType, Origin]], outputs: dict[str, int], guards: tuple[Guard, ...]
+) -> Graph:
+    nodes: list[Node] = []
+    for op, operands, result, origin in rows:
+        nodes.append(Node(op, tuple(nodes[index] for index in operands), result, origin))
+    return Graph(tuple(nodes), {name: nodes[index] for name, index in outputs.items()}, guards)
+
+
+def find_name(name: str, known: Mapping[str, Node]) -> str | None:
+    """The key under which `known` holds a tensor, given that `x` and `x:0` name the same one."""
+    return next((key for key in (name, f"{name}:0", name.removesuffix(":0")) if key in known), None)

@@ -1,0 +1,189 @@
+"""Ops that compute on cells or along whole axes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.ops.base import (
+    AxisRule,
+    Op,
+    Order,
+    broadcast_shapes,
+    common_dtype,
+    require,
+    require_axes,
+    require_choice,
+)
+from tf2ir.ir.tensor_type import DType, TensorType
+
+
+class Signature(NamedTuple):
+    arity: int
+    kinds: str  # of dtype, as NumPy spells them
+    gives_bool: bool = False
+
+
+def _signatures(names: str, signature: Signature) -> dict[str, Signature]:
+    return dict.fromkeys(names.split(), signature)
+
+
+FUNCTIONS: dict[str, Signature] = {
+    **_signatures("abs neg sign relu", Signature(1, "fiu")),
+    **_signatures("floor ceil round sqrt rsqrt exp expm1 log log1p sin cos tanh sigmoid erf erfc", Signature(1, "f")),
+    **_signatures("elu softplus silu gelu gelu_tanh hard_sigmoid hard_swish", Signature(1, "f")),
+    **_signatures("add sub mul div mod pow max min", Signature(2, "fiu")),
+    "leaky_relu": Signature(2, "f"),
+    **_signatures("equal not_equal", Signature(2, "fiub", gives_bool=True)),
+    **_signatures("less less_equal greater greater_equal", Signature(2, "fiu", gives_bool=True)),
+    "not": Signature(1, "b"),
+    **_signatures("and or", Signature(2, "b")),
+    "clip": Signature(3, "fiu"),
+    "select": Signature(3, "fiub"),
+}
+
+REDUCTIONS: dict[str, str] = {
+    **dict.fromkeys(("sum", "prod", "max", "min", "argmax", "argmin"), "fiu"),
+    "mean": "f",
+    "any": "b",
+    "all": "b",
+}
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """One of `FUNCTIONS`, cell by cell, on operands of one rank whose axes of size 1 stretch.
+
+    Integer `div` rounds toward zero, `mod` takes the divisor's sign, and `round` takes ties to even.
+    `clip(x, low, high)` is `min(max(x, low), high)`; `leaky_relu(x, slope)` is `x if x > 0 else slope * x`;
+    `hard_sigmoid` is `clip(x + 3, 0, 6) / 6`; `select(condition, a, b)` takes `a` where the condition holds.
+    """
+
+    function: str
+    mnemonic = "elementwise"
+    axis_rule = AxisRule.ALIGNED
+    arity = None
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        require_choice(self.function, list(FUNCTIONS), "function")
+        arity, kinds, gives_bool = FUNCTIONS[self.function]
+        require(len(operands) == arity, f"it takes {arity} operands, not {len(operands)}")
+        values = operands
+        if self.function == "select":
+            common_dtype(operands[:1], "b")
+            values = operands[1:]
+        dtype = common_dtype(values, kinds)
+        shape = broadcast_shapes([operand.shape for operand in operands], guards)
+        return TensorType(np.dtype(bool) if gives_bool else dtype, shape)
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Changes the dtype. A float becomes an integer by rounding toward zero, and integers wrap."""
+
+    dtype: DType
+    mnemonic = "cast"
+    axis_rule = AxisRule.ALIGNED
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return TensorType(self.dtype, operands[0].shape)
+
+
+@dataclass(frozen=True)
+class FakeQuantize(Op):
+    """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast."""
+
+    bits: int = 8
+    narrow_range: bool = False
+    mnemonic = "fake_quantize"
+    axis_rule = AxisRule.ALIGNED
+    arity = 3
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        require(2 <= self.bits <= 16, f"bits must be from 2 to 16, not {self.bits}")
+        require(common_dtype(operands) == np.float32, f"the dtype must be float32, not {operands[0].dtype}")
+        return TensorType(operands[0].dtype, broadcast_shapes([operand.shape for operand in operands], guards))
+
+    @property
+    def levels(self) -> tuple[int, int]:
+        """The lowest and the highest integer of the grid."""
+        return int(self.narrow_range), 2**self.bits - 1
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """One of `REDUCTIONS` over `axes`, which stay with size 1. `argmax` and `argmin` give the first int64 index."""
+
+    kind: str
+    axes: tuple[int, ...]
+    mnemonic = "reduce"
+    axis_rule = AxisRule.ALIGNED
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        require_choice(self.kind, list(REDUCTIONS), "kind")
+        require_axes(self.axes, operands[0].rank)
+        require(bool(self.axes), "it needs at least one axis")
+        dtype, shape = common_dtype(operands, REDUCTIONS[self.kind]), operands[0].shape
+        if self.kind.startswith("arg"):
+            require(len(self.axes) == 1 and shape[self.axes[0]] != 0, f"{self.kind} takes one axis, not empty")
+            dtype = np.dtype(np.int64)
+        return TensorType(dtype, tuple(1 if axis in self.axes else dim for axis, dim in enumerate(shape)))
+
+    def permuted(self, order: Order) -> Self:
+        return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the heart of layer, instance and group norm."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+    mnemonic = "normalize"
+    axis_rule = AxisRule.ALIGNED
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        require_axes(self.axes, operands[0].rank)
+        require(bool(self.axes), "it needs at least one axis")
+        common_dtype(operands, "f")
+        return operands[0]
+
+    def permuted(self, order: Order) -> Self:
+        return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """Softmax along `axis`, or its logarithm."""
+
+    axis: int
+    log: bool = False
+    mnemonic = "softmax"
+    axis_rule = AxisRule.ALIGNED
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        require_axes([self.axis], operands[0].rank)
+        common_dtype(operands, "f")
+        return operands[0]
+
+    def permuted(self, order: Order) -> Self:
+        return replace(self, axis=order.index(self.axis))
+
+
+@dataclass(frozen=True)
+class Dot(Op):
+    """`[..., m, k]` times `[k, n]`, or times `[..., k, n]` of the same rank with leading axes that broadcast."""
+
+    mnemonic = "dot"
+    axis_rule = AxisRule.FIXED
+    arity = 2
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        left, right = operands
+        fits = left.rank >= 2 and right.rank in (2, left.rank)
+        require(fits, f"it takes rank 2 or more, times rank 2 or the same rank, not {left} and {right}")
+        guards.equal(left.shape[-1], right.shape[-2], "the inner sizes")
+        batch = left.shape[:-2] if right.rank == 2 else broadcast_shapes([left.shape[:-2], right.shape[:-2]], guards)
+        return TensorType(common_dtype(operands, "fiu"), (*batch, left.shape[-2], right.shape[-1]))

@@ -1,0 +1,71 @@
+"""Ops without operands."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tf2ir.ir.dims import Dim
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.ops.base import AxisRule, Op, require
+from tf2ir.ir.tensor_type import Array, DType, TensorType, static_shape
+
+
+class _Leaf(Op):
+    axis_rule = AxisRule.FIXED
+    arity = 0
+
+
+@dataclass(frozen=True)
+class Input(_Leaf):
+    """A value that the caller feeds."""
+
+    name: str
+    type: TensorType
+    mnemonic = "input"
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(_Leaf):
+    """A read-only array. It may be a view in any memory order, of a mapped file too."""
+
+    value: Array
+    mnemonic = "constant"
+
+    def __post_init__(self) -> None:
+        view = self.value.view()
+        view.flags.writeable = False
+        object.__setattr__(self, "value", view)
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return TensorType(self.value.dtype, self.value.shape)
+
+
+@dataclass(frozen=True)
+class Dims(_Leaf):
+    """Sizes as data: an integer tensor of static shape that holds `values` in row-major order."""
+
+    values: tuple[Dim, ...]
+    type: TensorType
+    mnemonic = "dims"
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        require(self.type.dtype.kind == "i", f"sizes are signed integers, not {self.type.dtype}")
+        fits = math.prod(static_shape(self.type.shape)) == len(self.values)
+        require(fits, f"{len(self.values)} values do not fill {self.type}")
+        return self.type
+
+
+@dataclass(frozen=True)
+class Iota(_Leaf):
+    """The vector 0, 1, ..., length - 1."""
+
+    length: Dim
+    dtype: DType
+    mnemonic = "iota"
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        require(self.dtype.kind != "b", "the dtype must be numeric")
+        return TensorType(self.dtype, (self.length,))

@@ -1,0 +1,65 @@
+"""The type of a value: a dtype and a shape of known rank."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tf2ir.ir.dims import Dim, Symbolic, product
+from tf2ir.ir.errors import InvalidGraphError, UnknownSizeError
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[Dim, ...]
+
+MAX_RANK = 32
+
+DTYPES: dict[str, DType] = {
+    "bool": np.dtype(bool),
+    **{f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
+}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+@dataclass(frozen=True, repr=False)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPE_NAMES:
+            raise InvalidGraphError(f"the dtype {self.dtype} is not one of {', '.join(map(str, DTYPE_NAMES))}")
+        shape = tuple(dim if isinstance(dim, Symbolic) else dim.__index__() for dim in self.shape)
+        if len(shape) > MAX_RANK:
+            raise InvalidGraphError(f"rank {len(shape)} passes the limit of {MAX_RANK}")
+        if any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in shape):
+            raise InvalidGraphError(f"the shape {list(shape)} has a size that is negative or past 2**63")
+        object.__setattr__(self, "shape", shape)
+
+    def __repr__(self) -> str:
+        return f"{DTYPE_NAMES[self.dtype]}[{', '.join(map(str, self.shape))}]"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(dim, int) for dim in self.shape)
+
+
+def static(dim: Dim, what: str = "a size") -> int:
+    """The size as an int; refuses one that is known only at run time."""
+    if isinstance(dim, Symbolic):
+        raise UnknownSizeError(f"{what} must be known, but is {dim}")
+    return dim
+
+
+def static_shape(shape: Shape, what: str = "a size") -> tuple[int, ...]:
+    return tuple(static(dim, what) for dim in shape)

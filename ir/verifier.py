@@ -1,0 +1,62 @@
+"""Checks that a graph is well formed."""
+
+from collections.abc import Iterable
+
+from tf2ir.ir.builder import infer_type
+from tf2ir.ir.dims import Dim, Symbolic, name_of, names_in
+from tf2ir.ir.errors import ConversionError, InvalidGraphError
+from tf2ir.ir.graph import Graph, Node
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.ops import ALL_OPS, Input
+from tf2ir.ir.ops.base import require
+
+
+def verify(graph: Graph) -> None:
+    """Raise InvalidGraphError unless order, types, guards, size names and provenance are all sound."""
+    size_names = _size_names(graph)
+    guards = Guards(graph.guards)
+    recorded = len(guards.all())
+    _require_bound((dim for guard in graph.guards for dim in (guard.left, guard.right)), size_names)
+    defined: set[Node] = set()
+    for position, node in enumerate(graph.nodes):
+        try:
+            require(node not in defined, "it is listed twice")
+            require(defined.issuperset(node.operands), "it reads a value that is not defined before it")
+            _verify_node(node, guards, size_names)
+        except ConversionError as error:
+            raise InvalidGraphError(f"node {position}, {node.label}: {error}") from None
+        defined.add(node)
+    for guard in guards.all()[recorded:]:
+        raise InvalidGraphError(f"the graph lacks the guard {guard} ({guard.reason})")
+    require(bool(graph.outputs), "the graph has no output")
+    for name, node in graph.outputs.items():
+        require(node in defined, f"the output {name!r} is not a node of the graph")
+
+
+def _verify_node(node: Node, guards: Guards, size_names: set[str]) -> None:
+    require(type(node.op) in ALL_OPS, "its op is not one of the IR's")
+    inferred = infer_type(node.op, [operand.type for operand in node.operands], guards)
+    require(inferred == node.type, f"its type is {node.type}, but its op gives {inferred}")
+    _require_bound(node.op.symbolic_dims(), size_names)
+    order = node.origin.order
+    require(order is None or sorted(order) == list(range(node.rank)), f"its origin's order {order} does not fit")
+
+
+def _size_names(graph: Graph) -> set[str]:
+    inputs = [node for node in graph.nodes if isinstance(node.op, Input)]
+    require(len(inputs) == len(graph.inputs), "two inputs have the same name")
+    names = set()
+    for node in inputs:
+        for dim in node.shape:
+            if isinstance(dim, Symbolic):
+                name = name_of(dim)
+                if name is None:
+                    raise InvalidGraphError(f"an input's size must be an integer or a name, not {dim}")
+                names.add(name)
+    return names
+
+
+def _require_bound(dims: Iterable[Dim], size_names: set[str]) -> None:
+    for dim in dims:
+        for name in sorted(names_in(dim) - size_names):
+            raise InvalidGraphError(f"the size {name!r} is in no input's shape")

@@ -1,0 +1,51 @@
+"""Resizing as TensorFlow does it: coordinates in float32, and cubic weights on a grid of 1/1024."""
+
+import numpy as np
+
+from tf2ir.ir import ops
+from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.ir.window import layout_axes
+from tf2ir.runtime.plain.arithmetic import widened
+
+CUBIC_GRID = 1024
+
+
+def resize_taps(op: ops.Resize, length: int, size: int) -> tuple[Array, Array]:
+    """For one axis, the cells that each result cell reads and their float32 weights: both [size, 1, 2 or 4]."""
+    corners = int(op.coordinates == "align_corners" and size > 1)
+    half = np.float32(0.5 if op.coordinates == "half_pixel" else 0)
+    position = (np.arange(size, dtype=np.float32) + half) * (np.float32(length - corners) / np.float32(size - corners))
+    if op.method == "nearest":
+        nearest = np.floor(position.astype(np.float64) + (0.5 if op.coordinates == "align_corners" else 0))
+        return np.minimum(nearest.astype(np.int64), length - 1)[:, None], np.ones((size, 1), np.float32)
+    below = np.floor(position - half)
+    fraction = (position - half - below)[:, None]
+    offsets = np.arange(2) if op.method == "linear" else np.arange(-1, 3)
+    cells = below.astype(np.int64)[:, None] + offsets
+    if op.method == "linear":
+        weights = np.hstack([1 - fraction, fraction])
+    else:
+        weights = _cubic(np.abs(np.rint(fraction * CUBIC_GRID) / CUBIC_GRID - offsets), -0.5 if half else -0.75)
+        if half:
+            weights *= (cells >= 0) & (cells < length)
+            weights /= weights.sum(1, keepdims=True)
+    return np.clip(cells, 0, length - 1), weights.astype(np.float32)
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    inner = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.asarray(np.where(distance <= 1, inner, a * (((distance - 5) * distance + 8) * distance - 4)))
+
+
+def resize(op: ops.Resize, x: Array) -> Array:
+    result = widened(x)
+    for axis, size in zip(layout_axes(op.layout)[2:], static_shape(op.sizes), strict=True):
+        cells, weights = resize_taps(op, x.shape[axis], size)
+        parts = [np.take(result, tap, axis) for tap in cells.T]
+        result = parts[0]
+        if op.method != "nearest":
+            columns = weights.T.reshape(len(parts), size, *(1,) * (x.ndim - 1 - axis))
+            result = sum(
+                (part * weight for part, weight in zip(parts[1:], columns[1:], strict=True)), result * columns[0]
+            )
+    return result.astype(x.dtype, copy=False)

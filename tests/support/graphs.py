@@ -1,0 +1,38 @@
+"""Feeds for IR graphs, and comparison of results."""
+
+import numpy as np
+
+from tf2ir.ir.dims import name_of
+
+
+def random_feeds(graph, seed=0, **sizes):
+    """Random arrays for a graph's inputs; `sizes` gives its size names."""
+    rng = np.random.default_rng(seed)
+    feeds = {}
+    for name, node in graph.inputs.items():
+        shape = [dim if isinstance(dim, int) else sizes[name_of(dim)] for dim in node.shape]
+        values = (
+            rng.normal(size=shape) if node.dtype.kind == "f" else rng.integers(0, 2 if node.dtype == bool else 9, shape)
+        )
+        feeds[name] = np.asarray(values, node.dtype)
+    return feeds
+
+
+def assert_close(got, want, tolerance=1e-5):
+    """Equal shapes, and values within `tolerance` of the largest wanted one."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert got.shape == want.shape
+    scale = np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0)
+    np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol=0, atol=tolerance * scale)
+
+
+def assert_same_outputs(got, want, tolerance=1e-5):
+    """Two dicts of results agree in names, order, dtypes and values."""
+    assert list(got) == list(want)
+    for name in want:
+        assert got[name].dtype == want[name].dtype
+        assert_close(got[name], want[name], tolerance)
+
+
+def count(graph, kind):
+    return sum(node.kind == kind for node in graph.nodes)

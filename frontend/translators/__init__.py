@@ -1,0 +1,5 @@
+"""One small translator for each TensorFlow op, in files by family. Importing a file enters its ops in `BUILT_IN`."""
+
+from tf2ir.frontend.translators.table import BUILT_IN, Translator
+
+__all__ = ["BUILT_IN", "Translator"]

@@ -9,21 +9,25 @@ from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops import Input
 
-Rule = Callable[[Builder, Node, tuple[Node, ...]], Node | None]
-
 MAX_MERGED_NAMES = 256
 
 
-def rewrite(graph: Graph, rule: Rule, builder: Builder | None = None) -> Graph:
+class Rewriter(Builder):
+    """The builder that a rule gets. `rebuilt` maps each earlier node of the old graph to its new one."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph.guards)
+        self.rebuilt: dict[Node, Node] = {}
+
+
+def rewrite(graph: Graph, rule: Callable[[Rewriter, Node, tuple[Node, ...]], Node | None]) -> Graph:
     """Rebuild a graph in order, then drop the nodes that no output needs.
 
     `rule(builder, node, operands)` gets a node of `graph` and its rebuilt operands. It returns a node that holds
     the same value, or None to keep the node.
     """
-    builder = builder or Builder()
-    for guard in graph.guards:
-        builder.guards.add(guard)
-    rebuilt: dict[Node, Node] = {}
+    builder = Rewriter(graph)
+    rebuilt = builder.rebuilt
     for node in graph.nodes:
         operands = tuple(map(rebuilt.__getitem__, node.operands))
         builder.origin = node.origin if node.origin.tensor is None else Origin(node.origin.nodes)

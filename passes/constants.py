@@ -1,22 +1,15 @@
 """Constant folding."""
 
-import math
-from collections.abc import Sequence
+import numpy as np
 
 from tf2ir.ir import Builder, ConversionError, Graph, Node, ops, rewrite
-from tf2ir.ir.builder import infer_type
-from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.plain import evaluate
-
-SMALL_CONSTANT_CELLS = 4096
-"""Folding may grow a constant up to this size, but no further."""
-
-MAX_FOLDED_MULTIPLY_ADDS = 1 << 28
+from tf2ir.runtime.plain.folding import folded_value
 
 
 def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
-    """Evaluate the ops whose operands are all constant.
+    """Evaluate the ops whose operands are all constant, but grow no small constant into a large one.
 
     A `fake_quantize` of constants stays whole, so that an exporter can find it, unless `quantized` is set.
     """
@@ -25,23 +18,54 @@ def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
         if isinstance(node.op, ops.Constant) or (isinstance(node.op, ops.FakeQuantize) and not quantized):
             return None
         try:
-            value = folded_value(node.op, operands)
+            return _fold(builder, node.op, operands)
         except ConversionError as error:
             raise ConversionError(f"{node.label}: {error}") from None
-        return None if value is None else builder.constant(value)
 
     return rewrite(graph, fold)
 
 
-def folded_value(op: ops.Op, operands: Sequence[Node]) -> Array | None:
-    """The op's result, if its operands are constant, its sizes known, and it is not much larger than they are."""
-    arrays = [operand.op.value for operand in operands if isinstance(operand.op, ops.Constant)]
-    if len(arrays) < len(operands) or isinstance(op, ops.Input) or op.symbolic_dims():
+def is_weight(node: Node) -> bool:
+    """Whether a node is a constant, or a quantised or stretched one: its axes can be moved at no cost."""
+    if isinstance(node.op, ops.FakeQuantize | ops.Broadcast):
+        return all(operand.constant is not None for operand in node.operands)
+    return node.constant is not None
+
+
+def apply_folded(builder: Builder, op: ops.Op, *operands: Node) -> Node:
+    """Apply an op, at compile time where its operands allow."""
+    return _fold(builder, op, operands) or builder.apply(op, *operands)
+
+
+def _fold(builder: Builder, op: ops.Op, operands: tuple[Node, ...]) -> Node | None:
+    value = folded_value(op, operands)
+    if value is not None:
+        return builder.constant(value)
+    if not isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Gather) or not is_weight(weight := operands[0]):
         return None
-    cells = math.prod(static_shape(infer_type(op, [operand.type for operand in operands], Guards()).shape))
-    distinct = {id(array): array.size for array in arrays}
-    if cells > max(SMALL_CONSTANT_CELLS, sum(distinct.values())):
+    if isinstance(weight.op, ops.Broadcast) and isinstance(op, ops.Transpose):
+        return builder.apply(weight.op.permuted(op.order), apply_folded(builder, op, weight.operands[0]))
+    if isinstance(weight.op, ops.FakeQuantize):
+        return _move_quantized(builder, op, weight, operands[1:])
+    return None
+
+
+def _move_quantized(builder: Builder, op: ops.Op, weight: Node, others: tuple[Node, ...]) -> Node | None:
+    """Move the cells before they are quantised, so that the quantised weight feeds its layer directly."""
+    moved = folded_value(op, (weight.operands[0], *others)) if weight.operands[0].shape == weight.shape else None
+    if moved is None:
         return None
-    if isinstance(op, ops.Conv | ops.Dot | ops.Pool) and cells * arrays[-1].size > MAX_FOLDED_MULTIPLY_ADDS:
-        return None
-    return evaluate(op, arrays)
+    shape = static_shape(weight.shape)
+    indices = [other.constant for other in others if other.constant is not None]
+    ends = [np.broadcast_to(end.constant, shape) for end in weight.operands[1:] if end.constant is not None]
+    low, high = (builder.constant(_collapsed(evaluate(op, [end, *indices]))) for end in ends)
+    return builder.apply(weight.op, builder.constant(moved), low, high)
+
+
+def _collapsed(array: Array) -> Array:
+    """The smallest array that broadcasts to this one."""
+    for axis in range(array.ndim):
+        first = array[(slice(None),) * axis + (slice(1),)]
+        if np.all(array == first):
+            array = first
+    return array.copy()

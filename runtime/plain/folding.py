@@ -1,0 +1,40 @@
+"""Evaluates an op on constants, where that is worth it."""
+
+import math
+from collections.abc import Sequence
+
+from tf2ir.ir import Node, ops
+from tf2ir.ir.builder import infer_type
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.runtime.plain.interpreter import evaluate
+
+SMALL_CONSTANT_CELLS = 4096
+"""Folding may grow a constant up to this size, but no further."""
+
+MAX_FOLDED_MULTIPLY_ADDS = 1 << 28
+
+
+def folded_value(op: ops.Op, operands: Sequence[Node]) -> Array | None:
+    """The op's result, if its operands are constant, its sizes known, and it is not much larger than they are."""
+    arrays = [operand.op.value for operand in operands if isinstance(operand.op, ops.Constant)]
+    if len(arrays) < len(operands) or isinstance(op, ops.Input) or op.symbolic_dims():
+        return None
+    cells = math.prod(static_shape(infer_type(op, [operand.type for operand in operands], Guards()).shape))
+    distinct = {id(array): array.size for array in arrays}
+    if cells > max(SMALL_CONSTANT_CELLS, sum(distinct.values())):
+        return None
+    if cells * _reads_per_cell(op, arrays) > MAX_FOLDED_MULTIPLY_ADDS:
+        return None
+    return evaluate(op, arrays)
+
+
+def _reads_per_cell(op: ops.Op, arrays: Sequence[Array]) -> int:
+    match op:
+        case ops.Conv():
+            return arrays[1].size // max(int(arrays[1].shape[op.kernel_layout.index("O")]), 1)
+        case ops.Dot():
+            return int(arrays[0].shape[-1])
+        case ops.Pool():
+            return math.prod(op.size)
+    return 0

@@ -1,1 +1,5 @@
 """Reads TensorFlow models into the IR."""
+
+from tf2ir.frontend.importer import import_model
+
+__all__ = ["import_model"]

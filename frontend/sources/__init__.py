@@ -1,1 +1,56 @@
-"""Reads each form of a model."""
+"""Reads each form of a model into a Model."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from tf2ir.frontend.sources import files, keras_models, live
+from tf2ir.frontend.sources.model import Model
+from tf2ir.frontend.sources.tensors import DeclaredShape
+from tf2ir.ir.errors import ConversionError
+
+
+def load_model(
+    source: object,
+    signature: str | None = None,
+    tag: str | None = None,
+    shapes: Mapping[str, DeclaredShape] | None = None,
+) -> Model:
+    """Read a path or a live object, whether or not it can be converted.
+
+    `signature` matters only to a loaded SavedModel, whose signatures are separate graphs.
+    `shapes` are the inputs to trace with, for a tf.function or a Keras model that does not know its own.
+    """
+    if not isinstance(source, str | os.PathLike):
+        label = f"the {type(source).__name__}"
+        with blaming(label):
+            if keras_models.is_keras_model(source):
+                return _checked(keras_models.read_keras_model(source, label, shapes or {}), tag)
+            return _checked(live.read_object(source, label, signature, shapes or {}), tag)
+    label = os.fsdecode(source)
+    with blaming(label):
+        path = files.locate(Path(label))
+        if path.suffix.lower() in files.KERAS_SUFFIXES:
+            return _checked(keras_models.read_keras_file(path, label, shapes or {}), tag)
+        return _checked(files.read_file(path, label, tag), tag)
+
+
+def _checked(model: Model, tag: str | None) -> Model:
+    if tag not in (None, "serve") and not model.tags:
+        raise ConversionError(f"--tag chooses a graph in a SavedModel's files, and this is a {model.format}")
+    return model
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put a place before the message of any refusal, and turn the system's refusals into ours."""
+    try:
+        yield
+    except ConversionError as error:
+        error.args = (f"{place}: {error.args[0]}",)
+        raise
+    except OSError as error:
+        raise ConversionError(f"{place}: cannot read {error.filename or 'it'}: {error.strerror}") from None
+    except MemoryError:
+        raise ConversionError(f"{place}: there is not enough memory") from None

@@ -1,6 +1,7 @@
 """What every source is read into."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from tf2ir.frontend.sources.tensors import (
     repeated_bytes,
     view_bytes,
 )
-from tf2ir.ir.errors import ConversionError, near_names
+from tf2ir.ir.errors import ConversionError
 
 DEFAULT_SIGNATURE = "serving_default"
 MAX_NODES = 1_000_000
@@ -89,19 +90,13 @@ class Model:
         """The tags of each graph in a SavedModel."""
         self.variables: dict[str, Callable[[], Array]] = {}
         """For each node that stands for a variable or a captured tensor, a function that reads its value."""
+        self.initial_values: dict[str, Tensor] = {}
+        """What loading a SavedModel assigns to variables after it has restored them."""
+        self.effects: list[str] = []
+        """Nodes that run on every call, whatever its outputs."""
         self._read_span = read_span
         self._constants: dict[int, tuple[Proto, Array]] = {}
         self._room = MAX_REPEATED_BYTES
-
-    def signature(self, key: str | None) -> Signature | None:
-        """The signature with this key; without one, `serving_default`, the only one, or None."""
-        if key is None:
-            only = next(iter(self.signatures.values())) if len(self.signatures) == 1 else None
-            return self.signatures.get(DEFAULT_SIGNATURE, only)
-        if key not in self.signatures:
-            listed = ", ".join(map(repr, self.signatures)) or "none"
-            raise ConversionError(f"there is no signature {key!r} (it has {listed}){near_names(key, self.signatures)}")
-        return self.signatures[key]
 
     def constant(self, node: NodeDef) -> Array:
         """The value of a Const node. The inlined copies of a function share one array."""
@@ -118,6 +113,25 @@ class Model:
         if array.base is None:  # not a view of `tensor_content`
             self._room -= repeated_bytes(tensor)
         return array
+
+
+def choose_signature(keys: Collection[str], key: str | None) -> str | None:
+    """The key that was asked for; without one, `serving_default`, the only one, or None."""
+    if key is None:
+        return DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in keys else next(iter(keys)) if len(keys) == 1 else None
+    if key not in keys:
+        raise ConversionError(f"there is no signature {key!r}; {signature_advice(keys) if keys else 'it has none'}")
+    return key
+
+
+def signature_advice(keys: Collection[str]) -> str:
+    return f"choose one of its signatures with --signature_def: {', '.join(map(repr, sorted(keys)))}"
+
+
+def in_natural_order(endpoints: Mapping[str, Endpoint]) -> dict[str, Endpoint]:
+    """A SavedModel's signature is unordered, so its keys are sorted, with output_2 before output_10."""
+    keys = sorted(endpoints, key=lambda key: (re.sub(r"\d+", lambda digits: digits[0].zfill(10), key), key))
+    return {key: endpoints[key] for key in keys}
 
 
 def _read_nodes(protos: Iterable[Proto]) -> dict[str, NodeDef]:

@@ -1,0 +1,88 @@
+"""The caller's choice of inputs, outputs and constants, checked for its form before any model is read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from tf2ir.frontend.sources.tensors import DeclaredShape
+from tf2ir.ir.errors import UsageError
+
+GivenShape: TypeAlias = tuple[int | str | None, ...]
+Names: TypeAlias = str | Iterable[str]
+Inputs: TypeAlias = Names | Mapping[str, Sequence[int | str | None] | None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """`inputs` and `outputs` are None where they are to be inferred."""
+
+    inputs: dict[str, GivenShape | None] | None
+    outputs: tuple[str, ...] | None
+    constants: Mapping[str, Any]
+    signature: str | None
+    use_default: tuple[str, ...]
+    ignore_default: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        inputs: Inputs | None = None,
+        outputs: Names | None = None,
+        constants: Mapping[str, Any] | None = None,
+        signature: str | None = None,
+        use_default: Names = (),
+        ignore_default: Names = (),
+    ) -> "Options":
+        if not isinstance(constants, Mapping | None):
+            raise UsageError(f"constants must be a dict from names to values, not {type(constants).__name__}")
+        _names("constants", constants)
+        given = inputs if isinstance(inputs, Mapping) else {}
+        return cls(
+            {name: _shape(name, given.get(name)) for name in _names("inputs", inputs)} or None,
+            _names("outputs", outputs) or None,
+            constants or {},
+            signature,
+            _names("use_default", use_default),
+            _names("ignore_default", ignore_default),
+        )
+
+    @property
+    def tracing_shapes(self) -> dict[str, DeclaredShape]:
+        """The input shapes as TensorFlow takes them."""
+        return {
+            name: None if shape is None else tuple(size if isinstance(size, int) else None for size in shape)
+            for name, shape in (self.inputs or {}).items()
+        }
+
+
+def _names(option: str, given: Names | None) -> tuple[str, ...]:
+    names = () if given is None else tuple(given) if _is_collection(given) else (given,)
+    checked: dict[str, None] = {}
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise UsageError(f"{option} takes the names of tensors, such as 'x:0', not {name!r}")
+        if name in checked:
+            raise UsageError(f"{option} names {name!r} twice")
+        checked[name] = None
+    return tuple(checked)
+
+
+def _shape(name: str, given: Any) -> GivenShape | None:
+    if given is None or getattr(given, "rank", 0) is None:  # a tf.TensorShape can be unknown
+        return None
+    if not _is_collection(given):
+        raise UsageError(f"the shape of input {name!r} must be a list of sizes or None, not {given!r}")
+    return tuple(_size(name, size) for size in given)
+
+
+def _size(name: str, size: Any) -> int | str | None:
+    if size is None or (isinstance(size, str) and size):
+        return size
+    if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < -1:
+        raise UsageError(f"input {name!r} has the size {size!r}; give an integer, a name, or None or -1 for unknown")
+    return None if size == -1 else int(size)
+
+
+def _is_collection(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) != 0

@@ -1,0 +1,39 @@
+"""A file that weights are read from on demand."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tf2ir.frontend.sources.tensors import Array
+from tf2ir.ir.errors import ConversionError
+
+
+class StoredFile:
+    """Reads each span straight into an array of its own.
+
+    Views of a mapped file would be misaligned, and would change or crash when the file is overwritten.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        self._state = self._current_state()
+        self._size = self._unread = self._state[0]
+
+    def read(self, start: int, length: int) -> Array:
+        """The bytes of a span, which is read once."""
+        name = self._path.name
+        if min(start, length) < 0 or start + length > self._size:
+            raise ConversionError(
+                f"{name} is cut short or damaged: it has {self._size:,} bytes, and a tensor ends at {start + length:,}"
+            )
+        self._unread -= length
+        if self._unread < 0:
+            raise ConversionError(f"{name} is damaged: its tensors overlap")
+        data = np.fromfile(self._path, np.uint8, length, offset=start)
+        if self._current_state() != self._state:
+            raise ConversionError(f"{name} changed while it was being read; try again")
+        return data
+
+    def _current_state(self) -> tuple[int, int]:
+        status = self._path.stat()
+        return status.st_size, status.st_mtime_ns

@@ -1,0 +1,67 @@
+"""The sorted table, in LevelDB's format, that indexes a checkpoint."""
+
+from collections.abc import Iterator
+
+import google_crc32c
+from google.protobuf.message import DecodeError
+
+from tf2ir.frontend.sources.tensors import Array
+from tf2ir.frontend.sources.wire import read_varint
+
+MAX_KEY_BYTES = 256 << 20
+_FOOTER = 48
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+
+
+def masked_checksum(data: bytes | Array) -> int:
+    """CRC-32C in the form in which TensorFlow stores it."""
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def read_table(data: bytes) -> dict[bytes, bytes]:
+    """Every key and value of a table. Raises DecodeError."""
+    if len(data) < _FOOTER or not data.endswith(_MAGIC):
+        raise DecodeError("it does not end as an index does")
+    footer = data[-_FOOTER:]
+    _, _, position = _read_handle(footer, 0)  # of the meta block, which is unused
+    offset, size, _ = _read_handle(footer, position)
+    table, reached, key_bytes = {}, 0, 0
+    for _, handle in _read_block(data, offset, size):
+        offset, size, _ = _read_handle(handle, 0)
+        if offset < reached:
+            raise DecodeError("its blocks overlap")
+        reached = offset + size
+        for key, value in _read_block(data, offset, size):
+            key_bytes += len(key)
+            if key_bytes > MAX_KEY_BYTES:
+                raise DecodeError(f"its names pass the limit of {MAX_KEY_BYTES >> 20} MiB")
+            table[key] = value
+    return table
+
+
+def _read_handle(data: bytes, position: int) -> tuple[int, int, int]:
+    offset, position = read_varint(data, position)
+    return offset, *read_varint(data, position)
+
+
+def _read_block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    """A block is its entries, their restart points, the count of those, a compression byte and a checksum."""
+    end = offset + size
+    if size < 4 or end + 5 > len(data):
+        raise DecodeError("a block lies outside the file")
+    if masked_checksum(data[offset : end + 1]) != int.from_bytes(data[end + 1 : end + 5], "little"):
+        raise DecodeError("a block fails its checksum")
+    if data[end]:
+        raise DecodeError("a block is compressed")
+    end -= 4 + 4 * int.from_bytes(data[end - 4 : end], "little")
+    key, position = b"", offset
+    while position < end:
+        shared, position = read_varint(data, position)
+        added, position = read_varint(data, position)
+        length, position = read_varint(data, position)
+        value = position + added
+        if shared > len(key) or value + length > end:
+            raise DecodeError("an entry lies outside its block")
+        key, position = key[:shared] + data[position:value], value + length
+        yield key, data[value:position]

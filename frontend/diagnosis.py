@@ -1,52 +1,77 @@
 """Turns the failures that reached the outputs into the one error that helps most."""
 
+import json
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from tf2ir.frontend.cuts import find_cuts
 from tf2ir.frontend.evaluation import Evaluator, Failure
 from tf2ir.frontend.flags import dropout_rates, training_flags
-from tf2ir.frontend.flat_graph import FlatGraph, describe
+from tf2ir.frontend.flat_graph import describe
 from tf2ir.frontend.registry import find_translator
-from tf2ir.frontend.sources.model import NodeDef, Tensor
-from tf2ir.frontend.structure import LOOP_OPS, STRUCTURAL_OPS, condition_of, is_detection_step, is_state_update
+from tf2ir.frontend.sources.model import Tensor
+from tf2ir.frontend.structure import (
+    LOOP_OPS,
+    RANDOM_OPS,
+    STRUCTURAL_OPS,
+    condition_of,
+    is_detection_step,
+    is_state_update,
+)
 from tf2ir.frontend.view import Tensors, View
 from tf2ir.ir import ConversionError
 
 _MOST_LISTED = 20
 
 
-def is_supported(graph: FlatGraph, node: NodeDef) -> bool:
-    return node.op in STRUCTURAL_OPS or find_translator(node.op) is not None or node.op in graph.model.functions
+def unsupported_tensors(evaluator: Evaluator, view: View) -> Tensors:
+    """The tensors whose op has no translator."""
+    functions = evaluator.graph.model.functions
+    found = view.made_by(lambda op: op not in STRUCTURAL_OPS and op not in functions and not find_translator(op))
+    return {tensor: None for tensor in found if tensor not in evaluator.settled}
+
+
+def open_flags(evaluator: Evaluator, view: View, failures: Sequence[Failure]) -> dict[Tensor, str]:
+    """The training flags that keep a branch from being chosen, with their values at inference."""
+    nodes = [*(failure.node for failure in failures), *(tensor.node for tensor in view.sources)]
+    flags = training_flags(view, [name for name in nodes if name in evaluator.open_conditions])
+    return {flag: value for flag, value in flags.items() if flag not in evaluator.pinned}
+
+
+def against_randomness(evaluator: Evaluator, view: View) -> dict[Tensor, str]:
+    """The constants that would turn off the random ops, leaving out those that have that value already."""
+
+    def changes(constants: Mapping[Tensor, str]) -> dict[Tensor, str]:
+        now = {tensor: getattr(evaluator.value(tensor), "constant", None) for tensor in constants}
+        return {tensor: text for tensor, text in constants.items() if not np.all(now[tensor] == json.loads(text))}
+
+    random = view.downstream(view.made_by(RANDOM_OPS.__contains__))
+    if not random:
+        return {}
+    branching = [tensor.node for tensor in view.sources if condition_of(view.nodes[tensor.node])]
+    return changes(training_flags(view, branching)) or changes(dropout_rates(view, random))
 
 
 def diagnose(evaluator: Evaluator, view: View, failures: Sequence[Failure]) -> ConversionError:
     """An open flag comes first, since what is unsupported may lie in the branch that it turns off."""
-    graph, failed = evaluator.graph, [failure.node for failure in failures]
-    nodes = [*failed, *(tensor.node for tensor in view.sources)]
-    flags = training_flags(view, [name for name in nodes if name in evaluator.open_conditions])
-    if flags:
+    if flags := open_flags(evaluator, view, failures):
         names = ", ".join(repr(str(flag)) for flag in flags)
-        return ConversionError(f"the graph branches on {names}, which is left open; {_pin_advice(flags)}")
-    unsupported = {
-        tensor: None
-        for tensor in view.sources
-        if tensor not in evaluator.settled and not is_supported(graph, graph.nodes[tensor.node])
-    }
-    if unsupported:
+        return ConversionError(f"the graph branches on {names}, left open; {_pin_advice(flags)}")
+    if unsupported := unsupported_tensors(evaluator, view):
         return _unsupported_error(view, unsupported, evaluator)
-    rates = dropout_rates(view)
-    if any(rate.node in failed for rate in rates):
+    rates = against_randomness(evaluator, view)
+    if any(rate.node == failure.node for rate in rates for failure in failures):
         return ConversionError(f"the rate of a dropout is left open; {_pin_advice(rates)}")
     return failures[0].error
 
 
-def randomness_error(view: View, output: str, source: str) -> ConversionError:
+def randomness_error(evaluator: Evaluator, view: View, output: str, source: str) -> ConversionError:
     """The error for an output that depends on the random numbers of a node."""
-    branching = [tensor.node for tensor in view.sources if condition_of(view.nodes[tensor.node])]
-    constants = training_flags(view, branching) or dropout_rates(view)
-    advice = "export the model for inference, or make that tensor an input with --inputs, or pin it with --const"
+    constants = against_randomness(evaluator, view)
+    advice = f"export the model for inference, or give the numbers yourself with --inputs or --const {source}=VALUE"
     return ConversionError(
         f"the output {output!r} depends on the random numbers of {describe(view.nodes[source])}; "
         + (_pin_advice(constants) if constants else advice)

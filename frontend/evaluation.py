@@ -66,12 +66,15 @@ class Evaluator:
         """The tensors where the graph is cut."""
         self.open_conditions: set[str] = set()
         """The Switch, If and Case nodes that could not be decided."""
-        self._pinned = pinned
-        self._answers: dict[Tensor | _IsDead, Any] = dict(given.items())
-        self._results: dict[str, tuple[Node, ...]] = {}
-        self._chosen: dict[Tensor, tuple[Tensor, ...]] = {}
+        self.results: dict[str, tuple[Node, ...]] = {}
+        """The results of each node that a translator built, with inputs before their users."""
+        self.constants: dict[Tensor, Array] = {}
+        """The Consts, variables and pinned tensors that were read."""
         self.aliases: dict[Tensor, Tensor] = {}
-        """For each tensor that only passes another on, that one."""
+        """For each tensor that only passes another on, the tensor that it starts as."""
+        self.pinned = pinned
+        self._answers: dict[Tensor | _IsDead, Any] = dict(given.items())
+        self._chosen: dict[Tensor, tuple[Tensor, ...]] = {}
 
     def value(self, tensor: Tensor) -> Node | Failure:
         answer: Node | Failure = self._run(self._ask(tensor))
@@ -125,8 +128,8 @@ class Evaluator:
 
     def _compute(self, node: NodeDef, tensor: Tensor) -> _Step:
         model, op, port = self.graph.model, node.op, tensor.port
-        if tensor in self._pinned:
-            return self._constant(tensor, self._pinned[tensor])
+        if tensor in self.pinned:
+            return self._constant(tensor, self.pinned[tensor])
         for source in node.inputs:
             if source.node not in self.graph.nodes:
                 raise ConversionError(f"its input {source.node!r} is not in the graph")
@@ -162,15 +165,17 @@ class Evaluator:
 
     def _alias(self, tensor: Tensor, source: Tensor, *conditions: Tensor) -> _Step:
         self._chosen[tensor] = (source, *conditions)
-        self.aliases[tensor] = source
-        return (yield source)
+        value = yield source
+        self.aliases[tensor] = self.aliases.get(source, source)
+        return value
 
     def _constant(self, tensor: Tensor, array: Array) -> Node:
+        self.constants[tensor] = array
         self.builder.origin = Origin((tensor.node,), str(tensor))
         return self.builder.constant(array)
 
     def _translate(self, node: NodeDef, tensor: Tensor) -> _Step:
-        if node.name not in self._results:
+        if node.name not in self.results:
             operands = []
             for source in node.inputs if node.op not in _NEXT_ITERATION_OPS else ():
                 operands.append((yield source))
@@ -185,8 +190,8 @@ class Evaluator:
                 )
             for port, result in enumerate(results):
                 self.builder.mark(result, f"{node.name}:{port}")
-            self._results[node.name] = results
-        return _item(self._results[node.name], tensor.port, "result")
+            self.results[node.name] = results
+        return _item(self.results[node.name], tensor.port, "result")
 
     def _knows_result_order(self, node: NodeDef) -> bool:
         return node.name in self.graph.model.nodes or self.graph.library.knows_result_order(node.op)

@@ -7,12 +7,11 @@ from tf2ir.frontend.sources.model import Tensor
 from tf2ir.frontend.structure import (
     IDENTITY_OPS,
     PLACEHOLDER_OPS,
-    RANDOM_OPS,
     SWITCH_OPS,
     VARIABLE_OPS,
     condition_of,
 )
-from tf2ir.frontend.view import View
+from tf2ir.frontend.view import Tensors, View
 
 _PASSING_OPS = IDENTITY_OPS | SWITCH_OPS | {"Cast", "Reshape", "Squeeze"}
 _TRUE_AT_INFERENCE = re.compile(r"test|infer|eval|deploy|predict", re.IGNORECASE)
@@ -31,12 +30,11 @@ def training_flags(view: View, branching: Iterable[str]) -> dict[Tensor, str]:
     return flags
 
 
-def dropout_rates(view: View) -> dict[Tensor, str]:
+def dropout_rates(view: View, random: Tensors) -> dict[Tensor, str]:
     """The keep probabilities and rates of the dropouts, each with the value that keeps everything.
 
-    A mask is `Floor(keep + u)` or `u >= rate`, where `u` is random.
+    A mask is `Floor(keep + u)` or `u >= rate`, where `u` is one of `random`.
     """
-    random = view.downstream(view.made_by(RANDOM_OPS.__contains__))
     rates = {}
     for tensor in random:
         is_keep = view.op(tensor) in ("Add", "AddV2") and any(view.op(user) == "Floor" for user in view.users[tensor])

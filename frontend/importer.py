@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tf2ir.frontend.boundary import Boundary, find_boundary
@@ -23,15 +23,6 @@ from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.dims import names_in
 
 
-@dataclass(frozen=True)
-class Translation:
-    """The IR graph, and how it came about."""
-
-    graph: Graph
-    boundary: Boundary
-    evaluator: Evaluator
-
-
 def import_model(
     source: object,
     inputs: Inputs | None = None,
@@ -44,31 +35,47 @@ def import_model(
 ) -> Graph:
     """Import a path or a live object as it is, with no passes and no change of layout."""
     options = Options.of(inputs, outputs, constants, signature, use_default, ignore_default)
-    return translate_model(load_model(source, signature, tag, options.tracing_shapes), options).graph
+    return Translation(load_model(source, signature, tag, options.tracing_shapes), options).finish()
 
 
-def translate_model(model: Model, options: Options) -> Translation:
-    """Translate what the outputs need."""
-    with blaming(model.label):
-        graph = FlatGraph(model)
-        boundary = find_boundary(graph, options)
-        evaluator = start_evaluator(graph, boundary, options.inputs or {})
-        ends = list(boundary.outputs.values())
-        values = {name: evaluator.value(tensor) for name, tensor in boundary.outputs.items()}
-        outputs = {name: value for name, value in values.items() if isinstance(value, Node)}
-        if failures := [value for value in values.values() if isinstance(value, Failure)]:
-            raise diagnose(evaluator, View(graph.nodes, ends, evaluator.sources), failures)
-        for name, value in outputs.items():
-            if source := evaluator.builder.random_source(value):
-                raise randomness_error(View(graph.nodes, ends, evaluator.sources), name, source)
-        needed = closure(ends, evaluator.sources)
-        check_no_updates(evaluator, ends, list(needed))
-        used = {name for name, end in boundary.inputs.items() if name in boundary.kept or end.tensor in needed}
-        return Translation(_with_inputs(evaluator.builder.finish(outputs), used), boundary, evaluator)
+class Translation:
+    """A model translated as far as it can be. Only wrong names and a broken structure are refused at once."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        with blaming(model.label):
+            self.graph = FlatGraph(model)
+            self.boundary = find_boundary(self.graph, options)
+            self.evaluator = _start_evaluator(self.graph, self.boundary, options.inputs or {})
+            self.values = {name: self.evaluator.value(tensor) for name, tensor in self.boundary.outputs.items()}
+            self.failures = [value for value in self.values.values() if isinstance(value, Failure)]
+            self.needed = closure(self.boundary.outputs.values(), self.evaluator.sources)
+
+    @property
+    def inputs(self) -> dict[str, Endpoint]:
+        """The inputs that the caller or the signature named, or that the outputs need."""
+        kept = self.boundary.kept
+        return {name: end for name, end in self.boundary.inputs.items() if name in kept or end.tensor in self.needed}
+
+    def view(self) -> View:
+        """What the outputs need."""
+        return View(self.graph.nodes, self.boundary.outputs.values(), self.evaluator.sources)
+
+    def finish(self) -> Graph:
+        """The IR graph, or the error that says why there is none."""
+        evaluator = self.evaluator
+        with blaming(self.graph.model.label):
+            if self.failures:
+                raise diagnose(evaluator, self.view(), self.failures)
+            outputs = {name: value for name, value in self.values.items() if isinstance(value, Node)}
+            for name, value in outputs.items():
+                if source := evaluator.builder.random_source(value):
+                    raise randomness_error(evaluator, self.view(), name, source)
+            check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)
+            return _with_inputs(evaluator.builder.finish(outputs), set(self.inputs))
 
 
-def start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, GivenShape | None]) -> Evaluator:
-    """Make the inputs. One that cannot be made is an error only if an output needs it or the caller named it."""
+def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, GivenShape | None]) -> Evaluator:
+    """Make the inputs. One that cannot be made is an error only if an output needs it or the caller gave its shape."""
     builder = FoldingBuilder()
     taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
     given: dict[Tensor, Node | Failure] = {}
@@ -105,7 +112,7 @@ def _computed_shape(graph: FlatGraph, boundary: Boundary, cut: Endpoint) -> Give
     """The shape that the part before a cut gives to it, if that part can be translated."""
     ends = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
     inputs = {str(end.tensor): end for end in ends if end.shape is not None and end.tensor not in boundary.pinned}
-    value = start_evaluator(graph, replace(boundary, inputs=inputs), {}).value(cut.tensor)
+    value = _start_evaluator(graph, replace(boundary, inputs=inputs), {}).value(cut.tensor)
     return None if isinstance(value, Failure) else tuple(n if isinstance(n, int) else None for n in value.shape)
 
 

@@ -1,6 +1,6 @@
 """Refuses a model whose outputs depend on a variable that running it changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tf2ir.frontend.evaluation import Evaluator, Failure
 from tf2ir.frontend.flat_graph import closure, describe
@@ -11,7 +11,7 @@ from tf2ir.ir import ConversionError
 _LOOP_CALLS = ("While", "For")
 
 
-def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: Sequence[Tensor]) -> None:
+def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: Iterable[Tensor]) -> None:
     """Control edges are dropped, which is sound only if nothing behind them writes what the outputs read."""
     graph, model = evaluator.graph, evaluator.graph.model
 

@@ -1,1 +1,32 @@
-"""Passes: functions from Graph to Graph."""
+"""Passes: functions from Graph to Graph that keep its values."""
+
+from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.passes.activations import fuse_activations
+from tf2ir.passes.affine import fold_affine
+from tf2ir.passes.composites import expand_composites
+from tf2ir.passes.constants import fold_constants
+from tf2ir.passes.duplicates import remove_duplicates
+from tf2ir.passes.identities import simplify
+from tf2ir.passes.layout import normalize_layout
+from tf2ir.passes.layout.boundary import move_boundary
+from tf2ir.passes.layout.explain import explain_transposes
+from tf2ir.passes.normalization import fuse_normalization
+from tf2ir.passes.pads import merge_pads
+from tf2ir.passes.pipeline import optimize, run
+
+__all__ = [
+    "expand_composites",
+    "explain_transposes",
+    "fold_affine",
+    "fold_constants",
+    "fuse_activations",
+    "fuse_normalization",
+    "merge_pads",
+    "move_boundary",
+    "normalize_layout",
+    "optimize",
+    "remove_dead_nodes",
+    "remove_duplicates",
+    "run",
+    "simplify",
+]

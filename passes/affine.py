@@ -1,0 +1,124 @@
+"""Folds what scales and shifts a layer's channels, batch norm above all, into the layer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf2ir.ir import Graph, Node, ops, rewrite
+from tf2ir.ir.rewriting import Rewriter, merged_origin
+from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.plain.folding import SMALL_CONSTANT_CELLS
+
+_LARGEST_SHIFT = 2.0**20  # adding and removing a larger one is a way to round, which folding would undo
+
+
+@dataclass
+class _Chain:
+    """`layer * scale + shift`, per channel, is what `steps` compute."""
+
+    layer: Node
+    steps: list[Node]
+    scale: Array
+    shift: Array
+
+
+def fold_affine(graph: Graph) -> Graph:
+    """Fold constant per-channel arithmetic after a conv or a dense layer into its weights and one bias."""
+    chains = (_chain_after(graph, node) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))
+    by_last_step = {chain.steps[-1]: chain for chain in chains if chain.steps and not _is_plain_bias(chain)}
+
+    def fold(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+        chain = by_last_step.get(node)
+        return None if chain is None else _rebuild(b, chain)
+
+    return rewrite(graph, fold)
+
+
+def _channel_axes(layer: Node) -> tuple[int, int]:
+    """Where the layer's result and its weights hold the output channels."""
+    if isinstance(layer.op, ops.Conv):
+        return layer.op.result_layout.index("C"), layer.op.kernel_layout.index("O")
+    return layer.rank - 1, layer.operands[1].rank - 1
+
+
+def _chain_after(graph: Graph, layer: Node) -> _Chain:
+    chain = _Chain(layer, [], np.ones(1), np.zeros(1))
+    weights = layer.operands[1]
+    # Scaling a large shared kernel would copy it once per user.
+    can_scale = (
+        weights.constant is not None
+        and weights.dtype == layer.dtype
+        and (weights.constant.size <= SMALL_CONSTANT_CELLS or graph.sole_user(weights) is layer)
+    )
+    value = layer
+    while layer.dtype.kind == "f" and (user := graph.sole_user(value)) and user.type == layer.type:
+        step = _step(user, value, _channel_axes(layer)[0])
+        if step is None or not (can_scale or np.all(step[0] == 1)):
+            break
+        scale, shift = chain.scale * step[0], chain.shift * step[0] + step[1]
+        if not (np.all(np.abs(shift) < _LARGEST_SHIFT) and np.all(np.abs(scale) < np.finfo(np.float32).max)):
+            break
+        chain.steps.append(user)
+        chain.scale, chain.shift, value = scale, shift, user
+    return chain
+
+
+def _step(node: Node, value: Node, axis: int) -> tuple[Array, Array] | None:
+    """The per-channel scale and shift that `node` applies to `value`."""
+    one, zero = np.ones(1), np.zeros(1)
+    if node.kind == "neg":
+        return -one, zero
+    if node.kind not in ("add", "sub", "mul", "div"):
+        return None
+    value_first = node.operands[0] is value
+    constant = node.operands[value_first].constant
+    if constant is None or constant.size != constant.shape[axis] or not np.isfinite(constant).all():
+        return None
+    channels = constant.astype(np.float64).ravel()
+    match node.kind:
+        case "add":
+            return one, channels
+        case "sub":
+            return (one, -channels) if value_first else (-one, channels)
+        case "mul":
+            return channels, zero
+    return (1 / channels, zero) if value_first and channels.all() else None
+
+
+def _is_plain_bias(chain: _Chain) -> bool:
+    return len(chain.steps) == 1 and chain.steps[0].kind == "add" and chain.steps[0].operands[0] is chain.layer
+
+
+def _rebuild(b: Rewriter, chain: _Chain) -> Node | None:
+    layer = chain.layer
+    result_axis, weight_axis = _channel_axes(layer)
+    data, weights = (b.rebuilt[operand] for operand in layer.operands)
+    result = b.rebuilt[layer]
+    try:
+        with np.errstate(over="raise", under="ignore", invalid="ignore"):
+            bias = _along(chain.shift, result_axis, layer.rank).astype(layer.dtype)
+            if weights.constant is not None and np.any(chain.scale != 1):
+                scaled = _scaled(weights.constant, _along(chain.scale, weight_axis, weights.rank))
+                b.origin = merged_origin([weights])
+                weights = b.constant(scaled)
+                b.origin = merged_origin([layer, *chain.steps])
+                result = b.apply(layer.op, data, weights)
+    except FloatingPointError:
+        return None
+    if not bias.any():
+        return result
+    b.origin = merged_origin(reversed(chain.steps))
+    return b.add(result, b.constant(bias))
+
+
+def _along(channels: Array, axis: int, rank: int) -> Array:
+    return channels.reshape([len(channels) if i == axis else 1 for i in range(rank)])
+
+
+def _scaled(weights: Array, scale: Array) -> Array:
+    product: Array = weights * scale.astype(np.promote_types(weights.dtype, np.float32))
+    scaled = product.astype(weights.dtype, copy=False)
+    # Half precision has so narrow a range that real weights can sink below it.
+    if scaled is not product and np.abs(scaled - product).max(initial=0) > np.abs(product).max(initial=0) / 1024:
+        raise FloatingPointError
+    return scaled

@@ -1,0 +1,156 @@
+"""Local identities of reshapes, transposes, slices, pads and broadcasts."""
+
+from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
+from tf2ir.ir.ops.base import Order, T, permute
+from tf2ir.ir.rewriting import Rewriter, merged_origin
+from tf2ir.ir.tensor_type import Shape
+from tf2ir.ir.window import spatial_letters
+from tf2ir.passes.constants import apply_folded, is_weight
+
+_LONGEST_DENSE_CHAIN = 32
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
+
+
+def simplify(graph: Graph) -> Graph:
+    """Merge chains of reshapes, transposes, slices and pads, and drop the ops that change nothing."""
+
+    def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+        if isinstance(node.op, ops.Reshape):
+            return (
+                _dense_without_reshapes(b, graph, node) or _one_dimensional(b, graph, node) or _local(b, node, operands)
+            )
+        return _local(b, node, operands)
+
+    return rewrite(graph, rule)
+
+
+def long_axes(shape: Shape, order: Order) -> Order:
+    """An axis order without the axes of size 1. Orders that agree in this differ only by a reshape."""
+    return tuple(axis for axis in order if shape[axis] != 1)
+
+
+def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
+    if not operands:
+        return None
+    x = operands[0]
+    match node.op, x.op:
+        case ops.Reshape(), ops.Reshape():
+            b.origin = merged_origin([node, x])
+            return _reshape(b, x, node.shape)
+        case ((ops.Reshape() | ops.Broadcast() | ops.Cast() | ops.Pad()), _) if x.type == node.type:
+            return x
+        case ops.Transpose(outer), ops.Transpose(inner):
+            b.origin = merged_origin([node, x])
+            source, order = x.operands[0], permute(inner, outer)
+            return _as_reshape(b, source, order) or b.transpose(source, order)
+        case ops.Transpose(order), _:
+            return _as_reshape(b, x, order)
+        case ops.Slice() as second, ops.Slice() as first:
+            b.origin = merged_origin([node, x])
+            starts = [a + s * c for a, s, c in zip(first.starts, first.steps, second.starts, strict=True)]
+            steps = [s * t for s, t in zip(first.steps, second.steps, strict=True)]
+            return b.slice(x.operands[0], starts, second.sizes, steps)
+        case ops.Slice(), _ if node.op == ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank):
+            return x
+        case ops.Pad(more, "constant", value), ops.Pad(some, "constant", same) if value == same:
+            b.origin = merged_origin([node, x])
+            pads = [(a[0] + c[0], a[1] + c[1]) for a, c in zip(some, more, strict=True)]
+            return b.pad(x.operands[0], pads, value=value)
+        case ops.Broadcast(shape), ops.Broadcast():
+            return b.broadcast(x.operands[0], shape)
+        case ops.Concat(axis), _:
+            parts = [part for part in operands if part.shape[axis] != 0]
+            return b.concat(parts, axis) if 0 < len(parts) < max(len(operands), 2) else None
+        case ops.Elementwise() | ops.Cast(), _:
+            return _without_neutral(node, operands) or _before_broadcast(b, node, operands)
+    return None
+
+
+def _reshape(b: Builder, x: Node, shape: Shape) -> Node:
+    return b.reshape(x.operands[0] if isinstance(x.op, ops.Reshape) else x, shape)
+
+
+def _as_reshape(b: Builder, x: Node, order: Order) -> Node | None:
+    moved = long_axes(x.shape, order)
+    return _reshape(b, x, permute(x.shape, order)) if list(moved) == sorted(moved) else None
+
+
+def _without_neutral(node: Node, operands: tuple[Node, ...]) -> Node | None:
+    if node.kind not in _NEUTRAL:
+        return None
+    for x, other in (operands, operands[::-1]) if node.kind in ("add", "mul") else (operands,):
+        if x.type == node.type and other.constant is not None and (other.constant == _NEUTRAL[node.kind]).all():
+            return x
+    return None
+
+
+def _before_broadcast(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
+    """Compute on the small operands, and stretch the result."""
+    small = tuple(x.operands[0] if isinstance(x.op, ops.Broadcast) else x for x in operands)
+    return None if small == operands else b.broadcast(apply_folded(b, node.op, *small), node.shape)
+
+
+def _dense_without_reshapes(b: Rewriter, graph: Graph, reshape: Node) -> Node | None:
+    """Dense layers between a reshape to a matrix and the reshape back work as well on the original axes."""
+    chain: list[Node] = []
+    node = reshape.operands[0]
+    while len(chain) < _LONGEST_DENSE_CHAIN and node.rank == 2 and graph.sole_user(node):
+        data = [x for x in node.operands if not is_weight(x)]
+        is_dense = isinstance(node.op, ops.Dot) and data == [node.operands[0]]
+        per_column = isinstance(node.op, ops.Elementwise) and all(x in data or x.shape[0] == 1 for x in node.operands)
+        if len(data) != 1 or not (is_dense or per_column):
+            break
+        chain.append(node)
+        node = data[0]
+    if not isinstance(node.op, ops.Reshape) or node.rank != 2 or not any(isinstance(n.op, ops.Dot) for n in chain):
+        return None
+    image = node.operands[0]
+    if image.rank < 3 or image.shape[-1] != node.shape[-1] or reshape.shape != (*image.shape[:-1], chain[0].shape[-1]):
+        return None
+    result = b.rebuilt[image]
+    for step in reversed(chain):
+        b.origin = merged_origin([step, reshape] if step is chain[0] else [step])
+        operands = [b.rebuilt[x] if is_weight(x) else result for x in step.operands]
+        if isinstance(step.op, ops.Elementwise):
+            operands = [x if x is result else apply_folded(b, _to_rank(x, image.rank), x) for x in operands]
+        result = b.apply(step.op, *operands)
+    return result
+
+
+def _to_rank(x: Node, rank: int) -> ops.Reshape:
+    return ops.Reshape((1,) * (rank - x.rank) + x.shape)
+
+
+def _one_dimensional(b: Rewriter, graph: Graph, reshape: Node) -> Node | None:
+    """TensorFlow runs a 1-D conv or pool as a 2-D one of height 1, between two reshapes."""
+    layer = reshape.operands[0]
+    op = layer.op
+    if not isinstance(op, ops.Conv | ops.Pool) or (layer.rank, reshape.rank) != (4, 3) or not graph.sole_user(layer):
+        return None
+    data, *kernel = (b.rebuilt[x] for x in layer.operands)
+    if not isinstance(data.op, ops.Reshape):
+        return None
+    for flat, letter in enumerate(spatial_letters(2)):
+        taps = op.size[flat] if isinstance(op, ops.Pool) else kernel[0].shape[op.kernel_layout.index(letter)]
+        result_layout = op.layout if isinstance(op, ops.Pool) else op.result_layout
+        is_flat = (data.shape[op.layout.index(letter)], taps, op.window.pads[flat]) == (1, 1, (0, 0))
+        if not is_flat or reshape.shape != _without(layer.shape, result_layout.index(letter)):
+            continue
+        b.origin = merged_origin([layer, reshape])
+        window = Window(**{name: _without(part, flat) for name, part in vars(op.window).items()})
+        data = _reshape(b, data, _without(data.shape, op.layout.index(letter)))
+        if isinstance(op, ops.Pool):
+            return b.apply(ops.Pool(op.kind, _without(op.size, flat), window, _line(op.layout, letter)), data)
+        taps_in_line = ops.Reshape(_without(kernel[0].shape, op.kernel_layout.index(letter)))
+        layout, kernel_layout, result_layout = (_line(x, letter) for x in (op.layout, op.kernel_layout, result_layout))
+        conv = ops.Conv(window, layout, kernel_layout, result_layout, op.groups, op.batch_groups, op.dtype)
+        return b.apply(conv, data, apply_folded(b, taps_in_line, kernel[0]))
+    return None
+
+
+def _without(values: tuple[T, ...], index: int) -> tuple[T, ...]:
+    return values[:index] + values[index + 1 :]
+
+
+def _line(layout: str, flat_letter: str) -> str:
+    return layout.replace(flat_letter, "").replace("H", "W")

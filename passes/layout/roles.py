@@ -1,0 +1,197 @@
+"""Finds which axes of each value are batch, channels and space, by spreading out from the convs."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.dims import Dim, product
+from tf2ir.ir.ops import AxisRule
+from tf2ir.ir.ops.base import Order, permute
+from tf2ir.ir.tensor_type import Shape
+from tf2ir.ir.window import layout_axes
+from tf2ir.passes.constants import is_weight
+from tf2ir.passes.identities import long_axes
+
+
+class Roles(NamedTuple):
+    """A value's axes in three runs, each of which moves as a block."""
+
+    batch: Order
+    channels: Order
+    spatial: Order
+
+    @staticmethod
+    def of(layout: str) -> Roles:
+        axes = layout_axes(layout)
+        return Roles(axes[:1], axes[1:2], axes[2:])
+
+    def order(self, channels_first: bool) -> Order:
+        return self.batch + (self.channels + self.spatial if channels_first else self.spatial + self.channels)
+
+    def after(self, order: Order) -> Roles:
+        """The roles of the value once it is transposed."""
+        return Roles(*(tuple(map(order.index, run)) for run in self))
+
+    def before(self, order: Order) -> Roles:
+        """The roles of the value that this one is a transpose of."""
+        return Roles(*(permute(order, run) for run in self))
+
+
+@dataclass(frozen=True)
+class View:
+    """A value with its transposes erased: it is `root` transposed by `order`."""
+
+    root: Node
+    order: Order
+
+
+def erase_transposes(graph: Graph) -> dict[Node, View]:
+    views: dict[Node, View] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Transpose):
+            inner = views[node.operands[0]]
+            views[node] = View(inner.root, permute(inner.order, node.op.order))
+        else:
+            views[node] = View(node, tuple(range(node.rank)))
+    return views
+
+
+class _Doubt(IntEnum):
+    """Of two claims on a value, the less doubtful wins."""
+
+    NONE = 0
+    MOVED = 1  # so that claims that conflict meet at the model's own transposes and reshapes
+    NO_CONV = 2  # only a transpose hints at the roles
+    GUESSED = 3  # an axis of size 1, whose role did not matter, has grown
+
+
+def find_roles(graph: Graph, views: dict[Node, View], from_transposes: bool = True) -> dict[Node, Roles]:
+    """The roles of each root value that some conv, pool, resize or change of layout reaches."""
+    readers: dict[Node, list[tuple[Node, Node]]] = {node: [] for node in graph.nodes}
+    claims: list[tuple[_Doubt, int, Node, Roles]] = []
+    arrival = itertools.count()
+    found: dict[Node, Roles] = {}
+
+    def claim(value: Node, roles: Roles | None, doubt: _Doubt) -> None:
+        view = views[value]
+        if roles is not None and view.root not in found and not is_weight(view.root):
+            doubt = doubt if view.root is value else max(doubt, _Doubt.MOVED)
+            heapq.heappush(claims, (doubt, next(arrival), view.root, roles.before(view.order)))
+
+    for node in graph.nodes:
+        for operand in _linked_operands(node):
+            readers[views[operand].root].append((node, operand))
+        if layouts := spatial_layouts(node.op):
+            claim(node, Roles.of(layouts[1]), _Doubt.NONE)
+            claim(node.operands[0], Roles.of(layouts[0]), _Doubt.NONE)
+        elif from_transposes and isinstance(node.op, ops.Transpose):
+            claim(node, _hinted_roles(node.op.order), _Doubt.NO_CONV)
+    while claims:
+        _, _, value, roles = heapq.heappop(claims)
+        if value in found:
+            continue
+        found[value] = roles
+        for operand in _linked_operands(value):
+            claim(operand, carry(value, roles, value.shape, operand.shape), _doubt(value, roles, value, operand))
+        for reader, operand in readers[value]:
+            seen = roles.after(views[operand].order)
+            doubt = max(_doubt(reader, seen, operand, reader), _Doubt.NONE if operand is value else _Doubt.MOVED)
+            claim(reader, carry(reader, seen, operand.shape, reader.shape), doubt)
+    return found
+
+
+def spatial_layouts(op: ops.Op) -> tuple[str, str] | None:
+    """The layouts of a SPATIAL op's data and of its result."""
+    if isinstance(op, ops.Conv):
+        return op.layout, op.result_layout
+    if isinstance(op, ops.Pool | ops.Resize | ops.DepthToSpace | ops.SpaceToDepth):
+        return op.layout, op.layout
+    return None
+
+
+def carry(node: Node, roles: Roles, source: Shape, target: Shape) -> Roles | None:
+    """The roles on the other side of an op, from its result to an operand or back, if it keeps them."""
+    if isinstance(node.op, ops.Reshape):
+        return _regroup(roles, source, target)
+    if isinstance(node.op, ops.Dot):
+        is_image = len(roles.batch) == 1 and 1 <= len(roles.spatial) <= 3 and roles.channels == (node.rank - 1,)
+        # Channels first it becomes a conv, and back ends have those in these dtypes.
+        can_be_conv = node.dtype.name in ("float32", "float16") and is_weight(node.operands[1])
+        return (
+            roles
+            if is_image and can_be_conv and node.operands[1].rank == 2 and node.operands[1].type.is_static
+            else None
+        )
+    return roles
+
+
+def _linked_operands(node: Node) -> tuple[Node, ...]:
+    if isinstance(node.op, ops.Reshape | ops.Dot | ops.Gather):
+        return node.operands[:1]
+    return node.operands if node.op.axis_rule is AxisRule.ALIGNED else ()
+
+
+def _doubt(node: Node, roles: Roles, source: Node, target: Node) -> _Doubt:
+    if isinstance(node.op, ops.Reshape):
+        is_image = long_axes(source.shape, roles.channels) and long_axes(source.shape, roles.spatial)
+        return _Doubt.MOVED if is_image else _Doubt.GUESSED
+    grows = any(old == 1 and new != 1 for old, new in zip(source.shape, target.shape, strict=True))
+    return _Doubt.GUESSED if grows else _Doubt.NONE
+
+
+def _hinted_roles(order: Order) -> Roles | None:
+    """The roles of a transpose's result, if it looks like a change between channels last and first."""
+    last = len(order) - 1
+    if last >= 2 and order == (0, last, *range(1, last)):
+        return Roles((0,), (1,), tuple(range(2, last + 1)))
+    if last >= 2 and order == (0, *range(2, last + 1), 1):
+        return Roles((0,), (last,), tuple(range(1, last)))
+    return None
+
+
+_BATCH, _CHANNELS, _SPATIAL = range(3)
+
+
+def _regroup(roles: Roles, source: Shape, target: Shape) -> Roles | None:
+    """The roles after a reshape that splits and merges axes only within a run."""
+    runs = sorted((axes, role) for role, run in enumerate(roles) if (axes := long_axes(source, run)))
+    in_memory = [axis for axes, _ in runs for axis in axes]
+    if not runs or in_memory != sorted(in_memory) or 0 in source:
+        return None
+    role_of: dict[int, int] = {}
+    remaining = iter(long_axes(target, tuple(range(len(target)))))
+    for axes, role in runs[:-1]:
+        taken = _take(remaining, target, product(permute(source, axes)))
+        if taken is None:
+            return None
+        role_of.update(dict.fromkeys(taken, role))
+    role_of.update(dict.fromkeys(remaining, runs[-1][1]))
+    present = set(role_of.values())
+    for axis in range(len(target)):
+        if axis not in role_of:
+            role_of[axis] = _guess_role(axis, target, role_of, present)
+    return Roles(*(tuple(sorted(axis for axis in role_of if role_of[axis] == role)) for role in range(3)))
+
+
+def _take(axes: Iterator[int], shape: Shape, cells: Dim) -> list[int] | None:
+    taken = []
+    for axis in axes:
+        taken.append(axis)
+        if product(permute(shape, taken)) == cells:
+            return taken
+    return None
+
+
+def _guess_role(axis: int, shape: Shape, role_of: dict[int, int], present: set[int]) -> int:
+    """The role of an axis of size 1. To repeat along an axis, models put the new one after it."""
+    if axis == 0:
+        return _BATCH
+    if _CHANNELS not in present:
+        return _CHANNELS if axis == (len(shape) - 1 if shape[-1] == 1 else 1) else _SPATIAL
+    return _CHANNELS if _SPATIAL in present and role_of[axis - 1] == _CHANNELS else _SPATIAL

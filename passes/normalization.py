@@ -1,0 +1,164 @@
+"""Recognises layer, instance and group norm.
+
+Every framework spells them differently, so the arithmetic is multiplied out and the polynomials are compared.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tf2ir.ir import Graph, Node, ops, rewrite
+from tf2ir.ir.rewriting import Rewriter, merged_origin
+from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.activations import scalar
+
+_LONGEST_SPELLING = 40
+_FARTHEST_FROM_ROOT = 5
+
+Polynomial = dict[str, Array]
+"""Coefficients by monomial, written as sorted letters: x, m its mean, q the mean of its square, and r the
+reciprocal of its deviation."""
+
+_ONE = np.ones(())
+
+
+@dataclass
+class _Statistics:
+    x: Node
+    axes: tuple[int, ...]
+    epsilon: float = 0
+    root: Node | None = None
+    spelling: list[Node] = field(default_factory=list)
+
+    def expand(self, node: Node, seen: dict[Node, Polynomial]) -> Polynomial:
+        """The node as a polynomial. Raises LookupError where it is none."""
+        if node is self.x:
+            return {"x": _ONE}
+        if node.constant is not None:
+            return {"": node.constant.astype(np.float64)}
+        if node not in seen:
+            if len(seen) > _LONGEST_SPELLING:
+                raise LookupError
+            seen[node] = {}
+            seen[node] = {monomial: c for monomial, c in self._open(node, seen).items() if c.any()}
+        return seen[node]
+
+    def _open(self, node: Node, seen: dict[Node, Polynomial]) -> Polynomial:
+        if node is self.root and node.kind == "rsqrt":
+            return {"r": _ONE}
+        if node.kind == "div" and node.operands[1] is self.root and self.root.kind == "sqrt":
+            return _multiply(self.expand(node.operands[0], seen), {"r": _ONE})
+        if node.op == ops.Reduce("mean", self.axes):
+            return _mean(self.expand(node.operands[0], seen))
+        if node.kind not in ("add", "sub", "mul", "neg", "pow"):
+            raise LookupError
+        first, second = (self.expand(node.operands[index], seen) for index in (0, -1))
+        match node.kind:
+            case "add":
+                return _add(first, second)
+            case "sub":
+                return _add(first, _multiply(second, {"": -_ONE}))
+            case "neg":
+                return _multiply(first, {"": -_ONE})
+            case "pow" if scalar(node.operands[1]) != 2:
+                raise LookupError
+        return _multiply(first, first if node.kind == "pow" else second)
+
+
+def fuse_normalization(graph: Graph) -> Graph:
+    """Replace spelled-out `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift."""
+    near_root: dict[Node, tuple[_Statistics, int]] = {}
+
+    def fuse(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+        if node.kind in ("sqrt", "rsqrt") and (statistics := _statistics_under(node)):
+            near_root[node] = statistics, 0
+            return None
+        for statistics, distance in (near_root[x] for x in node.operands if x in near_root):
+            if fused := _normalized(b, node, statistics):
+                return fused
+            if distance < _FARTHEST_FROM_ROOT:
+                near_root[node] = statistics, distance + 1
+        return None
+
+    return rewrite(graph, fuse)
+
+
+def _statistics_under(root: Node) -> _Statistics | None:
+    """What `root` is the deviation of."""
+    total = root.operands[0]
+    for variance, other in (total.operands, total.operands[::-1]) if total.kind == "add" else ():
+        epsilon = scalar(other)
+        if epsilon is None or epsilon < 0:
+            continue
+        if variance.kind == "relu" or (variance.kind == "max" and scalar(variance.operands[1]) == 0):
+            variance = variance.operands[0]
+        for mean in _means_under(variance):
+            statistics = _Statistics(mean.operands[0], _axes_of(mean))
+            seen: dict[Node, Polynomial] = {}
+            try:
+                polynomial = statistics.expand(variance, seen)
+            except LookupError:
+                continue
+            if polynomial.keys() == {"q", "mm"} and np.all(polynomial["q"] == 1) and np.all(polynomial["mm"] == -1):
+                return _Statistics(statistics.x, statistics.axes, epsilon, root, [root, total, *seen])
+    return None
+
+
+def _axes_of(node: Node) -> tuple[int, ...]:
+    return node.op.axes if isinstance(node.op, ops.Reduce) and node.op.kind == "mean" else ()
+
+
+def _means_under(variance: Node) -> list[Node]:
+    nearby = [variance]
+    for node in nearby:
+        if len(nearby) < _LONGEST_SPELLING and (_axes_of(node) or isinstance(node.op, ops.Elementwise)):
+            nearby.extend(x for x in dict.fromkeys(node.operands) if x not in nearby)
+    return [node for node in nearby if _axes_of(node)]
+
+
+def _normalized(b: Rewriter, node: Node, statistics: _Statistics) -> Node | None:
+    seen: dict[Node, Polynomial] = {}
+    try:
+        polynomial = statistics.expand(node, seen)
+    except LookupError:
+        return None
+    if node.type != statistics.x.type or polynomial.keys() - {""} != {"rx", "mr"}:
+        return None
+    if np.any(polynomial["rx"] != -polynomial["mr"]):
+        return None
+    b.origin = merged_origin([*seen, *statistics.spelling])
+    result = b.apply(ops.Normalize(statistics.axes, statistics.epsilon), b.rebuilt[statistics.x])
+    if np.any(polynomial["rx"] != 1):
+        result = b.mul(result, b.constant(np.array(polynomial["rx"], node.dtype, ndmin=node.rank)))
+    return (
+        b.add(result, b.constant(np.array(polynomial[""], node.dtype, ndmin=node.rank))) if "" in polynomial else result
+    )
+
+
+def _add(a: Polynomial, b: Polynomial) -> Polynomial:
+    return {**a, **{monomial: _combine(np.add, a[monomial], c) if monomial in a else c for monomial, c in b.items()}}
+
+
+def _multiply(a: Polynomial, b: Polynomial) -> Polynomial:
+    result: Polynomial = {}
+    for m, c in a.items():
+        if len(m) + max(map(len, b), default=0) > 2:
+            raise LookupError
+        result = _add(result, {"".join(sorted(m + n)): _combine(np.multiply, c, d) for n, d in b.items()})
+    return result
+
+
+def _combine(function: np.ufunc, a: Array, b: Array) -> Array:
+    if a.shape != b.shape and min(a.size, b.size) > 1:  # an outer product could be huge
+        raise LookupError
+    with np.errstate(all="ignore"):
+        return np.asarray(function(a, b))
+
+
+def _mean(polynomial: Polynomial) -> Polynomial:
+    result: Polynomial = {}
+    for monomial, coefficient in polynomial.items():
+        if coefficient.size != 1:
+            raise LookupError
+        result = _add(result, {"q" if monomial == "xx" else "".join(sorted(monomial.replace("x", "m"))): coefficient})
+    return result

@@ -1,0 +1,82 @@
+"""Runs passes in order: the standard pipeline, or one of the caller's."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from tf2ir.ir import ConversionError, Graph, ops, verify
+from tf2ir.ir.errors import UsageError, near_names
+from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.passes.activations import fuse_activations
+from tf2ir.passes.affine import fold_affine
+from tf2ir.passes.composites import expand_composites
+from tf2ir.passes.constants import fold_constants
+from tf2ir.passes.duplicates import remove_duplicates
+from tf2ir.passes.identities import simplify
+from tf2ir.passes.layout import normalize_layout
+from tf2ir.passes.normalization import fuse_normalization
+from tf2ir.passes.pads import merge_pads
+
+Pass = Callable[[Graph], Graph]
+
+
+def optimize(graph: Graph, layout: str = "NCHW") -> Graph:
+    """The whole pipeline that `convert` runs."""
+    graph = _fuse_and_fold(simplify(fold_constants(remove_dead_nodes(graph))))
+    had_transposes = any(isinstance(node.op, ops.Transpose) for node in graph.nodes)
+    graph = normalize_layout(graph, layout)
+    # The model's own transposes may have stood between a conv and its pad or its batch norm.
+    return normalize_layout(_fuse_and_fold(graph), layout) if had_transposes else graph
+
+
+def _fuse_and_fold(graph: Graph) -> Graph:
+    for step in (remove_duplicates, fuse_normalization, fuse_activations, simplify, fold_affine, merge_pads):
+        graph = step(graph)
+    return graph
+
+
+def normalize_layout_nhwc(graph: Graph) -> Graph:
+    """Give every conv, pool and resize the layout NHWC."""
+    return normalize_layout(graph, "NHWC")
+
+
+PASSES: Mapping[str, Pass] = {
+    step.__name__: step
+    for step in (
+        *(optimize, fold_constants, remove_dead_nodes, remove_duplicates, simplify, fuse_normalization),
+        *(fuse_activations, fold_affine, merge_pads, normalize_layout, normalize_layout_nhwc, expand_composites),
+    )
+}
+
+
+def run(graph: Graph, passes: Iterable[str | Pass], after_each: Callable[[str, Graph], object] | None = None) -> Graph:
+    """Run passes, given by name or as functions, and verify the graph after each.
+
+    `after_each` is called with each pass's name and result.
+    """
+    steps = [resolve(step) for step in ([passes] if isinstance(passes, str) else passes)]
+    try:
+        verify(graph)
+    except ConversionError as error:
+        raise ConversionError(f"the graph is invalid before any pass: {error}") from None
+    for step in steps:
+        name = getattr(step, "__name__", repr(step))
+        try:
+            graph = step(graph)
+            if not isinstance(graph, Graph):
+                raise ConversionError(f"it returned {type(graph).__name__}, not a Graph")
+            verify(graph)
+        except Exception as error:
+            cause = error if isinstance(error, ConversionError) else repr(error)
+            raise ConversionError(f"the pass {name!r} broke the graph: {cause}") from error
+        if after_each:
+            after_each(name, graph)
+    return graph
+
+
+def resolve(step: str | Pass) -> Pass:
+    if callable(step):
+        return step
+    if step not in PASSES:
+        raise UsageError(
+            f"there is no pass {step!r}; the passes are {', '.join(PASSES)}{near_names(str(step), PASSES)}"
+        )
+    return PASSES[step]

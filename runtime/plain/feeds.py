@@ -18,11 +18,7 @@ def bind(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> tuple[dict[str, Ar
         raise ConversionError(f"feeds must be a dict from names to arrays; {_expected(graph)}")
     given: dict[str, npt.ArrayLike] = {}
     for name, value in feeds.items():
-        key = find_name(str(name), graph.inputs)
-        if key is None:
-            raise ConversionError(
-                f"there is no input {name!r}; {_expected(graph)}{near_names(str(name), graph.inputs)}"
-            )
+        key = input_key(graph, str(name))
         if key in given:
             raise ConversionError(f"the input {key!r} is fed twice, under two spellings; keep one")
         given[key] = value
@@ -34,6 +30,14 @@ def bind(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> tuple[dict[str, Ar
         arrays[name] = _as_array(name, given[name], node.type)
         _bind_sizes(name, arrays[name], node.type, sizes)
     return arrays, sizes
+
+
+def input_key(graph: Graph, name: str) -> str:
+    """The graph's own spelling of an input's name."""
+    key = find_name(name, graph.inputs)
+    if key is None:
+        raise ConversionError(f"there is no input {name!r}; {_expected(graph)}{near_names(name, graph.inputs)}")
+    return key
 
 
 def _expected(graph: Graph) -> str:

@@ -7,11 +7,11 @@ import numpy as np
 
 from tf2ir.ir.tensor_type import Array
 
-_UNDERFLOW = 26.0  # erfc is below 1e-295 from here on
+UNDERFLOW = 26.0  # erfc is below 1e-295 from here on
 
 
 @cache
-def _fits() -> "tuple[np.polynomial.Chebyshev, np.polynomial.Chebyshev]":
+def chebyshev_fits() -> "tuple[np.polynomial.Chebyshev, np.polynomial.Chebyshev]":
     def erf_over_x(square: float) -> float:
         return math.erf(math.sqrt(square)) / math.sqrt(square)
 
@@ -21,14 +21,14 @@ def _fits() -> "tuple[np.polynomial.Chebyshev, np.polynomial.Chebyshev]":
 
     interpolate = np.polynomial.Chebyshev.interpolate
     near = interpolate(np.vectorize(erf_over_x), 11, [0, 1])
-    return near, interpolate(np.vectorize(scaled_erfc), 22, [2 / (2 + _UNDERFLOW), 1])
+    return near, interpolate(np.vectorize(scaled_erfc), 22, [2 / (2 + UNDERFLOW), 1])
 
 
 def _tail(x: Array) -> Array:
     """erfc(|x|), in float64."""
     magnitude = np.abs(x, dtype=np.float64)
-    t = 2 / (2 + np.minimum(magnitude, _UNDERFLOW))
-    return np.asarray(t * _fits()[1](t) * np.exp(-np.square(magnitude)))
+    t = 2 / (2 + np.minimum(magnitude, UNDERFLOW))
+    return np.asarray(t * chebyshev_fits()[1](t) * np.exp(-np.square(magnitude)))
 
 
 def erfc(x: Array) -> Array:
@@ -37,5 +37,5 @@ def erfc(x: Array) -> Array:
 
 
 def erf(x: Array) -> Array:
-    near_zero = x * _fits()[0](np.minimum(np.square(x, dtype=np.float64), 1))
+    near_zero = x * chebyshev_fits()[0](np.minimum(np.square(x, dtype=np.float64), 1))
     return np.asarray(np.where(np.abs(x) < 1, near_zero, np.copysign(1 - _tail(x), x)), x.dtype)

@@ -1,0 +1,104 @@
+"""Reads the values in IR text from Python's syntax trees. Nothing is evaluated."""
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tf2ir.ir.dims import Dim, maximum, symbol
+from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.tensor_type import DTYPES, DType, TensorType
+
+T = TypeVar("T")
+
+_OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+
+
+def expected(what: str, found: ast.AST) -> InvalidGraphError:
+    return InvalidGraphError(f"expected {what}, not `{ast.unparse(found)[:60]}`")
+
+
+def number(tree: ast.expr) -> float:
+    match tree:
+        case ast.Constant(float(value)):
+            return value
+        case ast.Constant(int(whole)) if whole < 2**64:
+            return whole
+        case ast.Name("inf" | "nan" as name):
+            return float(name)
+        case ast.UnaryOp(ast.USub(), operand):
+            return -number(operand)
+    raise expected("a number", tree)
+
+
+def integer(tree: ast.expr) -> int:
+    value = number(tree)
+    if type(value) is not int or abs(value) >= 2**63:
+        raise expected("an integer", tree)
+    return value
+
+
+def boolean(tree: ast.expr) -> bool:
+    match tree:
+        case ast.Constant(bool(value)):
+            return value
+    raise expected("True or False", tree)
+
+
+def string(tree: ast.expr) -> str:
+    match tree:
+        case ast.Constant(str(value)):
+            return value
+    raise expected("a quoted string", tree)
+
+
+def dim(tree: ast.expr) -> Dim:
+    match tree:
+        case ast.Name(name) | ast.Constant(str(name)):
+            return symbol(name)
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            result: Dim = _OPERATORS[type(op)](dim(left), dim(right))
+            return result
+        case ast.UnaryOp(ast.USub(), operand):
+            return -dim(operand)
+        case ast.Call(ast.Name("max"), [_, *_] as operands, []):
+            return maximum(*map(dim, operands))
+    return integer(tree)
+
+
+def dtype(tree: ast.expr) -> DType:
+    match tree:
+        case ast.Name(name) if name in DTYPES:
+            return DTYPES[name]
+    raise expected(f"a dtype ({', '.join(DTYPES)})", tree)
+
+
+def tensor_type(tree: ast.expr) -> TensorType:
+    match tree:
+        case ast.Subscript(element, ast.Tuple(sizes)):
+            return TensorType(dtype(element), tuple(map(dim, sizes)))
+        case ast.Subscript(element, size):
+            return TensorType(dtype(element), (dim(size),))
+    return TensorType(dtype(tree), ())
+
+
+def list_of(item: Callable[[ast.expr], T]) -> Callable[[ast.expr], tuple[T, ...]]:
+    def read(tree: ast.expr) -> tuple[T, ...]:
+        if not isinstance(tree, ast.List | ast.Tuple):
+            raise expected("a list", tree)
+        return tuple(map(item, tree.elts))
+
+    return read
+
+
+def pad_pair(tree: ast.expr) -> tuple[Dim, ...]:
+    pair = list_of(dim)(tree)
+    if len(pair) != 2:
+        raise expected("a pair [low, high]", tree)
+    return pair

@@ -1,0 +1,177 @@
+"""Reads the text that `printer` writes. Types that an op can infer, and origins, may be left out."""
+
+import ast
+import base64
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tf2ir.ir import literals, ops
+from tf2ir.ir.builder import Builder
+from tf2ir.ir.errors import ConversionError, InvalidGraphError, near_names
+from tf2ir.ir.graph import Graph, Node, Origin
+from tf2ir.ir.guards import Guard
+from tf2ir.ir.ops.arithmetic import FUNCTIONS
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import Array, TensorType, static_shape
+from tf2ir.ir.verifier import verify
+from tf2ir.ir.window import Window
+
+Fetch = Callable[[int, TensorType], Array]
+"""Gives the array of `constant(data=key)`."""
+
+_OPS = {op.mnemonic: op for op in ops.ALL_OPS if op is not ops.Elementwise}
+_WINDOW = [field.name for field in dataclasses.fields(Window)]
+_READERS: dict[str, Callable[[ast.expr], Any]] = {
+    name: reader
+    for names, reader in {
+        "axis bits block groups batch_groups": literals.integer,
+        "axes order size steps strides dilations input_dilations": literals.list_of(literals.integer),
+        "length": literals.dim,
+        "shape sizes starts": literals.list_of(literals.dim),
+        "pads": literals.list_of(literals.pad_pair),
+        "epsilon value": literals.number,
+        "log narrow_range": literals.boolean,
+        "dtype": literals.dtype,
+        "kind mode method coordinates layout kernel_layout result_layout tensor": literals.string,
+    }.items()
+    for name in names.split()
+}
+
+
+def parse(text: str, source: str = "<text>", fetch: Fetch | None = None) -> Graph:
+    """The verified graph that the text describes. Errors name `source` and the line."""
+    parser = _Parser(fetch)
+    lines = sorted(enumerate(text.split("\n"), 1), key=lambda line: not line[1].lstrip().startswith("data("))
+    for number, line in lines:
+        with _blame(f"{source}, line {number}"):
+            for statement in ast.parse(line.strip()).body:
+                parser.read(statement)
+    with _blame(source):
+        graph = parser.builder.finish(parser.outputs)
+        verify(graph)
+    return graph
+
+
+@contextlib.contextmanager
+def _blame(place: str) -> Iterator[None]:
+    try:
+        yield
+    except SyntaxError as error:
+        raise InvalidGraphError(f"{place}: this is not IR text: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise InvalidGraphError(f"{place}: the statement nests too deeply") from None
+    except (ConversionError, ValueError, ArithmeticError) as error:
+        raise InvalidGraphError(f"{place}: {error}") from None
+
+
+class _Parser:
+    def __init__(self, fetch: Fetch | None) -> None:
+        self.builder = Builder()
+        self.outputs: dict[str, Node] = {}
+        self._values: dict[str, Node] = {}
+        self._data: dict[int, bytes] = {}
+        self._fetch = fetch or self._fetch_from_text
+
+    def read(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
+                self._define(name, literals.tensor_type(annotation), value)
+            case ast.Assign([ast.Name(name)], value):
+                self._define(name, None, value)
+            case ast.Expr(ast.Call(ast.Name("output"), [key, value], [])):
+                require(literals.string(key) not in self.outputs, f"the output {ast.unparse(key)} is given twice")
+                self.outputs[literals.string(key)] = self._operand(value)
+            case ast.Expr(ast.Call(ast.Name("data"), [key, value], [])):
+                self._data[literals.integer(key)] = base64.b64decode(literals.string(value), validate=True)
+            case ast.Expr(ast.Call(ast.Name("guard"), [ast.Compare(a, [ast.Eq() | ast.GtE() as op], [b]), *why], [])):
+                reason = " ".join(map(literals.string, why))
+                left, right = literals.dim(a), literals.dim(b)
+                self.builder.guards.add(Guard(left, "==" if isinstance(op, ast.Eq) else ">=", right, reason))
+            case _:
+                raise literals.expected("`name = op(...)`, `output('name', value)` or `guard(a == b)`", statement)
+
+    def _define(self, name: str, declared: TensorType | None, call: ast.expr) -> None:
+        require(name not in self._values, f"{name} is defined twice")
+        self.builder.origin = Origin()
+        match call:
+            case ast.BinOp(call, ast.MatMult(), ast.Call(ast.Name("origin"), names, keywords)):
+                held = _attributes(keywords, ["tensor", "order"], "origin")
+                self.builder.origin = Origin(tuple(map(literals.string, names)), **held)
+        match call:
+            case ast.Call(ast.Name("input" | "constant" | "dims" as kind), arguments, keywords):
+                if declared is None:
+                    raise InvalidGraphError(f"{kind} needs a type, as in `{name}: f32[1, 3] = {kind}(...)`")
+                node = self.builder.apply(self._leaf(kind, declared, call, arguments, keywords))
+            case ast.Call(ast.Name(kind), arguments, keywords):
+                node = self.builder.apply(_op(kind, keywords), *map(self._operand, arguments))
+            case _:
+                raise literals.expected("an op, as in `relu(v0)`", call)
+        require(declared in (None, node.type), f"{name} is declared {declared}, but its op gives {node.type}")
+        self._values[name] = node
+
+    def _operand(self, tree: ast.expr) -> Node:
+        if not isinstance(tree, ast.Name) or tree.id not in self._values:
+            raise literals.expected("a value that an earlier line defines", tree)
+        return self._values[tree.id]
+
+    def _leaf(
+        self, kind: str, declared: TensorType, call: ast.expr, arguments: list[ast.expr], keywords: list[ast.keyword]
+    ) -> ops.Op:
+        match kind, arguments, keywords:
+            case "input", [name], []:
+                return ops.Input(literals.string(name), declared)
+            case "dims", [values], []:
+                return ops.Dims(literals.list_of(literals.dim)(values), declared)
+            case "constant", [], [ast.keyword("data", key)]:
+                return ops.Constant(self._fetch(literals.integer(key), declared))
+            case "constant", [values], []:
+                return ops.Constant(_array(literals.list_of(literals.number)(values), declared))
+        raise literals.expected("`input('name')`, `dims([...])`, `constant([...])` or `constant(data=N)`", call)
+
+    def _fetch_from_text(self, key: int, declared: TensorType) -> Array:
+        require(key in self._data, f"there is no line `data({key}, ...)`; print the graph with its weights")
+        shape = static_shape(declared.shape)
+        fits = len(self._data[key]) == math.prod(shape) * declared.dtype.itemsize
+        require(fits, f"the {len(self._data[key])} bytes of data {key} do not fill {declared}")
+        return np.frombuffer(self._data[key], declared.dtype).reshape(shape)
+
+
+def _array(cells: tuple[float, ...], declared: TensorType) -> Array:
+    shape = static_shape(declared.shape)
+    require(len(cells) == math.prod(shape), f"{len(cells)} values do not fill {declared}")
+    with np.errstate(over="raise"):
+        array = np.array(cells, declared.dtype)
+    require(declared.dtype.kind == "f" or array.tolist() == list(cells), f"the values are not all {declared.dtype}")
+    return array.reshape(shape)
+
+
+def _op(kind: str, keywords: list[ast.keyword]) -> ops.Op:
+    if kind in FUNCTIONS:
+        _attributes(keywords, [], kind)
+        return ops.Elementwise(kind)
+    if kind not in _OPS:
+        raise InvalidGraphError(f"there is no op {kind!r}{near_names(kind, [*_OPS, *FUNCTIONS])}")
+    fields = {field.name: field for field in dataclasses.fields(_OPS[kind])}
+    has_window = fields.pop("window", None) is not None
+    given = _attributes(keywords, [*fields, *(_WINDOW if has_window else ())], kind)
+    missing = [name for name, field in fields.items() if field.default is dataclasses.MISSING and name not in given]
+    require(not missing, f"{kind} needs {', '.join(missing)}")
+    if has_window:
+        parts = {name: given.pop(name, None) for name in _WINDOW}
+        given["window"] = Window.of(len(given["layout"]) - 2, **parts)
+    return _OPS[kind](**given)
+
+
+def _attributes(keywords: list[ast.keyword], allowed: list[str], owner: str) -> dict[str, Any]:
+    found = {}
+    for keyword in keywords:
+        if keyword.arg is None or keyword.arg not in allowed:
+            raise InvalidGraphError(f"{owner} has no attribute {keyword.arg}; it has {', '.join(allowed) or 'none'}")
+        require(keyword.arg not in found, f"{keyword.arg} is given twice")
+        found[keyword.arg] = _READERS[keyword.arg](keyword.value)
+    return found

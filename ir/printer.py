@@ -1,0 +1,87 @@
+"""Prints a graph as text that `parser` reads back: one statement a line, in Python's syntax."""
+
+import base64
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tf2ir.ir import ops
+from tf2ir.ir.graph import Graph, Node, Origin
+from tf2ir.ir.tensor_type import DTYPE_NAMES, Array
+from tf2ir.ir.window import Window
+
+_MOST_INLINE_CELLS = 16
+
+
+def to_text(graph: Graph, weights: bool = True) -> str:
+    """The graph as text. Large constants follow it in base64, unless `weights` is off."""
+    arrays: list[Array] = []
+
+    def spell(array: Array) -> str:
+        if array.size <= _MOST_INLINE_CELLS:
+            cells = [str(cell) for cell in array.flat]
+            if array.dtype.kind != "f" or np.array_equal(np.array(cells, float).astype(array.dtype), array.ravel()):
+                return f"[{', '.join(cells)}]"
+        arrays.append(array)
+        return f"data={len(arrays) - 1}"
+
+    lines = list(statements(graph, spell))
+    if weights:
+        lines += (f"data({i}, '{base64.b64encode(array.tobytes()).decode()}')" for i, array in enumerate(arrays))
+    return "\n".join([*lines, ""])
+
+
+def statements(graph: Graph, spell_constant: Callable[[Array], str]) -> Iterator[str]:
+    names = {node: f"v{position}" for position, node in enumerate(graph.nodes)}
+    for guard in graph.guards:
+        yield f"guard({guard}, {guard.reason!r})"
+    for node in graph.nodes:
+        arguments = [*(names[operand] for operand in node.operands), *_arguments(node, spell_constant)]
+        yield f"{names[node]}: {_type(node)} = {node.kind}({', '.join(arguments)}){_origin(node.origin)}"
+    for name, node in graph.outputs.items():
+        yield f"output({name!r}, {names[node]})"
+
+
+def attributes(op: ops.Op) -> dict[str, str]:
+    """The printed attributes of an op that has operands, without those that have their default."""
+    found: dict[str, str] = {}
+    for field in () if isinstance(op, ops.Elementwise) else dataclasses.fields(op):
+        value = getattr(op, field.name)
+        if isinstance(value, Window):
+            plain = vars(Window.of(len(value.strides)))
+            found.update({name: _value(part) for name, part in vars(value).items() if part != plain[name]})
+        elif field.default is dataclasses.MISSING or _value(value) != _value(field.default):
+            found[field.name] = _value(value)
+    return found
+
+
+def _arguments(node: Node, spell_constant: Callable[[Array], str]) -> list[str]:
+    match node.op:
+        case ops.Input(name):
+            return [repr(name)]
+        case ops.Constant(value):
+            return [spell_constant(value)]
+        case ops.Dims(values):
+            return [_value(values)]
+    return [f"{name}={value}" for name, value in attributes(node.op).items()]
+
+
+def _type(node: Node) -> str:
+    return repr(node.type) if node.rank else DTYPE_NAMES[node.dtype]
+
+
+def _value(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, np.dtype):
+        return DTYPE_NAMES[value]
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def _origin(origin: Origin) -> str:
+    arguments = [repr(name) for name in origin.nodes]
+    arguments += [
+        f"{name}={_value(part)}" for name in ("tensor", "order") if (part := getattr(origin, name)) is not None
+    ]
+    return f" @ origin({', '.join(arguments)})" if arguments else ""

@@ -1,0 +1,126 @@
+"""Converting, saving and loading."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeGuard
+
+import numpy.typing as npt
+
+from tf2ir import passes
+from tf2ir.export.files import check_output, replacing
+from tf2ir.ir import Graph
+from tf2ir.ir.errors import UsageError
+from tf2ir.passes import signature as ends
+from tf2ir.passes.layout import is_channels_first
+
+FilePath = str | os.PathLike[str]
+
+EXPORT_OPTIONS = {
+    ".onnx": ("opset", "inputs_as_nchw", "outputs_as_nchw", "qdq"),
+    ".mlir": ("dialect",),
+    ".tfir": (),
+}
+
+
+def convert(
+    source: object,
+    inputs: Iterable[str] | ends.Shapes | None = None,
+    outputs: Iterable[str] | None = None,
+    constants: Mapping[str, npt.ArrayLike] | None = None,
+    signature: str | None = None,
+    tag: str | None = None,
+    layout: str = "NCHW",
+    optimize: bool = True,
+    *,
+    use_default: Iterable[str] = (),
+    ignore_default: Iterable[str] = (),
+) -> Graph:
+    """Read a TensorFlow model into the IR.
+
+    Args:
+        source: A path, a GraphDef, a tf.Graph or session, a tf.function, a loaded SavedModel or a Keras model.
+        inputs: Names, or a dict from names to shapes. A size is an int, a name or None. Inferred if left out.
+        outputs: Names of any tensors, inner ones too. Inferred if left out.
+        constants: Values that pin tensors, such as a training flag.
+        signature: The signature of a SavedModel; `serving_default`, or the only one, if left out.
+        tag: The tag of a SavedModel's graph.
+        layout: NCHW or NHWC, for the convs inside. Inputs and outputs stay as the model has them.
+        optimize: False gives a faithful import, with no passes and no change of layout.
+        use_default: PlaceholderWithDefault nodes that become their default value.
+        ignore_default: PlaceholderWithDefault nodes that become inputs.
+    """
+    is_channels_first(layout)
+    if is_archive(source):
+        if signature or tag or use_default or ignore_default:
+            raise UsageError(f"{source} is converted already, so only inputs, outputs and constants apply to it")
+        graph = _narrow(load(source), inputs, outputs, constants)
+    else:
+        from tf2ir.frontend import import_model
+
+        graph = import_model(source, inputs, outputs, constants, signature, tag, use_default, ignore_default)
+    return passes.optimize(graph, layout) if optimize else graph
+
+
+def is_archive(source: object) -> TypeGuard[FilePath]:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".tfir"
+
+
+def _narrow(
+    graph: Graph,
+    inputs: Iterable[str] | ends.Shapes | None,
+    outputs: Iterable[str] | None,
+    constants: Mapping[str, npt.ArrayLike] | None,
+) -> Graph:
+    if inputs:
+        names = [inputs] if isinstance(inputs, str) else list(inputs)
+        graph = ends.pin_sizes(graph, inputs) if isinstance(inputs, Mapping) else graph
+        graph = ends.with_inputs(graph, {name: name for name in names})
+    if constants:
+        graph = ends.pin_inputs(graph, constants)
+    return ends.choose_outputs(graph, [outputs] if isinstance(outputs, str) else outputs) if outputs else graph
+
+
+def save(graph: Graph, path: FilePath, **options: Any) -> None:
+    """Write a graph as .onnx, .mlir or .tfir, by the suffix. The options are those of `to_onnx` and `to_mlir`.
+
+    The file is written whole or not at all.
+    """
+    suffix = output_format(path, options)
+    if not isinstance(graph, Graph):
+        raise UsageError(f"save takes the Graph that tf2ir.convert returns, not {type(graph).__name__}")
+    if suffix == ".onnx":
+        from tf2ir.export.onnx_format import write_onnx
+
+        write_onnx(graph, path, **options)
+    elif suffix == ".mlir":
+        from tf2ir.export.mlir import write_mlir
+
+        write_mlir(graph, path, **options)
+    else:
+        from tf2ir.ir.archive import write_archive
+
+        with replacing(path) as file:
+            write_archive(graph, file)
+
+
+def output_format(path: FilePath, options: Iterable[str]) -> str:
+    """The suffix that decides the format. Refuses a path that cannot be written, and options of other formats."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in EXPORT_OPTIONS:
+        raise UsageError(f"cannot tell which format {path} should have; end its name in {', '.join(EXPORT_OPTIONS)}")
+    for option in options:
+        if option not in EXPORT_OPTIONS[suffix]:
+            takes = ", ".join(EXPORT_OPTIONS[suffix]) or "none"
+            raise UsageError(
+                f"the option {option} does not apply to a {suffix} file, which takes {takes}; leave it out"
+            )
+    check_output(path)
+    return suffix
+
+
+def load(path: FilePath) -> Graph:
+    """Read a .tfir file. Its weights are mapped, not copied."""
+    from tf2ir.ir.archive import read_archive
+
+    return read_archive(path)

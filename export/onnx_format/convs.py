@@ -1,0 +1,117 @@
+"""The general conv, on channels-first data with an OIHW kernel."""
+
+from dataclasses import replace
+
+from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.movement import pad_and_crop
+from tf2ir.export.onnx_format.windows import are_plain, native_padding, pads_attribute, tap_slices
+from tf2ir.ir import Dim, Node, TensorType, Window, ops
+from tf2ir.ir.dims import at_least, product
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import static, static_shape
+
+
+def conv(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
+    """`bias` is a vector, with a cell for each channel of the result."""
+    data, kernel = b.cast(data, result.dtype), b.cast(kernel, result.dtype)
+    if 0 in data.shape:
+        return _add_bias(b, b.full(result, 0), bias)
+    if op.batch_groups > 1:
+        data, op = _batch_to_channels(b, data, op.batch_groups), replace(op, groups=op.batch_groups, batch_groups=1)
+    if data.rank == 2 or not b.runs("Conv", result.dtype):
+        return _add_bias(b, _as_matmul(b, op, result, data, kernel), bias)
+    rule = _forward if set(op.window.input_dilations) == {1} else _transposed
+    return rule(b, op, result, data, kernel, bias)
+
+
+def _add_bias(b: Lowering, x: Node, bias: Node | None) -> Node:
+    return x if bias is None else b.add(x, b.reshape(bias, bias.shape + (1,) * (x.rank - 2)))
+
+
+def _batch_to_channels(b: Lowering, x: Node, groups: int) -> Node:
+    batch = x.shape[0] // groups
+    return b.concat([b.slice_axis(x, 0, group * batch, batch) for group in range(groups)], 1)
+
+
+def _forward(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
+    window, size = op.window, static_shape(kernel.shape[2:])
+    padding = native_padding(window, data.shape[2:], size)
+    if padding is None:
+        data = pad_and_crop(b, data, [(0, 0) if are_plain(pair) else pair for pair in window.pads])
+        padding = pads_attribute([pair if are_plain(pair) else (0, 0) for pair in window.pads])
+    attributes = {"kernel_shape": size, "strides": window.strides, "dilations": window.dilations, **padding}
+    return b.native("Conv", result, data, kernel, bias, group=op.groups, **attributes)
+
+
+def _transposed(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
+    """ConvTranspose is the conv with pads of `reach`, less its own `pads`, plus an `output_padding` below the spacing.
+
+    What those cannot say is padded or cropped afterwards, and a stride picks from the result.
+    """
+    window, size = op.window, static_shape(kernel.shape[2:])
+    crops: list[tuple[Dim, Dim]] = []
+    rest: list[tuple[Dim, Dim]] = []
+    extras, lengths = [], []
+    for length, taps, spacing, dilation, (low, high) in zip(
+        data.shape[2:], size, window.input_dilations, window.dilations, window.pads, strict=True
+    ):
+        reach = (taps - 1) * dilation
+        extra = min(max(high - reach, 0), spacing - 1) if isinstance(high, int) else spacing - 1
+        crop = (reach - low, reach + extra - high)
+        crops.append(crop if are_plain(crop) else (0, 0))
+        rest.append((0, 0) if are_plain(crop) else (-crop[0], -crop[1]))
+        extras.append(extra)
+        lengths.append((length - 1) * spacing + 1 + reach + extra - crops[-1][0] - crops[-1][1])
+    only_crops = all(at_least(0, pad) for pair in rest for pad in pair)
+    scattered = b.native(
+        "ConvTranspose",
+        TensorType(result.dtype, (*result.shape[:2], *lengths)),
+        data,
+        _scatter_kernel(b, kernel, op.groups),
+        bias if only_crops else None,
+        group=op.groups,
+        kernel_shape=size,
+        strides=window.input_dilations,
+        dilations=window.dilations,
+        output_padding=tuple(extras),
+        **pads_attribute(crops),
+    )
+    dense = pad_and_crop(b, scattered, rest)
+    strided = b.slice(dense, [0] * result.rank, result.shape, (1, 1, *window.strides))
+    return _add_bias(b, strided, None if only_crops else bias)
+
+
+def _scatter_kernel(b: Lowering, kernel: Node, groups: int) -> Node:
+    """The kernel as ConvTranspose takes it: flipped, with inputs and outputs swapped within each group."""
+    outputs, inputs, *size = kernel.shape
+    flipped = b.reverse(kernel, range(2, kernel.rank))
+    if groups == 1:
+        return b.transpose(flipped, (1, 0, *range(2, kernel.rank)))
+    grouped = b.reshape(flipped, (groups, outputs // groups, inputs, *size))
+    swapped = b.transpose(grouped, (0, 2, 1, *range(3, grouped.rank)))
+    return b.regrouped(swapped, (groups * inputs, outputs // groups, *size))
+
+
+def _as_matmul(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node:
+    """For the dtypes that Conv lacks: the kernel times the stacked windows."""
+    outputs, inputs, *size = static_shape(kernel.shape)
+    batch, _, *counts = result.shape
+    padded = pad_and_crop(b, _spaced(b, data, op.window), op.window.pads)
+    stackable = b.reshape(padded, (*padded.shape[:2], 1, *padded.shape[2:]))
+    windows = b.concat(list(tap_slices(b, stackable, op.window, size, counts)), 2)
+    depth = inputs * static(product(size))
+    columns = b.reshape(windows, (batch, op.groups, depth, product(counts)))
+    rows = b.regrouped(kernel, (1, op.groups, outputs // op.groups, depth))
+    return b.reshape(b.dot(rows, columns), result.shape)
+
+
+def _spaced(b: Lowering, x: Node, window: Window) -> Node:
+    """The data with zeros between its cells."""
+    for axis, spacing in enumerate(window.input_dilations, 2):
+        if spacing > 1:
+            shape, length = x.shape, x.shape[axis]
+            cells = b.reshape(x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
+            spread = b.pad(cells, with_item([(0, 0)] * cells.rank, axis + 1, (0, spacing - 1)))
+            merged = b.reshape(spread, with_item(shape, axis, length * spacing))
+            x = b.slice_axis(merged, axis, 0, (length - 1) * spacing + 1)
+    return x

@@ -1,0 +1,99 @@
+"""Runs of IR nodes that ONNX has one op for. Each is found from its last node."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf2ir.export.onnx_format.convs import conv
+from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.pools import native_pool
+from tf2ir.export.onnx_format.reductions import along, native_normalize, varies_only_along
+from tf2ir.export.onnx_format.windows import are_plain, pads_attribute
+from tf2ir.ir import Graph, Node, Origin, ops
+
+_CHANNELS = range(1, 2)
+
+
+@dataclass(frozen=True)
+class Idioms:
+    """`lowered` holds the nodes of `graph` so far. The nodes that an idiom swallows are left unread there."""
+
+    b: Lowering
+    graph: Graph
+    lowered: Mapping[Node, Node]
+
+    def match(self, node: Node) -> Node | None:
+        if 0 in node.shape:
+            return None
+        if isinstance(node.op, ops.Pool):
+            return self._padded_pool(node, node.op)
+        if node.kind in ("add", "mul"):
+            for inner, weights in self._splits(node):
+                found = self._biased(inner, weights) if node.kind == "add" else self._norm(inner, weights, None)
+                if found:
+                    return found
+        return None
+
+    def _splits(self, node: Node) -> Iterator[tuple[Node, Node]]:
+        """Each operand that has the node's shape and no other reader, with the other operand, lowered."""
+        for inner, other in (node.operands, node.operands[::-1]):
+            if inner is not other and inner.shape == node.shape and self.graph.sole_user(inner) is node:
+                yield inner, self.lowered[other]
+
+    def _take_name(self, node: Node) -> None:
+        self.b.origin = Origin(node.origin.nodes)
+
+    def _biased(self, inner: Node, bias: Node) -> Node | None:
+        b, operands = self.b, [self.lowered[operand] for operand in inner.operands]
+        per_channel = inner.rank >= 2 and varies_only_along(bias, _CHANNELS) and self.lowered[inner].constant is None
+        if isinstance(inner.op, ops.Conv) and per_channel:
+            self._take_name(inner)
+            return conv(b, inner.op, inner.type, operands[0], operands[1], along(b, bias, inner, _CHANNELS))
+        if inner.kind == "dot" and inner.rank == 2 and per_channel and b.runs("Gemm", inner.dtype):
+            self._take_name(inner)
+            return b.native("Gemm", inner.type, *operands, along(b, bias, inner, _CHANNELS))
+        if inner.kind == "mul":
+            for x, scale in self._splits(inner):
+                if found := self._norm(x, scale, bias):
+                    return found
+            return self._batch_norm(inner, operands, bias) if per_channel else None
+        return self._norm(inner, None, bias)
+
+    def _norm(self, inner: Node, scale: Node | None, offset: Node | None) -> Node | None:
+        if not isinstance(inner.op, ops.Normalize):
+            return None
+        origin = self.b.origin
+        self._take_name(inner)
+        found = native_normalize(self.b, inner.op, self.lowered[inner.operands[0]], scale, offset)
+        self.b.origin = self.b.origin if found else origin
+        return found
+
+    def _batch_norm(self, product: Node, factors: list[Node], offset: Node) -> Node | None:
+        """A constant scale and offset for each channel, as a batch norm of mean 0 and variance 1."""
+        b = self.b
+        x, scale = sorted(factors, key=lambda factor: factor.constant is not None)
+        if scale.constant is None or offset.constant is None or not varies_only_along(scale, _CHANNELS):
+            return None
+        channels = scale.constant.size
+        if x.rank < 3 or x.shape != product.shape or channels == 1 or not b.runs("BatchNormalization", x.dtype):
+            return None
+        self._take_name(product)
+        weights = [along(b, part, x, _CHANNELS) for part in (scale, offset)]
+        moments = [b.constant(np.full(channels, value, x.dtype)) for value in (0, 1)]
+        return b.native("BatchNormalization", x.type, x, *weights, *moments, epsilon=0.0)
+
+    def _padded_pool(self, node: Node, op: ops.Pool) -> Node | None:
+        """Zeros around a pool's data, as its own pads: a mean counts them, and after a relu they never win."""
+        (padded,) = node.operands
+        pad = padded.op
+        if not isinstance(pad, ops.Pad) or (pad.mode, pad.value) != ("constant", 0) or node.dtype != np.float32:
+            return None
+        (x,) = padded.operands
+        pads = pad.pads[2:]
+        unpadded = {*pad.pads[:2], *op.window.pads} == {(0, 0)} and len(pads) <= 3 and 0 not in x.shape
+        fits = all(are_plain((*pair, *(k - 1 - n for n in pair))) for pair, k in zip(pads, op.size, strict=True))
+        if not (unpadded and fits and (op.kind == "mean" or x.kind == "relu")):
+            return None
+        counted = {"count_include_pad": 1} if op.kind == "mean" else {}
+        return native_pool(self.b, op, node.type, self.lowered[x], **pads_attribute(pads), **counted)

@@ -1,0 +1,154 @@
+"""A builder that turns each IR op into ONNX ops as it is applied."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tf2ir.export.onnx_format.dtypes import working_dtype
+from tf2ir.export.onnx_format.records import Attribute
+from tf2ir.ir import Builder, ConversionError, Node, TensorType, ops
+from tf2ir.ir.builder import infer_type
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.tensor_type import Array, Shape, static_shape
+from tf2ir.passes.composites import COMPOSITES
+from tf2ir.runtime.plain.folding import SMALL_CONSTANT_CELLS, folded_value
+
+Rule: TypeAlias = Callable[..., Node]
+"""`rule(lowering, op, result type, *operands)` gives the node that holds the op's result."""
+
+VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
+
+_FIRST_OPSETS = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
+_SHARED_CELLS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class _Typed(ops.Op):
+    type: TensorType
+    axis_rule = ops.AxisRule.FIXED
+    arity = None
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Native(_Typed):
+    """An ONNX op. `absent` lists the places of the optional inputs that it goes without."""
+
+    op_type: str
+    attributes: Mapping[str, Attribute]
+    absent: tuple[int, ...]
+    mnemonic = "onnx"
+
+
+@dataclass(frozen=True, eq=False)
+class Regrouped(_Typed):
+    """A constant whose `value` is reshaped only as it is written, since reshaping a view would copy it."""
+
+    value: Array
+    mnemonic = "constant"
+
+
+def op_type_of(node: Node) -> str | None:
+    return node.op.op_type if isinstance(node.op, Native) else None
+
+
+class Lowering(Builder):
+    """Its nodes are inputs, constants and `Native` ops. A rule may apply other IR ops, which are lowered in turn."""
+
+    def __init__(self, rules: Mapping[type[ops.Op], Rule], opset: int, qdq: bool) -> None:
+        super().__init__()
+        self.opset, self.qdq = opset, qdq
+        self.inputs: dict[str, Node] = {}
+        self.quantized_weights: dict[Node, tuple[ops.FakeQuantize, Sequence[Array]]] = {}
+        self.behind_transpose: set[Node] = set()
+        """The values to which ONNX Runtime's optimizer might push a Transpose."""
+        self._rules = rules
+        self._shared: dict[object, Node] = {}
+
+    def apply(self, op: ops.Op, *operands: Node) -> Node:
+        if isinstance(op, ops.Constant | ops.Input):
+            return self._rules[type(op)](self, op)
+        result = infer_type(op, [operand.type for operand in operands], self.guards)
+        if 0 in result.shape:
+            return self.full(result, 0)
+        if isinstance(op, VIEWS) and operands[0] in self.quantized_weights:
+            return self._move_quantized(op, operands[0])
+        if self._folds(op, result) and (value := folded_value(op, operands)) is not None:
+            return self.constant(value)
+        return self._rules[type(op)](self, op, result, *operands)
+
+    def _folds(self, op: ops.Op, result: TensorType) -> bool:
+        if isinstance(op, ops.FakeQuantize):
+            return not self.qdq
+        return isinstance(op, VIEWS) or (
+            result.is_static and math.prod(static_shape(result.shape)) <= SMALL_CONSTANT_CELLS
+        )
+
+    def _move_quantized(self, op: ops.Op, weights: Node) -> Node:
+        """Move weights before they are quantized, so that DequantizeLinear stands right before its reader."""
+        quantize, arrays = self.quantized_weights[weights]
+        shape = static_shape(weights.shape)
+        return self.apply(quantize, *(self.apply(op, self.constant(np.broadcast_to(x, shape))) for x in arrays))
+
+    def add_input(self, op: ops.Input) -> Node:
+        self.inputs[op.name] = super().apply(op)
+        return self.inputs[op.name]
+
+    def add_constant(self, op: ops.Constant) -> Node:
+        value, add = op.value, super().apply
+        if value.size > _SHARED_CELLS:
+            return add(op)
+        return self.shared((value.dtype, value.shape, value.tobytes()), lambda: add(op))
+
+    def shared(self, key: object, make: Callable[[], Node]) -> Node:
+        """The node that `make` gives, which is called once for each key."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
+    def runs(self, op_type: str, dtype: np.dtype[Any]) -> bool:
+        """Whether the opset has the op, and ONNX Runtime can run it exactly on this dtype."""
+        return self.opset >= _FIRST_OPSETS.get(op_type, 0) and working_dtype(op_type, dtype) is not None
+
+    def native(self, op_type: str, result: TensorType, *inputs: Node | None, **attributes: Attribute) -> Node:
+        """One ONNX op, between casts where it must work in a wider dtype than its data's."""
+        operands = [node for node in inputs if node is not None]
+        dtype = operands[-1 if op_type == "Where" else 0].dtype
+        wide = working_dtype(op_type, dtype)
+        if wide is None:
+            raise ConversionError(f"ONNX Runtime cannot run {op_type} on {dtype}; cast the model's tensors to float32")
+        operands = [self.cast(node, wide) if node.dtype == dtype else node for node in operands]
+        keeps_dtype = result.dtype == dtype and op_type not in ("ArgMax", "ArgMin")
+        absent = tuple(place for place, node in enumerate(inputs) if node is None)
+        op = Native(TensorType(wide, result.shape) if keeps_dtype else result, op_type, attributes, absent)
+        node = super().apply(op, *operands)
+        if op_type == "Transpose" or ("Conv" not in op_type and not self.behind_transpose.isdisjoint(operands)):
+            self.behind_transpose.add(node)
+        return self.cast(node, result.dtype)
+
+    def spelled_out(self, kind: str, result: TensorType, *arguments: Any) -> Node:
+        """A composite op in simpler ones."""
+        return self.in_single_precision(COMPOSITES[kind], result, *arguments)
+
+    def in_single_precision(self, spell: Rule, result: TensorType, *arguments: Any) -> Node:
+        """`spell(self, *arguments)`, with float16 operands widened first and the result rounded once."""
+        wide = (self.cast(x, np.float32) if isinstance(x, Node) and x.dtype == np.float16 else x for x in arguments)
+        return self.cast(spell(self, *wide), result.dtype)
+
+    def regrouped(self, x: Node, shape: Shape) -> Node:
+        """As `reshape`, but it never copies a constant. Only a native op may read the result."""
+        if x.constant is None or x in self.quantized_weights:
+            return self.reshape(x, shape)
+        return super().apply(Regrouped(TensorType(x.dtype, shape), x.constant))
+
+    def full(self, result: TensorType, value: npt.ArrayLike) -> Node:
+        """A tensor of one value."""
+        if result.is_static and 0 in result.shape:
+            return self.constant(np.empty(static_shape(result.shape), result.dtype))
+        return self.native("Expand", result, self.constant(value, result.dtype), self.dims(result.shape))

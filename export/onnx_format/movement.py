@@ -1,0 +1,129 @@
+"""Rules for the ops that move cells."""
+
+from collections.abc import Sequence
+
+from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.ir import Dim, Node, Symbolic, TensorType, ops
+from tf2ir.ir.dims import at_least, maximum
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import Shape
+
+_FAR = 2**63 - 1
+
+
+def reshape(b: Lowering, op: ops.Reshape, result: TensorType, x: Node) -> Node:
+    old, new = x.shape, result.shape
+    if len(new) == 2 < len(old) and new[0] == old[0]:
+        return b.native("Flatten", result, x, axis=1)
+    # To Reshape, 0 is the operand's size on that axis, and -1 is what is left.
+    kept = [0 if isinstance(dim, Symbolic) and old[axis : axis + 1] == (dim,) else dim for axis, dim in enumerate(new)]
+    if all(isinstance(dim, int) for dim in kept):
+        return b.native("Reshape", result, x, b.dims(kept))
+    if sum(isinstance(dim, Symbolic) for dim in new) == 1:
+        return b.native("Reshape", result, x, b.dims([dim if isinstance(dim, int) else -1 for dim in new]))
+    for op_type, axes in (("Squeeze", _added_axes(new, old)), ("Unsqueeze", _added_axes(old, new))):
+        if axes:
+            return b.native(op_type, result, x, b.dims(axes))
+    if b.opset < 14:
+        return b.native("Reshape", result, x, b.dims(new))
+    return b.native("Reshape", result, x, b.dims(new), allowzero=1)
+
+
+def _added_axes(short: Shape, long: Shape) -> list[int]:
+    """The axes of size 1 without which `long` is `short`; none if that is not all that sets them apart."""
+    added: list[int] = []
+    for axis, dim in enumerate(long):
+        place = axis - len(added)
+        if short[place : place + 1] != (dim,):
+            added.append(axis)
+    return added if len(long) - len(added) == len(short) and all(long[axis] == 1 for axis in added) else []
+
+
+def transpose(b: Lowering, op: ops.Transpose, result: TensorType, x: Node) -> Node:
+    moved = [axis for axis in op.order if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return b.reshape(x, result.shape)
+    return b.native("Transpose", result, x, perm=op.order)
+
+
+def broadcast(b: Lowering, op: ops.Broadcast, result: TensorType, x: Node) -> Node:
+    stretched = [new if old == 1 else 1 for old, new in zip(x.shape, result.shape, strict=True)]
+    return b.native("Expand", result, x, b.dims(stretched))
+
+
+def slice_(b: Lowering, op: ops.Slice, result: TensorType, x: Node) -> Node:
+    cuts = []
+    for axis, (length, start, size, step) in enumerate(zip(x.shape, op.starts, op.sizes, op.steps, strict=True)):
+        if step < 0 and not at_least(size, 1) and start != length - 1:
+            # Slice clamps a backward start into the axis, and so might take a cell where none is wanted.
+            forward = ops.Slice(
+                with_item(op.starts, axis, start + (size - 1) * step), op.sizes, with_item(op.steps, axis, -step)
+            )
+            return b.reverse(b.apply(forward, x), [axis])
+        if (start, size, step) != (0, length, 1):
+            cuts.append((*_bounds(length, start, start + size * step, step), axis, step))
+    if not cuts:
+        return x
+    starts, ends, axes, steps = (b.dims(column) for column in zip(*cuts, strict=True))
+    return b.native("Slice", result, x, starts, ends, axes, *([steps] if set(op.steps) != {1} else []))
+
+
+def _bounds(length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
+    """Slice's start and end, counted from the end of the axis where that makes them constant."""
+
+    def constant(place: Dim) -> int | None:
+        if isinstance(place, int) and place >= 0:
+            return place
+        from_end = place - length
+        return from_end if isinstance(from_end, int) and from_end < 0 else None
+
+    first, last = constant(start), constant(end)
+    if last is None and (at_least(end, length) if step > 0 else at_least(-1, end)):
+        last = _FAR if step > 0 else -_FAR
+    if first is not None and last is not None:
+        return first, last
+    return (start, end) if step > 0 else (start - length, end - length)
+
+
+def pad(b: Lowering, op: ops.Pad, result: TensorType, x: Node) -> Node:
+    if 0 in x.shape:
+        return b.full(result, op.value)
+    lows, highs = zip(*op.pads, strict=True) if op.pads else ((), ())
+    if op.mode == "symmetric" and not {*lows, *highs} <= {0, 1}:
+        return _mirror(b, x, op.pads)
+    amounts = b.dims(lows + highs)
+    if op.mode != "constant":
+        return b.native("Pad", result, x, amounts, mode="reflect" if op.mode == "reflect" else "edge")
+    return b.native("Pad", result, x, amounts, *([b.constant(op.value, x.dtype)] if op.value else []))
+
+
+def _mirror(b: Lowering, x: Node, pads: Sequence[tuple[Dim, Dim]]) -> Node:
+    for axis, (low, high) in enumerate(pads):
+        before, after = b.slice_axis(x, axis, low - 1, low, -1), b.slice_axis(x, axis, x.shape[axis] - 1, high, -1)
+        x = b.concat([before, x, after], axis)
+    return x
+
+
+def pad_and_crop(b: Lowering, x: Node, pads: Sequence[tuple[Dim, Dim]], value: float = 0) -> Node:
+    """Pad the last axes of `x`. A pad that is negative, or turns out so at run time, crops."""
+    pads = [(0, 0)] * (x.rank - len(pads)) + list(pads)
+    sizes = [length + low + high for length, (low, high) in zip(x.shape, pads, strict=True)]
+    padded = b.pad(x, [(maximum(low, 0), maximum(high, 0)) for low, high in pads], value=value)
+    return b.slice(padded, [maximum(-low, 0) for low, _ in pads], sizes)
+
+
+def concat(b: Lowering, op: ops.Concat, result: TensorType, *parts: Node) -> Node:
+    filled = [part for part in parts if part.shape[op.axis] != 0]
+    return filled[0] if len(filled) == 1 else b.native("Concat", result, *filled, axis=op.axis)
+
+
+def gather(b: Lowering, op: ops.Gather, result: TensorType, x: Node, indices: Node) -> Node:
+    return b.native("Gather", result, x, indices, axis=op.axis)
+
+
+def blocks(b: Lowering, op: ops.DepthToSpace | ops.SpaceToDepth, result: TensorType, x: Node) -> Node:
+    """ONNX's two ops order the channels as TensorFlow's do."""
+    op_type = type(op).__name__
+    if b.runs(op_type, x.dtype):
+        return b.native(op_type, result, x, blocksize=op.block)
+    return b.spelled_out(op.mnemonic, result, op, x)

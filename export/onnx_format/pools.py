@@ -1,0 +1,58 @@
+"""Pools, on channels-first data."""
+
+from functools import reduce
+
+import numpy as np
+
+from tf2ir.export.onnx_format.lowering import Lowering, Native, op_type_of
+from tf2ir.export.onnx_format.movement import pad_and_crop
+from tf2ir.export.onnx_format.records import Attribute
+from tf2ir.export.onnx_format.windows import native_padding, tap_slices
+from tf2ir.ir import Node, TensorType, ops
+from tf2ir.runtime.plain.arithmetic import extreme
+
+
+def pool(b: Lowering, op: ops.Pool, result: TensorType, x: Node) -> Node:
+    padding = native_padding(op.window, x.shape[2:], op.size)
+    if padding is not None and _is_native(b, op, x):
+        return native_pool(b, op, result, x, **padding)
+    if op.kind == "max":
+        return _pool_padded(b, op, result, x, extreme(x.dtype, lowest=True))
+    return b.in_single_precision(_mean_of_real_cells, result, op, result, x)
+
+
+def _is_native(b: Lowering, op: ops.Pool, x: Node) -> bool:
+    return len(op.size) <= 3 and 0 not in x.shape and b.runs(_op_type(op), x.dtype)
+
+
+def _op_type(op: ops.Pool) -> str:
+    return "MaxPool" if op.kind == "max" else "AveragePool"
+
+
+def native_pool(b: Lowering, op: ops.Pool, result: TensorType, x: Node, **padding: Attribute) -> Node:
+    if _follows_zero_pad(x):
+        # ONNX Runtime would merge that Pad into the pool's own pads, which never win and are not counted.
+        x = b.native("Max", x.type, x)
+    return b.native(_op_type(op), result, x, kernel_shape=op.size, strides=op.window.strides, **padding)
+
+
+def _follows_zero_pad(x: Node) -> bool:
+    while op_type_of(x) in ("Cast", "Transpose"):
+        x = x.operands[0]
+    return isinstance(x.op, Native) and x.op.op_type == "Pad" and len(x.operands) == 2 and not x.op.attributes
+
+
+def _mean_of_real_cells(b: Lowering, op: ops.Pool, result: TensorType, x: Node) -> Node:
+    """The pooled data, over the pooled mask of its real cells."""
+    mask = b.broadcast(b.constant(np.ones((), x.dtype)), (1, 1, *x.shape[2:]))
+    total = _pool_padded(b, op, TensorType(x.dtype, result.shape), x, 0)
+    return b.div(total, _pool_padded(b, op, TensorType(x.dtype, (1, 1, *result.shape[2:])), mask, 0))
+
+
+def _pool_padded(b: Lowering, op: ops.Pool, result: TensorType, x: Node, value: float) -> Node:
+    """The max of each window with `value` for padding; or else a fixed multiple of its sum."""
+    padded = pad_and_crop(b, x, op.window.pads, value)
+    if _is_native(b, op, padded):
+        return native_pool(b, op, result, padded)
+    taps = list(tap_slices(b, padded, op.window, op.size, result.shape[2:]))
+    return b.native("Max", result, *taps) if op.kind == "max" else reduce(b.add, taps)

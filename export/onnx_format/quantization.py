@@ -1,0 +1,46 @@
+"""Fake quantization: spelled out exactly, or as QuantizeLinear and DequantizeLinear where that is asked for."""
+
+import numpy as np
+
+from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.plain.arithmetic import quantization_grid
+
+
+def fake_quantize(b: Lowering, op: ops.FakeQuantize, result: TensorType, x: Node, low: Node, high: Node) -> Node:
+    if not b.qdq or low.constant is None or high.constant is None:
+        return b.spelled_out(op.mnemonic, result, op, x, low, high)
+    ends = _collapsed(np.stack(np.broadcast_arrays(low.constant, high.constant)))
+    has_pair = op.bits == 8 and x.shape == result.shape and sum(n > 1 for n in ends.shape[1:]) <= 1
+    has_pair = has_pair and bool(np.all((ends[0] < ends[1]) | ~ends.any(0)))
+    if x.constant is None:
+        return _pair(b, op, x, *ends) if has_pair else b.spelled_out(op.mnemonic, result, op, x, low, high)
+    # QuantizeLinear breaks ties otherwise, so weights are put on the grid first.
+    arrays = [x.constant, *ends]
+    weights = b.constant(evaluate(op, arrays))
+    if has_pair:
+        weights = _pair(b, op, weights, *ends)
+    b.quantized_weights[weights] = op, arrays
+    return weights
+
+
+def _collapsed(ends: Array) -> Array:
+    """The stacked lows and highs, with size 1 on each axis along which they do not vary."""
+    for axis in range(1, ends.ndim):
+        first = ends.take([0], axis)
+        ends = first if np.all(ends == first) else ends
+    return ends
+
+
+def _pair(b: Lowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array) -> Node:
+    step, _, zero_point = quantization_grid(op, low, high)
+    is_empty = step == 0
+    zero_point = np.where(is_empty, np.float32(0), zero_point)
+    if x.constant is None and (op.narrow_range or is_empty.any()):  # uint8 saturates only at 0 and 255
+        x = b.elementwise("clip", x, *(b.constant((level - zero_point) * step) for level in op.levels))
+    axis = {"axis": step.shape.index(step.size)} if step.size > 1 else {}
+    grid = b.constant(np.where(is_empty, 1, step).squeeze(), np.float32), b.constant(zero_point.squeeze(), np.uint8)
+    levels = b.native("QuantizeLinear", TensorType(np.dtype(np.uint8), x.shape), x, *grid, **axis)
+    return b.native("DequantizeLinear", x.type, levels, *grid, **axis)

@@ -1,0 +1,118 @@
+"""Rules for the ops that compute along whole axes."""
+
+import numpy as np
+
+from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import static_shape
+from tf2ir.runtime.plain import evaluate
+
+_OP_TYPES = {
+    "sum": "ReduceSum",
+    "prod": "ReduceProd",
+    "mean": "ReduceMean",
+    "max": "ReduceMax",
+    "min": "ReduceMin",
+    "any": "ReduceMax",
+    "all": "ReduceMin",
+    "argmax": "ArgMax",
+    "argmin": "ArgMin",
+}
+
+
+def reduce(b: Lowering, op: ops.Reduce, result: TensorType, x: Node) -> Node:
+    op_type = _OP_TYPES[op.kind]
+    if 0 in x.shape:
+        return b.full(result, evaluate(ops.Reduce(op.kind, (0,)), [np.empty(0, x.dtype)])[0])
+    if op.kind in ("sum", "prod") and x.dtype.kind != "f":
+        # ONNX Runtime's own reductions take integers through float64, which neither holds them all nor wraps.
+        for axis in op.axes:
+            x = _integer_sum(b, x, axis) if op.kind == "sum" else _integer_product(b, x, axis)
+        return x
+    if x.dtype == np.uint64:
+        return _in_signed_order(b, op, x)
+    if op.kind.startswith("arg"):
+        return b.native(op_type, result, x, axis=op.axes[0])
+    if op.kind == "mean" and _are_spatial(op.axes, x) and b.runs("GlobalAveragePool", x.dtype):
+        return b.native("GlobalAveragePool", result, x)
+    return native_reduce(b, op_type, result, x, op.axes)
+
+
+def native_reduce(b: Lowering, op_type: str, result: TensorType, x: Node, axes: tuple[int, ...]) -> Node:
+    keep = {} if result.rank == x.rank else {"keepdims": 0}
+    if b.opset >= 18 or op_type == "ReduceSum":
+        return b.native(op_type, result, x, b.dims(axes), **keep)
+    return b.native(op_type, result, x, axes=axes, **keep)
+
+
+def _are_spatial(axes: tuple[int, ...], x: Node) -> bool:
+    return axes == tuple(range(2, x.rank)) and isinstance(x.shape[1], int)
+
+
+def _integer_sum(b: Lowering, x: Node, axis: int) -> Node:
+    x = _with_one_more(b, x, axis, 0)
+    return b.slice_axis(b.native("CumSum", x.type, x, b.dims(axis)), axis, x.shape[axis] - 1, 1)
+
+
+def _integer_product(b: Lowering, x: Node, axis: int) -> Node:
+    """Multiply neighbours until one cell is left. An unknown length takes as many rounds as the longest could."""
+    length = x.shape[axis]
+    for _ in range((length - 1).bit_length() if isinstance(length, int) else 40):
+        x = _with_one_more(b, x, axis, 1)
+        pairs = x.shape[axis] // 2
+        x = b.mul(b.slice_axis(x, axis, 0, pairs, 2), b.slice_axis(x, axis, 1, pairs, 2))
+    return b.slice_axis(_with_one_more(b, x, axis, 1), axis, 0, 1)
+
+
+def _with_one_more(b: Lowering, x: Node, axis: int, value: int) -> Node:
+    return b.pad(x, with_item([(0, 0)] * x.rank, axis, (0, 1)), value=value)
+
+
+def _in_signed_order(b: Lowering, op: ops.Reduce, x: Node) -> Node:
+    """Adding 2**63, which wraps, turns the order of uint64 into that of int64 and back."""
+    found = b.apply(op, b.cast(b.add(x, 2**63), np.int64))
+    return found if op.kind.startswith("arg") else b.add(b.cast(found, np.uint64), 2**63)
+
+
+def softmax(b: Lowering, op: ops.Softmax, result: TensorType, x: Node) -> Node:
+    return b.native("LogSoftmax" if op.log else "Softmax", result, x, axis=op.axis)
+
+
+def dot(b: Lowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
+    return b.full(result, 0) if left.shape[-1] == 0 else b.native("MatMul", result, left, right)
+
+
+def normalize(b: Lowering, op: ops.Normalize, result: TensorType, x: Node) -> Node:
+    return native_normalize(b, op, x) or b.spelled_out(op.mnemonic, result, op, x)
+
+
+def native_normalize(
+    b: Lowering, op: ops.Normalize, x: Node, scale: Node | None = None, offset: Node | None = None
+) -> Node | None:
+    """`normalize(x) * scale + offset` as one op, where one fits. `scale` and `offset` have the rank of `x`."""
+    first = op.axes[0]
+    choices: list[tuple[str, range, dict[str, int]]] = []
+    if _are_spatial(op.axes, x):
+        choices.append(("InstanceNormalization", range(1, 2), {}))
+    if op.axes == tuple(range(first, x.rank)) and all(isinstance(dim, int) for dim in x.shape[first:]):
+        choices.append(("LayerNormalization", range(first, x.rank), {"axis": first}))
+    for op_type, axes, attributes in choices:
+        if b.runs(op_type, x.dtype) and all(varies_only_along(part, axes) for part in (scale, offset) if part):
+            shape = x.shape[axes.start : axes.stop]
+            weights = [
+                along(b, part, x, axes) if part else b.constant(np.full(static_shape(shape), neutral, x.dtype))
+                for part, neutral in ((scale, 1), (offset, 0))
+            ]
+            return b.native(op_type, x.type, x, *weights, epsilon=float(op.epsilon), **attributes)
+    return None
+
+
+def varies_only_along(weights: Node, axes: range) -> bool:
+    return all(dim == 1 for axis, dim in enumerate(weights.shape) if axis not in axes)
+
+
+def along(b: Lowering, weights: Node, x: Node, axes: range) -> Node:
+    """Weights that vary only along `axes`, with those axes alone and the sizes that `x` has there."""
+    span = slice(axes.start, axes.stop)
+    return b.broadcast(b.reshape(weights, weights.shape[span]), x.shape[span])

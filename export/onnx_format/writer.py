@@ -1,0 +1,97 @@
+"""From a graph in any layout to an ONNX model, in memory or in a file."""
+
+import io
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tf2ir.export.files import replacing
+from tf2ir.export.onnx_format.encoding import byte_count, encode, write_pieces
+from tf2ir.export.onnx_format.naming import to_records
+from tf2ir.export.onnx_format.records import IR_VERSIONS, ModelRecord
+from tf2ir.export.onnx_format.rules import lower
+from tf2ir.ir import ConversionError, Graph, TensorType
+from tf2ir.ir.errors import UsageError
+from tf2ir.passes import move_boundary, normalize_layout
+
+if TYPE_CHECKING:
+    import onnx
+
+DEFAULT_OPSET = 18
+MAX_MESSAGE_BYTES = 2**31 - 1024
+"""Protobuf's readers stop just short of 2 GB."""
+
+
+@dataclass(frozen=True)
+class OnnxSummary:
+    """What was written: the boundary's types, each ONNX op's count from the commonest, and the model's file first."""
+
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    op_counts: Mapping[str, int]
+    files: tuple[Path, ...]
+
+
+def to_onnx(
+    graph: Graph,
+    opset: int = DEFAULT_OPSET,
+    inputs_as_nchw: Sequence[str] = (),
+    outputs_as_nchw: Sequence[str] = (),
+    qdq: bool = False,
+) -> "onnx.ModelProto":
+    """The graph as an ONNX model.
+
+    The named inputs and outputs become channels first. `qdq` writes 8-bit fake quantization as QuantizeLinear and
+    DequantizeLinear pairs.
+    """
+    pieces, _ = encode(_model(graph, opset, inputs_as_nchw, outputs_as_nchw, qdq))
+    if (size := byte_count(pieces)) > MAX_MESSAGE_BYTES:
+        raise ConversionError(
+            f"the model takes {size:,} bytes, and one ONNX message holds at most 2 GB; "
+            "tf2ir.save(graph, 'model.onnx') writes the weights to a file beside it"
+        )
+    import onnx
+
+    buffer = io.BytesIO()
+    write_pieces(buffer, pieces)
+    return onnx.ModelProto.FromString(buffer.getvalue())
+
+
+def write_onnx(
+    graph: Graph,
+    path: str | os.PathLike[str],
+    opset: int = DEFAULT_OPSET,
+    inputs_as_nchw: Sequence[str] = (),
+    outputs_as_nchw: Sequence[str] = (),
+    qdq: bool = False,
+) -> OnnxSummary:
+    """Write what `to_onnx` gives to a file. Past 2 GB the weights go to the same name with `.data` added."""
+    model = _model(graph, opset, inputs_as_nchw, outputs_as_nchw, qdq)
+    path = Path(path)
+    files: tuple[Path, ...] = (path,)
+    pieces, data = encode(model)
+    if byte_count(pieces) > MAX_MESSAGE_BYTES:
+        files += (path.with_name(f"{path.name}.data"),)
+        pieces, data = encode(model, files[1].name)
+    with replacing(path) as file:
+        write_pieces(file, pieces)
+        file.flush()  # a full disk must show before the old weights are replaced
+        for data_path in files[1:]:
+            with replacing(data_path) as data_file:
+                write_pieces(data_file, data)
+    op_counts = dict(Counter(node.op_type for node in model.nodes).most_common())
+    return OnnxSummary(model.inputs, model.outputs, op_counts, files)
+
+
+def _model(
+    graph: Graph, opset: int, inputs_as_nchw: Sequence[str], outputs_as_nchw: Sequence[str], qdq: bool
+) -> ModelRecord:
+    if not isinstance(opset, int) or opset not in IR_VERSIONS:
+        oldest, newest = min(IR_VERSIONS), max(IR_VERSIONS)
+        nearest = min(max(opset, oldest), newest) if isinstance(opset, int) else DEFAULT_OPSET
+        raise UsageError(f"opset {opset!r} cannot be written, only {oldest} to {newest}; use --opset {nearest}")
+    graph = normalize_layout(move_boundary(graph, inputs_as_nchw, outputs_as_nchw), "NCHW")
+    return to_records(lower(graph, opset, qdq), {name: node.type for name, node in graph.outputs.items()}, opset)

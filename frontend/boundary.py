@@ -131,8 +131,12 @@ class _Names:
 
 def _placeholders(graph: FlatGraph, outputs: Iterable[Tensor], settled: set[Tensor]) -> list[Endpoint]:
     """The placeholders that the outputs may need, in the order of the file."""
-    nodes = graph.nodes
-    reached = closure(outputs, lambda t: nodes[t.node].inputs if t.node in nodes and t not in settled else ())
+
+    def before(tensor: Tensor) -> tuple[Tensor, ...]:
+        node = graph.nodes.get(tensor.node)
+        return () if node is None or tensor in settled else (*node.inputs, *map(Tensor, node.controls))
+
+    reached = closure(outputs, before)
     open_ops = PLACEHOLDER_OPS - {"PlaceholderWithDefault"}
     found = [
         Tensor(n.name) for n in graph.model.nodes.values() if n.op in open_ops and n.name not in graph.model.variables

@@ -22,6 +22,7 @@ from tf2ir.frontend.structure import (
     IDENTITY_OPS,
     IF_OPS,
     MERGE_OPS,
+    STRUCTURAL_OPS,
     SWITCH_OPS,
     VARIABLE_OPS,
     condition_of,
@@ -155,12 +156,17 @@ class Evaluator:
         if port == 0:
             if op == "Const":
                 return self._constant(tensor, model.constant(node))
-            if node.name in model.initial_values:
-                return (yield from self._alias(tensor, model.initial_values[node.name]))
+            if (initial := model.initial_values.get(node.name)) and initial.node in self.graph.nodes:
+                # Where loading would draw a variable at random again, the stored draw is the one to keep.
+                value = yield initial
+                if isinstance(value, Failure) or not self.builder.random_source(value):
+                    return (yield from self._alias(tensor, initial))
             if node.name in model.variables:
                 return self._constant(tensor, model.variables[node.name]())
             if op in IDENTITY_OPS or op == "PlaceholderWithDefault":
                 return (yield from self._alias(tensor, _item(node.inputs, 0, "input")))
+        elif op in STRUCTURAL_OPS:
+            raise ConversionError(f"it has no result {port}")
         return (yield from self._translate(node, tensor))
 
     def _alias(self, tensor: Tensor, source: Tensor, *conditions: Tensor) -> _Step:
@@ -294,4 +300,4 @@ def _why_no_value(node: NodeDef, model_format: str) -> str:
         )
     if node.op.startswith("Placeholder"):
         return f"the outputs need it too; add it to --inputs, or pin it with --const {node.name}=VALUE"
-    return "it gives no such result, or is not supported"
+    return "it has no result" if node.op in STRUCTURAL_OPS else "the op is not supported"

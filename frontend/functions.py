@@ -16,6 +16,7 @@ RESULT_NAMES = {
     **dict.fromkeys(["Merge", "RefMerge"], ("output", "value_index")),
     **dict.fromkeys(["TopK", "TopKV2"], ("values", "indices")),
     **dict.fromkeys(["QuantizeV2", "Requantize"], ("output", "output_min", "output_max")),
+    "StatelessRandomGetKeyCounter": ("key", "counter"),
     "MaxPoolWithArgmax": ("output", "argmax"),
     **dict.fromkeys(["IdentityN", "ShapeN", "Split", "SplitV", "Unpack", *CALL_OPS, *IF_OPS, *CASE_OPS], ("output",)),
 }

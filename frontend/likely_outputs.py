@@ -66,14 +66,15 @@ def _is_data(graph: FlatGraph, view: View, tensor: Tensor) -> bool:
     if view.op(tensor) not in PLACEHOLDER_OPS:
         return bool(_READERS.fullmatch(view.op(tensor)))
     declared = declared_endpoint(graph, tensor)
-    return dtype_name(declared.dtype) != "bool" and (declared.shape != () or dtype_name(declared.dtype) == "string")
+    if dtype_name(declared.dtype) == "string":  # an encoded image, unless it is the saver's file name
+        return view.op(tensor) != "PlaceholderWithDefault"
+    return dtype_name(declared.dtype) != "bool" and declared.shape != ()
 
 
 def _is_pivot(view: View, tensor: Tensor) -> bool:
     """tf.cond leaves an Identity on each side of its Switch, for constants to hang from."""
-    return any(
-        view.op(near) in SWITCH_OPS for near in [tensor, *view.sources[tensor]][: 1 + (view.op(tensor) == "Identity")]
-    )
+    before = view.sources[tensor] if view.op(tensor) == "Identity" else [tensor]
+    return any(view.op(source) in SWITCH_OPS for source in before)
 
 
 def _losses(graph: FlatGraph, view: View, layers: list[Tensor]) -> Tensors:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tf2ir.frontend.sources import files, keras_models, live
 from tf2ir.frontend.sources.model import Model
 from tf2ir.frontend.sources.tensors import DeclaredShape
-from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.errors import ConversionError, UsageError
 
 
 def load_model(
@@ -29,6 +29,8 @@ def load_model(
                 return _checked(keras_models.read_keras_model(source, label, shapes or {}), tag)
             return _checked(live.read_object(source, label, signature, shapes or {}), tag)
     label = os.fsdecode(source)
+    if not label:
+        raise UsageError("the model's path is empty")
     with blaming(label):
         path = files.locate(Path(label))
         if path.suffix.lower() in files.KERAS_SUFFIXES:

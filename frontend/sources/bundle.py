@@ -10,14 +10,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.sources.schema import Proto, message_class
-from tf2ir.frontend.sources.stored import StoredFile
+from tf2ir.frontend.sources.stored import StoredFile, read_head
 from tf2ir.frontend.sources.table import masked_checksum, read_table
 from tf2ir.frontend.sources.tensors import Array, decode_layout, view_bytes
 from tf2ir.frontend.sources.wire import read_varint
 from tf2ir.ir.errors import ConversionError
 
-LFS_POINTER = b"version https://git-lfs"
-LFS_ADVICE = "a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
 _OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
@@ -116,9 +114,8 @@ class Bundle:
             if self._prefix.is_file():
                 raise ConversionError(f"{self._prefix} has the checkpoint format of TensorFlow 0.11; save it again")
             raise ConversionError(f"{path} is missing; copy the model with its .index file and all its .data shards")
-        with path.open("rb") as file:
-            if file.read(len(LFS_POINTER)) == LFS_POINTER:
-                raise ConversionError(f"{path} is {LFS_ADVICE}")
+        if path.stat().st_size:  # a shard of empty tensors is empty
+            read_head(path)
         return path
 
 

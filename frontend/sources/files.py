@@ -9,11 +9,11 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.sources import wire
-from tf2ir.frontend.sources.bundle import LFS_ADVICE, LFS_POINTER, Bundle
+from tf2ir.frontend.sources.bundle import Bundle
 from tf2ir.frontend.sources.meta_graph import choose_meta_graph, describe
 from tf2ir.frontend.sources.model import Model
 from tf2ir.frontend.sources.schema import Proto, message_class
-from tf2ir.frontend.sources.stored import StoredFile
+from tf2ir.frontend.sources.stored import StoredFile, read_head
 from tf2ir.ir.errors import ConversionError, near_names
 
 MAX_TEXT_BYTES = 512 << 20
@@ -24,7 +24,6 @@ _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$", re.IGNORECASE)
 _ONNX = "it is an ONNX model; give the TensorFlow model that it was made from"
 _OTHER_FORMATS = {
-    re.escape(LFS_POINTER): f"it is {LFS_ADVICE}",
     rb"....TFL3": "it is a TensorFlow Lite model; give the SavedModel or frozen graph that it was made from",
     rb"\x89HDF": "it is an HDF5 file; if it is a Keras model, give it the suffix .h5",
     rb"PK\x03\x04": "it is a zip archive; unpack it, or if it is a Keras model, give it the suffix .keras",
@@ -77,10 +76,7 @@ def _locate_in_folder(folder: Path) -> Path:
 def read_file(path: Path, label: str, tag: str | None) -> Model:
     """Read a GraphDef, a SavedModel or a checkpoint, in binary or as text."""
     stored = StoredFile(path)
-    with path.open("rb") as file:
-        head = file.read(_HEAD)
-    if not head:
-        raise ConversionError("the file is empty")
+    head = read_head(path, _HEAD)
     for pattern, message in _OTHER_FORMATS.items():
         if re.match(pattern, head, re.DOTALL):
             raise ConversionError(message)

@@ -8,9 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import BadZipFile, is_zipfile
 
-from tf2ir.frontend.sources.live import TRACING_ADVICE, read_function, summary
+from tf2ir.frontend.sources.live import TRACING_ADVICE, read_function, summary, tracing
 from tf2ir.frontend.sources.model import DEFAULT_SIGNATURE, Model, Tensor
+from tf2ir.frontend.sources.stored import read_head
 from tf2ir.frontend.sources.tensors import DeclaredShape
 from tf2ir.ir.errors import ConversionError
 
@@ -23,16 +25,19 @@ def is_keras_model(source: object) -> bool:
 
 def read_keras_file(path: Path, label: str, shapes: Mapping[str, DeclaredShape]) -> Model:
     """Load a file in Keras's safe mode, which refuses the Python code that a file can carry."""
+    read_head(path)
     if find_spec("tensorflow") is None:
         raise ConversionError("reading a Keras file needs TensorFlow: pip install 'tf2ir[tensorflow]'")
     import keras
 
-    # Earlier versions run the code in a .h5 file even in safe mode.
+    # In earlier versions, safe mode has gaps: it does not cover .h5 files, for one.
     if tuple(int(part) for part in keras.__version__.split(".")[:2]) < (3, 12):
         raise ConversionError(f"Keras {keras.__version__} cannot load files safely: pip install 'keras>=3.12'")
     try:
         source = _load(keras, path.absolute())
     except Exception as error:
+        if isinstance(error, OSError | BadZipFile) or (path.suffix.lower() == ".keras" and not is_zipfile(path)):
+            raise ConversionError("it is not a Keras file, or is cut short or damaged") from error
         raise ConversionError(
             f"Keras cannot load it in safe mode ({summary(error)}). If it is a whole model that you trust, load it in "
             "Python with its custom objects and pass it to tf2ir.convert"
@@ -62,14 +67,15 @@ def read_keras_model(source: Any, label: str, shapes: Mapping[str, DeclaredShape
             return source(tf.nest.pack_sequence_as(structure, tensors), training=False)
         return source(list(tensors) if len(tensors) > 1 else tensors[0], training=False)
 
-    try:
+    with tracing():
         specs = [tf.TensorSpec(shape, dtype) for shape, dtype in inputs.values()]
         function = tf.function(call, autograph=False).get_concrete_function(*specs)
-    except Exception as error:
-        raise ConversionError(f"tracing it failed: {summary(error)}") from error
     model = read_function(function, label, "Keras model", _output_names(source, function))
-    traced = model.signatures[DEFAULT_SIGNATURE]
-    model.signatures[DEFAULT_SIGNATURE] = replace(traced, inputs=dict(zip(inputs, traced.inputs.values(), strict=True)))
+    traced, names = model.signatures[DEFAULT_SIGNATURE], list(inputs)
+    # A Sequential with no Input makes up a name when it is first called; the caller's is the better one.
+    if len(names) == len(shapes) == 1 and names[0].startswith("keras_tensor"):
+        names = [node for name in shapes if (node := Tensor.parse(name).node) not in model.nodes] or names
+    model.signatures[DEFAULT_SIGNATURE] = replace(traced, inputs=dict(zip(names, traced.inputs.values(), strict=True)))
     return model
 
 

@@ -1,7 +1,8 @@
 """Objects in memory. Only those that TensorFlow made can need it, so it is never imported for the others."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -94,18 +95,30 @@ def _graph_def(graph: Any) -> Any:
 
 
 def _trace(tf: Any, function: Any, shapes: Mapping[str, DeclaredShape]) -> Any:
-    traces = getattr(function, "concrete_functions", None) or function._list_all_concrete_functions()
-    try:
+    """The function's own signature, or its only trace, or else a new trace for the caller's shapes."""
+    with tracing():
+        if function.input_signature is not None:
+            return function.get_concrete_function()
+        traces = getattr(function, "concrete_functions", None) or function._list_all_concrete_functions()
         if len(traces) == 1:
             return traces[0]
         if shapes and None not in shapes.values():
-            dtypes = [tensor.dtype for tensor in traces[0].inputs] if traces else []
-            dtypes += [tf.float32] * len(shapes)
-            specs = zip(shapes.values(), dtypes, (Tensor.parse(name).node for name in shapes), strict=False)
-            return function.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
+            dtypes = {tensor.op.name: tensor.dtype for trace in traces for tensor in trace.inputs}
+            named = {Tensor.parse(name).node: shape for name, shape in shapes.items()}
+            specs = {name: tf.TensorSpec(shape, dtypes.get(name, tf.float32), name) for name, shape in named.items()}
+            if specs.keys() <= function.function_type.parameters.keys():
+                return function.get_concrete_function(**specs)
+            return function.get_concrete_function(*specs.values())
+    raise ConversionError(f"it has no input_signature; pass its get_concrete_function(...), or {TRACING_ADVICE}")
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Tracing runs the caller's own Python, which can raise anything."""
+    try:
+        yield
     except Exception as error:
         raise ConversionError(f"tracing it failed: {summary(error)}") from error
-    raise ConversionError(f"it has no input_signature; pass its get_concrete_function(...), or {TRACING_ADVICE}")
 
 
 def read_function(function: Any, label: str, format: str, output_names: Sequence[str] = ()) -> Model:

@@ -46,11 +46,11 @@ def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
     for node in _ancestors(model, _init_ops(meta_graph)):
         if is_state_update(node.op) and node.inputs:
             variable = node.inputs[0].node
-            model.variables[variable] = partial(_refuse_updated, node.name)
             if node.op in _ASSIGNMENTS and variable not in updated:
                 model.initial_values[variable] = node.inputs[-1]
             else:
                 model.initial_values.pop(variable, None)
+                model.variables[variable] = partial(_refuse_updated, node.name)
             updated.add(variable)
 
 

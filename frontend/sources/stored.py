@@ -7,6 +7,19 @@ import numpy as np
 from tf2ir.frontend.sources.tensors import Array
 from tf2ir.ir.errors import ConversionError
 
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_head(path: Path, size: int = len(_LFS_POINTER)) -> bytes:
+    """A file's first bytes. Refuses what a failed download leaves behind."""
+    with path.open("rb") as file:
+        head = file.read(size)
+    if not head:
+        raise ConversionError(f"{path.name} is empty")
+    if head.startswith(_LFS_POINTER):
+        raise ConversionError(f"{path.name} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    return head
+
 
 class StoredFile:
     """Reads each span straight into an array of its own.

@@ -52,16 +52,39 @@ def _read_block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, by
         raise DecodeError("a block lies outside the file")
     if masked_checksum(data[offset : end + 1]) != int.from_bytes(data[end + 1 : end + 5], "little"):
         raise DecodeError("a block fails its checksum")
-    if data[end]:
-        raise DecodeError("a block is compressed")
-    end -= 4 + 4 * int.from_bytes(data[end - 4 : end], "little")
-    key, position = b"", offset
+    block = _inflate(data[offset:end]) if data[end] else data[offset:end]
+    end = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
+    key, position = b"", 0
     while position < end:
-        shared, position = read_varint(data, position)
-        added, position = read_varint(data, position)
-        length, position = read_varint(data, position)
+        shared, position = read_varint(block, position)
+        added, position = read_varint(block, position)
+        length, position = read_varint(block, position)
         value = position + added
         if shared > len(key) or value + length > end:
             raise DecodeError("an entry lies outside its block")
-        key, position = key[:shared] + data[position:value], value + length
-        yield key, data[value:position]
+        key, position = key[:shared] + block[position:value], value + length
+        yield key, block[value:position]
+
+
+def _inflate(data: bytes) -> bytes:
+    """Undo Snappy, which Google's own builds apply: literals, and copies of earlier bytes."""
+    size, position = read_varint(data, 0)
+    result = bytearray()
+    while position < len(data):
+        upper, kind = divmod(data[position], 4)
+        width = (max(upper - 59, 0), 1, 2, 4)[kind]
+        number = int.from_bytes(data[position + 1 : position + 1 + width], "little")
+        position += 1 + width
+        if kind == 0:
+            length = (number if width else upper) + 1
+            result += data[position : position + length]
+            position += length
+            continue
+        length, distance = (upper % 8 + 4, upper // 8 * 256 + number) if kind == 1 else (upper + 1, number)
+        if not 0 < distance <= len(result):
+            raise DecodeError("a compressed block copies from outside itself")
+        start = len(result) - distance
+        result += (result[start : start + length] * (length // distance + 1))[:length]
+    if len(result) != size:
+        raise DecodeError("a compressed block has the wrong length")
+    return bytes(result)

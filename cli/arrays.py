@@ -44,7 +44,7 @@ def read_array(path: str, name: str) -> Array:
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as file:
         if Path(path).suffix.lower() == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         # numpy.savez would take an output named "file" for its own argument.
         with zipfile.ZipFile(file, "w") as archive:

@@ -75,7 +75,8 @@ def names(text: str) -> list[str]:
 
 
 def _inputs(text: str) -> list[tuple[str, list[int | str | None] | None]]:
-    found, position = [], 0
+    found: list[tuple[str, list[int | str | None] | None]] = []
+    position = 0
     while position < len(text) or not found:
         match = _INPUT.match(text, position)
         if match is None:

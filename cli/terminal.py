@@ -18,9 +18,7 @@ def printable(text: str) -> str:
 
 def print_types(heading: str, types: Mapping[str, TensorType]) -> None:
     for index, (name, tensor_type) in enumerate(types.items()):
-        print(
-            f"{'' if index else heading:8} {printable(name)}  {tensor_type.dtype} {printable(str(list(tensor_type.shape)))}"
-        )
+        print(printable(f"{'' if index else heading:8} {name}  {tensor_type.dtype} {list(tensor_type.shape)}"))
 
 
 def file_size(count: float) -> str:

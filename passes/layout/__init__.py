@@ -4,7 +4,7 @@ from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import UsageError
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.identities import simplify
-from tf2ir.passes.layout.plan import Plan, cells
+from tf2ir.passes.layout.plan import Plan, cells, place_spatial
 from tf2ir.passes.layout.rebuild import rebuild
 
 
@@ -15,17 +15,23 @@ def normalize_layout(graph: Graph, layout: str = "NCHW") -> Graph:
     """
     channels_first = is_channels_first(layout)
     graph = simplify(fold_constants(graph))
-    # One round is enough unless two convs claim different axes of a value. Going on while a round gains anything
+    # One round is enough unless the model swaps axes in ways of its own. Going on while a round gains anything
     # makes a second run change nothing even then.
     while True:
-        plan = Plan(graph, channels_first)
-        in_layout = all(ways[0].op == node.op for node, ways in plan.placements.items() if len(ways) == 1)
+        in_layout = _is_in_layout(graph, channels_first)
         if in_layout and not _cost(graph)[0]:
             return graph
-        candidate = simplify(rebuild(plan, plan.cheapest()))
-        if in_layout and _cost(candidate) >= _cost(graph):
+        careful, bold = Plan(graph, channels_first), Plan(graph, channels_first, bold=True)
+        plans = [careful] if bold.roles == careful.roles else [careful, bold]
+        best = min((simplify(rebuild(plan, plan.cheapest())) for plan in plans), key=_cost)
+        if in_layout and _cost(best) >= _cost(graph):
             return graph
-        graph = candidate
+        graph = best
+
+
+def _is_in_layout(graph: Graph, channels_first: bool) -> bool:
+    spatial = (node for node in graph.nodes if node.op.axis_rule is ops.AxisRule.SPATIAL)
+    return all(place_spatial(node, channels_first).op == node.op for node in spatial)
 
 
 def is_channels_first(layout: str) -> bool:

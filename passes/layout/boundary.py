@@ -61,7 +61,7 @@ def _chosen(names: Iterable[str], ends: Mapping[str, Node], side: str) -> dict[s
 
 def _require_channels_last(graph: Graph, chosen: dict[str, dict[str, Node]]) -> None:
     views = erase_transposes(graph)
-    roles = find_roles(graph, views, from_transposes=False)
+    roles = find_roles(graph, views, hints=False, bold=True)
     for side, ends in chosen.items():
         for name, node in ends.items():
             view = views[node]

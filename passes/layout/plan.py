@@ -40,10 +40,10 @@ def cells(node: Node) -> int:
 class Plan:
     """`placements[node]` has one entry for a pinned node, and two, indexed by "channels first", for a free one."""
 
-    def __init__(self, graph: Graph, channels_first: bool) -> None:
+    def __init__(self, graph: Graph, channels_first: bool, bold: bool = False) -> None:
         self.graph, self.channels_first = graph, channels_first
         self.views = erase_transposes(graph)
-        self.roles = find_roles(graph, self.views)
+        self.roles = find_roles(graph, self.views, bold=bold)
         self.flattened: dict[Node, list[Node]] = {}
         """For a flatten that may keep either order, the nodes whose weights must then follow it."""
         self._outputs = set(graph.outputs.values())
@@ -100,7 +100,7 @@ class Plan:
         op, roles = node.op, self.roles.get(node)
         as_it_is = Placement(op, tuple(tuple(range(x.rank)) for x in node.operands), tuple(range(node.rank)))
         if op.axis_rule is AxisRule.SPATIAL:
-            return (self._place_spatial(node),)
+            return (place_spatial(node, self.channels_first),)
         if isinstance(op, ops.Reshape) and (readers := self._dense_readers(node)):
             self.flattened[node] = readers
             image = self._roles_of(node.operands[0])
@@ -111,15 +111,6 @@ class Plan:
         if source is None:
             return (as_it_is,)
         return _place_free(node, source, roles, False), _place_free(node, source, roles, True)
-
-    def _place_spatial(self, node: Node) -> Placement:
-        op, target = node.op, data_layout(node.rank - 2, self.channels_first)
-        data, result = (reorder(layout, target) for layout in spatial_layouts(op) or ())
-        if not isinstance(op, ops.Conv):
-            return Placement(replace(op, layout=target), (data,), result)  # type: ignore[call-arg]
-        kernel = kernel_layout(node.rank - 2, self.channels_first)
-        placed = replace(op, layout=target, kernel_layout=kernel, result_layout=target)
-        return Placement(placed, (data, reorder(op.kernel_layout, kernel)), result)
 
     def _dense_readers(self, reshape: Node) -> list[Node]:
         """If the reshape flattens each image for dense layers: those, and the elementwise ops on the way."""
@@ -144,6 +135,16 @@ class Plan:
 
 def _is_dense_weight(node: Node) -> bool:
     return is_weight(node) and not isinstance(node.op, ops.Broadcast)
+
+
+def place_spatial(node: Node, channels_first: bool) -> Placement:
+    op, target = node.op, data_layout(node.rank - 2, channels_first)
+    data, result = (reorder(layout, target) for layout in spatial_layouts(op) or ())
+    if not isinstance(op, ops.Conv):
+        return Placement(replace(op, layout=target), (data,), result)  # type: ignore[call-arg]
+    kernel = kernel_layout(node.rank - 2, channels_first)
+    placed = replace(op, layout=target, kernel_layout=kernel, result_layout=target)
+    return Placement(placed, (data, reorder(op.kernel_layout, kernel)), result)
 
 
 def _place_free(node: Node, source: Roles, roles: Roles, channels_first: bool) -> Placement:

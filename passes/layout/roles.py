@@ -34,6 +34,10 @@ class Roles(NamedTuple):
     def order(self, channels_first: bool) -> Order:
         return self.batch + (self.channels + self.spatial if channels_first else self.spatial + self.channels)
 
+    def is_a_layout(self, shape: Shape) -> bool:
+        """Whether a value of this shape is channels first or channels last as it stands."""
+        return any(list(axes := long_axes(shape, self.order(first))) == sorted(axes) for first in (False, True))
+
     def after(self, order: Order) -> Roles:
         """The roles of the value once it is transposed."""
         return Roles(*(tuple(map(order.index, run)) for run in self))
@@ -71,8 +75,11 @@ class _Doubt(IntEnum):
     GUESSED = 3  # an axis of size 1, whose role did not matter, has grown
 
 
-def find_roles(graph: Graph, views: dict[Node, View], from_transposes: bool = True) -> dict[Node, Roles]:
-    """The roles of each root value that some conv, pool, resize or change of layout reaches."""
+def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bold: bool = False) -> dict[Node, Roles]:
+    """The roles of each root value that some conv, pool or resize reaches or, with `hints`, a change of layout.
+
+    Only a `bold` search goes through a transpose that does more than change the layout, such as a swap of H and W.
+    """
     readers: dict[Node, list[tuple[Node, Node]]] = {node: [] for node in graph.nodes}
     claims: list[tuple[_Doubt, int, Node, Roles]] = []
     arrival = itertools.count()
@@ -80,9 +87,12 @@ def find_roles(graph: Graph, views: dict[Node, View], from_transposes: bool = Tr
 
     def claim(value: Node, roles: Roles | None, doubt: _Doubt) -> None:
         view = views[value]
-        if roles is not None and view.root not in found and not is_weight(view.root):
+        if roles is None or view.root in found or is_weight(view.root):
+            return
+        roles = roles.before(view.order)
+        if bold or roles.is_a_layout(view.root.shape):
             doubt = doubt if view.root is value else max(doubt, _Doubt.MOVED)
-            heapq.heappush(claims, (doubt, next(arrival), view.root, roles.before(view.order)))
+            heapq.heappush(claims, (doubt, next(arrival), view.root, roles))
 
     for node in graph.nodes:
         for operand in _linked_operands(node):
@@ -90,7 +100,7 @@ def find_roles(graph: Graph, views: dict[Node, View], from_transposes: bool = Tr
         if layouts := spatial_layouts(node.op):
             claim(node, Roles.of(layouts[1]), _Doubt.NONE)
             claim(node.operands[0], Roles.of(layouts[0]), _Doubt.NONE)
-        elif from_transposes and isinstance(node.op, ops.Transpose):
+        elif hints and isinstance(node.op, ops.Transpose):
             claim(node, _hinted_roles(node.op.order), _Doubt.NO_CONV)
     while claims:
         _, _, value, roles = heapq.heappop(claims)

@@ -102,7 +102,7 @@ def conv_transpose(
     elif use_consistent_padding or set(strides) - {1}:
         raise UsageError(f"the padding of a transposed conv must be 'SAME', 'VALID' or pairs, not {padding!r}")
     if transpose_kernel:
-        kernel = np.flip(kernel, tap_axes).swapaxes(outputs_axis, inputs_axis)
+        kernel = np.flip(kernel, tuple(tap_axes)).swapaxes(outputs_axis, inputs_axis)
     return conv_general_dilated(
         data, kernel, (1,) * count, padding, strides, dilations, specs, 1, 1, precision, preferred_element_type
     )
@@ -221,13 +221,13 @@ def _layouts(numbers: DimensionNumbers, count: int, channels_first: bool) -> tup
         what = f"the {role} spec in dimension_numbers"
         if named:
             # The spatial axes are numbered in the order in which the kernel's spec names them.
-            letters = [*leading, *(letter for letter in numbers[1] if letter not in ("O", "I"))]
+            letters = leading + str(numbers[1]).replace("O", "").replace("I", "")
             if len(spec) != count + 2 or len(set(spec)) != len(spec) or set(spec) != set(letters):
                 raise UsageError(
                     f"{what} {tuple(numbers)} must have {count + 2} distinct letters: {leading[0]}, {leading[1]} "
                     f"and the {count} spatial ones that all three specs share"
                 )
-            axes = tuple(spec.index(letter) for letter in letters)
+            axes = tuple(str(spec).index(letter) for letter in letters)
         else:
             axes = tuple(_integer(f"each axis of {what}", axis, 0) for axis in _entries(what, spec))
             if sorted(axes) != list(range(count + 2)):

@@ -1,0 +1,190 @@
+"""Writes `@main`: its signature, its checks of sizes, and each node through a dialect's table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from tf2ir.export.mlir.lowering import Rules
+from tf2ir.export.mlir.syntax import dense, listed, location, quoted
+from tf2ir.ir import Dim, Graph, Guard, Node, Symbolic, TensorType, ops
+from tf2ir.ir.dims import Atom, name_of
+from tf2ir.ir.tensor_type import Array, DType, Shape
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor in the function. It prints as its SSA name."""
+
+    name: str
+    type: TensorType
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+
+@dataclass(frozen=True)
+class Dialect:
+    rules: Rules
+    """The lowerings that this dialect needs beyond the shared ones."""
+    writers: Mapping[type[ops.Op], Callable[..., Value]]
+    """For each op that lowering leaves: `writer(function, op, result type, *operands)`."""
+    signless: bool
+    """Whether signedness belongs to the ops, so that only the signature has unsigned types."""
+
+
+class SizeArithmetic:
+    """Computes sizes at run time, each once, with a dialect's ways to read a size and to combine two.
+
+    `combine` takes "add", "mul", "max" or "floordiv".
+    """
+
+    def __init__(
+        self,
+        constant: Callable[[int], str],
+        named: Callable[[str], str],
+        combine: Callable[[str, str, str], str],
+    ) -> None:
+        self._constant, self._named, self._combine = constant, named, combine
+        self._known: dict[Dim | Atom, str] = {}
+
+    def __call__(self, size: Dim | Atom) -> str:
+        if size not in self._known:
+            self._known[size] = self._compute(size)
+        return self._known[size]
+
+    def _compute(self, size: Dim | Atom) -> str:
+        if isinstance(size, Symbolic):
+            terms = [atoms if factor == 1 and atoms else (*atoms, factor) for atoms, factor in size.terms]
+            return reduce(partial(self._combine, "add"), [self._fold("mul", term) for term in terms])
+        if not isinstance(size, Atom):
+            return self._constant(size)
+        if size.kind == "name":
+            return self._named(size.name)
+        if size.kind == "max":
+            return self._fold("max", size.operands)
+        return self._fold("floordiv", (size.operands[0], size.divisor))
+
+    def _fold(self, function: str, sizes: Sequence[Dim | Atom]) -> str:
+        return reduce(partial(self._combine, function), map(self, sizes))
+
+
+_INDEX_OPS = {"add": "addi", "mul": "muli", "max": "maxsi", "floordiv": "floordivsi"}
+
+
+class Function:
+    """The text of `@main` so far. Weights stay arrays until the text is read."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._pieces: list[str | Array] = []
+        self._count = 0
+        self._location = ""
+        self._shared: dict[str, str] = {}
+        self.size_sources: dict[str, tuple[Value, int]] = {}
+        """The argument and the axis that give each size name its value."""
+        self.index = SizeArithmetic(
+            lambda number: self.emit(f"arith.constant {number} : index"),
+            lambda name: self._dim(*self.size_sources[name]),
+            lambda function, a, b: self.emit(f"arith.{_INDEX_OPS[function]} {a}, {b} : index"),
+        )
+        """Gives a size as a value of type `index`."""
+
+    def element(self, dtype: DType, signature: bool = False) -> str:
+        if dtype.kind == "b":
+            return "i1"
+        unsigned = "i" if self._dialect.signless and not signature else "ui"
+        return f"{unsigned if dtype.kind == 'u' else dtype.kind}{8 * dtype.itemsize}"
+
+    def tensor(self, tensor: TensorType | Value, signature: bool = False) -> str:
+        sizes = "".join("?x" if isinstance(dim, Symbolic) else f"{dim}x" for dim in tensor.shape)
+        return f"tensor<{sizes}{self.element(tensor.dtype, signature)}>"
+
+    def emit(self, *pieces: str | Array) -> str:
+        """Append an op that has one result, and return the result's name."""
+        name = self.fresh_name()
+        self._pieces += [f"    {name} = ", *pieces, f"{self._location}\n"]
+        return name
+
+    @contextmanager
+    def region(self, opening: str, closing: str) -> Iterator[None]:
+        """What is written inside stands between two lines, and is out of sight afterwards."""
+        outer = self._shared.copy()
+        self.line(opening)
+        yield
+        self.line(closing)
+        self._shared = outer
+
+    def line(self, text: str) -> None:
+        self._pieces.append(f"    {text}\n")
+
+    def fresh_name(self) -> str:
+        self._count += 1
+        return f"%{self._count - 1}"
+
+    def shared(self, text: str) -> str:
+        """As `emit`, but an op with the same text is written only once."""
+        if text not in self._shared:
+            self._shared[text] = self.emit(text)
+        return self._shared[text]
+
+    def write(self, graph: Graph) -> Iterator[str]:
+        """The module for a lowered graph. Every refusal comes before the first piece."""
+        arguments = {node: Value(f"%arg{i}", node.type) for i, node in enumerate(graph.inputs.values())}
+        self._check_sizes(graph, arguments)
+        values: dict[Node, Value] = {}
+        for node in graph.nodes:
+            self._location = location(node.origin)
+            if node in arguments:
+                values[node] = self._bitcast(arguments[node], to_signature=False)
+            else:
+                operands = map(values.__getitem__, node.operands)
+                values[node] = self._dialect.writers[type(node.op)](self, node.op, node.type, *operands)
+        self._location = ""
+        results = [self._bitcast(values[node], to_signature=True) for node in graph.outputs.values()]
+        result_types = listed(self.tensor(result, signature=True) for result in results)
+        inputs = listed(f"{arguments[node]}: {self._named(name, node)}" for name, node in graph.inputs.items())
+        outputs = listed(self._named(name, node) for name, node in graph.outputs.items())
+        pieces = [
+            f"module {{\n  func.func @main({inputs}) -> ({outputs}) {{\n",
+            *self._pieces,
+            f"    return {listed(results)} : {result_types}\n  }}\n}}\n",
+        ]
+        return (chunk for piece in pieces for chunk in ([piece] if isinstance(piece, str) else dense(piece)))
+
+    def _named(self, name: str, node: Node) -> str:
+        return f"{self.tensor(node.type, signature=True)} {{tf2ir.name = {quoted(name)}}}"
+
+    def _bitcast(self, x: Value, to_signature: bool) -> Value:
+        old, new = self.tensor(x, not to_signature), self.tensor(x, to_signature)
+        return x if old == new else Value(self.emit(f"tensor.bitcast {x} : {old} to {new}"), x.type)
+
+    def _dim(self, argument: Value, axis: int) -> str:
+        return self.emit(f"tensor.dim {argument}, {self.index(axis)} : {self.tensor(argument, signature=True)}")
+
+    def _check_sizes(self, graph: Graph, arguments: Mapping[Node, Value]) -> None:
+        for input_name, node in graph.inputs.items():
+            for axis, dim in enumerate(node.shape):
+                name, here = name_of(dim), (arguments[node], axis)
+                if name is not None and self.size_sources.setdefault(name, here) != here:
+                    message = f"axis {axis} of {input_name} must have the size {dim}, as earlier axes of that name do"
+                    self._assert("eq", self._dim(*here), self.index(dim), message)
+        for guard in graph.guards:
+            self._assert(*self._comparison(guard), f"the sizes must satisfy {guard} ({guard.reason})")
+
+    def _comparison(self, guard: Guard) -> tuple[str, str, str]:
+        return "eq" if guard.relation == "==" else "sge", self.index(guard.left), self.index(guard.right)
+
+    def _assert(self, predicate: str, left: str, right: str, message: str) -> None:
+        holds = self.emit(f"arith.cmpi {predicate}, {left}, {right} : index")
+        self.line(f"cf.assert {holds}, {quoted(message)}")

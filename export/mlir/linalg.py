@@ -1,0 +1,136 @@
+"""The linalg dialect: a writer for each op that lowering leaves."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tf2ir.export.mlir import linalg_windows, scalars, tensors
+from tf2ir.export.mlir.function import Dialect, Function, Value
+from tf2ir.export.mlir.lowering import arithmetic, movement
+from tf2ir.export.mlir.lowering.extra_ops import Primitive, SumPool
+from tf2ir.export.mlir.syntax import listed
+from tf2ir.ir import TensorType, ops
+
+
+def _dims(f: Function, op: ops.Dims, result: TensorType) -> Value:
+    cells = [f.shared(f"arith.index_cast {f.index(dim)} : index to {f.element(result.dtype)}") for dim in op.values]
+    return Value(f.emit(f"tensor.from_elements {listed(cells)} : {f.tensor(result)}"), result)
+
+
+def _iota(f: Function, op: ops.Iota, result: TensorType) -> Value:
+    body = (
+        "%i = linalg.index 0 : index",
+        "%wide = arith.index_cast %i : index to i64",
+        f"%result = {scalars.conversion(f, '%wide', np.dtype(np.int64), op.dtype)}",
+    )
+    return tensors.generic(f, [], tensors.empty(f, result), [], 0, *body)
+
+
+def _cellwise(f: Function, result: TensorType, operands: Sequence[Value], computation: str) -> Value:
+    """For ops that take an attribute or change the type. The block of a `linalg.map` differs between versions."""
+    same_place = [f"d{axis}" for axis in range(result.rank)]
+    maps = [same_place] * len(operands)
+    return tensors.generic(f, operands, tensors.empty(f, result), maps, 0, f"%result = {computation}")
+
+
+def _elementwise(f: Function, op: ops.Elementwise, result: TensorType, *operands: Value) -> Value:
+    dtype = operands[-1].dtype
+    if op.function in scalars.COMPARISONS:
+        comparison = scalars.COMPARISONS[op.function][dtype.kind]
+        return _cellwise(f, result, operands, f"{comparison} %in0, %in1 : {f.element(dtype)}")
+    head = f"map {{ {scalars.FUNCTIONS[op.function][dtype.kind]} }}"
+    return tensors.structured(f, head, operands, tensors.empty(f, result), "")
+
+
+def _cast(f: Function, op: ops.Cast, result: TensorType, x: Value) -> Value:
+    if f.element(x.dtype) == f.element(op.dtype):
+        return Value(x.name, result)
+    return _cellwise(f, result, [x], scalars.conversion(f, "%in0", x.dtype, op.dtype))
+
+
+def _reduce(f: Function, op: ops.Reduce, result: TensorType, x: Value) -> Value:
+    kept = TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in op.axes))
+    start = tensors.filled(f, kept, movement.neutral(op.kind, x.dtype))
+    head = f"reduce {{ {scalars.reducer(op.kind, x.dtype)} }}"
+    return tensors.reshaped(f, tensors.structured(f, head, [x], start, f" dimensions = {list(op.axes)}"), result.shape)
+
+
+def _dot(f: Function, op: ops.Dot, result: TensorType, a: Value, b: Value) -> Value:
+    return tensors.structured(f, "matmul" if result.rank == 2 else "batch_matmul", [a, b], tensors.filled(f, result, 0))
+
+
+def _broadcast(f: Function, op: ops.Broadcast, result: TensorType, x: Value) -> Value:
+    added = [axis for axis, (old, new) in enumerate(zip(x.shape, result.shape, strict=True)) if old == 1 != new]
+    if not added:
+        return tensors.retyped(f, x, result.shape)
+    x = tensors.reshaped(f, x, tuple(dim for axis, dim in enumerate(result.shape) if axis not in added))
+    return tensors.structured(f, "broadcast", [x], tensors.empty(f, result), f" dimensions = {added}")
+
+
+def _look_up(
+    f: Function, result: TensorType, x: Value, places: Mapping[int, Sequence[str]], indices: Mapping[int, Value]
+) -> Value:
+    """Each cell from the same place in `x`, but on the axes for which `places` has lines that define %at{axis}."""
+    body = [f"%i{axis} = linalg.index {axis} : index" for axis in range(result.rank)]
+    body += [line for lines in places.values() for line in lines]
+    place = listed(f"%at{axis}" if axis in places else f"%i{axis}" for axis in range(result.rank))
+    body.append(f"%result = tensor.extract {x}[{place}] : {f.tensor(x)}")
+    maps = [[f"d{axis}"] for axis in indices]
+    return tensors.generic(f, list(indices.values()), tensors.empty(f, result), maps, 0, *body)
+
+
+def _slice(f: Function, op: ops.Slice, result: TensorType, x: Value) -> Value:
+    places = {
+        axis: [f"%at{axis} = arith.subi {f.index(op.starts[axis])}, %i{axis} : index"]
+        for axis, step in enumerate(op.steps)
+        if step < 0
+    }
+    return _look_up(f, result, x, places, {}) if places else tensors.sliced(f, x, op.starts, op.sizes, op.steps)
+
+
+def _gather(f: Function, op: ops.Gather, result: TensorType, x: Value, indices: Value) -> Value:
+    # Indices are clamped, as StableHLO's are, so that none reads outside the tensor.
+    lines = [
+        f"%index = arith.index_cast %in0 : {f.element(indices.dtype)} to index",
+        f"%raised = arith.maxsi %index, {f.index(0)} : index",
+        f"%at{op.axis} = arith.minsi %raised, {f.index(x.shape[op.axis] - 1)} : index",
+    ]
+    return _look_up(f, result, x, {op.axis: lines}, {op.axis: indices})
+
+
+def _concat(f: Function, op: ops.Concat, result: TensorType, *parts: Value) -> Value:
+    types = f"({listed(map(f.tensor, parts))}) -> {f.tensor(result)}"
+    return Value(f.emit(f"tensor.concat dim({op.axis}) {listed(parts)} : {types}"), result)
+
+
+LINALG = Dialect(
+    rules={
+        ops.Elementwise: [arithmetic.spell_for_arith],
+        ops.Dot: [arithmetic.dot_as_matmul],
+        ops.Slice: [movement.reverse_apart],
+        ops.Conv: [linalg_windows.grouped_1d_as_2d],
+    },
+    writers={
+        ops.Constant: lambda f, op, result: Value(
+            f.emit("arith.constant ", op.value, f" : {f.tensor(result)}"), result
+        ),
+        ops.Dims: _dims,
+        ops.Iota: _iota,
+        ops.Elementwise: _elementwise,
+        Primitive: _elementwise,
+        ops.Cast: _cast,
+        ops.Reduce: _reduce,
+        ops.Dot: _dot,
+        ops.Reshape: lambda f, op, result, x: tensors.reshaped(f, x, op.shape),
+        ops.Transpose: lambda f, op, result, x: tensors.transposed(f, x, op.order),
+        ops.Broadcast: _broadcast,
+        ops.Slice: _slice,
+        ops.Pad: lambda f, op, result, x: tensors.padded(f, x, op.pads, op.value),
+        ops.Concat: _concat,
+        ops.Gather: _gather,
+        ops.Conv: linalg_windows.conv,
+        ops.Pool: linalg_windows.pool,
+        SumPool: linalg_windows.pool,
+    },
+    signless=True,
+)

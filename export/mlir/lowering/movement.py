@@ -1,0 +1,138 @@
+"""Rules for ops that move cells, and for empty tensors, on which compilers fail."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive
+from tf2ir.ir import Builder, Dim, Node, Symbolic, ops
+from tf2ir.ir.dims import maximum, product
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import DType
+from tf2ir.runtime.plain.arithmetic import extreme
+
+
+def positions(b: Builder, length: Dim, axis: int, rank: int, dtype: npt.DTypeLike = np.int64) -> Node:
+    """0, 1, ..., length - 1 along one axis of a tensor whose other sizes are 1."""
+    ones: tuple[Dim, ...] = (1,) * rank
+    return b.reshape(b.apply(ops.Iota(length, np.dtype(dtype))), with_item(ones, axis, length))
+
+
+def neutral(kind: str, dtype: DType) -> float:
+    """The result of a reduction over no cells."""
+    if kind in ("max", "min"):
+        return extreme(dtype, lowest=kind == "max")
+    return np.nan if kind == "mean" else int(kind in ("prod", "all"))
+
+
+def skip_empty(b: Builder, op: ops.Op, node: Node) -> Node | None:
+    """An op with an empty result or an empty operand computes nothing: it fills its result with one value."""
+    if isinstance(op, ops.Input | ops.Constant) or (isinstance(op, ops.Broadcast) and node.operands[0].type.size == 1):
+        return None
+    if node.type.size == 0:
+        return b.broadcast(b.constant(0, node.dtype), node.shape)
+    if isinstance(op, ops.Concat) or all(x.type.size != 0 for x in node.operands):
+        return None
+    value = op.value if isinstance(op, ops.Pad) else neutral(getattr(op, "kind", "sum"), node.dtype)
+    return b.broadcast(b.constant(value, node.dtype), node.shape)
+
+
+def drop_empty_parts(b: Builder, op: ops.Concat, node: Node) -> Node | None:
+    """Also gives the parts the same sizes in name, where only a guard says that they agree."""
+    parts = [
+        b.broadcast(x, with_item(node.shape, op.axis, x.shape[op.axis])) for x in node.operands if x.type.size != 0
+    ]
+    return None if len(parts) > 1 and tuple(parts) == node.operands else b.concat(parts, op.axis)
+
+
+def compact_constant(b: Builder, op: ops.Constant, node: Node) -> Node | None:
+    """A constant that is a broadcast view is written at the size that it has in memory."""
+    cells = op.value[(*(slice(None if stride else 1) for stride in op.value.strides), ...)]
+    return b.broadcast(b.constant(cells), node.shape) if cells.size < op.value.size else None
+
+
+def mirror_pad(b: Builder, op: ops.Pad, node: Node) -> Node | None:
+    if op.mode == "constant":
+        return None
+    (x,) = node.operands
+    edge = int(op.mode == "reflect")
+    for axis, (low, high) in enumerate(op.pads):
+        parts = [x]
+        if low != 0:
+            parts.insert(0, b.slice_axis(x, axis, low - 1 + edge, low, step=-1))
+        if high != 0:
+            parts.append(b.slice_axis(x, axis, x.shape[axis] - 1 - edge, high, step=-1))
+        x = b.concat(parts, axis)
+    return x
+
+
+def check_constant_indices(b: Builder, op: ops.Gather, node: Node) -> None:
+    """Compiled code clamps an index, so those that are known now are checked now."""
+    x, indices = node.operands
+    if indices.constant is not None:
+        length = x.shape[op.axis]
+        needed = int(indices.constant.max()) + 1
+        b.guards.at_least(length, needed, f"the size of an axis that is read at index {needed - 1}")
+        b.guards.at_least(int(indices.constant.min()), 0, "an index")
+
+
+def reverse_apart(b: Builder, op: ops.Slice, node: Node) -> Node | None:
+    """Leave only slices with positive steps, and reversals of whole axes."""
+    (x,) = node.operands
+    if min(op.steps, default=1) > 0 or (node.shape == x.shape and op == _reversal(x, op.steps)):
+        return None
+    starts = [at + (size - 1) * min(step, 0) for at, size, step in zip(op.starts, op.sizes, op.steps, strict=True)]
+    forward = b.slice(x, starts, op.sizes, [abs(step) for step in op.steps])
+    return b.reverse(forward, [axis for axis, step in enumerate(op.steps) if step < 0])
+
+
+def _reversal(x: Node, steps: Sequence[int]) -> ops.Slice:
+    starts = tuple(length - 1 if step < 0 else 0 for length, step in zip(x.shape, steps, strict=True))
+    return ops.Slice(starts, x.shape, tuple(-1 if step < 0 else 1 for step in steps))
+
+
+def gather_as_pick(b: Builder, op: ops.Gather, node: Node) -> Node:
+    """A pick takes only axes of known size whole, so it also gets a place on each unknown one."""
+    x, indices = node.operands
+    axes = tuple(axis for axis, dim in enumerate(x.shape) if axis == op.axis or isinstance(dim, Symbolic))
+    whole_axes = tuple(axis for axis in range(x.rank) if axis not in axes)
+    if len(axes) == 1:
+        return b.apply(Pick(axes, whole_axes), x, indices)
+    shape, rank = (*(node.shape[axis] for axis in axes), 1), len(axes) + 1
+    places = [
+        b.reshape(indices, with_item((1,) * rank, i, shape[i]))
+        if axis == op.axis
+        else positions(b, shape[i], i, rank, indices.dtype)
+        for i, axis in enumerate(axes)
+    ]
+    return b.apply(Pick(axes, whole_axes), x, b.concat([b.broadcast(place, shape) for place in places], -1))
+
+
+def inserted_axes(old: Sequence[Dim], new: Sequence[Dim]) -> list[int] | None:
+    """Where each old axis stands in `new`, if `new` only has more axes of size 1."""
+    kept: list[int] = []
+    for axis, dim in enumerate(new):
+        if len(kept) < len(old) and dim == old[len(kept)]:
+            kept.append(axis)
+        elif dim != 1:
+            return None
+    return kept if len(kept) == len(old) else None
+
+
+def unknown_reshape_as_pick(b: Builder, op: ops.Reshape, node: Node) -> Node | None:
+    """IREE cannot compile `stablehlo.dynamic_reshape`, so each cell is picked by its place in row-major order."""
+    (x,) = node.operands
+    if (x.type.is_static and node.type.is_static) or inserted_axes(x.shape, node.shape) is not None:
+        return None
+    old, new = list(x.shape), list(node.shape)
+    while len(old) > 1 and new and old[-1] == new[-1] and isinstance(old[-1], int):
+        del old[-1], new[-1]
+    rank = len(new) + (len(old) > 1)
+    cell = b.constant(0, np.int64)
+    for axis, length in enumerate(new):
+        cell = b.add(cell, b.mul(positions(b, length, axis, rank), b.dims(product(new[axis + 1 :]))))
+    if len(old) > 1:
+        strides = b.dims([maximum(product(old[axis + 1 :]), 1) for axis in range(len(old))])
+        cell = b.apply(Primitive("mod"), b.div(cell, strides), b.with_rank(b.dims([maximum(n, 1) for n in old]), rank))
+    return b.apply(Pick(tuple(range(len(old))), tuple(range(len(new), node.rank))), x, cell)

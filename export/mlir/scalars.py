@@ -1,0 +1,59 @@
+"""The ops of MLIR's arith and math dialects that compute one cell. Integer types there carry no sign; the ops do."""
+
+from tf2ir.export.mlir.function import Function
+from tf2ir.ir.tensor_type import DType
+
+
+def _by_kind(floats: str, signed: str, unsigned: str) -> dict[str, str]:
+    return {"f": floats, "i": signed, "u": unsigned, "b": unsigned}
+
+
+def _comparison(floats: str, signed: str, unsigned: str) -> dict[str, str]:
+    return _by_kind(f"arith.cmpf {floats},", f"arith.cmpi {signed},", f"arith.cmpi {unsigned},")
+
+
+FUNCTIONS: dict[str, dict[str, str]] = {
+    **{name: {"f": f"math.{name}"} for name in ["floor", "ceil", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"]},
+    **{name: _by_kind(f"arith.{name}f", f"arith.{name}i", f"arith.{name}i") for name in ("add", "sub", "mul")},
+    "round": {"f": "math.roundeven"},
+    "pow": {"f": "math.powf"},
+    "neg": {"f": "arith.negf"},
+    "abs": {"f": "math.absf", "i": "math.absi"},
+    "div": _by_kind("arith.divf", "arith.divsi", "arith.divui"),
+    "mod": _by_kind("arith.remf", "arith.remsi", "arith.remui"),
+    "max": _by_kind("arith.maximumf", "arith.maxsi", "arith.maxui"),
+    "min": _by_kind("arith.minimumf", "arith.minsi", "arith.minui"),
+    "and": {"b": "arith.andi"},
+    "or": {"b": "arith.ori"},
+    "select": dict.fromkeys("fiub", "arith.select"),
+}
+"""By function, then by the kind of the last operand's dtype."""
+
+COMPARISONS: dict[str, dict[str, str]] = {
+    "equal": _comparison("oeq", "eq", "eq"),
+    "not_equal": _comparison("une", "ne", "ne"),
+    "less": _comparison("olt", "slt", "ult"),
+    "less_equal": _comparison("ole", "sle", "ule"),
+    "greater": _comparison("ogt", "sgt", "ugt"),
+    "greater_equal": _comparison("oge", "sge", "uge"),
+}
+
+_REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+
+
+def reducer(kind: str, dtype: DType) -> str:
+    return FUNCTIONS[_REDUCERS[kind]][dtype.kind]
+
+
+def conversion(f: Function, cell: str, old: DType, new: DType) -> str:
+    """The op that casts a cell, to any dtype but bool."""
+    source, target = f.element(old), f.element(new)
+    grows = old.kind == "b" or old.itemsize < new.itemsize
+    sign = "s" if (new if old.kind == "f" else old).kind == "i" else "u"
+    if source == target:
+        name = "bitcast"
+    elif old.kind == "f":
+        name = f"fpto{sign}i" if new.kind != "f" else "extf" if grows else "truncf"
+    else:
+        name = f"{sign}itofp" if new.kind == "f" else f"ext{sign}i" if grows else "trunci"
+    return f"arith.{name} {cell} : {source} to {target}"

@@ -1,13 +1,11 @@
 """The dtypes in which ONNX Runtime runs each op, and the wider ones that can stand in for the rest."""
 
-import numpy as np
-
 from tf2ir.ir.tensor_type import DTYPE_NAMES, DTYPES, DType
 
 _KERNELS = {
     op_type: dtypes.split()
     for op_types, dtypes in {
-        "Conv ConvTranspose AveragePool GlobalAveragePool LRN": "f32",
+        "Conv ConvTranspose AveragePool GlobalAveragePool": "f32",
         "BatchNormalization InstanceNormalization LayerNormalization": "f32",
         "Erf Elu Softplus Gelu HardSigmoid HardSwish LeakyRelu PRelu": "f32",
         "Relu Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Pow": "f32 f64",
@@ -26,22 +24,22 @@ _KERNELS = {
 }
 """In every opset from 13. An op that is not listed takes every dtype that it is given."""
 
-_HOLDERS = {
-    "f16": ("f32",),
-    "bool": ("u8", "f32"),
-    **dict.fromkeys(("i8", "u8", "i16", "u16"), ("i32", "f32")),
-    **dict.fromkeys(("i32", "u32"), ("i64", "f64")),
-}
-"""The dtypes that hold every value of each. The ops that do arithmetic on integers all have an integer one."""
+_WIDER = {"f16": "f32", "bool": "u8", "i32": "i64", "u32": "i64", **dict.fromkeys(("i8", "u8", "i16", "u16"), "i32")}
+
+_ONLY_PICK_CELLS = ("MaxPool", "DepthToSpace", "SpaceToDepth", "Resize")
+"""On integers these compute nothing, so a float that holds every value will do."""
 
 _IGNORE_SIGN = ("Neg", "CumSum", "Where")
 
 
 def working_dtype(op_type: str, dtype: DType) -> DType | None:
     """The dtype in which the op gives exactly what it would in `dtype`, if there is one."""
-    name = DTYPE_NAMES[dtype]
     if op_type not in _KERNELS:
         return dtype
-    if name == "u64" and op_type in _IGNORE_SIGN:
-        return np.dtype(np.int64)
-    return next((DTYPES[choice] for choice in (name, *_HOLDERS.get(name, ())) if choice in _KERNELS[op_type]), None)
+    name = DTYPE_NAMES[dtype]
+    choices = [name, _WIDER.get(name, name)]
+    if op_type in _IGNORE_SIGN and name == "u64":
+        choices.append("i64")
+    if op_type in _ONLY_PICK_CELLS and dtype.itemsize < 8:
+        choices.append("f32" if dtype.itemsize < 4 else "f64")
+    return next((DTYPES[choice] for choice in choices if choice in _KERNELS[op_type]), None)

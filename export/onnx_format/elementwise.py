@@ -101,6 +101,7 @@ _CHOICES: dict[str, Rule] = {
 
 _SPELLINGS: dict[str, Callable[..., Node]] = {
     **COMPOSITES,
+    "hard_swish": lambda b, x: b.mul(x, b.elementwise("hard_sigmoid", x)),
     "rsqrt": lambda b, x: b.native("Reciprocal", x.type, b.elementwise("sqrt", x)),
     "not_equal": lambda b, x, y: b.elementwise("not", b.elementwise("equal", x, y)),
     "expm1": special.expm1,

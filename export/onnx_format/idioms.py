@@ -7,8 +7,8 @@ import numpy as np
 
 from tf2ir.export.onnx_format.convs import conv
 from tf2ir.export.onnx_format.lowering import Lowering
-from tf2ir.export.onnx_format.pools import native_pool
-from tf2ir.export.onnx_format.reductions import along, native_normalize, varies_only_along
+from tf2ir.export.onnx_format.pools import native_pool, require_a_window
+from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
 from tf2ir.export.onnx_format.windows import are_plain, pads_attribute
 from tf2ir.ir import Graph, Node, Origin, ops
 
@@ -52,7 +52,7 @@ class Idioms:
             return conv(b, inner.op, inner.type, operands[0], operands[1], along(b, bias, inner, _CHANNELS))
         if inner.kind == "dot" and inner.rank == 2 and per_channel and b.runs("Gemm", inner.dtype):
             self._take_name(inner)
-            return b.native("Gemm", inner.type, *operands, along(b, bias, inner, _CHANNELS))
+            return gemm(b, inner.type, operands[0], operands[1], along(b, bias, inner, _CHANNELS))
         if inner.kind == "mul":
             for x, scale in self._splits(inner):
                 if found := self._norm(x, scale, bias):
@@ -95,5 +95,6 @@ class Idioms:
         fits = all(are_plain((*pair, *(k - 1 - n for n in pair))) for pair, k in zip(pads, op.size, strict=True))
         if not (unpadded and fits and (op.kind == "mean" or x.kind == "relu")):
             return None
+        require_a_window(self.b, op, padded.shape)
         counted = {"count_include_pad": 1} if op.kind == "mean" else {}
         return native_pool(self.b, op, node.type, self.lowered[x], **pads_attribute(pads), **counted)

@@ -10,8 +10,9 @@ import numpy.typing as npt
 
 from tf2ir.export.onnx_format.dtypes import working_dtype
 from tf2ir.export.onnx_format.records import Attribute
-from tf2ir.ir import Builder, ConversionError, Node, TensorType, ops
+from tf2ir.ir import Builder, ConversionError, Dim, Node, TensorType, ops
 from tf2ir.ir.builder import infer_type
+from tf2ir.ir.dims import at_least
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, Shape, static_shape
 from tf2ir.passes.composites import COMPOSITES
@@ -68,6 +69,8 @@ class Lowering(Builder):
         self.quantized_weights: dict[Node, tuple[ops.FakeQuantize, Sequence[Array]]] = {}
         self.behind_transpose: set[Node] = set()
         """The values to which ONNX Runtime's optimizer might push a Transpose."""
+        self.least_sizes: list[tuple[Dim, int]] = []
+        """Sizes with the least value at which the written ops are right."""
         self._rules = rules
         self._shared: dict[object, Node] = {}
 
@@ -111,6 +114,14 @@ class Lowering(Builder):
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
+
+    def require_size(self, size: Dim, least: int) -> None:
+        """Make the file fail at run time where `size` is below `least`."""
+        if not any(at_least(size - least, other - bound) for other, bound in [(0, 0), *self.least_sizes]):
+            stronger = [
+                (other, bound) for other, bound in self.least_sizes if not at_least(other - bound, size - least)
+            ]
+            self.least_sizes = [*stronger, (size, least)]
 
     def runs(self, op_type: str, dtype: np.dtype[Any]) -> bool:
         """Whether the opset has the op, and ONNX Runtime can run it exactly on this dtype."""

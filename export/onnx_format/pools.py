@@ -9,16 +9,26 @@ from tf2ir.export.onnx_format.movement import pad_and_crop
 from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.export.onnx_format.windows import native_padding, tap_slices
 from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir.dims import at_least
+from tf2ir.ir.tensor_type import Shape
 from tf2ir.runtime.plain.arithmetic import extreme
 
 
 def pool(b: Lowering, op: ops.Pool, result: TensorType, x: Node) -> Node:
+    require_a_window(b, op, x.shape)
     padding = native_padding(op.window, x.shape[2:], op.size)
     if padding is not None and _is_native(b, op, x):
         return native_pool(b, op, result, x, **padding)
     if op.kind == "max":
         return _pool_padded(b, op, result, x, extreme(x.dtype, lowest=True))
     return b.in_single_precision(_mean_of_real_cells, result, op, result, x)
+
+
+def require_a_window(b: Lowering, op: ops.Pool, shape: Shape) -> None:
+    """Where no window fits, ONNX Runtime makes one up. It refuses a length of 0 itself."""
+    for length, size, (low, high) in zip(shape[2:], op.size, op.window.pads, strict=True):
+        if not at_least(low + high, size - 1):
+            b.require_size(length + low + high, size)
 
 
 def _is_native(b: Lowering, op: ops.Pool, x: Node) -> bool:

@@ -3,10 +3,12 @@
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import Lowering
-from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir import ConversionError, Node, TensorType, ops
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.arithmetic import quantization_grid
+
+_NEWEST_OPSET = 27
 
 
 def fake_quantize(b: Lowering, op: ops.FakeQuantize, result: TensorType, x: Node, low: Node, high: Node) -> Node:
@@ -35,6 +37,8 @@ def _collapsed(ends: Array) -> Array:
 
 
 def _pair(b: Lowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array) -> Node:
+    if b.opset > _NEWEST_OPSET:
+        raise ConversionError(f"ONNX Runtime has no QuantizeLinear in opset {b.opset}; use --opset {_NEWEST_OPSET}")
     step, _, zero_point = quantization_grid(op, low, high)
     is_empty = step == 0
     zero_point = np.where(is_empty, np.float32(0), zero_point)

@@ -80,7 +80,18 @@ def softmax(b: Lowering, op: ops.Softmax, result: TensorType, x: Node) -> Node:
 
 
 def dot(b: Lowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
-    return b.full(result, 0) if left.shape[-1] == 0 else b.native("MatMul", result, left, right)
+    if left.shape[-1] == 0:
+        return b.full(result, 0)
+    if result.rank == 2 and right in b.quantized_weights:
+        return gemm(b, result, left, right)
+    return b.native("MatMul", result, left, right)
+
+
+def gemm(b: Lowering, result: TensorType, left: Node, right: Node, bias: Node | None = None) -> Node:
+    if right in b.quantized_weights:
+        # Unless such weights are stored transposed, ONNX Runtime rounds the data beside them to 8 bits too.
+        return b.native("Gemm", result, left, b.transpose(right, (1, 0)), bias, transB=1)
+    return b.native("Gemm", result, left, right, bias)
 
 
 def normalize(b: Lowering, op: ops.Normalize, result: TensorType, x: Node) -> Node:

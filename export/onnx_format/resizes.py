@@ -16,6 +16,7 @@ from tf2ir.export.onnx_format.reductions import native_reduce
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import DType
 from tf2ir.runtime.plain.resize import CUBIC_GRID, resize_taps
 
 _WEIGHT_TOLERANCE = 2.0**-16  # one float32 rounding of a coordinate below 256
@@ -92,7 +93,7 @@ def _gathered(b: Lowering, op: ops.Resize, x: Node) -> Node:
                 position = b.mul(b.add(b.elementwise("floor", b.mul(position, 2)), 1), 0.5)
             x = b.gather(x, _indices(b, position, length), axis)
             continue
-        cells, weights = _taps(b, op, position, length)
+        cells, weights = _taps(b, op, position, length, x.dtype)
         shape = (*x.shape[:axis], *cells.shape, *x.shape[axis + 1 :])
         read = b.native("Gather", TensorType(x.dtype, shape), x, _indices(b, cells, length), axis=axis)
         weighted = b.mul(read, b.cast(b.reshape(weights, cells.shape + (1,) * (x.rank - 1 - axis)), x.dtype))
@@ -109,8 +110,8 @@ def _positions(b: Lowering, op: ops.Resize, length: Dim, size: Dim) -> Node:
     return b.mul(b.add(index, 0.5) if op.coordinates == "half_pixel" else index, b.div(old, new))
 
 
-def _taps(b: Lowering, op: ops.Resize, position: Node, length: Dim) -> tuple[Node, Node]:
-    """The cells that each result cell reads, which may lie outside, and their weights: both [taps, size]."""
+def _taps(b: Lowering, op: ops.Resize, position: Node, length: Dim, dtype: DType) -> tuple[Node, Node]:
+    """The cells that each result cell reads, which may lie outside, and their float32 weights: both [taps, size]."""
     is_centred = op.coordinates == "half_pixel"
     position = b.sub(position, 0.5) if is_centred else position
     below = b.elementwise("floor", position)
@@ -120,11 +121,11 @@ def _taps(b: Lowering, op: ops.Resize, position: Node, length: Dim) -> tuple[Nod
     if op.method == "linear":
         return cells, b.elementwise("abs", b.sub(b.sub(1, offsets), fraction))
     on_grid = b.div(b.elementwise("round", b.mul(fraction, CUBIC_GRID)), CUBIC_GRID)
-    weights = _cubic(b, b.elementwise("abs", b.sub(on_grid, offsets)), -0.5 if is_centred else -0.75)
+    weights = _cubic(b, b.cast(b.elementwise("abs", b.sub(on_grid, offsets)), dtype), -0.5 if is_centred else -0.75)
     if is_centred:
         weights = b.elementwise("select", b.elementwise("equal", cells, _clamped(b, cells, length)), weights, 0)
         weights = b.div(weights, b.reduce("sum", weights, [0]))
-    return cells, weights
+    return cells, b.cast(weights, np.float32)
 
 
 def _cubic(b: Lowering, distance: Node, a: float) -> Node:

@@ -84,7 +84,7 @@ def check_guards(b: Lowering, guards: Sequence[Guard]) -> Node | None:
 
 
 def _conditions(b: Lowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str, Node, Node]]:
-    for guard in guards:
+    for guard in (*guards, *(Guard(size, ">=", least, "a pool's window") for size, least in b.least_sizes)):
         reason = f" ({guard.reason})" if guard.reason else ""
         yield f"{guard}{reason}", guard.relation, _size(b, guard.left), _size(b, guard.right)
     for size in dict.fromkeys(dim for x in b.inputs.values() for dim in x.shape if isinstance(dim, Symbolic)):
@@ -94,5 +94,5 @@ def _conditions(b: Lowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str
 
 def after(b: Lowering, verdict: Node, x: Node) -> Node:
     """`x`, but only once the guards are checked: no optimizer can drop what a result's shape depends on."""
-    keep_every_size = b.native("Expand", TensorType(_INT64, (x.rank,)), verdict, b.dims([x.rank]))
+    keep_every_size = b.native("Gather", TensorType(_INT64, (x.rank,)), verdict, b.dims([0] * x.rank))
     return b.native("Reshape", x.type, x, keep_every_size)

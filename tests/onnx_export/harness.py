@@ -1,0 +1,56 @@
+"""Exports a graph, checks the file, and runs it on ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from tests.support.graphs import assert_same_outputs, random_feeds
+from tf2ir.export.onnx_format import to_onnx
+from tf2ir.ir import Builder
+from tf2ir.runtime.plain import interpret
+
+onnxruntime.set_default_logger_severity(4)
+
+OPSETS = range(13, 29)
+
+
+def build(make, *inputs):
+    """The graph of `make(builder, *inputs)`. An input is a shape, for float32, or a dtype and a shape."""
+    b = Builder()
+    typed = [spec if isinstance(spec, tuple) else ("float32", spec) for spec in inputs]
+    results = make(b, *(b.input(f"x{place}", *spec) for place, spec in enumerate(typed)))
+    results = results if isinstance(results, list) else [results]
+    return b.finish({f"y{place}": node for place, node in enumerate(results)})
+
+
+def weights(b, *shape, dtype=np.float32):
+    return b.constant(np.random.default_rng(shape).normal(size=shape), dtype)
+
+
+def load(model):
+    """A function from feeds to named results. `model` is a message or a path."""
+    onnx.checker.check_model(model, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def check(graph, *sizes, tolerance=1e-5, **options):
+    """Hold the exported file against the plain kernels, at each dict of sizes. Returns the model."""
+    model = to_onnx(graph, **options)
+    run = load(model)
+    for given in sizes or [{}]:
+        feeds = random_feeds(graph, **given)
+        assert_same_outputs(run(feeds), interpret(graph, feeds), tolerance)
+    return model
+
+
+def op_types(model):
+    return [node.op_type for node in model.graph.node]
+
+
+def attributes(node):
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}

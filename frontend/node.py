@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tf2ir.frontend.sources.schema import Proto
 from tf2ir.frontend.sources.tensors import DeclaredShape, decode_dtype, decode_shape, decode_tensor
 from tf2ir.ir import ConversionError
@@ -11,7 +13,7 @@ from tf2ir.ir.tensor_type import Array, DType
 _KINDS = {"i": "integer", "f": "float", "b": "bool", "s": "string", "type": "dtype"}
 
 # These repeat what the inputs show, or steer only gradients and the choice of kernel.
-_HARMLESS = frozenset({"N", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu"})
+_HARMLESS = frozenset({"Index", "N", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu"})
 
 
 class TensorFlowNode:
@@ -34,7 +36,7 @@ class TensorFlowNode:
         return int(self._single(name, "i", default))
 
     def number(self, name: str, default: float | None = None) -> float:
-        return float(self._single(name, "f", default))
+        return float(np.float32(self._single(name, "f", default)))  # a default is a float32 too
 
     def flag(self, name: str, default: bool | None = None) -> bool:
         return bool(self._single(name, "b", default))

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from tf2ir.ir import Dim, ops
-from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum
+from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum, product
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.guards import Guards
-from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.ir.tensor_type import Array, DType, static
 from tf2ir.runtime.plain import evaluate
 
 _MAX_FRACTION_TERM = 4096
@@ -91,7 +91,7 @@ def _remainder(a: Dim, b: Dim) -> Dim:
 
 def _power(base: Dim, exponent: Dim) -> Dim:
     _need(exponent in range(5))
-    return math.prod([base] * operator.index(exponent))  # type: ignore[arg-type]
+    return product([base] * static(exponent))
 
 
 def _greater_equal(a: Dim, b: Dim) -> bool:
@@ -179,7 +179,7 @@ _ON_RATIOS: dict[str, Callable[..., Any]] = {
 
 def _cast(cell: Any, source: DType, target: DType, guards: Guards) -> Dim | Ratio:
     if not isinstance(cell, Ratio):
-        return _derived(cell, 1) if target.kind == "f" else cell  # type: ignore[no-any-return]
+        return _derived(cell, 1) if target.kind == "f" else cell
     if target.kind == "f":
         _need(cell.is_exact or target == source)
         return cell

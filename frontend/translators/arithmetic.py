@@ -19,9 +19,22 @@ _UNARY = {
 }
 _ROUNDINGS = {"Floor": "floor", "Ceil": "ceil", "Round": "round", "Rint": "round"}
 _BINARY = {
-    **{"Add": "add", "AddV2": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "RealDiv": "div", "FloorMod": "mod"},
-    **{"Pow": "pow", "Maximum": "max", "Minimum": "min", "LogicalAnd": "and", "LogicalOr": "or"},
-    **{"Less": "less", "LessEqual": "less_equal", "Greater": "greater", "GreaterEqual": "greater_equal"},
+    "Add": "add",
+    "AddV2": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "Div": "div",
+    "RealDiv": "div",
+    "FloorMod": "mod",
+    "Pow": "pow",
+    "Maximum": "max",
+    "Minimum": "min",
+    "LogicalAnd": "and",
+    "LogicalOr": "or",
+    "Less": "less",
+    "LessEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterEqual": "greater_equal",
 }
 
 

@@ -18,7 +18,10 @@ from tf2ir.ir.ops.base import require
 _OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "FusedBatchNorm": 4}
 _ACTIVATIONS = {
     **{name: name.lower() for name in ("Relu", "Elu", "Tanh", "Sigmoid", "Softplus")},
-    **{"GeluExact": "gelu", "GeluApproximate": "gelu_tanh", "_FusedHardSwish": "hard_swish", "_MklSwish": "silu"},
+    "GeluExact": "gelu",
+    "GeluApproximate": "gelu_tanh",
+    "_FusedHardSwish": "hard_swish",
+    "_MklSwish": "silu",
 }
 _HEADS = {"_FusedConv2D": conv, "_FusedDepthwiseConv2dNative": depthwise_conv, "_FusedMatMul": mat_mul}
 

@@ -42,7 +42,6 @@ def slice_(b: FoldingBuilder, node: TensorFlowNode, x: Node, begin: Node, size: 
 
 @translates("StridedSlice")
 def strided_slice(b: FoldingBuilder, node: TensorFlowNode, x: Node, begin: Node, end: Node, strides: Node) -> Node:
-    node.ignore("Index")
     steps = int_list(b, strides, "strides")
     require(0 not in steps and len(steps) <= 64, f"strides {steps} must not hold 0, or more than 64 entries")
     begins, ends = dim_list(b, begin, "begin", len(steps)), dim_list(b, end, "end", len(steps))

@@ -9,12 +9,11 @@ import numpy as np
 
 from tf2ir.frontend.declared import declared_endpoint
 from tf2ir.frontend.flat_graph import FlatGraph, closure
-from tf2ir.frontend.likely_outputs import likely_outputs
+from tf2ir.frontend.likely_ends import likely_inputs, likely_outputs
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.sources import blaming
 from tf2ir.frontend.sources.model import Endpoint, Signature, Tensor, choose_signature, signature_advice
 from tf2ir.frontend.sources.tensors import MAX_REPEATED_BYTES, Array, decode_dtype
-from tf2ir.frontend.structure import PLACEHOLDER_OPS
 from tf2ir.ir.errors import ConversionError, UsageError, near_names
 
 _NAMES_TO_COMPARE = 2000
@@ -63,7 +62,8 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     kept = frozenset(inputs if options.inputs or options.outputs is None else ())
     taken = {end.tensor for end in inputs.values()}
     if options.inputs is None:
-        inputs |= {str(end.tensor): end for end in _placeholders(graph, outputs.values(), taken | pinned.keys())}
+        found = likely_inputs(graph, outputs.values(), taken, pinned.keys(), defaulted)
+        inputs |= {str(tensor): declared_endpoint(graph, tensor) for tensor in found}
     inputs |= {str(end.tensor): end for end in opened.values() if end.tensor not in taken}
     return Boundary(inputs, kept, outputs, pinned)
 
@@ -127,21 +127,6 @@ class _Names:
         elif len(model.signatures) > 1 and not self._keys:
             advice = f"; {signature_advice(model.signatures)}"
         raise ConversionError(f"there is no tensor {name!r}{advice or '; `tf2ir inspect` lists the likely ones'}")
-
-
-def _placeholders(graph: FlatGraph, outputs: Iterable[Tensor], settled: set[Tensor]) -> list[Endpoint]:
-    """The placeholders that the outputs may need, in the order of the file."""
-
-    def before(tensor: Tensor) -> tuple[Tensor, ...]:
-        node = graph.nodes.get(tensor.node)
-        return () if node is None or tensor in settled else (*node.inputs, *map(Tensor, node.controls))
-
-    reached = closure(outputs, before)
-    open_ops = PLACEHOLDER_OPS - {"PlaceholderWithDefault"}
-    found = [
-        Tensor(n.name) for n in graph.model.nodes.values() if n.op in open_ops and n.name not in graph.model.variables
-    ]
-    return [declared_endpoint(graph, tensor) for tensor in found if tensor in reached and tensor not in settled]
 
 
 def _cycle_clause(graph: FlatGraph) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from tf2ir.frontend.flat_graph import closure
 from tf2ir.frontend.sources.model import Tensor
 from tf2ir.frontend.structure import IDENTITY_OPS, PLACEHOLDER_OPS, is_layer
 from tf2ir.frontend.view import Tensors, View
@@ -12,9 +13,13 @@ _SPLITTING_OPS = ("Gather", "GatherV2", "Slice", "Split", "SplitV", "StridedSlic
 
 def find_cuts(view: View, unsupported: Tensors, inputs: Collection[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """The inputs that skip unsupported preprocessing, and the outputs that stop before all else that is unsupported."""
-    layers = [layer for layer in view.made_by(is_layer) if layer not in unsupported]
+    entries = view.made_by(lambda op: op in ("Enter", "RefEnter"))
+    unsupported = unsupported | closure(entries, lambda t: () if view.op(t).endswith("Exit") else view.users[t])
+    layers = view.made_by(is_layer)
     before_layers, after_layers = view.upstream(layers), view.downstream(layers)
-    leading = {tensor: None for tensor in unsupported if tensor in before_layers and tensor not in after_layers}
+    lost = view.downstream(tensor for tensor in unsupported if tensor in after_layers)
+    before_network = {tensor.node for tensor in view.upstream(layer for layer in layers if layer not in lost)}
+    leading = {tensor: None for tensor in unsupported if tensor.node in before_network}
     if not layers and not _before(view, unsupported, inputs, []):
         leading = unsupported
     starts = _after(view, leading)

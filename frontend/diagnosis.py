@@ -36,9 +36,13 @@ def unsupported_tensors(evaluator: Evaluator, view: View) -> Tensors:
 
 def open_flags(evaluator: Evaluator, view: View, failures: Sequence[Failure]) -> dict[Tensor, str]:
     """The training flags that keep a branch from being chosen, with their values at inference."""
-    nodes = [*(failure.node for failure in failures), *(tensor.node for tensor in view.sources)]
-    flags = training_flags(view, [name for name in nodes if name in evaluator.open_conditions])
-    return {flag: value for flag, value in flags.items() if flag not in evaluator.pinned}
+    involved = {failure.node for failure in failures} | {tensor.node for tensor in view.sources}
+    return {
+        flag: value
+        for name in sorted(evaluator.open_conditions)
+        for flag, value in training_flags(view, [name]).items()
+        if (name in involved or flag.node in involved) and flag not in evaluator.pinned
+    }
 
 
 def against_randomness(evaluator: Evaluator, view: View) -> dict[Tensor, str]:

@@ -17,6 +17,7 @@ RESULT_NAMES = {
     **dict.fromkeys(["TopK", "TopKV2"], ("values", "indices")),
     **dict.fromkeys(["QuantizeV2", "Requantize"], ("output", "output_min", "output_max")),
     "StatelessRandomGetKeyCounter": ("key", "counter"),
+    "ListDiff": ("out", "idx"),
     "MaxPoolWithArgmax": ("output", "argmax"),
     **dict.fromkeys(["IdentityN", "ShapeN", "Split", "SplitV", "Unpack", *CALL_OPS, *IF_OPS, *CASE_OPS], ("output",)),
 }

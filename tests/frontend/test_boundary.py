@@ -123,6 +123,18 @@ def test_defaults_are_followed_unless_told():
     assert "'x' is a Placeholder" in refusal(graph, use_default=["x"])
 
 
+def test_a_default_through_which_the_data_comes_is_an_input():
+    for make_default in (
+        lambda: IMAGE * 0,
+        lambda: v1.data.make_one_shot_iterator(tf.data.Dataset.from_tensors(IMAGE)).get_next(),
+    ):
+        with tf.Graph().as_default() as graph:
+            x = v1.placeholder_with_default(make_default(), [None, 6, 5, 3], "x")
+            layer(x, KERNEL, v1.placeholder_with_default(0.5, None), name="y")
+        assert_computes(import_model(graph), {"x:0": IMAGE}, {"y:0": RESULT})
+    assert "IteratorGetNext" in refusal(graph, use_default="x")
+
+
 def test_a_wrong_name_gets_the_near_ones():
     for options in ({"outputs": ["cnv:0"]}, {"inputs": ["Conv"]}, {"constants": {"conv1": 0}}):
         assert "did you mean 'conv'" in refusal(frozen_layer(), **options)

@@ -49,6 +49,20 @@ def damaged(data, rng):
     return bytes(data)
 
 
+def test_compressed_index_blocks():
+    # A short and a long literal, then a copy of each kind. The first copy overlaps itself.
+    block = b"\x51\x04ab\xf0\x3f" + bytes(range(64)) + b"\x0d\x02" + b"\x06\x49\x00" + b"\x17\x49\x00\x00\x00"
+    assert table._inflate(block) == b"ab" + bytes(range(64)) + b">?>?>?>" + b"ab" + bytes(range(6))
+
+    def attempt(rng):
+        try:
+            table._inflate(damaged(block, rng))
+        except DecodeError as error:
+            raise ConversionError(error) from None
+
+    survive(attempt)
+
+
 def test_tensors():
     arrays = [
         numbers(2, 3),

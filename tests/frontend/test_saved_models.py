@@ -150,12 +150,13 @@ def test_tensorflow_1_with_tags_and_an_init_op(tmp_path):
     with session() as opened:
         x, kernel = image_input(), v1.Variable(KERNEL * 0, use_resource=False)
         bias = v1.Variable(BIAS * 0, use_resource=True)
+        drawing = kernel.assign(tf.random.normal(KERNEL.shape))
         y = layer(x, kernel, bias)
         opened.run([kernel.assign(KERNEL), bias.initializer])
         signatures = {"predict": v1.saved_model.predict_signature_def({"image": x}, {"features": y})}
         builder = v1.saved_model.Builder(str(tmp_path / "model"))
         builder.add_meta_graph_and_variables(opened, ["train"], signatures)
-        builder.add_meta_graph(["serve", "gpu"], signatures, main_op=tf.group(bias.assign(BIAS)))
+        builder.add_meta_graph(["serve", "gpu"], signatures, main_op=tf.group(bias.assign(BIAS), drawing))
         builder.save()
     assert "choose with --tag from 'train', 'serve,gpu'" in refusal(tmp_path / "model")
     for tag, bias in [("train", BIAS * 0), ("gpu,serve", BIAS)]:

@@ -20,7 +20,7 @@ def decoded(proto):
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 def test_every_way_to_store_a_tensor(dtype):
     low, high = (
-        (0, 1)
+        (False, True)
         if dtype.kind == "b"
         else (-1.5, 0.1)
         if dtype.kind == "f"
@@ -28,7 +28,7 @@ def test_every_way_to_store_a_tensor(dtype):
     )
     values = np.array([[low, high, low], [high, high, low]], dtype)
     protos = [tf.make_tensor_proto(value) for value in (values, values[0, 1], values[:0])]
-    protos.append(tf.make_tensor_proto([low, high], dtype, [2, 3]))
+    protos.append(tf.make_tensor_proto(values[0, :2], dtype, [2, 3]))
     protos.append(tensor_pb2.TensorProto(dtype=protos[0].dtype, tensor_shape=protos[0].tensor_shape))
     for proto in protos:
         array = decoded(proto)

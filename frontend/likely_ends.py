@@ -1,13 +1,20 @@
-"""Finds the outputs of a graph that does not name them."""
+"""Finds the inputs and outputs of a graph that does not name them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tf2ir.frontend.declared import declared_endpoint
-from tf2ir.frontend.flat_graph import FlatGraph
+from tf2ir.frontend.flat_graph import FlatGraph, closure
 from tf2ir.frontend.sources.model import NodeDef, Tensor
 from tf2ir.frontend.sources.tensors import dtype_name
-from tf2ir.frontend.structure import PLACEHOLDER_OPS, RANDOM_OPS, SHAPE_OPS, SWITCH_OPS, is_layer, is_state_update
+from tf2ir.frontend.structure import (
+    PLACEHOLDER_OPS,
+    RANDOM_OPS,
+    SWITCH_OPS,
+    VARIABLE_OPS,
+    is_layer,
+    is_state_update,
+)
 from tf2ir.frontend.view import Tensors, View
 
 _HOUSEKEEPING = re.compile(
@@ -19,6 +26,42 @@ _READERS = re.compile(r"IteratorGetNext.*|QueueDequeue.*")
 _COMPARISONS = re.compile(r".*CrossEntropyWithLogits|CTCLoss.*|Equal|InTopK.*|Mul|NotEqual|SquaredDifference|Sub")
 
 
+def likely_inputs(
+    graph: FlatGraph,
+    outputs: Iterable[Tensor],
+    known: Collection[Tensor],
+    pinned: Collection[Tensor],
+    defaulted: Collection[Tensor],
+) -> list[Tensor]:
+    """The placeholders that the outputs may need, beyond the known inputs, in the order of the file.
+
+    A PlaceholderWithDefault is one only where the data comes in through it: its default is a reader of training data,
+    or the model has no other data.
+    """
+    nodes, model = graph.nodes, graph.model
+
+    def before(tensor: Tensor) -> tuple[Tensor, ...]:
+        node = nodes[tensor.node]
+        return () if tensor in known or tensor in pinned else (*node.inputs, *map(Tensor, node.controls))
+
+    view = View(nodes, outputs, before)
+    placeholders = [
+        tensor
+        for tensor in view.made_by(PLACEHOLDER_OPS.__contains__)
+        if tensor.node in model.nodes and tensor.node not in model.variables and not tensor.port
+        if tensor not in known and tensor not in pinned and tensor not in defaulted
+    ]
+    found = [tensor for tensor in placeholders if view.op(tensor) != "PlaceholderWithDefault"]
+    has_data = bool(known) or any(_is_data(graph, view, tensor) for tensor in found)
+    for tensor in placeholders:
+        for default in nodes[tensor.node].inputs[:1]:
+            if default.node in nodes and _is_data(graph, view, tensor):
+                is_array = view.op(default) in ("Const", "Fill") and declared_endpoint(graph, default).shape != ()
+                if _READERS.fullmatch(view.op(default)) or (is_array and not has_data):
+                    found.append(tensor)
+    return view.in_file_order(found)
+
+
 def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]:
     """The tensors that nothing uses, leaving out savers, optimizers, losses, summaries and asserts."""
     nodes = graph.model.nodes
@@ -27,28 +70,31 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     view = View(nodes, ends, lambda tensor: nodes[tensor.node].inputs)
     data = [tensor for tensor in view.sources if tensor in inputs or (not inputs and _is_data(graph, view, tensor))]
     fed = view.fed_by(data)
-    layers = [tensor for tensor in view.made_by(is_layer) if tensor in fed]
-
+    results = dict.fromkeys(fed.keys() - data)
     updates = view.made_by(is_state_update)
-    gradients = [tensor for tensor in view.sources if _GRADIENT_SCOPE.search(tensor.node) and updates]
-    training = view.downstream([*updates, *gradients]) if gradients else {}
-    losses = _losses(graph, view, [layer for layer in layers if layer not in training]) if training else {}
-    ignored = training | view.downstream([*losses, *view.made_by(lambda op: bool(_HOUSEKEEPING.fullmatch(op)))])
-    # Only a control edge leaves the update of a moving average, or an initialiser, so these are no outputs either.
-    ignored |= updates
+    ignored = view.downstream(view.made_by(lambda op: bool(_HOUSEKEEPING.fullmatch(op)))) | updates
+    predictions: list[Tensor] = []
+    gradients = [tensor for tensor in view.sources if updates and _GRADIENT_SCOPE.search(tensor.node)]
+    if gradients:
+        ignored |= view.downstream([*updates, *gradients])
+        weights = view.downstream(view.made_by(VARIABLE_OPS.__contains__)).keys() - fed.keys()
+        layers = {t: None for t in view.made_by(is_layer) if t not in ignored and weights & {*view.sources[t]}}
+        results, losses = view.fed_by(layers), _losses(graph, view, layers)
+        ignored |= view.downstream(losses)
+        predictions = [t for loss in losses for t in view.sources[loss] if t in results and t not in ignored]
+        # What a metric makes of a prediction is no second one.
+        reworked = closure(predictions, lambda t: (user for user in view.users[t] if user not in layers))
+        predictions = [t for t in predictions if t in layers or reworked.keys().isdisjoint(view.sources[t])]
 
     awaited = {name for node in nodes.values() for name in node.controls}
     sinks = [end for end in ends if end not in ignored and not _is_pivot(view, end)]
-    results = view.fed_by(layers) if training else {tensor: None for tensor in fed if tensor not in data}
     found = [sink for sink in sinks if sink in results and sink.node not in awaited]
-    predictions = [tensor for loss in losses for tensor in view.sources[loss] if tensor in results]
-    predictions = [tensor for tensor in predictions if tensor not in ignored]
     behind = view.upstream(source for tensor in found + predictions for source in view.sources[tensor])
     found += [tensor for tensor in predictions if tensor not in behind]
     if not found:
         watched = [source for tensor in ignored if "Summary" in view.op(tensor) for source in view.sources[tensor]]
         found = [tensor for tensor in sinks + watched if tensor in results and tensor not in ignored]
-    return view.in_file_order(found or [sink for sink in sinks if view.op(sink) not in SHAPE_OPS and not training])
+    return view.in_file_order(found or ([] if gradients else sinks))
 
 
 def _ports(node: NodeDef) -> range:
@@ -77,7 +123,7 @@ def _is_pivot(view: View, tensor: Tensor) -> bool:
     return any(view.op(source) in SWITCH_OPS for source in before)
 
 
-def _losses(graph: FlatGraph, view: View, layers: list[Tensor]) -> Tensors:
+def _losses(graph: FlatGraph, view: View, layers: Tensors) -> Tensors:
     """Where the network's results are held against labels, which are inputs that reach no layer."""
     before_layers, after_layers = view.upstream(layers), view.downstream(layers)
     labels = [tensor for tensor in view.sources if tensor not in before_layers and _is_data(graph, view, tensor)]

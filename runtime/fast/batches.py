@@ -1,0 +1,145 @@
+"""Splits a large batch into small ones, which stay in the cache and can run side by side without any waiting."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tf2ir.ir import Builder, Dim, Graph, Node, ops
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import Array, Shape, TensorType, static
+from tf2ir.ir.window import layout_axes
+from tf2ir.runtime.fast.step import CELL_NANOSECONDS, even_parts
+
+CHUNK_CELLS = 1 << 20
+"""A chunk holds as many items as keep its largest value to about this size."""
+
+MIN_THREADED_NANOSECONDS = 400_000
+MIN_THREADED_LAYER_NANOSECONDS = 25_000
+"""Below these, in all and for the average layer, threads lose more in waiting than they gain."""
+
+
+class Job(NamedTuple):
+    """Some items of the batch, and the threads that share each layer of them."""
+
+    items: slice
+    threads: int
+
+
+class Workload:
+    """A graph of known sizes, and the jobs in which it runs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._batch = _separable_batch(graph) or 1
+        computed = [node for node in graph.nodes if node.operands]
+        self._largest = max((static(node.type.size) for node in computed), default=0)
+        self._nanoseconds = sum(map(_nanoseconds, computed))
+        self._layers = sum(not isinstance(node.op, ops.Elementwise | ops.Reshape) for node in computed) or 1
+
+    def jobs(self, threads: int) -> tuple[list[Job], list[Job]]:
+        """Jobs of one thread that run side by side, and what is left to run after them."""
+        batch = self._batch
+        if self._nanoseconds < MIN_THREADED_NANOSECONDS and self._largest <= CHUNK_CELLS:
+            return [], [Job(slice(0, batch), 1)]
+        chunk = max(1, CHUNK_CELLS * batch // max(self._largest, 1))
+        # Where items are large, an odd one out is shared among the threads rather than left to one.
+        shared = batch % threads if batch < 8 * threads else 0
+        count = min(batch - shared, math.ceil((batch - shared) / (chunk * threads)) * threads)
+        side_by_side = [Job(items, 1) for items in even_parts(batch - shared, count)]
+        work = self._nanoseconds * shared / batch
+        pays = work > max(MIN_THREADED_NANOSECONDS, self._layers * MIN_THREADED_LAYER_NANOSECONDS)
+        return side_by_side, [Job(slice(batch - shared, batch), threads if pays else 1)] if shared else []
+
+    def part(self, arrays: Mapping[str, Array], job: Job) -> Mapping[str, Array]:
+        """A job's part of the inputs or the outputs."""
+        if self._batch == 1:
+            return arrays
+        start, stop = job.items.start, job.items.stop
+        return {name: x[len(x) // self._batch * start : len(x) // self._batch * stop] for name, x in arrays.items()}
+
+    def key(self, job: Job) -> tuple[object, ...]:
+        """Equal for jobs that one plan can run."""
+        return [x.shape for x in self.graph.inputs.values()], job.items.stop - job.items.start, job.threads
+
+    def graph_of(self, job: Job) -> Graph:
+        size = job.items.stop - job.items.start
+        return self.graph if size == self._batch else _with_batch(self.graph, self._batch, size)
+
+
+def _nanoseconds(node: Node) -> float:
+    depth: Dim = 0
+    if isinstance(node.op, ops.Conv):
+        kernel = node.operands[1]
+        depth = static(kernel.type.size) // max(static(kernel.shape[layout_axes(node.op.kernel_layout, "OI")[0]]), 1)
+    elif isinstance(node.op, ops.Dot):
+        depth = node.operands[0].shape[-1]
+    return static(node.type.size) * CELL_NANOSECONDS * (2 + static(depth) / 6)
+
+
+def _separable_batch(graph: Graph) -> int | None:
+    """The length of the first axis of all inputs and outputs, if no op mixes the items along it. Sizes are known."""
+    lengths = {node.shape[0] if node.rank else 0 for node in graph.inputs.values()}
+    batch = static(lengths.pop()) if len(lengths) == 1 else 0
+    if batch < 2:
+        return None
+    batched = set(graph.inputs.values())
+    for node in graph.nodes:
+        flags = [operand in batched for operand in node.operands]
+        if any(flags):
+            if not node.rank or static(node.shape[0]) % batch or not _keeps_items_apart(node, flags):
+                return None
+            batched.add(node)
+    return batch if batched.issuperset(graph.outputs.values()) else None
+
+
+def _keeps_items_apart(node: Node, batched: list[bool]) -> bool:
+    """A batched value's first axis holds equal runs of cells, one for each item."""
+    first_alone = batched[0] and not any(batched[1:])
+    length = node.operands[0].shape[0]
+    match node.op:
+        case ops.Dot() if node.operands[1].rank == 2:
+            return first_alone
+        case ops.Elementwise() | ops.Cast() | ops.FakeQuantize() | ops.Dot():
+            return all(flag or operand.shape[0] == 1 for operand, flag in zip(node.operands, batched, strict=True))
+        case ops.Reduce(axes=axes) | ops.Normalize(axes=axes):
+            return 0 not in axes
+        case ops.Softmax(axis=axis) | ops.Gather(axis=axis):
+            return axis > 0 and first_alone
+        case ops.Concat(axis=axis):
+            return axis > 0 and all(batched)
+        case ops.Transpose(order=order):
+            return order[0] == 0
+        case ops.Slice() as op:
+            return (op.starts[0], op.sizes[0], op.steps[0]) == (0, length, 1)
+        case ops.Pad(pads=pads):
+            return pads[0] == (0, 0)
+        case ops.Conv() as op:
+            return first_alone and op.batch_groups == 1 and op.layout[0] == op.result_layout[0] == "N"
+        case ops.Pool(layout=layout) | ops.Resize(layout=layout):
+            return layout[0] == "N"
+    return isinstance(node.op, ops.Reshape | ops.Broadcast)
+
+
+def _with_batch(graph: Graph, batch: int, size: int) -> Graph:
+    """Node for node, the graph that takes `size` items in place of its separable `batch`."""
+
+    def resized(shape: Shape) -> Shape:
+        return with_item(shape, 0, shape[0] // batch * size)
+
+    builder = Builder()
+    rebuilt: dict[Node, Node] = {}
+    for node in graph.nodes:
+        op, operands = node.op, tuple(rebuilt[operand] for operand in node.operands)
+        if isinstance(op, ops.Input):
+            op = replace(op, type=TensorType(node.dtype, resized(node.shape)))
+        elif operands == node.operands:
+            rebuilt[node] = builder.adopt(node)
+            continue
+        elif isinstance(op, ops.Reshape | ops.Broadcast):
+            op = replace(op, shape=resized(op.shape))
+        elif isinstance(op, ops.Slice):
+            op = replace(op, sizes=resized(op.sizes))
+        builder.origin = node.origin
+        rebuilt[node] = builder.apply(op, *operands)
+    return builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()})

@@ -1,0 +1,187 @@
+"""Elementwise functions as a few whole-array calls that allocate nothing. In each, `out` may be an operand."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+
+from tf2ir.ir import ops
+from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.fast.memory import aligned_copy, reshaped
+from tf2ir.runtime.fast.schedule import Lane
+from tf2ir.runtime.fast.step import largest_divisor
+from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.plain.arithmetic import quantization_grid
+
+ROW_CELLS = 6144
+"""A constant is repeated to about this length, since NumPy pays for each row of a broadcast."""
+
+# erf(x / sqrt(2)) is tanh(x * p(x * x)) within 6e-8: a minimax fit on [0, 5], highest power first.
+_ERF_POLYNOMIAL = (
+    *(1.7561713008e-09, -1.3226335791e-07, 3.9647446295e-06, -5.5306194766e-05),
+    *(-3.2594973265e-05, 3.6333084572e-02, 7.9788494146e-01),
+)
+_GELU_TANH_POLYNOMIAL = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
+
+
+def apply(lane: Lane, op: ops.Op, operands: list[Array], out: Array) -> None:
+    """Plan an elementwise op on operands that have the shape of `out`, or are constant scalars."""
+    used = lane.scratch_used
+    if isinstance(op, ops.FakeQuantize) and not any(bound.ndim for bound in operands[1:]) and operands[1] < operands[2]:
+        _fake_quantize(lane, out, op, *operands)
+    elif (
+        isinstance(op, ops.Elementwise)
+        and op.function in FUNCTIONS
+        and (out.dtype == np.float32 or op.function not in _SINGLE_PRECISION)
+    ):
+        FUNCTIONS[op.function](lane, out, *operands)
+    else:
+        lane.call(evaluate_into, op, *operands, out=out)
+    lane.scratch_used = used
+
+
+def evaluate_into(op: ops.Op, *operands: Array, out: Array) -> None:
+    out[...] = evaluate(op, operands)
+
+
+@lru_cache(256)
+def scalar(value: float, dtype: DType) -> Array:
+    """NumPy would convert a Python number anew in every call."""
+    return np.broadcast_to(np.array(value, dtype), ())
+
+
+def binary(ufunc: np.ufunc, lane: Lane, out: Array, a: Array | float, b: Array | float) -> Array:
+    operands = [x if isinstance(x, np.ndarray) else scalar(x, out.dtype) for x in (a, b)]
+    # NumPy's maximum and minimum have no vector loop for a scalar.
+    has_scalar_loop = ufunc not in (np.maximum, np.minimum)
+    repeats = [
+        not x.flags.writeable and not any(x.strides[:-1]) and bool(x.ndim or not has_scalar_loop) for x in operands
+    ]
+    if out.ndim < 2 or not any(repeats):
+        return lane.call(ufunc, *operands, out=out)
+    *rows, target = _in_long_rows([*operands, out])
+    for index, x in enumerate(operands):
+        if repeats[index]:
+            rows[index] = _repeated(x[(0,) * (x.ndim - 1)].tobytes(), x.dtype, target.shape[-2:])
+    lane.call(ufunc, *rows, out=target)
+    return out
+
+
+@lru_cache(16)
+def _repeated(row: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
+    return aligned_copy(np.broadcast_to(np.frombuffer(row, dtype), shape))
+
+
+def _in_long_rows(arrays: list[Array]) -> list[Array]:
+    """Views whose last two axes hold about `ROW_CELLS` cells. The last axis stays, and so do scalars."""
+    *leading, channels = arrays[-1].shape
+    for kept in range(len(leading)):
+        rows = math.prod(leading[kept:])
+        run = largest_divisor(rows, ROW_CELLS // channels)
+        views = [reshaped(x, (*leading[:kept], rows // run, run, channels)) if x.ndim else x for x in arrays]
+        if all(view is not None for view in views):
+            break
+    return [view for view in views if view is not None]
+
+
+add, subtract, multiply, divide = (partial(binary, ufunc) for ufunc in (np.add, np.subtract, np.multiply, np.divide))
+maximum, minimum = partial(binary, np.maximum), partial(binary, np.minimum)
+
+
+def _unary(ufunc: np.ufunc, lane: Lane, out: Array, x: Array) -> Array:
+    return lane.call(ufunc, x, out=out)
+
+
+def _spare(lane: Lane, like: Array) -> Array:
+    return lane.scratch(like.shape, like.dtype)
+
+
+def _clip(lane: Lane, out: Array, x: Array, low: Array, high: Array) -> Array:
+    if low.ndim or high.ndim:
+        return minimum(lane, out, maximum(lane, _spare(lane, out), x, low), high)
+    return lane.call(np.ndarray.clip, x, low, high, out=out)
+
+
+def _leaky_relu(lane: Lane, out: Array, x: Array, slope: Array) -> Array:
+    t = _spare(lane, out)
+    if not slope.ndim and 0 < slope <= 1:
+        return maximum(lane, out, x, multiply(lane, t, x, slope))
+    multiply(lane, t, minimum(lane, t, x, 0), slope)
+    return add(lane, out, maximum(lane, out, x, 0), t)
+
+
+def _elu(lane: Lane, out: Array, x: Array) -> Array:
+    t = minimum(lane, _spare(lane, out), x, 0)
+    return maximum(lane, out, x, lane.call(np.expm1, t, out=t))
+
+
+def _rsqrt(lane: Lane, out: Array, x: Array) -> Array:
+    return divide(lane, out, 1, lane.call(np.sqrt, x, out=out))
+
+
+def _sigmoid(lane: Lane, out: Array, x: Array) -> Array:
+    t = multiply(lane, _spare(lane, out), x, -1)
+    return divide(lane, out, 1, add(lane, t, lane.call(np.exp, t, out=t), 1))
+
+
+def _silu(lane: Lane, out: Array, x: Array) -> Array:
+    """`h + h * tanh(h)` with `h = x / 2`: NumPy's tanh takes half the time of its exp."""
+    half = multiply(lane, out, x, 0.5)
+    t = lane.call(np.tanh, half, out=_spare(lane, out))
+    return multiply(lane, out, half, add(lane, t, t, 1))
+
+
+def _tanh_of_odd_polynomial(lane: Lane, out: Array, x: Array, coefficients: tuple[float, ...]) -> Array:
+    square = lane.call(np.square, x, out=_spare(lane, out))
+    t = add(lane, (t := _spare(lane, out)), multiply(lane, t, square, coefficients[0]), coefficients[1])
+    for coefficient in coefficients[2:]:
+        add(lane, t, multiply(lane, t, t, square), coefficient)
+    return lane.call(np.tanh, multiply(lane, t, t, x), out=t)
+
+
+def _erf(lane: Lane, out: Array, x: Array) -> Array:
+    scaled = tuple(c * 2 ** (len(_ERF_POLYNOMIAL) - index - 0.5) for index, c in enumerate(_ERF_POLYNOMIAL))
+    return lane.copy(_tanh_of_odd_polynomial(lane, out, x, scaled), out)
+
+
+def _gelu(coefficients: tuple[float, ...], lane: Lane, out: Array, x: Array) -> Array:
+    t = _tanh_of_odd_polynomial(lane, out, x, coefficients)
+    return multiply(lane, out, x, multiply(lane, t, add(lane, t, t, 1), 0.5))
+
+
+def _hard_sigmoid(lane: Lane, out: Array, x: Array) -> Array:
+    return divide(lane, out, _clip(lane, out, add(lane, out, x, 3), scalar(0, out.dtype), scalar(6, out.dtype)), 6)
+
+
+def _fake_quantize(lane: Lane, out: Array, op: ops.FakeQuantize, x: Array, low: Array, high: Array) -> Array:
+    """The plain kernel's steps in its order, so that no cell lands on another level."""
+    step, inverse_step, zero_point = map(np.asarray, quantization_grid(op, low, high))
+    bottom, top = (np.asarray((level - zero_point) * step) for level in op.levels)
+    multiply(lane, out, subtract(lane, out, _clip(lane, out, x, bottom, top), bottom), inverse_step)
+    lane.call(np.floor, add(lane, out, out, 0.5), out=out)
+    return add(lane, out, multiply(lane, out, out, step), bottom)
+
+
+_UFUNCS = {"abs": np.abs, "neg": np.negative, "round": np.rint} | {
+    name: getattr(np, name) for name in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
+}
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    **{name: partial(_unary, ufunc) for name, ufunc in _UFUNCS.items()},
+    **{"add": add, "sub": subtract, "mul": multiply, "div": divide, "max": maximum, "min": minimum},
+    "relu": lambda lane, out, x: maximum(lane, out, x, 0),
+    "clip": _clip,
+    "leaky_relu": _leaky_relu,
+    "elu": _elu,
+    "rsqrt": _rsqrt,
+    "sigmoid": _sigmoid,
+    "silu": _silu,
+    "erf": _erf,
+    "gelu": partial(_gelu, _ERF_POLYNOMIAL),
+    "gelu_tanh": partial(_gelu, _GELU_TANH_POLYNOMIAL),
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_swish": lambda lane, out, x: multiply(lane, out, x, _hard_sigmoid(lane, _spare(lane, out), x)),
+}
+
+_SINGLE_PRECISION = {"erf", "gelu"}

@@ -1,0 +1,52 @@
+"""Depthwise convs as one `einsum` for each tile, whose inner loop runs over a whole row of pixels."""
+
+import math
+import string
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.fast.memory import aligned_copy
+from tf2ir.runtime.fast.products import gather_rows
+from tf2ir.runtime.fast.sink import Sink
+from tf2ir.runtime.fast.step import TILE_CELLS, Step, largest_divisor
+from tf2ir.runtime.fast.windows import Slide, padded, patches, reach
+
+TAP_NANOSECONDS = 0.17
+RUN_CELLS = 1024
+"""The inner loop's length: enough to hide its start, while the repeated weights stay in the nearest cache."""
+
+
+def cost(sink: Sink, kernel: Array) -> float:
+    return sink.out.size * math.prod(kernel.shape[:-1]) * TAP_NANOSECONDS
+
+
+def depthwise(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Slide]) -> None:
+    """The kernel is [*taps, channels]."""
+    *leading, channels = sink.out.shape
+    rank, last = len(slides), slides[-1]
+    taps = string.ascii_uppercase[:rank]
+    size = TILE_CELLS // (channels * math.prod(slide.stride for slide in slides))
+    size = max(size, min(leading[-1], 4 * size))
+    for lane, region in step.tiles(leading, size, cost(sink, kernel) + sink.nanoseconds):
+        tile = sink[region]
+        result = tile.buffer(lane)
+        source = padded(lane, x, reach(slides, region), is_dense=last.stride == 1)
+        view, width = patches(source, slides), result.shape[-2]
+        run = largest_divisor(width, RUN_CELLS // channels) if last.stride == 1 else 1
+        if last.stride > 1 and channels < 128:
+            # Gather each tap's pixels of a row, so that they are neighbours.
+            columns = patches(source, [*(Slide(0, 1, 1) for _ in slides[:-1]), last])
+            columns = columns.reshape(*source.shape[:-2], width, last.taps, channels, copy=False).swapaxes(-2, -3)
+            gathered = gather_rows(lane, columns, (*source.shape[:-2], last.taps * width, channels))
+            view = patches(gathered, [*slides[:-1], Slide(0, 1, last.taps, width)])
+            run = largest_divisor(width, RUN_CELLS // channels)
+        runs = (width // run, run * channels)
+        view = np.moveaxis(view, rank, -2)
+        view = view.reshape(*view.shape[:-2], *runs, copy=False)
+        weights = step.packed(run, lambda run=run: aligned_copy(np.tile(kernel, run)))
+        lane.call(
+            np.einsum, f"...{taps}wc,{taps}c->...wc", view, weights, out=result.reshape(*result.shape[:-2], *runs)
+        )
+        tile.finish(lane, result)

@@ -1,0 +1,98 @@
+"""Pools, resizes and pads, one axis at a time."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from tf2ir.ir import ops
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import Array, static
+from tf2ir.runtime.fast import cells
+from tf2ir.runtime.fast.memory import aligned_copy
+from tf2ir.runtime.fast.schedule import Lane
+from tf2ir.runtime.fast.sink import Sink
+from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Step
+from tf2ir.runtime.fast.windows import Slide, channels_last, fill_padded, padded, patches, reach
+from tf2ir.runtime.plain.resize import resize_taps
+
+
+def pool(step: Step, sink: Sink, op: ops.Pool, x: Array) -> str:
+    x, sink = channels_last(x, op.layout), sink.viewed(lambda array: channels_last(array, op.layout))
+    slides = [
+        Slide(-static(low), *rest) for (low, _), *rest in zip(op.window.pads, op.window.strides, op.size, strict=True)
+    ]
+    combine, padding = (np.maximum, -math.inf) if op.kind == "max" else (np.add, 0)
+    size = TILE_CELLS // (x.shape[-1] * math.prod(op.window.strides))
+    cost = x.size * sum(op.size) / op.window.strides[0] * CELL_NANOSECONDS
+    for lane, region in step.tiles(sink.out.shape[:-1], max(size, sink.out.shape[-2]), cost):
+        tile, value = sink[region], padded(lane, x, reach(slides, region), padding)
+        for axis, slide in enumerate(slides):
+            view = patches(value, with_item([Slide(0, 1, 1)] * len(slides), axis, slide))
+            taps = np.moveaxis(view.reshape(*view.shape[: x.ndim - 1], slide.taps, -1, copy=False), -2, 0)
+            value = tile.buffer(lane) if axis == len(slides) - 1 else lane.scratch(taps.shape[1:], x.dtype)
+            if 2 <= slide.taps <= 4:
+                for index in range(1, slide.taps):
+                    lane.call(combine, value if index > 1 else taps[0], taps[index], out=value)
+            else:
+                lane.call(combine.reduce, taps, out=value)
+        if op.kind == "mean":
+            counts = reduce(np.multiply.outer, map(_real_cells, slides, region[1:], x.shape[1:]))
+            uniform = counts.min() == counts.max()
+            cells.divide(lane, value, value, int(counts.max()) if uniform else counts[..., None].astype(x.dtype))
+        tile.finish(lane, value)
+    return f"{op.kind} pool"
+
+
+def _real_cells(slide: Slide, windows: slice, length: int) -> Array:
+    starts = slide.first + np.arange(windows.start, windows.stop) * slide.stride
+    return np.asarray(np.minimum(starts + slide.taps, length) - np.maximum(starts, 0))
+
+
+def resize(step: Step, sink: Sink, op: ops.Resize, x: Array) -> str:
+    x, sink = channels_last(x, op.layout), sink.viewed(lambda array: channels_last(array, op.layout))
+    batch, height, width, channels = sink.out.shape
+    (rows, row_weights), (columns, column_weights) = map(resize_taps, (op, op), x.shape[1:3], (height, width))
+    across = aligned_copy(column_weights.T[..., None].repeat(channels, 2).astype(x.dtype))
+    cost = sink.nanoseconds * 2 * rows.shape[1]
+    for lane, (images, part) in step.tiles((batch, height), TILE_CELLS // (width * channels), cost):
+        tile, first = sink[images, part], rows[part].min()
+        source = x[images, first : rows[part].max() + 1]
+        wide = lane.scratch((*source.shape[:2], width, channels), x.dtype)
+        _interpolate(lane, source, 2, columns.T, across, wide)
+        down = row_weights[part].T[..., None, None].astype(x.dtype)
+        tile.finish(lane, _interpolate(lane, wide, 1, rows[part].T - first, down, tile.buffer(lane)))
+    return f"{op.method} resize"
+
+
+def _interpolate(lane: Lane, x: Array, axis: int, taps: Array, weights: Array, out: Array) -> Array:
+    spare = lane.scratch(out.shape, out.dtype)
+    for index, (tap, weight) in enumerate(zip(taps, weights, strict=True)):
+        # In its default mode, `take` goes through a buffer of its own.
+        term = lane.call(np.ndarray.take, x, aligned_copy(tap), axis, out=spare if index else out, mode="clip")
+        if len(taps) > 1:
+            lane.call(np.multiply, term, weight, out=term)
+        if index:
+            lane.call(np.add, out, term, out=out)
+    return out
+
+
+def pad(step: Step, sink: Sink, op: ops.Pad, x: Array) -> str:
+    lows = [static(low) for low, _ in op.pads]
+    if op.mode == "constant":
+        for lane, region in step.tiles(sink.out.shape, TILE_CELLS, sink.nanoseconds):
+            tile = sink[region]
+            source = tuple(slice(part.start - low, part.stop - low) for part, low in zip(region, lows, strict=True))
+            tile.finish(lane, fill_padded(lane, x, source, op.value, tile.buffer(lane)))
+        return "pad"
+    lane, edge = step.lanes[0], int(op.mode == "reflect")
+    result = sink.buffer(lane)
+    inner = [slice(low, low + length) for low, length in zip(lows, x.shape, strict=True)]
+    lane.copy(x, result[*inner, ...])
+    for axis, part in enumerate(inner):
+        filled = np.moveaxis(result[*(slice(None),) * (axis + 1), *inner[axis + 1 :]], axis, 0)
+        for view, count in ((filled, part.start), (filled[::-1], len(filled) - part.stop)):
+            if count:
+                lane.copy(view[count + edge : 2 * count + edge][::-1], view[:count])
+    sink.finish(lane, result)
+    return "mirror pad"

@@ -1,0 +1,119 @@
+"""What a plan decides from the graph alone: which ops fuse, where results go, and which must be exact."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tf2ir import passes
+from tf2ir.ir import Builder, Graph, Node, ops, rewrite
+from tf2ir.ir.tensor_type import static
+from tf2ir.runtime.fast import convs, images, products, reductions
+from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
+
+KERNELS: dict[type[ops.Op], Callable[..., str]] = {
+    ops.Conv: convs.conv,
+    ops.Dot: products.dot,
+    ops.Pool: images.pool,
+    ops.Resize: images.resize,
+    ops.Pad: images.pad,
+    ops.Reduce: reductions.reduce,
+    ops.Normalize: reductions.normalize,
+    ops.Softmax: reductions.softmax,
+}
+"""Each takes the step, the sink, the op and its operands, plans its calls, and returns its name for the profile."""
+
+CELLWISE = (ops.Elementwise, ops.FakeQuantize)
+VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
+
+MAX_FUSED = 8
+"""A fused op's operands must live until the last one has run."""
+
+_STEPS = {"fake_quantize", "floor", "ceil", "round", "sign", "mod", "equal", "not_equal"} | {
+    *("less", "less_equal", "greater", "greater_equal")
+}
+_STEEP_AT_ZERO = {"sqrt": 0, "rsqrt": 0, "log": 0, "pow": 0, "div": 1}  # by the operand that matters
+
+
+def prepare(graph: Graph) -> Graph:
+    """The graph as the kernels want it: optimised, channels last, with its quantised weights folded."""
+
+    def lower(builder: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
+        if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == operands[0].dtype == np.float16:
+            op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
+            return builder.cast(builder.apply(op, *(builder.cast(x, np.float32) for x in operands)), np.float16)
+        return None
+
+    graph = passes.optimize(graph, "NHWC")
+    graph = passes.expand_composites(graph, lambda node: not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth))
+    return passes.fold_constants(rewrite(graph, lower), quantized=True)
+
+
+def has_fast_kernel(node: Node) -> bool:
+    op = node.op
+    if type(op) not in KERNELS and not isinstance(op, CELLWISE):
+        return False
+    if node.dtype not in (np.float32, np.float64) or not node.rank or any(0 in x.shape for x in (node, *node.operands)):
+        return False
+    if isinstance(op, ops.Conv):
+        return op.batch_groups == 1 and node.operands[1].constant is not None and node.dtype == node.operands[0].dtype
+    return True
+
+
+def fuse(graph: Graph) -> list[list[Node]]:
+    """The nodes as layers, in the order in which they run: a node, then the elementwise ops that only it feeds."""
+    ending_at: dict[Node, list[Node]] = {}
+    fused: set[Node] = set()
+    for node in graph.nodes:
+        if node in fused:
+            continue
+        layer = [node]
+        while has_fast_kernel(node) and len(layer) <= MAX_FUSED:
+            user = graph.sole_user(layer[-1])
+            if user is None or user in fused or user.type != node.type or not isinstance(user.op, CELLWISE):
+                break
+            layer.append(user)
+            fused.add(user)
+        ending_at[layer[-1]] = layer
+    return [ending_at[node] for node in graph.nodes if node in ending_at]
+
+
+class Home(NamedTuple):
+    """The part of a concat's buffer in which one of its operands is computed, so that it need not be copied."""
+
+    concat: Node
+    region: Region
+
+
+def concat_regions(node: Node) -> list[Region]:
+    assert isinstance(node.op, ops.Concat)
+    ends = np.cumsum([0, *(static(part.shape[node.op.axis]) for part in node.operands)]).tolist()
+    return [(*(slice(None),) * node.op.axis, slice(start, end)) for start, end in zip(ends, ends[1:], strict=False)]
+
+
+def find_homes(graph: Graph) -> dict[Node, Home]:
+    homes: dict[Node, Home] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Concat):
+            for part, region in zip(node.operands, concat_regions(node), strict=True):
+                is_computed = part.operands and not isinstance(part.op, VIEWS)
+                # Other readers would be slowed by short runs of cells.
+                if is_computed and np.prod(part.shape[node.op.axis :]) >= VECTOR_CELLS:
+                    homes.setdefault(part, Home(node, region))
+    return homes
+
+
+def find_sensitive(graph: Graph) -> set[Node]:
+    """The nodes in which a slightly larger rounding error, or a zero that is not quite zero, could grow large."""
+    before_step: set[Node] = set()
+    before_pole: set[Node] = set()
+    for node in reversed(graph.nodes):
+        rounds = isinstance(node.op, ops.Cast) and node.dtype.kind != "f"
+        if node in before_step or node.kind in _STEPS or rounds:
+            before_step.update(node.operands)
+        if node.kind in _STEEP_AT_ZERO:
+            before_pole.add(node.operands[_STEEP_AT_ZERO[node.kind]])
+        if node in before_pole and not isinstance(node.op, ops.Conv | ops.Dot | ops.Reduce | ops.Softmax):
+            before_pole.update(node.operands)
+    return before_step | before_pole

@@ -1,0 +1,171 @@
+"""A graph of known sizes, turned into buffers and a schedule of NumPy calls on them."""
+
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tf2ir.ir import ConversionError, Graph, Node, ops
+from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.runtime.fast import layers
+from tf2ir.runtime.fast.memory import Arena, Block, reshaped, stretched
+from tf2ir.runtime.fast.schedule import Schedule
+from tf2ir.runtime.fast.sink import Link, Sink, elementwise
+from tf2ir.runtime.fast.step import Step, WeightCache
+from tf2ir.runtime.plain import evaluate
+
+REUSE_DELAY = 2
+"""With several threads, a dead buffer rests for this many steps, so that a writer need not wait for its readers."""
+
+
+class PlannedLayer(NamedTuple):
+    position: int
+    kernel: str
+
+
+class Plan:
+    """Serves one call at a time: feed it, run its schedule, and read its outputs."""
+
+    def __init__(self, graph: Graph, threads: int, cache: WeightCache, may_approximate: bool) -> None:
+        self.schedule = Schedule(threads)
+        self.layers: list[PlannedLayer] = []
+        self._is_approximate = False
+        self._weights: list[Array] = []
+        buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0)
+        self.inputs = {name: buffers.allocate(node) for name, node in graph.inputs.items()}
+        sensitive = layers.find_sensitive(graph)
+        positions = {node: position for position, node in enumerate(graph.nodes)}
+        for layer in layers.fuse(graph):
+            head = layer[0]
+            step = Step(self.schedule.lanes, positions[head], cache, may_approximate and head not in sensitive)
+            kernel = _plan_layer(step, layer, buffers)
+            if kernel is not None:
+                self.schedule.end_step()
+                self.layers.append(PlannedLayer(positions[head], kernel))
+                self._is_approximate |= "winograd" in kernel or "wide" in kernel
+                self._weights += step.weights
+                buffers.end_step()
+            buffers.release_operands(layer)
+        self.outputs = {name: buffers.arrays[node] for name, node in graph.outputs.items()}
+        self.size = buffers.arena.size
+
+    def feed(self, arrays: Mapping[str, Array]) -> None:
+        for name, buffer in self.inputs.items():
+            buffer[...] = arrays[name]
+
+    def is_trustworthy(self, arrays: Mapping[str, Array]) -> bool:
+        """After a run on `arrays`: false if an infinity or a NaN may have spread beyond the windows that hold it."""
+        ends = (*arrays.values(), *self.outputs.values())
+        return not self._is_approximate or all(np.isfinite(x).all() for x in ends if x.dtype.kind == "f")
+
+
+class _Buffers:
+    """The array of each node, and the blocks of the arena that live nodes hold."""
+
+    def __init__(self, graph: Graph, delay: int) -> None:
+        self.arena = Arena()
+        self.arrays: dict[Node, Array] = {}
+        self.homes = layers.find_homes(graph)
+        self._blocks: dict[Node, Block | None] = {}
+        self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
+        self._reads.update(graph.outputs.values())
+        self._resting: deque[list[Block]] = deque([] for _ in range(delay + 1))
+
+    def allocate(self, node: Node) -> Array:
+        """The node's buffer, which may be a part of a concat's."""
+        nested = [node]
+        while nested[-1] not in self.arrays and nested[-1] in self.homes:
+            nested.append(self.homes[nested[-1]].concat)
+        outermost = nested.pop()
+        if outermost not in self.arrays:
+            self._hold(outermost, *self.arena.allocate(static_shape(outermost.shape), outermost.dtype))
+        for part in reversed(nested):
+            concat, region = self.homes[part]
+            self.view(part, self.arrays[concat][region], concat)
+        return self.arrays[node]
+
+    def view(self, node: Node, array: Array, of: Node | None) -> None:
+        self._hold(node, array, None if of is None else self._blocks[of])
+
+    def _hold(self, node: Node, array: Array, block: Block | None) -> None:
+        self.arrays[node], self._blocks[node] = array, block
+        if block:
+            block.holders += 1
+
+    def release_operands(self, layer: list[Node]) -> None:
+        for operand in (operand for node in layer for operand in node.operands):
+            self._reads[operand] -= 1
+            if not self._reads[operand] and (block := self._blocks.get(operand)):
+                block.holders -= 1
+                if not block.holders:
+                    self._resting[-1].append(block)
+        self._free(self._resting[0])
+
+    def end_step(self) -> None:
+        self._resting.rotate(-1)
+
+    def _free(self, blocks: list[Block]) -> None:
+        while blocks:
+            self.arena.free(blocks.pop())
+
+
+def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
+    """Plan a layer's calls, and name its kernel. A layer that is a view or a constant has neither."""
+    head, op = layer[0], layer[0].op
+    operands = [buffers.arrays[operand] for operand in head.operands]
+    if isinstance(op, ops.Input):
+        return None
+    if not operands:
+        buffers.view(head, evaluate(op, []), None)
+        return None
+    if isinstance(op, layers.VIEWS):
+        return _plan_view(step, head, operands[0], buffers)
+    out = buffers.allocate(layer[-1])
+    if isinstance(op, ops.Concat):
+        for part, array, region in zip(head.operands, operands, layers.concat_regions(head), strict=True):
+            if array.size and buffers.homes.get(part) != (head, region):
+                elementwise(step, Sink(out[region], []), array)
+        return "concat" if any(lane.share.calls for lane in step.lanes) else None
+    if not layers.has_fast_kernel(head):
+        step.lanes[0].call(_run_plain, head, *operands, out=out)
+        return f"plain {head.kind}"
+    if isinstance(op, layers.CELLWISE):
+        source = head.operands[-1 if head.kind == "select" else 0]
+        elementwise(step, _sink(out, [source, *layer], buffers), stretched(buffers.arrays[source], out.shape))
+        return "+".join(node.kind for node in layer)
+    kernel = layers.KERNELS[type(op)](step, _sink(out, layer, buffers), op, *operands)
+    return "+".join([kernel, *(node.kind for node in layer[1:])])
+
+
+def _plan_view(step: Step, node: Node, x: Array, buffers: _Buffers) -> str | None:
+    shape = static_shape(node.shape)
+    if isinstance(node.op, ops.Reshape):
+        view = reshaped(x, shape)
+    else:
+        view = stretched(x, shape) if isinstance(node.op, ops.Broadcast) else evaluate(node.op, [x])
+    if view is not None:
+        buffers.view(node, view, node.operands[0])
+        return None
+    elementwise(step, Sink(buffers.allocate(node).reshape(x.shape), []), x)
+    return "copy"
+
+
+def _sink(out: Array, chain: list[Node], buffers: _Buffers) -> Sink:
+    """The sink that takes the first node's value through the others."""
+
+    def operand(node: Node) -> Array:
+        array = buffers.arrays[node]
+        return array.reshape(()) if array.size == 1 and not array.flags.writeable else stretched(array, out.shape)
+
+    pairs = zip(chain, chain[1:], strict=False)
+    return Sink(
+        out, [Link(node.op, [None if x is last else operand(x) for x in node.operands]) for last, node in pairs]
+    )
+
+
+def _run_plain(node: Node, *operands: Array, out: Array) -> None:
+    try:
+        out[...] = evaluate(node.op, operands)
+    except ConversionError as error:
+        raise ConversionError(f"{node.label}: {error}") from None

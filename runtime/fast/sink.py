@@ -1,0 +1,61 @@
+"""Where a kernel puts its result: through the elementwise ops that are fused to it, one tile at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tf2ir.ir import ops
+from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.fast import cells
+from tf2ir.runtime.fast.schedule import Lane
+from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Region, Step
+
+
+class Link(NamedTuple):
+    """A fused op. An operand is the value so far (None), a constant scalar, or an array of the result's shape."""
+
+    op: ops.Op
+    operands: list[Array | None]
+
+
+@dataclass(frozen=True)
+class Sink:
+    out: Array
+    links: list[Link]
+
+    @property
+    def nanoseconds(self) -> float:
+        return self.out.size * (1 + len(self.links)) * CELL_NANOSECONDS
+
+    def viewed(self, view: Callable[[Array], Array]) -> "Sink":
+        """The sink of a part of the result, or of the result with its leading axes regrouped."""
+        links = [
+            Link(op, [view(x) if x is not None and x.ndim else x for x in operands]) for op, operands in self.links
+        ]
+        return Sink(view(self.out), links)
+
+    def __getitem__(self, region: Region) -> "Sink":
+        return self.viewed(lambda array: array[*region, ...])
+
+    def channels(self, part: slice) -> "Sink":
+        return self.viewed(lambda array: array[..., part])
+
+    def buffer(self, lane: Lane) -> Array:
+        """A contiguous array in which to compute the result."""
+        return self.out if self.out.flags.c_contiguous else lane.scratch(self.out.shape, self.out.dtype)
+
+    def finish(self, lane: Lane, value: Array, is_spare: bool = True) -> None:
+        """Apply the fused ops and store the result. `value` is overwritten if it `is_spare`."""
+        if not self.links and value is not self.out:
+            lane.copy(value, self.out)
+        work = value if is_spare and value.flags.c_contiguous else self.buffer(lane)
+        for link in self.links:
+            target = self.out if link is self.links[-1] else work
+            cells.apply(lane, link.op, [value if x is None else x for x in link.operands], target)
+            value = target
+
+
+def elementwise(step: Step, sink: Sink, x: Array) -> None:
+    """Pass an array through the fused ops alone. With none, this is a copy."""
+    for lane, region in step.tiles(sink.out.shape, TILE_CELLS, sink.nanoseconds):
+        sink[region].finish(lane, x[*region, ...], is_spare=False)

@@ -44,10 +44,10 @@ class Symbolic:
         return self.text
 
     def __add__(self, other: Dim) -> Dim:
-        return _polynomial([*self.terms, *terms_of(other)])
+        return _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _polynomial((tuple(sorted(m + n)), a * b) for m, a in self.terms for n, b in terms_of(other))
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -213,6 +213,17 @@ def _term_text(monomial: Monomial, coefficient: int) -> str:
     return f"{'-' if coefficient < 0 else '+'} {'*'.join(factors)}"
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _add(a: Dim, b: Dim) -> Dim:
+    return _polynomial([*terms_of(a), *terms_of(b)])
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _multiply(a: Dim, b: Dim) -> Dim:
+    return _polynomial((tuple(sorted(m + n)), c * d) for m, c in terms_of(a) for n, d in terms_of(b))
+
+
+@lru_cache(maxsize=4096, typed=True)
 def _divide(dividend: Dim, divisor: Dim) -> Dim:
     if isinstance(divisor, Symbolic):
         quotient = exact_quotient(dividend, divisor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from tf2ir.ir.dims import Dim, ceil_div, lower_bound, maximum, upper_bound
 from tf2ir.ir.errors import InvalidGraphError
@@ -30,6 +31,7 @@ def kernel_layout(spatial_count: int, channels_first: bool) -> str:
     return f"OI{letters}" if channels_first else f"{letters}IO"
 
 
+@cache
 def layout_axes(layout: str, leading: str = "NC") -> tuple[int, ...]:
     """Where a layout holds its two `leading` axes ("NC", or "OI" for a kernel), then each spatial axis."""
     letters = leading + spatial_letters(len(layout) - 2)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tf2ir.ir import Builder, Graph, Node, ops, rewrite
+from tf2ir.ir import Builder, Graph, Node, rewrite
 from tf2ir.ir.rewriting import merged_origin
-from tf2ir.passes.constants import apply_folded
+from tf2ir.ir.tensor_type import Array
 
 _DEEPEST_PRODUCT = 3
 
@@ -23,7 +23,7 @@ def scalar(node: Node) -> float | None:
 
 
 def _fuse(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-    if node.kind not in ("max", "min", "relu", "clip", "add", "mul", "div") or node.dtype.kind != "f":
+    if node.kind not in ("max", "min", "relu", "clip", "add", "sub", "mul", "div") or node.dtype.kind != "f":
         return None
     # Patterns are matched on the new nodes, in which the inner activations are already fused.
     candidate = Node(node.op, operands, node.type, node.origin)
@@ -60,7 +60,7 @@ def _readings(b: Builder, node: Node) -> Iterator[tuple[str, Node, *tuple[Node |
                 yield from (("clip", y, low, high) for y, low in _with_scalar(x, "max"))
         case "clip" if _bounds(node) == (0, 1):
             yield from (("hard_sigmoid", x) for y in _plus(node.operands[0], 0.5) for x in _times(y, 1 / 6))
-        case "add":
+        case "add" | "sub":
             yield from _parametric_relu(b, node)
         case "mul" | "div":
             yield from _gated(node)
@@ -72,13 +72,39 @@ def _rectified(x: Node) -> Iterator[tuple[str, Node, *tuple[float, ...]]]:
 
 
 def _parametric_relu(b: Builder, node: Node) -> Iterator[tuple[str, Node, Node]]:
-    """Keras writes `relu(x) + -slope * relu(-x)`."""
-    for positive, product in _both_ways(node):
-        if positive.kind == "relu" and product.kind == "mul":
-            for slope, negative in _both_ways(product):
-                x = positive.operands[0]
-                if slope.constant is not None and negative.kind == "relu" and x in _times(negative.operands[0], -1):
-                    yield "leaky_relu", x, apply_folded(b, ops.Elementwise("neg"), slope)
+    """Models add `relu(x)` and a multiple of the negative part: `relu(-x)`, `min(x, 0)` or `x - abs(x)`."""
+    for positive in node.operands:
+        if positive.kind == "relu" and (slopes := _slopes(node, positive.operands[0])) and np.all(slopes[1] == 1):
+            yield "leaky_relu", positive.operands[0], b.constant(np.array(slopes[0], node.dtype, ndmin=node.rank))
+
+
+def _slopes(node: Node, x: Node, depth: int = 5) -> tuple[Array, ...] | None:
+    """The slopes below and above zero of a function of x that bends only there."""
+    if node is x:
+        return np.ones(()), np.ones(())
+    data = [y for y in node.operands if y.constant is None]
+    constants = [y.constant for y in node.operands if y.constant is not None]
+    if not depth or node.kind not in ("relu", "abs", "neg", "min", "mul", "add", "sub") or not data:
+        return None
+    inner = [slopes for y in data if (slopes := _slopes(y, x, depth - 1))]
+    shapes = {array.shape for array in (*constants, *(slope for pair in inner for slope in pair)) if array.size != 1}
+    if len(inner) < len(data) or len(shapes) > 1:
+        return None
+    below, above = inner[0]
+    match node.kind, len(data):
+        case "relu", 1:
+            return np.minimum(below, 0), np.maximum(above, 0)
+        case "min", 1 if not constants[0].any():
+            return np.maximum(below, 0), np.minimum(above, 0)
+        case "abs", 1:
+            return -np.abs(below), np.abs(above)
+        case "neg", 1:
+            return -below, -above
+        case "mul", 1:
+            return below * constants[0], above * constants[0]
+        case "add" | "sub", 2:
+            return tuple(a + c if node.kind == "add" else a - c for a, c in zip(*inner, strict=True))
+    return None
 
 
 def _gated(node: Node) -> Iterator[tuple[str, Node]]:

@@ -67,13 +67,14 @@ def _fake_quantize(b: Builder, op: ops.FakeQuantize, x: Node, low: Node, high: N
     # An empty range gives zeros: its step is 0, and a stand-in width keeps the quotients finite.
     width = b.sub(high, low)
     safe_width = b.elementwise("select", b.elementwise("equal", width, 0), 1, width)
-    step, inverse_step = b.div(width, last - first), b.div(last - first, safe_width)
-    exact_zero = _clip(b, b.sub(first, b.div(low, b.div(safe_width, last - first))), first, last)
+    step, safe_step = b.div(width, last - first), b.div(safe_width, last - first)
+    exact_zero = _clip(b, b.sub(first, b.div(low, safe_step)), first, last)
     whole = b.elementwise("floor", exact_zero)
     zero_point = b.add(whole, b.cast(b.elementwise("greater_equal", b.sub(exact_zero, whole), 0.5), x.dtype))
     bottom, top = (b.mul(b.sub(level, zero_point), step) for level in op.levels)
-    steps = b.elementwise("floor", b.add(b.mul(b.sub(_clip(b, x, bottom, top), bottom), inverse_step), 0.5))
-    return b.add(b.mul(steps, step), bottom)
+    shifted = b.sub(b.elementwise("max", b.elementwise("min", x, top), bottom), bottom)
+    scaled = b.div(shifted, safe_step)
+    return b.mul(b.elementwise("floor", b.add(b.sub(scaled, b.sub(zero_point, first)), 0.5)), step)
 
 
 def _depth_to_space(b: Builder, op: ops.DepthToSpace, x: Node) -> Node:

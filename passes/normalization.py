@@ -113,7 +113,8 @@ def _means_under(variance: Node) -> list[Node]:
     for node in nearby:
         if len(nearby) < _LONGEST_SPELLING and (_axes_of(node) or isinstance(node.op, ops.Elementwise)):
             nearby.extend(x for x in dict.fromkeys(node.operands) if x not in nearby)
-    return [node for node in nearby if _axes_of(node)]
+    # The farthest first: Keras takes the variance of data that it has centred already.
+    return [node for node in reversed(nearby) if _axes_of(node)]
 
 
 def _normalized(b: Rewriter, node: Node, statistics: _Statistics) -> Node | None:

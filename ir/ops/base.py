@@ -79,7 +79,7 @@ def _map_dims(value: Any, change: Callable[[Symbolic], Dim]) -> Any:
 
 
 def permute(values: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
-    return tuple(values[axis] for axis in order)
+    return tuple(map(values.__getitem__, order))
 
 
 def inverse(order: Sequence[int]) -> Order:

@@ -22,6 +22,8 @@ def _in_layout(layout: str, *shape: Dim) -> Shape:
 
 
 def _split(dim: Dim, parts: int, guards: Guards, what: str) -> Dim:
+    if parts == 1:
+        return dim
     require(not isinstance(dim, int) or dim % parts == 0, f"{what}, {dim}, must be a multiple of {parts}")
     guards.equal(dim % parts, 0, f"{what} must be a multiple of {parts}")
     return dim // parts

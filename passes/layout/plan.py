@@ -98,18 +98,17 @@ class Plan:
 
     def _place(self, node: Node) -> tuple[Placement, ...]:
         op, roles = node.op, self.roles.get(node)
-        as_it_is = Placement(op, tuple(tuple(range(x.rank)) for x in node.operands), tuple(range(node.rank)))
         if op.axis_rule is AxisRule.SPATIAL:
             return (place_spatial(node, self.channels_first),)
         if isinstance(op, ops.Reshape) and (readers := self._dense_readers(node)):
             self.flattened[node] = readers
             image = self._roles_of(node.operands[0])
-            return tuple(replace(as_it_is, operands=(image.order(first),)) for first in (False, True))
+            return tuple(replace(as_it_is(node), operands=(image.order(first),)) for first in (False, True))
         if roles is None or not node.operands:
-            return (as_it_is,)
+            return (as_it_is(node),)
         source = carry(node, roles, node.shape, node.operands[0].shape)
         if source is None:
-            return (as_it_is,)
+            return (as_it_is(node),)
         return _place_free(node, source, roles, False), _place_free(node, source, roles, True)
 
     def _dense_readers(self, reshape: Node) -> list[Node]:
@@ -135,6 +134,10 @@ class Plan:
 
 def _is_dense_weight(node: Node) -> bool:
     return is_weight(node) and not isinstance(node.op, ops.Broadcast)
+
+
+def as_it_is(node: Node) -> Placement:
+    return Placement(node.op, tuple(tuple(range(x.rank)) for x in node.operands), tuple(range(node.rank)))
 
 
 def place_spatial(node: Node, channels_first: bool) -> Placement:

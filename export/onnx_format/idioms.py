@@ -28,6 +28,8 @@ class Idioms:
             return None
         if isinstance(node.op, ops.Pool):
             return self._padded_pool(node, node.op)
+        if isinstance(node.op, ops.Concat) and not self._is_inner_concat(node):
+            return self._flat_concat(node)
         if node.kind in ("add", "mul"):
             for inner, weights in self._splits(node):
                 found = self._biased(inner, weights) if node.kind == "add" else self._norm(inner, weights, None)
@@ -82,6 +84,23 @@ class Idioms:
         weights = [along(b, part, x, _CHANNELS) for part in (scale, offset)]
         moments = [b.constant(np.full(channels, value, x.dtype)) for value in (0, 1)]
         return b.native("BatchNormalization", x.type, x, *weights, *moments, epsilon=0.0)
+
+    def _is_inner_concat(self, node: Node) -> bool:
+        if not isinstance(node.op, ops.Concat) or len(self.graph.users[node]) != 1:
+            return False
+        user = self.graph.sole_user(node)
+        return user is not None and user.op == node.op
+
+    def _flat_concat(self, node: Node) -> Node:
+        """Concats of concats along one axis, as one."""
+        parts, pending = [], list(node.operands)
+        while pending:
+            part = pending.pop()
+            if self._is_inner_concat(part):
+                pending += part.operands
+            else:
+                parts.append(self.lowered[part])
+        return self.b.apply(node.op, *reversed(parts))
 
     def _padded_pool(self, node: Node, op: ops.Pool) -> Node | None:
         """Zeros around a pool's data, as its own pads: a mean counts them, and after a relu they never win."""

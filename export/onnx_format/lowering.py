@@ -24,6 +24,7 @@ Rule: TypeAlias = Callable[..., Node]
 VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
 
 _FIRST_OPSETS = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
+_OUTPUT_CHANNELS = {("Conv", 1, 0), ("Gemm", 1, 0), ("ConvTranspose", 1, 1)}
 _SHARED_CELLS = 16
 
 
@@ -57,6 +58,24 @@ class Regrouped(_Typed):
 
 def op_type_of(node: Node) -> str | None:
     return node.op.op_type if isinstance(node.op, Native) else None
+
+
+def _invites_wrong_fusion(operand: Node, reader: str, place: int) -> bool:
+    """Whether ONNX Runtime would merge an operand's op with its reader, and change the result or fail."""
+    if not isinstance(operand.op, Native) or reader == "Max":
+        return False
+    if operand.op.op_type == "Div":  # (1 / x) * y becomes y / x, for integers too
+        dividend = operand.operands[0].constant
+        return reader == "Mul" and operand.dtype.kind != "f" and dividend is not None and bool(np.all(dividend == 1))
+    if operand.op.op_type == "DequantizeLinear" and "axis" in operand.op.attributes:
+        # Its integer kernels take a grid for each channel only on the output channels of weights.
+        return (reader, place, operand.op.attributes["axis"]) not in _OUTPUT_CHANNELS
+    if reader in ("MaxPool", "AveragePool"):  # a Pad of zeros becomes pads that never win and are not counted
+        while op_type_of(operand) in ("Cast", "Transpose"):
+            operand = operand.operands[0]
+        op = operand.op
+        return isinstance(op, Native) and op.op_type == "Pad" and len(operand.operands) == 2 and not op.attributes
+    return False
 
 
 class Lowering(Builder):
@@ -129,7 +148,11 @@ class Lowering(Builder):
 
     def native(self, op_type: str, result: TensorType, *inputs: Node | None, **attributes: Attribute) -> Node:
         """One ONNX op, between casts where it must work in a wider dtype than its data's."""
-        operands = [node for node in inputs if node is not None]
+        operands = [
+            self.fenced(node) if _invites_wrong_fusion(node, op_type, place) else node
+            for place, node in enumerate(inputs)
+            if node is not None
+        ]
         dtype = operands[-1 if op_type == "Where" else 0].dtype
         wide = working_dtype(op_type, dtype)
         if wide is None:
@@ -142,6 +165,10 @@ class Lowering(Builder):
         if op_type == "Transpose" or ("Conv" not in op_type and not self.behind_transpose.isdisjoint(operands)):
             self.behind_transpose.add(node)
         return self.cast(node, result.dtype)
+
+    def fenced(self, x: Node) -> Node:
+        """`x` behind a Max of one operand, which ONNX Runtime's optimizer neither drops nor fuses across."""
+        return self.native("Max", x.type, x)
 
     def spelled_out(self, kind: str, result: TensorType, *arguments: Any) -> Node:
         """A composite op in simpler ones."""

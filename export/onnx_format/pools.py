@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from tf2ir.export.onnx_format.lowering import Lowering, Native, op_type_of
+from tf2ir.export.onnx_format.lowering import Lowering
 from tf2ir.export.onnx_format.movement import pad_and_crop
 from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.export.onnx_format.windows import native_padding, tap_slices
@@ -40,16 +40,7 @@ def _op_type(op: ops.Pool) -> str:
 
 
 def native_pool(b: Lowering, op: ops.Pool, result: TensorType, x: Node, **padding: Attribute) -> Node:
-    if _follows_zero_pad(x):
-        # ONNX Runtime would merge that Pad into the pool's own pads, which never win and are not counted.
-        x = b.native("Max", x.type, x)
     return b.native(_op_type(op), result, x, kernel_shape=op.size, strides=op.window.strides, **padding)
-
-
-def _follows_zero_pad(x: Node) -> bool:
-    while op_type_of(x) in ("Cast", "Transpose"):
-        x = x.operands[0]
-    return isinstance(x.op, Native) and x.op.op_type == "Pad" and len(x.operands) == 2 and not x.op.attributes
 
 
 def _mean_of_real_cells(b: Lowering, op: ops.Pool, result: TensorType, x: Node) -> Node:

@@ -3,11 +3,13 @@
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import Lowering
-from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir import Dim, Node, TensorType, ops
+from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.runtime.plain import evaluate
 
+_LONGEST_SUM = 1 << 16
 _OP_TYPES = {
     "sum": "ReduceSum",
     "prod": "ReduceProd",
@@ -36,7 +38,20 @@ def reduce(b: Lowering, op: ops.Reduce, result: TensorType, x: Node) -> Node:
         return b.native(op_type, result, x, axis=op.axes[0])
     if op.kind == "mean" and _are_spatial(op.axes, x) and b.runs("GlobalAveragePool", x.dtype):
         return b.native("GlobalAveragePool", result, x)
+    if op.kind in ("sum", "mean") and len(op.axes) > 1 and not _is_short(product(x.shape[axis] for axis in op.axes)):
+        return b.in_single_precision(_axis_by_axis, result, op, x)
     return native_reduce(b, op_type, result, x, op.axes)
+
+
+def _is_short(cells: Dim) -> bool:
+    return isinstance(cells, int) and cells <= _LONGEST_SUM
+
+
+def _axis_by_axis(b: Lowering, op: ops.Reduce, x: Node) -> Node:
+    """ONNX Runtime adds strided cells one after the other, which loses digits over a whole image."""
+    for axis in op.axes:
+        x = b.reduce(op.kind, x, [axis])
+    return x
 
 
 def native_reduce(b: Lowering, op_type: str, result: TensorType, x: Node, axes: tuple[int, ...]) -> Node:
@@ -82,8 +97,9 @@ def softmax(b: Lowering, op: ops.Softmax, result: TensorType, x: Node) -> Node:
 def dot(b: Lowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
     if left.shape[-1] == 0:
         return b.full(result, 0)
-    if result.rank == 2 and right in b.quantized_weights:
-        return gemm(b, result, left, right)
+    if right.rank == 2 and right in b.quantized_weights:
+        rows = b.reshape(left, (product(left.shape[:-1]), left.shape[-1]))
+        return b.reshape(gemm(b, TensorType(result.dtype, (rows.shape[0], right.shape[1])), rows, right), result.shape)
     return b.native("MatMul", result, left, right)
 
 

@@ -171,3 +171,14 @@ def test_an_integer_product_over_an_unknown_length_wraps():
     for length in (0, 1, 2, 45):
         cells = np.arange(3, 3 + 2 * length, 2)
         assert run({"x0": cells})["y0"] == np.prod(cells)
+
+
+def test_an_integer_reciprocal_is_rounded_before_it_is_multiplied():
+    run = load(to_onnx(build(lambda b, x: b.mul(b.div(1, x), b.add(x, 6)), ("int32", [3]))))
+    assert run({"x0": np.array([1, 2, 3], np.int32)})["y0"].tolist() == [7, 0, 0]
+
+
+def test_a_mean_over_a_large_image_keeps_its_digits():
+    image = np.random.default_rng(0).random((1, 1024, 1024, 2), np.float32) + 3
+    run = load(to_onnx(build(lambda b, x: b.reduce("mean", x, [1, 2]), [1, "h", "w", 2])))
+    np.testing.assert_allclose(run({"x0": image})["y0"].ravel(), image.mean((0, 1, 2), np.float64), 3e-6)

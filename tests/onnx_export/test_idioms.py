@@ -36,6 +36,12 @@ def dense(b, x):
         (lambda b, x: b.add(conv(b, x), 2), 13, "Conv"),
         (lambda b, x: b.add(conv(b, x), weights(b, 6)), 13, "Conv Add"),
         (lambda b, x: [y := conv(b, x), b.add(y, weights(b, 4, 1, 1))], 13, "Conv Add"),
+        (lambda b, x: b.concat([x, b.concat([conv(b, x), x], 1), x], 1), 13, "Conv Concat"),
+        (
+            lambda b, x: b.concat([b.concat([conv(b, x), x], 2), b.concat([x, x], 2)], 1),
+            13,
+            "Conv Concat Concat Concat",
+        ),
         (dense, 13, "Flatten Gemm"),
         (lambda b, x: b.elementwise("clip", x, 0, 6), 13, "Clip"),
         (lambda b, x: b.elementwise("clip", x, 1, -1), 13, "Max Min"),

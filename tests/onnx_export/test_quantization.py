@@ -37,6 +37,20 @@ def test_pairs_on_activations(low, high, narrow, opset):
     assert op_types(check(graph, opset=opset, qdq=True))[-2:] == ["QuantizeLinear", "DequantizeLinear"]
 
 
+@pytest.mark.parametrize("place", ["data", "kernel", "result"])
+def test_a_grid_for_each_channel_runs_beside_other_pairs(place):
+    def make(b, x):
+        def on_grid(name, value):
+            high = np.array([6, 7, 20, 9]) if name == place else np.array(8)
+            high = high.reshape(-1, 1) if name == "kernel" else high  # on its input channels
+            return quantized(b, value, -high, high)
+
+        return on_grid("result", b.conv(on_grid("data", x), on_grid("kernel", weights(b, 1, 1, 4, 4))))
+
+    model = check(build(make, [1, 6, 6, 4]), qdq=True, tolerance=0.03)
+    assert op_types(model).count("QuantizeLinear") == 3
+
+
 def test_an_opset_in_which_pairs_do_not_run_is_refused():
     with pytest.raises(ConversionError, match="use --opset 27"):
         to_onnx(build(lambda b, x: quantized(b, x, 0, 6), [4]), 28, qdq=True)
@@ -54,6 +68,7 @@ LAYERS = {
     "Conv": lambda b, x, w: b.conv(x, w),
     "depthwise Conv": lambda b, x, w: b.conv(x, b.reshape(w, (3, 3, 1, 16)), groups=4),
     "ConvTranspose": lambda b, x, w: b.conv(x, b.reverse(w, [0, 1]), Window.of(2, None, [(2, 2)] * 2, None, (2, 2))),
+    "batched Gemm": lambda b, x, w: b.dot(b.reshape(x, (2, 2, 36)), b.reshape(w, (36, 4))),
     "Gemm": lambda b, x, w: b.dot(b.reshape(x, (4, 36)), b.reshape(w, (36, 4))),
 }
 

@@ -5,7 +5,8 @@ logits for them in `expected.npy`.
 """
 
 import argparse
-import os
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Network:
     saved_model = property(lambda self: self.folder / "saved_model")
     input = property(lambda self: self.folder / "input.npy")
     expected = property(lambda self: self.folder / "expected.npy")
+    tf2onnx = property(lambda self: self.folder / "tf2onnx.onnx")
 
 
 def random_images(rng, count, side):
@@ -71,7 +73,6 @@ def record(model, network, images):
 
 
 def build(network):
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     import keras
 
     keras.utils.set_random_seed(0)
@@ -80,7 +81,6 @@ def build(network):
     model = make(weights=None, input_shape=(SIDE, SIDE, 3), classes=CLASSES, classifier_activation=None)
     calibrate(model, rng)
     record(model, network, random_images(rng, RECORDED_BATCH, SIDE))
-    keras.backend.clear_session()
 
 
 def argument_parser(description):
@@ -97,7 +97,9 @@ def prepare(options):
     for network in networks:
         if not network.expected.exists():
             print(f"building {network.name}", flush=True)
-            build(network)
+            # In a process of its own, so that TensorFlow's threads and memory do not stay with the benchmark.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(build, network).result()
     return networks
 
 

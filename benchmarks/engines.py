@@ -1,0 +1,107 @@
+"""Each engine in a process of its own, which runs a model whenever it is asked to."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import processes, report
+from benchmarks.networks import Network
+
+TURN_SECONDS = 0.25
+REST_SECONDS = 0.1
+"""Between turns, so that the last engine's threads have stopped spinning."""
+
+
+class Engine:
+    """`kind` is a key of `LOADERS`. Every result that is timed is also held against TensorFlow's recorded one."""
+
+    def __init__(self, kind, model, network):
+        self._what = f"{kind} on {model}"
+        command = [sys.executable, "-m", __name__, kind, model, network.folder]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def times(self, batch, seconds=TURN_SECONDS):
+        """The seconds of each run in a turn, after one to warm up."""
+        time.sleep(REST_SECONDS)
+        print(batch, seconds, file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        if not answer:
+            raise SystemExit(f"{self._what} failed")
+        return json.loads(answer)
+
+    def close(self):
+        """End the process, and give its peak memory in MB."""
+        self._process.stdin.close()
+        return processes.wait(self._process)
+
+
+def take_turns(contenders, rounds):
+    """The median seconds per image of each `name: (engine, batch)`."""
+    for engine, batch in contenders.values():
+        engine.times(batch, 0)
+    samples = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, (engine, batch) in contenders.items():
+            samples[name] += [seconds / batch for seconds in engine.times(batch)]
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def load_tf2ir(path):
+    import tf2ir
+
+    program = tf2ir.compile(tf2ir.convert(path))
+    (name,) = program.graph.inputs
+    return lambda images: images, lambda images: next(iter(program({name: images}).values()))
+
+
+def load_onnxruntime(path):
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    (image,) = session.get_inputs()
+    order = (0, 3, 1, 2) if image.shape[1] == 3 else (0, 1, 2, 3)
+    return lambda images: images.transpose(order).copy(), lambda images: session.run(None, {image.name: images})[0]
+
+
+def load_tensorflow(path, onednn="0"):
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = onednn
+    import tensorflow as tf
+
+    model = tf.saved_model.load(path)
+    return tf.constant, lambda images: model.signatures["serving_default"](image=images)["output_0"].numpy()
+
+
+LOADERS = {
+    "tf2ir": load_tf2ir,
+    "onnxruntime": load_onnxruntime,
+    "tensorflow": load_tensorflow,
+    "tensorflow-onednn": lambda path: load_tensorflow(path, onednn="1"),
+}
+"""Each gives two functions: one that puts images in the engine's own form, which is not timed, and one that runs."""
+
+
+def serve(kind, model, folder):
+    network = Network(Path(folder))
+    adapt, run = LOADERS[kind](model)
+    for request in sys.stdin:
+        batch, seconds = int(request.split()[0]), float(request.split()[1])
+        images, expected = adapt(np.array(np.load(network.input, "r")[:batch])), np.load(network.expected)[:batch]
+        run(images)
+        times = []
+        while not times or sum(times) < seconds:
+            start = time.perf_counter()
+            result = run(images)
+            times.append(time.perf_counter() - start)
+            report.require_match(result, expected, f"{kind} on {model}")
+        print(json.dumps(times), flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

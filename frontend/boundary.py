@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf2ir.frontend.declared import declared_endpoint
-from tf2ir.frontend.flat_graph import FlatGraph, closure
+from tf2ir.frontend.flat_graph import FlatGraph
 from tf2ir.frontend.likely_ends import likely_inputs, likely_outputs
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.sources import blaming
@@ -54,7 +54,7 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     else:
         outputs = {str(tensor): tensor for tensor in likely_outputs(graph, {end.tensor for end in inputs.values()})}
     if not outputs:
-        raise ConversionError(f"no node looks like an output{_cycle_clause(graph)}; name them with --outputs")
+        raise ConversionError("no node looks like an output; name them with --outputs")
 
     if options.inputs is None:
         settled = pinned.keys() | defaulted
@@ -127,15 +127,6 @@ class _Names:
         elif len(model.signatures) > 1 and not self._keys:
             advice = f"; {signature_advice(model.signatures)}"
         raise ConversionError(f"there is no tensor {name!r}{advice or '; `tf2ir inspect` lists the likely ones'}")
-
-
-def _cycle_clause(graph: FlatGraph) -> str:
-    """Where every node has a user, following the users leads into a cycle."""
-    nodes = graph.model.nodes
-    user = {tensor.node: node.name for node in nodes.values() for tensor in node.inputs}
-    path = closure([next(iter(nodes))], lambda name: [user[name]] if name in user else [])
-    last = next(reversed(path))
-    return f", since the graph has a cycle through node {last!r}" if last in user else ""
 
 
 def _pin(name: str, value: Any, end: Endpoint) -> Array:

@@ -131,9 +131,6 @@ class Evaluator:
         model, op, port = self.graph.model, node.op, tensor.port
         if tensor in self.pinned:
             return self._constant(tensor, self.pinned[tensor])
-        for source in node.inputs:
-            if source.node not in self.graph.nodes:
-                raise ConversionError(f"its input {source.node!r} is not in the graph")
         if op in SWITCH_OPS:
             taken = yield from self._decide(node)
             if isinstance(taken, Failure):
@@ -148,17 +145,15 @@ class Evaluator:
             if isinstance(taken, Failure):
                 return taken
             result = _item(self.graph.body(node, taken).results, port, "result")
-            if result.node not in self.graph.nodes:
-                raise ConversionError(f"its function returns {result.node!r}, which is not in the graph")
             return (yield from self._alias(tensor, result, *filter(None, [condition_of(node)])))
         if op == "IdentityN":
             return (yield from self._alias(tensor, _item(node.inputs, port, "result")))
         if port == 0:
             if op == "Const":
                 return self._constant(tensor, model.constant(node))
-            if (initial := model.initial_values.get(node.name)) and initial.node in self.graph.nodes:
+            if initial := model.initial_values.get(node.name):
                 # Where loading would draw a variable at random again, the stored draw is the one to keep.
-                value = yield initial
+                value = yield self._existing(initial)
                 if isinstance(value, Failure) or not self.builder.random_source(value):
                     return (yield from self._alias(tensor, initial))
             if node.name in model.variables:
@@ -169,9 +164,14 @@ class Evaluator:
             raise ConversionError(f"it has no result {port}")
         return (yield from self._translate(node, tensor))
 
+    def _existing(self, source: Tensor) -> Tensor:
+        if source.node not in self.graph.nodes:
+            raise ConversionError(f"its input {source.node!r} is not in the graph")
+        return source
+
     def _alias(self, tensor: Tensor, source: Tensor, *conditions: Tensor) -> _Step:
         self._chosen[tensor] = (source, *conditions)
-        value = yield source
+        value = yield self._existing(source)
         self.aliases[tensor] = self.aliases.get(source, source)
         return value
 
@@ -184,7 +184,7 @@ class Evaluator:
         if node.name not in self.results:
             operands = []
             for source in node.inputs if node.op not in _NEXT_ITERATION_OPS else ():
-                operands.append((yield source))
+                operands.append((yield self._existing(source)))
             for operand in operands:
                 if isinstance(operand, Failure):
                     return operand
@@ -238,7 +238,7 @@ class Evaluator:
     def _merge(self, node: NodeDef, tensor: Tensor) -> _Step:
         live = {}
         for index, source in enumerate(node.inputs):
-            if (state := (yield _IsDead(*source))) is not True:
+            if (state := (yield _IsDead(*self._existing(source)))) is not True:
                 live[index] = state
         if len(live) != 1:
             for state in live.values():

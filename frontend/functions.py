@@ -62,7 +62,9 @@ class Library:
                 path[callee] = self._calls(callee)
                 continue
             function = self._function(current)
-            own = len(function.ret) + sum(1 + len(node.input) for node in function.node_def)
+            names = [*function.ret.values(), *function.control_ret.values()]
+            names += [name for node in function.node_def for name in (node.name, *node.input)]
+            own = sum(1 + len(name) // 1000 for name in names)  # each copy of a long name takes room too
             self._sizes[current] = min(own + sum(self._sizes[callee] for callee in self._calls(current)), 1 << 62)
             del path[current]
         return self._sizes[name]

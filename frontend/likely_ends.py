@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from tf2ir.frontend.declared import declared_endpoint
-from tf2ir.frontend.flat_graph import FlatGraph, closure
+from tf2ir.frontend.flat_graph import FlatGraph, closure, describe
 from tf2ir.frontend.sources.model import NodeDef, Tensor
 from tf2ir.frontend.sources.tensors import dtype_name
 from tf2ir.frontend.structure import (
@@ -16,6 +16,7 @@ from tf2ir.frontend.structure import (
     is_state_update,
 )
 from tf2ir.frontend.view import Tensors, View
+from tf2ir.ir.errors import ConversionError
 
 _HOUSEKEEPING = re.compile(
     r"NoOp|Assert|PrintV2|Save.*|Restore.*|MergeV2Checkpoints|ShardedFilename|.*Summary.*|.*IsInitialized.*"
@@ -77,7 +78,7 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     gradients = [tensor for tensor in view.sources if updates and _GRADIENT_SCOPE.search(tensor.node)]
     if gradients:
         ignored |= view.downstream([*updates, *gradients])
-        weights = view.downstream(view.made_by(VARIABLE_OPS.__contains__)).keys() - fed.keys()
+        weights = view.fed_by(view.made_by(VARIABLE_OPS.__contains__)).keys() - fed.keys()
         layers = {t: None for t in view.made_by(is_layer) if t not in ignored and weights & {*view.sources[t]}}
         results, losses = view.fed_by(layers), _losses(graph, view, layers)
         ignored |= view.downstream(losses)
@@ -94,7 +95,19 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     if not found:
         watched = [source for tensor in ignored if "Summary" in view.op(tensor) for source in view.sources[tensor]]
         found = [tensor for tensor in sinks + watched if tensor in results and tensor not in ignored]
+    if not found:
+        _check_no_cycle(view)
     return view.in_file_order(found or ([] if gradients else sinks))
+
+
+def _check_no_cycle(view: View) -> None:
+    """Following the users of a node that reaches no end leads into a cycle."""
+    reached = {tensor.node for tensor in view.sources}
+    user = {tensor.node: node.name for node in view.nodes.values() for tensor in node.inputs}
+    starts = [name for name in view.nodes if name not in reached][:1]
+    for last in list(closure(starts, lambda name: [user[name]] if name in user else []))[-1:]:
+        if last in user:
+            raise ConversionError(f"the graph has a cycle through {describe(view.nodes[last])}")
 
 
 def _ports(node: NodeDef) -> range:
@@ -125,7 +138,7 @@ def _is_pivot(view: View, tensor: Tensor) -> bool:
 
 def _losses(graph: FlatGraph, view: View, layers: Tensors) -> Tensors:
     """Where the network's results are held against labels, which are inputs that reach no layer."""
-    before_layers, after_layers = view.upstream(layers), view.downstream(layers)
+    before_layers, after_layers = view.upstream(layers), view.fed_by(layers)
     labels = [tensor for tensor in view.sources if tensor not in before_layers and _is_data(graph, view, tensor)]
     random = view.downstream(view.made_by(RANDOM_OPS.__contains__))
     targets = {tensor for tensor in view.fed_by(labels) if tensor not in after_layers and tensor not in random}

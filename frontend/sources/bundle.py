@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.sources.schema import Proto, message_class
-from tf2ir.frontend.sources.stored import StoredFile, read_head
+from tf2ir.frontend.sources.stored import StoredFile, any_case, read_head
 from tf2ir.frontend.sources.table import masked_checksum, read_table
 from tf2ir.frontend.sources.tensors import Array, decode_layout, view_bytes
 from tf2ir.frontend.sources.wire import read_varint
@@ -109,7 +109,7 @@ class Bundle:
         return self._shards[entry.shard_id]
 
     def _existing(self, name: str) -> Path:
-        path = self._prefix.with_name(name)
+        path = any_case(self._prefix.with_name(name))
         if not path.is_file():
             if self._prefix.is_file():
                 raise ConversionError(f"{self._prefix} has the checkpoint format of TensorFlow 0.11; save it again")

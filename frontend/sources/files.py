@@ -13,7 +13,7 @@ from tf2ir.frontend.sources.bundle import Bundle
 from tf2ir.frontend.sources.meta_graph import choose_meta_graph, describe
 from tf2ir.frontend.sources.model import Model
 from tf2ir.frontend.sources.schema import Proto, message_class
-from tf2ir.frontend.sources.stored import StoredFile, read_head
+from tf2ir.frontend.sources.stored import StoredFile, any_case, read_head
 from tf2ir.ir.errors import ConversionError, near_names
 
 MAX_TEXT_BYTES = 512 << 20
@@ -42,8 +42,8 @@ def locate(path: Path) -> Path:
         return _locate_in_folder(path.parent)
     if path.is_file() and prefix == path.name:
         return path
-    if path.with_name(f"{prefix}.meta").is_file():
-        return path.with_name(f"{prefix}.meta")
+    if (graph := any_case(path.with_name(f"{prefix}.meta"))).is_file():
+        return graph
     if path.with_name(f"{prefix}.index").is_file():
         raise ConversionError(
             f"this checkpoint holds weights but no graph: {prefix}.meta is missing. Give the SavedModel's folder, or "
@@ -60,11 +60,12 @@ def _locate_in_folder(folder: Path) -> Path:
     for name in ("saved_model.pb", "saved_model.pbtxt"):
         if name in files:
             return files[name]
-    graphs = [file for name, file in files.items() if name.endswith(".meta")]
-    if len(graphs) > 1 and "checkpoint" in files:
+    if "checkpoint" in files:
         # The path in this file is often that of the machine which did the training.
-        latest = _parse_text(files["checkpoint"], "CheckpointState").model_checkpoint_path
-        graphs = [file for file in graphs if file.stem == re.split(r"[/\\]", latest)[-1]] or graphs
+        latest = re.split(r"[/\\]", _parse_text(files["checkpoint"], "CheckpointState").model_checkpoint_path)[-1]
+        if index := files.get(f"{latest.lower()}.index"):
+            return locate(index)
+    graphs = [file for name, file in files.items() if name.endswith(".meta")]
     if len(graphs) == 1:
         return graphs[0]
     choices = [file.name for name, file in files.items() if name.endswith((".meta", ".pb", ".pbtxt", *KERAS_SUFFIXES))]

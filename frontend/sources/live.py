@@ -150,10 +150,13 @@ def _endpoint(tensor: Any) -> Endpoint:
 
 
 def _captured_value(captured: Any) -> Array:
+    """A view of TensorFlow's buffer. While that is shared, an update of the variable copies it first."""
+    import tensorflow as tf
+
     decode_dtype(captured.dtype.as_datatype_enum)
     if not hasattr(captured, "numpy"):
         raise ConversionError("it is a tensor of another graph, with no value; pin it with --const")
-    return np.asarray(captured.numpy())
+    return np.asarray(tf.convert_to_tensor(captured))
 
 
 def summary(error: Exception) -> str:

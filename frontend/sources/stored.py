@@ -10,6 +10,12 @@ from tf2ir.ir.errors import ConversionError
 _LFS_POINTER = b"version https://git-lfs"
 
 
+def any_case(path: Path) -> Path:
+    """The path, or the same with its suffix in upper case if that is the one that exists."""
+    upper = path.with_suffix(path.suffix.upper())
+    return upper if upper.is_file() and not path.is_file() else path
+
+
 def read_head(path: Path, size: int = len(_LFS_POINTER)) -> bytes:
     """A file's first bytes. Refuses what a failed download leaves behind."""
     with path.open("rb") as file:

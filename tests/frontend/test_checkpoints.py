@@ -43,11 +43,19 @@ def test_each_way_to_name_a_checkpoint(training, name, step):
     assert_computes(import_model(folder / name), {"x:0": IMAGE}, {"logits:0": logits[step]})
 
 
+def test_upper_case_suffixes(training, tmp_path):
+    for part in training[0].glob("model.ckpt-9.*"):
+        shutil.copy(part, tmp_path / part.name.upper())
+    assert_computes(import_model(tmp_path), {"x:0": IMAGE}, {"logits:0": training[1][9]})
+
+
 def test_a_part_is_missing(training, tmp_path):
     shutil.copy(training[0] / "model.ckpt-9.meta", tmp_path)
     shutil.copy(training[0] / "model.ckpt-10.index", tmp_path)
     assert "model.ckpt-9.index is missing" in refusal(tmp_path / "model.ckpt-9.meta")
     assert "no graph" in refusal(tmp_path / "model.ckpt-10")
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "/elsewhere/model.ckpt-10"')
+    assert "model.ckpt-10.meta is missing" in refusal(tmp_path)
 
 
 def test_the_saver_says_which_key_fills_which_variable(tmp_path):

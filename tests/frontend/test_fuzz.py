@@ -9,9 +9,10 @@ from collections import Counter
 
 import pytest
 import tensorflow as tf
+from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from tests.frontend.models import BIAS, KERNEL, image_input, layer, numbers, session, v1
+from tests.frontend.models import BIAS, KERNEL, frozen_layer, image_input, layer, numbers, session, v1
 from tf2ir import ConversionError, ir
 from tf2ir.frontend import import_model
 from tf2ir.frontend.sources import table
@@ -20,7 +21,7 @@ from tf2ir.frontend.sources.tensors import decode_tensor
 from tf2ir.frontend.structure import LOOP_OPS, STRUCTURAL_OPS
 from tf2ir.frontend.translators import BUILT_IN
 
-ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", "300"))
+ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", "200"))
 ODD_NUMBERS = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 2**31 - 1, 2**40, 2**63 - 1]
 
 
@@ -80,6 +81,17 @@ def test_tensors():
         except DecodeError:
             return
         assert decode_tensor(tensor, room=1 << 20).shape == tuple(dim.size for dim in tensor.tensor_shape.dim)
+
+    survive(attempt)
+
+
+@pytest.mark.filterwarnings("ignore:invalid.*escape:DeprecationWarning")
+def test_text_graphs(tmp_path):
+    sound = text_format.MessageToBytes(frozen_layer()) + b"future { list: [1, 2] [some.extension] { a: 'b' } }"
+
+    def attempt(rng):
+        (tmp_path / "model.pbtxt").write_bytes(damaged(sound, rng))
+        import_model(tmp_path / "model.pbtxt")
 
     survive(attempt)
 

@@ -179,6 +179,7 @@ def test_huge_declared_constants_are_refused_naming_the_limit(monkeypatch):
     [
         ([("a", "Add", "x", "b"), ("b", "Neg", "a"), ("y", "Neg", "b")], "cycle through node 'b'"),
         ([("a", "Add", "x", "b"), ("b", "Neg", "a")], "cycle through node"),
+        ([("a", "Neg", "b"), ("b", "Neg", "a")], "cycle through node"),
         ([("y", "Add", "x", "lost")], "node 'y' (Add): its input 'lost' is not in the graph"),
         ([("y", "Neg", "x:3")], "node 'x' (Placeholder): it has no result 3"),
         ([("y", "Identity"), ("z", "Add", "x", "y")], "node 'y' (Identity): it has no input"),

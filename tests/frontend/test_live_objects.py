@@ -1,4 +1,5 @@
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -47,6 +48,19 @@ def test_functions():
     assert "input_signature" in refusal(tf.function(network))
     graph = import_model(tf.function(network), inputs={"shift:0": [4], "image:0": ["n", 6, 5, 3]})
     assert_computes(graph, dict(reversed(feeds.items())), expected)
+
+
+def test_variables_are_not_copied_and_later_training_does_not_show():
+    for update in (
+        lambda v: v.assign(v * 2),
+        lambda v: v.assign_add(BIAS),
+        lambda v: v.scatter_nd_update([[0]], [7.0]),
+    ):
+        variable = tf.Variable(BIAS)
+        graph = import_model(tf.function(variable.read_value, [], autograph=False))
+        assert np.shares_memory(graph.nodes[0].constant, np.asarray(variable.read_value()))
+        update(variable)
+        assert_computes(graph, {}, dict.fromkeys(graph.outputs, BIAS))
 
 
 def test_what_is_no_model():

@@ -35,7 +35,7 @@ _READERS: dict[str, Callable[[ast.expr], Any]] = {
         "shape sizes starts": literals.list_of(literals.dim),
         "pads": literals.list_of(literals.pad_pair),
         "epsilon value": literals.number,
-        "log narrow_range": literals.boolean,
+        "log narrow_range by_inverse": literals.boolean,
         "dtype": literals.dtype,
         "kind mode method coordinates layout kernel_layout result_layout tensor": literals.string,
     }.items()

@@ -93,10 +93,15 @@ class Cast(Op):
 
 @dataclass(frozen=True)
 class FakeQuantize(Op):
-    """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast."""
+    """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast.
+
+    `by_inverse` multiplies by the step's inverse where the default divides by the step. The two differ next to
+    ties, and TensorFlow's ops use both.
+    """
 
     bits: int = 8
     narrow_range: bool = False
+    by_inverse: bool = False
     mnemonic = "fake_quantize"
     axis_rule = AxisRule.ALIGNED
     arity = 3

@@ -6,40 +6,47 @@ from tf2ir.passes.identities import long_axes
 from tf2ir.passes.layout.plan import Plan
 from tf2ir.passes.layout.roles import spatial_layouts
 
+Cause = tuple[int, str]
+"""How far away a node with a fixed axis order is, and what it asks for."""
+
 
 def explain_transposes(graph: Graph) -> dict[Node, str]:
     """For each transpose of a normalised graph, the nearest nodes on either side whose axis order is fixed."""
-    plan = Plan(graph, channels_first=True)
+    placements = Plan(graph, channels_first=True).placements
+    fixed = {
+        node for node, ways in placements.items() if len(ways) == 1 and node.op.axis_rule is not ops.AxisRule.ALIGNED
+    }
 
-    def is_fixed(node: Node) -> bool:
-        return len(plan.placements.get(node, ())) == 1 and node.op.axis_rule is not ops.AxisRule.ALIGNED
+    def past(node: Node, cause: Cause) -> Cause:
+        # An order does not carry through another transpose, nor through a tensor with one long axis.
+        carries = not isinstance(node.op, ops.Transpose) and len(long_axes(node.shape, tuple(range(node.rank)))) > 1
+        return cause[0] + (1 if carries else len(graph.nodes)), cause[1]
 
-    writers: dict[Node, tuple[int, str]] = {}
+    writers: dict[Node, Cause] = {}
     for node in graph.nodes:
-        sources = [x for x in node.operands if not is_weight(x)]
-        if is_fixed(node) or not sources:
-            writers[node] = 0, _describe(node, "gives", 1)
-        else:
-            # A tensor with one long axis is the same in any order, so it forces nothing.
-            nearest = min(sources, key=lambda x: (len(long_axes(x.shape, tuple(range(x.rank)))) < 2, writers[x][0]))
-            writers[node] = writers[nearest][0] + 1, writers[nearest][1]
-    readers = {node: (0, f"output {name!r} is {node.type}") for name, node in graph.outputs.items()}
+        causes = [past(x, writers[x]) for x in node.operands if not is_weight(x)]
+        writers[node] = (0, _gives(node)) if node in fixed or not causes else min(causes)
+    readers: dict[Node, Cause] = {node: (0, f"output {name!r} is {node.type}") for name, node in graph.outputs.items()}
     for node in reversed(graph.nodes):
-        if node in readers:
-            for index, operand in enumerate(node.operands):
-                distance, reason = (0, _describe(node, "needs", 0, index)) if is_fixed(node) else readers[node]
-                readers[operand] = min(readers.get(operand, (len(graph.nodes), "")), (distance + 1, reason))
+        for index, operand in enumerate(node.operands if node in readers else ()):
+            cause = (1, _needs(node, index)) if node in fixed else past(node, readers[node])
+            readers[operand] = min(readers.get(operand, cause), cause)
     transposes = (node for node in graph.nodes if isinstance(node.op, ops.Transpose) and node in readers)
     return {node: f"{writers[node][1]}, but {readers[node][1]}" for node in transposes}
 
 
-def _describe(node: Node, verb: str, side: int, operand: int = 0) -> str:
+def _gives(node: Node) -> str:
     if isinstance(node.op, ops.Input):
         return f"input {node.op.name!r} is {node.type}"
-    if isinstance(node.op, ops.Conv) and operand:
+    layouts = spatial_layouts(node.op)
+    return f"{node.label} gives {layouts[1] if layouts else node.type}"
+
+
+def _needs(node: Node, index: int) -> str:
+    operand = node.operands[index]
+    if isinstance(node.op, ops.Conv) and index:
         return f"{node.label} needs its kernel as {node.op.kernel_layout}"
-    if layouts := spatial_layouts(node.op):
-        return f"{node.label} {verb} {layouts[side]}"
     if isinstance(node.op, ops.Reshape):
-        return f"{node.label} regroups {list(node.operands[0].shape)} as {list(node.shape)}, in that order"
-    return f"{node.label} {verb} {(node if side else node.operands[operand]).type}"
+        return f"{node.label} regroups {list(operand.shape)} as {list(node.shape)}, in that order"
+    layouts = spatial_layouts(node.op)
+    return f"{node.label} needs {layouts[0] if layouts else operand.type}"

@@ -65,7 +65,9 @@ class SizeArithmetic:
 
     def _compute(self, size: Dim | Atom) -> str:
         if isinstance(size, Symbolic):
-            terms = [atoms if factor == 1 and atoms else (*atoms, factor) for atoms, factor in size.terms]
+            terms: list[Sequence[Dim | Atom]] = [
+                atoms if factor == 1 and atoms else (*atoms, factor) for atoms, factor in size.terms
+            ]
             return reduce(partial(self._combine, "add"), [self._fold("mul", term) for term in terms])
         if not isinstance(size, Atom):
             return self._constant(size)
@@ -167,7 +169,15 @@ class Function:
 
     def _bitcast(self, x: Value, to_signature: bool) -> Value:
         old, new = self.tensor(x, not to_signature), self.tensor(x, to_signature)
-        return x if old == new else Value(self.emit(f"tensor.bitcast {x} : {old} to {new}"), x.type)
+        if old == new:
+            return x
+        if x.shape:
+            return Value(self.emit(f"tensor.bitcast {x} : {old} to {new}"), x.type)
+        # IREE cannot compile the bitcast of a scalar.
+        old_cell, new_cell = (scalar.replace("<", "<1x") for scalar in (old, new))
+        cell = self.emit(f"tensor.expand_shape {x} [] output_shape [1] : {old} into {old_cell}")
+        cell = self.emit(f"tensor.bitcast {cell} : {old_cell} to {new_cell}")
+        return Value(self.emit(f"tensor.collapse_shape {cell} [] : {new_cell} into {new}"), x.type)
 
     def _dim(self, argument: Value, axis: int) -> str:
         return self.emit(f"tensor.dim {argument}, {self.index(axis)} : {self.tensor(argument, signature=True)}")

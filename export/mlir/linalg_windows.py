@@ -88,4 +88,5 @@ def _read_places(window: Window, taps: Sequence[str]) -> list[str]:
 
 def _attributes(window: Window) -> str:
     vector = f"tensor<{len(window.strides)}xi64>"
-    return f"{{dilations = dense<{list(window.dilations)}> : {vector}, strides = dense<{list(window.strides)}> : {vector}}}"
+    dilations, strides = (f"dense<{list(steps)}> : {vector}" for steps in (window.dilations, window.strides))
+    return f"{{dilations = {dilations}, strides = {strides}}}"

@@ -13,7 +13,8 @@ def _comparison(floats: str, signed: str, unsigned: str) -> dict[str, str]:
 
 
 FUNCTIONS: dict[str, dict[str, str]] = {
-    **{name: {"f": f"math.{name}"} for name in ["floor", "ceil", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"]},
+    **{name: {"f": f"math.{name}"} for name in ("floor", "ceil", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p")},
+    **{name: {"f": f"math.{name}"} for name in ("sin", "cos", "tanh", "erf")},
     **{name: _by_kind(f"arith.{name}f", f"arith.{name}i", f"arith.{name}i") for name in ("add", "sub", "mul")},
     "round": {"f": "math.roundeven"},
     "pow": {"f": "math.powf"},

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tf2ir.export.mlir.function import Dialect, Function, SizeArithmetic, Value
-from tf2ir.export.mlir.lowering import arithmetic, movement, windows
-from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, SumPool
+from tf2ir.export.mlir.lowering import arithmetic, for_stablehlo, movement
+from tf2ir.export.mlir.lowering.extra_ops import Barrier, Pick, Primitive, SumPool
 from tf2ir.export.mlir.syntax import listed, literal
 from tf2ir.ir import Dim, Symbolic, TensorType, ops
 from tf2ir.ir.tensor_type import DType
@@ -14,7 +14,8 @@ from tf2ir.ir.tensor_type import DType
 _SIZE = TensorType(np.dtype(np.int64), ())
 
 FUNCTIONS = {
-    **{name: name for name in ["abs", "sign", "floor", "ceil", "sqrt", "rsqrt", "log", "tanh", "add", "not", "and", "or", "select"]},
+    **{name: name for name in ("abs", "sign", "floor", "ceil", "sqrt", "rsqrt", "log", "tanh", "add")},
+    **{name: name for name in ("not", "and", "or", "select")},
     "neg": "negate",
     "round": "round_nearest_even",
     "exp": "exponential",
@@ -129,7 +130,7 @@ def _dot(f: Function, op: ops.Dot, result: TensorType, a: Value, b: Value) -> Va
 
 
 def _reshape(f: Function, op: ops.Op, result: TensorType, x: Value) -> Value:
-    axes = None if result.is_static else movement.inserted_axes(x.shape, result.shape)
+    axes = None if result.is_static else for_stablehlo.inserted_axes(x.shape, result.shape)
     return _op(f, "reshape", result, x) if axes is None else _broadcast_in_dim(f, result, x, axes)
 
 
@@ -245,13 +246,13 @@ def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
 STABLEHLO = Dialect(
     rules={
         ops.Elementwise: [arithmetic.spell_erf],
-        ops.Dot: [arithmetic.unknown_dot_as_matmul],
-        ops.Reshape: [movement.unknown_reshape_as_pick],
-        ops.Slice: [movement.reverse_apart],
-        ops.Gather: [movement.gather_as_pick],
-        ops.Conv: [windows.require_known_window],
-        ops.Pool: [windows.require_known_window, windows.pad_before_pool],
-        SumPool: [windows.require_known_window, windows.pad_before_pool],
+        ops.Dot: [for_stablehlo.unknown_dot_as_matmul, for_stablehlo.keep_casts_apart],
+        ops.Reshape: [for_stablehlo.unknown_reshape_as_pick],
+        ops.Slice: [movement.reverse_apart, for_stablehlo.reverse_as_signed],
+        ops.Gather: [for_stablehlo.gather_as_pick],
+        ops.Conv: [for_stablehlo.require_known_window, for_stablehlo.widen_depthwise, for_stablehlo.keep_casts_apart],
+        ops.Pool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
+        SumPool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
     },
     writers={
         ops.Constant: lambda f, op, result: Value(
@@ -271,6 +272,7 @@ STABLEHLO = Dialect(
         ops.Pad: _pad,
         ops.Concat: lambda f, op, result, *parts: _op(f, "concatenate", result, *parts, dimension=f"{op.axis} : i64"),
         Pick: _pick,
+        Barrier: lambda f, op, result, x: _op(f, "optimization_barrier", result, x),
         ops.Conv: _conv,
         ops.Pool: _pool,
         SumPool: _pool,

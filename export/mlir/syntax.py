@@ -35,7 +35,7 @@ def literal(value: float, dtype: DType) -> str:
     if dtype.kind != "f":
         return json.dumps(cell.item())
     if math.isfinite(cell):
-        return np.format_float_scientific(cell[()], trim="0")
+        return np.format_float_scientific(dtype.type(value), trim="0")
     return f"0x{cell.view(f'u{dtype.itemsize}').item():X}"
 
 

@@ -10,7 +10,7 @@ from tf2ir.ir.tensor_type import DType, Shape
 
 
 def scalar(f: Function, value: float, dtype: DType) -> str:
-    return f.shared(f"arith.constant {literal(value, dtype)}" + ("" if dtype == bool else f" : {f.element(dtype)}"))
+    return f.shared(f"arith.constant {literal(value, dtype)}" + ("" if dtype.kind == "b" else f" : {f.element(dtype)}"))
 
 
 def mixed(f: Function, sizes: Iterable[Dim]) -> str:

@@ -46,11 +46,6 @@ def dot_as_matmul(b: Builder, op: ops.Dot, node: Node) -> Node | None:
     return None if matrices == node.operands else b.reshape(b.apply(op, *matrices), node.shape)
 
 
-def unknown_dot_as_matmul(b: Builder, op: ops.Dot, node: Node) -> Node | None:
-    """IREE would do the same to a `dot_general`, but with a `dynamic_reshape` that it cannot compile."""
-    return None if all(x.type.is_static for x in node.operands) else dot_as_matmul(b, op, node)
-
-
 def spell_cast(b: Builder, op: ops.Cast, node: Node) -> Node | None:
     (x,) = node.operands
     if x.dtype == op.dtype:
@@ -122,7 +117,7 @@ def _float_power(b: Builder, base: Node, exponent: Node) -> Node:
 def _series(b: Builder, series: "np.polynomial.Chebyshev", x: Node) -> Node:
     """Clenshaw's recurrence, without the terms that the dtype cannot show."""
     offset, scale = series.mapparms()
-    first, *rest = series.trim(float(np.finfo(x.dtype).eps) / 16).coef.tolist()
+    first, *rest = series.trim(float(np.finfo(x.dtype).eps) / 16).coef.astype(np.float64).tolist()
     mapped = b.add(b.mul(x, float(scale)), float(offset))
     doubled = b.add(mapped, mapped)
     current, previous = b.constant(rest.pop(), x.dtype), b.constant(0, x.dtype)

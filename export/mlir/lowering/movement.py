@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive
-from tf2ir.ir import Builder, Dim, Node, Symbolic, ops
-from tf2ir.ir.dims import maximum, product
+from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DType
 from tf2ir.runtime.plain.arithmetic import extreme
@@ -90,49 +88,3 @@ def reverse_apart(b: Builder, op: ops.Slice, node: Node) -> Node | None:
 def _reversal(x: Node, steps: Sequence[int]) -> ops.Slice:
     starts = tuple(length - 1 if step < 0 else 0 for length, step in zip(x.shape, steps, strict=True))
     return ops.Slice(starts, x.shape, tuple(-1 if step < 0 else 1 for step in steps))
-
-
-def gather_as_pick(b: Builder, op: ops.Gather, node: Node) -> Node:
-    """A pick takes only axes of known size whole, so it also gets a place on each unknown one."""
-    x, indices = node.operands
-    axes = tuple(axis for axis, dim in enumerate(x.shape) if axis == op.axis or isinstance(dim, Symbolic))
-    whole_axes = tuple(axis for axis in range(x.rank) if axis not in axes)
-    if len(axes) == 1:
-        return b.apply(Pick(axes, whole_axes), x, indices)
-    shape, rank = (*(node.shape[axis] for axis in axes), 1), len(axes) + 1
-    places = [
-        b.reshape(indices, with_item((1,) * rank, i, shape[i]))
-        if axis == op.axis
-        else positions(b, shape[i], i, rank, indices.dtype)
-        for i, axis in enumerate(axes)
-    ]
-    return b.apply(Pick(axes, whole_axes), x, b.concat([b.broadcast(place, shape) for place in places], -1))
-
-
-def inserted_axes(old: Sequence[Dim], new: Sequence[Dim]) -> list[int] | None:
-    """Where each old axis stands in `new`, if `new` only has more axes of size 1."""
-    kept: list[int] = []
-    for axis, dim in enumerate(new):
-        if len(kept) < len(old) and dim == old[len(kept)]:
-            kept.append(axis)
-        elif dim != 1:
-            return None
-    return kept if len(kept) == len(old) else None
-
-
-def unknown_reshape_as_pick(b: Builder, op: ops.Reshape, node: Node) -> Node | None:
-    """IREE cannot compile `stablehlo.dynamic_reshape`, so each cell is picked by its place in row-major order."""
-    (x,) = node.operands
-    if (x.type.is_static and node.type.is_static) or inserted_axes(x.shape, node.shape) is not None:
-        return None
-    old, new = list(x.shape), list(node.shape)
-    while len(old) > 1 and new and old[-1] == new[-1] and isinstance(old[-1], int):
-        del old[-1], new[-1]
-    rank = len(new) + (len(old) > 1)
-    cell = b.constant(0, np.int64)
-    for axis, length in enumerate(new):
-        cell = b.add(cell, b.mul(positions(b, length, axis, rank), b.dims(product(new[axis + 1 :]))))
-    if len(old) > 1:
-        strides = b.dims([maximum(product(old[axis + 1 :]), 1) for axis in range(len(old))])
-        cell = b.apply(Primitive("mod"), b.div(cell, strides), b.with_rank(b.dims([maximum(n, 1) for n in old]), rank))
-    return b.apply(Pick(tuple(range(len(old))), tuple(range(len(new), node.rank))), x, cell)

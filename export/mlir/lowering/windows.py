@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tf2ir.export.mlir.lowering.extra_ops import SumPool
-from tf2ir.export.mlir.lowering.movement import neutral, positions
-from tf2ir.ir import Builder, Node, Symbolic, Window, ops
+from tf2ir.export.mlir.lowering.movement import positions
+from tf2ir.ir import Builder, Node, Window, ops
 from tf2ir.ir.dims import at_least, ceil_div, maximum
-from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.window import data_layout, kernel_layout
 
 
@@ -63,23 +62,6 @@ def mean_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
             stop = b.elementwise("min", b.add(start, size), b.dims(x.shape[axis]))
             count = b.mul(count, b.sub(stop, b.elementwise("max", start, 0)))
     return b.div(b.apply(SumPool("sum", op.size, op.window, op.layout), x), b.cast(count, x.dtype))
-
-
-def pad_before_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
-    """With an unknown batch, IREE compiles only a `reduce_window` that has no padding."""
-    if node.type.is_static or set(op.window.pads) == {(0, 0)}:
-        return None
-    padded = b.pad(node.operands[0], [(0, 0), *op.window.pads, (0, 0)], value=neutral(op.kind, node.dtype))
-    return b.apply(replace(op, window=Window.of(len(op.size), op.window.strides)), padded)
-
-
-def require_known_window(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> None:
-    for dim in (*node.operands[0].shape[1:], *op.symbolic_dims()):
-        if isinstance(dim, Symbolic):
-            raise UnknownSizeError(
-                f"in StableHLO only the batch of its data {node.operands[0].type} may be unknown, not {dim}, "
-                "though the dialect linalg takes that"
-            )
 
 
 def crop_first(b: Builder, op: ops.Conv, node: Node) -> Node | None:

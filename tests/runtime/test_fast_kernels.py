@@ -1,0 +1,196 @@
+"""Holds each fast kernel against the plain one. Set TF2IR_RUNTIME_CASES for a longer run."""
+
+import os
+
+import numpy as np
+import pytest
+
+import tf2ir
+from tests.support.graphs import assert_same_outputs, random_feeds
+from tests.support.random_ir import ALL_KINDS, RandomGraph
+from tf2ir.ir import Builder, Window, ops
+from tf2ir.ir.ops.arithmetic import FUNCTIONS
+from tf2ir.ir.window import data_layout, kernel_layout
+from tf2ir.runtime.plain import interpret
+
+CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", 25))
+
+
+class Problem:
+    """One random layer, and random elementwise ops behind it that the plan may fuse."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.b = Builder()
+        self.dtype = self.pick([np.float32] * 5 + [np.float64])
+
+    def pick(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def picks(self, options, count):
+        return [self.pick(options) for _ in range(count)]
+
+    def weights(self, *shape):
+        return self.b.constant(self.rng.normal(size=shape), self.dtype)
+
+    def image(self, lengths, channels):
+        """An input and its layout. It may be a view with gaps, as a slice of a wider one is."""
+        first = self.pick([False, False, True])
+        batch, spare = self.pick([1, 1, 2, 3]), self.pick([0, 0, 3])
+        shape = [batch, channels + spare, *lengths] if first else [batch, *lengths, channels + spare]
+        x = self.b.slice_axis(self.b.input("x", self.dtype, shape), 1 if first else -1, spare, channels)
+        return x, data_layout(len(lengths), first)
+
+    def conv(self):
+        rank = self.pick([1, 2, 2, 2, 3])
+        groups, inputs, outputs = self.pick(
+            [(1, 1, 5), (1, 3, 16), (1, 16, 96), (1, 7, 1), (2, 3, 4), (6, 1, 1), (20, 1, 1), (3, 1, 2), (2, 1, 9)]
+        )
+        taps = self.picks([1, 2, 3, 3, 5], rank)
+        pads = [self.picks([-1, 0, 0, 1, 2, 4], 2) for _ in taps]
+        strides, dilations, spacings = (self.picks(self.pick([[1], [1], [1, 2, 3]]), rank) for _ in range(3))
+        x, layout = self.image(self.picks(range(3, (40, 16, 7)[rank - 1]), rank), groups * inputs)
+        window = Window.of(rank, strides, pads, dilations, spacings)
+        kernel = self.weights(*taps, inputs, groups * outputs)
+        return self.b.conv(x, kernel, window, layout, kernel_layout(rank, False), groups)
+
+    def unit_stride_conv(self):
+        """What Winograd's method takes."""
+        groups, inputs, outputs = self.pick([(1, 8, 16), (1, 5, 80), (1, 32, 32), (24, 1, 1), (70, 1, 1), (3, 1, 2)])
+        taps = self.pick([(3, 3), (3, 3), (5, 5), (7, 7), (1, 7), (7, 1), (1, 3), (2, 4), (5, 3)])
+        pads = [self.pick([(k // 2, k // 2), (0, 0), (k - 1, 1), (-1, k)]) for k in taps]
+        x, layout = self.image(self.picks(range(7, 24), 2), groups * inputs)
+        kernel = self.weights(*taps, inputs, groups * outputs)
+        return self.b.conv(x, kernel, Window.of(2, pads=pads), layout, "HWIO", groups)
+
+    def dot(self):
+        depth, columns = self.pick([1, 7, 64]), self.pick([1, 10, 96, 200])
+        batch = self.pick([(), (), (3,), (2, 3)])
+        x = self.b.input("x", self.dtype, [*batch, self.pick([1, 5, 130]), depth])
+        if self.pick([False, True]):
+            return self.b.dot(x, self.weights(depth, columns))
+        other = self.b.input("w", self.dtype, [*(self.pick([1, n]) for n in batch), columns, depth])
+        return self.b.dot(x, self.b.transpose(other, [*range(len(batch)), len(batch) + 1, len(batch)]))
+
+    def pool(self):
+        rank = self.pick([1, 2, 2, 3])
+        size = self.picks([1, 2, 3, 5], rank)
+        window = Window.of(rank, self.picks([1, 2, 3], rank), [self.picks(range(k), 2) for k in size])
+        x, layout = self.image(self.picks(range(5, 12), rank), self.pick([1, 3, 20]))
+        return self.b.apply(ops.Pool(self.pick(["max", "mean"]), tuple(size), window, layout), x)
+
+    def resize(self):
+        x, layout = self.image(self.picks(range(1, 12), 2), self.pick([1, 3, 20]))
+        method = self.pick(["nearest", "linear", "cubic"])
+        coordinates = self.pick(["asymmetric", "align_corners", "half_pixel"])
+        return self.b.apply(ops.Resize(method, coordinates, tuple(self.picks(range(1, 25), 2)), layout), x)
+
+    def tensor(self):
+        x = self.b.input("x", self.dtype, self.picks([1, 3, 4, 9, 17], self.pick([1, 2, 3, 4])))
+        return self.b.transpose(x, self.rng.permutation(x.rank).tolist())
+
+    def pad(self):
+        x = self.tensor()
+        pads = [self.picks(range(min(n, 3)), 2) for n in x.shape]
+        return self.b.pad(x, pads, *self.pick([("constant", 0), ("constant", -1.5), ("reflect",), ("symmetric",)]))
+
+    def reduction(self):
+        x = self.tensor()
+        axes = sorted(set(self.picks(range(x.rank), 2)))
+        kind = self.pick(["sum", "mean", "max", "min", "normalize", "normalize", "softmax"])
+        if kind == "softmax":
+            return self.b.softmax(x, axes[0], log=self.pick([False, True]))
+        return self.b.apply(ops.Normalize(tuple(axes), 0.1), x) if kind == "normalize" else self.b.reduce(kind, x, axes)
+
+    def finish(self, y):
+        b, outputs = self.b, {}
+        for index in range(self.pick([0, 1, 2, 4])):
+            along = [n if self.pick([False, True]) else 1 for n in y.shape]
+            match self.pick(["constant", "constant", "input", "unary", "output", "concat"]):
+                case "constant":
+                    y = b.elementwise(self.pick(["add", "mul", "max"]), y, self.weights(*along))
+                case "input":
+                    y = b.sub(b.input(f"other{index}", self.dtype, self.pick([along, y.shape])), y)
+                case "unary":
+                    y = b.elementwise(self.pick(["abs", "silu", "gelu", "hard_swish"]), b.add(y, 1))
+                case "output":
+                    outputs[f"inner{index}"] = y
+                case "concat":
+                    y = b.concat([y, b.elementwise("neg", y)], self.pick(range(y.rank)))
+        return b.finish({**outputs, "y": y})
+
+
+def assert_fast_is_plain(graph, feeds, threads):
+    program, wanted = tf2ir.compile(graph, threads), interpret(graph, feeds)
+    program({name: array[::-1] for name, array in feeds.items()})  # which leaves other values in every buffer
+    is_double = all(array.dtype == np.float64 for array in wanted.values())
+    assert_same_outputs(program(feeds), wanted, 1e-12 if is_double else 2e-5)
+
+
+@pytest.mark.parametrize("layer", ["conv", "unit_stride_conv", "dot", "pool", "resize", "pad", "reduction"])
+def test_random_layers(layer, tuning):
+    for seed in range(CASES):
+        problem = Problem(seed)
+        graph = problem.finish(getattr(problem, layer)())
+        print(seed, repr(graph))
+        assert_fast_is_plain(graph, random_feeds(graph, seed), threads=1 + seed % 3)
+
+
+def test_random_graphs(tuning):
+    for seed in range(CASES):
+        graph = RandomGraph(seed).grow(14, ALL_KINDS)
+        print(seed, repr(graph))
+        assert_fast_is_plain(graph, random_feeds(graph, seed, n=1 + seed % 5, h=9, w=7), threads=1 + seed % 3)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "side", "weights", "groups", "window"),
+    [
+        ("matmul", 14, (1, 1, 64, 96), 1, {"strides": (2, 2)}),
+        ("im2col", 28, (3, 3, 32, 64), 1, {"strides": (2, 2)}),
+        ("wide im2col", 64, (3, 3, 3, 3), 1, {"pads": [(1, 1)] * 2}),
+        ("grouped im2col", 14, (3, 3, 4, 32), 8, {}),
+        ("winograd", 28, (3, 3, 128, 128), 1, {"pads": [(1, 1)] * 2}),
+        ("depthwise", 28, (3, 3, 1, 96), 96, {"strides": (2, 2)}),
+        ("depthwise winograd", 28, (7, 7, 1, 192), 192, {"pads": [(3, 3)] * 2}),
+        ("by phase", 14, (4, 4, 16, 16), 1, {"pads": [(2, 2)] * 2, "input_dilations": (2, 2)}),
+    ],
+)
+def test_each_conv_kernel_is_chosen_for_a_real_shape(kernel, side, weights, groups, window):
+    b = Builder()
+    x = b.input("x", np.float32, [1, side, side, weights[2] * groups])
+    constant = b.constant(np.random.default_rng(0).normal(size=weights), np.float32)
+    graph = b.finish({"y": b.conv(x, constant, Window.of(2, **window), groups=groups)})
+    feeds = random_feeds(graph)
+    (layer,) = tf2ir.compile(graph).profile(feeds)
+    assert layer.kernel == kernel or (kernel == "by phase" and layer.kernel.endswith(kernel))
+    assert_fast_is_plain(graph, feeds, threads=2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [name for name, (_, kinds, _) in FUNCTIONS.items() if "f" in kinds])
+def test_each_function_over_the_whole_range(function, dtype):
+    magnitudes = np.concatenate([np.linspace(0, 12, 2001), np.logspace(-30, 30, 121), [np.inf, np.nan]])
+    values = np.concatenate([magnitudes, -magnitudes]).astype(dtype)[:, None]
+    b = Builder()
+    x = b.input("x", dtype, values.shape)
+    others = {2: [0.3], 3: [-1, 6]}.get(FUNCTIONS[function].arity, [])
+    operands = [b.elementwise("less", x, 1), x, 2] if function == "select" else [x, *others]
+    graph = b.finish({"y": b.elementwise(function, *operands)})
+    got, wanted = tf2ir.run(graph, {"x": values})["y"], interpret(graph, {"x": values})["y"]
+    # The tails of silu and gelu are small beside their argument, and are good to a share of that.
+    slack = np.finfo(dtype).eps * (np.minimum(np.abs(values), 20) if function in ("silu", "gelu", "gelu_tanh") else 0)
+    assert np.isclose(got, wanted, rtol=8 * np.finfo(dtype).eps, atol=2 * np.nan_to_num(slack), equal_nan=True).all()
+
+
+@pytest.mark.parametrize("by_inverse", [False, True])
+@pytest.mark.parametrize(("low", "high"), [(0, 6), (-1.37, 2.91), (0.3, 1.7), (0, 0), ([-1, 0], [1, 0.7])])
+def test_fake_quantize_lands_on_the_plain_level_next_to_ties(low, high, by_inverse):
+    b = Builder()
+    x = b.input("x", np.float32, ["n", 2])
+    ends = (b.with_rank(b.constant(end, np.float32), 2) for end in (low, high))
+    graph = b.finish({"y": b.apply(ops.FakeQuantize(by_inverse=by_inverse), x, *ends)})
+    levels = interpret(graph, {"x": np.linspace([-3, -3], [7, 7], 5000, dtype=np.float32)})["y"]
+    ties = (levels[1:] + levels[:-1]) / 2
+    feeds = {"x": np.concatenate([ties, np.nextafter(ties, -99), np.nextafter(ties, 99)])}
+    np.testing.assert_array_equal(tf2ir.run(graph, feeds)["y"], interpret(graph, feeds)["y"])

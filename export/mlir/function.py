@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 
+import numpy as np
+
 from tf2ir.export.mlir.lowering import Rules
 from tf2ir.export.mlir.syntax import dense, listed, location, quoted
 from tf2ir.ir import Dim, Graph, Guard, Node, Symbolic, TensorType, ops
@@ -65,10 +67,8 @@ class SizeArithmetic:
 
     def _compute(self, size: Dim | Atom) -> str:
         if isinstance(size, Symbolic):
-            terms: list[Sequence[Dim | Atom]] = [
-                atoms if factor == 1 and atoms else (*atoms, factor) for atoms, factor in size.terms
-            ]
-            return reduce(partial(self._combine, "add"), [self._fold("mul", term) for term in terms])
+            terms = [self._fold("mul", atoms if n == 1 and atoms else [*atoms, n]) for atoms, n in size.terms]
+            return reduce(partial(self._combine, "add"), terms)
         if not isinstance(size, Atom):
             return self._constant(size)
         if size.kind == "name":
@@ -171,16 +171,27 @@ class Function:
         old, new = self.tensor(x, not to_signature), self.tensor(x, to_signature)
         if old == new:
             return x
-        if x.shape:
+        if x.type.size != 1:
             return Value(self.emit(f"tensor.bitcast {x} : {old} to {new}"), x.type)
-        # IREE cannot compile the bitcast of a scalar.
-        old_cell, new_cell = (scalar.replace("<", "<1x") for scalar in (old, new))
-        cell = self.emit(f"tensor.expand_shape {x} [] output_shape [1] : {old} into {old_cell}")
-        cell = self.emit(f"tensor.bitcast {cell} : {old_cell} to {new_cell}")
-        return Value(self.emit(f"tensor.collapse_shape {cell} [] : {new_cell} into {new}"), x.type)
+        # IREE cannot compile the bitcast of a single cell, so it gets two.
+        old_pair, new_pair = (cell.replace("<", "<2x") for cell in (old, new))
+        room = self.emit(f"tensor.empty() : {old_pair}")
+        pair = self.emit(f"linalg.broadcast ins({x} : {old}) outs({room} : {old_pair}) dimensions = [0]")
+        pair = self.emit(f"tensor.bitcast {pair} : {old_pair} to {new_pair}")
+        zeros, ones = ([value] * (x.type.rank + 1) for value in (0, 1))
+        return Value(self.emit(f"tensor.extract_slice {pair}{zeros} {ones} {ones} : {new_pair} to {new}"), x.type)
 
     def _dim(self, argument: Value, axis: int) -> str:
-        return self.emit(f"tensor.dim {argument}, {self.index(axis)} : {self.tensor(argument, signature=True)}")
+        source = self.measurable(argument)
+        return self.emit(f"tensor.dim {source}, {self.index(axis)} : {self.tensor(source, signature=True)}")
+
+    def measurable(self, argument: Value) -> Value:
+        """A tensor with an argument's shape. In StableHLO, IREE cannot read the sizes of an unsigned one."""
+        if argument.dtype.kind != "u" or self._dialect.signless:
+            return argument
+        signed = TensorType(np.dtype(f"i{argument.dtype.itemsize}"), argument.shape)
+        types = f"({self.tensor(argument)}) -> {self.tensor(signed)}"
+        return Value(self.shared(f"stablehlo.convert {argument} : {types}"), signed)
 
     def _check_sizes(self, graph: Graph, arguments: Mapping[Node, Value]) -> None:
         for input_name, node in graph.inputs.items():

@@ -71,6 +71,7 @@ def _sizes(f: Function, dims: Sequence[Dim]) -> Value:
 
     def read(name: str) -> str:
         argument, axis = f.size_sources[name]
+        argument = f.measurable(argument)
         narrow = f"stablehlo.get_dimension_size {argument}, dim = {axis} : ({f.tensor(argument)}) -> tensor<i32>"
         return f.shared(f"stablehlo.convert {f.shared(narrow)} : (tensor<i32>) -> {size}")
 

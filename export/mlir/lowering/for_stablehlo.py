@@ -91,13 +91,15 @@ def widen_depthwise(b: Builder, op: ops.Conv, node: Node) -> Node | None:
 
 
 def keep_casts_apart(b: Builder, op: ops.Conv | ops.Dot, node: Node) -> Node | None:
-    """IREE merges the casts of both operands into the op, and then takes unsigned values for signed ones."""
-    for x in node.operands:
-        while isinstance(x.op, ops.Reshape | ops.Transpose | ops.Broadcast):
-            x = x.operands[0]
-        if not isinstance(x.op, ops.Cast):
-            return None
-    return b.apply(op, node.operands[0], b.apply(Barrier(), node.operands[1]))
+    """IREE merges an operand's cast into the op, and then takes unsigned values for signed ones."""
+    operands = tuple(b.apply(Barrier(), x) if _is_widened(x) else x for x in node.operands)
+    return None if operands == node.operands else b.apply(op, *operands)
+
+
+def _is_widened(x: Node) -> bool:
+    while isinstance(x.op, ops.Reshape | ops.Transpose | ops.Broadcast):
+        x = x.operands[0]
+    return isinstance(x.op, ops.Cast) and x.operands[0].dtype.itemsize < x.dtype.itemsize
 
 
 def reverse_as_signed(b: Builder, op: ops.Slice, node: Node) -> Node | None:

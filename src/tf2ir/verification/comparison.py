@@ -1,0 +1,34 @@
+"""How far one array is from another."""
+
+import math
+
+import numpy as np
+
+from tf2ir.ir.tensor_type import Array
+
+_BORDER = 0.1
+"""How near to the middle of two levels, as a share of their step, a value must be to round to either."""
+
+
+def relative_error(got: Array, want: Array, unrounded: Array | None = None) -> float:
+    """The largest difference, as a share of the largest wanted magnitude; of integers, the share that differs.
+
+    It is infinite if the types differ, or the cells that are not finite. Where `want` is a quantiser's result for
+    `unrounded`, a cell may be one step off if its value lay on the border between the two levels.
+    """
+    if got.shape != want.shape or got.dtype != want.dtype:
+        return math.inf
+    if want.dtype.kind != "f":
+        return float(np.mean(got != want)) if want.size else 0.0
+    wide = np.result_type(want, np.float32)
+    with np.errstate(all="ignore"):
+        distance = np.abs(got.astype(wide, copy=False) - want)
+        if unrounded is not None and unrounded.shape == want.shape:
+            distance = np.where(np.abs(unrounded - (got + want) / 2) <= _BORDER * distance, 0, distance)
+        finite = np.isfinite(want)
+        if not finite.all():
+            if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+                return math.inf
+            distance, want = distance[finite], want[finite]
+        error = float(distance.max(initial=0)) / (float(np.abs(want).max(initial=0)) or 1)
+    return math.inf if math.isnan(error) else error

@@ -1,0 +1,63 @@
+"""Imports the libraries that a conversion is held against, and keeps their logs off the terminal."""
+
+import contextlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+from tf2ir.ir import ConversionError
+
+
+def tensorflow() -> Any:
+    try:
+        return import_module("tensorflow")
+    except ImportError as error:
+        raise ConversionError(
+            f"verifying runs the model in TensorFlow, which cannot be imported ({error}): "
+            "pip install 'tf2ir[tensorflow]'"
+        ) from None
+
+
+def onnxruntime() -> Any:
+    """The module, or None where it is not installed."""
+    is_decided = "ORT_DISABLE_TELEMETRY" in os.environ
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
+    try:
+        return import_module("onnxruntime")
+    except ImportError:
+        return None
+    finally:
+        if not is_decided:
+            del os.environ["ORT_DISABLE_TELEMETRY"]
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drop what is logged inside. TensorFlow's own switches would hold for the rest of the caller's process."""
+    level, environment = logging.root.manager.disable, set(os.environ)
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere, warnings.catch_warnings():
+            os.dup2(nowhere.fileno(), 2)
+            warnings.simplefilter("ignore")
+            logging.disable(logging.ERROR)
+            yield
+    finally:
+        logging.disable(level)
+        os.dup2(kept, 2)
+        os.close(kept)
+        for name in os.environ.keys() - environment:  # importing TensorFlow sets some
+            del os.environ[name]
+
+
+def session_config() -> Any:
+    """The CPU alone, and no optimiser: it fuses grouped convs into a kernel that refuses them."""
+    config = tensorflow().compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = config.graph_options.optimizer_options.L0
+    return config

@@ -1,0 +1,131 @@
+"""What a verification found."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from tf2ir.ir import Graph
+
+Status = Literal["ok", "drift", "fault"]
+Stage = Literal["reading", "translation", "passes", "runtime", "onnx"]
+
+_STAGES = {
+    "reading": "tf2ir's reading of the model",
+    "translation": "the translation of this op",
+    "passes": "a pass; the graph is right with optimize=False",
+    "runtime": "the NumPy runtime; the graph itself is right",
+    "onnx": "the ONNX export, or ONNX Runtime; the graph itself is right",
+}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A tensor that both sides compute, named after the TensorFlow node that does the main work for it.
+
+    `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed TensorFlow's
+    inputs for it, and `onnx_error` the same on ONNX Runtime. `stage` says where a fault arose.
+    """
+
+    name: str
+    op: str
+    attributes: dict[str, str]
+    tensor: str
+    shape: tuple[int, ...]
+    nodes: tuple[str, ...]
+    status: Status
+    error: float
+    own_error: float
+    onnx_error: float | None = None
+    stage: Stage | None = None
+    detail: str = ""
+
+    def __str__(self) -> str:
+        attributes = ", ".join(f"{name}={value}" for name, value in self.attributes.items())
+        errors = f"{self.error:.2g} in the whole run, {self.own_error:.2g} on TensorFlow's own inputs"
+        rows = {
+            "attributes": attributes,
+            "tensor": f"{self.tensor} {list(self.shape)}",
+            "error": errors + ("" if self.onnx_error is None else f", {self.onnx_error:.2g} on ONNX Runtime"),
+            "detail": self.detail,
+            "lies in": _STAGES[self.stage] if self.stage else "",
+        }
+        return "\n".join([f"{self.name} ({self.op})", *(f"  {key:11} {text}" for key, text in rows.items() if text)])
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output for one set of inputs. `onnx_error` is None if the ONNX file was not run."""
+
+    name: str
+    shape: tuple[int, ...]
+    error: float
+    onnx_error: float | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """The shapes of one set of inputs, and how the outputs compare."""
+
+    inputs: dict[str, tuple[int, ...]]
+    outputs: list[Output]
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `verify`; true if `ok`. `warnings` say what was not shown, and `notes` how the rest was."""
+
+    ok: bool
+    first_fault: Layer | None
+    layers: list[Layer] = field(repr=False)
+    runs: list[Run]
+    tolerance: float
+    warnings: list[str]
+    notes: list[str]
+    graph: Graph = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        lines = []
+        for run in self.runs:
+            lines.append(f"{'inputs':8} {', '.join(f'{name} {list(shape)}' for name, shape in run.inputs.items())}")
+            for output in run.outputs:
+                onnx = "" if output.onnx_error is None else f", {output.onnx_error:.2g} on ONNX Runtime"
+                lines.append(
+                    f"{'output':8} {output.name} {list(output.shape)}: error {output.error:.2g} on NumPy{onnx}"
+                )
+        lines.append(f"{'layers':8} {self._layer_summary()}")
+        if not self.first_fault and (drifting := next((x for x in self.layers if x.status == "drift"), None)):
+            lines.append(f"{'drift':8} starts at {drifting}".replace("\n", "\n" + " " * 7))
+        lines += (f"{'note':8} {note}" for note in self.notes)
+        lines += (f"{'warning':8} {warning}" for warning in self.warnings)
+        if self.first_fault:
+            lines.append(f"{'FAULT':8} first at {self.first_fault}".replace("\n", "\n" + " " * 7))
+        elif self.ok:
+            lines.append(f"{'ok':8} the conversion matches TensorFlow, at a tolerance of {self.tolerance:g}")
+        else:
+            lines.append(f"{'UNPROVEN':8} no fault was found, but the outputs could not be compared")
+        return "\n".join(lines)
+
+    def _layer_summary(self) -> str:
+        statuses = [layer.status for layer in self.layers]
+        counts = f"{len(statuses)} compared: {statuses.count('fault')} at fault, {statuses.count('drift')} drifting"
+        worst = max(self.layers, key=lambda layer: layer.own_error, default=None)
+        return f"{counts}; the largest error of its own is {worst.own_error:.2g}, at {worst.name}" if worst else counts
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, which has no infinity: such an error is the string "inf"."""
+
+        def plain(item: Layer | Run) -> dict[str, Any]:
+            return asdict(item, dict_factory=lambda pairs: {k: "inf" if v == math.inf else v for k, v in pairs})
+
+        return {
+            "ok": self.ok,
+            "first_fault": self.first_fault and plain(self.first_fault),
+            "tolerance": self.tolerance,
+            "warnings": self.warnings,
+            "notes": self.notes,
+            "runs": list(map(plain, self.runs)),
+            "layers": list(map(plain, self.layers)),
+        }

@@ -1,0 +1,64 @@
+"""Reads a model, and verifies graphs that were converted from it."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy.typing as npt
+
+from tf2ir.api import is_archive
+from tf2ir.frontend.importer import Translation
+from tf2ir.frontend.options import Options
+from tf2ir.frontend.sources import load_model
+from tf2ir.ir import ConversionError, Graph
+from tf2ir.ir.errors import UsageError
+from tf2ir.verification.judge import Judge
+from tf2ir.verification.libraries import silenced
+from tf2ir.verification.reference import Reference
+from tf2ir.verification.report import Report
+from tf2ir.verification.samples import choose_sizes, given_feeds
+
+DEFAULT_TOLERANCE = 2e-4
+
+
+class Verifier:
+    """Reads a model once; `faithful` is its import. `options` are those of `convert` that choose a part of it."""
+
+    def __init__(self, source: object, tag: str | None = None, **options: Any) -> None:
+        if is_archive(source):
+            raise ConversionError(
+                f"{source} is converted already, and holds no TensorFlow model to compare with; verify the model that "
+                "it was made from, or make it with tf2ir convert --verify"
+            )
+        chosen = Options.of(**options)
+        with silenced():  # a Keras file is read by TensorFlow
+            model = load_model(source, chosen.signature, tag, chosen.tracing_shapes)
+        translation = Translation(model, chosen)
+        self.faithful = translation.finish()
+        self.nodes = translation.graph.nodes
+        self._new_reference = partial(Reference, source, translation, chosen.signature, tag)
+
+    def check(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, npt.ArrayLike] | None = None,
+        tolerance: float = DEFAULT_TOLERANCE,
+        onnx_options: Mapping[str, Any] | None = None,
+        announce: Callable[[str], object] = lambda step: None,
+    ) -> Report:
+        """Verify a graph that was converted from the model, and its ONNX file unless `onnx_options` is None."""
+        if not isinstance(tolerance, Real) or not 0 <= tolerance < math.inf:
+            raise UsageError(f"the tolerance must be a finite number, 0 or more, not {tolerance!r}")
+        given, fixed = given_feeds(graph, {} if feeds is None else feeds)
+        choices = choose_sizes(graph, fixed)
+        announce("loading TensorFlow")
+        reference = self._new_reference()
+        with reference.kernels:
+            judge = Judge(graph, self.faithful, reference, tolerance, onnx_options, announce)
+            if len(choices) == 1 and choices[0] != fixed:
+                reference.notes["found only one size that the model takes"] = None
+            for sizes in choices:
+                judge.run(given, sizes)
+            return judge.report()

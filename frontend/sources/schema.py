@@ -34,6 +34,9 @@ _MESSAGES = {
     "NameAttrList": "name:1:string attr:2:@AttrValue",
     "Shape": "dim:2:*Dim unknown_rank:3:bool",
     "Dim": "size:1:int64",
+    "ConvDimensionNumbers": """
+        kernel_input:3:int64 kernel_output:4:int64 kernel_spatial:6:*int64 input_batch:7:int64 input_feature:8:int64
+        output_batch:9:int64 output_feature:10:int64 input_spatial:11:*int64 output_spatial:12:*int64""",
     # `span` is not TensorFlow's: it stands for a `tensor_content` that was left in the file.
     "TensorProto": """
         dtype:1:DataType tensor_shape:2:Shape tensor_content:4:bytes float_val:5:*float double_val:6:*double

@@ -81,6 +81,15 @@ class Evaluator:
         answer: Node | Failure = self._run(self._ask(tensor))
         return answer
 
+    def known(self, tensor: Tensor) -> Node | None:
+        """The value of a tensor that has been translated."""
+        answer = self._answers.get(tensor)
+        return answer if isinstance(answer, Node) else None
+
+    def failures(self) -> list[Failure]:
+        """Every refusal so far, once each, whether or not it reached an output."""
+        return list({answer.node: answer for answer in self._answers.values() if isinstance(answer, Failure)}.values())
+
     def is_dead(self, name: str) -> bool:
         """Whether a node is sure not to run."""
         return self._run(self._ask(_IsDead(name, None))) is True

@@ -5,28 +5,39 @@ from dataclasses import dataclass, replace
 from tf2ir.frontend.cuts import find_cuts
 from tf2ir.frontend.diagnosis import against_randomness, open_flags, unsupported_tensors
 from tf2ir.frontend.importer import Translation
+from tf2ir.frontend.registry import find_translator
 from tf2ir.frontend.sources.model import Endpoint, NodeDef, Tensor
 from tf2ir.frontend.sources.tensors import Array
+from tf2ir.frontend.structure import is_layer
 
 
 @dataclass(frozen=True)
 class Survey:
-    """`nodes` are those that the outputs need, with functions inlined; the last three fields are advice."""
+    """`nodes` are those that the outputs need, with functions inlined; the last four fields are advice."""
 
     inputs: dict[str, Endpoint]
     outputs: dict[str, Tensor]
     nodes: list[NodeDef]
     unsupported: list[NodeDef]
+    refused: dict[str, str]
+    """The nodes that their translator refused, with its reason."""
     constants: dict[Tensor, str]
     """Values, as --const takes them, that switch from training to inference. Pinning them may uncover more."""
     cut_inputs: list[Tensor]
     cut_outputs: list[Tensor]
+    last_layers: list[Tensor]
+    """The convs and matrix products that lead to no other."""
 
 
 def survey(translation: Translation) -> Survey:
     """Describe a model, with the options that would help to convert it."""
     evaluator, view = translation.evaluator, translation.view()
     unsupported = unsupported_tensors(evaluator, view)
+    reasons = {failure.node: str(failure.error) for failure in evaluator.failures()}
+    refused = {t: None for t in view.sources if t.node in reasons and find_translator(view.op(t))}
+    blocked = unsupported or {tensor: None for tensor in refused if tensor not in evaluator.settled}
+    layers = view.made_by(is_layer)
+    before_layers = view.upstream(source for layer in layers for source in view.sources[layer])
 
     def nodes(tensors: list[Tensor]) -> list[NodeDef]:
         return [view.nodes[name] for name in dict.fromkeys(tensor.node for tensor in view.in_file_order(tensors))]
@@ -36,8 +47,10 @@ def survey(translation: Translation) -> Survey:
         translation.boundary.outputs,
         nodes([tensor for tensor in view.sources if tensor not in evaluator.settled]),
         nodes(list(unsupported)),
+        {tensor.node: reasons[tensor.node] for tensor in refused},
         open_flags(evaluator, view, translation.failures) or against_randomness(evaluator, view),
-        *(find_cuts(view, unsupported, evaluator.settled) if unsupported else ([], [])),
+        *(find_cuts(view, blocked, evaluator.settled) if blocked else ([], [])),
+        view.in_file_order(layer for layer in layers if layer not in before_layers),
     )
 
 

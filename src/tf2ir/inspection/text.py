@@ -1,0 +1,112 @@
+"""The findings as a report for a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from tf2ir.inspection.findings import Converted, Findings, Port
+
+_WIDTH = 100
+_INDENT = 12
+_FEW = 10
+
+Section = tuple[str, Iterable[str]]
+
+
+def report(findings: Findings, all_rows: bool = False) -> str:
+    """A heading for each section, with its lines beside it. Long lists are shortened unless `all_rows` is set."""
+    sections = [*_sections(findings, all_rows), ("convert", _suggestion(findings))]
+    return "\n".join(
+        f"{'' if index else heading:{_INDENT}}{line}".replace("\n", r"\n").rstrip()
+        for heading, lines in sections
+        for index, line in enumerate(lines)
+    )
+
+
+def page_sections(findings: Findings) -> list[Section]:
+    """The same for the page, whole, with the command first and the longest table last."""
+    sections = [("convert", _suggestion(findings)), *_sections(findings, all_rows=True, width=1 << 30)]
+    return sorted(sections, key=lambda section: section[0] == "layers")
+
+
+def _sections(findings: Findings, all_rows: bool, width: int = _WIDTH - _INDENT) -> Iterator[Section]:
+    converted, most = findings.converted, None if all_rows else _FEW
+    stored = f", {findings.stored_parameters:,} parameters" if findings.stored_parameters else ""
+    yield "model", [f"{findings.model}: {findings.format}{stored}"]
+    yield "tags", [",".join(tags) for tags in findings.tags]
+    yield "signatures", _shortened(list(_signatures(findings)), most)
+    yield "inputs", _shortened(_ports(findings.inputs), most)
+    yield "outputs", _shortened(_ports(findings.outputs), most)
+    # A space that cannot break keeps each count with its op.
+    listed = ", ".join(f"{op.count}\N{NO-BREAK SPACE}{op.op}" for op in findings.ops if op.supported)
+    yield "ops", [line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(listed, width)]
+    yield "UNSUPPORTED", [f"{op.count} {op.op}, as in {op.first}" for op in findings.ops if not op.supported]
+    if findings.problem and all(op.supported for op in findings.ops):
+        yield "problem", findings.problem.splitlines()
+    if converted:
+        if findings.is_cut:
+            ends = [f"from {line}" for line in _ports(converted.inputs)]
+            yield "part", _shortened(ends + [f"to   {line}" for line in _ports(converted.outputs)], most)
+        yield "layers", _layers(converted, most)
+        yield "transposes", _shortened([f"{t.order}: {t.reason}" for t in converted.transposes], most) or ["none"]
+        yield "conditions", _shortened(converted.conditions, most and 3)
+
+
+def _shortened(lines: list[str], most: int | None) -> list[str]:
+    if most is None or len(lines) <= most + 1:
+        return lines
+    return [*lines[:most], f"and {len(lines) - most} more; --all lists them"]
+
+
+def _signatures(findings: Findings) -> Iterator[str]:
+    for key, ends in findings.signatures.items():
+        inputs, outputs = (", ".join(port.name for port in ports) for ports in (ends.inputs, ends.outputs))
+        is_shown = key == findings.signature and len(findings.signatures) > 1
+        yield f"{key}: {inputs} -> {outputs}{'  (shown below)' if is_shown else ''}"
+
+
+def _ports(ports: Sequence[Port]) -> list[str]:
+    return _columns([(port.name, port.type) for port in ports], "<<")
+
+
+def _layers(converted: Converted, most: int | None) -> Iterator[str]:
+    layers = converted.layers
+    if not layers:
+        return
+    total = f"{len(layers)} with {converted.parameters:,} parameters"
+    if converted.counted_at is not None:
+        shapes = ", ".join(map(str, converted.counted_at.values()))
+        total += f" and {converted.multiply_adds:,} multiply-adds{f' for {shapes}' if shapes else ''}"
+    yield total
+    if most is not None and len(layers) > 2 * most:
+        yield f"the {most} with the most work follow; --all lists every one"
+        heaviest = sorted(range(len(layers)), key=lambda k: -(layers[k].multiply_adds or layers[k].parameters))
+        layers = [layers[index] for index in sorted(heaviest[:most])]
+    rows = [("parameters", "multiply-adds", "op", "name")]
+    rows += (
+        (f"{x.parameters:,}", "?" if x.multiply_adds is None else f"{x.multiply_adds:,}", x.op, x.name) for x in layers
+    )
+    yield from _columns(rows, ">><<")
+
+
+def _columns(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    widths = [min(max(map(len, column)), _WIDTH // 2) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)).rstrip()
+        for row in rows
+    ]
+
+
+def _suggestion(findings: Findings) -> Iterator[str]:
+    suggestion = findings.suggestion
+    if suggestion is None:
+        is_repeated = findings.obstacle == findings.problem or not all(op.supported for op in findings.ops)
+        yield "no command was found that converts the network or a part of it" + ("" if is_repeated else ":")
+        yield from () if is_repeated else (findings.obstacle or "").splitlines()
+        return
+    yield suggestion.command
+    for blank in suggestion.blanks:
+        yield f"  {blank.marker} is {blank.meaning}. Likely:"
+        yield from (f"      {choice or '(nothing: a scalar)'}" for choice in blank.choices)
+    if suggestion.blanks:
+        yield "With the first choices, this converts:"
+        yield suggestion.filled_command

@@ -73,7 +73,7 @@ def _fake_quantize(b: Builder, op: ops.FakeQuantize, x: Node, low: Node, high: N
     zero_point = b.add(whole, b.cast(b.elementwise("greater_equal", b.sub(exact_zero, whole), 0.5), x.dtype))
     bottom, top = (b.mul(b.sub(level, zero_point), step) for level in op.levels)
     shifted = b.sub(b.elementwise("max", b.elementwise("min", x, top), bottom), bottom)
-    scaled = b.div(shifted, safe_step)
+    scaled = b.mul(shifted, b.div(last - first, safe_width)) if op.by_inverse else b.div(shifted, safe_step)
     return b.mul(b.elementwise("floor", b.add(b.sub(scaled, b.sub(zero_point, first)), 0.5)), step)
 
 

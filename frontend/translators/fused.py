@@ -67,10 +67,9 @@ def batch_norm_and_activation(
     x, *statistics = fused_batch_norm(b, node, x, scale, offset, mean, variance)
     for addend in side:
         x = b.add(x, addend)
-    activation = node.text("activation_mode", "Identity")
-    return x if activation == "Identity" else _step(
-        b, node, node.choice("activation_mode", ["Relu"]), x, ()
-    ), *statistics
+    if node.choice("activation_mode", ("Identity", "Relu"), "Identity") == "Relu":
+        x = b.elementwise("relu", x)
+    return x, *statistics
 
 
 @translates("FusedPadConv2D")

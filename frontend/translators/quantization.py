@@ -21,7 +21,8 @@ def fake_quant_by_attributes(b: FoldingBuilder, node: TensorFlowNode, x: Node) -
 @translates("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quant(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Node:
     axis = x.rank - 1 if node.op.endswith("PerChannel") else -1
-    op = ops.FakeQuantize(node.integer("num_bits", 8), node.flag("narrow_range", False))
+    by_inverse = node.op != "FakeQuantWithMinMaxVars"  # the one kernel that divides
+    op = ops.FakeQuantize(node.integer("num_bits", 8), node.flag("narrow_range", False), by_inverse)
     return b.apply(op, x, *_ranges(b, x, axis, low, high))
 
 

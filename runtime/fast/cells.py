@@ -158,9 +158,14 @@ def _fake_quantize(lane: Lane, out: Array, op: ops.FakeQuantize, x: Array, low: 
     """The plain kernel's steps in its order, so that no cell lands on another level."""
     step, inverse_step, zero_point = map(np.asarray, quantization_grid(op, low, high))
     bottom, top = (np.asarray((level - zero_point) * step) for level in op.levels)
-    multiply(lane, out, subtract(lane, out, _clip(lane, out, x, bottom, top), bottom), inverse_step)
-    lane.call(np.floor, add(lane, out, out, 0.5), out=out)
-    return add(lane, out, multiply(lane, out, out, step), bottom)
+    shifted = _clip(lane, out, x, bottom, top)
+    if steps_below_zero := float(zero_point) - op.levels[0]:
+        shifted = subtract(lane, out, shifted, bottom)
+    scaled = multiply(lane, out, shifted, inverse_step) if op.by_inverse else divide(lane, out, shifted, step)
+    if steps_below_zero:
+        scaled = subtract(lane, out, scaled, steps_below_zero)
+    lane.call(np.floor, add(lane, out, scaled, 0.5), out=out)
+    return multiply(lane, out, out, step)
 
 
 _UFUNCS = {"abs": np.abs, "neg": np.negative, "round": np.rint} | {

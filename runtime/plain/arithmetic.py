@@ -118,8 +118,10 @@ def quantization_grid(op: ops.FakeQuantize, low: Array, high: Array) -> tuple[Ar
 def fake_quantize(op: ops.FakeQuantize, x: Array, low: Array, high: Array) -> Array:
     step, inverse_step, zero_point = quantization_grid(op, low, high)
     bottom, top = ((level - zero_point) * step for level in op.levels)
-    steps = np.floor((np.clip(x, bottom, top) - bottom) * inverse_step + np.float32(0.5))
-    return np.where((low == 0) & (high == 0), np.float32(0), steps * step + bottom)
+    shifted = np.maximum(np.minimum(x, top), bottom) - bottom
+    scaled = shifted * inverse_step if op.by_inverse else shifted / step
+    steps = np.floor(scaled - (zero_point - op.levels[0]) + np.float32(0.5))
+    return np.where((low == 0) & (high == 0), np.float32(0), steps * step)
 
 
 def reduce(op: ops.Reduce, x: Array) -> Any:

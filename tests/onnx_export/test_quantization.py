@@ -12,15 +12,16 @@ from tf2ir.runtime.plain import interpret
 RANGES = [(-1.3, 2.1), (0, 6), (0.5, 2), (-3, -1), ([-1, -0.2, 0, 0], [1, 2, 0.7, 0])]
 
 
-def quantized(b, x, low, high, bits=8, narrow=False):
+def quantized(b, x, low, high, bits=8, narrow=False, by_inverse=False):
     ends = (b.with_rank(b.constant(end, np.float32), x.rank) for end in (low, high))
-    return b.apply(ops.FakeQuantize(bits, narrow), x, *ends)
+    return b.apply(ops.FakeQuantize(bits, narrow, by_inverse), x, *ends)
 
 
 @pytest.mark.parametrize(("low", "high"), [*RANGES, (0, 0)])
 @pytest.mark.parametrize(("bits", "narrow"), [(8, False), (8, True), (3, False), (16, True)])
-def test_the_default_is_exact_on_ties_too(low, high, bits, narrow):
-    graph = build(lambda b, x: quantized(b, x, low, high, bits, narrow), ["n", 4])
+@pytest.mark.parametrize("by_inverse", [False, True])
+def test_the_default_is_exact_on_ties_too(low, high, bits, narrow, by_inverse):
+    graph = build(lambda b, x: quantized(b, x, low, high, bits, narrow, by_inverse), ["n", 4])
     cells = np.sort(random_feeds(graph, n=2000)["x0"] * 2, 0)
     levels = interpret(graph, {"x0": cells})["y0"]
     feeds = {"x0": np.concatenate([cells, (levels[1:] + levels[:-1]) / 2])}

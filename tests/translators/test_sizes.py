@@ -1,0 +1,134 @@
+"""Arithmetic on shapes is done at import, exactly, or the model is refused."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.graphs import count
+from tests.support.tensorflow_graphs import Traced, assert_all_give, assert_matches_tensorflow, runners, weights
+from tf2ir import ConversionError
+from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.runtime.plain import interpret
+
+
+def through_float(function, dtype=tf.float32):
+    return lambda h, w: tf.cast(function(tf.cast(h, dtype)), tf.int32)
+
+
+SIZE_FORMULAS = {
+    "polynomial": lambda h, w: h * w + 2 * h - (-w) + h**2,
+    "floors": lambda h, w: (h - w) // 3 + (-h) % 4 + 9,
+    "toward zero": lambda h, w: tf.truncatediv(h - w, 2) + tf.truncatemod(h - 9, 4) + 12,
+    "extremes": lambda h, w: tf.reduce_max([h, w, 6]) + tf.minimum(h, 4) + tf.abs(h - w),
+    "exact quotient": lambda h, w: tf.reduce_prod([h, w, 4]) // w,
+    "proved comparison": lambda h, w: tf.where(h + 1 > h, w, h),
+    "moved about": lambda h, w: tf.gather(tf.reverse(tf.pad(tf.tile([h, w], [2]), [[1, 0]]), [0]), 1),
+    "int64": lambda h, w: tf.cast(tf.cast(h, tf.int64) * 2, tf.int32),
+    "doubled as a float": through_float(lambda h: h * 2.0),
+    "three quarters": through_float(lambda h: h * 0.75 + 0.5),
+    "ceiling of a third": through_float(lambda h: tf.math.ceil(h / 3.0)),
+    "rounded to even": through_float(lambda h: tf.round(h * 0.5) + tf.round(h / 6.0)),
+    "true division": lambda h, w: tf.cast(h / 7, tf.int32),
+    "negative on the way": through_float(lambda h: tf.floor(-h / 4.0) + tf.maximum(h, 2.5), tf.float64),
+}
+
+
+def filled(formula):
+    return Traced(lambda x: tf.fill([formula(tf.shape(x)[0], tf.shape(x)[1])], x[0, 0]), "f32[h,w]")
+
+
+@pytest.mark.parametrize("name", SIZE_FORMULAS)
+def test_a_computed_size_is_exact_and_leaves_no_arithmetic(name):
+    traced = filled(SIZE_FORMULAS[name])
+    graph = assert_matches_tensorflow(traced)
+    assert {node.kind for node in graph.nodes} <= {"input", "slice", "reshape", "broadcast"}
+    for height in range(1, 26):
+        feeds = traced.feeds({"h": height, "w": 7})
+        assert interpret(graph, feeds)["y0:0"].shape == traced.tensorflow(feeds)[0].shape
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        through_float(lambda h: h * 0.7),  # 10 * 0.7 rounds up to 7 in float32, though 0.7 is stored too small
+        through_float(lambda h: h / 3.0 * 3.0),
+        through_float(tf.sqrt),
+        lambda h, w: h // w,
+        lambda h, w: tf.where(h > w, 1, 2),
+    ],
+)
+def test_a_size_outside_the_algebra_must_be_pinned(formula):
+    traced, sizes = filled(formula), {"h": 10, "w": 7}
+    with pytest.raises(UnknownSizeError, match=r"Fill.*--inputs"):
+        traced.convert()
+    feeds = traced.feeds(sizes)
+    assert_all_give(runners(traced.convert(sizes)), feeds, traced.tensorflow(feeds))
+
+
+def test_such_a_number_is_fine_as_data():
+    assert_matches_tensorflow(
+        Traced(lambda x: x / tf.sqrt(tf.cast(tf.shape(x)[0] // tf.shape(x)[1] + 1, x.dtype)), "f32[h,w]")
+    )
+
+
+def test_a_size_too_large_for_its_float_is_refused():
+    traced = Traced(lambda x: through_float(lambda h: h * 3.0)(tf.shape(x)[0], None), "u8[h,0]")
+    with pytest.raises(ConversionError, match="computed as a float"):
+        interpret(traced.convert(), {"x0:0": np.zeros((2**24 + 1, 0), np.uint8)})
+
+
+def test_a_shape_that_depends_on_data_names_the_tensor_to_pin():
+    with pytest.raises(ConversionError, match=r"depends on the data.*--const x1:0="):
+        Traced(tf.reshape, "f32[6]", "i32[2]").convert()
+
+
+def test_small_constants_do_not_grow():
+    graph = Traced(lambda x: x + (tf.fill([3000, 3000], 2.0) + 1), "f32[3000,1]").convert(optimize=False)
+    assert max(node.constant.size for node in graph.nodes if node.constant is not None) == 1
+
+
+def test_quantised_weights_stay_whole():
+    def function(x):
+        return x @ tf.quantization.fake_quant_with_min_max_vars(tf.constant(weights(4, 3)) * 2, -1.0, 1.0)
+
+    graph = assert_matches_tensorflow(Traced(function, "f32[n,4]"))
+    assert (count(graph, "fake_quantize"), count(graph, "mul")) == (1, 0)
+
+
+def draw_index(rng):
+    def bound():
+        return None if rng.random() < 0.3 else int(rng.choice([*range(-7, 8), 2**31 - 1, -(2**31) + 1]))
+
+    return slice(bound(), bound(), int(rng.choice([1, 1, 2, 3, -1, -2])))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_slices_are_pythons_at_every_length(seed):
+    rng = np.random.default_rng(seed)
+    indices = [draw_index(rng) for _ in range(40)]
+    # A run that never has more than one cell is held to one, so that it broadcasts.
+    indices = [index for index in indices if max(len(range(length)[index]) for length in range(20)) != 1]
+    traced = Traced(lambda x: [x[index] for index in indices], "f32[h]")
+    ways = runners(traced.convert(optimize=False))
+    for length in range(1, 11):
+        feeds = traced.feeds({"h": length})
+        wanted = [feeds["x0:0"][index] for index in indices]
+        assert_all_give(ways, feeds, wanted)
+        if length % 4 == seed:
+            assert_all_give(
+                {"pinned": partial(interpret, traced.convert({"h": length}, optimize=False))}, feeds, wanted
+            )
+
+
+def test_one_cell_cut_from_an_unknown_axis_broadcasts():
+    assert_matches_tensorflow(Traced(lambda x: x - x[:, :1] + x[-1:], "f32[h,w]"))
+
+
+def test_slices_by_computed_indices():
+    def function(x):
+        h, w = tf.shape(x)[0], tf.shape(x)[1]
+        return [x[h // 2 :, : w - 2], x[: -(h // 3), w // 2], x[:w, h::-1]]
+
+    assert_matches_tensorflow(Traced(function, "f32[h,w]"))

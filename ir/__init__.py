@@ -6,6 +6,7 @@ from tf2ir.ir.dims import Dim, Symbolic, symbol
 from tf2ir.ir.errors import ConversionError
 from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.guards import Guard
+from tf2ir.ir.parser import parse
 from tf2ir.ir.rewriting import rewrite
 from tf2ir.ir.tensor_type import TensorType
 from tf2ir.ir.verifier import verify
@@ -23,6 +24,7 @@ __all__ = [
     "TensorType",
     "Window",
     "ops",
+    "parse",
     "rewrite",
     "same_pads",
     "symbol",

@@ -14,6 +14,7 @@ from tf2ir.ir.dims import substitute
 
 CASES = int(os.environ.get("TF2IR_CONV_CASES", "100"))
 BATCH = 50
+QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 DTYPES = [
     *[("float64", None)] * 10,
     *[("float64", "float64"), ("float32", "float64"), ("float16", "float64"), ("int32", "float64")],
@@ -111,8 +112,11 @@ def transposed_case(seed):
 
 def jax_results(function, cases):
     """One compilation serves all the cases."""
-    run = jax.jit(lambda arrays: [function(*pair, **options) for pair, (_, options) in zip(arrays, cases, strict=True)])
-    return run([pair for pair, _ in cases])
+
+    def run(arrays):
+        return [function(*pair, **options) for pair, (_, options) in zip(arrays, cases, strict=True)]
+
+    return jax.jit(run, compiler_options=QUICK_COMPILATION)([pair for pair, _ in cases])
 
 
 def assert_agrees(got, want, options):

@@ -26,26 +26,18 @@ def _iota(f: Function, op: ops.Iota, result: TensorType) -> Value:
     return tensors.generic(f, [], tensors.empty(f, result), [], 0, *body)
 
 
-def _cellwise(f: Function, result: TensorType, operands: Sequence[Value], computation: str) -> Value:
-    """For ops that take an attribute or change the type. The block of a `linalg.map` differs between versions."""
-    same_place = [f"d{axis}" for axis in range(result.rank)]
-    maps = [same_place] * len(operands)
-    return tensors.generic(f, operands, tensors.empty(f, result), maps, 0, f"%result = {computation}")
+def _map(f: Function, result: TensorType, computation: str, *operands: Value) -> Value:
+    return tensors.structured(f, f"map {{ {computation} }}", operands, tensors.empty(f, result), "")
 
 
 def _elementwise(f: Function, op: ops.Elementwise, result: TensorType, *operands: Value) -> Value:
-    dtype = operands[-1].dtype
-    if op.function in scalars.COMPARISONS:
-        comparison = scalars.COMPARISONS[op.function][dtype.kind]
-        return _cellwise(f, result, operands, f"{comparison} %in0, %in1 : {f.element(dtype)}")
-    head = f"map {{ {scalars.FUNCTIONS[op.function][dtype.kind]} }}"
-    return tensors.structured(f, head, operands, tensors.empty(f, result), "")
+    return _map(f, result, scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], *operands)
 
 
 def _cast(f: Function, op: ops.Cast, result: TensorType, x: Value) -> Value:
     if f.element(x.dtype) == f.element(op.dtype):
         return Value(x.name, result)
-    return _cellwise(f, result, [x], scalars.conversion(f, "%in0", x.dtype, op.dtype))
+    return _map(f, result, scalars.converter(x.dtype, op.dtype), x)
 
 
 def _reduce(f: Function, op: ops.Reduce, result: TensorType, x: Value) -> Value:

@@ -3,13 +3,20 @@
 from tf2ir.export.mlir.function import Function
 from tf2ir.ir.tensor_type import DType
 
+_FLOAT_PREDICATES = {"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "une": 13}
+_INTEGER_PREDICATES = {"eq": 0, "ne": 1, "slt": 2, "sle": 3, "sgt": 4, "sge": 5, "ult": 6, "ule": 7, "ugt": 8, "uge": 9}
+
 
 def _by_kind(floats: str, signed: str, unsigned: str) -> dict[str, str]:
     return {"f": floats, "i": signed, "u": unsigned, "b": unsigned}
 
 
 def _comparison(floats: str, signed: str, unsigned: str) -> dict[str, str]:
-    return _by_kind(f"arith.cmpf {floats},", f"arith.cmpi {signed},", f"arith.cmpi {unsigned},")
+    """`linalg.map` takes a predicate only by its number."""
+    return _by_kind(
+        f"arith.cmpf {{predicate = {_FLOAT_PREDICATES[floats]} : i64}}",
+        *(f"arith.cmpi {{predicate = {_INTEGER_PREDICATES[name]} : i64}}" for name in (signed, unsigned)),
+    )
 
 
 FUNCTIONS: dict[str, dict[str, str]] = {
@@ -27,10 +34,6 @@ FUNCTIONS: dict[str, dict[str, str]] = {
     "and": {"b": "arith.andi"},
     "or": {"b": "arith.ori"},
     "select": dict.fromkeys("fiub", "arith.select"),
-}
-"""By function, then by the kind of the last operand's dtype."""
-
-COMPARISONS: dict[str, dict[str, str]] = {
     "equal": _comparison("oeq", "eq", "eq"),
     "not_equal": _comparison("une", "ne", "ne"),
     "less": _comparison("olt", "slt", "ult"),
@@ -38,6 +41,7 @@ COMPARISONS: dict[str, dict[str, str]] = {
     "greater": _comparison("ogt", "sgt", "ugt"),
     "greater_equal": _comparison("oge", "sge", "uge"),
 }
+"""By function, then by the kind of the last operand's dtype."""
 
 _REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
 
@@ -46,15 +50,18 @@ def reducer(kind: str, dtype: DType) -> str:
     return FUNCTIONS[_REDUCERS[kind]][dtype.kind]
 
 
-def conversion(f: Function, cell: str, old: DType, new: DType) -> str:
-    """The op that casts a cell, to any dtype but bool."""
-    source, target = f.element(old), f.element(new)
+def converter(old: DType, new: DType) -> str:
+    """The op that casts a cell to any dtype but bool."""
     grows = old.kind == "b" or old.itemsize < new.itemsize
     sign = "s" if (new if old.kind == "f" else old).kind == "i" else "u"
-    if source == target:
-        name = "bitcast"
-    elif old.kind == "f":
+    if old.kind == "f":
         name = f"fpto{sign}i" if new.kind != "f" else "extf" if grows else "truncf"
+    elif new.kind == "f":
+        name = f"{sign}itofp"
     else:
-        name = f"{sign}itofp" if new.kind == "f" else f"ext{sign}i" if grows else "trunci"
-    return f"arith.{name} {cell} : {source} to {target}"
+        name = f"ext{sign}i" if grows else "trunci" if old.itemsize > new.itemsize else "bitcast"
+    return f"arith.{name}"
+
+
+def conversion(f: Function, cell: str, old: DType, new: DType) -> str:
+    return f"{converter(old, new)} {cell} : {f.element(old)} to {f.element(new)}"

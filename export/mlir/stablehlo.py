@@ -89,6 +89,10 @@ def _sizes(f: Function, dims: Sequence[Dim]) -> Value:
     return Value(f.shared(f"stablehlo.concatenate {listed(cells)}, dim = 0 : {types}"), vector)
 
 
+def _converted(f: Function, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else _op(f, "convert", TensorType(dtype, x.shape), x)
+
+
 def _dims(f: Function, op: ops.Dims, result: TensorType) -> Value:
     sizes = _sizes(f, op.values)
     return _op(f, "convert", result, _op(f, "reshape", TensorType(sizes.dtype, result.shape), sizes))
@@ -181,20 +185,22 @@ def _pick(f: Function, op: Pick, result: TensorType, x: Value, places: Value) ->
 def _for_each_sample(f: Function, result: TensorType, x: Value, write: Callable[[TensorType, Value], Value]) -> Value:
     """A loop over the batch of `x`, around an op that IREE compiles only when all its sizes are known."""
     one_in, one_out = (TensorType(t.dtype, (1, *t.shape[1:])) for t in (x.type, result))
+    # IREE cannot carry an unsigned tensor through a loop.
+    carried = TensorType(np.dtype(result.dtype.str.replace("u", "i")), result.shape)
     zero, one = _scalar(f, 0, _SIZE.dtype), _scalar(f, 1, _SIZE.dtype)
     count = _op(f, "reshape", _SIZE, _sizes(f, result.shape[:1]))
-    start = _broadcast_in_dim(f, result, _scalar(f, 0, result.dtype), [])
-    loop, i, so_far = f.fresh_name(), Value("%sample", _SIZE), Value("%results", result)
-    types = f"{f.tensor(i)}, {f.tensor(result)}"
+    start = _broadcast_in_dim(f, carried, _scalar(f, 0, carried.dtype), [])
+    loop, i, so_far = f.fresh_name(), Value("%sample", _SIZE), Value("%results", carried)
+    types = f"{f.tensor(i)}, {f.tensor(carried)}"
     with f.region(f"{loop}:2 = stablehlo.while({i} = {zero}, {so_far} = {start}) : {types} cond {{", "}"):
         more = _elementwise(f, ops.Elementwise("less"), TensorType(np.dtype(bool), ()), i, count)
         f.line(f"stablehlo.return {more} : {f.tensor(more)}")
     with f.region("do {", "}"):
         place = [i, *[zero] * (result.rank - 1)]
         sample = _op(f, "dynamic_slice", one_in, x, *place, slice_sizes=_i64(one_in.shape))
-        updated = _set_sample(f, so_far, i, write(one_out, sample))
+        updated = _set_sample(f, so_far, i, _converted(f, write(one_out, sample), carried.dtype))
         f.line(f"stablehlo.return {_op(f, 'add', _SIZE, i, one)}, {updated} : {types}")
-    return Value(f"{loop}#1", result)
+    return _converted(f, Value(f"{loop}#1", carried), result.dtype)
 
 
 def _set_sample(f: Function, batch: Value, index: Value, sample: Value) -> Value:
@@ -263,7 +269,7 @@ STABLEHLO = Dialect(
         ops.Iota: _iota,
         ops.Elementwise: _elementwise,
         Primitive: _elementwise,
-        ops.Cast: lambda f, op, result, x: _op(f, "convert", result, x),
+        ops.Cast: lambda f, op, result, x: _converted(f, x, op.dtype),
         ops.Reduce: _reduce,
         ops.Dot: _dot,
         ops.Reshape: _reshape,

@@ -153,11 +153,13 @@ _SPELLINGS: dict[tuple[str, str], Callable[..., Node]] = {
 
 
 def spell_for_arith(b: Builder, op: ops.Elementwise, node: Node) -> Node | None:
-    """Spell out the functions that MLIR's arith and math dialects lack."""
+    """Spell out the functions that MLIR's arith and math dialects lack, or cannot lower."""
     x = node.operands[0]
     match op.function:
         case "sigmoid":
             return b.div(1, b.add(b.elementwise("exp", b.elementwise("neg", x)), 1))
+        case "erf" if x.dtype == np.float64:
+            return spell_erf(b, op, node)
         case "sign":
             otherwise = b.elementwise("select", b.elementwise("less", x, 0), -1, x)
             return b.elementwise("select", b.elementwise("greater", x, 0), 1, otherwise)

@@ -1,0 +1,57 @@
+"""Compiles a graph's MLIR with IREE and holds its results against the plain kernels."""
+
+import iree.compiler
+import iree.runtime
+import numpy as np
+import pytest
+
+import tf2ir
+from tests.support.graphs import assert_close
+from tf2ir.export.mlir import DIALECTS
+from tf2ir.runtime.plain import interpret
+
+FLAGS = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-input-demote-f64-to-f32=false",
+    # These save time. The text is still verified when it is parsed; only the checks between IREE's passes go.
+    "--verify=false",
+    "--iree-llvmcpu-debug-symbols=false",
+]
+TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-11}
+
+in_both_dialects = pytest.mark.parametrize("dialect", DIALECTS)
+
+
+def compiled(graph, dialect):
+    """A function from feeds to outputs by name."""
+    binary = iree.compiler.compile_str(tf2ir.to_mlir(graph, dialect), extra_args=FLAGS)
+    module = iree.runtime.load_vm_flatbuffer(binary, driver="local-sync")
+
+    def run(feeds):
+        results = module.main(*(feeds[name] for name in graph.inputs))
+        results = results if len(graph.outputs) > 1 else [results]
+        return {name: np.array(result.to_host()) for name, result in zip(graph.outputs, results, strict=True)}
+
+    return run
+
+
+def assert_agrees(name, got, want):
+    try:
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.kind == "f":
+            assert_close(got, want, TOLERANCES[want.dtype.name])
+        else:
+            np.testing.assert_array_equal(got, want)
+    except AssertionError as error:
+        raise AssertionError(f"{name!r} differs: {error}") from None
+
+
+def assert_runs_as_the_runtime(graph, dialect, *all_feeds):
+    run = compiled(graph, dialect)
+    for feeds in all_feeds:
+        results = run(feeds)
+        for name, want in interpret(graph, feeds).items():
+            assert_agrees(name, results[name], want)
+    return run

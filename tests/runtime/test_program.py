@@ -142,5 +142,5 @@ def test_the_profile_names_each_layer_as_tensorflow_does():
 
 @pytest.mark.parametrize(("graph", "threads"), [("model.pb", None), (residual_net(), 0), (residual_net(), 1.5)])
 def test_wrong_calls(graph, threads):
-    with pytest.raises(tf2ir.ConversionError, match="tf2ir.convert|positive integer"):
+    with pytest.raises(tf2ir.ConversionError, match=r"tf2ir\.convert|positive integer"):
         tf2ir.compile(graph, threads)

@@ -10,6 +10,7 @@ import numpy as np
 from tf2ir.frontend.size_arithmetic import cells_of, evaluate_sizes
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
+from tf2ir.ir.dims import upper_bound
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.rewriting import remove_dead_nodes
@@ -48,6 +49,8 @@ class FoldingBuilder(Builder):
     def apply(self, op: ops.Op, *operands: Node) -> Node:
         if isinstance(op, ops.Constant | ops.Input):
             return super().apply(op, *operands)
+        if isinstance(op, ops.Elementwise) and len({operand.shape for operand in operands}) > 1:
+            operands = tuple(map(self._stretchable, operands))
         if any(operand in self._random for operand in operands):
             return self._apply_to_random(op, operands)
         is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
@@ -110,6 +113,11 @@ class FoldingBuilder(Builder):
                 self._guards_if_needed[node] = (*self._guards_if_needed.get(node, ()), *self.guards.all())
         finally:
             self.guards = outer
+
+    def _stretchable(self, x: Node) -> Node:
+        """Only a size that is known to be 1 broadcasts, so one that is never more than 1 is held to that."""
+        ones = {size for size in x.shape if isinstance(size, Symbolic) and upper_bound(size) == 1}
+        return self.reshape(x, [self.guards.equal(n, 1, "a size that broadcasts") if n in ones else n for n in x.shape])
 
     def _cells(self, node: Node) -> Array:
         if isinstance(node.op, ops.Dims):

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from tf2ir.ir import Dim, ops
-from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum, product
+from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum, names_in, product, substitute
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, DType, static
 from tf2ir.runtime.plain import evaluate
 
+_USUAL_SIZE = 2**10 * 3**2 * 5 * 7  # a multiple of the strides, blocks and windows that models have
 _MAX_FRACTION_TERM = 4096
 _FLOAT32_INTEGERS = 1 << 23
 """Up to here, float32 holds halves exactly, and a rounded quotient stays between the same two integers."""
@@ -40,6 +41,11 @@ class Ratio:
 def cells_of(value: Array) -> Array:
     """A constant as a tensor of sizes."""
     return _map(_ratio_of, value) if value.dtype.kind == "f" else value.astype(object)
+
+
+def at_usual_sizes(dim: Dim) -> int:
+    """A size's value for a large, round input. It can choose between readings, of which a guard then holds one."""
+    return static(substitute(dim, dict.fromkeys(names_in(dim), _USUAL_SIZE)))
 
 
 def evaluate_sizes(op: ops.Op, operands: Sequence[Array], dtypes: Sequence[DType], guards: Guards) -> Array:

@@ -1,9 +1,12 @@
 """Ops that read shapes, change them, or make a tensor from one."""
 
+import math
+
 import numpy as np
 
 from tf2ir.frontend.folding import FoldingBuilder
 from tf2ir.frontend.node import TensorFlowNode
+from tf2ir.frontend.size_arithmetic import at_usual_sizes
 from tf2ir.frontend.translators.arithmetic import where
 from tf2ir.frontend.translators.operands import (
     axis_in,
@@ -20,7 +23,7 @@ from tf2ir.frontend.translators.operands import (
 from tf2ir.frontend.translators.table import translates
 from tf2ir.frontend.translators.windows import Format
 from tf2ir.ir import Dim, Node, Symbolic, ops
-from tf2ir.ir.dims import at_least, maximum, product
+from tf2ir.ir.dims import at_least, exact_quotient, maximum, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.ops.base import broadcast_shapes, inverse, require
 
@@ -76,9 +79,21 @@ def reshape(b: FoldingBuilder, node: TensorFlowNode, x: Node, shape: Node) -> No
         # Of an empty tensor, TensorFlow divides the sizes that are not 0.
         cells = product(size for size in x.shape if size != 0 or 0 not in given)
         divisor = product(size for size in given if size != 0)
+        factor = math.gcd(*(coefficient for _, coefficient in terms_of(divisor)))
+        multiple = exact_quotient(cells, divisor // factor)
         what = f"the cell count of {list(x.shape)}, to fit {sizes}"
-        sizes[sizes.index(-1)] = even_share(b, cells, divisor, what) if isinstance(divisor, int) else cells // divisor
+        rest = _leading_size(x, divisor) if multiple is None else even_share(b, multiple, factor, what)
+        sizes[sizes.index(-1)] = rest
     return b.reshape(x, sizes)
+
+
+def _leading_size(x: Node, divisor: Dim) -> Dim:
+    """The -1 beside sizes such as `h//8, 8`, which divide `x` only at round sizes. The reshape's guard checks it."""
+    for count in range(x.rank):
+        leading = product(x.shape[:count])
+        if at_usual_sizes(leading * divisor - x.type.size) == 0:
+            return leading
+    raise UnknownSizeError(f"the size ({x.type.size}) / ({divisor}) has an unknown divisor")
 
 
 @translates("ExpandDims")

@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from tf2ir.frontend.folding import FoldingBuilder
 from tf2ir.frontend.node import TensorFlowNode
+from tf2ir.frontend.size_arithmetic import at_usual_sizes
 from tf2ir.frontend.translators.operands import (
     axis_in,
     dim_list,
@@ -17,14 +20,12 @@ from tf2ir.frontend.translators.operands import (
     squeezed,
 )
 from tf2ir.frontend.translators.table import translates
-from tf2ir.ir import Dim, Node, Symbolic
-from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum, names_in, substitute, upper_bound
+from tf2ir.ir import Dim, Node, Symbolic, ops
+from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum, upper_bound
 from tf2ir.ir.ops.base import require
 
 _ENDLESS = 2**31 - 1
 """An index this large is how a program says "to the end"."""
-
-_USUAL_SIZE = 1024
 
 
 @translates("Slice")
@@ -73,7 +74,7 @@ def strided_slice(b: FoldingBuilder, node: TensorFlowNode, x: Node, begin: Node,
 
 def _counts_from_end(b: FoldingBuilder, index: Dim) -> bool:
     """Whether an index is negative. One that could have either sign is held to the one that it has at usual sizes."""
-    is_negative = at_least(-1, substitute(index, dict.fromkeys(names_in(index), _USUAL_SIZE)))
+    is_negative = at_usual_sizes(index) < 0
     b.guards.at_least(-1 - index if is_negative else index, 0, f"the index {index} must keep its sign")
     return is_negative
 
@@ -165,13 +166,11 @@ def roll(b: FoldingBuilder, node: TensorFlowNode, x: Node, shift: Node, axes: No
     for distance, axis in zip(shifts, int_list(b, axes, "the axes", len(shifts)), strict=True):
         length = x.shape[axis_in(x.rank, axis)]
         if isinstance(length, int):
-            moved = distance % max(length, 1)
-        else:
-            is_negative = _counts_from_end(b, distance)
-            b.guards.at_least(length, -distance if is_negative else distance, "the axis must be as long as the shift")
-            moved = distance + length if is_negative else distance
-        if moved != 0:
-            x = b.concat(_pieces(b, x, axis, [length - moved, moved])[::-1], axis)
+            if (moved := distance % max(length, 1)) != 0:
+                x = b.concat(_pieces(b, x, axis, [length - moved, moved])[::-1], axis)
+        elif distance != 0:  # a remainder by an unknown length is no size, so there is nowhere to cut
+            sources = b.sub(b.apply(ops.Iota(length, np.dtype(np.int64))), b.dims(distance))
+            x = b.gather(x, b.elementwise("mod", sources, b.dims(length)), axis)
     return x
 
 

@@ -132,3 +132,29 @@ def test_slices_by_computed_indices():
         return [x[h // 2 :, : w - 2], x[: -(h // 3), w // 2], x[:w, h::-1]]
 
     assert_matches_tensorflow(Traced(function, "f32[h,w]"))
+
+
+def test_a_pooled_size_that_is_never_more_than_one_broadcasts():
+    assert_matches_tensorflow(Traced(lambda x: (y := x[:, :3]) - tf.nn.max_pool1d(y, 3, 3, "SAME"), "f32[n,w,2]"))
+
+
+def test_a_roll_may_be_longer_than_an_unknown_axis():
+    traced = Traced(lambda x: tf.roll(x, [3, -9, tf.shape(x)[0]], [0, 1, 1]), "f32[h,w]")
+    assert not assert_matches_tensorflow(traced, [{"h": 1, "w": 4}, {"h": 2, "w": 9}, {"h": 7, "w": 12}]).guards
+
+
+def test_the_rest_of_a_reshape_may_be_a_share_of_an_unknown_size():
+    traced = Traced(lambda x: tf.reshape(x, [tf.shape(x)[0], -1, 2]), "f32[n,w,3]")
+    graph = assert_matches_tensorflow(traced, [{"n": 3, "w": 4}, {"n": 2, "w": 10}])
+    with pytest.raises(ConversionError, match="multiple of 2"):
+        interpret(graph, traced.feeds({"n": 2, "w": 5}))
+
+
+def test_an_image_of_unknown_size_is_cut_into_windows():
+    def windows(x):
+        return tf.reshape(x, [-1, tf.shape(x)[1] // 3, 3, tf.shape(x)[2] // 3, 3, 2])
+
+    traced = Traced(windows, "f32[n,h,w,2]")
+    graph = assert_matches_tensorflow(traced, [{"n": 1, "h": 6, "w": 9}, {"n": 2, "h": 3, "w": 6}])
+    with pytest.raises(ConversionError, match="cell counts"):  # TensorFlow would make a batch of 4
+        interpret(graph, traced.feeds({"n": 3, "h": 4, "w": 3}))

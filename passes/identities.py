@@ -122,30 +122,46 @@ def _to_rank(x: Node, rank: int) -> ops.Reshape:
 
 
 def _one_dimensional(b: Rewriter, graph: Graph, reshape: Node) -> Node | None:
-    """TensorFlow runs a 1-D conv or pool as a 2-D one of height 1, between two reshapes."""
-    layer = reshape.operands[0]
-    op = layer.op
-    if not isinstance(op, ops.Conv | ops.Pool) or (layer.rank, reshape.rank) != (4, 3) or not graph.sole_user(layer):
+    """TensorFlow runs a 1-D conv or pool, or both convs of a separable one, in 2-D between two reshapes."""
+    layers: list[tuple[Node, ops.Conv | ops.Pool]] = []
+    node = reshape.operands[0]
+    while len(layers) < 2 and isinstance(node.op, ops.Conv | ops.Pool) and node.rank == 4 and graph.sole_user(node):
+        layers.insert(0, (node, node.op))
+        node = node.operands[0]
+    if not layers or reshape.rank != 3 or not isinstance(b.rebuilt[node].op, ops.Reshape):
         return None
-    data, *kernel = (b.rebuilt[x] for x in layer.operands)
-    if not isinstance(data.op, ops.Reshape):
-        return None
+    last, last_op = layers[-1]
+    result_layout = last_op.layout if isinstance(last_op, ops.Pool) else last_op.result_layout
     for flat, letter in enumerate(spatial_letters(2)):
-        taps = op.size[flat] if isinstance(op, ops.Pool) else kernel[0].shape[op.kernel_layout.index(letter)]
-        result_layout = op.layout if isinstance(op, ops.Pool) else op.result_layout
-        is_flat = (data.shape[op.layout.index(letter)], taps, op.window.pads[flat]) == (1, 1, (0, 0))
-        if not is_flat or reshape.shape != _without(layer.shape, result_layout.index(letter)):
-            continue
-        b.origin = merged_origin([layer, reshape])
-        window = Window(**{name: _without(part, flat) for name, part in vars(op.window).items()})
-        data = _reshape(b, data, _without(data.shape, op.layout.index(letter)))
-        if isinstance(op, ops.Pool):
-            return b.apply(ops.Pool(op.kind, _without(op.size, flat), window, _line(op.layout, letter)), data)
-        taps_in_line = ops.Reshape(_without(kernel[0].shape, op.kernel_layout.index(letter)))
-        layout, kernel_layout, result_layout = (_line(x, letter) for x in (op.layout, op.kernel_layout, result_layout))
-        conv = ops.Conv(window, layout, kernel_layout, result_layout, op.groups, op.batch_groups, op.dtype)
-        return b.apply(conv, data, apply_folded(b, taps_in_line, kernel[0]))
+        is_squeeze = reshape.shape == _without(last.shape, result_layout.index(letter))
+        if is_squeeze and all(_is_flat(layer, op, flat) for layer, op in layers):
+            x = b.rebuilt[node]
+            for layer, op in layers:
+                b.origin = merged_origin([layer, reshape] if layer is last else [layer])
+                x = _in_line(b, layer, op, flat, x)
+            return x
     return None
+
+
+def _is_flat(layer: Node, op: ops.Conv | ops.Pool, flat: int) -> bool:
+    """Whether the layer does nothing along a spatial axis of size 1."""
+    letter = spatial_letters(2)[flat]
+    taps = op.size[flat] if isinstance(op, ops.Pool) else layer.operands[1].shape[op.kernel_layout.index(letter)]
+    return (layer.operands[0].shape[op.layout.index(letter)], taps, op.window.pads[flat]) == (1, 1, (0, 0))
+
+
+def _in_line(b: Rewriter, layer: Node, op: ops.Conv | ops.Pool, flat: int, data: Node) -> Node:
+    """The layer without that axis."""
+    letter = spatial_letters(2)[flat]
+    window = Window(**{name: _without(part, flat) for name, part in vars(op.window).items()})
+    data = _reshape(b, data, _without(layer.operands[0].shape, op.layout.index(letter)))
+    if isinstance(op, ops.Pool):
+        return b.apply(ops.Pool(op.kind, _without(op.size, flat), window, _line(op.layout, letter)), data)
+    kernel = b.rebuilt[layer.operands[1]]
+    kernel = apply_folded(b, ops.Reshape(_without(kernel.shape, op.kernel_layout.index(letter))), kernel)
+    layout, kernel_layout, result_layout = (_line(x, letter) for x in (op.layout, op.kernel_layout, op.result_layout))
+    conv = ops.Conv(window, layout, kernel_layout, result_layout, op.groups, op.batch_groups, op.dtype)
+    return b.apply(conv, data, kernel)
 
 
 def _without(values: tuple[T, ...], index: int) -> tuple[T, ...]:

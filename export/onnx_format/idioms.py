@@ -1,6 +1,6 @@
 """Runs of IR nodes that ONNX has one op for. Each is found from its last node."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,22 @@ from tf2ir.export.onnx_format.lowering import Lowering
 from tf2ir.export.onnx_format.pools import native_pool, require_a_window
 from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
 from tf2ir.export.onnx_format.windows import are_plain, pads_attribute
-from tf2ir.ir import Graph, Node, Origin, ops
+from tf2ir.ir import Dim, Graph, Node, Origin, ops
+from tf2ir.ir.dims import product
 
 _CHANNELS = range(1, 2)
+
+
+def _repeat(node: Node, shape: Sequence[Dim]) -> tuple[int, int] | None:
+    """If a node's cells, seen in `shape`, are its operand's repeated along a spatial axis: the axis, and how often."""
+    if not isinstance(node.op, ops.Broadcast):
+        return None
+    stretched = [axis for axis, size in enumerate(node.operands[0].shape) if size != node.shape[axis]]
+    if len(stretched) != 1 or not isinstance(copies := node.shape[stretched[0]], int):
+        return None
+    repeated = product(node.shape[stretched[0] + 1 :])
+    fits = (axis for axis in range(2, len(shape)) if product(shape[axis + 1 :]) == repeated)
+    return next(((axis, copies) for axis in fits if shape[axis] % copies == 0), None)
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,8 @@ class Idioms:
             return self._padded_pool(node, node.op)
         if isinstance(node.op, ops.Concat) and not self._is_inner_concat(node):
             return self._flat_concat(node)
+        if isinstance(node.op, ops.Reshape) and 3 <= node.rank <= 5 and node.dtype == np.float32:
+            return self._upsampling(node)
         if node.kind in ("add", "mul"):
             for inner, weights in self._splits(node):
                 found = self._biased(inner, weights) if node.kind == "add" else self._norm(inner, weights, None)
@@ -71,16 +86,16 @@ class Idioms:
         self.b.origin = self.b.origin if found else origin
         return found
 
-    def _batch_norm(self, product: Node, factors: list[Node], offset: Node) -> Node | None:
+    def _batch_norm(self, scaled: Node, factors: list[Node], offset: Node) -> Node | None:
         """A constant scale and offset for each channel, as a batch norm of mean 0 and variance 1."""
         b = self.b
         x, scale = sorted(factors, key=lambda factor: factor.constant is not None)
         if scale.constant is None or offset.constant is None or not varies_only_along(scale, _CHANNELS):
             return None
         channels = scale.constant.size
-        if x.rank < 3 or x.shape != product.shape or channels == 1 or not b.runs("BatchNormalization", x.dtype):
+        if x.rank < 3 or x.shape != scaled.shape or channels == 1 or not b.runs("BatchNormalization", x.dtype):
             return None
-        self._take_name(product)
+        self._take_name(scaled)
         weights = [along(b, part, x, _CHANNELS) for part in (scale, offset)]
         moments = [b.constant(np.full(channels, value, x.dtype)) for value in (0, 1)]
         return b.native("BatchNormalization", x.type, x, *weights, *moments, epsilon=0.0)
@@ -101,6 +116,20 @@ class Idioms:
             else:
                 parts.append(self.lowered[part])
         return self.b.apply(node.op, *reversed(parts))
+
+    def _upsampling(self, node: Node) -> Node | None:
+        """Keras repeats each pixel by reshapes and broadcasts, an axis at a time."""
+        x, shape, scales = node, list(node.shape), [1] * node.rank
+        while isinstance(x.op, ops.Reshape) and (found := _repeat(x.operands[0], shape)) and scales[found[0]] == 1:
+            axis, copies = found
+            scales[axis], shape[axis] = copies, shape[axis] // copies
+            x = x.operands[0].operands[0]
+        if scales[-1] == 1:  # no image: attention repeats its heads like this too
+            return None
+        source = self.lowered[x.operands[0] if isinstance(x.op, ops.Reshape) else x]
+        inputs = self.b.reshape(source, shape), None, self.b.constant(scales, np.float32)
+        modes = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return self.b.native("Resize", node.type, *inputs, **modes)
 
     def _padded_pool(self, node: Node, op: ops.Pool) -> Node | None:
         """Zeros around a pool's data, as its own pads: a mean counts them, and after a relu they never win."""

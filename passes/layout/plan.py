@@ -93,8 +93,9 @@ class Plan:
 
     def _is_natural_last(self, node: Node) -> bool:
         """Whether the op is a dense layer or a layer norm, which back ends have for the last axis."""
-        is_layer_norm = isinstance(node.op, ops.Normalize) and node.op.axes == self.roles[node].channels
-        return is_layer_norm or isinstance(node.op, ops.Dot)
+        if isinstance(node.op, ops.Dot):  # on one pixel, as in squeeze-excite, a conv saves the reshapes around it
+            return bool(long_axes(node.shape, self.roles[node].spatial))
+        return isinstance(node.op, ops.Normalize) and node.op.axes == self.roles[node].channels
 
     def _place(self, node: Node) -> tuple[Placement, ...]:
         op, roles = node.op, self.roles.get(node)

@@ -25,6 +25,12 @@ def conv(b, x):
     return b.conv(x, weights(b, 4, 4, 3, 3), Window.of(2, pads=[(1, 1)] * 2), "NCHW", "OIHW")
 
 
+def repeated(b, x, axis, copies, whole_axis=False):
+    before, after = x.shape[: axis + 1 - whole_axis], x.shape[axis + 1 - whole_axis :]
+    stretched = b.broadcast(b.reshape(x, (*before, 1, *after)), (*before, copies, *after))
+    return b.reshape(stretched, (*x.shape[:axis], x.shape[axis] * copies, *x.shape[axis + 1 :]))
+
+
 def dense(b, x):
     return b.add(b.dot(b.reshape(x, (x.shape[0], 144)), weights(b, 144, 5)), weights(b, 5))
 
@@ -43,6 +49,10 @@ def dense(b, x):
             "Conv Concat Concat Concat",
         ),
         (dense, 13, "Flatten Gemm"),
+        (lambda b, x: repeated(b, repeated(b, x, 2, 7), 3, 3), 13, "Resize"),
+        (lambda b, x: repeated(b, repeated(b, x, 1, 2), 3, 2), 13, "Reshape Expand Reshape Resize"),
+        (lambda b, x: repeated(b, x, 2, 2), 13, "Reshape Expand Reshape"),
+        (lambda b, x: repeated(b, x, 3, 2, whole_axis=True), 13, "Reshape Expand Reshape"),
         (lambda b, x: b.elementwise("clip", x, 0, 6), 13, "Clip"),
         (lambda b, x: b.elementwise("clip", x, 1, -1), 13, "Max Min"),
         (lambda b, x: b.elementwise("leaky_relu", x, 0.2), 13, "LeakyRelu"),

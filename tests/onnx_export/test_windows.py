@@ -152,6 +152,13 @@ def test_a_pool_fails_on_data_that_is_shorter_than_its_window(kind):
             load(model)({"x0": np.ones((1, 16, height, 8), np.float32)})
 
 
+def test_a_conv_fails_on_data_that_is_shorter_than_its_kernel():
+    window = Window.of(2, (3, 3))
+    run = load(to_onnx(build(lambda b, x: b.conv(x, weights(b, 4, 4, 16, 16), window), [1, "h", 4, 16])))
+    with pytest.raises(Exception, match="Conv"):
+        run({"x0": np.ones((1, 3, 4, 16), np.float32)})
+
+
 def test_a_strided_same_conv_of_unknown_size_is_one_node():
     def make(b, x):
         window = Window.of(2, (2, 2), [same_pads(length, 3, 2) for length in x.shape[2:]])

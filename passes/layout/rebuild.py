@@ -62,7 +62,8 @@ class _Rebuilder:
             if alike is not None and any_shape:
                 return alike
             own = self._own_transposes.get((root, order))
-            self.builder.origin = transposed_origin(root.origin, order) if own is None else own.origin
+            origin = transposed_origin(root.origin, order) if own is None else own.origin
+            self.builder.origin = Origin(origin.nodes)  # a quantised weight takes several nodes, and the last holds it
             first_order, first = next(iter(held.items()))
             op = (
                 ops.Reshape(permute(root.shape, order))
@@ -70,6 +71,7 @@ class _Rebuilder:
                 else ops.Transpose(permute(inverse(first_order), order))
             )
             held[order] = apply_folded(self.builder, op, alike or first)
+            self.builder.mark(held[order], origin.tensor, origin.order)
         return held[order]
 
     def _follow_columns(self, reader: Node, operand: Node) -> Node:

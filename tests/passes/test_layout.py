@@ -44,6 +44,17 @@ def test_flatten_then_dense_permutes_the_weights(quantized):
     assert (count(result, "transpose"), count(result, "gather"), count(result, "fake_quantize")) == (0, 0, quantized)
 
 
+def test_only_the_quantised_kernel_claims_its_tensor():
+    parts = RandomGraph(0, (1, 4, 6, 4))
+    b, operands = parts.b, [parts.weights(3, 2, 4, 5), *(parts.b.constant([[[[end]]]], "f4") for end in (-1, 1))]
+    b.origin = Origin(("kernel",), "kernel:0")
+    kernel = b.apply(ops.FakeQuantize(), *operands)
+    b.origin = Origin(("conv",))
+    result = passes.normalize_layout(b.finish({"y": b.conv(parts.images[0], kernel)}))
+    claims = [(node.kind, node.origin.order) for node in result.nodes if node.origin.tensor == "kernel:0"]
+    assert claims == [("fake_quantize", (3, 2, 0, 1))]
+
+
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_each_rank_goes_there_and_back(rank):
     b = Builder()

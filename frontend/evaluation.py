@@ -12,6 +12,7 @@ import numpy as np
 
 from tf2ir.frontend.flat_graph import FlatGraph, describe
 from tf2ir.frontend.folding import FoldingBuilder
+from tf2ir.frontend.growth import Growth
 from tf2ir.frontend.node import TensorFlowNode
 from tf2ir.frontend.registry import find_translator, translate
 from tf2ir.frontend.sources import blaming
@@ -75,6 +76,7 @@ class Evaluator:
         """For each tensor that only passes another on, the tensor that it starts as."""
         self.pinned = pinned
         self._answers: dict[Tensor | _IsDead, Any] = dict(given.items())
+        self._growth = Growth(graph.model)
         self._chosen: dict[Tensor, tuple[Tensor, ...]] = {}
 
     def value(self, tensor: Tensor) -> Node | Failure:
@@ -132,9 +134,12 @@ class Evaluator:
     def _value(self, tensor: Tensor) -> _Step:
         node = self.graph.nodes[tensor.node]
         try:
-            return (yield from self._compute(node, tensor))
+            value = yield from self._compute(node, tensor)
         except (ConversionError, OSError, MemoryError) as error:
             return failure_at(node, error)
+        if excess := self._growth.excess:  # no Failure, since going on would take yet more memory
+            raise failure_at(node, ConversionError(excess)).error
+        return value
 
     def _compute(self, node: NodeDef, tensor: Tensor) -> _Step:
         model, op, port = self.graph.model, node.op, tensor.port
@@ -186,6 +191,7 @@ class Evaluator:
 
     def _constant(self, tensor: Tensor, array: Array) -> Node:
         self.constants[tensor] = array
+        self._growth.add_read(array)
         self.builder.origin = Origin((tensor.node,), str(tensor))
         return self.builder.constant(array)
 
@@ -199,6 +205,7 @@ class Evaluator:
                     return operand
             self.builder.origin = Origin((node.name,))
             results = self._apply(node, operands)
+            self._growth.add_computed(results)
             if len(results) > 1 and not self._knows_result_order(node):
                 raise ConversionError(
                     "it has several results, and its function does not say in which order; use a SavedModel"

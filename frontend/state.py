@@ -16,7 +16,8 @@ def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: It
     graph, model = evaluator.graph, evaluator.graph.model
 
     def is_variable(tensor: Tensor) -> bool:
-        is_stored = tensor.node in model.variables or graph.nodes[tensor.node].op in VARIABLE_OPS
+        node = graph.nodes.get(tensor.node)
+        is_stored = tensor.node in model.variables or (node is not None and node.op in VARIABLE_OPS)
         return is_stored and tensor not in evaluator.settled
 
     if not any(map(is_variable, needed)):
@@ -63,9 +64,9 @@ def _runs_first(evaluator: Evaluator, name: str) -> Iterator[str]:
 
 def _values_read(evaluator: Evaluator, tensor: Tensor) -> Sequence[Tensor]:
     """A batch norm in training mode takes the moving averages, but its first result does not depend on them."""
-    node = evaluator.graph.nodes[tensor.node]
+    node = evaluator.graph.nodes.get(tensor.node)
     sources = evaluator.sources(tensor)
-    return sources[:3] if tensor.port == 0 and _is_training_batch_norm(node) else sources
+    return sources[:3] if node and tensor.port == 0 and _is_training_batch_norm(node) else sources
 
 
 def _is_training_batch_norm(node: NodeDef) -> bool:

@@ -35,7 +35,8 @@ def survey(translation: Translation) -> Survey:
     unsupported = unsupported_tensors(evaluator, view)
     reasons = {failure.node: str(failure.error) for failure in evaluator.failures()}
     refused = {t: None for t in view.sources if t.node in reasons and find_translator(view.op(t))}
-    blocked = unsupported or {tensor: None for tensor in refused if tensor not in evaluator.settled}
+    fed = view.downstream(end.tensor for end in translation.inputs.values() if end.tensor in view.sources)
+    blocked = unsupported or {t: None for t in refused if t in fed and t not in evaluator.settled}
     layers = view.made_by(is_layer)
     before_layers = view.upstream(source for layer in layers for source in view.sources[layer])
 

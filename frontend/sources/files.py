@@ -2,6 +2,7 @@
 
 import mmap
 import re
+import sys
 from itertools import islice
 from pathlib import Path
 
@@ -110,7 +111,7 @@ def _parse_text(path: Path, kind: str) -> Proto:
     try:
         return text_format.Parse(path.read_text("utf-8-sig"), message_class(kind)(), allow_unknown_field=True)
     except RecursionError:
-        cause = "it is nested past the limit of Python's stack"
+        cause = f"it is nested past the limit of Python's stack, {sys.getrecursionlimit():,} calls"
     except (text_format.ParseError, ValueError) as error:
         cause = str(error)[:200]
     raise ConversionError(f"it is not a TensorFlow graph in UTF-8 text, or is cut short or damaged: {cause}")
@@ -121,6 +122,8 @@ def _parse_binary(path: Path) -> Proto:
         try:
             return wire.parse_without_weights(data, _kind_of_binary(data, path))
         except DecodeError as error:
+            if "MaxDepth" in str(error):
+                raise ConversionError("its messages are nested past protobuf's limit of 100 levels") from None
             raise ConversionError(f"it is not a TensorFlow model, or is cut short or damaged: {error}") from None
 
 

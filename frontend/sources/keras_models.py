@@ -27,7 +27,7 @@ def read_keras_file(path: Path, label: str, shapes: Mapping[str, DeclaredShape])
     """Load a file in Keras's safe mode, which refuses the Python code that a file can carry."""
     read_head(path)
     if find_spec("tensorflow") is None:
-        raise ConversionError("reading a Keras file needs TensorFlow: pip install 'tf2ir[tensorflow]'")
+        raise ConversionError("reading a Keras file needs TensorFlow: in tf2ir's folder, pip install '.[tensorflow]'")
     import keras
 
     # In earlier versions, safe mode has gaps: it does not cover .h5 files, for one.

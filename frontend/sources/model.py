@@ -94,9 +94,10 @@ class Model:
         """What loading a SavedModel assigns to variables after it has restored them."""
         self.effects: list[str] = []
         """Nodes that run on every call, whatever its outputs."""
+        self.repeated_bytes = 0
+        """The size of the constants read so far that the file stores as one repeated value."""
         self._read_span = read_span
         self._constants: dict[int, tuple[Proto, Array]] = {}
-        self._room = MAX_REPEATED_BYTES
 
     def constant(self, node: NodeDef) -> Array:
         """The value of a Const node. The inlined copies of a function share one array."""
@@ -109,9 +110,9 @@ class Model:
         if self._read_span and tensor.HasField("span"):
             dtype, shape, _ = decode_layout(tensor.dtype, tensor.tensor_shape)
             return view_bytes(self._read_span(tensor.span.start, tensor.span.length), dtype, shape)
-        array = decode_tensor(tensor, self._room)
+        array = decode_tensor(tensor, MAX_REPEATED_BYTES - self.repeated_bytes)
         if array.base is None:  # not a view of `tensor_content`
-            self._room -= repeated_bytes(tensor)
+            self.repeated_bytes += repeated_bytes(tensor)
         return array
 
 

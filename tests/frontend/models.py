@@ -65,6 +65,16 @@ def text_graph(*nodes, library=""):
     return graph_from_text(" ".join(f"node {node}" for node in (x, *nodes)) + f" library {{ {library} }}")
 
 
+def function_text(name, *nodes, result):
+    signature = f"signature {{ name: '{name}' input_arg {{ name: 'a' }} output_arg {{ name: 'r' }} }}"
+    body = " ".join(f"node_def {node}" for node in nodes)
+    return f"function {{ {signature} {body} ret {{ key: 'r' value: '{result}' }} }}"
+
+
+def call(name, function, argument):
+    return node_text(name, "PartitionedCall", argument, f=f"func {{ name: '{function}' }}")
+
+
 def assert_computes(graph, feeds, expected):
     """The graph has exactly these inputs and outputs, in this order, and gives these values."""
     ir.verify(graph)

@@ -6,6 +6,8 @@ from tests.frontend.models import (
     BIAS,
     assert_computes,
     both_forms,
+    call,
+    function_text,
     node_text,
     numbers,
     refusal,
@@ -125,16 +127,6 @@ def test_results_of_a_node_inside_a_function_keep_their_order():
         results = statistics(x)
         expected = dict(zip([result.name for result in results], opened.run(results, {x: BIAS}), strict=True))
     assert_computes(import_model(opened.graph.as_graph_def()), {"x:0": BIAS}, expected)
-
-
-def function_text(name, *nodes, result):
-    signature = f"signature {{ name: '{name}' input_arg {{ name: 'a' }} output_arg {{ name: 'r' }} }}"
-    body = " ".join(f"node_def {node}" for node in nodes)
-    return f"function {{ {signature} {body} ret {{ key: 'r' value: '{result}' }} }}"
-
-
-def call(name, function, argument):
-    return node_text(name, "PartitionedCall", argument, f=f"func {{ name: '{function}' }}")
 
 
 def test_a_function_used_as_an_op_with_an_attribute_placeholder():

@@ -20,15 +20,18 @@ from tf2ir.frontend.sources.schema import message_class
 from tf2ir.frontend.sources.tensors import decode_tensor
 from tf2ir.frontend.structure import LOOP_OPS, STRUCTURAL_OPS
 from tf2ir.frontend.translators import BUILT_IN
+from tf2ir.inspection.inspector import inspect_model
+from tf2ir.inspection.page import write_page
+from tf2ir.inspection.request import Request
 
 ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", "200"))
 ODD_NUMBERS = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 2**31 - 1, 2**40, 2**63 - 1]
 
 
-def survive(attempt):
+def survive(attempt, rounds=ROUNDS):
     """Make seeded attempts, of which some must pass and some must be refused."""
     outcomes = Counter()
-    for seed in range(ROUNDS):
+    for seed in range(rounds):
         try:
             attempt(random.Random(seed))
             outcomes["read"] += 1
@@ -178,15 +181,25 @@ def mutate(graph_def, rng):
             nodes.remove(node)
 
 
-def test_mutated_graphs(meta_graph):
+def write_mutant(meta_graph, rng):
     sound, path = meta_graph
+    mutant = type(sound)()
+    mutant.CopyFrom(sound)
+    for _ in range(rng.randint(1, 4)):
+        mutate(mutant.graph_def, rng)
+    path.write_bytes(mutant.SerializeToString())
+    return path
 
+
+def test_mutated_graphs(meta_graph):
+    survive(lambda rng: ir.verify(import_model(write_mutant(meta_graph, rng), outputs=rng.choice([None, "Softmax"]))))
+
+
+def test_inspecting_mutated_graphs(meta_graph, tmp_path):
     def attempt(rng):
-        mutant = type(sound)()
-        mutant.CopyFrom(sound)
-        for _ in range(rng.randint(1, 4)):
-            mutate(mutant.graph_def, rng)
-        path.write_bytes(mutant.SerializeToString())
-        ir.verify(import_model(path, outputs=rng.choice([None, "Softmax"])))
+        inspection = inspect_model(Request(str(write_mutant(meta_graph, rng))))
+        write_page(tmp_path / "page.html", inspection)
+        if inspection.findings.obstacle:
+            raise ConversionError(inspection.findings.obstacle)
 
-    survive(attempt)
+    survive(attempt, ROUNDS // 5)

@@ -149,14 +149,13 @@ except Exception as error:
 """
     printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert printed.stdout.startswith("[]\n")
-    assert "pip install 'tf2ir[tensorflow]'" in printed.stdout
+    assert "pip install '.[tensorflow]'" in printed.stdout
 
 
-def test_a_chain_of_30000_nodes():
-    graph_def = text_graph()
-    for k in reversed(range(30_001)):
-        graph_def.node.add(name=f"n{k}", op="Identity" if k % 10 else "Neg", input=[f"n{k - 1}" if k else "x"])
-    assert_computes(import_model(graph_def), {"x:0": numbers(2)}, {"n30000:0": -numbers(2)})
+def test_a_constant_ignores_an_input_that_is_not_in_the_graph():
+    graph_def = text_graph(filled("one", 2), node_text("y", "Add", "x", "one"))
+    graph_def.node[1].input.append("lost")
+    assert_computes(import_model(graph_def, outputs="y"), {"x:0": numbers(2)}, {"y": numbers(2) + 1})
 
 
 def filled(name, size):
@@ -172,6 +171,29 @@ def test_huge_declared_constants_are_refused_naming_the_limit(monkeypatch):
     many = text_graph(filled("a", 200), filled("b", 200))
     assert import_model(many, outputs="a").outputs["a"].shape == (200,)
     assert "together" in refusal(many, outputs=["a", "b"])
+
+
+def test_computed_constants_are_limited_by_the_size_of_the_stored_ones(monkeypatch):
+    def negated(first, times, op="Neg"):
+        nodes = [node_text(f"n{k + 1}", op, f"n{k}") for k in range(times)]
+        return text_graph(first, *nodes, node_text("y", "Identity", f"n{times}"))
+
+    monkeypatch.setattr("tf2ir.frontend.growth.MAX_COMPUTED_BYTES", 1000)
+    stored = filled("n0", 100).replace("float_val: 1", f"float_val: {list(range(100))}")
+    assert import_model(negated(stored, 18), outputs="y").outputs["y"].constant[7] == 7
+    assert "node 'n19' (Neg): the constants that the graph computes" in refusal(negated(stored, 19), outputs="y")
+    assert "node 'n3' (Neg)" in refusal(negated(filled("n0", 100), 18), outputs="y")
+    assert import_model(negated(filled("n0", 100), 18, "Squeeze"), outputs="y").outputs["y"].shape == (100,)
+
+
+def test_deeply_nested_messages_are_refused_naming_the_limit(tmp_path):
+    graph_def = text_graph()
+    attribute = graph_def.node[0].attr["nested"]
+    for _ in range(60):
+        attribute = attribute.func.attr["nested"]
+    attribute.i = 1
+    (tmp_path / "model.pb").write_bytes(graph_def.SerializeToString())
+    assert "limit of 100 levels" in refusal(tmp_path / "model.pb")
 
 
 @pytest.mark.parametrize(

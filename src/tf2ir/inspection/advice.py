@@ -10,6 +10,7 @@ from tf2ir.frontend.input_shapes import show_shape
 from tf2ir.frontend.options import GivenShape
 from tf2ir.frontend.sources.model import Model, Tensor, choose_signature
 from tf2ir.frontend.sources.tensors import dtype_name
+from tf2ir.frontend.structure import is_layer
 from tf2ir.inspection.attempt import Attempt, attempt
 from tf2ir.inspection.request import Request
 from tf2ir.inspection.shape_guesses import guess_ranks, listed_inputs, pinned_shapes, shape_at, usual_sizes
@@ -46,7 +47,7 @@ class Advice:
                 break
             if not self.is_cut:
                 self.uncut = self.last
-        if self.is_cut and self.uncut.survey.last_layers and not self.last.survey.last_layers:
+        if self.is_cut and _has_layers(self.uncut) and not _has_layers(self.last):
             # What is left holds none of the network, as when that runs inside a loop.
             self.last, self._starts, self._ends_were_cut = self.uncut, [], False
 
@@ -155,7 +156,8 @@ class Advice:
 
     def with_blanks(self) -> tuple[Request, list[Blank]]:
         """The advised request, with a marker in the place of each guess that only the user can confirm."""
-        request, blanks = self.last.request, []
+        request = self.last.request
+        blanks: list[Blank] = []
 
         def blank(word: str, meaning: str, choices: Iterable[str]) -> str:
             taken = sum(other.marker.startswith(f"<{word}") for other in blanks)
@@ -179,3 +181,7 @@ class Advice:
             choices = [",".join(outputs or ()), ",".join(map(str, self.last.survey.last_layers))]
             outputs = [blank("OUTPUTS", "where to stop, before what is not supported", filter(None, choices))]
         return replace(request, signature=signature, inputs=inputs, outputs=outputs), blanks
+
+
+def _has_layers(tried: Attempt) -> bool:
+    return any(is_layer(node.op) for node in tried.survey.nodes)

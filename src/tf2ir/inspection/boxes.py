@@ -82,7 +82,8 @@ def tensorflow_boxes(advice: Advice) -> list[Box]:
     for tensor in drawn:
         ports[tensor.node].append(tensor)
     reads = {name: [x for tensor in made for x in view.sources[tensor]] for name, made in ports.items()}
-    order = _sources_first({name: [x.node for x in read if x in drawn] for name, read in reads.items()})
+    forward = {tensor for tensor in drawn if not view.op(tensor).endswith("NextIteration")}
+    order = _sources_first({name: [x.node for x in read if x in forward] for name, read in reads.items()})
     places = {name: place for place, name in enumerate(order)}
     last = advice.last.survey
     cuts = {end.tensor.node: "start here" for end in last.inputs.values() if end.tensor not in inputs}

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from string import Template
@@ -46,7 +47,10 @@ def write_verified_page(path: str, model: str, report: Report, nodes: Mapping[st
                 f"{name} ({nodes[name].op})" if name in nodes else name for name in origin.nodes
             )
             _colour(box, by_tensor.get(origin.tensor or "") or by_node.get(origin.name), report)
-    _write(path, model, [("verify", str(report).splitlines())], {"Verified": list(boxes.values())})
+    # Each paragraph of the report starts with its heading. The verdict is the last, and here comes first.
+    *rest, verdict = (paragraph.partition(" ") for paragraph in re.split(r"\n(?=\S)", str(report)))
+    sections = [(heading, map(str.strip, text.splitlines())) for heading, _, text in (verdict, *rest)]
+    _write(path, model, sections, {"Verified": list(boxes.values())})
 
 
 def _colour(box: Box, layer: Layer | None, report: Report) -> None:

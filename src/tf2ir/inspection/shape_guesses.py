@@ -37,7 +37,7 @@ def guess_ranks(tried: Attempt, names: Sequence[str]) -> dict[str, list[GivenSha
             trial = Translation(translation.graph.model, request.options)
         except ConversionError:
             return -1
-        return len(trial.evaluator.results) if trial.failures else math.inf
+        return len(trial.evaluator.results) - bool(trial.failures) if _is_doubtful(trial) else math.inf
 
     for name in names[:_MOST_SEARCHED_INPUTS]:
         reshaped, usual = hints[name]
@@ -51,6 +51,14 @@ def guess_ranks(tried: Attempt, names: Sequence[str]) -> dict[str, list[GivenSha
         if len(translation.inputs) > 1 and () not in found[name] and progress(name, ()) == best:
             found[name].append(())  # beside other inputs it may be a setting, such as a threshold
     return found
+
+
+def _is_doubtful(trial: Translation) -> bool:
+    """Conv2D takes any number of batch axes, but a guess that gives it more than one has too many axes."""
+    results, nodes = trial.evaluator.results, trial.graph.nodes
+    return bool(trial.failures) or any(
+        nodes[name].op == "Conv2D" and made[0].rank > 4 for name, made in results.items()
+    )
 
 
 def listed_inputs(tried: Attempt) -> dict[str, GivenShape | None]:
@@ -100,8 +108,10 @@ def usual_sizes(graph: Graph) -> dict[str, int] | None:
     names = {name for node in inputs for dim in node.shape for name in names_in(dim)}
     leading = {name_of(node.shape[0]) for node in inputs if node.rank > 3}
     fixed = {name: 3 if "channels" in name else 1 for name in names if name in leading or _is_no_length(name)}
-    for length in chain(_USUAL_LENGTHS, range(1, _LONGEST + 1)) if names - fixed.keys() else [1]:
-        sizes = dict.fromkeys(sorted(names), length) | fixed
+    lengths = chain(_USUAL_LENGTHS, range(1, _LONGEST + 1)) if names - fixed.keys() else [1]
+    usual = (dict.fromkeys(names, length) | fixed for length in lengths)
+    # A first axis is named "batch" even where it is a length.
+    for sizes in chain(usual, (dict.fromkeys(names, length) for length in _USUAL_LENGTHS if names)):
         if all(_holds(substitute(guard.left - guard.right, sizes), guard.relation) for guard in graph.guards):
             with contextlib.suppress(ConversionError):
                 specialize(graph, sizes)

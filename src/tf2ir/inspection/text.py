@@ -40,7 +40,8 @@ def _sections(findings: Findings, all_rows: bool, width: int = _WIDTH - _INDENT)
     listed = ", ".join(f"{op.count}\N{NO-BREAK SPACE}{op.op}" for op in findings.ops if op.supported)
     yield "ops", [line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(listed, width)]
     yield "UNSUPPORTED", [f"{op.count} {op.op}, as in {op.first}" for op in findings.ops if not op.supported]
-    if findings.problem and all(op.supported for op in findings.ops):
+    # Otherwise the ops above, or the flags of the command, say what the problem is.
+    if findings.problem and all(op.supported for op in findings.ops) and (findings.is_cut or findings.obstacle):
         yield "problem", findings.problem.splitlines()
     if converted:
         if findings.is_cut:
@@ -99,7 +100,7 @@ def _columns(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
 def _suggestion(findings: Findings) -> Iterator[str]:
     suggestion = findings.suggestion
     if suggestion is None:
-        is_repeated = findings.obstacle == findings.problem or not all(op.supported for op in findings.ops)
+        is_repeated = findings.obstacle == findings.problem
         yield "no command was found that converts the network or a part of it" + ("" if is_repeated else ":")
         yield from () if is_repeated else (findings.obstacle or "").splitlines()
         return

@@ -1,0 +1,168 @@
+"""The suggested command is read by a real shell, run, and its result held against TensorFlow."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+
+from tests.frontend.models import IMAGE, KERNEL, image_input, layer, node_text, numbers, text_graph, v1
+from tests.inspection.models import inspected, one_layer, write_graph
+from tests.support.commands import tf2ir_command
+
+pytestmark = pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+
+
+def paste(command):
+    script = f"tf2ir() {{ printf '%s\\0' \"$@\"; }}\n{command}"
+    words = subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout.split(b"\0")[:-1]
+    return tf2ir_command(*map(os.fsdecode, words))
+
+
+def assert_converts(command, x, expected):
+    assert paste(command).err == ""
+    (path,) = Path().glob("*.onnx")
+    session = onnxruntime.InferenceSession(path.read_bytes())
+    (only,) = session.get_inputs()
+    np.testing.assert_allclose(session.run(None, {only.name: x})[0], expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def choices(suggestion):
+    return {blank["marker"]: blank["choices"] for blank in suggestion["blanks"]}
+
+
+@pytest.mark.parametrize("path", ["a b.pb", "it's $(touch ran) `é`.pb", "-dash.pb", "line\nbreak\x1b[1m.pb"])
+def test_any_path_survives_the_shell(path):
+    suggestion = inspected("--", write_graph(one_layer, path))["suggestion"]
+    assert suggestion["command"].isprintable()
+    assert suggestion["blanks"] == []
+    assert_converts(suggestion["command"], IMAGE, layer(IMAGE))
+    assert len(os.listdir()) == 2
+
+
+@pytest.mark.parametrize("name", ["-x", "a;touch ran", "$(touch ran)'\""])
+def test_any_name_survives_the_shell(name):
+    graph_def = text_graph()
+    graph_def.node.add(name=name, op="Neg", input=["x"])
+    graph_def.node.add(name="y", op="Digamma", input=[name])
+    Path("model.pb").write_bytes(graph_def.SerializeToString())
+    assert_converts(inspected("model.pb")["suggestion"]["filled_command"], numbers(2), -numbers(2))
+    assert sorted(os.listdir()) == ["model.onnx", "model.pb"]
+
+
+def test_a_name_that_flags_cannot_spell_gets_no_command():
+    graph_def = text_graph(node_text("a,b", "Neg", "x"), node_text("y", "Digamma", "a,b"))
+    Path("model.pb").write_bytes(graph_def.SerializeToString())
+    found = inspected("model.pb")
+    assert found["suggestion"] is None
+    assert "cannot spell the name 'a,b:0'" in tf2ir_command("inspect", "model.pb").out
+
+
+def test_training_flags_are_pinned():
+    def build():
+        x = layer(image_input())
+        rate = v1.placeholder(tf.float32, None, "rate")
+        x = tf.cond(v1.placeholder(tf.bool, [], "training"), lambda: tf.raw_ops.Digamma(x=x), lambda: x * 2)
+        tf.nn.dropout(x, rate)
+
+    found = inspected(write_graph(build))
+    assert found["suggestion"]["command"].endswith("--const training=false --const rate=0")
+    assert "Digamma" not in [op["op"] for op in found["ops"]]
+    assert_converts(found["suggestion"]["command"], IMAGE, layer(IMAGE) * 2)
+
+
+def test_the_callers_options_stay_in_the_command():
+    np.save("gain.npy", numbers(4))
+    write_graph(lambda: tf.negative(tf.multiply(layer(image_input()), v1.placeholder(tf.float32, [4], "gain"), "m")))
+    found = inspected("model.pb", "--inputs", "x[n,6,5,3]", "--outputs", "m", "--const", "gain=gain.npy")
+    assert_converts(found["suggestion"]["command"], IMAGE, layer(IMAGE) * numbers(4))
+
+
+SHAPELESS = {
+    "image": (layer, IMAGE, ["-1,-1,-1,3", "1,224,224,3"]),
+    "volume": (
+        lambda x: tf.nn.conv3d(x, numbers(2, 2, 2, 5, 3), [1] * 5, "SAME"),
+        numbers(1, 3, 4, 2, 5),
+        ["-1,-1,-1,-1,5", "1,224,224,224,5"],
+    ),
+    "sound": (lambda x: layer(x[None, None], numbers(1, 2, 7, 4)), numbers(9, 7), ["-1,7", "1,7"]),
+    "flat": (lambda x: layer(tf.reshape(x, [-1, 6, 5, 3])), IMAGE, ["-1,6,5,3", "-1,90"]),
+    "dense": (lambda x: tf.raw_ops.MatMul(a=x, b=numbers(9, 2)), numbers(4, 9), ["-1,9", "1,9"]),
+}
+
+
+@pytest.mark.parametrize("kind", SHAPELESS)
+def test_a_missing_shape_is_a_blank(kind):
+    network, x, likely = SHAPELESS[kind]
+    suggestion = inspected(write_graph(lambda: network(v1.placeholder(tf.float32, None, "x"))))["suggestion"]
+    assert suggestion["command"].endswith("--inputs 'x:0[<SHAPE>]'")
+    assert choices(suggestion) == {"<SHAPE>": likely}
+    unfilled = paste(suggestion["command"])
+    assert unfilled.status == 2
+    assert "'<SHAPE>'" in unfilled.err
+    assert suggestion["filled_command"] == suggestion["command"].replace("<SHAPE>", likely[0])
+    assert_converts(suggestion["filled_command"], x, network(x))
+
+
+def test_a_size_that_cannot_stay_open_is_a_blank():
+    def network(x):
+        return tf.image.resize(x, [5, 7], "area")
+
+    write_graph(lambda: network(v1.placeholder(tf.float32, [None, None, None, 3], "x")))
+    suggestion = inspected("model.pb")["suggestion"]
+    assert choices(suggestion) == {"<SHAPE>": ["1,224,224,3"]}
+    assert_converts(suggestion["filled_command"], numbers(1, 224, 224, 3), network(numbers(1, 224, 224, 3)))
+
+
+def test_cuts_on_both_sides_are_blanks():
+    def build():
+        decoded = tf.io.parse_tensor(v1.placeholder(tf.string, [], "file"), tf.float32, name="decoded")
+        tf.raw_ops.Digamma(x=layer(decoded, name="features"))
+
+    found = inspected(write_graph(build))
+    suggestion = found["suggestion"]
+    assert suggestion["command"].endswith("--inputs '<INPUT>[<SHAPE>]' --outputs '<OUTPUTS>'")
+    assert choices(suggestion) == {
+        "<INPUT>": ["decoded:0"],
+        "<SHAPE>": ["-1,-1,-1,3", "1,224,224,3"],
+        "<OUTPUTS>": ["features:0", "conv:0"],
+    }
+    assert (found["is_cut"], found["inputs"][0]["name"]) == (True, "file:0")
+    assert_converts(suggestion["filled_command"], IMAGE, layer(IMAGE))
+
+
+def test_a_node_that_its_translator_refuses_is_cut_off():
+    def build():
+        x = layer(image_input(), name="features")
+        tf.transpose(x, v1.placeholder(tf.int32, [4], "order"), name="y")
+
+    found = inspected(write_graph(build))
+    assert "node 'y' (Transpose)" in found["problem"]
+    assert_converts(found["suggestion"]["filled_command"], IMAGE, layer(IMAGE))
+
+
+def test_no_cut_is_suggested_that_leaves_the_network_out():
+    def build():
+        kernel = numbers(3, 3, 3, 3)
+        v1.disable_control_flow_v2()
+        tf.while_loop(lambda x: tf.reduce_sum(x) < 1, lambda x: [layer(x, kernel, 0.5)], [image_input() * 2])
+
+    assert inspected(write_graph(build))["suggestion"] is None
+
+
+def test_a_signature_to_choose_is_a_blank():
+    module = tf.Module()
+    module.kernel = tf.Variable(KERNEL)
+    spec = [tf.TensorSpec(IMAGE.shape)]
+    signatures = {
+        "detect": tf.function(lambda x: layer(x, module.kernel), spec),
+        "flip": tf.function(lambda x: -x, spec),
+    }
+    tf.saved_model.save(module, "saved", signatures)
+    suggestion = inspected("saved")["suggestion"]
+    assert choices(suggestion) == {"<SIGNATURE>": ["detect", "flip"]}
+    assert_converts(suggestion["filled_command"], IMAGE, layer(IMAGE))

@@ -13,7 +13,7 @@ from tf2ir.cli.feed_options import add_feed_options, read_feeds
 from tf2ir.cli.model_options import add_model_options, model_options, model_path
 from tf2ir.cli.terminal import printable, progress
 from tf2ir.export.files import check_output
-from tf2ir.ir import Graph
+from tf2ir.ir import ConversionError, Graph
 from tf2ir.verification.verifier import DEFAULT_TOLERANCE, Verifier
 
 EXAMPLES = """\
@@ -61,12 +61,18 @@ def check(
     with _steps(path, verbose) as announce:
         report = Verifier(path, **options).check(graph, onnx_options=onnx_options, announce=announce)
     print(printable(str(report)))
+    if not report.ok and not report.first_fault:
+        raise ConversionError(
+            "random inputs cannot show that the conversion is right, so nothing was written; run tf2ir verify with "
+            "--feed, then convert without --verify"
+        )
     return report.ok
 
 
 @contextlib.contextmanager
 def _steps(path: str, verbose: object) -> Iterator[Callable[[str], object]]:
     """Progress, on a copy of the terminal's descriptor, since the original is silenced while TensorFlow runs."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # TensorFlow's default kernels depend on the CPU
     with contextlib.ExitStack() as stack:
         if sys.stderr.isatty():
             stack.enter_context(contextlib.redirect_stderr(stack.enter_context(open(os.dup(sys.stderr.fileno()), "w"))))

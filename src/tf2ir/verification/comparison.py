@@ -10,11 +10,12 @@ _BORDER = 0.1
 """How near to the middle of two levels, as a share of their step, a value must be to round to either."""
 
 
-def relative_error(got: Array, want: Array, unrounded: Array | None = None) -> float:
+def relative_error(got: Array, want: Array, unrounded: Array | None = None, least_scale: float = 0) -> float:
     """The largest difference, as a share of the largest wanted magnitude; of integers, the share that differs.
 
     It is infinite if the types differ, or the cells that are not finite. Where `want` is a quantiser's result for
-    `unrounded`, a cell may be one step off if its value lay on the border between the two levels.
+    `unrounded`, a cell may be one step off if its value lay on the border between the two levels. The
+    magnitude counts as `least_scale` at least.
     """
     if got.shape != want.shape or got.dtype != want.dtype:
         return math.inf
@@ -30,5 +31,5 @@ def relative_error(got: Array, want: Array, unrounded: Array | None = None) -> f
             if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
                 return math.inf
             distance, want = distance[finite], want[finite]
-        error = float(distance.max(initial=0)) / (float(np.abs(want).max(initial=0)) or 1)
+        error = float(distance.max(initial=0)) / (max(float(np.abs(want).max(initial=0)), least_scale) or 1)
     return math.inf if math.isnan(error) else error

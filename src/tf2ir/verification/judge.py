@@ -1,9 +1,9 @@
 """Runs the trials of a graph, tells drift from faults, and finds the stage that a fault comes from."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,11 @@ from tf2ir.runtime import fast, plain
 from tf2ir.verification.attributes import show_attributes
 from tf2ir.verification.backends import Backend, Rejected, Unavailable, run_onnx
 from tf2ir.verification.comparison import relative_error
+from tf2ir.verification.evidence import Evidence
 from tf2ir.verification.matching import Match
-from tf2ir.verification.reference import Expected, Reference
+from tf2ir.verification.reference import Reference
 from tf2ir.verification.report import Layer, Output, Report, Run, Stage
-from tf2ir.verification.samples import choose_feeds
+from tf2ir.verification.samples import choose_feeds, noise_like
 from tf2ir.verification.trial import HALF_TOLERANCE, Trial
 
 _ROUNDING_SHARE = 0.1
@@ -46,99 +47,133 @@ class Judge:
         self._layers: dict[str, Layer] = {}
         self._runs: list[Run] = []
         self._first_fault: Layer | None = None
-        self._is_proven = True
+        self._evidence = Evidence()
 
     def report(self) -> Report:
         layers, fault = list(self._layers.values()), self._first_fault
-        ok = self._is_proven and fault is None
-        return Report(ok, fault, layers, self._runs, self._tolerance, [*self._warnings], [*self._notes], self._graph)
+        ok, warnings = fault is None and self._evidence.is_enough, [*self._warnings, *self._evidence.warnings()]
+        return Report(ok, fault, layers, self._runs, self._tolerance, warnings, [*self._notes], self._graph)
 
     def run(self, given: dict[str, Array], sizes: Mapping[str, int]) -> None:
         step = f"run {len(self._runs) + 1}: "
         self._announce(f"{step}NumPy")
-        feeds, constant = choose_feeds(self._graph, given, sizes, self._program, self._tolerance)
+        feeds, constant = choose_feeds(self._graph, given, sizes, self._program)
         results = self._program(feeds)
         trial = Trial(self._graph, self._reference.plain, feeds, self._tolerance)
         limit = trial.limit(self._graph.nodes)
         self._announce(f"{step}TensorFlow")
         expected = self._reference.expect(feeds, trial.wanted, limit)
-        trial.values = expected.values
+        trial = trial.against(expected.values, {})
+        if misread := expected.misread:
+            detail = "TensorFlow loads it as another value"
+            self._found(self._blame(misread.tensor, misread.shape, misread.error, "reading", detail))
         self._announce(f"{step}layers")
         errors = {name: relative_error(results[name], want) for name, want in expected.outputs.items()}
-        chained, alone = trial.chained(fast.run), trial.alone(fast.run)
-        layers = {match: _layer(trial, match, chained[match], alone[match]) for match in trial.matches}
-        fault = self._misread(expected) or self._explained(trial, layers)
-        if not fault and max(errors.values()) > limit:
-            fault = self._drift_or_fault(trial, layers, errors, fast.run, "runtime")
+        layers = self._check_layers(trial, trial.chained(fast.run))
+        if not self._first_fault and max(errors.values()) > limit:
+            self._found(self._drift_or_fault(trial, layers, errors, fast.run, "runtime"))
         self._announce(f"{step}ONNX Runtime")
-        onnx_errors, onnx_fault = self._check_onnx(trial, layers, expected, search=not fault)
-        self._first_fault = self._first_fault or fault or onnx_fault
+        onnx_errors = self._check_onnx(trial, layers, expected.outputs)
+        self._keep_worst(layers)
+        starved = self._check_starved(trial, layers)
+        outputs = [Output(name, x.shape, errors[name], onnx_errors.get(name)) for name, x in expected.outputs.items()]
+        self._runs.append(Run({name: array.shape for name, array in feeds.items()}, outputs))
+        self._evidence.add(expected.outputs, constant, (match.source.name for match in starved))
+        self._disclose(trial)
+
+    def _found(self, fault: Layer | None) -> None:
+        self._first_fault = self._first_fault or fault
+
+    def _keep_worst(self, layers: Mapping[Match, Layer]) -> None:
         for layer in layers.values():
             rivals = [self._layers.get(layer.tensor, layer), layer]
             self._layers[layer.tensor] = max(rivals, key=lambda x: (_SEVERITY[x.status], x.own_error))
-        outputs = [Output(name, x.shape, errors[name], onnx_errors.get(name)) for name, x in expected.outputs.items()]
-        self._runs.append(Run({name: array.shape for name, array in feeds.items()}, outputs))
-        self._disclose(trial, expected, constant)
 
-    def _misread(self, expected: Expected) -> Layer | None:
-        if (found := expected.misread) is None:
-            return None
-        return self._blame(found.tensor, found.shape, found.error, "reading", "TensorFlow loads it as another value")
-
-    def _explained(self, trial: Trial, layers: dict[Match, Layer]) -> Layer | None:
-        """The first layer that is wrong alone, narrowed to one op if the faithful import is wrong too."""
+    def _check_layers(self, trial: Trial, chained: Mapping[Match, float]) -> dict[Match, Layer]:
+        """Run the `chained` layers alone on NumPy. The first that is wrong is traced to its stage."""
+        alone = trial.alone(fast.run, list(chained))
+        layers = {match: _layer(trial, match, chained[match], error) for match, error in alone.items()}
         match = next((match for match, layer in layers.items() if layer.status == "fault"), None)
-        if match is None or self._first_fault:
-            return self._first_fault
-        ops = Trial(self._faithful, self._reference.plain, trial.feeds, self._tolerance)
-        ops.values = self._reference.replay(trial.feeds, ops.wanted).values
-        for op, error in ops.alone(plain.interpret).items():
-            if error > ops.limit(op.steps):
-                narrowed = _layer(ops, op, layers[match].error, error)
-                layers[match] = replace(layers[match], stage="translation")
-                return replace(narrowed, stage="translation")
-        is_graph_wrong = trial.alone(plain.interpret, [match])[match] > trial.limit(match.steps)
-        layers[match] = replace(layers[match], stage="passes" if is_graph_wrong else "runtime")
-        return layers[match]
+        if match and not self._first_fault:
+            self._first_fault = self._traced(trial, match, layers[match])
+            layers[match] = replace(layers[match], stage=self._first_fault.stage)
+        return layers
 
-    def _check_onnx(
-        self, trial: Trial, layers: dict[Match, Layer], expected: Expected, search: bool
-    ) -> tuple[dict[str, float], Layer | None]:
-        """The errors of the file's outputs, and with `search` the first fault that it alone has."""
-        if (options := self._onnx_options) is None:
-            return {}, None
-        backend = partial(run_onnx, options={key: options[key] for key in options.keys() & {"opset", "qdq"}})
-        errors = dict.fromkeys(expected.outputs, math.inf)
+    def _traced(self, trial: Trial, match: Match, layer: Layer) -> Layer:
+        """A wrong layer with its stage, narrowed to one op if the faithful import is wrong too."""
+        ops = Trial(self._faithful, self._reference.plain, trial.feeds, self._tolerance)
+        ops = ops.against(self._reference.replay(trial.feeds, ops.wanted, trial.revived).values, trial.revived)
+        for op, error in ops.alone(plain.interpret, ops.matches).items():
+            if error > ops.limit(op.steps):
+                return replace(_layer(ops, op, layer.error, error), stage="translation")
+        is_graph_wrong = trial.alone(plain.interpret, [match])[match] > trial.limit(match.steps)
+        return replace(layer, stage="passes" if is_graph_wrong else "runtime")
+
+    def _check_starved(self, trial: Trial, layers: Mapping[Match, Layer]) -> list[Match]:
+        """Judge the layers behind dead ReLUs again, on noise in place of the zeros. Returns those that it misses."""
+        starved = trial.starved()
+        sources = {node for nodes in starved.values() for node in nodes}
+        dead = [match.tensor for match in trial.matches if match.node in sources and match not in starved]
+        if not dead:
+            return list(starved)
+        revived = {tensor: noise_like(trial.values[tensor]) for tensor in dead}
+        probe = trial.against(self._reference.replay(trial.feeds, trial.wanted, revived).values, revived)
+        # Where a pass merged two equal tensors, the noise may reach our layer and not TensorFlow's.
+        moved = [match for match in starved if relative_error(probe.expected(match), trial.expected(match))]
+        reached = {match: layers[match].error for match in moved if match.tensor not in revived}
+        probed = self._check_layers(probe, reached)
+        with contextlib.suppress(Unavailable, Rejected):  # the whole file has met those already
+            self._check_onnx_layers(probe, probed)
+        self._keep_worst(probed)
+        self._notes["layers that got only zeros or NaN were also fed noise"] = None
+        return [match for match in starved if match not in reached]
+
+    def _check_onnx(self, trial: Trial, layers: dict[Match, Layer], wanted: Mapping[str, Array]) -> dict[str, float]:
+        """The errors of the file's outputs."""
+        if self._onnx_options is None:
+            return {}
+        errors = dict.fromkeys(wanted, math.inf)
         try:
-            results = run_onnx(self._graph, trial.feeds, options)
-            errors = {name: relative_error(results[name], want) for name, want in expected.outputs.items()}
-            for match, error in trial.alone(backend).items():
-                layers[match] = replace(layers[match], onnx_error=error)
-                if error > trial.limit(match.steps) and layers[match].status != "fault":
-                    layers[match] = replace(layers[match], status="fault", stage="onnx")
-            fault = next((layer for layer in layers.values() if layer.stage == "onnx"), None)
-            if search and not fault and max(errors.values()) > trial.limit(self._graph.nodes):
-                fault = self._drift_or_fault(trial, layers, errors, backend, "onnx")
-            return errors, fault
+            results = run_onnx(self._graph, trial.feeds, self._onnx_options)
+            errors = {name: relative_error(results[name], want) for name, want in wanted.items()}
+            self._check_onnx_layers(trial, layers)
+            if not self._first_fault and max(errors.values()) > trial.limit(self._graph.nodes):
+                self._found(self._drift_or_fault(trial, layers, errors, self._run_onnx_part, "onnx"))
         except Unavailable as reason:
             self._warnings[f"the ONNX export was not checked: {reason}"] = None
-            return {}, None
+            return {}
         except Rejected as reason:
-            return errors, self._blame_output(trial, errors, "onnx", f"ONNX Runtime cannot run the file: {reason}")
+            self._found(self._blame_output(trial, errors, "onnx", f"ONNX Runtime cannot run the file: {reason}"))
+        return errors
+
+    def _check_onnx_layers(self, trial: Trial, layers: dict[Match, Layer]) -> None:
+        if self._onnx_options is None:
+            return
+        for match, error in trial.alone(self._run_onnx_part, list(layers)).items():
+            layers[match] = replace(layers[match], onnx_error=error)
+            if error > trial.limit(match.steps) and layers[match].status != "fault":
+                layers[match] = replace(layers[match], status="fault", stage="onnx")
+                self._found(layers[match])
+
+    def _run_onnx_part(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Without the options that name the whole graph's inputs and outputs."""
+        options = self._onnx_options or {}
+        return run_onnx(graph, feeds, {key: options[key] for key in options.keys() & {"opset", "qdq"}})
 
     def _drift_or_fault(
         self, trial: Trial, layers: dict[Match, Layer], errors: Mapping[str, float], backend: Backend, stage: Stage
     ) -> Layer | None:
         """The outputs depart, though each layer is within the tolerance alone."""
-        found = trial.fault_in_context(backend)
-        if found is False:
+        count = trial.first_departure(backend)
+        if count is None:
             return self._blame_output(trial, errors, stage, "the output departs, though every layer before it agrees")
-        if found is not True:
-            match, error = found
-            detail = f"it is right alone, and off by {error:.2g} as part of the graph"
-            layers[match] = replace(layers[match], status="fault", stage=stage, detail=detail)
-            return layers[match]
         is_quantised = any(match.unrounded for match in trial.matches)
+        stretches = trial.between_quantisers(backend) if is_quantised else {}
+        for match, error in (*trial.in_context(backend, count).items(), *stretches.items()):
+            if error > trial.limit(self._graph.nodes):
+                detail = f"it is right alone, and off by {error:.2g} as part of the graph"
+                layers[match] = replace(layers[match], status="fault", stage=stage, detail=detail)
+                return layers[match]
         are_floats = all(
             self._graph.outputs[name].dtype.kind == "f" for name in errors if errors[name] > self._tolerance
         )
@@ -165,29 +200,12 @@ class Judge:
         place = node.name, node.op, show_attributes(node), str(tensor), shape, (node.name,)
         return Layer(*place, "fault", error, error, stage=stage, detail=detail)
 
-    def _disclose(self, trial: Trial, expected: Expected, constant: list[str]) -> None:
-        """Say where the comparison could not have failed."""
-        warnings = [
-            f"the output {name!r} does not depend on the input, so its agreement shows little" for name in constant
-        ]
-        for name, want in expected.outputs.items():
-            finite = np.isfinite(want)
-            self._is_proven &= bool(finite.any())
-            if not finite.any() or not finite.all():
-                state = "is empty" if not want.size else f"is NaN or infinite in {1 - finite.mean():.0%} of its cells"
-                warnings.append(f"TensorFlow's output {name!r} {state}, which shows nothing; feed a realistic input")
+    def _disclose(self, trial: Trial) -> None:
+        """Say where the comparison was coarser than usual."""
         outputs = set(self._reference.plain.outputs.values())
-        if sum(is_layer(node.op) for node in self._reference.plain.nodes) > 1 and all(
-            match.tensor in outputs for match in trial.matches
-        ):
-            warnings.append("no inner layer could be matched with TensorFlow's, so only the outputs were compared")
-        blank = [match for match in trial.matches if _is_blank(trial.expected(match)) and match.tensor not in outputs]
-        if blank:
-            more = f" and {len(blank) - 1} more layers" if len(blank) > 1 else ""
-            warnings.append(
-                f"{blank[0].source.name!r}{more}: all zeros or NaN on this input, where a fault may not show"
-            )
-        self._warnings.update(dict.fromkeys(warnings))
+        is_deep = sum(is_layer(node.op) for node in self._reference.plain.nodes) > len(outputs)
+        if is_deep and all(match.tensor in outputs for match in trial.matches):
+            self._warnings["no inner layer could be matched with TensorFlow's, so only outputs were compared"] = None
         if trial.limit(self._graph.nodes) > self._tolerance:
             self._notes[f"what is computed in float16 is held to {HALF_TOLERANCE:.2g}"] = None
         if any(match.unrounded for match in trial.matches):
@@ -216,7 +234,3 @@ def _layer(trial: Trial, match: Match, error: float, own_error: float) -> Layer:
 
 def _noise(match: Match) -> float:
     return HALF_TOLERANCE if match.node.dtype == np.float16 else 0
-
-
-def _is_blank(array: Array) -> bool:
-    return array.dtype.kind == "f" and not np.any(np.isfinite(array) & (array != 0))

@@ -46,9 +46,9 @@ def run_native(
         if tensor.node not in kept and tensor not in feeds:
             raise ConversionError(f"it would have to run ops that were not converted to reach {str(tensor)!r}")
 
+    variables = {Tensor(name): read() for name, read in loaded.variables.items() if name in kept}
     with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=session_config()) as session:
         tf.graph_util.import_graph_def(graph_def, name="")
-        variables = {Tensor(name): read() for name, read in loaded.variables.items() if name in kept}
         given = {f"{name}:0": feeds[tensor] for tensor, name in stand_ins.items() if name in kept}
         assignments, initial = [], {}
         for tensor, value in variables.items():

@@ -55,13 +55,15 @@ class Reference:
     def _loaded(self) -> Loaded:
         return load(*self._choice)
 
-    def replay(self, feeds: Mapping[str, Array], wanted: Collection[Tensor]) -> Replay:
+    def replay(self, feeds: Mapping[str, Array], wanted: Collection[Tensor], inner: Mapping[Tensor, Array]) -> Replay:
+        """The `inner` arrays take the place of what the model computes for those tensors."""
+        fed = {self.plain.inputs[name]: array for name, array in feeds.items()}
         with silenced():
-            return Replay(self.plain, self.kernels, feeds, wanted)
+            return Replay(self.plain, self.kernels, {**fed, **inner}, wanted)
 
     def expect(self, feeds: Mapping[str, Array], wanted: Collection[Tensor], limit: float) -> Expected:
         """The wanted tensors and the outputs. The two readings of the model may differ by `limit`."""
-        replay = self.replay(feeds, {*wanted, *self.plain.outputs.values()})
+        replay = self.replay(feeds, {*wanted, *self.plain.outputs.values()}, {})
         self._note_substitutes(replay.substitutes)
         outputs = {name: replay.values[tensor] for name, tensor in self.plain.outputs.items()}
         try:

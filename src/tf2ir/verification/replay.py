@@ -17,9 +17,9 @@ class Replay:
     """`values` holds the wanted tensors. `substitutes` says, for each node that its CPU kernel did not run, why."""
 
     def __init__(
-        self, graph: PlainGraph, kernels: Kernels, feeds: Mapping[str, Array], wanted: Collection[Tensor]
+        self, graph: PlainGraph, kernels: Kernels, fed: Mapping[Tensor, Array], wanted: Collection[Tensor]
     ) -> None:
-        self.values = graph.constants | {graph.inputs[name]: array for name, array in feeds.items()}
+        self.values = {**graph.constants, **fed}
         self.substitutes: dict[str, str] = {}
         reads = Counter(tensor for node in graph.nodes for tensor in node.inputs)
         given = set(self.values)

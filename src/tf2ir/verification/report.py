@@ -105,7 +105,9 @@ class Report:
         elif self.ok:
             lines.append(f"{'ok':8} the conversion matches TensorFlow, at a tolerance of {self.tolerance:g}")
         else:
-            lines.append(f"{'UNPROVEN':8} no fault was found, but the outputs could not be compared")
+            lines.append(
+                f"{'UNPROVEN':8} no fault was found, but none could show on these inputs; feed a realistic one"
+            )
         return "\n".join(lines)
 
     def _layer_summary(self) -> str:

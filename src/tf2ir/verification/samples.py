@@ -19,6 +19,8 @@ Feeds = dict[str, Array]
 _USUAL_LENGTH = 32
 _LONGEST = 1 << 16
 _MOST_TRIES = 200_000
+_UNCHANGED = 2e-4
+"""An output that other inputs move by less than this share of its magnitude counts as constant."""
 # What models are usually given, for floats and for integers, in the order in which they are tried.
 _RANGES = (((-1, 1), (0, 255)), ((0, 1), (0, 9)), ((0, 255), (0, 1)))
 
@@ -85,7 +87,7 @@ def _holds(guard: Guard, sizes: Mapping[str, int]) -> bool:
 
 
 def choose_feeds(
-    graph: Graph, given: Feeds, sizes: Mapping[str, int], run: Callable[[Feeds], Feeds], tolerance: float
+    graph: Graph, given: Feeds, sizes: Mapping[str, int], run: Callable[[Feeds], Feeds]
 ) -> tuple[Feeds, list[str]]:
     """The given feeds and random ones for the rest; also the outputs that stay the same for other random inputs."""
     shapes = {name: static_shape(tuple(substitute(n, sizes) for n in x.shape)) for name, x in graph.inputs.items()}
@@ -102,11 +104,16 @@ def choose_feeds(
         except ConversionError:  # such as an index out of range
             tried.append(((len(graph.outputs) + 1, 0), feeds, []))
             continue
-        constant = [name for name in results if relative_error(others[name], results[name]) <= tolerance]
+        constant = [name for name in results if feeds and relative_error(others[name], results[name]) <= _UNCHANGED]
         tried.append(((sum(not np.isfinite(x).all() for x in results.values()), len(constant)), feeds, constant))
         if tried[-1][0] == (0, 0):
             break
     return min(tried, key=lambda attempt: attempt[0])[1:]
+
+
+def noise_like(array: Array) -> Array:
+    """Values that a ReLU could give."""
+    return _draw(np.random.default_rng(0), array.dtype, array.shape, (0, 1), (0, 9))
 
 
 def _draw(

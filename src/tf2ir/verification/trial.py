@@ -3,15 +3,16 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 
 import numpy as np
 
 from tf2ir.frontend.flat_graph import closure
 from tf2ir.frontend.sources.model import Tensor
 from tf2ir.frontend.survey import PlainGraph
-from tf2ir.ir import Graph, Node
+from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
-from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.plain import bind
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.comparison import relative_error
@@ -19,14 +20,17 @@ from tf2ir.verification.matching import Match, cut, find_matches, in_batches
 
 HALF_TOLERANCE = 8 * float(np.finfo(np.float16).eps)
 """TensorFlow rounds to float16 after each op of a layer, and a fused layer rounds once."""
+_CANCELLED_SHARE = 0.01
 
 
 class Trial:
-    """`matches` lie in a copy of the graph that has the feeds' sizes. Set `values` to the `wanted` tensors first."""
+    """`matches` lie in a copy of the graph that has the feeds' sizes. Give it values with `against`."""
 
     def __init__(self, graph: Graph, plain: PlainGraph, feeds: Mapping[str, Array], tolerance: float) -> None:
         self.feeds = feeds
         self.values: Mapping[Tensor, Array] = {}
+        self.revived: Mapping[Tensor, Array] = {}
+        self._known: dict[Node, Array] = {}
         self._graph, self._static = graph, specialize(graph, bind(graph, feeds)[1])
         self._tolerance = tolerance
         self.matches = find_matches(self._static, plain)
@@ -34,6 +38,13 @@ class Trial:
         varying = closure(self._static.inputs.values(), self._static.users.__getitem__)
         self._weights = {match.node for match in self.matches if match.node not in varying}
         self._inputs = {node: feeds[name] for name, node in self._static.inputs.items()}
+
+    def against(self, values: Mapping[Tensor, Array], revived: Mapping[Tensor, Array]) -> "Trial":
+        """A trial with TensorFlow's `wanted` tensors, of which the `revived` ones were fed and not computed."""
+        trial = copy(self)
+        trial.values, trial.revived = values, revived
+        trial._known = self._inputs | {match.node: trial.expected(match) for match in self.matches if trial.fits(match)}
+        return trial
 
     def limit(self, nodes: Sequence[Node]) -> float:
         """The error allowed to what these nodes compute."""
@@ -48,11 +59,22 @@ class Trial:
         want = self.expected(match)
         return (want.shape, want.dtype) == (match.node.shape, match.node.dtype)
 
-    def alone(self, backend: Backend, matches: Sequence[Match] | None = None) -> dict[Match, float]:
+    def starved(self) -> dict[Match, list[Node]]:
+        """The convs and matrix products that have only zeros or NaN to work on, with the nodes that give them those."""
+        starved: dict[Match, list[Node]] = {}
+        for match in self.matches:
+            for operand in (
+                x for step in match.steps if isinstance(step.op, ops.Conv | ops.Dot) for x in step.operands
+            ):
+                sources = [node for node in _read_by([operand], self._known) if node not in self._weights]
+                if sources and not any(_has_signal(self._known[node]) for node in sources):
+                    starved.setdefault(match, []).extend(sources)
+        return starved
+
+    def alone(self, backend: Backend, matches: Sequence[Match]) -> dict[Match, float]:
         """Each layer's error when it is fed TensorFlow's inputs for it."""
-        known = self._inputs | {match.node: self.expected(match) for match in self.matches if self.fits(match)}
-        batches = in_batches(self.matches if matches is None else matches, self.values)
-        results = (result for batch in batches for result in self._run(backend, batch, known))
+        batches = in_batches([match for match in matches if match.tensor not in self.revived], self.values)
+        results = (result for batch in batches for result in self._run(backend, batch, self._known))
         return {match: self._error(match, got) for match, got in results}
 
     def chained(self, backend: Backend) -> dict[Match, float]:
@@ -61,37 +83,40 @@ class Trial:
         batches = list(in_batches(self.matches, self.values))
         for index, batch in enumerate(batches):
             for match, got in self._run(backend, batch, known):
-                known[match.node], errors[match] = got, relative_error(got, self.expected(match))
+                known[match.node], errors[match] = got, self._drift(match, got)
             later = [match.node for batch in batches[index + 1 :] for match in batch]
             known = {node: known[node] for node in _read_by(later, known)}
         return errors
 
-    def fault_in_context(self, backend: Backend) -> tuple[Match, float] | bool:
-        """For layers that are right alone: one that is wrong as part of the graph, as when fused with another.
+    def between_quantisers(self, backend: Backend) -> dict[Match, float]:
+        """The error of each quantiser and float output, from TensorFlow's values of the quantisers before it.
 
-        Finds where the graph, cut ever shorter, first departs. That is drift if the layer does alone, from the same
-        inputs, what it did there. Without such a fault, tells whether any cut departs.
+        That leaves the layers between them free to fuse, and gives rounding no room to grow.
         """
+        quantisers = [match for match in self.matches if match.unrounded]
+        known = self._inputs | {match.node: self.expected(match) for match in quantisers}
+        floats = {node for node in self._static.outputs.values() if node.dtype.kind == "f"}
+        ends = [match for match in self.matches if match.unrounded or match.node in floats]
+        results = (result for batch in in_batches(ends, self.values) for result in self._run(backend, batch, known))
+        return {match: self._error(match, got) for match, got in results}
+
+    def first_departure(self, backend: Backend) -> int | None:
+        """The fewest layers to which the graph can be cut and still depart from TensorFlow."""
 
         def departs(count: int) -> bool:
-            ends = self._run_first(backend, count).items()
-            return any(
-                relative_error(got, self.expected(match)) > self.limit(self._static.nodes) for match, got in ends
-            )
+            errors = (self._drift(match, got) for match, got in self._run_first(backend, count).items())
+            return max(errors, default=0) > self.limit(self._static.nodes)
 
         count = bisect_left(range(len(self.matches) + 1), True, lo=1, key=departs)
-        if count > len(self.matches):
-            return False
+        return count if count <= len(self.matches) else None
+
+    def in_context(self, backend: Backend, count: int) -> dict[Match, float]:
+        """How wrong the graph of `count` layers is, beyond what its last layer alone makes of the drift before it."""
         before = self._run_first(backend, count - 1)
         known = self._inputs | {match.node: got for match, got in before.items()}
-        ends = self._run_first(backend, count)
-        last = self.matches[count - 1]
-        usual = before | dict(self._run(backend, [last], known))
-        for match, got in ends.items():
-            error = min(self._error(match, got), relative_error(got, usual[match]))
-            if error > self.limit(self._static.nodes):
-                return match, self._error(match, got)
-        return True
+        usual = before | dict(self._run(backend, [self.matches[count - 1]], known))
+        ends = self._run_first(backend, count).items()
+        return {match: min(self._error(match, got), relative_error(got, usual[match])) for match, got in ends}
 
     def _run_first(self, backend: Backend, count: int) -> dict[Match, Array]:
         """The values that the first `count` layers hand on, from the graph as it is up to there."""
@@ -113,7 +138,25 @@ class Trial:
     def _error(self, match: Match, got: Array) -> float:
         if not self.fits(match):
             return math.inf
-        return relative_error(got, self.expected(match), match.unrounded and match.view(self.values[match.unrounded]))
+        unrounded = match.unrounded and match.view(self.values[match.unrounded])
+        return relative_error(got, self.expected(match), unrounded, self._least_scale(match))
+
+    def _drift(self, match: Match, got: Array) -> float:
+        return relative_error(got, self.expected(match), least_scale=self._least_scale(match))
+
+    def _least_scale(self, match: Match) -> float:
+        """Where terms cancel, as in the mean of normalised data, the result is their rounding and nothing else."""
+        work = [step for step in match.steps if not isinstance(step.op, ops.Reshape | ops.Transpose)]
+        if len(work) != 1 or not isinstance(op := work[0].op, ops.Reduce) or op.kind not in ("sum", "mean"):
+            return 0
+        terms = [self._known[node] for node in _read_by(work[0].operands, self._known)]
+        largest = max((float(np.abs(x[np.isfinite(x)]).max(initial=0)) for x in terms), default=0)
+        count = math.prod(static(work[0].operands[0].shape[axis]) for axis in op.axes) if op.kind == "sum" else 1
+        return _CANCELLED_SHARE * largest * count
+
+
+def _has_signal(array: Array) -> bool:
+    return bool(np.any(np.isfinite(array) & (array != 0)))
 
 
 def _read_by(ends: Iterable[Node], known: Collection[Node]) -> list[Node]:

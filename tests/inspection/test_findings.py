@@ -57,7 +57,7 @@ def test_unknown_sizes_are_counted_at_a_size_that_the_model_takes():
     assert "height*width" in converted["conditions"][0]
 
 
-def test_a_saved_model_has_keras_count_of_parameters():
+def test_a_keras_model_has_its_own_count_of_parameters():
     layers = tf.keras.layers
     model = tf.keras.Sequential(
         [layers.Input((8, 8, 3), name="image"), layers.Conv2D(4, 3), layers.BatchNormalization()]
@@ -65,7 +65,8 @@ def test_a_saved_model_has_keras_count_of_parameters():
     model.export("saved", verbose=False)
     found = inspected("saved")
     assert (found["format"], found["tags"], found["signature"]) == ("SavedModel", [["serve"]], "serving_default")
-    assert found["stored_parameters"] == model.count_params()
+    model.save("model.keras")
+    assert found["stored_parameters"] == inspected("model.keras")["stored_parameters"] == model.count_params()
     assert found["signatures"]["serve"]["inputs"] == [{"name": "image", "dtype": "float32", "shape": [None, 8, 8, 3]}]
     assert found["outputs"] == [{"name": "output_0", "dtype": "float32", "shape": ["batch", 6, 6, 4]}]
 

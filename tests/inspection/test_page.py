@@ -86,7 +86,10 @@ def test_search_reaches_the_far_end_of_a_graph_larger_than_densenet(open_page):
     Path("model.pb").write_bytes(graph_def.SerializeToString())
     inspected("model.pb", "--html", "page.html")
     page = open_page()
-    assert page.locator(".box").count() == 1202
+    assert "block0/a" in texts(page, ".box .name")
+    page.locator("#overview").click()  # its middle
+    playwright.expect(page.locator(".box", has_text="block200/a")).to_be_in_viewport()
+    assert page.locator(".box").count() < 100
     page.keyboard.type("/BLOCK39 tanh")
     assert page.inner_text("#count") == "11 found"
     page.keyboard.press("Shift+Enter")

@@ -2,14 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tf2ir import api, passes
 from tf2ir.frontend.declared import declared_endpoint
 from tf2ir.frontend.sources import load_model
 from tf2ir.frontend.sources.model import Endpoint, Tensor, choose_signature
-from tf2ir.frontend.sources.tensors import dtype_name
 from tf2ir.frontend.structure import VARIABLE_OPS
 from tf2ir.inspection.advice import Advice
 from tf2ir.inspection.attempt import Attempt, export_error
@@ -116,12 +115,15 @@ def _op_counts(nodes: list[tuple[str, str]], unsupported: set[str]) -> list[OpCo
 
 def _stored_parameters(tried: Attempt) -> int:
     """The cells of the float constants and variables that the outputs need. A scalar is a setting, not a parameter."""
-    graph = tried.translation.graph
-    stored = (node for node in tried.survey.nodes if node.op == "Const" or node.op in VARIABLE_OPS)
-    ends: Iterable[Endpoint] = (declared_endpoint(graph, Tensor(node.name)) for node in stored)
-    return sum(
-        math.prod(size or 0 for size in end.shape) for end in ends if end.shape and "float" in dtype_name(end.dtype)
-    )
+    translation = tried.translation
+    variables, count = translation.graph.model.variables, 0
+    for node in tried.survey.nodes:
+        if node.op == "Const" or node.op in VARIABLE_OPS or node.name in variables:
+            tensor = Tensor(node.name)
+            port = Port.of("", translation.evaluator.known(tensor) or declared_endpoint(translation.graph, tensor))
+            if port.shape and "float" in port.dtype:
+                count += math.prod(size if isinstance(size, int) else 0 for size in port.shape)
+    return count
 
 
 def _converted(graph: Graph) -> Converted:

@@ -21,7 +21,7 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const viewport = byId("viewport");
 const svg = byId("graph");
-const state = { boxes: [], size: {}, zoom: 1, matches: [], selected: null };
+const state = { boxes: [], edges: [], size: {}, drawn: {}, zoom: 1, matches: [], selected: null };
 
 function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
@@ -43,7 +43,7 @@ const keepEnd = (text, most) => (text.length > most ? `…${text.slice(1 - most)
 
 // Drawing
 
-function edgePath(from, to, entry) {
+function edgePath({ from, to, entry }) {
   const [x0, y0, y1] = [from.x + BOX.width / 2, from.y + BOX.height, to.y];
   const x1 = to.x + BOX.width / 2 + entry;
   const gap = CELL.height - BOX.height;
@@ -55,22 +55,26 @@ function edgePath(from, to, entry) {
   return `M${x0} ${y0}V${y1 - gap}C${x0} ${y1 - gap / 3} ${x1} ${y1 - gap} ${x1} ${y1 - 5}V${y1}${arrow}`;
 }
 
-function drawEdges(box, layer) {
-  const sources = [...new Set(box.reads)].sort((a, b) => a.column - b.column);
+function edgesInto(box) {
+  const sources = box.reads.toSorted((a, b) => a.column - b.column);
   const spacing = Math.min(22, BOX.width / sources.length);
   const straight = sources.findIndex((source) => source.column === box.column);
   const middle = straight >= 0 && sources.length < 6 ? straight : (sources.length - 1) / 2;
-  sources.forEach((source, place) => {
-    const d = edgePath(source, box, (place - middle) * spacing);
-    const edge = shape(layer, "path", { d, class: box.row <= source.row ? "edge loop" : "edge" });
-    box.edges.push(edge);
-    source.edges.push(edge);
-    source.users.push(box);
-  });
+  return sources.map((from, place) => ({ from, to: box, entry: (place - middle) * spacing }));
 }
 
-function drawBox(box, layer) {
-  const group = shape(layer, "g", { class: `box ${box.kind}`, transform: `translate(${box.x} ${box.y})` });
+const isLit = (edge) => edge.from === state.selected || edge.to === state.selected;
+
+function drawEdge(edge) {
+  const path = shape(svg, "path", { d: edgePath(edge), class: "edge" });
+  path.classList.toggle("loop", edge.to.row <= edge.from.row);
+  path.classList.toggle("lit", isLit(edge));
+}
+
+function drawBox(box) {
+  const group = shape(svg, "g", { class: `box ${box.kind}`, transform: `translate(${box.x} ${box.y})` });
+  group.classList.toggle("match", box.isMatch);
+  group.classList.toggle("selected", box === state.selected);
   group.style.setProperty("--heat", box.heat);
   shape(group, "rect", BOX);
   shape(group, "text", { x: 9, y: 18, class: "title" }, keepStart(box.title, 29 - box.badge.length));
@@ -78,7 +82,36 @@ function drawBox(box, layer) {
   shape(group, "text", { x: 9, y: 48, class: "type" }, keepStart(box.type, CHARACTERS));
   if (box.badge) shape(group, "text", { x: BOX.width - 8, y: 17, class: "badge" }, box.badge);
   group.onclick = () => select(box);
-  box.group = group;
+}
+
+// The part of the graph that is in view, widened on each side by a number of screens.
+function inView(screens) {
+  const span = (start, length) => [start - screens * length, start + (1 + screens) * length].map((at) => at / state.zoom);
+  const [left, right] = span(viewport.scrollLeft, viewport.clientWidth);
+  const [top, bottom] = span(viewport.scrollTop, viewport.clientHeight);
+  return { left, right, top, bottom };
+}
+
+// Only what is near the view is drawn, so a graph of any size stays quick.
+function draw() {
+  const { left, right, top, bottom } = (state.drawn = inView(1));
+  const isNear = (a, b) =>
+    Math.min(a.x, b.x) < right &&
+    Math.max(a.x, b.x) + CELL.width > left &&
+    Math.min(a.y, b.y) - CELL.height < bottom &&
+    Math.max(a.y, b.y) + CELL.height > top;
+  const edges = state.edges.filter((edge) => isNear(edge.from, edge.to));
+  svg.replaceChildren();
+  edges.sort((a, b) => isLit(a) - isLit(b)).forEach(drawEdge);
+  state.boxes.filter((box) => isNear(box, box)).forEach(drawBox);
+  drawOverview();
+}
+
+function followView() {
+  const [view, { drawn }] = [inView(0), state];
+  const isCovered = view.left >= drawn.left && view.right <= drawn.right && view.top >= drawn.top && view.bottom <= drawn.bottom;
+  if (isCovered) drawOverview();
+  else draw();
 }
 
 function show(drawing) {
@@ -88,19 +121,16 @@ function show(drawing) {
     y: MARGIN + box.row * CELL.height,
     words: [box.title, box.name, box.type, box.badge, ...box.facts.map((fact) => fact[1])].join("\n").toLowerCase(),
     users: [],
-    edges: [],
+    isMatch: false,
   }));
+  for (const box of boxes) {
+    box.reads = [...new Set(box.sources)].map((place) => boxes[place]);
+    for (const source of box.reads) source.users.push(box);
+  }
   const furthest = (key) => boxes.reduce((most, box) => Math.max(most, box[key]), 0);
   const size = { width: furthest("x") + BOX.width + MARGIN, height: furthest("y") + BOX.height + MARGIN };
-  Object.assign(state, { boxes, size, selected: null });
-  svg.replaceChildren();
+  Object.assign(state, { boxes, edges: boxes.flatMap(edgesInto), size, matches: [], selected: null });
   svg.setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
-  const [edges, nodes] = [shape(svg, "g", {}), shape(svg, "g", {})];
-  for (const box of boxes) box.reads = box.sources.map((place) => boxes[place]);
-  for (const box of boxes) {
-    drawEdges(box, edges);
-    drawBox(box, nodes);
-  }
   for (const tab of byId("tabs").children) tab.setAttribute("aria-pressed", tab.textContent === drawing.title);
   byId("details").hidden = true;
   showLegend();
@@ -153,15 +183,16 @@ function zoomTo(zoom) {
   const middle = (start, length, whole) => (start + length / 2) / whole;
   const x = middle(viewport.scrollLeft, viewport.clientWidth, viewport.scrollWidth);
   const y = middle(viewport.scrollTop, viewport.clientHeight, viewport.scrollHeight);
-  state.zoom = Math.min(Math.max(zoom, 0.02), 2.5);
+  state.zoom = Math.min(Math.max(zoom, 0.05), 2.5);
   svg.setAttribute("width", state.size.width * state.zoom);
   svg.setAttribute("height", state.size.height * state.zoom);
   centre(x * viewport.scrollWidth, y * viewport.scrollHeight);
-  drawOverview();
+  draw();
 }
 
 function centre(x, y) {
   viewport.scrollTo(x - viewport.clientWidth / 2, y - viewport.clientHeight / 2);
+  followView();
 }
 
 function reveal(box) {
@@ -191,17 +222,11 @@ function section([heading, text]) {
 }
 
 function select(box) {
-  for (const [chosen, isOn] of [[state.selected, false], [box, true]]) {
-    chosen?.group.classList.toggle("selected", isOn);
-    for (const edge of chosen?.edges ?? []) {
-      edge.classList.toggle("lit", isOn);
-      if (isOn) edge.parentNode.append(edge);
-    }
-  }
   state.selected = box;
+  draw();
   byId("details").hidden = !box;
   if (!box) return;
-  const neighbours = [["Reads", [...new Set(box.reads)]], ["Read by", box.users]];
+  const neighbours = [["Reads", box.reads], ["Read by", box.users]];
   byId("details").replaceChildren(
     element("h2", box.title),
     element("pre", box.name),
@@ -213,12 +238,12 @@ function select(box) {
 function showMatches(matches) {
   const found = new Set(matches);
   state.matches = matches ?? [];
-  for (const box of state.boxes) box.group.classList.toggle("match", found.has(box));
+  for (const box of state.boxes) box.isMatch = found.has(box);
   svg.classList.toggle("searching", Boolean(matches));
   byId("count").textContent = matches ? `${found.size} found` : "";
   byId("matches").hidden = !found.size;
   byId("matches").replaceChildren(...links(state.matches));
-  drawOverview();
+  draw();
 }
 
 function search() {
@@ -258,7 +283,7 @@ byId("zoom-out").onclick = () => zoomTo(state.zoom / 1.3);
 byId("zoom-fit").onclick = () => zoomTo(widthZoom());
 byId("overview").onclick = ({ offsetX, offsetY, target }) =>
   centre((offsetX / target.clientWidth) * viewport.scrollWidth, (offsetY / target.clientHeight) * viewport.scrollHeight);
-viewport.onscroll = drawOverview;
+viewport.onscroll = window.onresize = followView;
 svg.onpointermove = (event) => {
   if (event.buttons === 1 && event.pointerType === "mouse") viewport.scrollBy(-event.movementX, -event.movementY);
 };

@@ -11,7 +11,7 @@ Stage = Literal["reading", "translation", "passes", "runtime", "onnx"]
 
 _STAGES = {
     "reading": "tf2ir's reading of the model",
-    "translation": "the translation of this op",
+    "translation": "the translation of this op, or of the constants that it reads",
     "passes": "a pass; the graph is right with optimize=False",
     "runtime": "the NumPy runtime; the graph itself is right",
     "onnx": "the ONNX export, or ONNX Runtime; the graph itself is right",

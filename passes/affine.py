@@ -7,6 +7,7 @@ import numpy as np
 from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.constants import can_copy_weights
 from tf2ir.runtime.plain.folding import SMALL_CONSTANT_CELLS
 
 _LARGEST_SHIFT = 2.0**20  # adding and removing a larger one is a way to round, which folding would undo
@@ -24,7 +25,8 @@ class _Chain:
 
 def fold_affine(graph: Graph) -> Graph:
     """Fold constant per-channel arithmetic after a conv or a dense layer into its weights and one bias."""
-    chains = (_chain_after(graph, node) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))
+    can_copy = can_copy_weights(graph)
+    chains = (_chain_after(graph, node, can_copy) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))
     by_last_step = {chain.steps[-1]: chain for chain in chains if chain.steps and not _is_plain_bias(chain)}
 
     def fold(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
@@ -41,14 +43,14 @@ def _channel_axes(layer: Node) -> tuple[int, int]:
     return layer.rank - 1, layer.operands[1].rank - 1
 
 
-def _chain_after(graph: Graph, layer: Node) -> _Chain:
+def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
     chain = _Chain(layer, [], np.ones(1), np.zeros(1))
     weights = layer.operands[1]
     # Scaling a large shared kernel would copy it once per user.
     can_scale = (
         weights.constant is not None
         and weights.dtype == layer.dtype
-        and (weights.constant.size <= SMALL_CONSTANT_CELLS or graph.sole_user(weights) is layer)
+        and (weights.constant.size <= SMALL_CONSTANT_CELLS or (can_copy and graph.sole_user(weights) is layer))
     )
     value = layer
     while layer.dtype.kind == "f" and (user := graph.sole_user(value)) and user.type == layer.type:

@@ -7,6 +7,9 @@ from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.folding import folded_value
 
+MAX_COPIED_BYTES = 2**31
+"""The caller still holds the graph that a pass was given, so a pass that rewrites weights holds them twice."""
+
 
 def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
     """Evaluate the ops whose operands are all constant, but grow no small constant into a large one.
@@ -30,6 +33,10 @@ def is_weight(node: Node) -> bool:
     if isinstance(node.op, ops.FakeQuantize | ops.Broadcast):
         return all(operand.constant is not None for operand in node.operands)
     return node.constant is not None
+
+
+def can_copy_weights(graph: Graph) -> bool:
+    return sum(node.constant.nbytes for node in graph.nodes if node.constant is not None) <= MAX_COPIED_BYTES
 
 
 def apply_folded(builder: Builder, op: ops.Op, *operands: Node) -> Node:

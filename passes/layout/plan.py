@@ -11,7 +11,7 @@ from tf2ir.ir.ops import AxisRule
 from tf2ir.ir.ops.base import Order, permute
 from tf2ir.ir.tensor_type import Array, static, static_shape
 from tf2ir.ir.window import Window, data_layout, kernel_layout, reorder
-from tf2ir.passes.constants import is_weight
+from tf2ir.passes.constants import can_copy_weights, is_weight
 from tf2ir.passes.identities import long_axes
 from tf2ir.passes.layout.min_cut import Labelling
 from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles, spatial_layouts
@@ -47,6 +47,7 @@ class Plan:
         self.flattened: dict[Node, list[Node]] = {}
         """For a flatten that may keep either order, the nodes whose weights must then follow it."""
         self._outputs = set(graph.outputs.values())
+        self._can_copy_weights = can_copy_weights(graph)
         self.placements = {node: self._place(node) for node in graph.nodes if self.views[node].root is node}
 
     def cheapest(self) -> dict[Node, Placement]:
@@ -101,7 +102,7 @@ class Plan:
         op, roles = node.op, self.roles.get(node)
         if op.axis_rule is AxisRule.SPATIAL:
             return (place_spatial(node, self.channels_first),)
-        if isinstance(op, ops.Reshape) and (readers := self._dense_readers(node)):
+        if isinstance(op, ops.Reshape) and self._can_copy_weights and (readers := self._dense_readers(node)):
             self.flattened[node] = readers
             image = self._roles_of(node.operands[0])
             return tuple(replace(as_it_is(node), operands=(image.order(first),)) for first in (False, True))

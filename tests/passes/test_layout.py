@@ -44,6 +44,19 @@ def test_flatten_then_dense_permutes_the_weights(quantized):
     assert (count(result, "transpose"), count(result, "gather"), count(result, "fake_quantize")) == (0, 0, quantized)
 
 
+@pytest.mark.parametrize("is_large", [False, True])
+def test_the_weights_of_a_large_model_are_not_copied(monkeypatch, is_large):
+    monkeypatch.setattr("tf2ir.passes.constants.MAX_COPIED_BYTES", 1000 if is_large else 10**7)
+    parts = RandomGraph(0, (2, 3, 3, 600))
+    b, kernel, dense = parts.b, parts.weights(1, 1, 600, 200), parts.weights(1800, 50)
+    image = b.elementwise("relu", b.mul(b.conv(parts.images[0], kernel), parts.weights(200)))
+    graph = b.finish({"y": b.dot(b.reshape(image, (2, 1800)), dense)})
+    result, feeds = passes.optimize(graph), random_feeds(graph)
+    assert_same_outputs(interpret(result, feeds), interpret(graph, feeds))
+    weights = [node.operands[1].constant for node in result.nodes if node.kind in ("conv", "dot")]
+    assert list(map(np.shares_memory, weights, (kernel.constant, dense.constant))) == [is_large] * 2
+
+
 def test_only_the_quantised_kernel_claims_its_tensor():
     parts = RandomGraph(0, (1, 4, 6, 4))
     b, operands = parts.b, [parts.weights(3, 2, 4, 5), *(parts.b.constant([[[[end]]]], "f4") for end in (-1, 1))]

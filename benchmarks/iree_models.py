@@ -5,7 +5,8 @@ Runs MobileNetV2 and EfficientNetB0, and the frozen graphs under `--cases`. A ca
     {"group": "frozen", "model": "model.pb", "outputs": ["y:0"],
      "inputs": {"x:0": {"dtype": "float32", "range": [0, 1], "shapes": [[1, 32, 32, 3]], "declared": true}}}
 
-`declared` says that the file states the input's shape. The exit status is 1 if any result differs.
+`declared` says that the file states the input's shape. The exit status is 1 if any result differs or is missing,
+except where `--as-declared` leaves a height or a width unknown, which StableHLO refuses.
 """
 
 import json
@@ -108,6 +109,9 @@ def main():
             try:
                 worst, writing, compiling = measure(graph, dialect, model.feeds, expected)
             except (tf2ir.ConversionError, iree.compiler.CompilerToolError) as refusal:
+                if options.as_declared and "in StableHLO only the batch" in str(refusal):
+                    print(f"| {model.name} | {dialect} | needs --inputs | | |", flush=True)
+                    continue
                 print(f"{model.name}, {dialect}: {refusal}"[:2000], file=sys.stderr)
                 worst = writing = compiling = np.nan
             failures += not worst <= TOLERANCE

@@ -15,8 +15,6 @@ FLAGS = [
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
-    # These save time. The text is still verified when it is parsed; only the checks between IREE's passes go.
-    "--verify=false",
     "--iree-llvmcpu-debug-symbols=false",
 ]
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-11}

@@ -73,6 +73,16 @@ def test_unknown_sizes(dialect, lengths, seed):
     assert_runs_as_the_runtime(c.graph(), dialect, c.feeds(n=2, h=6, w=9), c.feeds(n=6, h=7, w=6))
 
 
+@in_both_dialects
+def test_one_window_with_cells_to_spare(dialect):
+    c = Cases()
+    x, window = c.fed("float32", [2, 5, 6, 4]), Window.of(2, strides=[4, 2], pads=[(0, 1), (0, 0)])
+    c.case("grouped", c.conv(x, c.fed("float32", [3, 2, 2, 6]), window, groups=2))
+    c.case("pool", c.apply(ops.Pool("mean", (3, 2), window, "NHWC"), x))
+    c.case("4-D", c.conv(c.fed("float32", [2, 4, 4, 4, 4, 2]), c.fed("f4", [2, 3, 2, 2, 2, 3]), Window.of(4, [2] * 4)))
+    assert_runs_as_the_runtime(c.graph(), dialect, c.feeds())
+
+
 def linalg_of(count, groups, inputs, outputs, **window):
     """For a channels-first conv, which must be moved to the layout of the named ops."""
     c = Cases()

@@ -31,11 +31,12 @@ SHARED_RULES: Rules = {
     ops.Gather: [movement.check_constant_indices],
     ops.Conv: [
         windows.add_spatial_axis,
+        windows.fit_single_windows,
         windows.crop_first,
         windows.batch_groups_to_feature_groups,
         windows.accumulator_dtype,
     ],
-    ops.Pool: [arithmetic.widen_half, windows.mean_pool],
+    ops.Pool: [arithmetic.widen_half, windows.fit_single_windows, windows.mean_pool],
     ops.Resize: [arithmetic.widen_half, resize.resize],
 }
 

@@ -64,6 +64,24 @@ def mean_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
     return b.div(b.apply(SumPool("sum", op.size, op.window, op.layout), x), b.cast(count, x.dtype))
 
 
+def fit_single_windows(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Node | None:
+    """An axis with one window loses the cells after it. IREE takes them for more taps, and reads past the kernel."""
+    data, *kernel = node.operands
+    window, pads = op.window, list(op.window.pads)
+    taps = op.size if isinstance(op, ops.Pool) else kernel[0].shape[:-2]
+    # At stride 1, each cell after the first window begins one more.
+    counts = replace(window, strides=(1,) * len(pads)).result_lengths(data.shape[1:-1], taps)
+    for axis, (count, (low, high)) in enumerate(zip(counts, window.pads, strict=True), 1):
+        if node.shape[axis] == 1 and isinstance(count, int):
+            high -= count - 1
+            if isinstance(op, ops.Pool):  # which takes no negative pad
+                data, high = b.slice_axis(data, axis, 0, data.shape[axis] - maximum(-high, 0)), maximum(high, 0)
+            pads[axis - 1] = low, high
+    if data is node.operands[0] and tuple(pads) == window.pads:
+        return None
+    return b.apply(replace(op, window=replace(window, pads=tuple(pads))), data, *kernel)
+
+
 def crop_first(b: Builder, op: ops.Conv, node: Node) -> Node | None:
     """Negative pads become a slice of the data. XLA on the CPU computes some convs that have them wrongly."""
     data, kernel = node.operands

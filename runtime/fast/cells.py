@@ -174,7 +174,12 @@ _UFUNCS = {"abs": np.abs, "neg": np.negative, "round": np.rint} | {
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: partial(_unary, ufunc) for name, ufunc in _UFUNCS.items()},
-    **{"add": add, "sub": subtract, "mul": multiply, "div": divide, "max": maximum, "min": minimum},
+    "add": add,
+    "sub": subtract,
+    "mul": multiply,
+    "div": divide,
+    "max": maximum,
+    "min": minimum,
     "relu": lambda lane, out, x: maximum(lane, out, x, 0),
     "clip": _clip,
     "leaky_relu": _leaky_relu,

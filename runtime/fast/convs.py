@@ -29,7 +29,7 @@ def conv(step: Step, sink: Sink, op: ops.Conv, x: Array, kernel: Array) -> str:
     axes = [_phases(op.window, axis, kernel.shape[axis], count) for axis, count in enumerate(sink.out.shape[1:-1])]
     names = {}
     for phase in itertools.product(*axes):
-        cells, taps, slides = ([axis[item] for axis in phase] for item in range(3))
+        cells, taps, slides = zip(*phase, strict=True) if phase else ((), (), ())
         target, weights = sink[slice(None), *cells], kernel[*taps]
         if weights.size:
             names[_direct(step.part(tuple(part.start for part in taps)), target, x, weights, slides, op.groups)] = True
@@ -65,7 +65,7 @@ def _direct(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Sl
         return "grouped im2col"
     region = reach(slides, tuple(slice(0, n) for n in sink.out.shape[:-1]))
     if math.prod(taps) == 1 and all(
-        0 <= part.start and part.stop <= n for part, n in zip(region, x.shape, strict=False)
+        part.start >= 0 and part.stop <= n for part, n in zip(region, x.shape, strict=False)
     ):
         pixels = x[region][:, *(slice(None, None, slide.stride) for slide in slides)]
         products.dense(step, sink, pixels, kernel.reshape(inputs, outputs))

@@ -3,6 +3,7 @@
 import math
 import string
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,10 @@ RUN_CELLS = 1024
 
 def cost(sink: Sink, kernel: Array) -> float:
     return sink.out.size * math.prod(kernel.shape[:-1]) * TAP_NANOSECONDS
+
+
+def _repeated(kernel: Array, pixels: int) -> Array:
+    return aligned_copy(np.tile(kernel, pixels))
 
 
 def depthwise(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Slide]) -> None:
@@ -45,7 +50,7 @@ def depthwise(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[
         runs = (width // run, run * channels)
         view = np.moveaxis(view, rank, -2)
         view = view.reshape(*view.shape[:-2], *runs, copy=False)
-        weights = step.packed(run, lambda run=run: aligned_copy(np.tile(kernel, run)))
+        weights = step.packed(run, partial(_repeated, kernel, run))
         lane.call(
             np.einsum, f"...{taps}wc,{taps}c->...wc", view, weights, out=result.reshape(*result.shape[:-2], *runs)
         )

@@ -88,7 +88,7 @@ def pad(step: Step, sink: Sink, op: ops.Pad, x: Array) -> str:
     lane, edge = step.lanes[0], int(op.mode == "reflect")
     result = sink.buffer(lane)
     inner = [slice(low, low + length) for low, length in zip(lows, x.shape, strict=True)]
-    lane.copy(x, result[*inner, ...])
+    lane.copy(x, result[tuple(inner)])
     for axis, part in enumerate(inner):
         filled = np.moveaxis(result[*(slice(None),) * (axis + 1), *inner[axis + 1 :]], axis, 0)
         for view, count in ((filled, part.start), (filled[::-1], len(filled) - part.stop)):

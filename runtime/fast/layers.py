@@ -1,14 +1,16 @@
 """What a plan decides from the graph alone: which ops fuse, where results go, and which must be exact."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from tf2ir import passes
 from tf2ir.ir import Builder, Graph, Node, ops, rewrite
-from tf2ir.ir.tensor_type import static
+from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.runtime.fast import convs, images, products, reductions
 from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
 
@@ -89,7 +91,7 @@ class Home(NamedTuple):
 def concat_regions(node: Node) -> list[Region]:
     assert isinstance(node.op, ops.Concat)
     ends = np.cumsum([0, *(static(part.shape[node.op.axis]) for part in node.operands)]).tolist()
-    return [(*(slice(None),) * node.op.axis, slice(start, end)) for start, end in zip(ends, ends[1:], strict=False)]
+    return [(*(slice(None),) * node.op.axis, slice(start, end)) for start, end in pairwise(ends)]
 
 
 def find_homes(graph: Graph) -> dict[Node, Home]:
@@ -99,7 +101,7 @@ def find_homes(graph: Graph) -> dict[Node, Home]:
             for part, region in zip(node.operands, concat_regions(node), strict=True):
                 is_computed = part.operands and not isinstance(part.op, VIEWS)
                 # Other readers would be slowed by short runs of cells.
-                if is_computed and np.prod(part.shape[node.op.axis :]) >= VECTOR_CELLS:
+                if is_computed and math.prod(static_shape(part.shape)[node.op.axis :]) >= VECTOR_CELLS:
                     homes.setdefault(part, Home(node, region))
     return homes
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -158,7 +159,7 @@ def _sink(out: Array, chain: list[Node], buffers: _Buffers) -> Sink:
         array = buffers.arrays[node]
         return array.reshape(()) if array.size == 1 and not array.flags.writeable else stretched(array, out.shape)
 
-    pairs = zip(chain, chain[1:], strict=False)
+    pairs = pairwise(chain)
     return Sink(
         out, [Link(node.op, [None if x is last else operand(x) for x in node.operands]) for last, node in pairs]
     )

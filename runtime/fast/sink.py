@@ -8,7 +8,7 @@ from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast import cells
 from tf2ir.runtime.fast.schedule import Lane
-from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Region, Step
+from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Region, Step, view_of
 
 
 class Link(NamedTuple):
@@ -35,7 +35,7 @@ class Sink:
         return Sink(view(self.out), links)
 
     def __getitem__(self, region: Region) -> "Sink":
-        return self.viewed(lambda array: array[*region, ...])
+        return self.viewed(lambda array: view_of(array, region))
 
     def channels(self, part: slice) -> "Sink":
         return self.viewed(lambda array: array[..., part])
@@ -58,4 +58,4 @@ class Sink:
 def elementwise(step: Step, sink: Sink, x: Array) -> None:
     """Pass an array through the fused ops alone. With none, this is a copy."""
     for lane, region in step.tiles(sink.out.shape, TILE_CELLS, sink.nanoseconds):
-        sink[region].finish(lane, x[*region, ...], is_spare=False)
+        sink[region].finish(lane, view_of(x, region), is_spare=False)

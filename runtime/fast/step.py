@@ -97,6 +97,11 @@ def _regions(shape: Sequence[int], size: int, threads: int) -> list[Region]:
     return [()]
 
 
+def view_of(array: Array, region: Region) -> Array:
+    """A view even at rank 0, where an empty index would give a scalar."""
+    return array[region] if region else array
+
+
 def extent(region: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
 

@@ -31,7 +31,7 @@ def blas_has_small_kernels() -> bool:
 
 
 class _BlasLimit:
-    """BLAS's thread count belongs to the process: the first call to start lowers it, and the last to end restores it."""
+    """BLAS's thread count is the process's: the first call to start lowers it, and the last to end restores it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

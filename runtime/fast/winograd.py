@@ -43,7 +43,7 @@ def _cost(kernel: Array, shape: tuple[int, ...], down: Transform, across: Transf
         return 0 if rows == depth == 1 else count * (call + products.product_nanoseconds(rows, depth, columns))
 
     batch, height, width, outputs = shape
-    inputs, points = kernel.shape[2], down.points * across.points
+    inputs, points = int(kernel.shape[2]), down.points * across.points
     tiles = batch * -(-height // down.cells) * -(-width // across.cells)
     cost = FIXED_NANOSECONDS + tiles * down.cells * across.cells * inputs * CELL_NANOSECONDS
     cost += transform(tiles, down.points, down.span, across.cells * inputs)
@@ -95,7 +95,7 @@ def winograd(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[S
 
 
 def _spread(lane: Lane, x: Array, slides: Sequence[Slide], transforms: Sequence[Transform], tiles: Region) -> Array:
-    """The data of a region of tiles at each point: [batch, tile row, tile column, point down, point across, channel]."""
+    """A region of tiles at each point: [batch, tile row, tile column, point down, point across, channel]."""
     down, across = transforms
     reads = [
         Slide(slide.first + t.skipped, t.cells, t.span).reach(part)

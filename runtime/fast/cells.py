@@ -1,7 +1,7 @@
 """Elementwise functions as a few whole-array calls that allocate nothing. In each, `out` may be an operand."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -120,34 +120,34 @@ def _rsqrt(lane: Lane, out: Array, x: Array) -> Array:
     return divide(lane, out, 1, lane.call(np.sqrt, x, out=out))
 
 
+def _over_one_plus_exp(lane: Lane, out: Array, x: Array | float, exponent: Array) -> Array:
+    """`x / (1 + exp(exponent))`, which overwrites the exponent. With AVX2, NumPy's exp is twice as fast as its tanh."""
+    return divide(lane, out, x, add(lane, exponent, lane.call(np.exp, exponent, out=exponent), 1))
+
+
 def _sigmoid(lane: Lane, out: Array, x: Array) -> Array:
-    t = multiply(lane, _spare(lane, out), x, -1)
-    return divide(lane, out, 1, add(lane, t, lane.call(np.exp, t, out=t), 1))
+    return _over_one_plus_exp(lane, out, 1, multiply(lane, _spare(lane, out), x, -1))
 
 
 def _silu(lane: Lane, out: Array, x: Array) -> Array:
-    """`h + h * tanh(h)` with `h = x / 2`: NumPy's tanh takes half the time of its exp."""
-    half = multiply(lane, out, x, 0.5)
-    t = lane.call(np.tanh, half, out=_spare(lane, out))
-    return multiply(lane, out, half, add(lane, t, t, 1))
+    return _over_one_plus_exp(lane, out, x, multiply(lane, _spare(lane, out), x, -1))
 
 
-def _tanh_of_odd_polynomial(lane: Lane, out: Array, x: Array, coefficients: tuple[float, ...]) -> Array:
-    square = lane.call(np.square, x, out=_spare(lane, out))
-    t = add(lane, (t := _spare(lane, out)), multiply(lane, t, square, coefficients[0]), coefficients[1])
+def _odd_polynomial(lane: Lane, x: Array, coefficients: Sequence[float]) -> Array:
+    square, t = lane.call(np.square, x, out=_spare(lane, x)), _spare(lane, x)
+    add(lane, t, multiply(lane, t, square, coefficients[0]), coefficients[1])
     for coefficient in coefficients[2:]:
         add(lane, t, multiply(lane, t, t, square), coefficient)
-    return lane.call(np.tanh, multiply(lane, t, t, x), out=t)
+    return multiply(lane, t, t, x)
 
 
 def _erf(lane: Lane, out: Array, x: Array) -> Array:
-    scaled = tuple(c * 2 ** (len(_ERF_POLYNOMIAL) - index - 0.5) for index, c in enumerate(_ERF_POLYNOMIAL))
-    return lane.copy(_tanh_of_odd_polynomial(lane, out, x, scaled), out)
+    scaled = [c * 2 ** (len(_ERF_POLYNOMIAL) - index - 0.5) for index, c in enumerate(_ERF_POLYNOMIAL)]
+    return lane.call(np.tanh, _odd_polynomial(lane, x, scaled), out=out)
 
 
-def _gelu(coefficients: tuple[float, ...], lane: Lane, out: Array, x: Array) -> Array:
-    t = _tanh_of_odd_polynomial(lane, out, x, coefficients)
-    return multiply(lane, out, x, multiply(lane, t, add(lane, t, t, 1), 0.5))
+def _gelu(coefficients: Sequence[float], lane: Lane, out: Array, x: Array) -> Array:
+    return _over_one_plus_exp(lane, out, x, _odd_polynomial(lane, x, [-2 * c for c in coefficients]))
 
 
 def _hard_sigmoid(lane: Lane, out: Array, x: Array) -> Array:

@@ -15,7 +15,7 @@ from tf2ir.runtime.fast.step import TILE_CELLS, Step, largest_divisor
 from tf2ir.runtime.fast.windows import Slide, padded, patches, reach
 
 TAP_NANOSECONDS = 0.17
-RUN_CELLS = 1024
+RUN_CELLS = 2048
 """The inner loop's length: enough to hide its start, while the repeated weights stay in the nearest cache."""
 
 

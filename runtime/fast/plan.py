@@ -49,7 +49,7 @@ class Plan:
                 buffers.end_step()
             buffers.release_operands(layer)
         self.outputs = {name: buffers.arrays[node] for name, node in graph.outputs.items()}
-        self.size = buffers.arena.size
+        self.size = buffers.arena.size + sum(x.nbytes for lane in self.schedule.lanes for x in lane.frames.values())
 
     def feed(self, arrays: Mapping[str, Array]) -> None:
         for name, buffer in self.inputs.items():

@@ -19,15 +19,19 @@ SMALL_PRODUCT = 10**6
 KERNEL_ROWS = 6
 """The small kernels compute this many rows at a time."""
 
-WEIGHT_NANOSECONDS = 0.08
+WEIGHT_NANOSECONDS = 0.1
 """The cost of fetching a weight from main memory."""
+
+REPACK_NANOSECONDS = 0.15
+"""Without small kernels, BLAS copies each cell of both matrices in every call."""
 
 
 def product_nanoseconds(rows: float, depth: int, columns: int) -> float:
     """The cost of a product whose operands are in the cache. Columns come in whole vectors."""
-    columns = -(-columns // VECTOR_CELLS) * VECTOR_CELLS
-    multiply_adds_per_nanosecond = (95 if blas_has_small_kernels() else 50) * columns / (columns + 4)
-    return rows * columns * (depth + 6) / multiply_adds_per_nanosecond
+    if blas_has_small_kernels():
+        return rows * (-(-columns // VECTOR_CELLS) * VECTOR_CELLS + 4) * (depth + 6) / 95
+    half = VECTOR_CELLS // 2
+    return rows * -(-columns // half) * half * (depth + 8) / 47 + (rows + columns) * depth * REPACK_NANOSECONDS
 
 
 def pack(step: Step, shape: tuple[int, ...], rows: int, weights: Callable[[], Array]) -> Array:
@@ -86,7 +90,7 @@ def gather_rows(lane: Lane, source: Array, shape: tuple[int, ...]) -> Array:
 def shares_columns(step: Step, leading: tuple[int, ...], columns: int) -> bool:
     """Whether threads should divide the weights between them, and not the rows."""
     rows = math.prod(leading)
-    return len(step.lanes) > 1 and columns >= 4 * VECTOR_CELLS and (rows < 64 or columns > 4 * rows)
+    return len(step.lanes) > 1 and columns >= 4 * VECTOR_CELLS and (rows < 64 or columns > rows)
 
 
 def tile_rows(depth: int, columns: int) -> int:

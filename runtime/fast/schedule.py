@@ -5,7 +5,7 @@ Waits follow from the memory that the calls touch, so a kernel need only keep th
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
@@ -60,6 +60,8 @@ class Lane:
         self._is_alone = is_alone
         self._scratch = aligned_bytes(0)
         self.scratch_used = 0
+        self.frames: dict[Hashable, Array] = {}
+        """Padded buffers whose margins are filled once, and never written again."""
 
     def call(self, function: Callable[..., object], *arguments: object, out: Array, **options: object) -> Array:
         """Record `function(*arguments, out=out, **options)`, which may write nothing but `out`."""

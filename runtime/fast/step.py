@@ -15,7 +15,7 @@ from tf2ir.runtime.fast.schedule import Lane
 Region: TypeAlias = tuple[slice, ...]
 WeightCache: TypeAlias = WeakValueDictionary[Hashable, Array]
 
-TILE_CELLS = 1 << 17
+TILE_CELLS = 1 << 18
 """About this many cells are worked on at a time, so that they stay in a core's own cache between calls."""
 
 MIN_SHARE_NANOSECONDS = 12_000

@@ -1,5 +1,6 @@
 """The cells that the windows of a conv or a pool read, in channels-last data of any number of spatial axes."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,8 +8,12 @@ from numpy.lib.stride_tricks import as_strided
 
 from tf2ir.ir.tensor_type import Array
 from tf2ir.ir.window import data_layout, reorder
+from tf2ir.runtime.fast.memory import aligned_bytes, bytes_for, typed
 from tf2ir.runtime.fast.schedule import Lane
-from tf2ir.runtime.fast.step import Region
+from tf2ir.runtime.fast.step import Region, extent
+
+FRAME_CELLS = 1 << 17
+"""A padded buffer up to this size is kept with its margins: to fill them would take more calls than the copy."""
 
 
 class Slide(NamedTuple):
@@ -25,30 +30,42 @@ class Slide(NamedTuple):
         return slice(self.first + cells.start * self.stride, last + 1)
 
 
+def _real_cells(x: Array, region: Region) -> tuple[Array, Region]:
+    """The cells of `x` in a region that may pass its ends, and their place in that region."""
+    source, place = [], []
+    for part, length in zip(region, x.shape, strict=False):
+        low = min(max(-part.start, 0), part.stop - part.start)
+        high = max(min(length, part.stop) - part.start, low)
+        source.append(slice(max(part.start, 0), max(part.start, 0) + high - low))
+        place.append(slice(low, high))
+    return x[tuple(source)], tuple(place)
+
+
 def fill_padded(lane: Lane, x: Array, region: Region, value: float, out: Array) -> Array:
     """Copy a region of `x` that may pass its ends, where it holds `value`."""
-    inner = out
-    for axis, part in enumerate(region):
-        length, before = part.stop - part.start, (slice(None),) * axis
-        low = min(max(-part.start, 0), length)
-        high = max(min(x.shape[axis] - part.start, length), low)
-        for margin in (slice(0, low), slice(high, length)):
-            if margin.start < margin.stop:
-                lane.copy(value, inner[*before, margin])
-        if low == high:
-            return out
-        inner, x = inner[*before, low:high], x[*before, part.start + low : part.start + high]
-    lane.copy(x, inner)
+    source, place = _real_cells(x, region)
+    for axis, part in enumerate(place):
+        for margin in (slice(0, part.start), slice(part.stop, None)):
+            if (cells := out[*place[:axis], margin]).size:
+                lane.copy(value, cells)
+    lane.copy(source, out[place])
     return out
 
 
 def padded(lane: Lane, x: Array, region: Region, value: float = 0, is_dense: bool = False) -> Array:
-    """A region of `x` that may pass its ends: a view if it can be. With `is_dense`, pixels have no gaps between."""
-    is_inside = all(part.start >= 0 and part.stop <= length for part, length in zip(region, x.shape, strict=False))
-    if is_inside and (not is_dense or x.strides[-2:] == (x.shape[-1] * x.itemsize, x.itemsize)):
-        return x[region]
-    shape = (*(part.stop - part.start for part in region), *x.shape[len(region) :])
-    return fill_padded(lane, x, region, value, lane.scratch(shape, x.dtype))
+    """A region of `x` that may pass its ends, to be read only. With `is_dense`, pixels have no gaps between."""
+    source, place = _real_cells(x, region)
+    shape = (*extent(region), *x.shape[len(region) :])
+    if source.shape == shape and (not is_dense or x.strides[-2:] == (x.shape[-1] * x.itemsize, x.itemsize)):
+        return source
+    if math.prod(shape) > FRAME_CELLS:
+        return fill_padded(lane, x, region, value, lane.scratch(shape, x.dtype))
+    key = (shape, x.dtype, value, *((part.start, part.stop) for part in place))
+    if key not in lane.frames:
+        lane.frames[key] = typed(aligned_bytes(bytes_for(shape, x.dtype)), shape, x.dtype)
+        lane.frames[key][...] = value
+    lane.copy(source, lane.frames[key][place])
+    return lane.frames[key]
 
 
 def reach(slides: Sequence[Slide], region: Region) -> Region:

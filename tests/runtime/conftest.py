@@ -31,6 +31,7 @@ def tuning(request, monkeypatch):
         TILE_CELLS=256,
         CHUNK_CELLS=512,
         ROW_CELLS=64,
+        FRAME_CELLS=400,
         SLAB_BYTES=1 << 14,
         HUGE_PAGE=1 << 14,
         SMALL_PRODUCT=20_000,

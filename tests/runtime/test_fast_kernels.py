@@ -152,7 +152,7 @@ def test_random_graphs(tuning):
         ("grouped im2col", 14, (3, 3, 4, 32), 8, {}),
         ("winograd", 28, (3, 3, 128, 128), 1, {"pads": [(1, 1)] * 2}),
         ("depthwise", 28, (3, 3, 1, 96), 96, {"strides": (2, 2)}),
-        ("depthwise winograd", 28, (7, 7, 1, 192), 192, {"pads": [(3, 3)] * 2}),
+        ("depthwise winograd", 14, (7, 7, 1, 384), 384, {"pads": [(3, 3)] * 2}),
         ("by phase", 14, (4, 4, 16, 16), 1, {"pads": [(2, 2)] * 2, "input_dilations": (2, 2)}),
     ],
 )
@@ -178,8 +178,8 @@ def test_each_function_over_the_whole_range(function, dtype):
     operands = [b.elementwise("less", x, 1), x, 2] if function == "select" else [x, *others]
     graph = b.finish({"y": b.elementwise(function, *operands)})
     got, wanted = tf2ir.run(graph, {"x": values})["y"], interpret(graph, {"x": values})["y"]
-    # The tails of silu and gelu are small beside their argument, and are good to a share of that.
-    slack = np.finfo(dtype).eps * (np.minimum(np.abs(values), 20) if function in ("silu", "gelu", "gelu_tanh") else 0)
+    # The tail of gelu is small beside its argument, and is good to a share of that.
+    slack = np.finfo(dtype).eps * (np.minimum(np.abs(values), 20) if function in ("gelu", "gelu_tanh") else 0)
     assert np.isclose(got, wanted, rtol=8 * np.finfo(dtype).eps, atol=2 * np.nan_to_num(slack), equal_nan=True).all()
 
 

@@ -17,6 +17,9 @@ TURN_SECONDS = 0.25
 REST_SECONDS = 0.1
 """Between turns, so that the last engine's threads have stopped spinning."""
 
+SLOW_SECONDS = 1
+"""An engine that needs longer for one image takes one turn only. oneDNN can, where it falls back to reference code."""
+
 
 class Engine:
     """`kind` is a key of `LOADERS`. Every result that is timed is also held against TensorFlow's recorded one."""
@@ -43,12 +46,12 @@ class Engine:
 
 def take_turns(contenders, rounds):
     """The median seconds per image of each `name: (engine, batch)`."""
-    for engine, batch in contenders.values():
-        engine.times(batch, 0)
-    samples = {name: [] for name in contenders}
+    first = {name: engine.times(batch, 0)[0] / batch for name, (engine, batch) in contenders.items()}
+    samples = {name: [seconds] if seconds > SLOW_SECONDS else [] for name, seconds in first.items()}
     for _ in range(rounds):
         for name, (engine, batch) in contenders.items():
-            samples[name] += [seconds / batch for seconds in engine.times(batch)]
+            if first[name] <= SLOW_SECONDS:
+                samples[name] += [seconds / batch for seconds in engine.times(batch)]
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

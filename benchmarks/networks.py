@@ -87,7 +87,9 @@ def argument_parser(description):
     """The options that the benchmarks share."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where the networks are kept")
-    parser.add_argument("--networks", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help="default: all six")
+    parser.add_argument(
+        "--networks", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help="default: %(default)s"
+    )
     return parser
 
 

@@ -48,7 +48,7 @@ def _open(path: str) -> Any:
     try:
         from PIL import Image, ImageOps
     except ImportError:
-        raise ConversionError(f"reading {path} as an image needs Pillow: install tf2ir's extra [images]") from None
+        raise ConversionError(f"reading {path} as an image needs Pillow: pip install pillow") from None
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)

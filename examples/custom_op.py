@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 import tf2ir
-from tf2ir.frontend.node import TensorFlowNode
 from tf2ir.ir import Builder, Node
 
 MODEL = """
@@ -25,7 +24,7 @@ node {
 
 
 @tf2ir.register_op("PixelNorm")
-def pixel_norm(builder: Builder, node: TensorFlowNode, inputs: Sequence[Node]) -> Node:
+def pixel_norm(builder: Builder, node: tf2ir.TensorFlowNode, inputs: Sequence[Node]) -> Node:
     """Scales each pixel so that the mean square of its channels is 1."""
     (x,) = inputs
     node.ignore("gpu_block_size")  # an attribute that is neither read nor ignored is an error

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tf2ir.convolution import conv_general_dilated, conv_output_shape, conv_transpose
     from tf2ir.export.mlir import to_mlir
     from tf2ir.export.onnx_format import to_onnx
+    from tf2ir.frontend.node import TensorFlowNode
     from tf2ir.frontend.registry import register_op
     from tf2ir.ir import ConversionError
     from tf2ir.runtime.fast import compile, run
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConversionError",
+    "TensorFlowNode",
     "compile",
     "conv_general_dilated",
     "conv_output_shape",
@@ -37,6 +39,7 @@ __all__ = [
 # Each name is imported on first use, so that a command pays only for what it needs.
 _HOMES = {
     "ConversionError": "ir",
+    "TensorFlowNode": "frontend.node",
     "compile": "runtime.fast",
     "conv_general_dilated": "convolution",
     "conv_output_shape": "convolution",

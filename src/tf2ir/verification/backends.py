@@ -28,7 +28,7 @@ class Rejected(Exception):
 def run_onnx(graph: Graph, feeds: Mapping[str, Array], options: Mapping[str, Any]) -> dict[str, Array]:
     """Write the graph with the exporter's options, and run the file. Feeds and results are in the graph's layout."""
     if (runtime := onnxruntime()) is None:
-        raise Unavailable("ONNX Runtime is not installed: pip install 'tf2ir[onnxruntime]'")
+        raise Unavailable("ONNX Runtime is not installed: pip install onnxruntime")
     moved_inputs = {find_name(name, graph.inputs) for name in options.get("inputs_as_nchw", ())}
     moved_outputs = {find_name(name, graph.outputs) for name in options.get("outputs_as_nchw", ())}
     settings = runtime.SessionOptions()

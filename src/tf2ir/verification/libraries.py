@@ -18,7 +18,7 @@ def tensorflow() -> Any:
     except ImportError as error:
         raise ConversionError(
             f"verifying runs the model in TensorFlow, which cannot be imported ({error}): "
-            "pip install 'tf2ir[tensorflow]'"
+            "in tf2ir's folder, pip install '.[tensorflow]'"
         ) from None
 
 

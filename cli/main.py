@@ -1,6 +1,7 @@
 """Parses the command line, runs the command, and turns errors into one message and an exit status."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -24,6 +25,14 @@ EXAMPLES = """examples:
 
 `tf2ir COMMAND --help` describes each command.
 Exit status: 0 done, 1 the model was refused or a check failed, 2 a wrong call."""
+
+
+def run_as_process() -> int:
+    """`main`, for a process that ends with it. By default, looking for cycles takes a sixth of a conversion."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()  # Python would walk every object again on its way out
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

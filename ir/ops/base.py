@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -34,7 +34,7 @@ class AxisRule(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Op(ABC):
+class Op:  # no ABC, whose metaclass would slow every `match` on an op
     """An operation's attributes. Its operands are on the `Node`."""
 
     mnemonic: ClassVar[str]

@@ -1,5 +1,5 @@
 import sys
 
-from tf2ir.cli.main import main
+from tf2ir.cli.main import run_as_process
 
-sys.exit(main())
+sys.exit(run_as_process())

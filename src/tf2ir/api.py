@@ -1,7 +1,9 @@
 """Converting, saving and loading."""
 
+import gc
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -23,6 +25,20 @@ EXPORT_OPTIONS = {
 }
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nodes form no cycles, but Python would walk them all again and again: a third of a large graph's time."""
+    if not gc.isenabled():  # whoever paused it, in this thread or another, resumes it
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_collector_paused()
 def convert(
     source: object,
     inputs: Iterable[str] | ends.Shapes | None = None,
@@ -81,6 +97,7 @@ def _narrow(
     return ends.choose_outputs(graph, [outputs] if isinstance(outputs, str) else outputs) if outputs else graph
 
 
+@_collector_paused()
 def save(graph: Graph, path: FilePath, **options: Any) -> None:
     """Write a graph as .onnx, .mlir or .tfir, by the suffix. The options are those of `to_onnx` and `to_mlir`.
 

@@ -1,5 +1,5 @@
 """Reads TensorFlow models into the IR."""
 
-from tf2ir.frontend.importer import import_model
+from tf2ir.frontend.tf_graph.importer import import_model
 
 __all__ = ["import_model"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from tf2ir.frontend.sources.tensors import DeclaredShape
+from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape
 from tf2ir.ir.errors import UsageError
 
 GivenShape: TypeAlias = tuple[int | str | None, ...]

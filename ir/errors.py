@@ -1,11 +1,52 @@
 """The errors that a model or an option can cause."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Option:
+    """A keyword argument of the Python interface, with the value to give it where one is known."""
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        return f"{self.name}={'' if self.value is None else repr(self.value)}"
+
+
+class Remedy:
+    """The way out of an error, as text and options in turn. The command spells the options as its flags."""
+
+    def __init__(self, *parts: str | Option) -> None:
+        self.parts = parts
+
+    def worded(self, spell: Callable[[Option], str] = str) -> str:
+        return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
 
 
 class ConversionError(Exception):
     """A model, a file or an option was refused. The message names the place, the cause and the way out."""
+
+    remedy: Remedy | None = None
+
+    def __init__(self, *args: object, remedy: Remedy | None = None) -> None:
+        super().__init__(*args)
+        if remedy is not None:
+            self.remedy = remedy
+
+    def __str__(self) -> str:
+        return self.worded(str)
+
+    @property
+    def cause(self) -> str:
+        """The message without its remedy."""
+        return super().__str__()
+
+    def worded(self, spell: Callable[[Option], str]) -> str:
+        return self.cause if self.remedy is None else f"{self.cause}; {self.remedy.worded(spell)}"
 
 
 class UsageError(ConversionError, ValueError):
@@ -19,8 +60,21 @@ class InvalidGraphError(ConversionError, ValueError):
 class UnknownSizeError(ConversionError):
     """The work needs a size that is known only at run time."""
 
-    def __str__(self) -> str:
-        return f"{self.args[0]}; pin the input sizes with --inputs 'NAME[1,224,224,3]'"
+    remedy: Remedy | None = Remedy("pin the input sizes with ", Option("inputs"))
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put a place before the message of any refusal, and turn the system's refusals into ours."""
+    try:
+        yield
+    except ConversionError as error:
+        error.args = (f"{place}: {error.cause}",)
+        raise
+    except OSError as error:
+        raise ConversionError(f"{place}: cannot read {error.filename or 'it'}: {error.strerror}") from None
+    except MemoryError:
+        raise ConversionError(f"{place}: there is not enough memory") from None
 
 
 def near_names(name: str, known: Iterable[str]) -> str:

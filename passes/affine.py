@@ -8,7 +8,7 @@ from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import can_copy_weights
-from tf2ir.runtime.plain.folding import SMALL_CONSTANT_CELLS
+from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
 
 _LARGEST_SHIFT = 2.0**20  # adding and removing a larger one is a way to round, which folding would undo
 

@@ -5,7 +5,7 @@ import numpy as np
 from tf2ir.ir import Builder, ConversionError, Graph, Node, ops, rewrite
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.plain import evaluate
-from tf2ir.runtime.plain.folding import folded_value
+from tf2ir.runtime.plain.constants import folded_value
 
 MAX_COPIED_BYTES = 2**31
 """The caller still holds the graph that a pass was given, so a pass that rewrites weights holds them twice."""

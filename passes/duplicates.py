@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from tf2ir.ir import Graph, Node, rewrite
 from tf2ir.ir.rewriting import Rewriter
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.plain.folding import SMALL_CONSTANT_CELLS
+from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
 
 
 def remove_duplicates(graph: Graph) -> Graph:

@@ -14,7 +14,7 @@ import tf2ir
 from tests.support.commands import tf2ir_command
 from tests.support.graphs import assert_close
 from tf2ir.cli.main import COMMANDS
-from tf2ir.frontend import registry
+from tf2ir.frontend.tf_graph.translators import registry
 from tf2ir.ir import ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.passes.pipeline import PASSES

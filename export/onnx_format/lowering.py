@@ -16,7 +16,7 @@ from tf2ir.ir.dims import at_least
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, Shape, static_shape
 from tf2ir.passes.composites import COMPOSITES
-from tf2ir.runtime.plain.folding import SMALL_CONSTANT_CELLS, folded_value
+from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS, folded_value
 
 Rule: TypeAlias = Callable[..., Node]
 """`rule(lowering, op, result type, *operands)` gives the node that holds the op's result."""

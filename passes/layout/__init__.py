@@ -4,7 +4,7 @@ from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import UsageError
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.identities import simplify
-from tf2ir.passes.layout.plan import Plan, as_it_is, cells, place_spatial
+from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, cells, place_spatial
 from tf2ir.passes.layout.rebuild import rebuild
 
 
@@ -21,16 +21,16 @@ def normalize_layout(graph: Graph, layout: str = "NCHW") -> Graph:
         in_layout = _is_in_layout(graph, channels_first)
         if in_layout and not _cost(graph)[0]:
             return graph
-        plans = [Plan(graph, channels_first, bold=True)]
+        plans = [LayoutChoices(graph, channels_first, bold=True)]
         if not all(roles.is_a_layout(value.shape) for value, roles in plans[0].roles.items()):
-            plans.insert(0, Plan(graph, channels_first))
+            plans.insert(0, LayoutChoices(graph, channels_first))
         best = min(map(_carry_out, plans), key=_cost)
         if in_layout and _cost(best) >= _cost(graph):
             return graph
         graph = best
 
 
-def _carry_out(plan: Plan) -> Graph:
+def _carry_out(plan: LayoutChoices) -> Graph:
     placements = plan.cheapest()
     distinct = len(set(plan.views.values())) == len(plan.views)
     if distinct and all(placement == as_it_is(node) for node, placement in placements.items()):

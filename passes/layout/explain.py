@@ -3,7 +3,7 @@
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.passes.constants import is_weight
 from tf2ir.passes.identities import long_axes
-from tf2ir.passes.layout.plan import Plan
+from tf2ir.passes.layout.choices import LayoutChoices
 from tf2ir.passes.layout.roles import spatial_layouts
 
 Cause = tuple[int, str]
@@ -12,7 +12,7 @@ Cause = tuple[int, str]
 
 def explain_transposes(graph: Graph) -> dict[Node, str]:
     """For each transpose of a normalised graph, the nearest nodes on either side whose axis order is fixed."""
-    placements = Plan(graph, channels_first=True).placements
+    placements = LayoutChoices(graph, channels_first=True).placements
     fixed = {
         node for node, ways in placements.items() if len(ways) == 1 and node.op.axis_rule is not ops.AxisRule.ALIGNED
     }

@@ -6,10 +6,10 @@ from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import apply_folded, is_weight
 from tf2ir.passes.identities import long_axes
-from tf2ir.passes.layout.plan import Placement, Plan
+from tf2ir.passes.layout.choices import LayoutChoices, Placement
 
 
-def rebuild(plan: Plan, placements: dict[Node, Placement]) -> Graph:
+def rebuild(plan: LayoutChoices, placements: dict[Node, Placement]) -> Graph:
     rebuilder = _Rebuilder(plan)
     for node, placement in placements.items():
         rebuilder.place(node, placement)
@@ -25,7 +25,7 @@ def transposed_origin(origin: Origin, order: Order) -> Origin:
 
 
 class _Rebuilder:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LayoutChoices) -> None:
         self.plan = plan
         self.builder = Builder(plan.graph.guards)
         self._held: dict[Node, dict[Order, Node]] = {}

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from tf2ir.convolution import conv_general_dilated, conv_output_shape, conv_transpose
     from tf2ir.export.mlir import to_mlir
     from tf2ir.export.onnx_format import to_onnx
-    from tf2ir.frontend.node import TensorFlowNode
-    from tf2ir.frontend.registry import register_op
+    from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+    from tf2ir.frontend.tf_graph.translators.registry import register_op
     from tf2ir.ir import ConversionError
     from tf2ir.runtime.fast import compile, run
     from tf2ir.verification import verify
@@ -39,14 +39,14 @@ __all__ = [
 # Each name is imported on first use, so that a command pays only for what it needs.
 _HOMES = {
     "ConversionError": "ir",
-    "TensorFlowNode": "frontend.node",
+    "TensorFlowNode": "frontend.tf_graph.translators.node",
     "compile": "runtime.fast",
     "conv_general_dilated": "convolution",
     "conv_output_shape": "convolution",
     "conv_transpose": "convolution",
     "convert": "api",
     "load": "api",
-    "register_op": "frontend.registry",
+    "register_op": "frontend.tf_graph.translators.registry",
     "run": "runtime.fast",
     "save": "api",
     "to_mlir": "export.mlir",

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.frontend.models import image_input, layer, session
+from tests.frontend.tf_graph.models import image_input, layer, session
 from tests.support.commands import tf2ir_command
 
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf2ir
-from tests.frontend.models import IMAGE, KERNEL, image_input, layer, numbers, v1
+from tests.frontend.tf_graph.models import IMAGE, KERNEL, image_input, layer, numbers, v1
 from tests.inspection.models import inspected, one_layer, write_graph
 from tests.support.commands import tf2ir_command
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tf2ir
-from tests.frontend.models import image_input, layer, numbers, text_graph
+from tests.frontend.tf_graph.models import image_input, layer, numbers, text_graph
 from tests.inspection.models import inspected, write_graph
 from tests.support.commands import tf2ir_command
 from tf2ir.inspection.page import write_verified_page

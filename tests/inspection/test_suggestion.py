@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import tensorflow as tf
 
-from tests.frontend.models import IMAGE, KERNEL, image_input, layer, node_text, numbers, text_graph, v1
+from tests.frontend.tf_graph.models import IMAGE, KERNEL, image_input, layer, node_text, numbers, text_graph, v1
 from tests.inspection.models import inspected, one_layer, write_graph
 from tests.support.commands import tf2ir_command
 

@@ -60,8 +60,8 @@ def test_exact_quotient():
     assert exact_quotient(h * w + 1, h) is None
 
 
-def test_sizes_outside_the_algebra_name_the_flag_that_pins_them():
-    with pytest.raises(ConversionError, match="--inputs"):
+def test_sizes_outside_the_algebra_name_the_option_that_pins_them():
+    with pytest.raises(ConversionError, match="inputs="):
         h // w
     with pytest.raises(ConversionError, match=r"limit of 4000 characters.*--inputs"):
         size = h + w + 1

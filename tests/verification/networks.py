@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from tf2ir import passes
 from tf2ir.export.onnx_format import convs as onnx_convs
-from tf2ir.frontend import registry
-from tf2ir.frontend.translators import BUILT_IN
+from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
 from tf2ir.ir import ops, rewrite
 from tf2ir.runtime.fast import layers
 

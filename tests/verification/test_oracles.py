@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf2ir
 from tests.support.tensorflow_graphs import op
 from tests.verification.networks import alter, blame, frozen, numbers
-from tf2ir.frontend import registry
+from tf2ir.frontend.tf_graph.translators import registry
 
 ONES = [1, 1, 1, 1]
 

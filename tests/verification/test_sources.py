@@ -7,8 +7,8 @@ import tensorflow as tf
 
 import tf2ir
 from tests.verification.networks import blame, frozen, numbers, three_convs, v1
-from tf2ir.frontend.evaluation import Evaluator
-from tf2ir.frontend.sources.model import Model
+from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
+from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.verification import reference, verifier
 
 SHAPE = [1, 6, 5, 3]

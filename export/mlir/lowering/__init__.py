@@ -13,7 +13,7 @@ from tf2ir.export.mlir.sizes import guard_extents, solve_equalities
 from tf2ir.ir import Builder, ConversionError, Graph, Guard, Node, ops
 from tf2ir.ir.builder import infer_type
 from tf2ir.passes import expand_composites, fold_constants, normalize_layout, remove_dead_nodes
-from tf2ir.runtime.plain.folding import folded_value
+from tf2ir.runtime.plain.constants import folded_value
 
 Rule: TypeAlias = Callable[[Builder, Any, Node], Node | None]
 """`rule(builder, node.op, node)`."""

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tf2ir.frontend.declared import declared_endpoint
-from tf2ir.frontend.flat_graph import closure
-from tf2ir.frontend.input_shapes import show_shape
 from tf2ir.frontend.options import GivenShape
-from tf2ir.frontend.sources.model import Model, Tensor, choose_signature
-from tf2ir.frontend.sources.tensors import dtype_name
-from tf2ir.frontend.structure import is_layer
+from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.boundary.input_shapes import show_shape
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.sources.model import Model, Tensor, choose_signature
+from tf2ir.frontend.tf_graph.sources.structure import is_layer
+from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.inspection.attempt import Attempt, attempt
 from tf2ir.inspection.request import Request
 from tf2ir.inspection.shape_guesses import guess_ranks, listed_inputs, pinned_shapes, shape_at, usual_sizes

@@ -6,14 +6,14 @@ from functools import cached_property
 from tf2ir import passes
 from tf2ir.export.onnx_format.rules import lower
 from tf2ir.export.onnx_format.writer import DEFAULT_OPSET
-from tf2ir.frontend.declared import declared_endpoint
-from tf2ir.frontend.importer import Translation
-from tf2ir.frontend.sources import blaming
-from tf2ir.frontend.sources.model import Model, Tensor
-from tf2ir.frontend.sources.tensors import dtype_name
-from tf2ir.frontend.survey import Survey, survey
+from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.importer import Translation
+from tf2ir.frontend.tf_graph.sources.model import Model, Tensor
+from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
+from tf2ir.frontend.tf_graph.survey import Survey, survey
 from tf2ir.inspection.request import Request
 from tf2ir.ir import ConversionError, Graph
+from tf2ir.ir.errors import blaming
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tf2ir import passes
-from tf2ir.frontend.declared import declared_endpoint
-from tf2ir.frontend.sources.model import Tensor
-from tf2ir.frontend.structure import PLACEHOLDER_OPS, VARIABLE_OPS, is_layer
+from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS, VARIABLE_OPS, is_layer
 from tf2ir.inspection.advice import Advice
 from tf2ir.inspection.costs import layer_costs, summary
 from tf2ir.inspection.findings import Port

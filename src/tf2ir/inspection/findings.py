@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from tf2ir.frontend.sources.model import Endpoint
-from tf2ir.frontend.sources.tensors import dtype_name
+from tf2ir.frontend.tf_graph.sources.model import Endpoint
+from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.inspection.advice import Blank
 from tf2ir.inspection.costs import LayerCost
 from tf2ir.ir import Node

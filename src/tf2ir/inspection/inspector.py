@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tf2ir import api, passes
-from tf2ir.frontend.declared import declared_endpoint
-from tf2ir.frontend.sources import load_model
-from tf2ir.frontend.sources.model import Endpoint, Tensor, choose_signature
-from tf2ir.frontend.structure import VARIABLE_OPS
+from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.sources import load_model
+from tf2ir.frontend.tf_graph.sources.model import Endpoint, Tensor, choose_signature
+from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
 from tf2ir.inspection.advice import Advice
 from tf2ir.inspection.attempt import Attempt, export_error
 from tf2ir.inspection.costs import layer_costs

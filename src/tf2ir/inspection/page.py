@@ -11,7 +11,7 @@ from string import Template
 from typing import Any
 
 from tf2ir.export.files import replacing
-from tf2ir.frontend.sources.model import NodeDef
+from tf2ir.frontend.tf_graph.sources.model import NodeDef
 from tf2ir.inspection.boxes import Box, graph_boxes, tensorflow_boxes
 from tf2ir.inspection.inspector import Inspection
 from tf2ir.inspection.placement import place

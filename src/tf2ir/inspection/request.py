@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tf2ir.frontend.input_shapes import show_shape
 from tf2ir.frontend.options import GivenShape, Options
+from tf2ir.frontend.tf_graph.boundary.input_shapes import show_shape
 
 
 @dataclass(frozen=True)

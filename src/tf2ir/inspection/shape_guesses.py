@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from tf2ir.frontend.flat_graph import closure
-from tf2ir.frontend.importer import Translation
 from tf2ir.frontend.options import GivenShape
-from tf2ir.frontend.sources.model import Tensor
-from tf2ir.frontend.structure import SHAPE_OPS, is_layer
-from tf2ir.frontend.view import View
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
+from tf2ir.frontend.tf_graph.importer import Translation
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.structure import SHAPE_OPS, is_layer
 from tf2ir.inspection.attempt import Attempt
 from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.dims import name_of, names_in, substitute
@@ -66,7 +66,7 @@ def listed_inputs(tried: Attempt) -> dict[str, GivenShape | None]:
     return {name: (tried.request.inputs or {}).get(name) for name in tried.translation.inputs}
 
 
-def _hints(translation: Translation, view: View, start: Tensor) -> tuple[list[GivenShape], list[GivenShape]]:
+def _hints(translation: Translation, view: Subgraph, start: Tensor) -> tuple[list[GivenShape], list[GivenShape]]:
     """The shapes that the input's first reshapes suggest, and those that its first layers do."""
 
     def onward(tensor: Tensor) -> list[Tensor]:

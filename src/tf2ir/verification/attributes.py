@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tf2ir.frontend.sources.model import NodeDef
-from tf2ir.frontend.sources.schema import Proto
-from tf2ir.frontend.sources.tensors import dtype_name
+from tf2ir.frontend.tf_graph.sources.model import NodeDef
+from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
+from tf2ir.wire.tensorflow_schema import Proto
 
 _MOST_CHARACTERS = 200
 _WITHOUT_EFFECT = ("use_cudnn_on_gpu", "config", "config_proto", "executor_type")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf2ir.export.onnx_format import write_onnx
-from tf2ir.frontend.sources.live import summary
+from tf2ir.frontend.tf_graph.sources.live import summary
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.tensor_type import Array

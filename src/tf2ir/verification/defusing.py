@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from tf2ir.frontend.flat_graph import closure
-from tf2ir.frontend.registry import find_translator
-from tf2ir.frontend.sources.schema import Proto
-from tf2ir.frontend.structure import CALL_OPS, MERGE_OPS, PLACEHOLDER_OPS, STRUCTURAL_OPS, VARIABLE_OPS
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, MERGE_OPS, PLACEHOLDER_OPS, STRUCTURAL_OPS, VARIABLE_OPS
+from tf2ir.frontend.tf_graph.translators.registry import find_translator
 from tf2ir.verification.libraries import session_config
+from tf2ir.wire.tensorflow_schema import Proto
 
 _HARMLESS_OPS = STRUCTURAL_OPS - {"Assert"} - VARIABLE_OPS - (PLACEHOLDER_OPS - {"PlaceholderWithDefault"})
 # The model's claims about shapes need not hold once the caller has opened a size.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tf2ir.frontend.sources.model import Tensor
-from tf2ir.frontend.structure import is_layer
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.structure import is_layer
 from tf2ir.ir import Graph
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime import fast, plain

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tf2ir.frontend.flat_graph import closure
-from tf2ir.frontend.sources.model import NodeDef, Tensor
-from tf2ir.frontend.survey import PlainGraph
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
+from tf2ir.frontend.tf_graph.survey import PlainGraph
 from tf2ir.ir import Builder, Graph, Node, ops
 from tf2ir.ir.tensor_type import Array
 

@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from tf2ir.frontend.sources.model import Tensor
-from tf2ir.frontend.sources.schema import Proto
-from tf2ir.frontend.structure import CALL_OPS, VARIABLE_OPS
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
 from tf2ir.verification.defusing import defuse
 from tf2ir.verification.libraries import session_config, tensorflow
 from tf2ir.verification.loading import Loaded
+from tf2ir.wire.tensorflow_schema import Proto
 
 
 def run_native(

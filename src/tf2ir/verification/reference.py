@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tf2ir.frontend.importer import Translation
-from tf2ir.frontend.sources.model import Tensor
-from tf2ir.frontend.survey import plain_graph
+from tf2ir.frontend.tf_graph.importer import Translation
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.survey import plain_graph
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
 from tf2ir.verification.comparison import relative_error

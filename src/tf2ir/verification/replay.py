@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from tf2ir.frontend.flat_graph import describe
-from tf2ir.frontend.sources import blaming
-from tf2ir.frontend.sources.model import NodeDef, Tensor
-from tf2ir.frontend.survey import PlainGraph
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
+from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
+from tf2ir.frontend.tf_graph.survey import PlainGraph
+from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array
 from tf2ir.verification.kernels import Kernels
 

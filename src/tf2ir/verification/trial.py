@@ -7,9 +7,9 @@ from copy import copy
 
 import numpy as np
 
-from tf2ir.frontend.flat_graph import closure
-from tf2ir.frontend.sources.model import Tensor
-from tf2ir.frontend.survey import PlainGraph
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.survey import PlainGraph
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
 from tf2ir.ir.tensor_type import Array, static

@@ -9,9 +9,9 @@ from typing import Any
 import numpy.typing as npt
 
 from tf2ir.api import is_archive
-from tf2ir.frontend.importer import Translation
 from tf2ir.frontend.options import Options
-from tf2ir.frontend.sources import load_model
+from tf2ir.frontend.tf_graph.importer import Translation
+from tf2ir.frontend.tf_graph.sources import load_model
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import UsageError
 from tf2ir.verification.judge import Judge

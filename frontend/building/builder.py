@@ -1,0 +1,188 @@
+"""The builder that translators get. It works out at import whatever does not depend on the data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tf2ir.frontend.building.size_arithmetic import cells_of, evaluate_sizes
+from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
+from tf2ir.ir.builder import infer_type
+from tf2ir.ir.dims import upper_bound
+from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.plain.constants import folded_value
+
+MAX_SIZE_CELLS = 256
+"""A larger tensor is no shape, and is computed at run time."""
+
+_MONOTONIC = {"add", "sub", "mul", "floor", "less", "less_equal", "greater", "greater_equal"}
+
+
+@dataclass(frozen=True)
+class _Random:
+    source: str
+    ends: tuple[Array, Array] | None = None
+    """The values at the lowest and the highest draw, where all others lie between them."""
+
+
+class FoldingBuilder(Builder):
+    """Evaluates ops on constants and on sizes as they are applied, and follows random values.
+
+    It grows no small constant into a large one, and leaves a `fake_quantize` whole for the exporters.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.notes: dict[Node, Any] = {}
+        """What a translator wants a later one to know about a value."""
+        self._ratios: dict[Node, Array] = {}
+        self._from_sizes: set[Node] = set()
+        self._random: dict[Node, _Random] = {}
+        self._guards_if_needed: dict[Node, tuple[Guard, ...]] = {}
+
+    def apply(self, op: ops.Op, *operands: Node) -> Node:
+        if isinstance(op, ops.Constant | ops.Input):
+            return super().apply(op, *operands)
+        if isinstance(op, ops.Elementwise) and len({operand.shape for operand in operands}) > 1:
+            operands = tuple(map(self._stretchable, operands))
+        if any(operand in self._random for operand in operands):
+            return self._apply_to_random(op, operands)
+        is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
+        if is_data_free and not isinstance(op, ops.FakeQuantize):
+            result = infer_type(op, [operand.type for operand in operands], self.guards)
+            if (value := folded_value(op, operands)) is not None:
+                return self.constant(value)
+            with suppress(UnknownSizeError):
+                return self._apply_to_sizes(op, operands, result)
+        if isinstance(op, ops.Elementwise | ops.Cast) and (simpler := self._simplified(op, operands)):
+            return simpler
+        node = super().apply(op, *operands)
+        if is_data_free and (op.symbolic_dims() or not self._from_sizes.isdisjoint(operands)):
+            self._from_sizes.add(node)
+        return node
+
+    def finish(self, outputs: Mapping[str, Node]) -> Graph:
+        """The graph of the nodes that the outputs need."""
+        for name, node in outputs.items():
+            if source := self.random_source(node):
+                raise ConversionError(f"the output {name!r} depends on the random numbers of node {source!r}")
+        graph = remove_dead_nodes(super().finish(outputs))
+        late = [guard for node in graph.nodes for guard in self._guards_if_needed.get(node, ())]
+        return Graph(graph.nodes, graph.outputs, Guards([*graph.guards, *late]).all())
+
+    def known(self, value: Node, what: str) -> Array:
+        """The array of a value that must be constant. `what` names it in the error."""
+        if value.constant is not None:
+            return value.constant
+        if value in self._from_sizes:
+            raise UnknownSizeError(f"{what} must be known, but is computed from sizes that are not")
+        pin = f"; pin it with --const {value.origin.tensor}=VALUE" if value.origin.tensor else ""
+        raise ConversionError(f"{what} must be known when converting, but depends on the data{pin}")
+
+    def sizes(self, value: Node, what: str) -> Array:
+        """The cells of an integer tensor that may depend on sizes but not on data: an object array of dims."""
+        if value.dtype.kind not in "iu":
+            raise ConversionError(f"{what} must be integers, not {value.dtype}")
+        return self._cells(value) if isinstance(value.op, ops.Dims) else cells_of(self.known(value, what))
+
+    def random(self, dtype: DType, shape: Sequence[Dim], ends: tuple[float, float] | None = None) -> Node:
+        """A stand-in for random numbers from `ends[0]` to `ends[1]`. No output may depend on them."""
+        node = super().apply(ops.Broadcast(tuple(shape)), self.constant(np.zeros((1,) * len(shape), dtype)))
+        arrays = None if ends is None else (np.array(ends[0], dtype), np.array(ends[1], dtype))
+        self._random[node] = _Random(self.origin.name or "?", arrays)
+        return node
+
+    def random_source(self, value: Node) -> str | None:
+        """The name of a TensorFlow node whose random numbers the value depends on."""
+        return self._random[value].source if value in self._random else None
+
+    @contextmanager
+    def guards_only_for(self, results: list[Node]) -> Iterator[None]:
+        """The guards that arise inside count only if an output needs a node that was added to `results`."""
+        outer, self.guards = self.guards, Guards()
+        self.guards.where = outer.where
+        try:
+            yield
+            for node in results:
+                self._guards_if_needed[node] = (*self._guards_if_needed.get(node, ()), *self.guards.all())
+        finally:
+            self.guards = outer
+
+    def _stretchable(self, x: Node) -> Node:
+        """Only a size that is known to be 1 broadcasts, so one that is never more than 1 is held to that."""
+        ones = {size for size in x.shape if isinstance(size, Symbolic) and upper_bound(size) == 1}
+        return self.reshape(x, [self.guards.equal(n, 1, "a size that broadcasts") if n in ones else n for n in x.shape])
+
+    def _cells(self, node: Node) -> Array:
+        if isinstance(node.op, ops.Dims):
+            return np.array(node.op.values, object).reshape(node.shape)  # type: ignore[arg-type]
+        if node in self._ratios:
+            return self._ratios[node]
+        if node.constant is None or node.constant.size > MAX_SIZE_CELLS or node.dtype == np.float16:
+            raise UnknownSizeError("the value is no tensor of sizes")
+        return cells_of(node.constant)
+
+    def _apply_to_sizes(self, op: ops.Op, operands: Sequence[Node], result: TensorType) -> Node:
+        is_small = isinstance(result.size, int) and result.size <= MAX_SIZE_CELLS
+        if not is_small or op.symbolic_dims() or self._from_sizes.isdisjoint(operands):
+            raise UnknownSizeError("the result is no tensor of sizes")
+        dtypes = [operand.dtype for operand in operands]
+        cells = evaluate_sizes(op, [self._cells(operand) for operand in operands], dtypes, self.guards)
+        if result.dtype.kind == "f":
+            if not any(isinstance(cell.top, Symbolic) for cell in cells.flat):
+                return self.constant(np.reshape([c.top / c.bottom for c in cells.flat], cells.shape), result.dtype)
+            node = super().apply(op, *operands)
+            self._ratios[node] = cells
+        elif any(isinstance(cell, Symbolic) for cell in cells.flat):
+            node = super().apply(ops.Dims(tuple(cells.flat), result))
+        else:
+            wrapped = np.array([cell % 2**64 for cell in cells.flat], np.uint64).astype(result.dtype)
+            return self.constant(wrapped.reshape(cells.shape))
+        self._from_sizes.add(node)
+        return node
+
+    def _simplified(self, op: ops.Elementwise | ops.Cast, operands: Sequence[Node]) -> Node | None:
+        """Computes before a constant is stretched, and drops what is left of a dropout that keeps everything."""
+        compact = [_unstretched(operand) for operand in operands]
+        function = op.function if isinstance(op, ops.Elementwise) else None
+        kept = None
+        if len(compact) == 3 and function == "select":
+            kept = compact[1] if _is_all(compact[0], 1) else compact[2] if _is_all(compact[0], 0) else None
+        elif len(compact) == 2 and function in ("mul", "div"):
+            is_swapped = function == "mul" and _is_all(compact[0], 1)
+            kept = compact[0] if _is_all(compact[1], 1) else compact[1] if is_swapped else None
+        if kept is None and compact == list(operands):
+            return None
+        shape = infer_type(op, [operand.type for operand in operands], self.guards).shape
+        return self.broadcast(kept or self.apply(op, *compact), shape)
+
+    def _apply_to_random(self, op: ops.Op, operands: Sequence[Node]) -> Node:
+        node = super().apply(op, *operands)
+        drawn, *others = (operand for operand in operands if operand in self._random)
+        source, ends = self._random[drawn].source, self._random[drawn].ends
+        fixed = [None if operand is drawn else _unstretched(operand).constant for operand in operands]
+        is_monotonic = node.kind in _MONOTONIC or (node.kind == "cast" and node.dtype.kind == "f")
+        if ends is None or others or not is_monotonic or sum(value is None for value in fixed) > 1:
+            self._random[node] = _Random(source)
+            return node
+        low, high = (evaluate(op, [end if value is None else value for value in fixed]) for end in ends)
+        if np.array_equal(low, high):
+            return self.broadcast(self.constant(low), node.shape)
+        self._random[node] = _Random(source, (low, high))
+        return node
+
+
+def _unstretched(node: Node) -> Node:
+    """The constant that a node broadcasts, or else the node."""
+    return node.operands[0] if isinstance(node.op, ops.Broadcast) and node.operands[0].constant is not None else node
+
+
+def _is_all(node: Node, number: int) -> bool:
+    array = node.constant
+    return array is not None and array.size > 0 and array.flat[0] == number and bool(np.all(array == number))

@@ -1,0 +1,104 @@
+"""Reads the operands that are really attributes, and small shorthands that translators share."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.ir import ConversionError, Dim, Node, Symbolic
+from tf2ir.ir.ops.base import require, with_item
+from tf2ir.ir.tensor_type import static
+
+MAX_PIECES = 4096
+"""How many slices or steps one op may be spelled in."""
+
+MAX_LIST_LENGTH = 1 << 16
+
+
+def dim_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Dim]:
+    """The cells of a scalar or a vector of sizes."""
+    require(value.rank <= 1, f"{what} must be a scalar or a vector, not {value.type}")
+    count = static(value.type.size, f"the length of {what}")
+    require(length in (None, count), f"{what} must have {length} entries, not {count}")
+    require(count <= MAX_LIST_LENGTH, f"{what} has {count} entries, and the limit is {MAX_LIST_LENGTH}")
+    return list(b.sizes(value, what).flat)
+
+
+def int_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[int]:
+    return [static(cell, what) for cell in dim_list(b, value, what, length)]
+
+
+def one_dim(b: FoldingBuilder, value: Node, what: str) -> Dim:
+    return dim_list(b, value, what, 1)[0]
+
+
+def one_int(b: FoldingBuilder, value: Node, what: str) -> int:
+    return int_list(b, value, what, 1)[0]
+
+
+def dim_pairs(b: FoldingBuilder, value: Node, what: str, count: int, signed: bool = False) -> list[tuple[Dim, Dim]]:
+    """A low and a high amount for each of `count` axes."""
+    require(value.shape == (count, 2), f"{what} must have the shape [{count}, 2], not {list(value.shape)}")
+    cells = b.sizes(value, what)
+    for amount in () if signed else cells.flat:
+        b.guards.at_least(amount, 0, what)
+    return [(low, high) for low, high in cells]
+
+
+def axis_in(rank: int, axis: int) -> int:
+    """An axis that may count from the end, as one that counts from 0."""
+    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
+    return axis % rank
+
+
+def require_rank(x: Node, rank: int, what: str) -> None:
+    require(x.rank == rank, f"{what} must have rank {rank}, not {x.type}")
+
+
+def require_float(x: Node) -> None:
+    require(x.dtype.kind == "f", f"the dtype must be float, not {x.dtype}")
+
+
+def limit_pieces(count: int, what: str) -> int:
+    if count > MAX_PIECES:
+        raise ConversionError(f"{what} is {count}, and the limit is {MAX_PIECES}")
+    return count
+
+
+def along(b: FoldingBuilder, vector: Node, x: Node, axis: int, what: str) -> Node:
+    """A vector with a value for each cell of one axis of `x`, shaped to broadcast against it."""
+    require_rank(vector, 1, what)
+    axis = axis_in(x.rank, axis)
+    b.guards.equal(vector.shape[0], x.shape[axis], f"the length of {what}")
+    return b.reshape(vector, with_item((1,) * x.rank, axis, vector.shape[0]))
+
+
+def expanded(b: FoldingBuilder, x: Node, axis: int) -> Node:
+    """`x` with a new axis of size 1."""
+    axis = axis_in(x.rank + 1, axis)
+    return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def squeezed(b: FoldingBuilder, x: Node, axes: Iterable[int]) -> Node:
+    dropped = {axis_in(x.rank, axis) for axis in axes}
+    for axis in dropped:
+        b.guards.equal(x.shape[axis], 1, f"the size of the squeezed axis {axis}")
+    return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def pad_axis(b: FoldingBuilder, x: Node, axis: int, pads: tuple[Dim, Dim], value: float = 0) -> Node:
+    nothing: Sequence[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    return b.pad(x, with_item(nothing, axis, pads), value=value)
+
+
+def widened(b: FoldingBuilder, x: Node) -> Node:
+    """Half precision as float32, so that an op that is spelled in steps rounds once."""
+    return b.cast(x, np.float32) if x.dtype == np.float16 else x
+
+
+def even_share(b: FoldingBuilder, size: Dim, parts: int, what: str) -> Dim:
+    """`size / parts`, which must leave no remainder."""
+    require(parts >= 1, f"{what} cannot be split into {parts} parts")
+    require(isinstance(size, Symbolic) or size % parts == 0, f"{what}, {size}, must be a multiple of {parts}")
+    b.guards.equal(size % parts, 0, f"{what} must be a multiple of {parts}")
+    return size // parts

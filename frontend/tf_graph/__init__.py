@@ -1,0 +1,1 @@
+"""Reads TensorFlow's graphs, from any source, into the IR."""

@@ -1,0 +1,1 @@
+"""Says why a graph is refused, and what would convert it."""

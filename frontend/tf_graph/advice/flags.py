@@ -1,0 +1,66 @@
+"""Finds the constants that switch a model from training to inference."""
+
+import re
+from collections.abc import Iterable
+
+from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.structure import (
+    IDENTITY_OPS,
+    PLACEHOLDER_OPS,
+    SWITCH_OPS,
+    VARIABLE_OPS,
+    condition_of,
+)
+
+_PASSING_OPS = IDENTITY_OPS | SWITCH_OPS | {"Cast", "Reshape", "Squeeze"}
+_TRUE_AT_INFERENCE = re.compile(r"test|infer|eval|deploy|predict", re.IGNORECASE)
+_LONGEST_CHAIN = 32
+
+
+def training_flags(view: Subgraph, branching: Iterable[str]) -> dict[Tensor, str]:
+    """The placeholders and variables that these nodes branch on, each with its likely value at inference."""
+    flags = {}
+    for name in branching:
+        condition = condition_of(view.nodes[name])
+        if condition and condition.node in view.nodes:
+            flag, _ = _chain(view, condition)[-1]
+            if view.op(flag) in PLACEHOLDER_OPS | VARIABLE_OPS:
+                flags[flag] = "true" if _TRUE_AT_INFERENCE.search(flag.node) else "false"
+    return flags
+
+
+def dropout_rates(view: Subgraph, random: Tensors) -> dict[Tensor, str]:
+    """The keep probabilities and rates of the dropouts, each with the value that keeps everything.
+
+    A mask is `Floor(keep + u)` or `u >= rate`, where `u` is one of `random`.
+    """
+    rates = {}
+    for tensor in random:
+        is_keep = view.op(tensor) in ("Add", "AddV2") and any(view.op(user) == "Floor" for user in view.users[tensor])
+        plain = [source for source in view.sources[tensor] if source not in random]
+        if len(plain) == 1 and (is_keep or view.op(tensor) in ("GreaterEqual", "Greater")):
+            chain = _chain(view, plain[0])
+            # A constant will do only if the scale of the kept values is computed from it too.
+            links = chain[-1:] if view.op(chain[-1][0]) in PLACEHOLDER_OPS | VARIABLE_OPS else []
+            links += [link for link in reversed(chain) if len(view.users.get(link[0], ())) > 1]
+            if links:
+                rates[links[0][0]] = "1" if is_keep != links[0][1] else "0"
+    return rates
+
+
+def _chain(view: Subgraph, tensor: Tensor) -> list[tuple[Tensor, bool]]:
+    """Back to where a scalar comes from, telling of each tensor whether it is the complement of the first."""
+    chain = [(tensor, False)]
+    while len(chain) < _LONGEST_CHAIN:
+        tensor, flipped = chain[-1]
+        op, inputs = view.op(tensor), view.sources.get(tensor, view.nodes[tensor.node].inputs)
+        if not inputs or any(source.node not in view.nodes for source in inputs):
+            break
+        if op in _PASSING_OPS or op == "LogicalNot":
+            chain.append((inputs[0], flipped != (op == "LogicalNot")))
+        elif op == "Sub" and view.op(inputs[0]) == "Const":
+            chain.append((inputs[-1], not flipped))
+        else:
+            break
+    return chain

@@ -1,0 +1,1 @@
+"""Finds where the converted graph starts and ends."""

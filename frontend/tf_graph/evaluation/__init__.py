@@ -1,0 +1,1 @@
+"""Follows calls, branches and loops, and has each op on the way translated."""

@@ -1,0 +1,142 @@
+"""A model's library of functions: what they call, how large they grow, and how their bodies name tensors."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tf2ir.frontend.tf_graph.sources.model import Model, NodeDef, Tensor, attributes_of
+from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, CASE_OPS, IF_OPS, is_state_update
+from tf2ir.ir.errors import ConversionError
+from tf2ir.wire.tensorflow_schema import Proto
+
+_BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
+# A function's body names a tensor node:result:index, and a frozen graph does not say in which order results come.
+RESULT_NAMES = {
+    **dict.fromkeys(["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx"], _BATCH_NORM),
+    **dict.fromkeys(["Switch", "RefSwitch"], ("output_false", "output_true")),
+    **dict.fromkeys(["Merge", "RefMerge"], ("output", "value_index")),
+    **dict.fromkeys(["TopK", "TopKV2"], ("values", "indices")),
+    **dict.fromkeys(["QuantizeV2", "Requantize"], ("output", "output_min", "output_max")),
+    "StatelessRandomGetKeyCounter": ("key", "counter"),
+    "ListDiff": ("out", "idx"),
+    "MaxPoolWithArgmax": ("output", "argmax"),
+    **dict.fromkeys(["IdentityN", "ShapeN", "Split", "SplitV", "Unpack", *CALL_OPS, *IF_OPS, *CASE_OPS], ("output",)),
+}
+
+
+@dataclass(frozen=True)
+class Body:
+    """A function's nodes as one call sees them. `effects` run even when no result needs them."""
+
+    nodes: tuple[NodeDef, ...]
+    results: tuple[Tensor, ...]
+    effects: tuple[str, ...]
+
+
+class Library:
+    """The functions of one model."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._sizes: dict[str, int] = {}
+        self._attributes: dict[str, list[dict[str, Proto]]] = {}
+
+    def callees(self, op: str, attr: Mapping[str, Proto]) -> list[str]:
+        """The function that a node calls, or its branches in the order in which its condition counts them."""
+        if op in CALL_OPS or op in IF_OPS:
+            keys = ["f"] if op in CALL_OPS else ["else_branch", "then_branch"]
+            return [attr[key].func.name if key in attr else "" for key in keys]
+        if op in CASE_OPS:
+            return [function.name for function in attr["branches"].list.func] if "branches" in attr else [""]
+        return [op] if op in self._model.functions else []
+
+    def inlined_size(self, name: str) -> int:
+        """The nodes and edges of a function with all its calls inlined. Refuses recursion."""
+        path = {name: self._calls(name)} if name not in self._sizes else {}
+        while path:
+            current = next(reversed(path))
+            callee = next((callee for callee in path[current] if callee not in self._sizes), None)
+            if callee in path:
+                through = "" if callee == current else f" through {current!r}"
+                raise ConversionError(f"function {callee!r} calls itself{through}, so it cannot be inlined")
+            if callee is not None:
+                path[callee] = self._calls(callee)
+                continue
+            function = self._function(current)
+            names = [*function.ret.values(), *function.control_ret.values()]
+            names += [name for node in function.node_def for name in (node.name, *node.input)]
+            own = sum(1 + len(name) // 1000 for name in names)  # each copy of a long name takes room too
+            self._sizes[current] = min(own + sum(self._sizes[callee] for callee in self._calls(current)), 1 << 62)
+            del path[current]
+        return self._sizes[name]
+
+    def knows_result_order(self, op: str) -> bool:
+        """Whether a body's references to the results of this op can be told apart."""
+        return self._result_names(op) is not None
+
+    def instantiate(self, name: str, prefix: str, arguments: tuple[Tensor, ...], attr: Mapping[str, Proto]) -> Body:
+        """A function's body, with its nodes named under a prefix. `attr` fills its attribute placeholders."""
+        function = self._function(name)
+        parameters = [parameter.name for parameter in function.signature.input_arg]
+        if len(parameters) != len(arguments):
+            raise ConversionError(f"function {name!r} takes {len(parameters)} inputs, and gets {len(arguments)}")
+        bound = dict(zip(parameters, arguments, strict=True))
+        ops = {node.name: node.op for node in function.node_def}
+        if len(ops) != len(function.node_def):
+            raise ConversionError(f"two nodes of function {name!r} have the same name")
+
+        def resolve(reference: str) -> Tensor:
+            node, _, result = reference.partition(":")
+            if reference in bound or (node in bound and result == "0"):
+                return bound[node]
+            return Tensor(prefix + node, self._port(ops.get(node, ""), result, reference))
+
+        nodes = []
+        for node, attributes in zip(function.node_def, self._node_attributes(name), strict=True):
+            references = node.input[:]
+            inputs = tuple(resolve(text) for text in references if text[:1] != "^")
+            after = [text[1:] for text in references if text[:1] == "^"]
+            controls = tuple(bound[text].node if text in bound else prefix + text for text in after)
+            if attr:
+                attributes = {key: attr.get(value.placeholder, value) for key, value in attributes.items()}
+            nodes.append(NodeDef(prefix + node.name, node.op, inputs, controls, attributes))
+        missing = [result.name for result in function.signature.output_arg if result.name not in function.ret]
+        if missing:
+            raise ConversionError(f"function {name!r} does not return its result {missing[0]!r}")
+        results = tuple(resolve(function.ret[result.name]) for result in function.signature.output_arg)
+        effects = [prefix + node for node in sorted(function.control_ret.values())]
+        effects += [node.name for node in nodes if is_state_update(node.op) or self.callees(node.op, node.attr)]
+        return Body(tuple(nodes), results, tuple(effects))
+
+    def _function(self, name: str) -> Proto:
+        if name not in self._model.functions:
+            raise ConversionError(f"function {name!r} is not in the model's library")
+        return self._model.functions[name]
+
+    def _node_attributes(self, name: str) -> list[dict[str, Proto]]:
+        if name not in self._attributes:
+            self._attributes[name] = [attributes_of(node) for node in self._function(name).node_def]
+        return self._attributes[name]
+
+    def _calls(self, name: str) -> Iterator[str]:
+        for node in self._function(name).node_def:
+            yield from self.callees(node.op, node.attr)
+
+    def _port(self, op: str, result: str, reference: str) -> int:
+        name, _, index = result.partition(":")
+        if index and not (index.isdecimal() and len(index) < 10):
+            raise ConversionError(f"{reference!r} is not the name of a tensor")
+        names = self._result_names(op)
+        if names is None:
+            return int(index or 0)
+        if name not in names:
+            raise ConversionError(f"{reference!r} names no result of {op} whose place is known")
+        return names.index(name) + int(index or 0)
+
+    def _result_names(self, op: str) -> tuple[str, ...] | None:
+        if op in RESULT_NAMES:
+            return RESULT_NAMES[op]
+        functions = self._model.functions
+        definition = functions[op].signature if op in functions else self._model.op_defs.get(op)
+        if definition is None or any(r.number_attr or r.type_list_attr for r in definition.output_arg[:-1]):
+            return None
+        return tuple(result.name for result in definition.output_arg)

@@ -1,0 +1,54 @@
+"""A part of a graph, and what reaches what within it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
+from tf2ir.frontend.tf_graph.sources.structure import SHAPE_OPS
+
+Tensors: TypeAlias = dict[Tensor, None]
+"""An ordered set."""
+
+
+class Subgraph:
+    """The tensors that `ends` are computed from. `sources` gives the step from one tensor to those before it."""
+
+    def __init__(
+        self, nodes: Mapping[str, NodeDef], ends: Iterable[Tensor], sources: Callable[[Tensor], Sequence[Tensor]]
+    ) -> None:
+        self.nodes = nodes
+        self.sources: dict[Tensor, list[Tensor]] = {}
+
+        def visit(tensor: Tensor) -> list[Tensor]:
+            self.sources[tensor] = [source for source in sources(tensor) if source.node in nodes]
+            return self.sources[tensor]
+
+        self.ends = [end for end in ends if end.node in nodes]
+        self.users: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in closure(self.ends, visit)}
+        for tensor, before in self.sources.items():
+            for source in before:
+                self.users[source].append(tensor)
+
+    def op(self, tensor: Tensor) -> str:
+        return self.nodes[tensor.node].op
+
+    def made_by(self, wanted: Callable[[str], bool]) -> Tensors:
+        """The tensors whose op passes a test."""
+        return {tensor: None for tensor in self.sources if wanted(self.op(tensor))}
+
+    def upstream(self, seeds: Iterable[Tensor]) -> Tensors:
+        """The seeds and all that they are computed from."""
+        return closure(seeds, self.sources.__getitem__)
+
+    def downstream(self, seeds: Iterable[Tensor]) -> Tensors:
+        """The seeds and all that is computed from them."""
+        return closure(seeds, self.users.__getitem__)
+
+    def fed_by(self, seeds: Iterable[Tensor]) -> Tensors:
+        """The seeds and all that is computed from their values, not just from their shapes."""
+        return closure(seeds, lambda tensor: (user for user in self.users[tensor] if self.op(user) not in SHAPE_OPS))
+
+    def in_file_order(self, tensors: Iterable[Tensor]) -> list[Tensor]:
+        place = {name: index for index, name in enumerate(self.nodes)}
+        return sorted(set(tensors), key=lambda tensor: (place[tensor.node], tensor.port))

@@ -1,0 +1,127 @@
+"""From a model in any form to an IR graph that computes what it does, op for op."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.options import GivenShape, Inputs, Names, Options
+from tf2ir.frontend.tf_graph.advice.diagnosis import diagnose, randomness_error
+from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.boundary.ends import Boundary, find_boundary
+from tf2ir.frontend.tf_graph.boundary.input_shapes import check_shape, name_sizes
+from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph, closure
+from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates
+from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
+from tf2ir.frontend.tf_graph.sources import load_model
+from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, Tensor
+from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
+from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype
+from tf2ir.ir import ConversionError, Graph, Node, Origin
+from tf2ir.ir.dims import names_in
+from tf2ir.ir.errors import blaming
+
+
+def import_model(
+    source: object,
+    inputs: Inputs | None = None,
+    outputs: Names | None = None,
+    constants: Mapping[str, Any] | None = None,
+    signature: str | None = None,
+    tag: str | None = None,
+    use_default: Names = (),
+    ignore_default: Names = (),
+) -> Graph:
+    """Import a path or a live object as it is, with no passes and no change of layout."""
+    options = Options.of(inputs, outputs, constants, signature, use_default, ignore_default)
+    return Translation(load_model(source, signature, tag, options.tracing_shapes), options).finish()
+
+
+class Translation:
+    """A model translated as far as it can be. Only wrong names and a broken structure are refused at once."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        with blaming(model.label):
+            self.graph = FlatGraph(model)
+            self.boundary = find_boundary(self.graph, options)
+            self.evaluator = _start_evaluator(self.graph, self.boundary, options.inputs or {})
+            self.values = {name: self.evaluator.value(tensor) for name, tensor in self.boundary.outputs.items()}
+            self.failures = [value for value in self.values.values() if isinstance(value, Failure)]
+            self.needed = closure(self.boundary.outputs.values(), self.evaluator.sources)
+
+    @property
+    def inputs(self) -> dict[str, Endpoint]:
+        """The inputs that the caller or the signature named, or that the outputs need."""
+        kept = self.boundary.kept
+        return {name: end for name, end in self.boundary.inputs.items() if name in kept or end.tensor in self.needed}
+
+    def view(self) -> Subgraph:
+        """What the outputs need."""
+        return Subgraph(self.graph.nodes, self.boundary.outputs.values(), self.evaluator.sources)
+
+    def finish(self) -> Graph:
+        """The IR graph, or the error that says why there is none."""
+        evaluator = self.evaluator
+        with blaming(self.graph.model.label):
+            if self.failures:
+                raise diagnose(evaluator, self.view(), self.failures)
+            outputs = {name: value for name, value in self.values.items() if isinstance(value, Node)}
+            for name, value in outputs.items():
+                if source := evaluator.builder.random_source(value):
+                    raise randomness_error(evaluator, self.view(), name, source)
+            check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)
+            return _with_inputs(evaluator.builder.finish(outputs), set(self.inputs))
+
+
+def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, GivenShape | None]) -> Evaluator:
+    """Make the inputs. One that cannot be made is an error only if an output needs it or the caller gave its shape."""
+    builder = FoldingBuilder()
+    taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
+    given: dict[Tensor, Node | Failure] = {}
+    for name, end in boundary.inputs.items():
+        try:
+            with blaming(f"input {name!r}"):
+                dtype, shape = decode_dtype(end.dtype), _input_shape(graph, boundary, name, shapes.get(name))
+                builder.origin = Origin((end.tensor.node,), str(end.tensor))
+                given[end.tensor] = builder.input(name, dtype, name_sizes(name, shape, taken))
+        except ConversionError as error:
+            if shapes.get(name) is not None:
+                raise
+            given[end.tensor] = Failure(end.tensor.node, error.with_traceback(None))
+    return Evaluator(graph, builder, given, boundary.pinned)
+
+
+def _input_shape(graph: FlatGraph, boundary: Boundary, name: str, given: GivenShape | None) -> GivenShape:
+    end = boundary.inputs[name]
+    is_cut = graph.nodes[end.tensor.node].op not in PLACEHOLDER_OPS
+    if given is not None:
+        # The shape of an inner tensor follows from what was cut away, so it binds the caller to nothing.
+        check_shape(given, None if is_cut else end.shape)
+        return given
+    shape = _computed_shape(graph, boundary, end) if end.shape is None else end.shape
+    if shape is None:
+        example = shlex.quote(f"{name}[-1,224,224,3]")
+        raise ConversionError(
+            f"the model does not give its rank; state its shape, as in --inputs {example}, or pin it with --const"
+        )
+    return shape
+
+
+def _computed_shape(graph: FlatGraph, boundary: Boundary, cut: Endpoint) -> GivenShape | None:
+    """The shape that the part before a cut gives to it, if that part can be translated."""
+    ends = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
+    inputs = {str(end.tensor): end for end in ends if end.shape is not None and end.tensor not in boundary.pinned}
+    value = _start_evaluator(graph, replace(boundary, inputs=inputs), {}).value(cut.tensor)
+    return None if isinstance(value, Failure) else tuple(n if isinstance(n, int) else None for n in value.shape)
+
+
+def _with_inputs(graph: Graph, names: set[str]) -> Graph:
+    """Drop the inputs that only a branch not taken or an assert needs, and the guards on their sizes."""
+    unused = {node for name, node in graph.inputs.items() if name not in names}
+    if not unused:
+        return graph
+    sizes = {size for name in names & graph.inputs.keys() for dim in graph.inputs[name].shape for size in names_in(dim)}
+    guards = tuple(guard for guard in graph.guards if names_in(guard.left) | names_in(guard.right) <= sizes)
+    return Graph(tuple(node for node in graph.nodes if node not in unused), graph.outputs, guards)

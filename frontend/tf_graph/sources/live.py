@@ -1,0 +1,165 @@
+"""Objects in memory. Only those that TensorFlow made can need it, so it is never imported for the others."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tf2ir.frontend.tf_graph.sources.model import (
+    DEFAULT_SIGNATURE,
+    Endpoint,
+    Model,
+    Signature,
+    Tensor,
+    choose_signature,
+    in_natural_order,
+    signature_advice,
+)
+from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
+from tf2ir.frontend.tf_graph.sources.tensors import Array, DeclaredShape, decode_dtype
+from tf2ir.ir.errors import ConversionError, UsageError
+
+TRACING_ADVICE = "give the shapes to trace it with, as in inputs={'image': [None, 224, 224, 3]}"
+
+
+def read_object(source: Any, label: str, signature: str | None, shapes: Mapping[str, DeclaredShape]) -> Model:
+    """Read a GraphDef, or any of TensorFlow's objects that hold a graph."""
+    if getattr(getattr(source, "DESCRIPTOR", None), "name", None) == "GraphDef":
+        return Model(label, "GraphDef", source)
+    if tf := sys.modules.get("tensorflow"):
+        if isinstance(source, tf.compat.v1.Session | tf.compat.v1.InteractiveSession):
+            return _read_graph(source.graph, source, label)
+        if isinstance(source, tf.Graph):
+            session = tf.compat.v1.get_default_session()
+            return _read_graph(source, session if session and session.graph is source else None, label)
+        if isinstance(source, tf.types.experimental.ConcreteFunction):
+            return read_function(source, label, "ConcreteFunction")
+        if isinstance(source, tf.types.experimental.PolymorphicFunction):
+            return read_function(_trace(tf, source, shapes), label, "tf.function")
+        if isinstance(getattr(source, "signatures", None), Mapping):
+            return _read_loaded(source.signatures, signature, label)
+    raise UsageError(
+        "it is not a model; give a path, a GraphDef, a tf.Graph, a session, a tf.function, a ConcreteFunction, "
+        "a loaded SavedModel or a Keras model"
+    )
+
+
+def _read_loaded(functions: Mapping[str, Any], key: str | None, label: str) -> Model:
+    """Each signature of a loaded SavedModel is a graph of its own, so only one is read."""
+    chosen = choose_signature(functions, key)
+    if chosen is None:
+        raise ConversionError(signature_advice(functions) if functions else "it has no signatures; pass a function")
+    function = functions[chosen]
+    model = read_function(function, label, "loaded SavedModel")
+    traced = model.signatures[DEFAULT_SIGNATURE]
+    inputs = dict(zip(function._arg_keywords, traced.inputs.values(), strict=True))
+    model.signatures = {chosen: Signature(in_natural_order(inputs), in_natural_order(traced.outputs))}
+    return model
+
+
+def _read_graph(graph: Any, session: Any, label: str) -> Model:
+    model = Model(label, "tf.Graph", _graph_def(graph))
+    if session is not None:
+        for node in model.nodes.values():
+            if node.op in VARIABLE_OPS:
+                model.variables[node.name] = partial(_fetch, session, graph.get_operation_by_name(node.name))
+    return model
+
+
+def _fetch(session: Any, variable: Any) -> Array:
+    import tensorflow as tf
+
+    # A handle cannot be fetched, but a variable comes with an op that reads it, so the graph need not be changed.
+    tensor = variable.outputs[0]
+    if variable.type == "VarHandleOp":
+        reads = [op for op in tensor.consumers() if op.type == "ReadVariableOp" and not op.control_inputs]
+        if not reads:
+            raise ConversionError("the graph has no op that reads it without running other ops first")
+        tensor = reads[0].outputs[0]
+    decode_dtype(tensor.dtype.as_datatype_enum)
+    try:
+        return np.asarray(session.run(tensor))
+    except (tf.errors.OpError, RuntimeError) as error:
+        cause = "it is not initialised" if isinstance(error, tf.errors.FailedPreconditionError) else summary(error)
+        raise ConversionError(f"the session cannot read it: {cause}") from None
+
+
+def _graph_def(graph: Any) -> Any:
+    try:
+        return graph.as_graph_def()
+    except ValueError as error:
+        raise ConversionError(f"TensorFlow cannot give its graph: {summary(error)}") from None
+
+
+def _trace(tf: Any, function: Any, shapes: Mapping[str, DeclaredShape]) -> Any:
+    """The function's own signature, or its only trace, or else a new trace for the caller's shapes."""
+    with tracing():
+        if function.input_signature is not None:
+            return function.get_concrete_function()
+        traces = getattr(function, "concrete_functions", None) or function._list_all_concrete_functions()
+        if len(traces) == 1:
+            return traces[0]
+        if shapes and None not in shapes.values():
+            dtypes = {tensor.op.name: tensor.dtype for trace in traces for tensor in trace.inputs}
+            named = {Tensor.parse(name).node: shape for name, shape in shapes.items()}
+            specs = {name: tf.TensorSpec(shape, dtypes.get(name, tf.float32), name) for name, shape in named.items()}
+            if specs.keys() <= function.function_type.parameters.keys():
+                return function.get_concrete_function(**specs)
+            return function.get_concrete_function(*specs.values())
+    raise ConversionError(f"it has no input_signature; pass its get_concrete_function(...), or {TRACING_ADVICE}")
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Tracing runs the caller's own Python, which can raise anything."""
+    try:
+        yield
+    except Exception as error:
+        raise ConversionError(f"tracing it failed: {summary(error)}") from error
+
+
+def read_function(function: Any, label: str, format: str, output_names: Sequence[str] = ()) -> Model:
+    """Read a ConcreteFunction. Its tensors are named `node:0`, unless it returns a dict or names are given."""
+    import tensorflow as tf
+
+    graph = function.graph
+    model = Model(label, format, _graph_def(graph))
+    model.effects = [op.name for op in graph.control_outputs]
+    count = len(graph.inputs) - len(function.captured_inputs)
+    variables = {id(variable.handle): variable for variable in function.variables}
+    for placeholder, captured in zip(graph.inputs[count:], function.captured_inputs, strict=True):
+        model.variables[placeholder.op.name] = partial(_captured_value, variables.get(id(captured), captured))
+    structure = graph.structured_outputs
+    if not output_names and isinstance(structure, Mapping) and len(tf.nest.flatten(structure)) == len(structure):
+        output_names = [str(key) for key in sorted(structure) if structure[key] is not None]
+    if len(output_names) != len(graph.outputs):
+        output_names = [tensor.name for tensor in graph.outputs]
+    inputs = {tensor.name: _endpoint(tensor) for tensor in graph.inputs[:count]}
+    outputs = {name: _endpoint(tensor) for name, tensor in zip(output_names, graph.outputs, strict=True)}
+    model.signatures = {DEFAULT_SIGNATURE: Signature(inputs, outputs)}
+    return model
+
+
+def _endpoint(tensor: Any) -> Endpoint:
+    """A symbolic tensor as an input or output."""
+    shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+    return Endpoint(Tensor.parse(tensor.name), tensor.dtype.as_datatype_enum, shape)
+
+
+def _captured_value(captured: Any) -> Array:
+    """A view of TensorFlow's buffer. While that is shared, an update of the variable copies it first."""
+    import tensorflow as tf
+
+    decode_dtype(captured.dtype.as_datatype_enum)
+    if not hasattr(captured, "numpy"):
+        raise ConversionError("it is a tensor of another graph, with no value; pin it with --const")
+    return np.asarray(tf.convert_to_tensor(captured))
+
+
+def summary(error: Exception) -> str:
+    """Another library's error on one line."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text if len(text) < 600 else f'{text[:300]} ... {text[-300:]}'}"

@@ -1,0 +1,131 @@
+"""MetaGraphs, as SavedModels and checkpoints hold them: their signatures, and the value of each variable."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+
+from tf2ir.frontend.tf_graph.sources.bundle import Bundle
+from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, NodeDef, Signature, Tensor, in_natural_order
+from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS, is_state_update
+from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_shape
+from tf2ir.ir.errors import ConversionError
+from tf2ir.wire.tensorflow_schema import Proto
+
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_ASSIGNMENTS = ("Assign", "AssignVariableOp")
+
+
+def choose_meta_graph(saved_model: Proto, tag: str | None) -> Proto:
+    """The graph whose tags are these, separated by commas; without any, the one tagged `serve` or the only one."""
+    graphs = saved_model.meta_graphs
+    if not graphs:
+        raise ConversionError("the SavedModel holds no graph")
+    wanted = set(filter(None, ("serve" if tag is None else tag).split(",")))
+    for graph in graphs:
+        if set(graph.meta_info_def.tags) == wanted or (tag is None and len(graphs) == 1):
+            return graph
+    listed = ", ".join(repr(",".join(graph.meta_info_def.tags)) for graph in graphs)
+    raise ConversionError(f"no graph is tagged {tag or 'serve'!r}; choose with --tag from {listed}")
+
+
+def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
+    """Give a model the op definitions, signatures and variables of its MetaGraph."""
+    model.op_defs = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
+    signatures = meta_graph.signature_def
+    model.signatures = {
+        key: Signature(_endpoints(signatures[key].inputs), _endpoints(signatures[key].outputs))
+        for key in sorted(signatures)
+        if not key.startswith("__saved_model_")
+    }
+    if meta_graph.HasField("object_graph_def"):
+        model.variables = dict(_bind_by_position(model, meta_graph.object_graph_def.concrete_functions, bundle))
+        return
+    model.variables = {name: partial(_restore, bundle, *how) for name, *how in _checkpoint_keys(model, meta_graph)}
+    updated = set()
+    for node in _ancestors(model, _init_ops(meta_graph)):
+        if is_state_update(node.op) and node.inputs:
+            variable = node.inputs[0].node
+            if node.op in _ASSIGNMENTS and variable not in updated:
+                model.initial_values[variable] = node.inputs[-1]
+            else:
+                model.initial_values.pop(variable, None)
+                model.variables[variable] = partial(_refuse_updated, node.name)
+            updated.add(variable)
+
+
+def _endpoints(infos: Mapping[str, Proto]) -> dict[str, Endpoint]:
+    return in_natural_order({key: _endpoint(infos[key]) for key in infos})
+
+
+def _endpoint(info: Proto) -> Endpoint:
+    shape = decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
+    return Endpoint(Tensor.parse(info.name), info.dtype, shape)
+
+
+def _bind_by_position(model: Model, functions: Proto, bundle: Bundle) -> Iterator[tuple[str, Callable[[], Array]]]:
+    """TensorFlow 2: a signature's call ends with the objects that its function captured. Names prove nothing."""
+    for call in model.nodes.values():
+        if call.op in CALL_OPS and "f" in call.attr and call.attr["f"].func.name in functions:
+            captured = functions[call.attr["f"].func.name].bound_inputs
+            for tensor, node_id in zip(reversed(call.inputs), reversed(captured), strict=False):
+                if tensor.node in model.nodes and model.nodes[tensor.node].op in VARIABLE_OPS:
+                    yield tensor.node, partial(bundle.read_object, node_id)
+
+
+def _checkpoint_keys(model: Model, meta_graph: Proto) -> Iterator[tuple[str, bytes, bytes]]:
+    """TensorFlow 1: the saver says which key fills which variable. With no saver, keys are the variables' names."""
+    nodes, restore_op = model.nodes, meta_graph.saver_def.restore_op_name
+    if not restore_op:
+        yield from ((node.name, node.name.encode(), b"") for node in nodes.values() if node.op in VARIABLE_OPS)
+        return
+    for node in _ancestors(model, [restore_op]):
+        if node.op not in _ASSIGNMENTS or len(node.inputs) != 2:
+            continue
+        variable, restored = node.inputs
+        for _ in range(4):  # the saver puts an Identity or two in between
+            if (between := nodes.get(restored.node)) and between.op == "Identity" and between.inputs:
+                restored = between.inputs[0]
+        restore = nodes.get(restored.node)
+        if restore and restore.op == "RestoreV2" and len(restore.inputs) == 3:
+            key, part = (_string_at(nodes.get(tensor.node), restored.port) for tensor in restore.inputs[1:])
+            yield variable.node, key, part
+
+
+def _restore(bundle: Bundle, key: bytes, part: bytes) -> Array:
+    """For a partition of a variable, `part` is the whole shape and then a slice: `8 4 0,2:-`."""
+    whole = bundle.read(key)
+    if not part:
+        return whole
+    extents = [re.fullmatch(rb"-|(\d{1,18}),(\d{1,18})", extent) for extent in part.split(b" ")[-1].split(b":")]
+    place = [slice(int(e[1]), int(e[1]) + int(e[2])) if e[1] else slice(None) for e in extents if e]
+    if not len(place) == len(extents) == whole.ndim:
+        raise ConversionError(f"the saver's slice {part!r} does not fit the stored shape {list(whole.shape)}")
+    return whole[tuple(place)]
+
+
+def _string_at(node: NodeDef | None, index: int) -> bytes:
+    listed = node.attr["value"].tensor.string_val if node and "value" in node.attr else []
+    return listed[min(index, len(listed) - 1)] if listed else b""
+
+
+def _init_ops(meta_graph: Proto) -> Iterator[str]:
+    if _INIT_SIGNATURE in meta_graph.signature_def:
+        yield from (info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values())
+    for name in _INIT_COLLECTIONS:
+        if name in meta_graph.collection_def:
+            yield from meta_graph.collection_def[name].node_list.value
+
+
+def _refuse_updated(assignment: str) -> Array:
+    raise ConversionError(f"it is updated by {assignment!r} when the SavedModel is loaded; pin it with --const")
+
+
+def _ancestors(model: Model, names: Iterable[str]) -> Iterator[NodeDef]:
+    pending, seen = [Tensor.parse(name).node for name in names], set()
+    while pending:
+        name = pending.pop()
+        if name in model.nodes and name not in seen:
+            seen.add(name)
+            yield (node := model.nodes[name])
+            pending += [*node.controls, *(tensor.node for tensor in node.inputs)]

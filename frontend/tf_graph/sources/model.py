@@ -1,0 +1,159 @@
+"""What every source is read into."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tf2ir.frontend.tf_graph.sources.tensors import (
+    MAX_REPEATED_BYTES,
+    Array,
+    DeclaredShape,
+    decode_layout,
+    decode_tensor,
+    repeated_bytes,
+    view_bytes,
+)
+from tf2ir.ir.errors import ConversionError
+from tf2ir.wire.tensorflow_schema import Proto
+
+DEFAULT_SIGNATURE = "serving_default"
+MAX_NODES = 1_000_000
+
+
+class Tensor(NamedTuple):
+    """One result of a node."""
+
+    node: str
+    port: int = 0
+
+    @classmethod
+    def parse(cls, name: str) -> "Tensor":
+        """Read `node` or `node:port`."""
+        node, colon, port = name.rpartition(":")
+        return cls(node, int(port)) if colon and port.isdecimal() and len(port) < 10 else cls(name)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeDef:
+    """A TensorFlow node. `controls` are the nodes that must run before it, and `attr` holds AttrValue messages."""
+
+    name: str
+    op: str
+    inputs: tuple[Tensor, ...]
+    controls: tuple[str, ...]
+    attr: Mapping[str, Proto]
+
+    def required(self, name: str) -> Proto:
+        """An attribute that has no default."""
+        if name not in self.attr:
+            raise ConversionError(f"attribute {name!r} is missing")
+        return self.attr[name]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An input or output of a signature. `dtype` is a DataType number."""
+
+    tensor: Tensor
+    dtype: int
+    shape: DeclaredShape
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Named inputs and outputs, in order."""
+
+    inputs: dict[str, Endpoint]
+    outputs: dict[str, Endpoint]
+
+
+class Model:
+    """A model as its source has it, before any function is inlined. Weights are read when they are asked for."""
+
+    def __init__(
+        self, label: str, format: str, graph_def: Proto, read_span: Callable[[int, int], Array] | None = None
+    ) -> None:
+        self.label = label
+        """The path, or a word for a live object, for messages."""
+        self.format = format
+        self.producer: int = graph_def.versions.producer
+        self.nodes = _read_nodes(graph_def.node)
+        self.functions: dict[str, Proto] = {f.signature.name: f for f in graph_def.library.function}
+        self.op_defs: dict[str, Proto] = {}
+        """The OpDefs that the source carries."""
+        self.signatures: dict[str, Signature] = {}
+        self.tags: list[list[str]] = []
+        """The tags of each graph in a SavedModel."""
+        self.variables: dict[str, Callable[[], Array]] = {}
+        """For each node that stands for a variable or a captured tensor, a function that reads its value."""
+        self.initial_values: dict[str, Tensor] = {}
+        """What loading a SavedModel assigns to variables after it has restored them."""
+        self.effects: list[str] = []
+        """Nodes that run on every call, whatever its outputs."""
+        self.repeated_bytes = 0
+        """The size of the constants read so far that the file stores as one repeated value."""
+        self._read_span = read_span
+        self._constants: dict[int, tuple[Proto, Array]] = {}
+
+    def constant(self, node: NodeDef) -> Array:
+        """The value of a Const node. The inlined copies of a function share one array."""
+        attribute = node.required("value")
+        if id(attribute) not in self._constants:
+            self._constants[id(attribute)] = attribute, self._decode(attribute.tensor)
+        return self._constants[id(attribute)][1]
+
+    def _decode(self, tensor: Proto) -> Array:
+        if self._read_span and tensor.HasField("span"):
+            dtype, shape, _ = decode_layout(tensor.dtype, tensor.tensor_shape)
+            return view_bytes(self._read_span(tensor.span.start, tensor.span.length), dtype, shape)
+        array = decode_tensor(tensor, MAX_REPEATED_BYTES - self.repeated_bytes)
+        if array.base is None:  # not a view of `tensor_content`
+            self.repeated_bytes += repeated_bytes(tensor)
+        return array
+
+
+def choose_signature(keys: Collection[str], key: str | None) -> str | None:
+    """The key that was asked for; without one, `serving_default`, the only one, or None."""
+    if key is None:
+        return DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in keys else next(iter(keys)) if len(keys) == 1 else None
+    if key not in keys:
+        raise ConversionError(f"there is no signature {key!r}; {signature_advice(keys) if keys else 'it has none'}")
+    return key
+
+
+def signature_advice(keys: Collection[str]) -> str:
+    return f"choose one of its signatures with --signature_def: {', '.join(map(repr, sorted(keys)))}"
+
+
+def in_natural_order(endpoints: Mapping[str, Endpoint]) -> dict[str, Endpoint]:
+    """A SavedModel's signature is unordered, so its keys are sorted, with output_2 before output_10."""
+    keys = sorted(endpoints, key=lambda key: (re.sub(r"\d+", lambda digits: digits[0].zfill(10), key), key))
+    return {key: endpoints[key] for key in keys}
+
+
+def _read_nodes(protos: Iterable[Proto]) -> dict[str, NodeDef]:
+    nodes: dict[str, NodeDef] = {}
+    for proto in protos:
+        name, references = proto.name, proto.input[:]
+        if not name or not proto.op:
+            raise ConversionError(f"node {len(nodes)} has no {'op' if name else 'name'}, so this is no sound graph")
+        if name in nodes:
+            raise ConversionError(f"two nodes are named {name!r}")
+        if len(nodes) == MAX_NODES:
+            raise ConversionError(f"the graph has more nodes than the limit of {MAX_NODES:,}")
+        inputs = tuple(Tensor.parse(text) for text in references if text[:1] != "^")
+        controls = tuple(text[1:] for text in references if text[:1] == "^")
+        nodes[name] = NodeDef(name, proto.op, inputs, controls, attributes_of(proto))
+    if not nodes:
+        raise ConversionError("the graph has no nodes")
+    return nodes
+
+
+def attributes_of(proto: Proto) -> dict[str, Proto]:
+    """A message's attributes in a plain dict: looking up a missing key in the message itself would add it."""
+    attr = proto.attr
+    return {name: attr[name] for name in attr}

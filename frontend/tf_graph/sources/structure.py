@@ -1,0 +1,66 @@
+"""The ops that give a graph its structure. The importer handles them itself, so they have no translators."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
+
+PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IF_OPS = frozenset({"If", "StatelessIf"})
+CASE_OPS = frozenset({"Case", "StatelessCase"})
+SWITCH_OPS = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+MERGE_OPS = frozenset({"Merge", "RefMerge"})
+IDENTITY_OPS = frozenset(
+    {
+        "CheckNumerics",
+        "CheckNumericsV2",
+        "DebugGradientIdentity",
+        "Identity",
+        "PreventGradient",
+        "Print",
+        "ReadVariableOp",
+        "RefIdentity",
+        "Snapshot",
+        "StopGradient",
+    }
+)
+"""Their result is their first input. A variable's handle stands for its value, so reading it is one of these."""
+
+STRUCTURAL_OPS = frozenset({"Assert", "Const", "IdentityN", "NoOp", "ResourceGather"}).union(
+    PLACEHOLDER_OPS, VARIABLE_OPS, CALL_OPS, IF_OPS, CASE_OPS, SWITCH_OPS, MERGE_OPS, IDENTITY_OPS
+)
+
+LOOP_OPS = frozenset(
+    {"Enter", "Exit", "For", "LoopCond", "NextIteration", "RefEnter", "RefExit", "RefNextIteration"}
+    | {"StatelessWhile", "While"}
+)
+RANDOM_OPS = frozenset(
+    {"RandomStandardNormal", "RandomUniform", "RandomUniformInt", "StatelessRandomUniform", "StatelessRandomUniformV2"}
+    | {"StatelessRandomNormal", "StatelessRandomNormalV2", "TruncatedNormal"}
+)
+SHAPE_OPS = frozenset({"Rank", "Shape", "ShapeN", "Size"})
+
+
+def condition_of(node: "NodeDef") -> "Tensor | None":
+    """The tensor that a Switch, an If or a Case branches on."""
+    place = 1 if node.op in SWITCH_OPS else 0 if node.op in IF_OPS or node.op in CASE_OPS else len(node.inputs)
+    return node.inputs[place] if place < len(node.inputs) else None
+
+
+def is_state_update(op: str) -> bool:
+    """Whether an op writes to the variable that is its first input."""
+    prefixes = ("Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "Scatter")
+    others = ("CountUpTo", "ResourceCountUpTo", "ResourceStridedSliceAssign", "RngReadAndSkip", "StridedSliceAssign")
+    return (op.startswith(prefixes) and op != "ScatterNd") or op in others
+
+
+def is_detection_step(op: str) -> bool:
+    """Whether an op belongs to a detector's post-processing, whose result sizes depend on the data."""
+    return "NonMaxSuppression" in op or op in ("TFLite_Detection_PostProcess", "GenerateBoundingBoxProposals")
+
+
+def is_layer(op: str) -> bool:
+    """Whether an op is a conv or a matrix product: the work that tells a network from what stands around it."""
+    return "Conv" in op or "MatMul" in op

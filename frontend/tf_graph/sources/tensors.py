@@ -1,0 +1,105 @@
+"""TensorFlow's dtypes, shapes and tensors, as NumPy's."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2ir.ir.errors import ConversionError
+from tf2ir.wire.tensorflow_schema import DATA_TYPES, REFERENCE_OFFSET, Proto
+
+Array: TypeAlias = NDArray[Any]
+DeclaredShape: TypeAlias = tuple[int | None, ...] | None
+"""None stands for an unknown size, or for an unknown rank."""
+
+MAX_RANK = 32
+MAX_REPEATED_BYTES = 1 << 30
+"""How far constants that are stored as a short list, whose last value repeats, may grow."""
+
+_RENAMED = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
+# The field that lists a tensor's values. Quantised types are their plain integers.
+_VALUE_FIELDS = {
+    "float16": "half_val",
+    "float32": "float_val",
+    "float64": "double_val",
+    "bool": "bool_val",
+    "int64": "int64_val",
+    "uint32": "uint32_val",
+    "uint64": "uint64_val",
+    **dict.fromkeys(["int8", "int16", "int32", "uint8", "uint16"], "int_val"),
+}
+
+
+def dtype_name(code: int) -> str:
+    """What TensorFlow's Python API calls a DataType: float32, quint8, string."""
+    plain = code - REFERENCE_OFFSET if code > REFERENCE_OFFSET else code
+    if not 0 <= plain < len(DATA_TYPES):
+        return f"number {code}"
+    return _RENAMED.get(DATA_TYPES[plain], DATA_TYPES[plain].lower())
+
+
+def decode_dtype(code: int) -> np.dtype[Any]:
+    """The NumPy dtype that holds a DataType."""
+    name = dtype_name(code).removeprefix("q")
+    if name not in _VALUE_FIELDS:
+        raise ConversionError(f"dtype {name} is not supported; use float16, float32, float64, an integer or bool")
+    return np.dtype(name)
+
+
+def decode_shape(shape: Proto) -> DeclaredShape:
+    """The sizes of a TensorShapeProto."""
+    if shape.unknown_rank:
+        return None
+    if len(shape.dim) > MAX_RANK:
+        raise ConversionError(f"a shape has {len(shape.dim)} axes, and the limit is {MAX_RANK}")
+    return tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
+
+
+def decode_layout(dtype_code: int, shape: Proto) -> tuple[np.dtype[Any], tuple[int, ...], int]:
+    """The dtype, sizes and byte count of a stored tensor."""
+    dtype, declared = decode_dtype(dtype_code), decode_shape(shape)
+    sizes = tuple(size for size in declared or () if size is not None)
+    if sizes != declared:
+        raise ConversionError("a stored tensor has an unknown shape")
+    if math.prod(filter(None, sizes)) >= 1 << 59:
+        raise ConversionError(f"a stored tensor has the impossible shape {list(sizes)}")
+    return dtype, sizes, math.prod(sizes) * dtype.itemsize
+
+
+def view_bytes(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """Stored bytes as a read-only tensor, with no copy."""
+    if data.nbytes != math.prod(shape) * dtype.itemsize:
+        raise ConversionError(f"{data.nbytes} bytes do not make a {dtype} tensor of shape {list(shape)}")
+    array = (data != 0 if dtype == np.bool_ else data.view(dtype)).reshape(shape)
+    array.flags.writeable = False
+    return array
+
+
+def repeated_bytes(tensor: Proto) -> int:
+    """The size of a tensor without `tensor_content`, beyond the values that it lists."""
+    dtype, _, size = decode_layout(tensor.dtype, tensor.tensor_shape)
+    return size - len(getattr(tensor, _VALUE_FIELDS[dtype.name])) * dtype.itemsize
+
+
+def decode_tensor(tensor: Proto, room: int = MAX_REPEATED_BYTES) -> Array:
+    """The read-only value of a TensorProto. `room` is how many bytes may be filled by repeating its last value."""
+    dtype, shape, size = decode_layout(tensor.dtype, tensor.tensor_shape)
+    if content := tensor.tensor_content:
+        return view_bytes(np.frombuffer(content, np.uint8), dtype, shape)
+    listed, count = getattr(tensor, _VALUE_FIELDS[dtype.name]), math.prod(shape)
+    if len(listed) > count:
+        raise ConversionError(f"a tensor of shape {list(shape)} lists {len(listed)} values")
+    if size - len(listed) * dtype.itemsize > room:
+        raise ConversionError(
+            f"a constant of shape {list(shape)} takes {size / 2**30:,.1f} GiB, but its values are not in the file; "
+            f"the limit for all such constants together is {MAX_REPEATED_BYTES >> 30} GiB"
+        )
+    if dtype == np.float16:  # listed as bit patterns
+        values = np.array(listed[:], np.int32).astype(np.uint16).view(dtype)
+    else:  # narrow integers are listed as int32
+        values = np.array(listed[:], np.int32 if dtype.itemsize < 4 else dtype).astype(dtype, copy=False)
+    array = np.full(shape, values[-1] if len(values) else 0, dtype)
+    array.reshape(-1)[: len(values)] = values
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,97 @@
+"""Just enough of protobuf's wire format to parse a file without its weights passing through the parser."""
+
+from collections.abc import Iterator
+from mmap import mmap
+from typing import NamedTuple, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from tf2ir.wire.tensorflow_schema import Proto, message_class
+
+Bytes: TypeAlias = bytes | mmap
+
+VARINT, DELIMITED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+_SMALL = 8192  # a field below this many bytes is cheaper to copy than to look into
+
+# The ways from a file down to the contents of its constants.
+_WAYS_TO_WEIGHTS = {
+    "SavedModel": {2: "MetaGraphDef"},
+    "MetaGraphDef": {2: "GraphDef"},
+    "GraphDef": {1: "NodeDef", 2: "FunctionLibrary"},
+    "FunctionLibrary": {1: "FunctionDef"},
+    "FunctionDef": {3: "NodeDef"},
+    "NodeDef": {5: "AttrEntry"},
+    "AttrEntry": {2: "AttrValue"},
+    "AttrValue": {8: "TensorProto"},
+    "TensorProto": {4: "content"},
+}
+_NODE_OP = 2
+
+
+class Field(NamedTuple):
+    """A field of a message, with the offsets of its tag, of its payload and of its end."""
+
+    number: int
+    wire_type: int
+    tag: int
+    start: int
+    end: int
+
+
+def read_varint(data: Bytes, position: int) -> tuple[int, int]:
+    """The number at a position, and the position after it."""
+    value = 0
+    for count, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, position + count + 1
+    raise DecodeError("a number is cut short")
+
+
+def fields(data: Bytes, position: int, end: int) -> Iterator[Field]:
+    """The fields of the message between two offsets."""
+    while position < end:
+        tag = position
+        key, start = read_varint(data, tag)
+        number, wire_type = divmod(key, 8)
+        if not number or wire_type not in (VARINT, DELIMITED, *_FIXED_WIDTHS):
+            raise DecodeError(f"no protobuf field starts at byte {tag:,}")
+        if wire_type == DELIMITED:
+            length, start = read_varint(data, start)
+            position = start + length
+        else:
+            position = read_varint(data, start)[1] if wire_type == VARINT else start + _FIXED_WIDTHS[wire_type]
+        if position > end:
+            raise DecodeError(f"the field at byte {tag:,} is cut short: {position - end:,} bytes are missing")
+        yield Field(number, wire_type, tag, start, position)
+
+
+def parse_without_weights(data: Bytes, kind: str) -> Proto:
+    """Parse a message, giving each large Const a `span` of `data` in place of its `tensor_content`."""
+    return message_class(kind).FromString(_without_weights(data, 0, len(data), kind))
+
+
+def _without_weights(data: Bytes, start: int, end: int, kind: str) -> bytes:
+    if kind == "NodeDef" and not any(
+        field.number == _NODE_OP and data[field.start : field.end] == b"Const" for field in fields(data, start, end)
+    ):
+        return data[start:end]
+    pieces, copied, ways = [], start, _WAYS_TO_WEIGHTS[kind]
+    for field in fields(data, start, end):
+        if field.end - field.start < _SMALL or field.number not in ways:
+            continue
+        pieces.append(data[copied : field.tag])
+        copied = field.end
+        if ways[field.number] == "content":
+            span = {"start": field.start, "length": field.end - field.start}
+            pieces.append(message_class("TensorProto")(span=span).SerializeToString())
+        else:
+            inner = _without_weights(data, field.start, field.end, ways[field.number])
+            pieces += [_varint(field.number * 8 + DELIMITED), _varint(len(inner)), inner]
+    return b"".join([*pieces, data[copied:end]])
+
+
+def _varint(value: int) -> bytes:
+    leading = (max(value.bit_length(), 1) - 1) // 7
+    return bytes([*(value >> 7 * k & 0x7F | 0x80 for k in range(leading)), value >> 7 * leading])

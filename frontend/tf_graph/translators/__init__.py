@@ -1,0 +1,22 @@
+"""One small translator for each TensorFlow op, in files by family. Importing a file enters its ops in `BUILT_IN`."""
+
+from tf2ir.frontend.tf_graph.translators import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolutions,
+    fused,
+    gathering,
+    images,
+    matrices,
+    normalization,
+    pooling,
+    quantization,
+    randomness,
+    reductions,
+    shapes,
+    slicing,
+    space_to_batch,
+)
+from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, Translator
+
+__all__ = ["BUILT_IN", "Translator"]

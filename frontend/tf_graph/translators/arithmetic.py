@@ -1,0 +1,205 @@
+"""Arithmetic, comparisons, logic and casts, cell by cell."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import along, require_float, widened
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.table import translates
+from tf2ir.ir import Node, ops
+from tf2ir.ir.builder import Operand
+from tf2ir.ir.ops.base import require
+
+_UNARY = {
+    **{op: op.lower() for op in ("Abs", "Neg", "Sign", "Sqrt", "Rsqrt", "Exp", "Expm1", "Log", "Log1p")},
+    **{op: op.lower() for op in ("Sin", "Cos", "Erf", "Erfc")},
+    "LogicalNot": "not",
+}
+_ROUNDINGS = {"Floor": "floor", "Ceil": "ceil", "Round": "round", "Rint": "round"}
+_BINARY = {
+    "Add": "add",
+    "AddV2": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "Div": "div",
+    "RealDiv": "div",
+    "FloorMod": "mod",
+    "Pow": "pow",
+    "Maximum": "max",
+    "Minimum": "min",
+    "LogicalAnd": "and",
+    "LogicalOr": "or",
+    "Less": "less",
+    "LessEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterEqual": "greater_equal",
+}
+
+
+@translates(*_UNARY)
+def unary(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    return b.elementwise(_UNARY[node.op], x)
+
+
+@translates(*_ROUNDINGS)
+def rounding(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    return x if x.dtype.kind in "iu" else b.elementwise(_ROUNDINGS[node.op], x)
+
+
+@translates(*_BINARY)
+def binary(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    return b.elementwise(_BINARY[node.op], x, y)
+
+
+@translates("Equal", "NotEqual")
+def equality(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    node.ignore("incompatible_shape_error")  # such shapes are refused either way
+    return b.elementwise("equal" if node.op == "Equal" else "not_equal", x, y)
+
+
+@translates("ApproximateEqual")
+def approximate_equality(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    require_float(x)
+    return b.elementwise("less_equal", b.elementwise("abs", b.sub(x, y)), node.number("tolerance", 1e-5))
+
+
+@translates("Square")
+def square(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    return b.mul(x, x)
+
+
+@translates("SquaredDifference")
+def squared_difference(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    return square(b, node, b.sub(x, y))
+
+
+@translates("Inv", "Reciprocal")
+def reciprocal(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    return b.div(1, x)
+
+
+def where(b: FoldingBuilder, comparison: str, x: Node, bound: Operand, then: Operand, otherwise: Operand) -> Node:
+    """`then` where `x` compares so with `bound`, and `otherwise` elsewhere."""
+    return b.elementwise("select", b.elementwise(comparison, x, bound), then, otherwise)
+
+
+def _log_of_root_sum(b: FoldingBuilder, x: Node, shift: int) -> Node:
+    """`log(x + sqrt(x*x + shift))` for a large x, whose square may overflow."""
+    root = b.elementwise("sqrt", b.add(b.div(b.div(shift, x), x), 1))
+    return b.add(b.elementwise("log", x), b.elementwise("log1p", root))
+
+
+def _asinh(b: FoldingBuilder, x: Node) -> Node:
+    size, squared = b.elementwise("abs", x), b.mul(x, x)
+    near = b.elementwise("log1p", b.add(size, b.div(squared, b.add(b.elementwise("sqrt", b.add(squared, 1)), 1))))
+    return b.mul(b.elementwise("sign", x), where(b, "less", size, 2, near, _log_of_root_sum(b, size, 1)))
+
+
+def _acosh(b: FoldingBuilder, x: Node) -> Node:
+    excess = b.sub(x, 1)
+    near = b.elementwise("log1p", b.add(excess, b.elementwise("sqrt", b.mul(excess, b.add(x, 1)))))
+    return where(b, "less", x, 2, near, _log_of_root_sum(b, x, -1))
+
+
+def _mean_of_both_signs(b: FoldingBuilder, function: str, combine: str, x: Node) -> Node:
+    both = b.elementwise(function, x), b.elementwise(function, b.elementwise("neg", x))
+    return b.mul(b.elementwise(combine, *both), 0.5)
+
+
+_SPELLED: dict[str, Callable[[FoldingBuilder, Node], Node]] = {
+    "Tan": lambda b, x: b.div(b.elementwise("sin", x), b.elementwise("cos", x)),
+    "Sinh": lambda b, x: _mean_of_both_signs(b, "expm1", "sub", x),
+    "Cosh": lambda b, x: _mean_of_both_signs(b, "exp", "add", x),
+    "Asinh": _asinh,
+    "Acosh": _acosh,
+    "Atanh": lambda b, x: _mean_of_both_signs(b, "log1p", "sub", x),
+}
+
+
+@translates(*_SPELLED)
+def spelled(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    require_float(x)
+    return b.cast(_SPELLED[node.op](b, widened(b, x)), x.dtype)
+
+
+@translates("IsFinite", "IsInf", "IsNan")
+def classify(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    require_float(x)
+    if node.op == "IsNan":
+        return b.elementwise("not_equal", x, x)
+    return b.elementwise("equal" if node.op == "IsInf" else "less", b.elementwise("abs", x), math.inf)
+
+
+@translates("FloorDiv")
+def floor_div(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    if x.dtype.kind != "i":
+        quotient = b.div(x, y)
+        return b.elementwise("floor", quotient) if x.dtype.kind == "f" else quotient
+    remainder = b.elementwise("mod", x, y)
+    if isinstance(x.op, ops.Dims):  # simpler, but it would overflow next to the lowest integer
+        return b.div(b.sub(x, remainder), y)
+    quotient = b.div(x, y)
+    return b.sub(quotient, b.cast(b.elementwise("not_equal", b.add(b.mul(quotient, y), remainder), x), x.dtype))
+
+
+@translates("TruncateDiv")
+def truncate_div(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    quotient = b.div(x, y)
+    if x.dtype.kind != "f":
+        return quotient
+    return where(b, "less", quotient, 0, b.elementwise("ceil", quotient), b.elementwise("floor", quotient))
+
+
+@translates("Mod", "TruncateMod")
+def truncate_mod(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    if x.dtype.kind != "f":
+        return b.sub(x, b.mul(b.div(x, y), y))
+    return b.mul(b.elementwise("sign", x), b.elementwise("mod", b.elementwise("abs", x), b.elementwise("abs", y)))
+
+
+@translates("DivNoNan", "MulNoNan")
+def zero_where_y_is(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    require_float(x)
+    return where(b, "equal", y, 0, 0, b.div(x, y) if node.op == "DivNoNan" else b.mul(x, y))
+
+
+@translates("Xdivy", "Xlog1py", "Xlogy")
+def zero_where_x_is(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    require_float(x)
+    result = b.div(x, y) if node.op == "Xdivy" else b.mul(x, b.elementwise(node.op[1:-1], y))
+    return where(b, "equal", x, 0, 0, result)
+
+
+@translates("AccumulateNV2", "AddN")
+def add_all(b: FoldingBuilder, node: TensorFlowNode, first: Node, *others: Node) -> Node:
+    node.ignore("shape")
+    return functools.reduce(b.add, others, first)
+
+
+@translates("BiasAdd", "BiasAddV1")
+def bias_add(b: FoldingBuilder, node: TensorFlowNode, x: Node, bias: Node) -> Node:
+    axis = 1 if node.choice("data_format", ("NHWC", "NCHW"), "NHWC") == "NCHW" else -1
+    return b.add(x, along(b, bias, x, axis, "the bias"))
+
+
+@translates("ClipByValue")
+def clip_by_value(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Node:
+    return b.elementwise("clip", x, low, b.elementwise("max", low, high))  # where they cross, the low bound wins
+
+
+@translates("Select", "SelectV2")
+def select(b: FoldingBuilder, node: TensorFlowNode, condition: Node, x: Node, y: Node) -> Node:
+    if node.op == "Select" and condition.rank == 1 < x.rank:
+        condition = along(b, condition, x, 0, "the condition")
+    return b.elementwise("select", condition, x, y)
+
+
+@translates("Cast")
+def cast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    node.ignore("SrcT")
+    dtype = node.dtype("DstT")
+    drops_digits = x.dtype.kind == dtype.kind == "f" and dtype.itemsize < x.dtype.itemsize
+    require(not (node.flag("Truncate", False) and drops_digits), "Truncate=true between floats is not supported")
+    return b.cast(x, dtype)

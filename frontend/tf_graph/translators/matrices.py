@@ -1,0 +1,100 @@
+"""Matrix products."""
+
+import re
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import along, one_dim, require_rank
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.table import translates
+from tf2ir.ir import Node, ops
+from tf2ir.ir.dims import at_least, product
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.window import reorder
+
+_TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+_MAX_EQUATION_LENGTH = 200
+
+
+@translates("MatMul")
+def mat_mul(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    require_rank(x, 2, "the first matrix")
+    require_rank(y, 2, "the second matrix")
+    return b.dot(_flipped(b, x, node.flag("transpose_a", False)), _flipped(b, y, node.flag("transpose_b", False)))
+
+
+@translates("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def batch_mat_mul(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    require(min(x.rank, y.rank) >= 2, f"the operands must have rank 2 or more, not {x.type} and {y.type}")
+    x, y = (b.cast(operand, node.dtype("Tout", operand.dtype)) for operand in (x, y))
+    return b.dot(_flipped(b, x, node.flag("adj_x", False)), _flipped(b, y, node.flag("adj_y", False)))
+
+
+def _flipped(b: FoldingBuilder, x: Node, flip: bool) -> Node:
+    return b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) if flip else x
+
+
+@translates("Einsum")
+def einsum(b: FoldingBuilder, node: TensorFlowNode, *operands: Node) -> Node:
+    terms, result = _parse_equation(node.text("equation").replace(" ", ""), operands)
+    reduced = []
+    for index, (x, term) in enumerate(zip(operands, terms, strict=True)):
+        needed = result + "".join(terms[:index] + terms[index + 1 :])
+        x = b.reduce("sum", x, [axis for axis, letter in enumerate(term) if letter not in needed], keep_dims=False)
+        reduced.append((x, _among(term, needed)))
+    x, letters = reduced[0] if len(reduced) == 1 else _contract(b, *reduced[0], *reduced[1], result)
+    return b.transpose(x, reorder(letters, result))
+
+
+def _parse_equation(equation: str, operands: tuple[Node, ...]) -> tuple[list[str], str]:
+    """The letters of each operand's axes and of the result's. An ellipsis becomes letters of its own."""
+    is_sound = len(equation) <= _MAX_EQUATION_LENGTH and bool(re.fullmatch(f"{_TERM}(,{_TERM})?->{_TERM}", equation))
+    *terms, result = re.split(",|->", equation)
+    require(is_sound and len(terms) == len(operands), f"{equation!r} is no equation for {len(operands)} operands")
+    spans = [max(x.rank - len(term) + 3, 0) if "..." in term else 0 for x, term in zip(operands, terms, strict=True)]
+    unnamed = "".join(chr(0x100 + axis) for axis in range(max(spans)))
+    terms = [term.replace("...", unnamed[len(unnamed) - span :]) for term, span in zip(terms, spans, strict=True)]
+    result = result.replace("...", unnamed)
+    fits = [len(term) for term in terms] == [x.rank for x in operands] and set(result) <= set("".join(terms))
+    require(fits, f"the equation {equation!r} does not fit {[x.type for x in operands]}")
+    is_plain = all(len(set(term)) == len(term) for term in (*terms, result))
+    require(is_plain, f"the equation {equation!r} repeats a letter within a term, which is not supported")
+    return terms, result
+
+
+def _among(letters: str, others: str) -> str:
+    return "".join(letter for letter in letters if letter in others)
+
+
+def _contract(b: FoldingBuilder, x: Node, left: str, y: Node, right: str, result: str) -> tuple[Node, str]:
+    shared = _among(left, right)
+    batch, summed = _among(shared, result), "".join(letter for letter in shared if letter not in result)
+    rows, columns = ("".join(letter for letter in term if letter not in shared) for term in (left, right))
+
+    def matrices(z: Node, term: str, *groups: str) -> Node:
+        sizes = dict(zip(term, z.shape, strict=True))
+        z = b.transpose(z, reorder(term, "".join(groups)))
+        return b.reshape(z, [product(sizes[letter] for letter in group) for group in groups])
+
+    for letter in summed:
+        b.guards.equal(x.shape[left.index(letter)], y.shape[right.index(letter)], f"the sizes of axis {letter!r}")
+    # Against one matrix the rows need no merging, which keeps an image an image.
+    row_groups = [rows] if batch or not rows else list(rows)
+    full = b.dot(matrices(x, left, *batch, *row_groups, summed), matrices(y, right, *batch, summed, columns))
+    own = [x.shape[left.index(letter)] for letter in rows] + [y.shape[right.index(letter)] for letter in columns]
+    return b.reshape(full, (*full.shape[: len(batch)], *own)), batch + rows + columns
+
+
+@translates("MatrixBandPart")
+def band_part(b: FoldingBuilder, node: TensorFlowNode, x: Node, lower: Node, upper: Node) -> Node:
+    require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
+    row, column = (
+        along(b, b.apply(ops.Iota(x.shape[axis], np.dtype(np.int64))), x, axis, "an axis") for axis in (-2, -1)
+    )
+    for operand, distance in ((lower, b.sub(row, column)), (upper, b.sub(column, row))):
+        width = one_dim(b, operand, "the band's width")
+        if not at_least(-1, width):  # a negative width keeps the whole triangle
+            b.guards.at_least(width, 0, "the band's width")
+            x = b.elementwise("select", b.elementwise("less_equal", distance, b.dims(width)), x, 0)
+    return x

@@ -1,0 +1,37 @@
+"""Random ops. They convert only where their numbers cannot matter, as in a dropout that keeps everything."""
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import dim_list
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.table import translates
+from tf2ir.ir import Node
+from tf2ir.ir.ops.base import require
+
+
+@translates("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
+def uniform(b: FoldingBuilder, node: TensorFlowNode, shape: Node, *seeds: Node) -> Node:
+    node.ignore("seed", "seed2")
+    dtype = node.dtype("dtype", np.dtype(np.float32))
+    require(dtype.kind == "f", f"the dtype must be float, not {dtype}")
+    return b.random(dtype, dim_list(b, shape, "the shape"), (0, 1 - float(np.finfo(dtype).eps)))
+
+
+@translates("RandomStandardNormal", "StatelessRandomNormal", "StatelessRandomNormalV2", "TruncatedNormal")
+def normal(b: FoldingBuilder, node: TensorFlowNode, shape: Node, *seeds: Node) -> Node:
+    node.ignore("seed", "seed2")
+    dtype = node.dtype("dtype", np.dtype(np.float32))
+    require(dtype.kind == "f", f"the dtype must be float, not {dtype}")
+    return b.random(dtype, dim_list(b, shape, "the shape"), (-100, 100))  # finite, so noise times 0 is nothing
+
+
+@translates("RandomUniformInt")
+def uniform_integers(b: FoldingBuilder, node: TensorFlowNode, shape: Node, low: Node, high: Node) -> Node:
+    node.ignore("seed", "seed2")
+    return b.random(low.dtype, dim_list(b, shape, "the shape"))
+
+
+@translates("StatelessRandomGetKeyCounter")
+def key_and_counter(b: FoldingBuilder, node: TensorFlowNode, seed: Node) -> tuple[Node, Node]:
+    return b.random(np.dtype(np.uint64), [1]), b.random(np.dtype(np.uint64), [2])

@@ -1,0 +1,35 @@
+"""The table of built-in translators."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.ir import Node
+from tf2ir.ir.ops.base import require
+
+Outputs: TypeAlias = Node | Sequence[Node]
+Translator: TypeAlias = Callable[[FoldingBuilder, TensorFlowNode, Sequence[Node]], Outputs]
+F = TypeVar("F", bound=Callable[..., Outputs])
+
+BUILT_IN: dict[str, Translator] = {}
+
+
+def translates(*ops: str) -> Callable[[F], F]:
+    """Enter `fn(builder, node, *inputs)` in the table. Its parameters say how many inputs the ops take."""
+
+    def enter(function: F) -> F:
+        code = function.__code__
+        count, is_open = code.co_argcount - 2, bool(code.co_flags & inspect.CO_VARARGS)
+
+        def translator(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> Outputs:
+            fits = len(inputs) >= count if is_open else len(inputs) == count
+            require(fits, f"it takes {count}{' or more' if is_open else ''} inputs, not {len(inputs)}")
+            return function(builder, node, *inputs)
+
+        translator.__module__ = function.__module__
+        BUILT_IN.update(dict.fromkeys(ops, translator))
+        return function
+
+    return enter

@@ -1,0 +1,181 @@
+"""What each op would read and write when labelled channels first or last, and the cheapest labels."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.dims import names_in, product, substitute
+from tf2ir.ir.ops import AxisRule
+from tf2ir.ir.ops.base import Order, permute
+from tf2ir.ir.tensor_type import Array, static, static_shape
+from tf2ir.ir.window import Window, data_layout, kernel_layout, reorder
+from tf2ir.passes.constants import can_copy_weights, is_weight
+from tf2ir.passes.identities import long_axes
+from tf2ir.passes.layout.min_cut import Labelling
+from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles, spatial_layouts
+
+TYPICAL_SIZE = 64
+"""What an unknown size counts as, when the cells that transposes move are compared."""
+
+# Three goals in one number: the fewest transposes, then the fewest cells moved, then ops in their natural layout.
+_PER_TRANSPOSE, _PER_CELL, _MOST_CELLS = 1 << 160, 1 << 32, 1 << 64
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One way to run a node: `op`, on operands transposed by `operands`, gives the result transposed by `result`."""
+
+    op: ops.Op
+    operands: tuple[Order, ...]
+    result: Order
+
+
+def cells(node: Node) -> int:
+    size = node.type.size
+    return min(max(static(substitute(size, dict.fromkeys(names_in(size), TYPICAL_SIZE))), 0), _MOST_CELLS)
+
+
+class LayoutChoices:
+    """`placements[node]` has one entry for a pinned node, and two, indexed by "channels first", for a free one."""
+
+    def __init__(self, graph: Graph, channels_first: bool, bold: bool = False) -> None:
+        self.graph, self.channels_first = graph, channels_first
+        self.views = erase_transposes(graph)
+        self.roles = find_roles(graph, self.views, bold=bold)
+        self.flattened: dict[Node, list[Node]] = {}
+        """For a flatten that may keep either order, the nodes whose weights must then follow it."""
+        self._outputs = set(graph.outputs.values())
+        self._can_copy_weights = can_copy_weights(graph)
+        self.placements = {node: self._place(node) for node in graph.nodes if self.views[node].root is node}
+
+    def cheapest(self) -> dict[Node, Placement]:
+        """A placement for each node that together leave the fewest transposes."""
+        # A value is transposed once for each order, past the first, in which it is written or read.
+        wanted: dict[Node, dict[Order, set[tuple[Node, bool] | None]]] = defaultdict(lambda: defaultdict(set))
+
+        def want(value: Node, orders: list[Order], node: Node) -> None:
+            view = self.views[value]
+            if not is_weight(view.root):
+                orders = [long_axes(view.root.shape, permute(view.order, order)) for order in orders]
+                for label, order in enumerate(orders):
+                    wanted[view.root][order].add(None if orders[0] == orders[-1] else (node, bool(label)))
+
+        labelling = Labelling[Node]()
+        for node, placements in self.placements.items():
+            want(node, [placement.result for placement in placements], node)
+            for index, operand in enumerate(node.operands):
+                want(operand, [placement.operands[index] for placement in placements], node)
+            if len(placements) == 2 and self._is_natural_last(node):
+                labelling.charge_if_any([node], True, 1)
+        for output in self.graph.outputs.values():
+            want(output, [tuple(range(output.rank))], output)
+        for value, orders in wanted.items():
+            optional = [choices for choices in orders.values() if None not in choices]
+            _charge(labelling, [{choice for choice in choices if choice} for choices in optional], value)
+        # Ties go to the target layout, which keeps a bias and an activation next to their conv.
+        labels = labelling.solve(self.channels_first)
+        return {
+            node: placements[labels.get(node, self.channels_first) if len(placements) == 2 else 0]
+            for node, placements in self.placements.items()
+        }
+
+    def flat_order(self, flatten: Node, placement: Placement) -> Array:
+        """For each column that a placed flatten writes, the column that it was."""
+        image = flatten.operands[0]
+        batch = self._roles_of(image).batch
+        shape = static_shape(tuple(1 if axis in batch else dim for axis, dim in enumerate(image.shape)))
+        return np.arange(np.prod(shape)).reshape(shape).transpose(placement.operands[0]).ravel()
+
+    def _roles_of(self, value: Node) -> Roles:
+        view = self.views[value]
+        return self.roles[view.root].after(view.order)
+
+    def _is_natural_last(self, node: Node) -> bool:
+        """Whether the op is a dense layer or a layer norm, which back ends have for the last axis."""
+        if isinstance(node.op, ops.Dot):  # on one pixel, as in squeeze-excite, a conv saves the reshapes around it
+            return bool(long_axes(node.shape, self.roles[node].spatial))
+        return isinstance(node.op, ops.Normalize) and node.op.axes == self.roles[node].channels
+
+    def _place(self, node: Node) -> tuple[Placement, ...]:
+        op, roles = node.op, self.roles.get(node)
+        if op.axis_rule is AxisRule.SPATIAL:
+            return (place_spatial(node, self.channels_first),)
+        if isinstance(op, ops.Reshape) and self._can_copy_weights and (readers := self._dense_readers(node)):
+            self.flattened[node] = readers
+            image = self._roles_of(node.operands[0])
+            return tuple(replace(as_it_is(node), operands=(image.order(first),)) for first in (False, True))
+        if roles is None or not node.operands:
+            return (as_it_is(node),)
+        source = carry(node, roles, node.shape, node.operands[0].shape)
+        if source is None:
+            return (as_it_is(node),)
+        return _place_free(node, source, roles, False), _place_free(node, source, roles, True)
+
+    def _dense_readers(self, reshape: Node) -> list[Node]:
+        """If the reshape flattens each image for dense layers: those, and the elementwise ops on the way."""
+        image = reshape.operands[0]
+        if reshape.rank != 2 or self.views[image].root not in self.roles:
+            return []
+        roles = self._roles_of(image)
+        batch, axes = long_axes(image.shape, roles.batch), long_axes(image.shape, tuple(range(image.rank)))
+        is_image = long_axes(image.shape, roles.channels) and long_axes(image.shape, roles.spatial)
+        row = permute(image.shape, axes[len(batch) :])
+        if not is_image or axes[: len(batch)] != batch or not all(isinstance(dim, int) for dim in row):
+            return []
+        readers, value = [], reshape
+        while (user := self.graph.sole_user(value)) and isinstance(user.op, ops.Elementwise):
+            if user.shape != value.shape or not all(x is value or x.constant is not None for x in user.operands):
+                return []
+            readers.append(value := user)
+        users = self.graph.users[value]
+        all_dense = all(isinstance(user.op, ops.Dot) and _is_dense_weight(user.operands[1]) for user in users)
+        return readers + users if all_dense and product(row) == reshape.shape[1] and value not in self._outputs else []
+
+
+def _is_dense_weight(node: Node) -> bool:
+    return is_weight(node) and not isinstance(node.op, ops.Broadcast)
+
+
+def as_it_is(node: Node) -> Placement:
+    return Placement(node.op, tuple(tuple(range(x.rank)) for x in node.operands), tuple(range(node.rank)))
+
+
+def place_spatial(node: Node, channels_first: bool) -> Placement:
+    op, target = node.op, data_layout(node.rank - 2, channels_first)
+    data, result = (reorder(layout, target) for layout in spatial_layouts(op) or ())
+    if not isinstance(op, ops.Conv):
+        return Placement(replace(op, layout=target), (data,), result)  # type: ignore[call-arg]
+    kernel = kernel_layout(node.rank - 2, channels_first)
+    placed = replace(op, layout=target, kernel_layout=kernel, result_layout=target)
+    return Placement(placed, (data, reorder(op.kernel_layout, kernel)), result)
+
+
+def _place_free(node: Node, source: Roles, roles: Roles, channels_first: bool) -> Placement:
+    op, order = node.op, roles.order(channels_first)
+    if isinstance(op, ops.Reshape):
+        return Placement(ops.Reshape(permute(node.shape, order)), (source.order(channels_first),), order)
+    if isinstance(op, ops.Dot) and channels_first:
+        count = node.rank - 2
+        layout = data_layout(count, channels_first=True)
+        return Placement(ops.Conv(Window.of(count), layout, kernel_layout(count, True), layout), (order, (1, 0)), order)
+    if isinstance(op, ops.Dot | ops.Gather):
+        return Placement(op.permuted(order), (order, tuple(range(node.operands[1].rank))), order)
+    return Placement(op.permuted(order), (order,) * len(node.operands), order)
+
+
+def _charge(labelling: Labelling[Node], optional: list[set[tuple[Node, bool]]], value: Node) -> None:
+    """Charge one transpose of `value` for each of its orders that some node's label calls for."""
+    terms = [
+        (label, frozenset(nodes))
+        for choices in optional
+        for label in (False, True)
+        if (nodes := [node for node, chosen in choices if chosen == label])
+    ]
+    cost = _PER_TRANSPOSE + _PER_CELL * cells(value) if terms else 0
+    for label, members in terms:
+        if (not label, members) not in terms:
+            labelling.charge_if_any(members, label, cost)
+        elif label:  # one of the two orders is always needed, so only a disagreement costs
+            labelling.charge_if_split(members, cost)

@@ -1,0 +1,114 @@
+"""The bytes, the files and the options."""
+
+import errno
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.export.onnx_format.harness import OPSETS, build, load, weights
+from tests.support.graphs import assert_same_outputs, random_feeds
+from tf2ir.export.onnx_format import to_onnx, write_onnx, writer
+from tf2ir.ir import ConversionError, Window
+from tf2ir.runtime.plain import interpret
+
+
+@pytest.fixture
+def graph():
+    def make(b, x):
+        y = b.add(b.conv(x, weights(b, 3, 3, 5, 9)), weights(b, 9))
+        return b.conv(b.elementwise("relu", y), weights(b, 3, 3, 9, 7))
+
+    return build(make, ["batch", 8, 8, 5])
+
+
+@pytest.fixture
+def low_limit(monkeypatch):
+    monkeypatch.setattr(writer, "MAX_MESSAGE_BYTES", 3000)
+
+
+def assert_runs_as(path, graph):
+    feeds = random_feeds(graph, batch=2)
+    assert_same_outputs(load(path)(feeds), interpret(graph, feeds))
+
+
+def test_the_file_is_what_onnx_itself_would_write(graph, tmp_path):
+    path = tmp_path / "m.onnx"
+    summary = write_onnx(graph, path, 15, inputs_as_nchw=["x0"])
+    assert path.read_bytes() == to_onnx(graph, 15, inputs_as_nchw=["x0"]).SerializeToString()
+    assert summary.files == (path,)
+    assert summary.op_counts == {"Conv": 2, "Relu": 1, "Transpose": 1}
+    assert str({**summary.inputs, **summary.outputs}) == "{'x0': f32[batch, 5, 8, 8], 'y0': f32[batch, 4, 4, 7]}"
+
+
+def test_each_process_writes_the_same_bytes_without_importing_onnx(tmp_path):
+    script = """if True:
+        import sys
+        from tf2ir.export.onnx_format import write_onnx
+        from tf2ir.ir import Builder, ops
+        b = Builder()
+        x, y = b.input("x", "f4", ["n", "h", "w", 2]), b.input("y", "f4", ["n", "a", "b", 2])
+        resized = b.apply(ops.Resize("cubic", "half_pixel", (9, 9), "NHWC"), b.add(x, y))
+        write_onnx(b.finish({"z": resized}), sys.argv[1])
+        assert "onnx" not in sys.modules
+    """
+    for seed in "12":
+        subprocess.run([sys.executable, "-c", script, tmp_path / seed], env={"PYTHONHASHSEED": seed}, check=True)
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+
+
+@pytest.mark.parametrize("opset", OPSETS)
+def test_the_ir_version_is_the_lowest(graph, opset):
+    model = to_onnx(graph, opset)
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", opset)]
+    assert model.ir_version == onnx.helper.find_min_ir_version_for(model.opset_import)
+
+
+@pytest.mark.parametrize(("opset", "advice"), [(12, 13), (29, 28), ("new", 18)])
+def test_other_opsets_are_refused_with_the_flag(graph, tmp_path, opset, advice):
+    with pytest.raises(ConversionError, match=f"only 13 to 28; use --opset {advice}"):
+        write_onnx(graph, tmp_path / "m.onnx", opset)
+    assert not list(tmp_path.iterdir())
+
+
+def test_large_weights_go_to_a_file_beside_the_model(graph, tmp_path, low_limit):
+    summary = write_onnx(graph, tmp_path / "m.onnx")
+    assert [path.name for path in summary.files] == ["m.onnx", "m.onnx.data"]
+    assert summary.files[0].stat().st_size < 1000
+    assert_runs_as(summary.files[0], graph)
+    with pytest.raises(ConversionError, match=r"2 GB; tf2ir\.save"):
+        to_onnx(graph)
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+def test_a_full_disk_leaves_the_old_files(graph, tmp_path, low_limit, monkeypatch, failing):
+    old = {"m.onnx": b"old model", "m.onnx.data": b"old weights"}
+    for name, content in old.items():
+        (tmp_path / name).write_bytes(content)
+    calls = []
+
+    def write_until_full(file, pieces):
+        calls.append(file.write(b"new"))
+        if len(calls) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(writer, "write_pieces", write_until_full)
+    with pytest.raises(ConversionError, match="No space left"):
+        write_onnx(graph, tmp_path / "m.onnx")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == old
+
+
+@pytest.mark.parametrize(("groups", "spacing"), [(1, 1), (2, 2)])
+def test_a_kernel_is_reordered_a_part_at_a_time(tmp_path, groups, spacing):
+    kernel = np.random.default_rng(0).random((3, 1024, 2048), np.float32)
+    window = Window.of(1, None, [(2, 2)], None, [spacing])
+    graph = build(lambda b, x: b.conv(x, b.constant(kernel), window, groups=groups), [1, 2, 1024 * groups])
+    tracemalloc.start()
+    write_onnx(graph, tmp_path / "m.onnx")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < kernel.nbytes / 3
+    assert_runs_as(tmp_path / "m.onnx", graph)

@@ -1,0 +1,68 @@
+"""Resizes give the plain kernel's values, which are TensorFlow's."""
+
+import numpy as np
+import pytest
+
+from tests.export.onnx_format.harness import OPSETS, build, check, op_types
+from tf2ir.ir import ops
+
+MODES = [
+    (method, coordinates)
+    for method in ("nearest", "linear", "cubic")
+    for coordinates in ("asymmetric", "align_corners", "half_pixel")
+]
+each_mode = pytest.mark.parametrize(("method", "coordinates"), MODES)
+
+
+def resized(method, coordinates, lengths, sizes, layout="NCHW"):
+    """`sizes` is a function of the lengths."""
+
+    def make(b, x):
+        spatial = x.shape[2:] if layout == "NCHW" else x.shape[1:3]
+        return b.apply(ops.Resize(method, coordinates, tuple(sizes(*spatial)), layout), x)
+
+    return build(make, [2, 2, *lengths] if layout == "NCHW" else [2, *lengths, 2])
+
+
+@each_mode
+def test_known_sizes(method, coordinates):
+    rng = np.random.default_rng(0)
+    for case in range(40):
+        lengths = rng.integers(1, 30, 2).tolist()
+        sizes = [int(rng.choice([n, 2 * n, 3 * n, 2 * n - 1, n // 2 + 1, *rng.integers(1, 60, 4)])) for n in lengths]
+        graph = resized(method, coordinates, lengths, lambda *_, sizes=sizes: sizes, ["NCHW", "NHWC"][case % 2])
+        check(graph, opset=int(rng.choice(OPSETS)))
+
+
+@each_mode
+@pytest.mark.parametrize(
+    "sizes",
+    [lambda h, w: (2 * h, 4 * w), lambda h, w: (3 * h, 7 * w), lambda h, w: (22, 1), lambda h, w: (w, h // 2 + 1)],
+    ids=["doubled", "odd factors", "fixed", "other"],
+)
+def test_unknown_sizes(method, coordinates, sizes):
+    shapes = [{"h": h, "w": w} for h, w in [(1, 1), (2, 5), (14, 3), (26, 46), (22, 1), (1500, 2)]]
+    check(resized(method, coordinates, ["h", "w"], sizes), *shapes)
+
+
+@each_mode
+def test_a_long_axis_has_tensorflows_rounded_coordinates(method, coordinates):
+    check(resized(method, coordinates, [1, 3001], lambda h, w: (1, 4999)))
+
+
+@pytest.mark.parametrize(
+    ("method", "coordinates", "lengths", "sizes"),
+    [
+        *((method, "half_pixel", ["h", "w"], lambda h, w: (2 * h, 2 * w)) for method in ("nearest", "linear", "cubic")),
+        ("nearest", "asymmetric", ["h", "w"], lambda h, w: (3 * h, 3 * w)),
+        ("linear", "align_corners", [33, 33], lambda h, w: (513, 513)),
+        ("linear", "half_pixel", [20, 30], lambda h, w: (33, 17)),
+    ],
+)
+def test_the_usual_resizes_are_one_node(method, coordinates, lengths, sizes):
+    assert op_types(check(resized(method, coordinates, lengths, sizes), {"h": 5, "w": 6})) == ["Resize"]
+
+
+def test_a_tie_that_float32_breaks_downward_is_gathered():
+    # Cell 11 of 22 lies at exactly 13 of 26, but 11 * float32(26 / 22) is below 13.
+    assert op_types(check(resized("nearest", "asymmetric", [1, 26], lambda h, w: (1, 22)))) == ["Gather"]

@@ -1,0 +1,144 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.frontend.tf_graph.models import (
+    BIAS,
+    IMAGE,
+    KERNEL,
+    assert_computes,
+    image_input,
+    layer,
+    numbers,
+    refusal,
+    session,
+    v1,
+)
+from tf2ir.frontend import import_model
+
+# Keras's variables predate the `copy` keyword of NumPy's __array__.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
+
+def test_a_session_or_its_graph():
+    with session() as opened:
+        kernel, bias = v1.Variable(KERNEL, use_resource=False), v1.Variable(BIAS, use_resource=True)
+        layer(image_input(), kernel, bias, name="y")
+        assert "not initialised" in refusal(opened)
+        opened.run(v1.global_variables_initializer())
+        opened.graph.finalize()
+        graphs = [import_model(opened), import_model(opened.graph)]
+    for graph in graphs:
+        assert_computes(graph, {"x:0": IMAGE}, {"y:0": layer(IMAGE)})
+    assert "pass the session" in refusal(opened.graph)
+
+
+def test_functions():
+    kernel, offsets = tf.Variable(KERNEL), tf.constant(numbers(2, 6, 5, 4))
+
+    def network(image, shift):
+        return layer(image, kernel) + offsets, shift - 1
+
+    feeds = {"image:0": IMAGE, "shift:0": BIAS}
+    expected = dict(zip(["Identity:0", "Identity_1:0"], network(IMAGE, BIAS), strict=True))
+    specs = [tf.TensorSpec([None, 6, 5, 3]), tf.TensorSpec([4])]
+    for source in (tf.function(network, specs), tf.function(network).get_concrete_function(*specs)):
+        assert_computes(import_model(source), feeds, expected)
+    assert "input_signature" in refusal(tf.function(network))
+    graph = import_model(tf.function(network), inputs={"shift:0": [4], "image:0": ["n", 6, 5, 3]})
+    assert_computes(graph, dict(reversed(feeds.items())), expected)
+
+
+def test_variables_are_not_copied_and_later_training_does_not_show():
+    for update in (
+        lambda v: v.assign(v * 2),
+        lambda v: v.assign_add(BIAS),
+        lambda v: v.scatter_nd_update([[0]], [7.0]),
+    ):
+        variable = tf.Variable(BIAS)
+        graph = import_model(tf.function(variable.read_value, [], autograph=False))
+        assert np.shares_memory(graph.nodes[0].constant, np.asarray(variable.read_value()))
+        update(variable)
+        assert_computes(graph, {}, dict.fromkeys(graph.outputs, BIAS))
+
+
+def test_what_is_no_model():
+    assert "not a model" in refusal(42)
+    assert "not a model" in refusal(layer)
+
+
+@pytest.fixture(scope="module")
+def two_heads():
+    keras.utils.set_random_seed(0)
+    right, left = keras.Input((6, 5, 3), name="right"), keras.Input((4,), name="left")
+    features = keras.layers.Conv2D(4, 3, bias_initializer="uniform")(right)
+    features = keras.layers.BatchNormalization(moving_mean_initializer="uniform", name="zeta")(features)
+    pooled = keras.layers.Dropout(0.5)(keras.layers.GlobalMaxPooling2D()(features))
+    model = keras.Model([right, left], [features, keras.layers.Subtract(name="alpha")([pooled, left])])
+    feeds = {"right": IMAGE, "left": numbers(2, 4)}
+    return model, feeds, dict(zip(["zeta", "alpha"], model(list(feeds.values())), strict=True))
+
+
+def test_a_keras_model_keeps_its_names_and_order(two_heads):
+    model, feeds, expected = two_heads
+    assert_computes(import_model(model), feeds, expected)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5", ".KERAS"])
+def test_keras_files(two_heads, tmp_path, suffix):
+    model, feeds, expected = two_heads
+    model.save(tmp_path / f"saved{suffix.lower()}")
+    path = (tmp_path / f"saved{suffix.lower()}").rename(tmp_path / f"modèle{suffix}")
+    assert_computes(import_model(path), feeds, expected)
+    path.write_bytes(path.read_bytes()[:2000])
+    assert "cut short" in refusal(path)
+    path.write_text("version https://git-lfs.github.com/spec/v1")
+    assert "LFS" in refusal(path)
+
+
+def test_a_keras_export(two_heads, tmp_path):
+    model, feeds, expected = two_heads
+    model.export(tmp_path, verbose=False)
+    outputs = {f"output_{k}": value for k, value in enumerate(expected.values())}
+    assert_computes(import_model(tmp_path), dict(sorted(feeds.items())), outputs)
+
+
+def test_keras_dicts():
+    b, a = keras.Input((4,), name="b"), keras.Input((4,), name="a")
+    model = keras.Model({"b": b, "a": a}, {"less": keras.layers.Subtract()([a, b]), "a_plus": keras.layers.ReLU()(a)})
+    feeds = {"a": numbers(2, 4), "b": numbers(2, 4, seed=1)}
+    assert_computes(import_model(model), feeds, dict(sorted(model(feeds).items())))
+
+
+def test_a_sequential_that_was_never_called():
+    model = keras.Sequential([keras.Input((6, 5, 3), name="photo"), keras.layers.Conv2D(2, 3, name="edges")])
+    assert_computes(import_model(model), {"photo": IMAGE}, {"edges": model(IMAGE)})
+    model = keras.Sequential([keras.layers.Conv2D(2, 3, name="edges")])
+    assert "give the shapes" in refusal(model)
+    assert_computes(import_model(model, inputs={"photo": [None, 6, 5, 3]}), {"photo": IMAGE}, {"edges": model(IMAGE)})
+    assert_computes(import_model(model, inputs={"photo": [None, 6, 5, 3]}), {"photo": IMAGE}, {"edges": model(IMAGE)})
+
+
+def test_a_subclassed_model():
+    class Network(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.conv = keras.layers.Conv2D(2, 3)
+
+        def call(self, x):
+            return self.conv(x)
+
+    model = Network()
+    expected = {"output_0": model(IMAGE)}
+    assert_computes(import_model(model), {"input": IMAGE}, expected)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_code_in_a_keras_file_is_not_run(tmp_path, suffix):
+    marker = tmp_path / "ran"
+    touching = keras.layers.Lambda(lambda x, path: open(path, "w").close() or x, arguments={"path": str(marker)})
+    keras.Sequential([keras.Input((2,)), touching]).save(tmp_path / f"model{suffix}")
+    marker.unlink()
+    assert "safe mode" in refusal(tmp_path / f"model{suffix}")
+    assert not marker.exists()

@@ -1,0 +1,151 @@
+"""Random TensorFlow graphs, held against every way in which tf2ir can run them.
+
+    python -m tests.frontend.tf_graph.translators.random_graphs START STOP
+
+checks the seeds from START up to STOP, and prints the shortest start of each graph that fails.
+"""
+
+import sys
+import traceback
+from dataclasses import dataclass
+
+import numpy as np
+
+import tests.conftest  # noqa: F401  (sets TensorFlow's options before it is imported)
+
+# isort: split
+import tensorflow as tf
+
+import tf2ir
+from tests.frontend.tf_graph.translators.random_steps import STEPS, Draw
+from tests.support.tensorflow_graphs import Traced, assert_all_give, onnx_runner, runners
+from tf2ir.runtime.plain import interpret
+
+TOLERANCE = 2e-4
+MAX_CELLS = 400_000
+
+
+@dataclass
+class Value:
+    samples: list
+    """TensorFlow's eager result at each choice of sizes."""
+    is_exact: bool
+    name: str = "input"
+    function: object = None
+    operands: tuple = ()
+
+    @property
+    def shape(self):
+        return [
+            sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(x.shape for x in self.samples), strict=True)
+        ]
+
+
+def draw_graph(seed):
+    """The type of the input, and the values of the graph in order. The first is the input."""
+    draw = Draw(seed)
+    names = draw.one("nhw", "nhw", "nhw", "nhw", "nhw", "nw", "ndhw")
+    unknown = draw.one("", "n", names, names)
+    # The last choice is not run by tf2ir: it is large, so that no size that varies looks fixed.
+    choices = [
+        {name: draw.ints(1, 3) if name == "n" else draw.ints(4, 22 - 3 * len(names)) for name in names}
+        for _ in range(2)
+    ]
+    choices.append({"n": 5, "d": 11, "h": 23, "w": 29})
+    channels = draw.one(1, 3, 4, 4, 6, 8)
+    shapes = [[(sizes if name in unknown else choices[0])[name] for name in names] + [channels] for sizes in choices]
+    values = [Value([tf.constant(draw.numbers(*shape)) for shape in shapes[: 3 if unknown else 1]], is_exact=True)]
+    length = draw.ints(4, 16)
+    for _ in range(40 * length):
+        if len(values) <= length and (value := draw_value(draw, values)):
+            values.append(value)
+    return f"f32{[name if name in unknown else choices[0][name] for name in names] + [channels]}", values
+
+
+def draw_value(draw, values):
+    step = draw.one(*STEPS)
+    indices = [draw.one(-1, -1, -1, draw.ints(0, len(values) - 1)) % len(values), draw.ints(0, len(values) - 1)]
+    indices = draw.rng.permutation(indices[: step.operands]).tolist()
+    operands = [values[index] for index in indices]
+    is_exact = all(x.is_exact for x in operands)
+    if any(len(x.shape) not in step.ranks for x in operands) or (step.needs_exact and not is_exact):
+        return None
+    try:
+        function = step(draw, *(x.shape for x in operands))
+        samples = [function(*tensors) for tensors in zip(*(x.samples for x in operands), strict=True)]
+    except (TypeError, ValueError, IndexError, ZeroDivisionError, tf.errors.OpError):
+        return None
+    # A result that is tiny or huge beside its operands would show rounding as a fault.
+    if not all(0 < np.size(x) < MAX_CELLS and 0.05 < np.abs(x).max() < 200 for x in map(np.asarray, samples)):
+        return None
+    return Value(samples, is_exact and step.keeps_exact, step.__name__, function, tuple(indices))
+
+
+def trace(spec, values):
+    """The graph and its outputs, which are the values that nothing reads and one that is read."""
+    read = {index for value in values for index in value.operands}
+    outputs = [index for index in range(1, len(values)) if index not in read or index == 7]
+
+    def function(x):
+        tensors = [x]
+        for value in values[1:]:
+            with tf.name_scope(f"{value.name}{len(tensors)}"):
+                tensors.append(value.function(*(tensors[index] for index in value.operands)))
+            tensors[-1].set_shape(value.shape)  # steps read sizes from it
+        return [tensors[index] for index in outputs]
+
+    return Traced(function, spec), [values[index] for index in outputs]
+
+
+def with_channels_first_ends(graph):
+    images = [name for name, node in graph.outputs.items() if node.rank == 4]
+    run = onnx_runner(graph, inputs_as_nchw=["x0:0"], outputs_as_nchw=images)
+
+    def channels_last(feeds):
+        results = run({"x0:0": np.ascontiguousarray(np.moveaxis(feeds["x0:0"], -1, 1))})
+        return {name: np.moveaxis(y, 1, -1) if name in images else y for name, y in results.items()}
+
+    return channels_last
+
+
+def check(spec, values):
+    traced, outputs = trace(spec, values)
+    imported = traced.convert(strip=True, optimize=False)
+    channels_last = tf2ir.passes.optimize(imported, "NHWC")
+    ways = runners(imported) | {"optimized for NHWC": lambda feeds: interpret(channels_last, feeds)}
+    try:
+        ways["onnx with NCHW ends"] = with_channels_first_ends(channels_last)
+    except tf2ir.ConversionError as error:  # an end that is no NHWC image
+        if "-as-nchw" not in str(error):
+            raise
+    for choice, x in enumerate(values[0].samples[:2]):
+        assert_all_give(ways, {"x0:0": x.numpy()}, [y.samples[choice] for y in outputs], TOLERANCE)
+
+
+def fault(spec, values):
+    try:
+        check(spec, values)
+    except Exception as error:
+        return error
+    return None
+
+
+def main(start, stop):
+    failed = []
+    for seed in range(start, stop):
+        spec, values = draw_graph(seed)
+        if fault(spec, values):
+            failed.append(seed)
+            length, error = next((n, e) for n in range(2, len(values) + 1) if (e := fault(spec, values[:n])))
+            print(
+                f"=== seed {seed}: {spec}",
+                *(f"{v.name}{list(v.operands)} -> {v.shape}" for v in values[1:length]),
+                sep="\n",
+            )
+            print(*traceback.format_exception(error, limit=-3), sep="", flush=True)
+    print(f"{stop - start} graphs, {len(failed)} failing: {failed}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,37 @@
+"""Every op that has a translator gives TensorFlow's values, in several dtypes, with sizes known and unknown."""
+
+from functools import cache
+
+import pytest
+
+from tests.frontend.tf_graph.translators.op_table import TABLE
+from tests.support.tensorflow_graphs import SIZES, Traced, assert_all_give, runners
+from tf2ir.frontend.tf_graph.translators import BUILT_IN
+from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.runtime.plain import interpret
+
+
+@cache
+def trace(name, dtype, part="function"):
+    return Traced(getattr(TABLE[name], part), *(text.replace("T", dtype) for text in TABLE[name].inputs))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(name, dtype) for name in TABLE for dtype in TABLE[name].dtypes.split()])
+def test_op(name, dtype):
+    row, traced = TABLE[name], trace(name, dtype)
+    oracle = trace(name, dtype, "oracle") if row.oracle else traced
+    pinned = traced.convert(SIZES[0], optimize=False)
+    if row.needs_sizes:
+        with pytest.raises(UnknownSizeError, match="--inputs"):
+            traced.convert()
+    graph = pinned if row.needs_sizes else traced.convert(strip=True, optimize=False)
+    ways = runners(graph)
+    for sizes in SIZES[:1] if row.needs_sizes else SIZES:
+        feeds = traced.feeds(sizes)
+        also = {"pinned": lambda feeds: interpret(pinned, feeds)} if sizes is SIZES[0] else {}
+        assert_all_give(also | ways, feeds, oracle.tensorflow(feeds), row.tolerance)
+
+
+def test_the_table_has_every_op():
+    seen = {node.op for name, row in TABLE.items() for node in trace(name, row.dtypes.split()[0]).graph_def.node}
+    assert not BUILT_IN.keys() - seen

@@ -1,0 +1,94 @@
+"""Users can translate ops of their own, and the manual lists the built-in ones."""
+
+import os
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tf2ir
+from tf2ir.frontend.tf_graph.sources.structure import STRUCTURAL_OPS
+from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
+
+ROOT = Path(__file__).parents[4]
+MODEL = """
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+node { name: "y" op: "%s" input: "x" %s }
+"""
+
+
+@pytest.fixture(autouse=True)
+def _no_registered_ops(monkeypatch):
+    monkeypatch.setattr(registry, "_REGISTERED", {})
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(op, attributes="", outputs=("y",)):
+        (tmp_path / "model.pbtxt").write_text(MODEL % (op, attributes))
+        graph = tf2ir.convert(tmp_path / "model.pbtxt", {"x": ["n"]}, outputs)
+        return [y.tolist() for y in tf2ir.run(graph, {"x": np.float32([1, -2])}).values()]
+
+    return run
+
+
+def test_the_example_runs(capsys):
+    runpy.run_path(str(ROOT / "examples/custom_op.py"))  # it checks its own values
+    assert "normalized:0" in capsys.readouterr().out
+
+
+def test_an_op_with_several_outputs_and_attributes(run):
+    @tf2ir.register_op("Affine")
+    def affine(builder, node, inputs):
+        shift = builder.constant(node.tensor("shift"))
+        return tuple(builder.add(builder.mul(inputs[0], factor), shift) for factor in node.numbers("factors"))
+
+    attributes = """
+        attr { key: "factors" value { list { f: 2 f: 10 } } }
+        attr { key: "shift" value { tensor { dtype: DT_FLOAT float_val: 0.5 } } }"""
+    assert run("Affine", attributes, ["y:1", "y:0"]) == [[10.5, -19.5], [2.5, -3.5]]
+
+
+def test_a_registered_op_takes_the_place_of_a_built_in_one(run):
+    assert run("Relu") == [[1, 0]]
+    tf2ir.register_op("Relu")(lambda builder, node, inputs: builder.mul(inputs[0], 3))
+    assert run("Relu") == [[3, -6]]
+
+
+def test_an_unread_attribute_is_an_error(run):
+    tf2ir.register_op("Same")(lambda builder, node, inputs: inputs[0])
+    with pytest.raises(tf2ir.ConversionError, match=r"'y'.*'mode'.*node\.ignore"):
+        run("Same", 'attr { key: "mode" value { i: 1 } }')
+
+
+def test_a_translator_must_return_values(run):
+    tf2ir.register_op("Nothing")(lambda builder, node, inputs: None)
+    with pytest.raises(tf2ir.ConversionError, match=r"'y'.*must return"):
+        run("Nothing")
+
+
+def test_the_decorator_needs_a_name():
+    with pytest.raises(tf2ir.ConversionError, match="takes the name"):
+        tf2ir.register_op(lambda builder, node, inputs: None)
+
+
+def table_of_ops():
+    families = {}
+    for op, translator in BUILT_IN.items():
+        families.setdefault(translator.__module__.rpartition(".")[2], []).append(op)
+    rows = [*sorted(families.items()), ("structure", STRUCTURAL_OPS)]
+    lines = [
+        f"| {name.replace('_', ' ').capitalize()} | {', '.join(f'`{op}`' for op in sorted(ops))} |"
+        for name, ops in rows
+    ]
+    return "\n".join(["| Family | Ops |", "|---|---|", *lines, ""])
+
+
+def test_the_manual_lists_every_op():
+    page = ROOT / "docs/ops.md"
+    current = re.sub(r"\| Family \| Ops \|\n(\|.*\n)*", table_of_ops(), page.read_text())
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(current)
+    assert table_of_ops() in page.read_text(), "run this test with UPDATE_DOCS=1"

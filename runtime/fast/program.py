@@ -1,5 +1,6 @@
 """A graph made ready to run many times."""
 
+import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from tf2ir.runtime.fast.batches import Job, Workload
 from tf2ir.runtime.fast.plan import Plan
 from tf2ir.runtime.fast.step import WeightCache
 from tf2ir.runtime.fast.threads import default_threads, run_together, single_threaded_blas
-from tf2ir.runtime.plain import bind
+from tf2ir.runtime.plain import bind, interpret, trace
 
 Feeds = Mapping[str, npt.ArrayLike]
 
@@ -42,25 +43,29 @@ class LayerTime(NamedTuple):
 class Program:
     """Call it with `{input name: array}` to get `{output name: array}`, from any number of threads."""
 
-    def __init__(self, graph: Graph, threads: int | None = None) -> None:
+    def __init__(self, graph: Graph, threads: int | None = None, reference: bool = False) -> None:
         if not isinstance(graph, Graph):
             raise UsageError(f"only the Graph that tf2ir.convert returns can be run, not {type(graph).__name__}")
         if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
             raise UsageError(f"threads must be a positive integer or None, not {threads!r}")
         self.graph = graph
         self._threads = threads
-        self._workload = lru_cache(MAX_IDLE_PLANS)(partial(_workload, graph, layers.prepare(graph)))
+        self._reference = reference
+        prepared = graph if reference else layers.prepare(graph)
+        self._workload = lru_cache(MAX_IDLE_PLANS)(partial(_workload, graph, prepared))
         self._weights: WeightCache = WeakValueDictionary()
         # A call takes a plan out while it uses it. Each change is one atomic step, so no lock can outlive a fork.
         self._idle: dict[Plan, tuple[object, ...]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.graph, self._threads)
+        return Program, (self.graph, self._threads, self._reference)
 
     def __repr__(self) -> str:
         return f"<Program of {self.graph!r}>"
 
     def __call__(self, feeds: Feeds) -> dict[str, Array]:
+        if self._reference:
+            return interpret(self.graph, feeds)
         with self._running(feeds) as (arrays, workload, threads):
             results = {name: np.empty(static_shape(x.shape), x.dtype) for name, x in workload.graph.outputs.items()}
 
@@ -87,6 +92,8 @@ class Program:
 
         A layer holds the ops that are fused to it. Reshapes and other views take no time, and are left out.
         """
+        if self._reference:
+            return list(_plain_profile(self.graph, feeds))
         lines: dict[int, LayerTime] = {}
         with self._running(feeds) as (arrays, workload, threads):
             side_by_side, last = workload.jobs(threads)
@@ -149,14 +156,23 @@ def _drained(queue: deque[Job]) -> Iterator[Job]:
             yield queue.popleft()
 
 
-def compile(graph: Graph, threads: int | None = None) -> Program:
+def _plain_profile(graph: Graph, feeds: Feeds) -> Iterator[LayerTime]:
+    start = time.perf_counter()
+    for node, value in trace(graph, feeds):
+        if node.operands and isinstance(value, np.ndarray):
+            yield LayerTime(node.origin.name, f"plain {node.kind}", value.shape, time.perf_counter() - start)
+        start = time.perf_counter()
+
+
+def compile(graph: Graph, threads: int | None = None, *, reference: bool = False) -> Program:
     """Prepare a graph to run many times. It is planned once for each set of input shapes, at the first such call.
 
     `threads` is the most that one call uses. By default that is as many as NumPy's BLAS may use, up to 8.
+    `reference` runs the graph as it stands on the plain kernels, with no pass and no fast kernel.
     """
-    return Program(graph, threads)
+    return Program(graph, threads, reference)
 
 
-def run(graph: Graph, feeds: Feeds) -> dict[str, Array]:
+def run(graph: Graph, feeds: Feeds, *, reference: bool = False) -> dict[str, Array]:
     """Run a graph once. To run it more often, `compile` it."""
-    return Program(graph)(feeds)
+    return Program(graph, reference=reference)(feeds)

@@ -144,3 +144,14 @@ def test_the_profile_names_each_layer_as_tensorflow_does():
 def test_wrong_calls(graph, threads):
     with pytest.raises(tf2ir.ConversionError, match=r"tf2ir\.convert|positive integer"):
         tf2ir.compile(graph, threads)
+
+
+def test_the_reference_runs_the_graph_as_it_stands(monkeypatch):
+    b = Builder()
+    y = b.div(b.dot(b.input("x", "float32", ["n", 1]), b.constant([[1.0]], "float32")), 49)
+    graph, x = b.finish({"y": y}), np.arange(500, dtype=np.float32)[:, None]
+    monkeypatch.delattr(tf2ir.passes, "optimize")
+    program = pickle.loads(pickle.dumps(tf2ir.compile(graph, reference=True)))
+    for result in (program({"x": x}), tf2ir.run(graph, {"x": x}, reference=True)):
+        np.testing.assert_array_equal(result["y"], x / np.float32(49))
+    assert [layer.kernel for layer in program.profile({"x": x})] == ["plain dot", "plain div"]

@@ -1,8 +1,9 @@
 """From a model in any form to an IR graph that computes what it does, op for op."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from tf2ir.frontend.building.builder import FoldingBuilder
@@ -80,10 +81,11 @@ def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, 
     builder = FoldingBuilder()
     taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
     given: dict[Tensor, Node | Failure] = {}
+    uncut = cache(lambda: _uncut_evaluator(graph, boundary))
     for name, end in boundary.inputs.items():
         try:
             with blaming(f"input {name!r}"):
-                dtype, shape = decode_dtype(end.dtype), _input_shape(graph, boundary, name, shapes.get(name))
+                dtype, shape = decode_dtype(end.dtype), _input_shape(graph, uncut, name, end, shapes.get(name))
                 builder.origin = Origin((end.tensor.node,), str(end.tensor))
                 given[end.tensor] = builder.input(name, dtype, name_sizes(name, shape, taken))
         except ConversionError as error:
@@ -93,28 +95,29 @@ def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, 
     return Evaluator(graph, builder, given, boundary.pinned)
 
 
-def _input_shape(graph: FlatGraph, boundary: Boundary, name: str, given: GivenShape | None) -> GivenShape:
-    end = boundary.inputs[name]
+def _input_shape(
+    graph: FlatGraph, uncut: Callable[[], Evaluator], name: str, end: Endpoint, given: GivenShape | None
+) -> GivenShape:
     is_cut = graph.nodes[end.tensor.node].op not in PLACEHOLDER_OPS
     if given is not None:
         # The shape of an inner tensor follows from what was cut away, so it binds the caller to nothing.
         check_shape(given, None if is_cut else end.shape)
         return given
-    shape = _computed_shape(graph, boundary, end) if end.shape is None else end.shape
-    if shape is None:
+    if end.shape is not None:
+        return end.shape
+    if isinstance(value := uncut().value(end.tensor), Failure):
         example = shlex.quote(f"{name}[-1,224,224,3]")
         raise ConversionError(
             f"the model does not give its rank; state its shape, as in --inputs {example}, or pin it with --const"
         )
-    return shape
+    return tuple(n if isinstance(n, int) else None for n in value.shape)
 
 
-def _computed_shape(graph: FlatGraph, boundary: Boundary, cut: Endpoint) -> GivenShape | None:
-    """The shape that the part before a cut gives to it, if that part can be translated."""
+def _uncut_evaluator(graph: FlatGraph, boundary: Boundary) -> Evaluator:
+    """Translates from the model's own inputs, to find the shape that the part before a cut gives to it."""
     ends = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
     inputs = {str(end.tensor): end for end in ends if end.shape is not None and end.tensor not in boundary.pinned}
-    value = _start_evaluator(graph, replace(boundary, inputs=inputs), {}).value(cut.tensor)
-    return None if isinstance(value, Failure) else tuple(n if isinstance(n, int) else None for n in value.shape)
+    return _start_evaluator(graph, replace(boundary, inputs=inputs), {})
 
 
 def _with_inputs(graph: Graph, names: set[str]) -> Graph:

@@ -51,8 +51,8 @@ def _own_dtype(node: NodeDef, port: int) -> int:
 
 def _dtype_from_users(graph: FlatGraph, tensor: Tensor) -> int:
     """Ops such as Mfcc and FakeQuant have one dtype and state none."""
-    for user in graph.nodes.values():
-        if user.inputs[:1] == (tensor,) and not user.op.startswith("Select"):
+    for user in graph.first_readers.get(tensor, ()):
+        if not user.op.startswith("Select"):
             for name in ("T", "SrcT"):
                 if name in user.attr and user.attr[name].type:
                     return int(user.attr[name].type)

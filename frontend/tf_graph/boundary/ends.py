@@ -1,8 +1,10 @@
 """Where the converted graph starts and ends: the caller's names, and the inferred ones, as tensors."""
 
 import math
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,6 +76,7 @@ class _Names:
         self._graph = graph
         self._signature = signature
         self._keys = signature.outputs | signature.inputs
+        self._stated = {end.tensor: end for end in reversed(signature.inputs.values())}
 
     def find_inputs(self, names: Iterable[str]) -> dict[str, Endpoint]:
         found: dict[Tensor, tuple[str, Endpoint]] = {}
@@ -92,15 +95,13 @@ class _Names:
         return found
 
     def find(self, name: str, preferred: dict[str, Endpoint]) -> Endpoint:
-        graph, keys, tensor = self._graph, self._keys | preferred, Tensor.parse(name)
+        graph, keys, tensor = self._graph, ChainMap(preferred, self._keys), Tensor.parse(name)
         for key in (name, name.removesuffix(":0")):
             if key in keys and (key == name or tensor.node not in graph.nodes):
                 return self.checked(key, keys[key])
         if tensor.node not in graph.nodes:
-            graph.inline_all([end.tensor.node for end in self._signature.outputs.values()] or graph.model.nodes)
-        if tensor.node not in graph.nodes:
             tensor = Tensor(self._inlined_node(name, tensor.node), tensor.port)
-        stated = next((end for end in self._signature.inputs.values() if end.tensor == tensor), None)
+        stated = self._stated.get(tensor)
         return self.checked(name, stated) if stated else declared_endpoint(graph, tensor)
 
     def checked(self, key: str, end: Endpoint) -> Endpoint:
@@ -110,9 +111,21 @@ class _Names:
         declared = declared_endpoint(self._graph, end.tensor)
         return replace(end, dtype=end.dtype or declared.dtype, shape=declared.shape if end.shape is None else end.shape)
 
+    @cached_property
+    def _inlined(self) -> dict[str, list[str]]:
+        """The names of the nodes inside calls, by their last two parts and by their last one."""
+        graph, found = self._graph, defaultdict(list)
+        graph.inline_all([end.tensor.node for end in self._signature.outputs.values()] or graph.model.nodes)
+        for name in graph.nodes:
+            for count in () if name in graph.model.nodes else (1, 2):
+                found[_last_parts(name, count)].append(name)
+        return found
+
     def _inlined_node(self, name: str, node: str) -> str:
         nodes, model = self._graph.nodes, self._graph.model
-        matches = [known for known in nodes if known.endswith(f"/{node}") and known not in model.nodes]
+        matches = [known for known in self._inlined[_last_parts(node, 2)] if known.endswith(f"/{node}")]
+        if node in nodes:
+            return node
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -126,6 +139,10 @@ class _Names:
         elif len(model.signatures) > 1 and not self._keys:
             advice = f"; {signature_advice(model.signatures)}"
         raise ConversionError(f"there is no tensor {name!r}{advice or '; `tf2ir inspect` lists the likely ones'}")
+
+
+def _last_parts(name: str, count: int) -> str:
+    return "/".join(name.split("/")[-count:])
 
 
 def _pin(name: str, value: Any, end: Endpoint) -> Array:

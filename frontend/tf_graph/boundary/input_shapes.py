@@ -32,7 +32,7 @@ def name_sizes(input_name: str, shape: GivenShape, taken: set[str]) -> list[int 
         if size is None:
             size = role if role not in taken else f"{stem}_{role}"
             while size in taken:
-                size += "_"
+                size += f"_{len(taken)}" if size.endswith("_") else "_"
             taken.add(size)
         sizes.append(size)
     return sizes

@@ -22,6 +22,7 @@ _HOUSEKEEPING = re.compile(
     r"NoOp|Assert|PrintV2|Save.*|Restore.*|MergeV2Checkpoints|ShardedFilename|.*Summary.*|.*IsInitialized.*"
     r"|IsVariableInitialized|Queue(Enqueue|Close|Size).*|MakeIterator|IteratorToStringHandle|InitializeTable.*"
 )
+_WIDE = 8
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _READERS = re.compile(r"IteratorGetNext.*|QueueDequeue.*")
 _COMPARISONS = re.compile(r".*CrossEntropyWithLogits|CTCLoss.*|Equal|InTopK.*|Mul|NotEqual|SquaredDifference|Sub")
@@ -43,7 +44,7 @@ def likely_inputs(
 
     def before(tensor: Tensor) -> tuple[Tensor, ...]:
         node = nodes[tensor.node]
-        return () if tensor in known or tensor in pinned else (*node.inputs, *map(Tensor, node.controls))
+        return () if tensor in known or tensor in pinned else _sources(node, tensor.port, node.controls)
 
     view = Subgraph(nodes, outputs, before)
     placeholders = [
@@ -68,7 +69,7 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     nodes = graph.model.nodes
     used = {tensor.node for node in nodes.values() for tensor in node.inputs}
     ends = [Tensor(node.name, port) for node in nodes.values() if node.name not in used for port in _ports(node)]
-    view = Subgraph(nodes, ends, lambda tensor: nodes[tensor.node].inputs)
+    view = Subgraph(nodes, ends, lambda tensor: _sources(nodes[tensor.node], tensor.port))
     data = [tensor for tensor in view.sources if tensor in inputs or (not inputs and _is_data(graph, view, tensor))]
     fed = view.fed_by(data)
     results = dict.fromkeys(fed.keys() - data)
@@ -98,6 +99,13 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     if not found:
         _check_no_cycle(view)
     return view.in_file_order(found or ([] if gradients else sinks))
+
+
+def _sources(node: NodeDef, port: int, controls: tuple[str, ...] = ()) -> tuple[Tensor, ...]:
+    """The results of a wide node reach its inputs through one made-up port, so that the edges add and not multiply."""
+    if port >= 0 and len(node.inputs) + len(controls) > _WIDE:
+        return (Tensor(node.name, -1),)
+    return (*node.inputs, *map(Tensor, controls))
 
 
 def _check_no_cycle(view: Subgraph) -> None:

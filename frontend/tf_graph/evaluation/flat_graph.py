@@ -24,7 +24,10 @@ class FlatGraph:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.nodes = dict(model.nodes)
+        self.nodes: dict[str, NodeDef] = {}
+        self.first_readers: dict[Tensor, list[NodeDef]] = {}
+        """The nodes whose first input each tensor is."""
+        self._add(model.nodes.values())
         self.library = Library(model)
         self._bodies: dict[tuple[str, int], Body] = {}
         self._charged: set[str] = set()
@@ -63,6 +66,12 @@ class FlatGraph:
 
         closure(names, used)
 
+    def _add(self, nodes: Iterable[NodeDef]) -> None:
+        for node in nodes:
+            self.nodes[node.name] = node
+            if node.inputs:
+                self.first_readers.setdefault(node.inputs[0], []).append(node)
+
     def _all_bodies(self, node: NodeDef) -> list[Body]:
         if not (count := self.branch_count(node)):
             return []
@@ -90,7 +99,7 @@ class FlatGraph:
         while True:
             body = self.library.instantiate(callees[branch], prefix, arguments, attr)
             if not any(inner.name in self.nodes for inner in body.nodes):
-                self.nodes.update((inner.name, inner) for inner in body.nodes)
+                self._add(body.nodes)
                 return body
             prefix = f"{prefix[:-1]}_{len(self.nodes)}/"
 

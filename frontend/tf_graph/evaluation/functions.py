@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from tf2ir.frontend.tf_graph.sources.model import Model, NodeDef, Tensor, attributes_of
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, CASE_OPS, IF_OPS, is_state_update
@@ -38,6 +39,7 @@ class Library:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._sizes: dict[str, int] = {}
+        self._result_places = cache(self._result_places_of)
         self._attributes: dict[str, list[dict[str, Proto]]] = {}
 
     def callees(self, op: str, attr: Mapping[str, Proto]) -> list[str]:
@@ -71,7 +73,7 @@ class Library:
 
     def knows_result_order(self, op: str) -> bool:
         """Whether a body's references to the results of this op can be told apart."""
-        return self._result_names(op) is not None
+        return self._result_places(op) is not None
 
     def instantiate(self, name: str, prefix: str, arguments: tuple[Tensor, ...], attr: Mapping[str, Proto]) -> Body:
         """A function's body, with its nodes named under a prefix. `attr` fills its attribute placeholders."""
@@ -125,18 +127,18 @@ class Library:
         name, _, index = result.partition(":")
         if index and not (index.isdecimal() and len(index) < 10):
             raise ConversionError(f"{reference!r} is not the name of a tensor")
-        names = self._result_names(op)
+        names = self._result_places(op)
         if names is None:
             return int(index or 0)
         if name not in names:
             raise ConversionError(f"{reference!r} names no result of {op} whose place is known")
-        return names.index(name) + int(index or 0)
+        return names[name] + int(index or 0)
 
-    def _result_names(self, op: str) -> tuple[str, ...] | None:
+    def _result_places_of(self, op: str) -> dict[str, int] | None:
         if op in RESULT_NAMES:
-            return RESULT_NAMES[op]
+            return {name: place for place, name in enumerate(RESULT_NAMES[op])}
         functions = self._model.functions
         definition = functions[op].signature if op in functions else self._model.op_defs.get(op)
         if definition is None or any(r.number_attr or r.type_list_attr for r in definition.output_arg[:-1]):
             return None
-        return tuple(result.name for result in definition.output_arg)
+        return {result.name: place for place, result in enumerate(definition.output_arg)}

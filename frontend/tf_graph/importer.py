@@ -1,6 +1,5 @@
 """From a model in any form to an IR graph that computes what it does, op for op."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -22,7 +21,7 @@ from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.dims import names_in
-from tf2ir.ir.errors import blaming
+from tf2ir.ir.errors import Option, Remedy, blaming
 
 
 def import_model(
@@ -106,10 +105,9 @@ def _input_shape(
     if end.shape is not None:
         return end.shape
     if isinstance(value := uncut().value(end.tensor), Failure):
-        example = shlex.quote(f"{name}[-1,224,224,3]")
-        raise ConversionError(
-            f"the model does not give its rank; state its shape, as in --inputs {example}, or pin it with --const"
-        )
+        stated, pinned = Option("inputs", {name: [None, 224, 224, 3]}), Option("constants", {name: ...})
+        remedy = Remedy("state its shape, as in ", stated, ", or pin it with ", pinned)
+        raise ConversionError("the model does not give its rank", remedy=remedy)
     return tuple(n if isinstance(n, int) else None for n in value.shape)
 
 

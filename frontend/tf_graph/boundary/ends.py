@@ -15,7 +15,7 @@ from tf2ir.frontend.tf_graph.boundary.likely_ends import likely_inputs, likely_o
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Signature, Tensor, choose_signature, signature_advice
 from tf2ir.frontend.tf_graph.sources.tensors import MAX_REPEATED_BYTES, Array, decode_dtype
-from tf2ir.ir.errors import ConversionError, UsageError, blaming, near_names
+from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming, near_names
 
 _NAMES_TO_COMPARE = 2000
 
@@ -55,7 +55,7 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     else:
         outputs = {str(tensor): tensor for tensor in likely_outputs(graph, {end.tensor for end in inputs.values()})}
     if not outputs:
-        raise ConversionError("no node looks like an output; name them with --outputs")
+        raise ConversionError("no node looks like an output", remedy=Remedy("name them with ", Option("outputs")))
 
     if options.inputs is None:
         settled = pinned.keys() | defaulted
@@ -91,7 +91,9 @@ class _Names:
         found = self.find_inputs(names)
         for name, end in found.items():
             if (op := self._graph.nodes[end.tensor.node].op) != "PlaceholderWithDefault":
-                raise ConversionError(f"--{option} takes PlaceholderWithDefault nodes, and {name!r} is a {op}")
+                raise ConversionError(
+                    f"{name!r} is a {op}", remedy=Remedy(Option(option), " takes PlaceholderWithDefault nodes")
+                )
         return found
 
     def find(self, name: str, preferred: dict[str, Endpoint]) -> Endpoint:

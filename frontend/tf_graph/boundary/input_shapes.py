@@ -10,7 +10,7 @@ _SPATIAL_NAMES = {3: ["length"], 4: ["height", "width"], 5: ["depth", "height", 
 
 
 def show_shape(shape: GivenShape) -> str:
-    """A shape as --inputs takes it."""
+    """A shape with -1 for each open size."""
     return f"[{','.join('-1' if size is None else str(size) for size in shape)}]"
 
 

@@ -28,7 +28,7 @@ from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.registry import find_translator, translate
 from tf2ir.ir import ConversionError, Node, Origin
-from tf2ir.ir.errors import blaming
+from tf2ir.ir.errors import Option, Remedy, blaming
 
 _NEXT_ITERATION_OPS = ("NextIteration", "RefNextIteration")
 
@@ -224,7 +224,7 @@ class Evaluator:
             axis = self.builder.constant(attr["batch_dims"].i if "batch_dims" in attr else 0, np.int64)
             op, operands, attr = "GatherV2", [*operands, axis], {key: attr[key] for key in attr.keys() & {"batch_dims"}}
         if find_translator(op) is None:
-            raise ConversionError(_why_no_value(node, self.graph.model.format))
+            raise _why_no_value(node, self.graph.model.format)
         return translate(self.builder, TensorFlowNode(node.name, op, attr), operands)
 
     def _decide(self, node: NodeDef) -> _Step:
@@ -238,11 +238,9 @@ class Evaluator:
             self.open_conditions.add(node.name)
             if isinstance(value, Failure):
                 return value
-            message = (
-                f"its condition {str(condition)!r} is not known until run time; if it depends on sizes, pin them with "
-                f"--inputs, or else choose a branch with --const {condition}=VALUE"
-            )
-            return failure_at(node, ConversionError(message))
+            remedy = _pin(condition, "if it depends on sizes, pin them with ", Option("inputs"), ", or else ")
+            message = f"its condition {str(condition)!r} is not known until run time"
+            return failure_at(node, ConversionError(message, remedy=remedy))
         array = value.constant
         if node.op in IF_OPS:  # a tensor that is no scalar is true unless it is empty
             return int(bool(array.size if array.ndim else array))
@@ -307,13 +305,17 @@ def _item(items: Sequence[Any], index: int, what: str) -> Any:
     return items[index]
 
 
-def _why_no_value(node: NodeDef, model_format: str) -> str:
+def _pin(name: Tensor | str, *otherwise: str | Option) -> Remedy:
+    return Remedy(*otherwise, "pin it with ", Option("constants", {str(name): ...}))
+
+
+def _why_no_value(node: NodeDef, model_format: str) -> ConversionError:
+    if node.op in VARIABLE_OPS and model_format == "tf.Graph":
+        return ConversionError("this variable has no value; pass the session that holds it instead of the graph")
     if node.op in VARIABLE_OPS:
-        if model_format == "tf.Graph":
-            return "this variable has no value; pass the session that holds it instead of the graph"
-        return (
-            "this variable has no stored value; give a checkpoint or SavedModel that holds it, or pin it with --const"
-        )
+        remedy = _pin(node.name, "give a checkpoint or SavedModel that holds it, or ")
+        return ConversionError("this variable has no stored value", remedy=remedy)
     if node.op.startswith("Placeholder"):
-        return f"the outputs need it too; add it to --inputs, or pin it with --const {node.name}=VALUE"
-    return "it has no result" if node.op in STRUCTURAL_OPS else "the op is not supported"
+        remedy = _pin(node.name, "add it to ", Option("inputs"), ", or ")
+        return ConversionError("the outputs need it too", remedy=remedy)
+    return ConversionError("it has no result" if node.op in STRUCTURAL_OPS else "the op is not supported")

@@ -13,7 +13,7 @@ from tf2ir.frontend.tf_graph.sources.structure import (
     VARIABLE_OPS,
     is_state_update,
 )
-from tf2ir.ir import ConversionError
+from tf2ir.ir.errors import ConversionError, Option, Remedy
 
 _LOOP_CALLS = ("While", "For")
 
@@ -51,8 +51,10 @@ def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: It
             if target in variable_of and not evaluator.is_dead(node.name):
                 raise ConversionError(
                     f"{describe(node)} updates the variable {variable_of[target].node!r}, which the outputs read, so "
-                    "the result depends on earlier calls; export the model for inference, or name the tensors before "
-                    "the update with --outputs"
+                    "the result depends on earlier calls",
+                    remedy=Remedy(
+                        "export the model for inference, or name the tensors before it with ", Option("outputs")
+                    ),
                 )
 
 

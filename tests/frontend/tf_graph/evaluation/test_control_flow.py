@@ -10,14 +10,22 @@ from tests.frontend.tf_graph.models import (
     function_text,
     node_text,
     numbers,
-    refusal,
     session,
     text_graph,
     v1,
 )
+from tf2ir import ConversionError
+from tf2ir.cli.spelling import spell
 from tf2ir.frontend import import_model
 
 PAIR = numbers(2)
+
+
+def refusal(source, **options):
+    """The message as the command words it."""
+    with pytest.raises(ConversionError) as caught:
+        import_model(source, **options)
+    return caught.value.worded(spell)
 
 
 def vector():

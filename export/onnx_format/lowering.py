@@ -85,6 +85,8 @@ class Lowering(Builder):
         super().__init__()
         self.opset, self.qdq = opset, qdq
         self.inputs: dict[str, Node] = {}
+        self.places: dict[Dim, list[tuple[Node, int]]] = {}
+        """Each input and axis that has an unknown size."""
         self.quantized_weights: dict[Node, tuple[ops.FakeQuantize, Sequence[Array]]] = {}
         self.behind_transpose: set[Node] = set()
         """The values to which ONNX Runtime's optimizer might push a Transpose."""
@@ -119,8 +121,11 @@ class Lowering(Builder):
         return self.apply(quantize, *(self.apply(op, self.constant(np.broadcast_to(x, shape))) for x in arrays))
 
     def add_input(self, op: ops.Input) -> Node:
-        self.inputs[op.name] = super().apply(op)
-        return self.inputs[op.name]
+        self.inputs[op.name] = x = super().apply(op)
+        for axis, size in enumerate(x.shape):
+            if not isinstance(size, int):
+                self.places.setdefault(size, []).append((x, axis))
+        return x
 
     def add_constant(self, op: ops.Constant) -> Node:
         value, add = op.value, super().apply

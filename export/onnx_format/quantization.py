@@ -45,7 +45,7 @@ def _pair(b: Lowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array) -
     if x.constant is None and (op.narrow_range or is_empty.any()):  # uint8 saturates only at 0 and 255
         x = b.elementwise("clip", x, *(b.constant((level - zero_point) * step) for level in op.levels))
     axis = {"axis": step.shape.index(step.size)} if step.size > 1 else {}
-    if axis and x.constant is None and x not in b.inputs.values():
+    if axis and x.constant is None and not isinstance(x.op, ops.Input):
         x = b.fenced(x)  # ONNX Runtime would fuse the layer before into a kernel that has one grid
     grid = b.constant(np.where(is_empty, 1, step).squeeze(), np.float32), b.constant(zero_point.squeeze(), np.uint8)
     levels = b.native("QuantizeLinear", TensorType(np.dtype(np.uint8), x.shape), x, *grid, **axis)

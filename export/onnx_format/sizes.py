@@ -11,6 +11,7 @@ from tf2ir.ir import Dim, Guard, Node, Origin, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import Atom, Monomial, at_least
 
 _INT64 = np.dtype(np.int64)
+_BROKEN = -3  # no index into one cell, and no size for Expand even with 1 added
 
 
 def dims(b: Lowering, op: ops.Dims, result: TensorType) -> Node:
@@ -45,7 +46,7 @@ def _term(b: Lowering, monomial: Monomial, coefficient: int) -> Node:
 def _atom(b: Lowering, atom: Atom) -> Node:
     def compute() -> Node:
         if atom.kind == "name":
-            return _measure(b, *next(_places(b, symbol(atom.name))))
+            return _measure(b, *b.places[symbol(atom.name)][0])
         operands = [_size(b, operand) for operand in atom.operands]
         if atom.kind == "max":
             return b.native("Max", operands[0].type, *operands)
@@ -57,29 +58,26 @@ def _atom(b: Lowering, atom: Atom) -> Node:
     return b.shared(atom, compute)
 
 
-def _places(b: Lowering, size: Dim) -> Iterator[tuple[Node, int]]:
-    """Each input and axis that has this size."""
-    return ((x, axis) for x in b.inputs.values() for axis, dim in enumerate(x.shape) if dim == size)
-
-
 def _measure(b: Lowering, x: Node, axis: int) -> Node:
     shape = b.shared(("shape", x), lambda: b.native("Shape", TensorType(_INT64, (x.rank,)), x))
     return b.gather(shape, b.dims([axis]), 0)
 
 
 def check_guards(b: Lowering, guards: Sequence[Guard]) -> Node | None:
-    """The vector [0], whose computation fails unless every guard holds and each size name has one value.
+    """The vector [0], provided that every guard holds and each size name has one value.
 
-    A broken condition makes a Gather read out of bounds. The runtime's error names that node, which is named
-    after the condition.
+    A broken condition makes a Gather read out of bounds. ONNX Runtime's error names that node, which is named after
+    the condition. OpenVINO reads a 0 there instead, so the index is added, and `after` fails on the negative verdict.
     """
     zero = b.dims([0])
     verdict = zero
     for text, relation, left, right in _conditions(b, guards):
-        broken = b.cast(b.elementwise("not_equal" if relation == "==" else "less", left, right), _INT64)
+        holds = b.elementwise("equal" if relation == "==" else "greater_equal", left, right)
+        index = b.elementwise("select", holds, zero, _BROKEN)
         b.origin = Origin((f"the model needs {text}",))
-        verdict = b.native("Gather", zero.type, verdict, broken)
+        checked = b.native("Gather", zero.type, verdict, index)
         b.origin = Origin()
+        verdict = b.add(checked, index)
     return None if verdict is zero else verdict
 
 
@@ -87,12 +85,14 @@ def _conditions(b: Lowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str
     for guard in (*guards, *(Guard(size, ">=", least, "a pool's window") for size, least in b.least_sizes)):
         reason = f" ({guard.reason})" if guard.reason else ""
         yield f"{guard}{reason}", guard.relation, _size(b, guard.left), _size(b, guard.right)
-    for size in dict.fromkeys(dim for x in b.inputs.values() for dim in x.shape if isinstance(dim, Symbolic)):
-        for x, axis in list(_places(b, size))[1:]:
+    for size, places in b.places.items():
+        for x, axis in places[1:]:
             yield f"the same {size} in all its inputs", "==", _size(b, size), _measure(b, x, axis)
 
 
 def after(b: Lowering, verdict: Node, x: Node) -> Node:
-    """`x`, but only once the guards are checked: no optimizer can drop what a result's shape depends on."""
-    keep_every_size = b.native("Gather", TensorType(_INT64, (x.rank,)), verdict, b.dims([0] * x.rank))
-    return b.native("Reshape", x.type, x, keep_every_size)
+    """`x`, but only once the guards are checked. No optimizer can drop a new axis whose length it does not know."""
+    shape = (1,) * (x.rank + 1)
+    ones = b.shared((verdict, shape), lambda: b.add(verdict, b.dims(shape)))
+    stacked = b.native("Expand", TensorType(x.dtype, (1, *x.shape)), x, ones)
+    return b.native("Squeeze", x.type, stacked, b.dims([0]))

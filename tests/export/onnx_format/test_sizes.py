@@ -1,15 +1,19 @@
 """Sizes that are known only at run time."""
 
+import cProfile
 import itertools
+import pstats
+import sys
 
 import numpy as np
 import pytest
 
 from tests.export.onnx_format.harness import build, check, load, op_types
-from tests.support.graphs import random_feeds
+from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Window, ops
 from tf2ir.ir.dims import ceil_div, maximum, minimum
+from tf2ir.runtime.plain import interpret
 
 LENGTHS = [{"n": n} for n in range(9)]
 
@@ -138,3 +142,45 @@ def test_one_name_is_one_size():
     run = load(check(build(lambda b, x, y: b.add(x, y), ["n"], ["n"]), *LENGTHS[:3]))
     with pytest.raises(Exception, match="the same n in all its inputs"):
         run({"x0": np.ones(3, np.float32), "x1": np.ones(1, np.float32)})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda b, x: b.slice_axis(x, 1, x.shape[1] - 8, 8),
+        lambda b, x: b.elementwise("relu", x),
+        lambda b, x: b.reshape(b.reduce("sum", x, [0, 1]), ()),
+        lambda b, x: b.reshape(x, (x.shape[1],)),
+        lambda b, x: b.constant(np.float32([1])),
+    ],
+    ids=["a slice", "the input's shape", "a scalar", "a vector", "a constant"],
+)
+def test_openvino_fails_on_a_broken_guard_too(make, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)
+    openvino = pytest.importorskip("openvino")
+
+    def guarded(b, x):
+        b.guards.at_least(x.shape[1], 8, "eight columns")
+        b.guards.at_least(20, x.shape[1], "twenty at most")
+        return make(b, x)
+
+    graph = build(guarded, [1, "n"])
+    core = openvino.Core()
+    run = core.compile_model(
+        core.read_model(to_onnx(graph).SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    feeds = random_feeds(graph, n=9)
+    assert_close(run(feeds)[0], interpret(graph, feeds)["y0"])
+    for length in (5, 21):
+        with pytest.raises(RuntimeError):
+            run(random_feeds(graph, n=length))
+
+
+def test_the_work_grows_as_the_count_of_inputs():
+    def calls(count):
+        graph = build(lambda b, *parts: b.concat(parts, 1), *([f"n{k}", 4] for k in range(count)))
+        with cProfile.Profile() as profile:
+            to_onnx(graph)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(300) < 12 * calls(30)

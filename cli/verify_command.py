@@ -14,6 +14,7 @@ from tf2ir.cli.model_options import add_model_options, model_options, model_path
 from tf2ir.cli.terminal import printable, progress
 from tf2ir.export.files import check_output
 from tf2ir.ir import ConversionError, Graph
+from tf2ir.verification.backends import Export, usual_exports
 from tf2ir.verification.verifier import DEFAULT_TOLERANCE, Verifier
 
 EXAMPLES = """\
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help="the error allowed, as a share of a tensor's largest magnitude (default: %(default)s)",
     )
+    add("--dialect", choices=["stablehlo", "linalg"], help="also run the MLIR of this dialect on IREE")
     add("--json", action="store_true", help="print the report as JSON, with every layer")
     add("--html", metavar="FILE", help="write a page that draws the graph, with its nodes coloured by error")
     add_feed_options(parser)
@@ -45,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
     with _steps(path, args.verbose) as announce:
         verifier = Verifier(path, **model_options(args))
         graph = passes.optimize(verifier.faithful)
-        report = verifier.check(graph, read_feeds(args, graph), args.tolerance, {}, announce)
+        report = verifier.check(graph, read_feeds(args, graph), args.tolerance, usual_exports(args.dialect), announce)
     if args.html:
         from tf2ir.inspection.page import write_verified_page
 
@@ -55,11 +57,17 @@ def main(args: argparse.Namespace) -> int:
 
 
 def check(
-    path: str, options: Mapping[str, Any], graph: Graph, onnx_options: Mapping[str, Any] | None, verbose: object
+    path: str,
+    options: Mapping[str, Any],
+    graph: Graph,
+    export: Mapping[str, Any] | None,
+    verbose: object,
+    suffix: str = ".onnx",
 ) -> bool:
-    """Verify a graph that was converted from `path` with `options`, and print the report."""
+    """Verify a graph that was converted from `path` with `options`, and the file that `save` writes with `export`."""
+    exports = [Export(kind, export) for kind in ("onnx", "mlir") if export is not None and suffix == f".{kind}"]
     with _steps(path, verbose) as announce:
-        report = Verifier(path, **options).check(graph, onnx_options=onnx_options, announce=announce)
+        report = Verifier(path, **options).check(graph, exports=exports, announce=announce)
     print(printable(str(report)))
     if not report.ok and not report.first_fault:
         raise ConversionError(

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tests.support.commands import tf2ir_command
 from tests.verification import networks
 from tests.verification.networks import alter, frozen, numbers, three_convs
+from tf2ir.verification import backends
 
 
 @pytest.fixture(autouse=True)
@@ -56,11 +57,18 @@ def test_a_feed_and_a_page():
     assert "middle" in Path("page.html").read_text(encoding="utf-8")
 
 
-def test_convert_verifies_the_file_that_was_asked_for():
+def test_convert_verifies_the_file_that_was_asked_for(monkeypatch):
+    def save(graph, path, **options):
+        saved.append(options)
+        sound(graph, path, **options)
+
+    saved, sound = [], backends.save
+    monkeypatch.setattr(backends, "save", save)
     flags = "--inputs-as-nchw", "x", "--outputs-as-nchw", "y", "--opset", 13
     status, out, _ = tf2ir_command("convert", "model.pb", "-o", "model.onnx", "--verify", *flags)
     assert (status, Path("model.onnx").exists()) == (0, True)
     assert "on ONNX Runtime" in out
+    assert saved == [{"opset": 13, "inputs_as_nchw": ["x:0"], "outputs_as_nchw": ["y:0"]}, {"opset": 13}] * 2
 
 
 def test_convert_keeps_the_old_file_after_a_fault(monkeypatch):
@@ -101,3 +109,10 @@ def test_a_converted_file_is_refused():
     status, _, err = tf2ir_command("verify", "model.tfir")
     assert status == 1
     assert "holds no TensorFlow model" in err
+
+
+def test_without_iree(monkeypatch):
+    monkeypatch.setitem(sys.modules, "iree.compiler", None)
+    status, out, _ = tf2ir_command("verify", "model.pb", "--dialect", "linalg")
+    assert status == 0
+    assert "the MLIR export was not checked: IREE is not installed" in out

@@ -12,12 +12,16 @@ from tests.verification.networks import STAGES, alter, blame, frozen, numbers, t
 from tf2ir.export.onnx_format import convs as onnx_convs
 from tf2ir.ir import Symbolic, ops
 from tf2ir.runtime.fast import layers
+from tf2ir.verification import backends
 from tf2ir.verification.comparison import relative_error
 
 
-@pytest.mark.parametrize("options", [{}, {"layout": "NHWC"}, {"optimize": False}], ids=str)
-def test_a_right_conversion_passes_on_every_layer(options):
+@pytest.mark.parametrize(
+    ("options", "layout"), [({}, "NCHW"), ({"layout": "NHWC"}, "NHWC"), ({"optimize": False}, "NHWC")], ids=str
+)
+def test_a_right_conversion_passes_on_every_layer(options, layout):
     report = tf2ir.verify(frozen(three_convs), **options)
+    assert {node.op.layout for node in report.graph.nodes if node.kind == "conv"} == {layout}
     assert (report.ok, bool(report), report.first_fault, report.warnings) == (True, True, None, [])
     assert [layer.name for layer in report.layers if layer.op == "Conv2D"] == ["first", "middle", "last"]
     assert all(max(x.error, x.own_error, x.onnx_error) < 1e-5 and x.status == "ok" for x in report.layers)
@@ -195,3 +199,20 @@ def test_a_quantiser_may_be_one_step_off_only_on_a_border():
 )
 def test_errors_of_types_and_of_cells_that_are_no_numbers(got, want, error):
     assert relative_error(np.array(got), np.array(want)) == error
+
+
+def test_the_mlir_that_is_asked_for_is_run(monkeypatch):
+    def save(graph, path, **options):
+        sound(graph, path, **options)
+        if path.suffix == ".mlir":
+            path.write_text(path.read_text().replace("stablehlo.tanh", "stablehlo.sine"))
+
+    model, sound = frozen(lambda x: tf.exp(tf.tanh(x, "tanh"))), backends.save
+    monkeypatch.setattr(backends, "save", save)
+    report = tf2ir.verify(model, dialect="stablehlo")
+    assert blame(report) == ("tanh", "mlir")
+    assert [(layer.onnx_error < 1e-5, layer.mlir_error < 1e-5) for layer in report.layers] == [
+        (True, False),
+        (True, True),
+    ]
+    assert "on IREE" in str(report).splitlines()[1]

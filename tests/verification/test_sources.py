@@ -132,3 +132,17 @@ def test_the_models_side_effects_do_not_run(tmp_path):
 
     report = tf2ir.verify(frozen(with_effects), outputs=["y"])
     assert (report.ok, report.warnings, calls, list(tmp_path.iterdir())) == (True, [], [], [])
+
+
+def test_a_keras_model_that_was_traced_in_the_wrong_dtype_is_not_ok(monkeypatch):
+    class Scaled(keras.Model):
+        def call(self, x):
+            return tf.tanh(tf.image.convert_image_dtype(x, "float32"))
+
+    model = Scaled()
+    model(np.full((1, 2), 255, "uint8"))
+    as_floats = verifier.load_model(tf.function(model.call, [tf.TensorSpec([1, 2])], autograph=False))
+    monkeypatch.setattr(verifier, "load_model", lambda *arguments: as_floats)
+    report = tf2ir.verify(model)
+    assert blame(report) == ("x", "reading")
+    assert "computes otherwise on uint8" in report.first_fault.detail

@@ -67,6 +67,7 @@ def _colour(box: Box, layer: Layer | None, report: Report) -> None:
         "Error in the whole run": f"{layer.error:.2g}",
         "Error on TensorFlow's own inputs": f"{layer.own_error:.2g}",
         "Error on ONNX Runtime": "" if layer.onnx_error is None else f"{layer.onnx_error:.2g}",
+        "Error on IREE": "" if layer.mlir_error is None else f"{layer.mlir_error:.2g}",
         "Detail": layer.detail,
     }
     box.facts = errors | box.facts

@@ -6,6 +6,7 @@ import numpy.typing as npt
 
 from tf2ir import passes
 from tf2ir.passes.signature import Shapes
+from tf2ir.verification.backends import usual_exports
 from tf2ir.verification.report import Layer, Report
 from tf2ir.verification.verifier import DEFAULT_TOLERANCE, Verifier
 
@@ -26,6 +27,7 @@ def verify(
     optimize: bool = True,
     use_default: Iterable[str] = (),
     ignore_default: Iterable[str] = (),
+    dialect: str | None = None,
 ) -> Report:
     """Convert a model, and compare the NumPy runtime and the exported ONNX with TensorFlow.
 
@@ -33,6 +35,7 @@ def verify(
         source: A TensorFlow model in any form that `convert` takes. The keyword arguments are `convert`'s too.
         feeds: Arrays by input name. Inputs that are left out are random, at two sizes where sizes are unknown.
         tolerance: The error allowed, as a share of the largest magnitude in TensorFlow's tensor.
+        dialect: Also run the MLIR of this dialect on IREE, where that is installed.
     """
     verifier = Verifier(
         source,
@@ -45,4 +48,4 @@ def verify(
         ignore_default=ignore_default,
     )
     graph = passes.optimize(verifier.faithful, layout) if optimize else verifier.faithful
-    return verifier.check(graph, feeds, tolerance, onnx_options={})
+    return verifier.check(graph, feeds, tolerance, usual_exports(dialect))

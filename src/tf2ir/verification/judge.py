@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from tf2ir.ir import Graph
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime import fast, plain
 from tf2ir.verification.attributes import show_attributes
-from tf2ir.verification.backends import Backend, Rejected, Unavailable, run_onnx
+from tf2ir.verification.backends import ENGINES, Backend, Export, Rejected, Unavailable
 from tf2ir.verification.comparison import relative_error
 from tf2ir.verification.evidence import Evidence
 from tf2ir.verification.matching import Match
@@ -37,11 +36,11 @@ class Judge:
         faithful: Graph,
         reference: Reference,
         tolerance: float,
-        onnx_options: Mapping[str, Any] | None,
+        exports: Sequence[Export],
         announce: Callable[[str], object],
     ) -> None:
         self._graph, self._faithful, self._reference = graph, faithful, reference
-        self._tolerance, self._onnx_options, self._announce = tolerance, onnx_options, announce
+        self._tolerance, self._exports, self._announce = tolerance, exports, announce
         self._program = fast.compile(graph)
         self._notes, self._warnings = reference.notes, reference.warnings
         self._layers: dict[str, Layer] = {}
@@ -65,18 +64,22 @@ class Judge:
         expected = self._reference.expect(feeds, trial.wanted, limit)
         trial = trial.against(expected.values, {})
         if misread := expected.misread:
-            detail = "TensorFlow loads it as another value"
-            self._found(self._blame(misread.tensor, misread.shape, misread.error, "reading", detail))
+            self._found(self._blame(misread.tensor, misread.shape, misread.error, "reading", misread.detail))
         self._announce(f"{step}layers")
         errors = {name: relative_error(results[name], want) for name, want in expected.outputs.items()}
         layers = self._check_layers(trial, trial.chained(fast.run))
         if not self._first_fault and max(errors.values()) > limit:
             self._found(self._drift_or_fault(trial, layers, errors, fast.run, "runtime"))
-        self._announce(f"{step}ONNX Runtime")
-        onnx_errors = self._check_onnx(trial, layers, expected.outputs)
+        exported: dict[str, dict[str, float]] = {"onnx": {}, "mlir": {}}
+        for export in self._exports:
+            self._announce(f"{step}{ENGINES[export.format]}")
+            exported[export.format] = self._check_export(export, trial, layers, expected.outputs)
         self._keep_worst(layers)
         starved = self._check_starved(trial, layers)
-        outputs = [Output(name, x.shape, errors[name], onnx_errors.get(name)) for name, x in expected.outputs.items()]
+        outputs = [
+            Output(name, x.shape, errors[name], exported["onnx"].get(name), exported["mlir"].get(name))
+            for name, x in expected.outputs.items()
+        ]
         self._runs.append(Run({name: array.shape for name, array in feeds.items()}, outputs))
         self._evidence.add(expected.outputs, constant, (match.source.name for match in starved))
         self._disclose(trial)
@@ -122,43 +125,42 @@ class Judge:
         moved = [match for match in starved if relative_error(probe.expected(match), trial.expected(match))]
         reached = {match: layers[match].error for match in moved if match.tensor not in revived}
         probed = self._check_layers(probe, reached)
-        with contextlib.suppress(Unavailable, Rejected):  # the whole file has met those already
-            self._check_onnx_layers(probe, probed)
+        for export in self._exports:
+            with contextlib.suppress(Unavailable, Rejected):  # the whole file has met those already
+                self._check_exported_layers(export, probe, probed)
         self._keep_worst(probed)
         self._notes["layers that got only zeros or NaN were also fed noise"] = None
         return [match for match in starved if match not in reached]
 
-    def _check_onnx(self, trial: Trial, layers: dict[Match, Layer], wanted: Mapping[str, Array]) -> dict[str, float]:
+    def _check_export(
+        self, export: Export, trial: Trial, layers: dict[Match, Layer], wanted: Mapping[str, Array]
+    ) -> dict[str, float]:
         """The errors of the file's outputs."""
-        if self._onnx_options is None:
-            return {}
-        errors = dict.fromkeys(wanted, math.inf)
+        errors, stage = dict.fromkeys(wanted, math.inf), export.format
         try:
-            results = run_onnx(self._graph, trial.feeds, self._onnx_options)
+            results = export.run(self._graph, trial.feeds)
             errors = {name: relative_error(results[name], want) for name, want in wanted.items()}
-            self._check_onnx_layers(trial, layers)
+            self._check_exported_layers(export, trial, layers)
             if not self._first_fault and max(errors.values()) > trial.limit(self._graph.nodes):
-                self._found(self._drift_or_fault(trial, layers, errors, self._run_onnx_part, "onnx"))
-        except Unavailable as reason:
-            self._warnings[f"the ONNX export was not checked: {reason}"] = None
-            return {}
-        except Rejected as reason:
-            self._found(self._blame_output(trial, errors, "onnx", f"ONNX Runtime cannot run the file: {reason}"))
+                self._found(self._drift_or_fault(trial, layers, errors, export.run_part, stage))
+        except (Unavailable, Rejected) as reason:
+            if max(errors.values()) <= trial.limit(self._graph.nodes):
+                self._warnings[f"only the outputs of the {stage.upper()} export were checked: {reason}"] = None
+            elif isinstance(reason, Rejected):
+                self._found(self._blame_output(trial, errors, stage, f"{ENGINES[stage]} cannot run the file: {reason}"))
+            else:
+                self._warnings[f"the {stage.upper()} export was not checked: {reason}"] = None
+                return {}
         return errors
 
-    def _check_onnx_layers(self, trial: Trial, layers: dict[Match, Layer]) -> None:
-        if self._onnx_options is None:
-            return
-        for match, error in trial.alone(self._run_onnx_part, list(layers)).items():
-            layers[match] = replace(layers[match], onnx_error=error)
-            if error > trial.limit(match.steps) and layers[match].status != "fault":
-                layers[match] = replace(layers[match], status="fault", stage="onnx")
-                self._found(layers[match])
-
-    def _run_onnx_part(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """Without the options that name the whole graph's inputs and outputs."""
-        options = self._onnx_options or {}
-        return run_onnx(graph, feeds, {key: options[key] for key in options.keys() & {"opset", "qdq"}})
+    def _check_exported_layers(self, export: Export, trial: Trial, layers: dict[Match, Layer]) -> None:
+        for match, error in trial.alone(export.run_part, list(layers)).items():
+            layer = layers[match]
+            layer = replace(layer, onnx_error=error) if export.format == "onnx" else replace(layer, mlir_error=error)
+            if error > trial.limit(match.steps) and layer.status != "fault":
+                layer = replace(layer, status="fault", stage=export.format)
+                self._found(layer)
+            layers[match] = layer
 
     def _drift_or_fault(
         self, trial: Trial, layers: dict[Match, Layer], errors: Mapping[str, float], backend: Backend, stage: Stage
@@ -178,10 +180,10 @@ class Judge:
             self._graph.outputs[name].dtype.kind == "f" for name in errors if errors[name] > self._tolerance
         )
         for match, layer in layers.items() if are_floats and not is_quantised else ():
-            own_error = layer.onnx_error if stage == "onnx" else layer.own_error
+            own_error = getattr(layer, f"{stage}_error", layer.own_error)
             if own_error and own_error > max(_ROUNDING_SHARE * trial.limit(match.steps), _noise(match)):
                 detail = "its error is within the tolerance, but more than rounding, and the outputs' is past it"
-                layers[match] = replace(layer, status="fault", stage="onnx" if stage == "onnx" else None, detail=detail)
+                layers[match] = replace(layer, status="fault", stage=stage if stage in ENGINES else None, detail=detail)
                 return layers[match]
         cause = (
             "a value on the border of two levels rounds either way" if is_quantised else "the model amplifies rounding"

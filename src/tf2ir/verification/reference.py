@@ -1,16 +1,19 @@
 """What TensorFlow computes for a model."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from tf2ir.frontend.tf_graph.importer import Translation
+from tf2ir.frontend.tf_graph.sources.keras_models import is_keras_model
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.survey import plain_graph
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
 from tf2ir.verification.comparison import relative_error
+from tf2ir.verification.keras_calls import dtype_that_matters
 from tf2ir.verification.kernels import Kernels, cause_of
 from tf2ir.verification.libraries import silenced
 from tf2ir.verification.loading import Loaded, load
@@ -27,6 +30,7 @@ class Misread:
     tensor: Tensor
     shape: tuple[int, ...]
     error: float
+    detail: str = "TensorFlow loads it as another value"
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,16 @@ class Expected:
 class Reference:
     """`notes` and `warnings` gather, as ordered sets, what the reader of a report should know about it."""
 
-    def __init__(self, source: object, translation: Translation, signature: str | None, tag: str | None) -> None:
+    def __init__(
+        self, source: object, translation: Translation, signature: str | None, tag: str | None, has_dtypes: bool
+    ) -> None:
         self.translation = translation
         self.plain = plain_graph(translation)
         self.notes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self._model = translation.graph.model
         self._choice = source, self._model, signature, tag
+        self._keras_model = source if is_keras_model(source) and not has_dtypes else None
         with silenced():
             self.kernels = Kernels(self._model.producer)
 
@@ -66,6 +73,14 @@ class Reference:
         replay = self.replay(feeds, {*wanted, *self.plain.outputs.values()}, {})
         self._note_substitutes(replay.substitutes)
         outputs = {name: replay.values[tensor] for name, tensor in self.plain.outputs.items()}
+        with silenced():
+            dtype = self._keras_model is not None and dtype_that_matters(self._keras_model, list(feeds.values()))
+        if dtype:
+            name, tensor = next(iter(self.plain.inputs.items()))
+            detail = (
+                f"it was traced on floats, but the model computes otherwise on {dtype}; give a tf.TensorSpec for it"
+            )
+            return Expected(replay.values, outputs, Misread(tensor, feeds[name].shape, math.inf, detail))
         try:
             with silenced():
                 ends, native = self._run_native(feeds, replay)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tf2ir.ir import Graph
 
 Status = Literal["ok", "drift", "fault"]
-Stage = Literal["reading", "translation", "passes", "runtime", "onnx"]
+Stage = Literal["reading", "translation", "passes", "runtime", "onnx", "mlir"]
 
 _STAGES = {
     "reading": "tf2ir's reading of the model",
@@ -15,6 +15,7 @@ _STAGES = {
     "passes": "a pass; the graph is right with optimize=False",
     "runtime": "the NumPy runtime; the graph itself is right",
     "onnx": "the ONNX export, or ONNX Runtime; the graph itself is right",
+    "mlir": "the MLIR export, or IREE; the graph itself is right",
 }
 
 
@@ -23,7 +24,8 @@ class Layer:
     """A tensor that both sides compute, named after the TensorFlow node that does the main work for it.
 
     `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed TensorFlow's
-    inputs for it, and `onnx_error` the same on ONNX Runtime. `stage` says where a fault arose.
+    inputs for it, and `onnx_error` and `mlir_error` the same on ONNX Runtime and IREE.
+    `stage` says where a fault arose.
     """
 
     name: str
@@ -38,6 +40,7 @@ class Layer:
     onnx_error: float | None = None
     stage: Stage | None = None
     detail: str = ""
+    mlir_error: float | None = None
 
     def __str__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attributes.items())
@@ -45,7 +48,7 @@ class Layer:
         rows = {
             "attributes": attributes,
             "tensor": f"{self.tensor} {list(self.shape)}",
-            "error": errors + ("" if self.onnx_error is None else f", {self.onnx_error:.2g} on ONNX Runtime"),
+            "error": errors + _on_engines(self),
             "detail": self.detail,
             "lies in": _STAGES[self.stage] if self.stage else "",
         }
@@ -54,12 +57,18 @@ class Layer:
 
 @dataclass(frozen=True)
 class Output:
-    """One output for one set of inputs. `onnx_error` is None if the ONNX file was not run."""
+    """One output for one set of inputs. `onnx_error` and `mlir_error` are None if that file was not run."""
 
     name: str
     shape: tuple[int, ...]
     error: float
     onnx_error: float | None
+    mlir_error: float | None = None
+
+
+def _on_engines(item: Layer | Output) -> str:
+    errors = {"ONNX Runtime": item.onnx_error, "IREE": item.mlir_error}
+    return "".join(f", {error:.2g} on {engine}" for engine, error in errors.items() if error is not None)
 
 
 @dataclass(frozen=True)
@@ -91,10 +100,8 @@ class Report:
         for run in self.runs:
             lines.append(f"{'inputs':8} {', '.join(f'{name} {list(shape)}' for name, shape in run.inputs.items())}")
             for output in run.outputs:
-                onnx = "" if output.onnx_error is None else f", {output.onnx_error:.2g} on ONNX Runtime"
-                lines.append(
-                    f"{'output':8} {output.name} {list(output.shape)}: error {output.error:.2g} on NumPy{onnx}"
-                )
+                errors = f"{output.error:.2g} on NumPy{_on_engines(output)}"
+                lines.append(f"{'output':8} {output.name} {list(output.shape)}: error {errors}")
         lines.append(f"{'layers':8} {self._layer_summary()}")
         if not self.first_fault and (drifting := next((x for x in self.layers if x.status == "drift"), None)):
             lines.append(f"{'drift':8} starts at {drifting}".replace("\n", "\n" + " " * 7))

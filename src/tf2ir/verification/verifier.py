@@ -1,7 +1,7 @@
 """Reads a model, and verifies graphs that were converted from it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -14,6 +14,7 @@ from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.sources import load_model
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import UsageError
+from tf2ir.verification.backends import Export
 from tf2ir.verification.judge import Judge
 from tf2ir.verification.libraries import silenced
 from tf2ir.verification.reference import Reference
@@ -38,17 +39,19 @@ class Verifier:
         translation = Translation(model, chosen)
         self.faithful = translation.finish()
         self.nodes = translation.graph.nodes
-        self._new_reference = partial(Reference, source, translation, chosen.signature, tag)
+        given = options.get("inputs")
+        has_dtypes = isinstance(given, Mapping) and any(hasattr(spec, "dtype") for spec in given.values())
+        self._new_reference = partial(Reference, source, translation, chosen.signature, tag, has_dtypes)
 
     def check(
         self,
         graph: Graph,
         feeds: Mapping[str, npt.ArrayLike] | None = None,
         tolerance: float = DEFAULT_TOLERANCE,
-        onnx_options: Mapping[str, Any] | None = None,
+        exports: Sequence[Export] = (),
         announce: Callable[[str], object] = lambda step: None,
     ) -> Report:
-        """Verify a graph that was converted from the model, and its ONNX file unless `onnx_options` is None."""
+        """Verify a graph that was converted from the model, and the files that are written from it."""
         if not isinstance(tolerance, Real) or not 0 <= tolerance < math.inf:
             raise UsageError(f"the tolerance must be a finite number, 0 or more, not {tolerance!r}")
         given, fixed = given_feeds(graph, {} if feeds is None else feeds)
@@ -56,7 +59,7 @@ class Verifier:
         announce("loading TensorFlow")
         reference = self._new_reference()
         with reference.kernels:
-            judge = Judge(graph, self.faithful, reference, tolerance, onnx_options, announce)
+            judge = Judge(graph, self.faithful, reference, tolerance, exports, announce)
             if len(choices) == 1 and choices[0] != fixed:
                 reference.notes["found only one size that the model takes"] = None
             for sizes in choices:

@@ -9,12 +9,12 @@ from typing import Any
 
 from tf2ir.api import EXPORT_OPTIONS, convert, output_format, save
 from tf2ir.cli.model_options import add_model_options, model_options, model_path, names
-from tf2ir.cli.terminal import file_size, print_types, printable, progress
+from tf2ir.cli.terminal import file_size, print_lines, print_types, printable, progress
 from tf2ir.cli.tf2onnx_flags import add_tf2onnx_flags
 from tf2ir.ir import ConversionError, Graph, Node, TensorType
 from tf2ir.ir.errors import UsageError
 from tf2ir.ir.graph import find_name
-from tf2ir.passes.signature import renamed
+from tf2ir.passes.signature import renamed, with_sorted_keys
 
 EXAMPLES = """\
   tf2ir convert model.pb -o model.onnx
@@ -51,6 +51,8 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError(f"the result would replace the model {path}; give it another name")
     with progress(f"converting {path}", args.verbose):
         graph = convert(path, layout=args.layout, **options)
+    if args.saved_model:  # as tf2onnx does, which has dense_10 before dense_9
+        graph = with_sorted_keys(graph, inputs=not args.inputs, outputs=not args.outputs)
     result = renamed(graph, args.rename_inputs, args.rename_outputs)
     if args.verify:
         from tf2ir.cli.verify_command import check
@@ -68,6 +70,10 @@ def main(args: argparse.Namespace) -> int:
             save(result, args.output, **export)
             counts = Counter(node.kind for node in result.nodes if node.operands)
             summary = _types(result.inputs), _types(result.outputs), dict(counts.most_common()), (Path(args.output),)
+    for side in ("inputs", "outputs"):
+        if vars(args)[f"rename_{side}"]:
+            pairs = zip(getattr(graph, side), getattr(result, side), strict=True)
+            print_lines("renamed", (f"{old} -> {new}" for old, new in pairs))
     _print_summary(*summary)
     return 0
 

@@ -1,6 +1,7 @@
 """Parses the command line, runs the command, and turns errors into one message and an exit status."""
 
 import argparse
+import contextlib
 import gc
 import io
 import os
@@ -30,7 +31,15 @@ Exit status: 0 done, 1 the model was refused or a check failed, 2 a wrong call."
 def run_as_process() -> int:
     """`main`, for a process that ends with it. By default, looking for cycles takes a sixth of a conversion."""
     gc.set_threshold(100_000)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed: the next file to be opened would get its descriptor
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     status = main()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would complain again on its way out
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     gc.freeze()  # Python would walk every object again on its way out
     return status
 
@@ -53,9 +62,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("out of memory; use smaller input sizes, or cut the model with --outputs", 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
-    except BrokenPipeError:  # the reader left, as `head` does; Python would complain again when it flushes
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader left, as `head` does
         return 1
+    except OSError as error:
+        return _fail(f"cannot use {error.filename or 'standard output'}: {error.strerror or error}", 1)
     except Exception as error:
         if args.verbose:
             raise
@@ -65,7 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _fail(message: str, status: int) -> int:
     from tf2ir.cli.terminal import printable
 
-    print(f"tf2ir: error: {printable(message)}", file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(f"tf2ir: error: {printable(message)}", file=sys.stderr)
     return status
 
 

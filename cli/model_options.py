@@ -8,7 +8,7 @@ from typing import Any
 from tf2ir.cli.arrays import read_array
 from tf2ir.ir.errors import UsageError
 
-_MODEL_FLAGS = ("--graphdef", "--input", "--saved-model", "--checkpoint", "--keras")
+_MODEL_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras")
 _INPUT = re.compile(r"\s*([^,\[\]]+?)\s*(?:\[([^\[\]]*)\])?\s*(?:,|\Z)")
 
 
@@ -22,6 +22,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model")
     add = group.add_argument
     add(*_MODEL_FLAGS, dest="named_models", action="append", default=[], metavar="MODEL", help="the same as MODEL")
+    add("--saved-model", action="append", default=[], metavar="MODEL", help="the same, with tf2onnx's order of keys")
     add("--inputs", type=_inputs, action="extend", metavar="'x:0[1,h,w,3]',...", help="inputs; -1 is an unknown size")
     add("--outputs", type=names, action="extend", metavar="NAMES", help="outputs: any tensors, inner ones too")
     add(
@@ -45,7 +46,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def model_path(args: argparse.Namespace) -> str:
-    paths: list[str] = [*([] if args.model is None else [args.model]), *args.named_models]
+    paths: list[str] = [*([] if args.model is None else [args.model]), *args.named_models, *args.saved_model]
     if len(paths) != 1:
         raise UsageError(f"name one model, not {' and '.join(paths)}" if paths else "name a model; --help shows how")
     return paths[0]

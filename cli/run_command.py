@@ -24,6 +24,7 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", help="a .npz file for the outputs, or .npy for a single one")
     parser.add_argument("--profile", action="store_true", help="show the time of each layer")
+    parser.add_argument("--reference", action="store_true", help="run it as imported: no pass and no fast kernel")
     add_feed_options(parser)
     add_model_options(parser)
 
@@ -35,10 +36,10 @@ def main(args: argparse.Namespace) -> int:
             raise UsageError(f"cannot tell which format {args.output} should have; end its name in .npz or .npy")
         check_output(args.output)
     with progress(f"reading {path}", args.verbose):
-        graph = convert(path, layout="NHWC", **model_options(args))
+        graph = convert(path, layout="NHWC", optimize=not args.reference, **model_options(args))
     if suffix == ".npy" and len(graph.outputs) != 1:
         raise UsageError(f"a .npy file holds one array, but the outputs are {list(graph.outputs)}; write a .npz")
-    feeds, program = read_feeds(args, graph), compile(graph)
+    feeds, program = read_feeds(args, graph), compile(graph, reference=args.reference)
     with progress("running", args.verbose):
         results = program(feeds)
         layers = program.profile(feeds) if args.profile else None

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tf2ir.ir import TensorType
 
@@ -16,9 +16,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def print_lines(heading: str, lines: Iterable[str]) -> None:
+    for index, line in enumerate(lines):
+        print(printable(f"{'' if index else heading:8} {line}"))
+
+
 def print_types(heading: str, types: Mapping[str, TensorType]) -> None:
-    for index, (name, tensor_type) in enumerate(types.items()):
-        print(printable(f"{'' if index else heading:8} {name}  {tensor_type.dtype} {list(tensor_type.shape)}"))
+    print_lines(heading, (f"{name}  {type.dtype} {list(type.shape)}" for name, type in types.items()))
 
 
 def file_size(count: float) -> str:

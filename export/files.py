@@ -2,36 +2,78 @@
 
 import contextlib
 import os
-import shutil
+import signal
+import stat
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from tf2ir.ir import ConversionError
 
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGINT")]
+
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` only if the block ends without an error."""
+def replacing(path: str | os.PathLike[str], like: str | os.PathLike[str] | None = None) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only if the block ends without an error.
+
+    It gets the permissions of the file that it replaces, or else those of `like`, and is private until then.
+    """
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".tf2ir-{os.urandom(6).hex()}.partial")
-    try:
-        check_output(path)
-        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
-            with open(target, "wb") as file:
+    with unwinding_on_signals():
+        try:
+            check_output(path)
+            if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe must not be replaced
+                with open(path, "wb") as file:
+                    yield file
+                return
+            old = next((os.stat(model) for model in (target, like) if model and os.path.isfile(model)), None)
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
                 yield file
-            return
-        with open(partial, "xb") as file:
-            yield file
-        if target.exists():
-            shutil.copymode(target, partial)
-        os.replace(partial, target)
-    except OSError as error:
-        cause = error.strerror or error
-        raise ConversionError(f"cannot write {path}: {cause}; make room or choose another place") from None
-    finally:
+            if old:
+                _hand_on(old, partial)
+            os.replace(partial, target)
+        except OSError as error:
+            cause = error.strerror or error
+            raise ConversionError(f"cannot write {path}: {cause}; make room or choose another place") from None
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+
+def _hand_on(old: os.stat_result, path: Path) -> None:
+    """Give a file another's owner, group and mode. Rights of a group that cannot be kept do not pass to ours."""
+    new = path.stat()
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
         with contextlib.suppress(OSError):
-            partial.unlink()
+            os.chown(path, -1, old.st_gid)
+            os.chown(path, old.st_uid, -1)
+    path.chmod(stat.S_IMODE(old.st_mode) & ~(0 if path.stat().st_gid == old.st_gid else stat.S_IRWXG))
+
+
+@contextlib.contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """A signal that would end the process at once first runs the block's clean-up. The caller's handlers stay."""
+    received: list[int] = []
+
+    def unwind(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in _ENDING_SIGNALS if is_main and signal.getsignal(number) is signal.SIG_DFL]
+    try:
+        for number in taken:
+            signal.signal(number, unwind)
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def check_output(path: str | os.PathLike[str]) -> None:

@@ -3,14 +3,33 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape
+import numpy as np
+
 from tf2ir.ir.errors import UsageError
 
 GivenShape: TypeAlias = tuple[int | str | None, ...]
 Names: TypeAlias = str | Iterable[str]
-Inputs: TypeAlias = Names | Mapping[str, Sequence[int | str | None] | None]
+
+
+class Typed(Protocol):
+    """Such as a tf.TensorSpec."""
+
+    @property
+    def shape(self) -> Any: ...
+    @property
+    def dtype(self) -> Any: ...
+
+
+Inputs: TypeAlias = Names | Iterable[Typed] | Mapping[str, Sequence[int | str | None] | Typed | None]
+
+
+class InputSpec(NamedTuple):
+    """What to trace an input with. None stands for what the caller left out."""
+
+    shape: tuple[int | None, ...] | None
+    dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -23,6 +42,9 @@ class Options:
     signature: str | None
     use_default: tuple[str, ...]
     ignore_default: tuple[str, ...]
+    tag: str | None
+    dtypes: Mapping[str, str]
+    """The names of the dtypes that the caller stated for inputs."""
 
     @classmethod
     def of(
@@ -33,33 +55,38 @@ class Options:
         signature: str | None = None,
         use_default: Names = (),
         ignore_default: Names = (),
+        tag: str | None = None,
     ) -> "Options":
         if not isinstance(constants, Mapping | None):
             raise UsageError(f"constants must be a dict from names to values, not {type(constants).__name__}")
         _names("constants", constants)
-        given = inputs if isinstance(inputs, Mapping) else {}
+        listed = _listed(inputs)
+        names = _names("inputs", [getattr(item, "name", None) or item for item in listed])
+        specs = {name: item for name, item in zip(names, listed, strict=True) if _is_typed(item)}
+        given = inputs if isinstance(inputs, Mapping) else specs
         return cls(
-            {name: _shape(name, given.get(name)) for name in _names("inputs", inputs)} or None,
+            {name: _shape(name, given.get(name)) for name in names} or None,
             _names("outputs", outputs) or None,
             constants or {},
             signature,
             _names("use_default", use_default),
             _names("ignore_default", ignore_default),
+            tag,
+            {name: _dtype_name(spec) for name, spec in given.items() if _is_typed(spec)},
         )
 
     @property
-    def tracing_shapes(self) -> dict[str, DeclaredShape]:
-        """The input shapes as TensorFlow takes them."""
+    def tracing_shapes(self) -> dict[str, InputSpec]:
+        """The inputs as TensorFlow takes them."""
         return {
-            name: None if shape is None else tuple(size if isinstance(size, int) else None for size in shape)
+            name: InputSpec(shape and tuple(n if isinstance(n, int) else None for n in shape), self.dtypes.get(name))
             for name, shape in (self.inputs or {}).items()
         }
 
 
 def _names(option: str, given: Names | None) -> tuple[str, ...]:
-    names = () if given is None else tuple(given) if _is_collection(given) else (given,)
     checked: dict[str, None] = {}
-    for name in names:
+    for name in _listed(given):
         if not isinstance(name, str) or not name:
             raise UsageError(f"{option} takes the names of tensors, such as 'x:0', not {name!r}")
         if name in checked:
@@ -69,6 +96,7 @@ def _names(option: str, given: Names | None) -> tuple[str, ...]:
 
 
 def _shape(name: str, given: Any) -> GivenShape | None:
+    given = given.shape if _is_typed(given) else given
     if given is None or getattr(given, "rank", 0) is None:  # a tf.TensorShape can be unknown
         return None
     if not _is_collection(given):
@@ -82,6 +110,19 @@ def _size(name: str, size: Any) -> int | str | None:
     if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < -1:
         raise UsageError(f"input {name!r} has the size {size!r}; give an integer, a name, or None or -1 for unknown")
     return None if size == -1 else int(size)
+
+
+def _is_typed(value: object) -> bool:
+    """An array lists sizes, though it has a shape and a dtype too."""
+    return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, Iterable | np.generic)
+
+
+def _dtype_name(spec: Any) -> str:
+    return str(getattr(spec.dtype, "name", spec.dtype))
+
+
+def _listed(given: Any) -> tuple[Any, ...]:
+    return () if given is None else tuple(given) if _is_collection(given) else (given,)
 
 
 def _is_collection(value: object) -> bool:

@@ -1,6 +1,7 @@
 """Changes to a finished graph's inputs and outputs: pinning, choosing and renaming them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import numpy.typing as npt
@@ -70,6 +71,13 @@ def with_inputs(graph: Graph, names: Mapping[str, str]) -> Graph:
             builder.origin = node.origin
             rebuilt[node] = builder.apply(node.op, *(rebuilt[operand] for operand in node.operands))
     return builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()})
+
+
+def with_sorted_keys(graph: Graph, inputs: bool, outputs: bool) -> Graph:
+    """Put the inputs or the outputs in the order of their names as plain strings."""
+    if inputs and list(graph.inputs) != sorted(graph.inputs):
+        graph = with_inputs(graph, {name: name for name in sorted(graph.inputs)})
+    return replace(graph, outputs=dict(sorted(graph.outputs.items()))) if outputs else graph
 
 
 def renamed(graph: Graph, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> Graph:

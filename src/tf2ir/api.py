@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,17 +26,32 @@ EXPORT_OPTIONS = {
 }
 
 
+_pauses: list[None] = []
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Nodes form no cycles, but Python would walk them all again and again: a third of a large graph's time."""
     if not gc.isenabled():  # whoever paused it, in this thread or another, resumes it
         yield
         return
+    _pauses.append(None)
     gc.disable()
     try:
         yield
     finally:
         gc.enable()
+        del _pauses[-1:]
+
+
+def _resume_collector() -> None:
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_resume_collector)  # the thread that would resume it is not in the child
 
 
 @_collector_paused()

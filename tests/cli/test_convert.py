@@ -134,3 +134,16 @@ def test_help_shows_examples_and_version_the_version():
 def test_control_characters_in_a_name_do_not_reach_the_terminal():
     out = tf2ir_command("convert", "model.pb", "-o", "m.onnx", "--rename-outputs", "\x1b[2Jy").out
     assert "outputs  \\x1b[2Jy" in out
+
+
+def test_renaming_a_saved_models_keys_follows_tf2onnx_and_is_shown():
+    import tensorflow as tf
+
+    module, spec = tf.Module(), tf.TensorSpec([])
+    module.f = tf.function(lambda x9, x10: {"dense_9": x9 + 9, "dense_10": x10 + 10}, [spec, spec], autograph=False)
+    tf.saved_model.save(module, "saved")
+    flags = ["--rename-inputs", "p,q", "--rename-outputs", "a,b", "-o", "m.tfir"]
+    out = tf2ir_command("convert", "--saved-model", "saved", *flags).out
+    assert "renamed  x10 -> p\n         x9 -> q\nrenamed  dense_10 -> a\n         dense_9 -> b\n" in out
+    assert tf2ir.run(tf2ir.load("m.tfir"), {"p": 100, "q": 200}) == {"a": 110, "b": 209}
+    assert "dense_9 -> a" in tf2ir_command("convert", "saved", *flags).out

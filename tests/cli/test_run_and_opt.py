@@ -137,3 +137,9 @@ def test_progress_shows_on_a_terminal_and_is_wiped(monkeypatch):
         assert drawn.wait(30)
     assert "working" in sys.stderr.getvalue()
     assert sys.stderr.getvalue().endswith("\r\x1b[K")
+
+
+def test_a_reference_run_has_no_pass(small_model_scores, monkeypatch):
+    monkeypatch.setattr("tf2ir.passes.optimize", None)
+    assert tf2ir_command("run", "model.pb", "--feed", "image.npy", "--reference", "-o", "out.npy").status == 0
+    assert_close(np.load("out.npy"), small_model_scores)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from tf2ir.frontend.options import InputSpec
 from tf2ir.frontend.tf_graph.sources import files, keras_models, live
 from tf2ir.frontend.tf_graph.sources.model import Model
-from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape
 from tf2ir.ir.errors import ConversionError, UsageError, blaming
 
 
@@ -14,7 +14,7 @@ def load_model(
     source: object,
     signature: str | None = None,
     tag: str | None = None,
-    shapes: Mapping[str, DeclaredShape] | None = None,
+    shapes: Mapping[str, InputSpec] | None = None,
 ) -> Model:
     """Read a path or a live object, whether or not it can be converted.
 

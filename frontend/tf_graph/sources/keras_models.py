@@ -10,10 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import BadZipFile, is_zipfile
 
-from tf2ir.frontend.tf_graph.sources.live import TRACING_ADVICE, read_function, summary, tracing
+from tf2ir.frontend.options import InputSpec
+from tf2ir.frontend.tf_graph.sources.keras_calls import KerasCall
+from tf2ir.frontend.tf_graph.sources.live import read_function, summary
 from tf2ir.frontend.tf_graph.sources.model import DEFAULT_SIGNATURE, Model, Tensor
 from tf2ir.frontend.tf_graph.sources.stored import read_head
-from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape
 from tf2ir.ir.errors import ConversionError
 
 
@@ -23,7 +24,7 @@ def is_keras_model(source: object) -> bool:
     return any(isinstance(source, module.layers.Layer) for module in modules)
 
 
-def read_keras_file(path: Path, label: str, shapes: Mapping[str, DeclaredShape]) -> Model:
+def read_keras_file(path: Path, label: str, shapes: Mapping[str, InputSpec]) -> Model:
     """Load a file in Keras's safe mode, which refuses the Python code that a file can carry."""
     read_head(path)
     if find_spec("tensorflow") is None:
@@ -52,43 +53,20 @@ def _load(keras: Any, path: Path) -> Any:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
 
 
-def read_keras_model(source: Any, label: str, shapes: Mapping[str, DeclaredShape]) -> Model:
+def read_keras_model(source: Any, label: str, shapes: Mapping[str, InputSpec]) -> Model:
     """Trace a model with `training=False`, keeping the names of its inputs and outputs."""
-    import tensorflow as tf
-
     keras = sys.modules.get("keras")
     if keras and isinstance(source, keras.layers.Layer) and keras.backend.backend() != "tensorflow":
         raise ConversionError(f"Keras runs on {keras.backend.backend()}; set KERAS_BACKEND=tensorflow")
-    inputs = _inputs(source, shapes)
-    structure = getattr(source, "_inputs_struct", getattr(source, "_nested_inputs", None))
-
-    def call(*tensors: Any) -> Any:
-        if tf.nest.is_nested(structure):
-            return source(tf.nest.pack_sequence_as(structure, tensors), training=False)
-        return source(list(tensors) if len(tensors) > 1 else tensors[0], training=False)
-
-    with tracing():
-        specs = [tf.TensorSpec(shape, dtype) for shape, dtype in inputs.values()]
-        function = tf.function(call, autograph=False).get_concrete_function(*specs)
+    call = KerasCall(source, shapes)
+    function = call.trace()
     model = read_function(function, label, "Keras model", _output_names(source, function))
-    traced, names = model.signatures[DEFAULT_SIGNATURE], list(inputs)
+    traced, names = model.signatures[DEFAULT_SIGNATURE], list(call.inputs)
     # A Sequential with no Input makes up a name when it is first called; the caller's is the better one.
     if len(names) == len(shapes) == 1 and names[0].startswith("keras_tensor"):
         names = [node for name in shapes if (node := Tensor.parse(name).node) not in model.nodes] or names
     model.signatures[DEFAULT_SIGNATURE] = replace(traced, inputs=dict(zip(names, traced.inputs.values(), strict=True)))
     return model
-
-
-def _inputs(source: Any, shapes: Mapping[str, DeclaredShape]) -> dict[str, tuple[DeclaredShape, Any]]:
-    """The name, shape and dtype of each input."""
-    if declared := getattr(source, "inputs", None):
-        return {tensor.name: (tuple(tensor.shape), tensor.dtype) for tensor in declared}
-    if shapes and None not in shapes.values():
-        return {Tensor.parse(name).node: (shape, "float32") for name, shape in shapes.items()}
-    built_with = (source.get_build_config() or {}).get("input_shape")
-    if built_with and all(size is None or isinstance(size, int) for size in built_with):
-        return {"input": ((None, *built_with[1:]), "float32")}
-    raise ConversionError(f"it does not know its inputs; {TRACING_ADVICE}")
 
 
 def _output_names(source: Any, function: Any) -> list[str]:
@@ -101,4 +79,5 @@ def _output_names(source: Any, function: Any) -> list[str]:
     if len(names) != count:
         return [f"output_{k}" for k in range(count)]
     # A layer with several results gives them all its name.
-    return [f"{name}_{k}" if name in names[:k] else name for k, name in enumerate(names)]
+    first = {name: k for k, name in reversed(list(enumerate(names)))}
+    return [name if first[name] == k else f"{name}_{k}" for k, name in enumerate(names)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tf2ir.frontend.options import InputSpec
 from tf2ir.frontend.tf_graph.sources.model import (
     DEFAULT_SIGNATURE,
     Endpoint,
@@ -19,13 +20,13 @@ from tf2ir.frontend.tf_graph.sources.model import (
     signature_advice,
 )
 from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
-from tf2ir.frontend.tf_graph.sources.tensors import Array, DeclaredShape, decode_dtype
-from tf2ir.ir.errors import ConversionError, UsageError
+from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_dtype
+from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError
 
-TRACING_ADVICE = "give the shapes to trace it with, as in inputs={'image': [None, 224, 224, 3]}"
+TRACING_ADVICE = Remedy("give the shapes to trace it with, as in ", Option("inputs", {"image": [None, 224, 224, 3]}))
 
 
-def read_object(source: Any, label: str, signature: str | None, shapes: Mapping[str, DeclaredShape]) -> Model:
+def read_object(source: Any, label: str, signature: str | None, shapes: Mapping[str, InputSpec]) -> Model:
     """Read a GraphDef, or any of TensorFlow's objects that hold a graph."""
     if getattr(getattr(source, "DESCRIPTOR", None), "name", None) == "GraphDef":
         return Model(label, "GraphDef", source)
@@ -94,22 +95,42 @@ def _graph_def(graph: Any) -> Any:
         raise ConversionError(f"TensorFlow cannot give its graph: {summary(error)}") from None
 
 
-def _trace(tf: Any, function: Any, shapes: Mapping[str, DeclaredShape]) -> Any:
-    """The function's own signature, or its only trace, or else a new trace for the caller's shapes."""
+def _trace(tf: Any, function: Any, given: Mapping[str, InputSpec]) -> Any:
+    """The function's own signature, or its only trace, or else a new trace for the caller's inputs."""
     with tracing():
         if function.input_signature is not None:
             return function.get_concrete_function()
         traces = getattr(function, "concrete_functions", None) or function._list_all_concrete_functions()
-        if len(traces) == 1:
-            return traces[0]
-        if shapes and None not in shapes.values():
-            dtypes = {tensor.op.name: tensor.dtype for trace in traces for tensor in trace.inputs}
-            named = {Tensor.parse(name).node: shape for name, shape in shapes.items()}
-            specs = {name: tf.TensorSpec(shape, dtypes.get(name, tf.float32), name) for name, shape in named.items()}
-            if specs.keys() <= function.function_type.parameters.keys():
-                return function.get_concrete_function(**specs)
-            return function.get_concrete_function(*specs.values())
-    raise ConversionError(f"it has no input_signature; pass its get_concrete_function(...), or {TRACING_ADVICE}")
+    is_complete = bool(given) and all(spec.shape is not None for spec in given.values())
+    if len(traces) == 1 and not (is_complete and all(spec.dtype for spec in given.values())):
+        return traces[0]
+    if not is_complete:
+        advice = Remedy("pass its get_concrete_function(...), or ", *TRACING_ADVICE.parts)
+        raise ConversionError("it has no input_signature", remedy=advice)
+    named = {Tensor.parse(name).node: spec for name, spec in given.items()}
+    by_name = named.keys() <= function.function_type.parameters.keys()
+    seen: dict[str | int, set[str]] = {}
+    for trace in traces:
+        for place, tensor in enumerate(trace.inputs):
+            seen.setdefault(tensor.op.name if by_name else place, set()).add(tensor.dtype.name)
+    specs = {}
+    for place, (name, spec) in enumerate(named.items()):
+        dtype, *others = [spec.dtype] if spec.dtype else sorted(seen.get(name if by_name else place, ["float32"]))
+        if others:
+            cause = f"its input {name!r} was traced as {dtype} and as {' and '.join(others)}"
+            raise ConversionError(cause, remedy=ask_for_dtypes(named, [name]))
+        specs[name] = tf.TensorSpec(spec.shape, dtype, name)
+    with tracing():
+        return function.get_concrete_function(**specs) if by_name else function.get_concrete_function(*specs.values())
+
+
+def ask_for_dtypes(inputs: Mapping[str, InputSpec], unknown: Sequence[str]) -> Remedy:
+    """Only objects in Python are traced without knowing their dtypes, so no flag spells this."""
+    specs = (
+        f"{name!r}: tf.TensorSpec({list(spec.shape or ())}, {'DTYPE' if spec.dtype is None else repr(spec.dtype)})"
+        for name, spec in inputs.items()
+    )
+    return Remedy(f"state the dtype of {', '.join(map(repr, unknown))}, as in inputs={{{', '.join(specs)}}}")
 
 
 @contextmanager

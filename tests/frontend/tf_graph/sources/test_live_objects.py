@@ -142,3 +142,52 @@ def test_code_in_a_keras_file_is_not_run(tmp_path, suffix):
     marker.unlink()
     assert "safe mode" in refusal(tmp_path / f"model{suffix}")
     assert not marker.exists()
+
+
+def subclassed(body):
+    class Network(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense, self.table = keras.layers.Dense(2), keras.layers.Embedding(256, 2)
+
+        def call(self, x):
+            return body(self, x)
+
+    return Network()
+
+
+@pytest.mark.filterwarnings("ignore:.*does not have a `build")
+@pytest.mark.parametrize(
+    ("dtype", "body"),
+    [
+        ("uint8", lambda self, x: tf.image.convert_image_dtype(x, "float32")),
+        ("int32", lambda self, x: self.dense(tf.image.convert_image_dtype(x, "float32"))),
+        ("uint8", lambda self, x: self.dense(x / 255 if x.dtype == "uint8" else x)),
+        ("int64", lambda self, x: self.table(x)),
+        ("bool", lambda self, x: tf.where(x, 2.0, 3.0)),
+    ],
+)
+def test_a_subclassed_model_whose_dtype_matters_asks_for_it(dtype, body):
+    model, x = subclassed(body), np.array([[255, 0, 7]]).astype(dtype)
+    expected = {"output_0": model(x)}
+    assert "inputs={'input': tf.TensorSpec([None, 3], DTYPE)}" in refusal(model)
+    assert_computes(import_model(model, inputs={"input": tf.TensorSpec([None, 3], dtype)}), {"input": x}, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*does not have a `build")
+def test_a_subclassed_model_that_was_called_with_a_dict():
+    model = subclassed(lambda self, x: self.dense(x["b"] / 255) - self.dense(x["a"][1]) * self.dense(x["a"][0]))
+    a0, a1, b = (numbers(2, 3, seed=seed) for seed in range(3))
+    expected = {"output_0": model({"b": b, "a": [a0, a1]})}
+    assert_computes(import_model(model), {"a_0": a0, "a_1": a1, "b": b}, expected)
+
+
+def test_a_function_is_traced_with_the_dtype_that_it_was_called_with():
+    function = tf.function(lambda x: tf.image.convert_image_dtype(x, "float32"), autograph=False)
+    pixels = np.uint8([255, 51])
+    for count in (1, 2):
+        function(pixels[:count])
+    assert_computes(import_model(function, {"pixels": [2]}), {"pixels": pixels}, {"Identity:0": np.float32([1, 0.2])})
+    function(BIAS)
+    assert "traced as float32 and as uint8" in refusal(function, inputs={"x": [2]})
+    assert import_model(function, [tf.TensorSpec([2], tf.uint8, "x")]).inputs["x"].dtype == np.uint8

@@ -1,0 +1,162 @@
+"""Works out what a Keras model is called with, and traces that call."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from tf2ir.frontend.options import InputSpec
+from tf2ir.frontend.tf_graph.sources.live import TRACING_ADVICE, ask_for_dtypes, tracing
+from tf2ir.ir.errors import ConversionError, Remedy
+
+_INTEGERS = ("uint8", "int32", "int64")
+
+
+class KerasCall:
+    """A model's call with `training=False`, on a flat list of named inputs."""
+
+    def __init__(self, model: Any, given: Mapping[str, InputSpec]) -> None:
+        import tensorflow as tf
+
+        self._model, self._tf = model, tf
+        given = {name.removesuffix(":0"): spec for name, spec in given.items()}
+        self._was_called = bool(model.built)
+        self._shapes_called_with: list[Any] = []
+        if declared := getattr(model, "inputs", None):
+            structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+            self.arguments = [structure if tf.nest.is_nested(structure) else _one_or_all(declared)]
+            self.inputs = {x.name: InputSpec(tuple(x.shape), tf.as_dtype(x.dtype).name) for x in declared}
+        else:
+            self.arguments, self.inputs = self._undeclared(given)
+
+    def _undeclared(self, given: dict[str, InputSpec]) -> tuple[list[Any], dict[str, InputSpec]]:
+        """The arguments of the model's first call, if it had one, with what the caller says of them."""
+        nest = self._tf.nest
+        arguments = _recorded_arguments(self._model, self._tf)
+        paths = nest.flatten(_paths(arguments if len(arguments) != 1 else arguments[0], ()))
+        recorded = dict(zip(paths, nest.flatten(arguments), strict=True))
+        if not given.keys() <= recorded.keys():
+            if len(given) == len(recorded) and not any(isinstance(argument, Mapping) for argument in arguments):
+                recorded = dict(zip(given, recorded.values(), strict=True))
+            elif not recorded or all(spec.shape is not None for spec in given.values()):
+                arguments, recorded = [_one_or_all(list(given))], dict.fromkeys(given, self._tf.TensorSpec(None))
+        inputs = {}
+        for name, spec in recorded.items():
+            stated = given.get(name, InputSpec(None))
+            shape = None if spec.shape.rank is None else tuple(spec.shape)
+            self._shapes_called_with.append(shape)
+            # Keras 2 records the dtypes of a call. Keras 3 records only its shapes.
+            dtype = spec.dtype.name if shape is not None and hasattr(self._model, "save_spec") else None
+            opened = shape and (None, *shape[1:])
+            inputs[name] = InputSpec(opened if stated.shape is None else stated.shape, stated.dtype or dtype)
+        if not inputs or any(spec.shape is None for spec in inputs.values()):
+            raise ConversionError("it does not know its inputs", remedy=TRACING_ADVICE)
+        return arguments, inputs
+
+    def trace(self) -> Any:
+        """The ConcreteFunction. An input of unknown dtype is float32, if whole numbers would be treated alike."""
+        unknown = [name for name, spec in self.inputs.items() if spec.dtype is None]
+        try:
+            with tracing():
+                function = self._traced({})
+        except ConversionError as error:
+            if unknown:
+                error.remedy = Remedy("if it takes no float32, ", *ask_for_dtypes(self.inputs, unknown).parts)
+            raise
+        if self._was_called and unknown and self._depends_on_dtypes(function, unknown):
+            raise ConversionError(
+                "it treats integers otherwise than floats, and Keras does not record which it was called with",
+                remedy=ask_for_dtypes(self.inputs, unknown),
+            )
+        return function
+
+    def _traced(self, dtypes: Mapping[str, str]) -> Any:
+        tf = self._tf
+
+        def call(*tensors: Any) -> Any:
+            return self._model(*tf.nest.pack_sequence_as(self.arguments, tensors), training=False)
+
+        specs = [tf.TensorSpec(x.shape, x.dtype or dtypes.get(name, "float32")) for name, x in self.inputs.items()]
+        return tf.function(call, autograph=False).get_concrete_function(*specs)
+
+    def _depends_on_dtypes(self, on_floats: Any, unknown: list[str]) -> bool:
+        for x, name in zip(on_floats.inputs, self.inputs, strict=False):
+            users = [op for op in x.consumers() if op.type != "Shape"]
+            if name in unknown and users and all(op.type == "Cast" and op.outputs[0].dtype.is_integer for op in users):
+                return True  # indices, as of an Embedding
+        for names in [unknown, *([name] for name in unknown if 1 < len(unknown) <= 8)]:
+            for dtype in _INTEGERS:
+                try:
+                    on_integers = self._traced(dict.fromkeys(names, dtype))
+                except Exception:  # the model's own code refuses this dtype, so it was called with another
+                    continue
+                if not self._agree(on_floats, on_integers):
+                    return True
+        return False
+
+    def _agree(self, first: Any, second: Any) -> bool:
+        """Whether two traces give the same results on whole numbers: pixels, or else zeros and ones."""
+        shapes = [
+            [size or (old[axis] if old and len(old) == len(spec.shape or ()) else None) or (32 if axis else 1)
+             for axis, size in enumerate(spec.shape or ())]
+            for spec, old in zip(self.inputs.values(), self._shapes_called_with, strict=True)
+        ]  # fmt: skip
+        for limit in (256, 2):
+            random = np.random.default_rng(0)
+            values = [limit - 1 - random.integers(limit, size=shape) for shape in shapes]
+            with suppress(self._tf.errors.OpError):
+                return all(map(_alike, self._results(first, values), self._results(second, values)))
+        return False
+
+    def _results(self, function: Any, values: list[Any]) -> list[Any]:
+        tf = self._tf
+        feeds = [tf.cast(value, x.dtype) for value, x in zip(values, function.inputs, strict=False)]
+        with _state_kept(self._model):
+            return [np.asarray(result) for result in tf.nest.flatten(function(*feeds)) if result is not None]
+
+
+def _alike(a: Any, b: Any) -> bool:
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    scale = np.abs(a[np.isfinite(a)].astype(float)).max(initial=0)
+    return np.allclose(a.astype(float), b.astype(float), rtol=0, atol=1e-4 * scale, equal_nan=True)
+
+
+@contextmanager
+def _state_kept(model: Any) -> Iterator[None]:
+    saved = [(variable, variable.numpy()) for variable in model.non_trainable_variables]
+    try:
+        yield
+    finally:
+        for variable, value in saved:
+            variable.assign(value)
+
+
+def _one_or_all(items: list[Any]) -> Any:
+    return items[0] if len(items) == 1 else list(items)
+
+
+def _recorded_arguments(model: Any, tf: Any) -> list[Any]:
+    """The positional arguments of the first call, as nested TensorSpecs."""
+    if hasattr(model, "save_spec") and (saved := model.save_spec(dynamic_batch=False)):
+        return list(saved[0])
+
+    def specs(shapes: Any) -> Any:
+        if isinstance(shapes, Mapping):
+            return {key: specs(shape) for key, shape in shapes.items()}
+        if shapes is None or all(size is None or isinstance(size, int) for size in shapes):
+            return tf.TensorSpec(shapes)
+        return [specs(shape) for shape in shapes]
+
+    config = model.get_build_config() or {}
+    return [specs(shapes) for shapes in config.get("shapes_dict", config).values() if shapes is not None]
+
+
+def _paths(structure: Any, path: tuple[str, ...]) -> Any:
+    """A name for each leaf: its keys, or `input` and its place."""
+    if isinstance(structure, Mapping):
+        return {key: _paths(item, (*path, str(key))) for key, item in structure.items()}
+    if isinstance(structure, list | tuple):
+        return [_paths(item, (*(path or ["input"]), str(place))) for place, item in enumerate(structure)]
+    return "_".join(path) or "input"

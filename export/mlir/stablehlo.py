@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tf2ir.export.mlir.function import Dialect, Function, SizeArithmetic, Value
-from tf2ir.export.mlir.lowering import arithmetic, for_stablehlo, movement
-from tf2ir.export.mlir.lowering.extra_ops import Barrier, Pick, Primitive, SumPool
+from tf2ir.export.mlir.lowering import arithmetic, fences, for_stablehlo, movement
+from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, SumPool
 from tf2ir.export.mlir.syntax import listed, literal
 from tf2ir.ir import Dim, Symbolic, TensorType, ops
 from tf2ir.ir.tensor_type import DType
@@ -253,11 +253,11 @@ def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
 STABLEHLO = Dialect(
     rules={
         ops.Elementwise: [arithmetic.spell_erf],
-        ops.Dot: [for_stablehlo.unknown_dot_as_matmul, for_stablehlo.keep_casts_apart],
+        ops.Dot: [for_stablehlo.unknown_dot_as_matmul, fences.fence_widening],
         ops.Reshape: [for_stablehlo.unknown_reshape_as_pick],
         ops.Slice: [movement.reverse_apart, for_stablehlo.reverse_as_signed],
         ops.Gather: [for_stablehlo.gather_as_pick],
-        ops.Conv: [for_stablehlo.require_known_window, for_stablehlo.widen_depthwise, for_stablehlo.keep_casts_apart],
+        ops.Conv: [for_stablehlo.require_known_window, for_stablehlo.widen_depthwise, fences.fence_widening],
         ops.Pool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
         SumPool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
     },
@@ -279,7 +279,6 @@ STABLEHLO = Dialect(
         ops.Pad: _pad,
         ops.Concat: lambda f, op, result, *parts: _op(f, "concatenate", result, *parts, dimension=f"{op.axis} : i64"),
         Pick: _pick,
-        Barrier: lambda f, op, result, x: _op(f, "optimization_barrier", result, x),
         ops.Conv: _conv,
         ops.Pool: _pool,
         SumPool: _pool,

@@ -7,7 +7,7 @@ through the rules in turn.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tf2ir.export.mlir.lowering import arithmetic, movement, resize, windows
+from tf2ir.export.mlir.lowering import arithmetic, fences, movement, resize, windows
 from tf2ir.export.mlir.lowering.extra_ops import Primitive
 from tf2ir.export.mlir.sizes import guard_extents, solve_equalities
 from tf2ir.ir import Builder, ConversionError, Graph, Guard, Node, ops
@@ -66,7 +66,12 @@ class _Lowering(Builder):
         guard_extents(self, node)
         if _worth_folding(node) and (value := folded_value(op, operands)) is not None:
             return self.constant(value)
-        for rule in (movement.skip_empty, *SHARED_RULES.get(type(op), ()), *self._dialect_rules.get(type(op), ())):
+        for rule in (
+            movement.skip_empty,
+            *SHARED_RULES.get(type(op), ()),
+            *self._dialect_rules.get(type(op), ()),
+            fences.fence_moves,
+        ):
             if (result := rule(self, op, node)) is not None:
                 return result
         return self.adopt(node)

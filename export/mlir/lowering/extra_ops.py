@@ -14,17 +14,6 @@ class Primitive(ops.Elementwise):
 
 
 @dataclass(frozen=True)
-class Barrier(ops.Op):
-    """Its operand, hidden from the compiler's rewrites."""
-
-    mnemonic = "barrier"
-    axis_rule = AxisRule.ALIGNED
-
-    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
-        return operands[0]
-
-
-@dataclass(frozen=True)
 class SumPool(ops.Pool):
     """The sum of each window."""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tf2ir.export.mlir.lowering.arithmetic import dot_as_matmul
-from tf2ir.export.mlir.lowering.extra_ops import Barrier, Pick, Primitive
+from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive
 from tf2ir.export.mlir.lowering.movement import neutral, positions
 from tf2ir.ir import Builder, Dim, Node, Symbolic, Window, ops
 from tf2ir.ir.dims import maximum, product
@@ -88,18 +88,6 @@ def widen_depthwise(b: Builder, op: ops.Conv, node: Node) -> Node | None:
     if data.dtype == node.dtype or kernel.shape[-2:] != (1, op.groups):
         return None
     return b.apply(op, b.cast(data, node.dtype), b.cast(kernel, node.dtype))
-
-
-def keep_casts_apart(b: Builder, op: ops.Conv | ops.Dot, node: Node) -> Node | None:
-    """IREE merges an operand's cast into the op, and then takes unsigned values for signed ones."""
-    operands = tuple(b.apply(Barrier(), x) if _is_widened(x) else x for x in node.operands)
-    return None if operands == node.operands else b.apply(op, *operands)
-
-
-def _is_widened(x: Node) -> bool:
-    while isinstance(x.op, ops.Reshape | ops.Transpose | ops.Broadcast):
-        x = x.operands[0]
-    return isinstance(x.op, ops.Cast) and x.operands[0].dtype.itemsize < x.dtype.itemsize
 
 
 def reverse_as_signed(b: Builder, op: ops.Slice, node: Node) -> Node | None:

@@ -1,0 +1,146 @@
+"""What every format offers. This is all that the API, `inspect` and `verify` know of one.
+
+A tensor is named by the text that `Origin.tensor` holds and that `inputs` and `outputs` take; a node, by that in
+`Origin.nodes`.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from tf2ir.frontend.options import GivenShape, Options
+from tf2ir.ir import ConversionError, Graph, Node
+from tf2ir.ir.tensor_type import Array
+
+Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "carry", "other"]
+"""A layer is a conv or a matrix product. A quantiser rounds its first source to levels, and a copy has that one's
+value. A shape reads only sizes, a split takes a tensor apart, and a carry hands a value to a loop's next trip."""
+
+
+@dataclass(frozen=True)
+class Levels:
+    """An integer `q` stands for `scale * (q - zero_point)`. There is one of each, or one for each place on `axis`."""
+
+    scales: list[float]
+    zero_points: list[int]
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Port:
+    """A named type. A size is a number, a name or formula, or None; so is a shape of unknown rank."""
+
+    name: str
+    dtype: str
+    shape: list[int | str | None] | None
+    levels: Levels | None = None
+
+    @classmethod
+    def of(cls, name: str, node: Node) -> "Port":
+        return cls(name, str(node.dtype), [dim if isinstance(dim, int) else str(dim) for dim in node.shape])
+
+
+@dataclass(frozen=True)
+class SignatureEnds:
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+@dataclass(frozen=True, slots=True)
+class SourceTensor:
+    """One result of a source's node, with the tensors that it is computed from.
+
+    `refusal` is why its own node could not be translated, and `body` names the outermost loop or open branch around it.
+    """
+
+    node: str
+    op: str
+    role: Role
+    sources: Sequence[str]
+    is_supported: bool = True
+    refusal: str = ""
+    body: str = ""
+
+
+class Reference(ExitStack):
+    """The source's own runtime. `notes` and `warnings` gather, as ordered sets, what a report should say of it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.notes: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+
+    @abstractmethod
+    def run(self, given: Mapping[str, Array], wanted: Collection[str]) -> Mapping[str, Array]:
+        """The wanted tensors, from fresh state. It must give the outputs, and leaves out the others that it cannot.
+
+        `given` holds the inputs' tensors, and perhaps inner ones, to be taken in place of what the model computes.
+        """
+
+    def run_as_loaded(self, given: Mapping[str, Array], values: Mapping[str, Array]) -> Mapping[str, Array]:
+        """Where `run` rests on our reading of the model: some of its `values` again, from the runtime's own reading."""
+        return {}
+
+
+class Attempt(ABC):
+    """A model translated as far as it can be. `inputs` and `outputs` give the tensor for each of the graph's names."""
+
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+    signature: str | None = None
+
+    @abstractmethod
+    def finish(self) -> Graph:
+        """The graph, op for op, or the error that says why there is none."""
+
+    @cached_property
+    @abstractmethod
+    def tensors(self) -> Mapping[str, SourceTensor]:
+        """The inputs and all that the outputs need, in the file's order. Converting does not ask for them."""
+
+    @abstractmethod
+    def port(self, tensor: str) -> Port:
+        """The type that was inferred, or else the one that the file declares."""
+
+    @abstractmethod
+    def attributes(self, node: str) -> dict[str, str]:
+        """As short text."""
+
+    @abstractmethod
+    def reference(self) -> Reference:
+        """For an attempt that finished. Only this imports the runtime."""
+
+    def inference_constants(self) -> dict[str, Any]:
+        """Values for the open training flags and dropout rates, by tensor. Pinning them may uncover more."""
+        return {}
+
+    def likely_shapes(self) -> dict[str, list[GivenShape]]:
+        """For each input whose rank the file lacks, shapes that fit, the likeliest first."""
+        return {}
+
+
+class Reader(ABC):
+    """A model, read once. `runtime` names the library that defines its results, and `format` its kind of file."""
+
+    runtime: str
+    format: str
+    tags: Sequence[list[str]] = ()
+
+    @abstractmethod
+    def attempt(self, options: Options) -> Attempt:
+        """Only wrong names and a broken structure are refused here; all else waits for `finish`."""
+
+    @abstractmethod
+    def signatures(self) -> dict[str, SignatureEnds]: ...
+
+
+def unsupported_ops_error(ops: Mapping[str, str], *hints: str) -> ConversionError:
+    """The one error for all nodes without a translator, given each one's op. `import_model` adds where to cut."""
+    first = {op: name for name, op in reversed(list(ops.items()))}
+    lines = [f"  {op} x{count}, as in node {first[op]!r}" for op, count in Counter(ops.values()).most_common()]
+    advice = "To translate an op yourself, use tf2ir.register_op"
+    return ConversionError("\n".join(["the outputs need ops that are not supported:", *lines, *hints, advice]))

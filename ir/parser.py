@@ -5,6 +5,7 @@ import base64
 import contextlib
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,7 @@ Fetch = Callable[[int, TensorType], Array]
 
 _OPS = {op.mnemonic: op for op in ops.ALL_OPS if op is not ops.Elementwise}
 _WINDOW = [field.name for field in dataclasses.fields(Window)]
+_STRING_OR_KEYWORD = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|\b(and|or|not)(?=\s*\()""")
 _READERS: dict[str, Callable[[ast.expr], Any]] = {
     name: reader
     for names, reader in {
@@ -49,12 +51,19 @@ def parse(text: str, source: str = "<text>", fetch: Fetch | None = None) -> Grap
     lines = sorted(enumerate(text.split("\n"), 1), key=lambda line: not line[1].lstrip().startswith("data("))
     for number, line in lines:
         with _blame(f"{source}, line {number}"):
-            for statement in ast.parse(line.strip()).body:
+            for statement in _statements(line):
                 parser.read(statement)
     with _blame(source):
         graph = parser.builder.finish(parser.outputs)
         verify(graph)
     return graph
+
+
+def _statements(line: str) -> list[ast.stmt]:
+    """Three functions are named as Python's keywords, so they are parsed with an underscore after them."""
+    if re.search(r"=\s*(and|or|not)\s*\(", line):
+        line = _STRING_OR_KEYWORD.sub(lambda found: f"{found[1]}_" if found[1] else found[0], line)
+    return ast.parse(line.strip()).body
 
 
 @contextlib.contextmanager
@@ -108,7 +117,7 @@ class _Parser:
                     raise InvalidGraphError(f"{kind} needs a type, as in `{name}: f32[1, 3] = {kind}(...)`")
                 node = self.builder.apply(self._leaf(kind, declared, call, arguments, keywords))
             case ast.Call(ast.Name(kind), arguments, keywords):
-                node = self.builder.apply(_op(kind, keywords), *map(self._operand, arguments))
+                node = self.builder.apply(_op(kind.removesuffix("_"), keywords), *map(self._operand, arguments))
             case _:
                 raise literals.expected("an op, as in `relu(v0)`", call)
         require(declared in (None, node.type), f"{name} is declared {declared}, but its op gives {node.type}")

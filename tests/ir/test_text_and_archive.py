@@ -10,14 +10,16 @@ import numpy as np
 import pytest
 
 import tf2ir
-from tests.support.every_op import SIZES, every_op_graph
-from tests.support.graphs import assert_same_outputs, random_feeds
+from tests.support.every_op import every_op_graph
+from tests.support.graphs import assert_same_outputs
 from tests.support.random_ir import ALL_KINDS, RandomGraph
-from tf2ir.ir import Builder, ConversionError
+from tf2ir.ir import Builder, ConversionError, Origin
+from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.parser import parse
 from tf2ir.ir.tensor_type import DTYPES
 from tf2ir.runtime.plain import interpret
 
+HERE = Path(__file__).parent
 FUZZ_ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", 300))
 
 
@@ -62,12 +64,32 @@ def test_constants_come_back_bit_for_bit(through, tmp_path):
     assert_same_graph(through(graph, tmp_path), graph)
 
 
+@pytest.mark.parametrize("through", [through_text, through_file])
+def test_every_function_comes_back(through, tmp_path):
+    b, outputs = Builder(), {}
+    inputs = {kind: b.input(kind, dtype, [2]) for kind, dtype in zip("fiub", ["f4", "i4", "u1", bool], strict=True)}
+    for function, signature in FUNCTIONS.items():
+        operands = [inputs[signature.kinds[0]]] * signature.arity
+        outputs[function] = b.elementwise(
+            function, *([inputs["b"], *operands[1:]] if function == "select" else operands)
+        )
+    graph = b.finish(outputs)
+    assert_same_graph(through(graph, tmp_path), graph)
+
+
 def test_the_file_of_version_1_still_opens_whole():
-    graph, want = tf2ir.load(Path(__file__).with_name("version_1.tfir")), every_op_graph()
-    assert [node.origin for node in graph.nodes] == [node.origin for node in want.nodes]
-    assert graph.guards == want.guards
-    feeds = random_feeds(want, **SIZES)
-    assert_same_outputs(interpret(graph, feeds), interpret(want, feeds))
+    """The stored results are ONNX Runtime's, on what the release that wrote the file exported."""
+    graph, stored = tf2ir.load(HERE / "version_1.tfir"), dict(np.load(HERE / "version_1.npz"))
+    assert_same_outputs(interpret(graph, {"image:0": stored.pop("image:0")}), stored)
+    assert graph.nodes[2].origin == Origin(("conv 'é'\n", "norm"), "norm:0", (0, 3, 1, 2))
+    assert list(map(str, graph.guards)) == ["h == 2*((h + 1)//2)"]
+
+
+def test_the_logical_functions_in_a_file_of_version_1_open():
+    graph = tf2ir.load(HERE / "version_1_logic.tfir")
+    found = interpret(graph, {"x = and(": np.float32([-3, -1, 0.5, 1])})["y"]
+    assert found.tolist() == [True, False, True, False]
+    assert (graph.outputs["y"].origin.name, str(graph.outputs["y"].type)) == ("y = not(", "bool['or(n)']")
 
 
 def test_weights_are_mapped_aligned_and_survive_being_saved_over(tmp_path):
@@ -133,9 +155,10 @@ def mutated(text, rng):
 def outcome(read):
     """Whatever a reader accepts must also survive the passes."""
     try:
-        tf2ir.ir.verify(tf2ir.passes.optimize(read()))
+        graph = read()
     except ConversionError:
         return "refused"
+    tf2ir.ir.verify(tf2ir.passes.optimize(graph))
     return "read"
 
 

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from tf2ir.ir import Builder, Graph, Node, rewrite
 from tf2ir.ir.rewriting import merged_origin
 from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.rounding import Rounding
 
 _DEEPEST_PRODUCT = 3
+_EXACT = ("relu", "clip")
 
 
-def fuse_activations(graph: Graph) -> Graph:
+def fuse_activations(graph: Graph, is_body: bool = False) -> Graph:
     """Replace spelled-out relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function."""
-    return rewrite(graph, _fuse)
+    return rewrite(graph, partial(_fuse, Rounding(graph, is_body)))
 
 
 def scalar(node: Node) -> float | None:
@@ -22,13 +25,13 @@ def scalar(node: Node) -> float | None:
     return node.constant.item() if node.constant is not None and node.constant.size == 1 else None
 
 
-def _fuse(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
+def _fuse(rounding: Rounding, b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
     if node.kind not in ("max", "min", "relu", "clip", "add", "sub", "mul", "div") or node.dtype.kind != "f":
         return None
     # Patterns are matched on the new nodes, in which the inner activations are already fused.
     candidate = Node(node.op, operands, node.type, node.origin)
     for function, x, *parameters in _readings(b, candidate):
-        if x.type == node.type:
+        if x.type == node.type and (function in _EXACT or rounding.may_respell(node, x)):
             b.origin = merged_origin(_between(candidate, x))
             return b.elementwise(function, x, *parameters)
     return None

@@ -8,14 +8,17 @@ from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import can_copy_weights
+from tf2ir.passes.rounding import Rounding
+from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
 
-_LARGEST_SHIFT = 2.0**20  # adding and removing a larger one is a way to round, which folding would undo
+_LARGEST_CANCELLED = 256
+"""Adding and removing a shift that is this many times what remains is a way to round, which folding would undo."""
 
 
 @dataclass
 class _Chain:
-    """`layer * scale + shift`, per channel, is what `steps` compute."""
+    """`layer * scale + shift`, per channel, is what `steps` compute. The shift is their own result for a zero."""
 
     layer: Node
     steps: list[Node]
@@ -23,11 +26,18 @@ class _Chain:
     shift: Array
 
 
-def fold_affine(graph: Graph) -> Graph:
+def fold_affine(graph: Graph, is_body: bool = False) -> Graph:
     """Fold constant per-channel arithmetic after a conv or a dense layer into its weights and one bias."""
     can_copy = can_copy_weights(graph)
     chains = (_chain_after(graph, node, can_copy) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))
-    by_last_step = {chain.steps[-1]: chain for chain in chains if chain.steps and not _is_plain_bias(chain)}
+    rounding = Rounding(graph, is_body)
+    by_last_step = {
+        chain.steps[-1]: chain
+        for chain in chains
+        if chain.steps and not _is_plain_bias(chain) and rounding.may_respell(chain.steps[-1], chain.layer)
+    }
+    if not by_last_step:
+        return graph
 
     def fold(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
         chain = by_last_step.get(node)
@@ -44,7 +54,7 @@ def _channel_axes(layer: Node) -> tuple[int, int]:
 
 
 def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
-    chain = _Chain(layer, [], np.ones(1), np.zeros(1))
+    chain = _Chain(layer, [], np.ones(1), np.zeros(1, layer.dtype))
     weights = layer.operands[1]
     # Scaling a large shared kernel would copy it once per user.
     can_scale = (
@@ -52,39 +62,37 @@ def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
         and weights.dtype == layer.dtype
         and (weights.constant.size <= SMALL_CONSTANT_CELLS or (can_copy and graph.sole_user(weights) is layer))
     )
-    value = layer
+    value, largest_shift = layer, np.zeros(1)
     while layer.dtype.kind == "f" and (user := graph.sole_user(value)) and user.type == layer.type:
-        step = _step(user, value, _channel_axes(layer)[0])
+        step = _step(user, value, _channel_axes(layer)[0], chain.shift)
         if step is None or not (can_scale or np.all(step[0] == 1)):
             break
-        scale, shift = chain.scale * step[0], chain.shift * step[0] + step[1]
-        if not (np.all(np.abs(shift) < _LARGEST_SHIFT) and np.all(np.abs(scale) < np.finfo(np.float32).max)):
+        scale, shift = chain.scale * step[0], step[1]
+        remains = np.maximum(np.abs(shift), np.abs(scale))
+        largest_shift = np.maximum(largest_shift * np.abs(step[0]), np.abs(shift))
+        if not np.all((remains < np.finfo(np.float32).max) & (largest_shift <= _LARGEST_CANCELLED * remains)):
             break
         chain.steps.append(user)
         chain.scale, chain.shift, value = scale, shift, user
     return chain
 
 
-def _step(node: Node, value: Node, axis: int) -> tuple[Array, Array] | None:
-    """The per-channel scale and shift that `node` applies to `value`."""
-    one, zero = np.ones(1), np.zeros(1)
+def _step(node: Node, value: Node, axis: int, shift: Array) -> tuple[Array, Array] | None:
+    """The per-channel scale that `node` applies to `value`, and what it makes of the shift so far."""
     if node.kind == "neg":
-        return -one, zero
+        return -np.ones(1), -shift
     if node.kind not in ("add", "sub", "mul", "div"):
         return None
     value_first = node.operands[0] is value
     constant = node.operands[value_first].constant
     if constant is None or constant.size != constant.shape[axis] or not np.isfinite(constant).all():
         return None
-    channels = constant.astype(np.float64).ravel()
-    match node.kind:
-        case "add":
-            return one, channels
-        case "sub":
-            return (one, -channels) if value_first else (-one, channels)
-        case "mul":
-            return channels, zero
-    return (1 / channels, zero) if value_first and channels.all() else None
+    channels = constant.ravel()
+    shift = evaluate(node.op, [shift, channels] if value_first else [channels, shift])
+    if node.kind == "div":
+        return (1 / channels.astype(np.float64), shift) if value_first and channels.all() else None
+    sign = -1.0 if node.kind == "sub" and not value_first else 1.0
+    return channels.astype(np.float64) if node.kind == "mul" else np.array([sign]), shift
 
 
 def _is_plain_bias(chain: _Chain) -> bool:
@@ -98,9 +106,9 @@ def _rebuild(b: Rewriter, chain: _Chain) -> Node | None:
     result = b.rebuilt[layer]
     try:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
-            bias = _along(chain.shift, result_axis, layer.rank).astype(layer.dtype)
+            bias = _along(chain.shift, result_axis, layer.rank)
             if weights.constant is not None and np.any(chain.scale != 1):
-                scaled = _scaled(weights.constant, _along(chain.scale, weight_axis, weights.rank))
+                scaled = weights.constant * _along(chain.scale, weight_axis, weights.rank).astype(weights.dtype)
                 b.origin = merged_origin([weights])
                 weights = b.constant(scaled)
                 b.origin = merged_origin([layer, *chain.steps])
@@ -115,12 +123,3 @@ def _rebuild(b: Rewriter, chain: _Chain) -> Node | None:
 
 def _along(channels: Array, axis: int, rank: int) -> Array:
     return channels.reshape([len(channels) if i == axis else 1 for i in range(rank)])
-
-
-def _scaled(weights: Array, scale: Array) -> Array:
-    product: Array = weights * scale.astype(np.promote_types(weights.dtype, np.float32))
-    scaled = product.astype(weights.dtype, copy=False)
-    # Half precision has so narrow a range that real weights can sink below it.
-    if scaled is not product and np.abs(scaled - product).max(initial=0) > np.abs(product).max(initial=0) / 1024:
-        raise FloatingPointError
-    return scaled

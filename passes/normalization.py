@@ -11,6 +11,7 @@ from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.activations import scalar
+from tf2ir.passes.rounding import Rounding
 
 _LONGEST_SPELLING = 40
 _FARTHEST_FROM_ROOT = 5
@@ -65,16 +66,17 @@ class _Statistics:
         return _multiply(first, first if node.kind == "pow" else second)
 
 
-def fuse_normalization(graph: Graph) -> Graph:
+def fuse_normalization(graph: Graph, is_body: bool = False) -> Graph:
     """Replace spelled-out `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift."""
     near_root: dict[Node, tuple[_Statistics, int]] = {}
+    rounding = Rounding(graph, is_body)
 
     def fuse(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
         if node.kind in ("sqrt", "rsqrt") and (statistics := _statistics_under(node)):
             near_root[node] = statistics, 0
             return None
         for statistics, distance in (near_root[x] for x in node.operands if x in near_root):
-            if fused := _normalized(b, node, statistics):
+            if rounding.may_respell(node, statistics.x) and (fused := _normalized(b, node, statistics)):
                 return fused
             if distance < _FARTHEST_FROM_ROOT:
                 near_root[node] = statistics, distance + 1

@@ -2,17 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.window import Window, kernel_layout, reorder
-from tf2ir.runtime.fast import depthwise, products, winograd
+from tf2ir.runtime.fast import depthwise, mending, products, winograd
 from tf2ir.runtime.fast.memory import stretched
+from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink, elementwise
-from tf2ir.runtime.fast.step import CELL_NANOSECONDS, Step
+from tf2ir.runtime.fast.step import CELL_NANOSECONDS, Region, Step, extent
 from tf2ir.runtime.fast.windows import Slide, channels_last, padded, patches, reach
 
 RUN_NANOSECONDS = 3
@@ -118,10 +119,23 @@ def _im2col_in_runs(step: Step, sink: Sink, x: Array, kernel: Array, slides: Seq
     for pixel in range(run):
         banded[..., pixel * last.stride : pixel * last.stride + span : last.dilation, :, pixel, :] = kernel
     runs = sink.viewed(lambda array: array.reshape(*array.shape[:-2], -1, run, array.shape[-1], copy=False))
-    _im2col(step.part(run), runs, x, banded.reshape(*banded.shape[:-2], -1), [*slides[:-1], wide], 1)
+
+    def mend(lane: Lane, region: Region, result: Array) -> None:
+        pixels = (*region[:-1], slice(region[-1].start * run, region[-1].stop * run))
+        mending.after_zero_taps(lane, x, kernel, slides, pixels, result.reshape(*extent(pixels), -1))
+
+    _im2col(step.part(run), runs, x, banded.reshape(*banded.shape[:-2], -1), [*slides[:-1], wide], 1, mend)
 
 
-def _im2col(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Slide], groups: int) -> None:
+def _im2col(
+    step: Step,
+    sink: Sink,
+    x: Array,
+    kernel: Array,
+    slides: Sequence[Slide],
+    groups: int,
+    mend: Callable[[Lane, Region, Array], None] | None = None,
+) -> None:
     leading, depth, outputs = sink.out.shape[: x.ndim - 1], math.prod(kernel.shape[:-1]), kernel.shape[-1]
     pixels, columns = math.prod(leading), outputs // groups
     cost = groups * (products.product_nanoseconds(pixels, depth, columns) + pixels * depth * CELL_NANOSECONDS)
@@ -139,4 +153,6 @@ def _im2col(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Sl
         view = np.moveaxis(view.reshape(*view.shape[:-1], groups, -1, copy=False), -2, 0)
         rows = products.gather_rows(lane, view, (groups, -1, depth))
         products.multiply(lane, rows, panels, result.reshape(-1, groups, columns).swapaxes(0, 1))
+        if mend:
+            mend(lane, region, result)
         tile.finish(lane, result)

@@ -1,4 +1,4 @@
-"""What a plan decides from the graph alone: which ops fuse, where results go, and which must be exact."""
+"""What a plan decides from the graph alone: which ops fuse, and where results go."""
 
 import math
 from collections.abc import Callable
@@ -31,11 +31,6 @@ VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
 
 MAX_FUSED = 8
 """A fused op's operands must live until the last one has run."""
-
-_STEPS = {"fake_quantize", "floor", "ceil", "round", "sign", "mod", "equal", "not_equal"} | {
-    *("less", "less_equal", "greater", "greater_equal")
-}
-_STEEP_AT_ZERO = {"sqrt": 0, "rsqrt": 0, "log": 0, "pow": 0, "div": 1}  # by the operand that matters
 
 
 def prepare(graph: Graph) -> Graph:
@@ -104,18 +99,3 @@ def find_homes(graph: Graph) -> dict[Node, Home]:
                 if is_computed and math.prod(static_shape(part.shape)[node.op.axis :]) >= VECTOR_CELLS:
                     homes.setdefault(part, Home(node, region))
     return homes
-
-
-def find_sensitive(graph: Graph) -> set[Node]:
-    """The nodes in which a slightly larger rounding error, or a zero that is not quite zero, could grow large."""
-    before_step: set[Node] = set()
-    before_pole: set[Node] = set()
-    for node in reversed(graph.nodes):
-        rounds = isinstance(node.op, ops.Cast) and node.dtype.kind != "f"
-        if node in before_step or node.kind in _STEPS or rounds:
-            before_step.update(node.operands)
-        if node.kind in _STEEP_AT_ZERO:
-            before_pole.add(node.operands[_STEEP_AT_ZERO[node.kind]])
-        if node in before_pole and not isinstance(node.op, ops.Conv | ops.Dot | ops.Reduce | ops.Softmax):
-            before_pole.update(node.operands)
-    return before_step | before_pole

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast import layers
 from tf2ir.runtime.fast.memory import Arena, Block, reshaped, stretched
 from tf2ir.runtime.fast.schedule import Schedule
@@ -28,23 +27,22 @@ class PlannedLayer(NamedTuple):
 class Plan:
     """Serves one call at a time: feed it, run its schedule, and read its outputs."""
 
-    def __init__(self, graph: Graph, threads: int, cache: WeightCache, may_approximate: bool) -> None:
+    def __init__(self, graph: Graph, threads: int, cache: WeightCache) -> None:
         self.schedule = Schedule(threads)
         self.layers: list[PlannedLayer] = []
-        self._is_approximate = False
         self._weights: list[Array] = []
         buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0)
         self.inputs = {name: buffers.allocate(node) for name, node in graph.inputs.items()}
-        sensitive = layers.find_sensitive(graph)
+        rounding = Rounding(graph)
         positions = {node: position for position, node in enumerate(graph.nodes)}
         for layer in layers.fuse(graph):
             head = layer[0]
-            step = Step(self.schedule.lanes, positions[head], cache, may_approximate and head not in sensitive)
+            may_approximate = isinstance(head.op, ops.Conv) and rounding.may_add_noise(head)
+            step = Step(self.schedule.lanes, positions[head], cache, may_approximate)
             kernel = _plan_layer(step, layer, buffers)
             if kernel is not None:
                 self.schedule.end_step()
                 self.layers.append(PlannedLayer(positions[head], kernel))
-                self._is_approximate |= "winograd" in kernel or "wide" in kernel
                 self._weights += step.weights
                 buffers.end_step()
             buffers.release_operands(layer)
@@ -54,11 +52,6 @@ class Plan:
     def feed(self, arrays: Mapping[str, Array]) -> None:
         for name, buffer in self.inputs.items():
             buffer[...] = arrays[name]
-
-    def is_trustworthy(self, arrays: Mapping[str, Array]) -> bool:
-        """After a run on `arrays`: false if an infinity or a NaN may have spread beyond the windows that hold it."""
-        ends = (*arrays.values(), *self.outputs.values())
-        return not self._is_approximate or all(np.isfinite(x).all() for x in ends if x.dtype.kind == "f")
 
 
 class _Buffers:

@@ -71,15 +71,11 @@ class Program:
 
             def work(queue: deque[Job]) -> None:
                 for job in _drained(queue):
-                    parts = workload.part(results, job)
-                    for may_approximate in (True, False):
-                        with self._plan(workload, job, may_approximate) as plan:
-                            plan.feed(workload.part(arrays, job))
-                            plan.schedule.run()
-                            for name, part in parts.items():
-                                part[...] = plan.outputs[name]
-                            if plan.is_trustworthy(workload.part(arrays, job)):
-                                break
+                    with self._plan(workload, job) as plan:
+                        plan.feed(workload.part(arrays, job))
+                        plan.schedule.run()
+                        for name, part in workload.part(results, job).items():
+                            part[...] = plan.outputs[name]
 
             side_by_side, last = map(deque, workload.jobs(threads))
             if side_by_side:
@@ -98,7 +94,7 @@ class Program:
         with self._running(feeds) as (arrays, workload, threads):
             side_by_side, last = workload.jobs(threads)
             for job in side_by_side + last:
-                with self._plan(workload, job, may_approximate=True) as plan:
+                with self._plan(workload, job) as plan:
                     runs = []
                     for _ in range(1 + PROFILED_RUNS):
                         plan.feed(workload.part(arrays, job))
@@ -125,12 +121,12 @@ class Program:
             self._drop_old_plans(keep=threads + 1)
 
     @contextmanager
-    def _plan(self, workload: Workload, job: Job, may_approximate: bool) -> Iterator[Plan]:
+    def _plan(self, workload: Workload, job: Job) -> Iterator[Plan]:
         """A plan that no other call is using. One whose run fails is dropped."""
-        key = (*workload.key(job), may_approximate)
+        key = workload.key(job)
         matching = (plan for plan, held in self._idle.copy().items() if held == key)
         plan = next((plan for plan in matching if self._idle.pop(plan, None)), None)
-        plan = plan or Plan(workload.graph_of(job), job.threads, self._weights, may_approximate)
+        plan = plan or Plan(workload.graph_of(job), job.threads, self._weights)
         yield plan
         self._idle[plan] = key
 

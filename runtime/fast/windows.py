@@ -30,7 +30,7 @@ class Slide(NamedTuple):
         return slice(self.first + cells.start * self.stride, last + 1)
 
 
-def _real_cells(x: Array, region: Region) -> tuple[Array, Region]:
+def real_cells(x: Array, region: Region) -> tuple[Array, Region]:
     """The cells of `x` in a region that may pass its ends, and their place in that region."""
     source, place = [], []
     for part, length in zip(region, x.shape, strict=False):
@@ -43,7 +43,7 @@ def _real_cells(x: Array, region: Region) -> tuple[Array, Region]:
 
 def fill_padded(lane: Lane, x: Array, region: Region, value: float, out: Array) -> Array:
     """Copy a region of `x` that may pass its ends, where it holds `value`."""
-    source, place = _real_cells(x, region)
+    source, place = real_cells(x, region)
     for axis, part in enumerate(place):
         for margin in (slice(0, part.start), slice(part.stop, None)):
             if (cells := out[*place[:axis], margin]).size:
@@ -54,7 +54,7 @@ def fill_padded(lane: Lane, x: Array, region: Region, value: float, out: Array) 
 
 def padded(lane: Lane, x: Array, region: Region, value: float = 0, is_dense: bool = False) -> Array:
     """A region of `x` that may pass its ends, to be read only. With `is_dense`, pixels have no gaps between."""
-    source, place = _real_cells(x, region)
+    source, place = real_cells(x, region)
     shape = (*extent(region), *x.shape[len(region) :])
     if source.shape == shape and (not is_dense or x.strides[-2:] == (x.shape[-1] * x.itemsize, x.itemsize)):
         return source

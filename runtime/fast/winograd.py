@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.fast import products
+from tf2ir.runtime.fast import mending, products
 from tf2ir.runtime.fast.memory import aligned_copy, reshaped
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
@@ -31,6 +31,8 @@ class Choice(NamedTuple):
 def choose(x: Array, kernel: Array, slides: Sequence[Slide], shape: tuple[int, ...]) -> Choice | None:
     """The cheapest transforms, if any apply. The kernel is [h, w, in, out], or [h, w, channels] if depthwise."""
     if len(slides) != 2 or x.dtype != np.float32 or any((s.stride, s.dilation) != (1, 1) for s in slides):
+        return None
+    if not np.isfinite(kernel).all() or not mending.all_windows_hold_data(x, slides, shape):
         return None
     pairs = itertools.product(*map(candidates, slides, x.shape[1:], shape[1:]))
     choices = [Choice(_cost(kernel, shape, *pair), *pair) for pair in pairs]
@@ -88,10 +90,12 @@ def winograd(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[S
         else:
             mixed = lane.scratch((len(rows), points, outputs), x.dtype)
             products.multiply(lane, rows.swapaxes(0, 1), weights, mixed.swapaxes(0, 1))
-        cells = [
-            slice(part.start * t.cells, part.stop * t.cells) for part, t in zip(region[1:], (down, across), strict=True)
-        ]
-        _finish(lane, mixed.reshape(*spread.shape[:-1], outputs), down, across, sink[region[0], *cells])
+        axes = zip(region[1:], (down, across), (height, width), strict=True)
+        pixels = (region[0], *(slice(part.start * t.cells, min(part.stop * t.cells, n)) for part, t, n in axes))
+        tile = sink[pixels]
+        result = _finish(lane, mixed.reshape(*spread.shape[:-1], outputs), down, across, tile)
+        mending.after_noise(lane, x, kernel, slides, pixels, result)
+        tile.finish(lane, result)
 
 
 def _spread(lane: Lane, x: Array, slides: Sequence[Slide], transforms: Sequence[Transform], tiles: Region) -> Array:
@@ -112,7 +116,7 @@ def _spread(lane: Lane, x: Array, slides: Sequence[Slide], transforms: Sequence[
     return result
 
 
-def _finish(lane: Lane, mixed: Array, down: Transform, across: Transform, sink: Sink) -> None:
+def _finish(lane: Lane, mixed: Array, down: Transform, across: Transform, sink: Sink) -> Array:
     batch, rows, columns, _, _, channels = mixed.shape
     if down.points > 1:
         partly = lane.scratch((batch, rows, columns, down.cells, across.points, channels), mixed.dtype)
@@ -122,7 +126,7 @@ def _finish(lane: Lane, mixed: Array, down: Transform, across: Transform, sink: 
     result = sink.buffer(lane) if fits else lane.scratch(shape, mixed.dtype)
     tiled = result.reshape(batch, rows, down.cells, columns, across.cells, channels)
     _transform(lane, matrices(across)[2], mixed, tiled.swapaxes(2, 3))
-    sink.finish(lane, result if fits else result[:, : sink.out.shape[1], : sink.out.shape[2]])
+    return result if fits else result[:, : sink.out.shape[1], : sink.out.shape[2]]
 
 
 def _windows(x: Array, axis: int, count: int, transform: Transform) -> Array:

@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, ops, rewrite, symbol
 from tf2ir.ir.dims import name_of
-from tf2ir.ir.errors import UsageError, near_names
+from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
 
@@ -84,7 +84,8 @@ def renamed(graph: Graph, inputs: Sequence[str] | None, outputs: Sequence[str] |
     """Give all the inputs, or all the outputs, new names by position."""
     for side, old, new in (("inputs", graph.inputs, inputs), ("outputs", graph.outputs, outputs)):
         if new is not None and not len(set(new)) == len(new) == len(old):
-            raise UsageError(f"--rename-{side} needs one distinct name for each of {', '.join(old)}, not {list(new)}")
+            remedy = Remedy("give ", Option(f"rename_{side}"), f" one distinct name for each of {', '.join(old)}")
+            raise UsageError(f"{list(new)} cannot be the new names of the {side}", remedy=remedy)
     if inputs is not None:
         graph = with_inputs(graph, dict(zip(graph.inputs, inputs, strict=True)))
     if outputs is not None:

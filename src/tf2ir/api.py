@@ -13,7 +13,7 @@ import numpy.typing as npt
 from tf2ir import passes
 from tf2ir.export.files import check_output, replacing
 from tf2ir.ir import Graph
-from tf2ir.ir.errors import UsageError
+from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.passes import signature as ends
 from tf2ir.passes.layout import is_channels_first
 
@@ -142,12 +142,11 @@ def output_format(path: FilePath, options: Iterable[str]) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in EXPORT_OPTIONS:
         raise UsageError(f"cannot tell which format {path} should have; end its name in {', '.join(EXPORT_OPTIONS)}")
+    takes = ", ".join(EXPORT_OPTIONS[suffix]) or "no option"
     for option in options:
         if option not in EXPORT_OPTIONS[suffix]:
-            takes = ", ".join(EXPORT_OPTIONS[suffix]) or "none"
-            raise UsageError(
-                f"the option {option} does not apply to a {suffix} file, which takes {takes}; leave it out"
-            )
+            remedy = Remedy("leave out ", Option(option))
+            raise UsageError(f"{option} does not apply to a {suffix} file, which takes {takes}", remedy=remedy)
     check_output(path)
     return suffix
 

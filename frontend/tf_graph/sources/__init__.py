@@ -7,7 +7,7 @@ from pathlib import Path
 from tf2ir.frontend.options import InputSpec
 from tf2ir.frontend.tf_graph.sources import files, keras_models, live
 from tf2ir.frontend.tf_graph.sources.model import Model
-from tf2ir.ir.errors import ConversionError, UsageError, blaming
+from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming
 
 
 def load_model(
@@ -39,5 +39,8 @@ def load_model(
 
 def _checked(model: Model, tag: str | None) -> Model:
     if tag not in (None, "serve") and not model.tags:
-        raise ConversionError(f"--tag chooses a graph in a SavedModel's files, and this is a {model.format}")
+        raise ConversionError(
+            f"only a SavedModel's files have tags, and this is a {model.format}",
+            remedy=Remedy("leave out ", Option("tag")),
+        )
     return model

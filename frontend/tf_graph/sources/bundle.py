@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from tf2ir.frontend.tf_graph.sources.scanning import read_varint
+from tf2ir.frontend.tf_graph.sources.sorted_table import masked_checksum, read_table
 from tf2ir.frontend.tf_graph.sources.stored import StoredFile, any_case, read_head
-from tf2ir.frontend.tf_graph.sources.table import masked_checksum, read_table
 from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_layout, view_bytes
-from tf2ir.frontend.tf_graph.sources.wire import read_varint
 from tf2ir.ir.errors import ConversionError
 from tf2ir.wire.tensorflow_schema import Proto, message_class
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from tf2ir.frontend.tf_graph.sources import wire
+from tf2ir.frontend.tf_graph.sources import scanning
 from tf2ir.frontend.tf_graph.sources.bundle import Bundle
 from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph, describe
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.frontend.tf_graph.sources.stored import StoredFile, any_case, read_head
 from tf2ir.ir.errors import ConversionError, near_names
+from tf2ir.wire.protobuf import DELIMITED, VARINT
 from tf2ir.wire.tensorflow_schema import Proto, message_class
 
 MAX_TEXT_BYTES = 512 << 20
@@ -120,19 +121,19 @@ def _parse_text(path: Path, kind: str) -> Proto:
 def _parse_binary(path: Path) -> Proto:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            return wire.parse_without_weights(data, _kind_of_binary(data, path))
+            return scanning.parse_without_weights(data, _kind_of_binary(data, path))
         except DecodeError as error:
             if "MaxDepth" in str(error):
                 raise ConversionError("its messages are nested past protobuf's limit of 100 levels") from None
             raise ConversionError(f"it is not a TensorFlow model, or is cut short or damaged: {error}") from None
 
 
-def _kind_of_binary(data: wire.Bytes, path: Path) -> str:
+def _kind_of_binary(data: scanning.Bytes, path: Path) -> str:
     """A SavedModel and an ONNX model open with a version number; only ONNX has a field 7, its graph."""
-    leading = [(field.number, field.wire_type) for field in islice(wire.fields(data, 0, len(data)), 8)]
-    if leading[0] == (1, wire.VARINT):
-        if (7, wire.DELIMITED) in leading:
+    leading = [(field.number, field.wire_type) for field in islice(scanning.fields(data, 0, len(data)), 8)]
+    if leading[0] == (1, VARINT):
+        if (7, DELIMITED) in leading:
             raise ConversionError(_ONNX)
         return "SavedModel"
-    has_saver = (3, wire.DELIMITED) in leading
+    has_saver = (3, DELIMITED) in leading
     return "MetaGraphDef" if has_saver or path.suffix.lower() == ".meta" else "GraphDef"

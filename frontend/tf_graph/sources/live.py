@@ -11,13 +11,14 @@ import numpy as np
 from tf2ir.frontend.options import InputSpec
 from tf2ir.frontend.tf_graph.sources.model import (
     DEFAULT_SIGNATURE,
+    PIN_IT,
     Endpoint,
     Model,
     Signature,
     Tensor,
     choose_signature,
     in_natural_order,
-    signature_advice,
+    signature_remedy,
 )
 from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_dtype
@@ -52,7 +53,8 @@ def _read_loaded(functions: Mapping[str, Any], key: str | None, label: str) -> M
     """Each signature of a loaded SavedModel is a graph of its own, so only one is read."""
     chosen = choose_signature(functions, key)
     if chosen is None:
-        raise ConversionError(signature_advice(functions) if functions else "it has no signatures; pass a function")
+        advice = signature_remedy(functions) if functions else Remedy("pass one of its functions")
+        raise ConversionError(f"it has no {DEFAULT_SIGNATURE!r}", remedy=advice)
     function = functions[chosen]
     model = read_function(function, label, "loaded SavedModel")
     traced = model.signatures[DEFAULT_SIGNATURE]
@@ -176,7 +178,7 @@ def _captured_value(captured: Any) -> Array:
 
     decode_dtype(captured.dtype.as_datatype_enum)
     if not hasattr(captured, "numpy"):
-        raise ConversionError("it is a tensor of another graph, with no value; pin it with --const")
+        raise ConversionError("it is a tensor of another graph, with no value", remedy=PIN_IT)
     return np.asarray(tf.convert_to_tensor(captured))
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from tf2ir.frontend.tf_graph.sources.bundle import Bundle
-from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, NodeDef, Signature, Tensor, in_natural_order
+from tf2ir.frontend.tf_graph.sources.model import PIN_IT, Endpoint, Model, NodeDef, Signature, Tensor, in_natural_order
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS, is_state_update
 from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_shape
-from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.errors import ConversionError, Option, Remedy
 from tf2ir.wire.tensorflow_schema import Proto
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -26,7 +26,9 @@ def choose_meta_graph(saved_model: Proto, tag: str | None) -> Proto:
         if set(graph.meta_info_def.tags) == wanted or (tag is None and len(graphs) == 1):
             return graph
     listed = ", ".join(repr(",".join(graph.meta_info_def.tags)) for graph in graphs)
-    raise ConversionError(f"no graph is tagged {tag or 'serve'!r}; choose with --tag from {listed}")
+    raise ConversionError(
+        f"no graph is tagged {tag or 'serve'!r}", remedy=Remedy(f"choose from {listed} with ", Option("tag"))
+    )
 
 
 def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
@@ -118,7 +120,7 @@ def _init_ops(meta_graph: Proto) -> Iterator[str]:
 
 
 def _refuse_updated(assignment: str) -> Array:
-    raise ConversionError(f"it is updated by {assignment!r} when the SavedModel is loaded; pin it with --const")
+    raise ConversionError(f"it is updated by {assignment!r} when the SavedModel is loaded", remedy=PIN_IT)
 
 
 def _ancestors(model: Model, names: Iterable[str]) -> Iterator[NodeDef]:

@@ -14,11 +14,12 @@ from tf2ir.frontend.tf_graph.sources.tensors import (
     repeated_bytes,
     view_bytes,
 )
-from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.errors import ConversionError, Option, Remedy
 from tf2ir.wire.tensorflow_schema import Proto
 
 DEFAULT_SIGNATURE = "serving_default"
 MAX_NODES = 1_000_000
+PIN_IT = Remedy("pin it with ", Option("constants"))
 
 
 class Tensor(NamedTuple):
@@ -121,8 +122,13 @@ def choose_signature(keys: Collection[str], key: str | None) -> str | None:
     if key is None:
         return DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in keys else next(iter(keys)) if len(keys) == 1 else None
     if key not in keys:
-        raise ConversionError(f"there is no signature {key!r}; {signature_advice(keys) if keys else 'it has none'}")
+        raise ConversionError(f"there is no signature {key!r}", remedy=signature_remedy(keys))
     return key
+
+
+def signature_remedy(keys: Collection[str]) -> Remedy:
+    listed = ", ".join(map(repr, sorted(keys)))
+    return Remedy(f"choose one of {listed} with ", Option("signature")) if keys else Remedy("it has none")
 
 
 def signature_advice(keys: Collection[str]) -> str:

@@ -91,7 +91,7 @@ def test_signatures(saved):
         del signatures["serving_default"]
 
     rewrite(saved, rename)
-    assert "--signature_def: 'negate', 'other'" in refusal(saved)
+    assert "choose one of 'negate', 'other' with signature=" in refusal(saved)
     rewrite(saved, lambda message: message.meta_graphs[0].signature_def.pop("negate"))
     assert_computes(import_model(saved), {"image": IMAGE}, EXPECTED)
 
@@ -158,7 +158,7 @@ def test_tensorflow_1_with_tags_and_an_init_op(tmp_path):
         builder.add_meta_graph_and_variables(opened, ["train"], signatures)
         builder.add_meta_graph(["serve", "gpu"], signatures, main_op=tf.group(bias.assign(BIAS), drawing))
         builder.save()
-    assert "choose with --tag from 'train', 'serve,gpu'" in refusal(tmp_path / "model")
+    assert "choose from 'train', 'serve,gpu' with tag=" in refusal(tmp_path / "model")
     for tag, bias in [("train", BIAS * 0), ("gpu,serve", BIAS)]:
         graph = import_model(tmp_path / "model", tag=tag)
         assert_computes(graph, {"image": IMAGE}, {"features": layer(IMAGE, KERNEL, bias)})

@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
 
+from tf2ir.wire.protobuf import DELIMITED, FIXED32, FIXED64, VARINT, text_field
 from tf2ir.wire.tensorflow_schema import Proto, message_class
 
 Bytes: TypeAlias = bytes | mmap
 
-VARINT, DELIMITED = 0, 2
-_FIXED_WIDTHS = {1: 8, 5: 4}
+_FIXED_WIDTHS = {FIXED64: 8, FIXED32: 4}
 _SMALL = 8192  # a field below this many bytes is cheaper to copy than to look into
 
 # The ways from a file down to the contents of its constants.
@@ -87,11 +87,5 @@ def _without_weights(data: Bytes, start: int, end: int, kind: str) -> bytes:
             span = {"start": field.start, "length": field.end - field.start}
             pieces.append(message_class("TensorProto")(span=span).SerializeToString())
         else:
-            inner = _without_weights(data, field.start, field.end, ways[field.number])
-            pieces += [_varint(field.number * 8 + DELIMITED), _varint(len(inner)), inner]
+            pieces.append(text_field(field.number, _without_weights(data, field.start, field.end, ways[field.number])))
     return b"".join([*pieces, data[copied:end]])
-
-
-def _varint(value: int) -> bytes:
-    leading = (max(value.bit_length(), 1) - 1) // 7
-    return bytes([*(value >> 7 * k & 0x7F | 0x80 for k in range(leading)), value >> 7 * leading])

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import google_crc32c
 from google.protobuf.message import DecodeError
 
+from tf2ir.frontend.tf_graph.sources.scanning import read_varint
 from tf2ir.frontend.tf_graph.sources.tensors import Array
-from tf2ir.frontend.tf_graph.sources.wire import read_varint
 
 MAX_KEY_BYTES = 256 << 20
 _FOOTER = 48

@@ -8,7 +8,8 @@ _KERNELS = {
         "Conv ConvTranspose AveragePool GlobalAveragePool": "f32",
         "BatchNormalization InstanceNormalization LayerNormalization": "f32",
         "Erf Elu Softplus Gelu HardSigmoid HardSwish LeakyRelu PRelu": "f32",
-        "Relu Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Pow": "f32 f64",
+        "Relu": "f32",  # in float64 it runs, but a file in which a Clip follows it does not load
+        "Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Pow": "f32 f64",
         "Softmax LogSoftmax Gemm ReduceMean ReduceSum ReduceProd": "f32 f64",
         "Neg CumSum": "f32 f64 i32 i64",
         "Add Sub Mul Div Mod Abs Sign MatMul": "f32 f64 i32 i64 u32 u64",

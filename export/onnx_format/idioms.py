@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tf2ir.export.onnx_format.convs import conv
-from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.lowering import Lowering, op_type_of
 from tf2ir.export.onnx_format.pools import native_pool, require_a_window
 from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
 from tf2ir.export.onnx_format.windows import are_plain, pads_attribute
@@ -74,7 +74,8 @@ class Idioms:
             for x, scale in self._splits(inner):
                 if found := self._norm(x, scale, bias):
                     return found
-            return self._batch_norm(inner, operands, bias) if per_channel else None
+            is_fenced = any(op_type_of(x) == "Max" and len(x.operands) == 1 for x in self.lowered[inner].operands)
+            return self._batch_norm(inner, operands, bias) if per_channel and not is_fenced else None
         return self._norm(inner, None, bias)
 
     def _norm(self, inner: Node, scale: Node | None, offset: Node | None) -> Node | None:

@@ -3,6 +3,7 @@
 from tf2ir.export.onnx_format import convs, elementwise, movement, pools, quantization, reductions, resizes, sizes
 from tf2ir.export.onnx_format.idioms import Idioms
 from tf2ir.export.onnx_format.lowering import Lowering, Rule
+from tf2ir.export.onnx_format.precision import Precision
 from tf2ir.ir import ConversionError, Graph, Node, Origin, ops
 from tf2ir.ir.rewriting import remove_dead_nodes
 
@@ -38,12 +39,13 @@ def lower(graph: Graph, opset: int, qdq: bool) -> Graph:
     b = Lowering(RULES, opset, qdq)
     # The inputs come first, since any node may read a size from any of them.
     lowered = {node: b.apply(node.op) for node in graph.inputs.values()}
-    idioms = Idioms(b, graph, lowered)
+    precision, idioms = Precision(b, graph), Idioms(b, graph, lowered)
     for node in graph.nodes:
         if node not in lowered:
             b.origin = Origin(node.origin.nodes)
             try:
-                lowered[node] = idioms.match(node) or b.apply(node.op, *map(lowered.__getitem__, node.operands))
+                operands = [lowered[operand] for operand in node.operands]
+                lowered[node] = precision.detour(node, operands) or idioms.match(node) or b.apply(node.op, *operands)
             except ConversionError as error:
                 raise ConversionError(f"{node.label} cannot be written as ONNX: {error}") from None
             b.mark(lowered[node], node.origin.tensor, node.origin.order)

@@ -72,8 +72,10 @@ def check_guards(b: Lowering, guards: Sequence[Guard]) -> Node | None:
     zero = b.dims([0])
     verdict = zero
     for text, relation, left, right in _conditions(b, guards):
-        holds = b.elementwise("equal" if relation == "==" else "greater_equal", left, right)
-        index = b.elementwise("select", holds, zero, _BROKEN)
+        if relation == "==":
+            index = b.elementwise("select", b.elementwise("equal", left, right), zero, _BROKEN)
+        else:
+            index = b.elementwise("select", b.elementwise("less", left, right), _BROKEN, zero)
         b.origin = Origin((f"the model needs {text}",))
         checked = b.native("Gather", zero.type, verdict, index)
         b.origin = Origin()

@@ -80,7 +80,7 @@ def write_onnx(
         write_pieces(file, pieces)
         file.flush()  # a full disk must show before the old weights are replaced
         for data_path in files[1:]:
-            with replacing(data_path) as data_file:
+            with replacing(data_path, like=path) as data_file:
                 write_pieces(data_file, data)
     op_counts = dict(Counter(node.op_type for node in model.nodes).most_common())
     return OnnxSummary(model.inputs, model.outputs, op_counts, files)

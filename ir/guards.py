@@ -40,6 +40,10 @@ class Guards:
         self.add(Guard(a, "==", b, f"{self.where}{what}"), what)
         return min(a, b, key=simplicity)
 
+    def holds_equal(self, a: Dim, b: Dim) -> bool:
+        """Whether `a == b` has been required already."""
+        return (a - b, "==") in self._guards or (b - a, "==") in self._guards
+
     def at_least(self, a: Dim, b: Dim, what: str) -> None:
         """Require `a >= b`."""
         self.add(Guard(a, ">=", b, f"{self.where}{what}"), what)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tf2ir.frontend.building.overflow import SHAPE_PER_CELL, Overflow, commutes_with_wrapping, wrapped
 from tf2ir.frontend.building.size_arithmetic import cells_of, evaluate_sizes
+from tf2ir.frontend.building.stretching import Stretcher
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
-from tf2ir.ir.dims import upper_bound
+from tf2ir.ir.dims import names_in, upper_bound
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.rewriting import remove_dead_nodes
@@ -41,16 +43,21 @@ class FoldingBuilder(Builder):
         super().__init__()
         self.notes: dict[Node, Any] = {}
         """What a translator wants a later one to know about a value."""
+        self.stretcher = Stretcher(self)
+        self._overflow = Overflow()
         self._ratios: dict[Node, Array] = {}
         self._from_sizes: set[Node] = set()
         self._random: dict[Node, _Random] = {}
         self._guards_if_needed: dict[Node, tuple[Guard, ...]] = {}
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
+        if isinstance(op, ops.Input):
+            self._overflow.add_input(op.type)
+            self.stretcher.names.update(*map(names_in, op.type.shape))
         if isinstance(op, ops.Constant | ops.Input):
             return super().apply(op, *operands)
-        if isinstance(op, ops.Elementwise) and len({operand.shape for operand in operands}) > 1:
-            operands = tuple(map(self._stretchable, operands))
+        if isinstance(op, ops.Elementwise | ops.Dot) and len({x.shape for x in operands}) > 1:
+            operands = self._aligned(op, operands)
         if any(operand in self._random for operand in operands):
             return self._apply_to_random(op, operands)
         is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
@@ -73,8 +80,12 @@ class FoldingBuilder(Builder):
             if source := self.random_source(node):
                 raise ConversionError(f"the output {name!r} depends on the random numbers of node {source!r}")
         graph = remove_dead_nodes(super().finish(outputs))
-        late = [guard for node in graph.nodes for guard in self._guards_if_needed.get(node, ())]
-        return Graph(graph.nodes, graph.outputs, Guards([*graph.guards, *late]).all())
+        guards = Guards([*graph.guards, *(g for node in graph.nodes for g in self._guards_if_needed.get(node, ()))])
+        for node in graph.nodes:
+            if isinstance(node.op, ops.Dims):
+                guards.where = f"{node.origin.name}: "
+                self._overflow.guard(guards, node.op.values, node.dtype)
+        return Graph(graph.nodes, graph.outputs, guards.all())
 
     def known(self, value: Node, what: str) -> Array:
         """The array of a value that must be constant. `what` names it in the error."""
@@ -89,7 +100,10 @@ class FoldingBuilder(Builder):
         """The cells of an integer tensor that may depend on sizes but not on data: an object array of dims."""
         if value.dtype.kind not in "iu":
             raise ConversionError(f"{what} must be integers, not {value.dtype}")
-        return self._cells(value) if isinstance(value.op, ops.Dims) else cells_of(self.known(value, what))
+        if not isinstance(value.op, ops.Dims):
+            return cells_of(self.known(value, what))
+        self._overflow.guard(self.guards, value.op.values, value.dtype, SHAPE_PER_CELL)
+        return self._cells(value)
 
     def random(self, dtype: DType, shape: Sequence[Dim], ends: tuple[float, float] | None = None) -> Node:
         """A stand-in for random numbers from `ends[0]` to `ends[1]`. No output may depend on them."""
@@ -114,6 +128,13 @@ class FoldingBuilder(Builder):
         finally:
             self.guards = outer
 
+    def _aligned(self, op: ops.Elementwise | ops.Dot, operands: tuple[Node, ...]) -> tuple[Node, ...]:
+        if isinstance(op, ops.Elementwise):
+            operands = tuple(map(self._stretchable, operands))
+        if len({x.rank for x in operands}) > 1:
+            return operands
+        return tuple(self.stretcher.aligned(operands, operands[0].rank - 2 * isinstance(op, ops.Dot)))
+
     def _stretchable(self, x: Node) -> Node:
         """Only a size that is known to be 1 broadcasts, so one that is never more than 1 is held to that."""
         ones = {size for size in x.shape if isinstance(size, Symbolic) and upper_bound(size) == 1}
@@ -134,16 +155,19 @@ class FoldingBuilder(Builder):
             raise UnknownSizeError("the result is no tensor of sizes")
         dtypes = [operand.dtype for operand in operands]
         cells = evaluate_sizes(op, [self._cells(operand) for operand in operands], dtypes, self.guards)
+        for x in operands:
+            if isinstance(x.op, ops.Dims) and not commutes_with_wrapping(op, x.dtype):
+                self._overflow.guard(self.guards, x.op.values, x.dtype)
         if result.dtype.kind == "f":
             if not any(isinstance(cell.top, Symbolic) for cell in cells.flat):
                 return self.constant(np.reshape([c.top / c.bottom for c in cells.flat], cells.shape), result.dtype)
             node = super().apply(op, *operands)
             self._ratios[node] = cells
-        elif any(isinstance(cell, Symbolic) for cell in cells.flat):
-            node = super().apply(ops.Dims(tuple(cells.flat), result))
         else:
-            wrapped = np.array([cell % 2**64 for cell in cells.flat], np.uint64).astype(result.dtype)
-            return self.constant(wrapped.reshape(cells.shape))
+            values = tuple(wrapped(cell, result.dtype) for cell in cells.flat)
+            if not any(isinstance(cell, Symbolic) for cell in values):
+                return self.constant(np.array(values, result.dtype).reshape(cells.shape))
+            node = super().apply(ops.Dims(values, result))
         self._from_sizes.add(node)
         return node
 

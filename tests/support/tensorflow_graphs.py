@@ -114,13 +114,17 @@ def runners(imported, onnx=True):
 
 
 def assert_all_give(ways, feeds, wanted, tolerance=None):
-    """Every runner gives the wanted dtypes, shapes and values. Integers and bools must be equal."""
+    """Every runner gives the wanted dtypes, shapes and values. Integers and bools must be equal.
+
+    `tolerance` may be a list, with a number for each result.
+    """
+    tolerances = tolerance if isinstance(tolerance, list) else [tolerance] * len(wanted)
     for way, run in ways.items():
         try:
-            for got, want in zip(run(feeds).values(), map(np.asarray, wanted), strict=True):
+            for got, want, allowed in zip(run(feeds).values(), map(np.asarray, wanted), tolerances, strict=True):
                 assert got.dtype == want.dtype
                 if want.dtype.kind == "f":
-                    assert_close(got, want, max(tolerance or 0, TOLERANCES[want.dtype.name]))
+                    assert_close(got, want, max(allowed or 0, TOLERANCES[want.dtype.name]))
                 else:
                     np.testing.assert_array_equal(got, want, strict=True)
         except Exception as error:

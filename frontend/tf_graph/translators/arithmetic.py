@@ -175,6 +175,9 @@ def zero_where_x_is(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -
 @translates("AccumulateNV2", "AddN")
 def add_all(b: FoldingBuilder, node: TensorFlowNode, first: Node, *others: Node) -> Node:
     node.ignore("shape")
+    for other in others:
+        for size, other_size in zip(first.shape, other.shape, strict=False):
+            b.guards.equal(size, other_size, "the sizes of the addends")
     return functools.reduce(b.add, others, first)
 
 

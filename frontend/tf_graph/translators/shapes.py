@@ -57,7 +57,9 @@ def rank(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 def broadcast_args(b: FoldingBuilder, node: TensorFlowNode, first: Node, second: Node) -> Node:
     both = [dim_list(b, operand, "a shape") for operand in (first, second)]
     aligned = [(*[1] * (max(map(len, both)) - len(shape)), *shape) for shape in both]
-    return b.dims(broadcast_shapes(aligned, b.guards), first.dtype)
+    met = [(pair, b.stretcher.common_size(pair)) for pair in zip(*aligned, strict=True)]
+    sizes = [broadcast_shapes([pair[:1], pair[1:]], b.guards)[0] if size is None else size for pair, size in met]
+    return b.dims(sizes, first.dtype)
 
 
 @translates("EnsureShape")
@@ -136,7 +138,9 @@ def move_blocks(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 @translates("BroadcastTo")
 def broadcast_to(b: FoldingBuilder, node: TensorFlowNode, x: Node, shape: Node) -> Node:
-    return b.broadcast(x, dim_list(b, shape, "the shape"))
+    sizes = dim_list(b, shape, "the shape")
+    require(x.rank <= len(sizes), f"{sizes} must have at least the rank of {x.type}")
+    return b.broadcast(b.stretcher.toward(b.with_rank(x, len(sizes)), sizes), sizes)
 
 
 @translates("Fill")

@@ -170,7 +170,7 @@ def roll(b: FoldingBuilder, node: TensorFlowNode, x: Node, shift: Node, axes: No
                 x = b.concat(_pieces(b, x, axis, [length - moved, moved])[::-1], axis)
         elif distance != 0:  # a remainder by an unknown length is no size, so there is nowhere to cut
             sources = b.sub(b.apply(ops.Iota(length, np.dtype(np.int64))), b.dims(distance))
-            x = b.gather(x, b.elementwise("mod", sources, b.dims(length)), axis)
+            x = b.gather(x, b.elementwise("mod", sources, b.dims(maximum(length, 1))), axis)
     return x
 
 

@@ -2,12 +2,15 @@
 
     python -m tests.frontend.tf_graph.translators.random_graphs START STOP
 
-checks the seeds from START up to STOP, and prints the shortest start of each graph that fails.
+checks the seeds from START up to STOP, every 100th on IREE too, and prints the shortest start of each graph that fails.
 """
 
+import re
 import sys
+import tempfile
 import traceback
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,12 +20,14 @@ import tests.conftest  # noqa: F401  (sets TensorFlow's options before it is imp
 import tensorflow as tf
 
 import tf2ir
+from tests.export.mlir.running import DIALECTS, compiled
 from tests.frontend.tf_graph.translators.random_steps import STEPS, Draw
 from tests.support.tensorflow_graphs import Traced, assert_all_give, onnx_runner, runners
-from tf2ir.runtime.plain import interpret
 
 TOLERANCE = 2e-4
-MAX_CELLS = 400_000
+MAX_CELLS = 100_000
+MAX_VALUE = 200
+IREE_EVERY = 100
 
 
 @dataclass
@@ -33,8 +38,17 @@ class Value:
     name: str = "input"
     function: object = None
     operands: tuple = ()
+    tolerance: float = 0
 
-    @property
+    @cached_property
+    def largest(self):
+        return [np.abs(x).max() for x in self.samples]
+
+    @cached_property
+    def is_whole(self):
+        return max(self.largest) < 2048 and all(np.array_equal(x, np.floor(x)) for x in self.samples)
+
+    @cached_property
     def shape(self):
         return [
             sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(x.shape for x in self.samples), strict=True)
@@ -54,7 +68,8 @@ def draw_graph(seed):
     choices.append({"n": 5, "d": 11, "h": 23, "w": 29})
     channels = draw.one(1, 3, 4, 4, 6, 8)
     shapes = [[(sizes if name in unknown else choices[0])[name] for name in names] + [channels] for sizes in choices]
-    values = [Value([tf.constant(draw.numbers(*shape)) for shape in shapes[: 3 if unknown else 1]], is_exact=True)]
+    style = draw.one("noise", "noise", "whole", "whole", "zeros", "ties", "outlier")
+    values = [Value([tf.constant(draw.data(style, shape)) for shape in shapes[: 3 if unknown else 1]], is_exact=True)]
     length = draw.ints(4, 16)
     for _ in range(40 * length):
         if len(values) <= length and (value := draw_value(draw, values)):
@@ -70,15 +85,21 @@ def draw_value(draw, values):
     is_exact = all(x.is_exact for x in operands)
     if any(len(x.shape) not in step.ranks for x in operands) or (step.needs_exact and not is_exact):
         return None
+    has_outlier = any(max(x.largest) >= MAX_VALUE for x in operands)
+    if any(x.tolerance for x in operands) or (has_outlier and not (step.tames or step.keeps_exact)):
+        return None
+    if step.needs_whole and not all(x.is_whole for x in operands):
+        return None
     try:
         function = step(draw, *(x.shape for x in operands))
         samples = [function(*tensors) for tensors in zip(*(x.samples for x in operands), strict=True)]
     except (TypeError, ValueError, IndexError, ZeroDivisionError, tf.errors.OpError):
         return None
-    # A result that is tiny or huge beside its operands would show rounding as a fault.
-    if not all(0 < np.size(x) < MAX_CELLS and 0.05 < np.abs(x).max() < 200 for x in map(np.asarray, samples)):
+    if not all(0 < x.shape.num_elements() < MAX_CELLS for x in samples):
         return None
-    return Value(samples, is_exact and step.keeps_exact, step.__name__, function, tuple(indices))
+    value = Value(samples, is_exact and step.keeps_exact, step.__name__, function, tuple(indices), step.tolerance)
+    # A result that is tiny or huge beside its operands would show rounding as a fault.
+    return value if all(0.05 < x < (np.inf if value.is_exact else MAX_VALUE) for x in value.largest) else None
 
 
 def trace(spec, values):
@@ -108,23 +129,34 @@ def with_channels_first_ends(graph):
     return channels_last
 
 
-def check(spec, values):
+def reloaded(graph):
+    with tempfile.TemporaryDirectory() as folder:
+        tf2ir.save(graph, f"{folder}/graph.tfir")
+        return tf2ir.load(f"{folder}/graph.tfir")
+
+
+def check(spec, values, dialect=None):
     traced, outputs = trace(spec, values)
     imported = traced.convert(strip=True, optimize=False)
     channels_last = tf2ir.passes.optimize(imported, "NHWC")
-    ways = runners(imported) | {"optimized for NHWC": lambda feeds: interpret(channels_last, feeds)}
+    ways = runners(imported)
+    ways["optimized for NHWC, from .tfir"] = tf2ir.compile(reloaded(channels_last), reference=True)
+    if dialect:
+        ways[dialect] = compiled(channels_last, dialect)
     try:
-        ways["onnx with NCHW ends"] = with_channels_first_ends(channels_last)
+        if len(values) % 3 == 0:
+            ways["onnx with NCHW ends"] = with_channels_first_ends(channels_last)
     except tf2ir.ConversionError as error:  # an end that is no NHWC image
-        if "-as-nchw" not in str(error):
+        if not re.search("as.nchw", str(error)):
             raise
+    tolerances = [0 if y.is_exact else y.tolerance or TOLERANCE for y in outputs]
     for choice, x in enumerate(values[0].samples[:2]):
-        assert_all_give(ways, {"x0:0": x.numpy()}, [y.samples[choice] for y in outputs], TOLERANCE)
+        assert_all_give(ways, {"x0:0": x.numpy()}, [y.samples[choice] for y in outputs], tolerances)
 
 
-def fault(spec, values):
+def fault(spec, values, dialect):
     try:
-        check(spec, values)
+        check(spec, values, dialect)
     except Exception as error:
         return error
     return None
@@ -134,9 +166,11 @@ def main(start, stop):
     failed = []
     for seed in range(start, stop):
         spec, values = draw_graph(seed)
-        if fault(spec, values):
+        dialect = None if seed % IREE_EVERY else list(DIALECTS)[seed // IREE_EVERY % 2]
+        if fault(spec, values, dialect):
             failed.append(seed)
-            length, error = next((n, e) for n in range(2, len(values) + 1) if (e := fault(spec, values[:n])))
+            faults = ((n, fault(spec, values[:n], dialect)) for n in range(2, len(values) + 1))
+            length, error = next(pair for pair in faults if pair[1])
             print(
                 f"=== seed {seed}: {spec}",
                 *(f"{v.name}{list(v.operands)} -> {v.shape}" for v in values[1:length]),

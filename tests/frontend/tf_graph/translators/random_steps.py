@@ -10,12 +10,17 @@ import tensorflow as tf
 STEPS = []
 
 
-def step(weight=1, ranks=range(1, 6), operands=1, keeps_exact=False, needs_exact=False):
-    """A value is exact if no back end rounds it. Only such values go through steps that jump, such as floor."""
+def step(weight=1, ranks=range(1, 6), operands=1, keeps_exact=False, needs_exact=False, **traits):
+    """A value is exact if every back end must give it bit for bit. Only such values go through steps that jump.
+
+    A step that `needs_whole` numbers sums them exactly. One that `tames` outliers may read them. One with a
+    `tolerance` of its own is read by no other.
+    """
 
     def enter(function):
         function.ranks, function.operands = ranks, operands
         function.keeps_exact, function.needs_exact = keeps_exact, needs_exact
+        vars(function).update({"needs_whole": False, "tames": False, "tolerance": 0} | traits)
         STEPS.extend([function] * weight)
         return function
 
@@ -37,6 +42,22 @@ class Draw:
 
     def numbers(self, *shape):
         return self.rng.normal(size=shape).astype(np.float32)
+
+    def whole(self, *shape, limit=2):
+        return self.rng.integers(-limit, limit + 1, shape).astype(np.float32)
+
+    def data(self, style, shape):
+        """An input as users have them."""
+        x = (
+            self.whole(*shape, limit=1 if style == "ties" else 9)
+            if style in ("whole", "ties")
+            else self.numbers(*shape)
+        )
+        if style in ("whole", "zeros"):
+            x[:, : self.ints(1, shape[1] - 1)] = 0
+        if style == "outlier":
+            x.flat[self.ints(0, x.size - 1)] = self.one(1e5, -1e7, 1e12)
+        return x
 
     def kernel(self, *shape):
         return self.numbers(*shape) / np.float32(np.sqrt(np.prod(shape[:-1])))
@@ -169,7 +190,7 @@ def activation(draw, shape):
     )
 
 
-@step(2, keeps_exact=True, needs_exact=True)
+@step(6, keeps_exact=True, needs_exact=True)
 def jump(draw, shape):
     axis = draw.axes(shape)[0]
     return draw.one(
@@ -180,6 +201,60 @@ def jump(draw, shape):
         lambda x: tf.cast(tf.argmax(x, axis), tf.float32),
         lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -2.1, 3.0),
     )
+
+
+@step(5, [4], keeps_exact=True, needs_exact=True, needs_whole=True)
+def whole_conv(draw, shape):
+    kernel = draw.whole(*draw.one([3, 3], [3, 3], [1, 1], [2, 3]), shape[3], draw.one(2, 8, 32), limit=1)
+    return lambda x: tf.nn.conv2d(x, kernel, 1, "SAME")
+
+
+@step(2, range(2, 6), keeps_exact=True, needs_exact=True, needs_whole=True)
+def whole_dense(draw, shape):
+    kernel = draw.whole(shape[-1], draw.ints(1, 8))
+    return lambda x: x @ kernel
+
+
+@step(5, keeps_exact=True, needs_exact=True)
+def step_after_arithmetic(draw, shape):
+    """Each op rounds once, so the result is fixed until something merges or reorders them."""
+    dtype = draw.one(tf.float32, tf.float32, tf.float16)
+    chain = [(draw.one(tf.divide, tf.divide, tf.multiply), draw.one(3, 7, 10, 0.1)) for _ in range(draw.ints(1, 2))]
+    last = draw.one(tf.floor, tf.round, tf.math.ceil, lambda x: x >= 1, lambda x: tf.cast(x, tf.int32))
+
+    def function(x):
+        x = tf.cast(tf.clip_by_value(x, -99, 99), dtype)
+        for apply, number in chain:
+            x = apply(x, tf.constant(number, dtype))
+        return tf.cast(last(x), tf.float32)
+
+    return function
+
+
+@step(6, [4], needs_exact=True, tames=True)
+def pole_after_conv(draw, shape):
+    """Where a window holds only zeros, or no outlier, noise from elsewhere would show."""
+    kernel, widening = draw.kernel(3, 3, 32, 32), draw.kernel(1, 1, shape[3], 32)
+    pole = draw.one(
+        lambda y: tf.math.l2_normalize(y, -1),
+        lambda y: tf.math.log(tf.reduce_sum(tf.abs(y), -1, True) + 1e-12),
+        lambda y: tf.nn.batch_normalization(y, *tf.nn.moments(y, [3], keepdims=True), None, None, 1e-12),
+        lambda y: tf.cast(tf.equal(tf.reduce_max(tf.abs(y), -1, True), 0), tf.float32) + 1,
+        lambda y: tf.math.divide_no_nan(y, tf.reduce_max(tf.abs(y), -1, True)),
+        lambda y: tf.clip_by_value(y, -2, 2),
+    )
+    return lambda x: pole(tf.nn.conv2d(tf.nn.conv2d(x, widening, 1, "SAME"), kernel, 1, "SAME"))[..., :4]
+
+
+@step(1, needs_exact=True)
+def pole_after_sigmoid(draw, shape):
+    return lambda x: tf.math.log(tf.sigmoid(tf.clip_by_value(x * 8, -60, 60)))
+
+
+@step(2, [4], tolerance=1e-2)
+def half_layer(draw, shape):
+    kernel, bias = (x.astype(np.float16) for x in (draw.kernel(3, 3, shape[3], 4), draw.numbers(4)))
+    return lambda x: tf.nn.relu(tf.nn.conv2d(tf.cast(x, tf.float16), kernel, 1, "SAME") * 0.7 + bias)
 
 
 @step(8, operands=2)

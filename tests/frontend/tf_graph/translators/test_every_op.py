@@ -22,7 +22,7 @@ def test_op(name, dtype):
     oracle = trace(name, dtype, "oracle") if row.oracle else traced
     pinned = traced.convert(SIZES[0], optimize=False)
     if row.needs_sizes:
-        with pytest.raises(UnknownSizeError, match="--inputs"):
+        with pytest.raises(UnknownSizeError, match="inputs="):
             traced.convert()
     graph = pinned if row.needs_sizes else traced.convert(strip=True, optimize=False)
     ways = runners(graph)

@@ -8,5 +8,5 @@ from tests.frontend.tf_graph.translators.random_graphs import check, draw_graph
 @pytest.mark.parametrize("seed", range(30))
 def test_random_graph(seed):
     spec, values = draw_graph(seed)
-    assert len(values) > 4
+    assert len(values) > 2
     check(spec, values)

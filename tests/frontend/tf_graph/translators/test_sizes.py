@@ -61,7 +61,7 @@ def test_a_computed_size_is_exact_and_leaves_no_arithmetic(name):
 )
 def test_a_size_outside_the_algebra_must_be_pinned(formula):
     traced, sizes = filled(formula), {"h": 10, "w": 7}
-    with pytest.raises(UnknownSizeError, match=r"Fill.*--inputs"):
+    with pytest.raises(UnknownSizeError, match=r"Fill.*inputs="):
         traced.convert()
     feeds = traced.feeds(sizes)
     assert_all_give(runners(traced.convert(sizes)), feeds, traced.tensorflow(feeds))
@@ -158,3 +158,74 @@ def test_an_image_of_unknown_size_is_cut_into_windows():
     graph = assert_matches_tensorflow(traced, [{"n": 1, "h": 6, "w": 9}, {"n": 2, "h": 3, "w": 6}])
     with pytest.raises(ConversionError, match="cell counts"):  # TensorFlow would make a batch of 4
         interpret(graph, traced.feeds({"n": 3, "h": 4, "w": 3}))
+
+
+def test_a_roll_takes_an_empty_axis():
+    assert_matches_tensorflow(Traced(lambda x: tf.roll(x, 2, 1), "f32[2,w]"), [{"w": 0}, {"w": 3}])
+
+
+OVERFLOWING = {
+    "a product": (lambda n: n * 2**30, 1, 5),
+    "a quotient": (lambda n: n * 2**30 // 2**20, 1, 5),
+    "a sum": (lambda n: tf.maximum(n + (2**31 - 3), 0), 2, 5),
+    "a square": (lambda n: tf.cast(n * n, tf.int64), 46340, 46341),
+    "downward": (lambda n: tf.cast(n * -(2**30), tf.float32), 2, 3),
+    "a slice's end": (lambda n: tf.range(9)[: n * 2**30], 1, 4),
+    "int64": (lambda n: tf.cast(n, tf.int64) * 2**61 // 2**60, 3, 4),
+    "narrowed": (lambda n: tf.cast(tf.cast(n, tf.int64) * 2**30, tf.int32) // 3, 1, 2),
+}
+
+
+@pytest.mark.parametrize("name", OVERFLOWING)
+def test_a_size_that_overflows_is_refused(name):
+    formula, fitting, too_large = OVERFLOWING[name]
+    traced = Traced(lambda x: formula(tf.shape(x)[0]), "f32[n,2]")
+    for run in runners(assert_matches_tensorflow(traced, [{"n": fitting}])).values():
+        with pytest.raises(Exception, match="overflow"):
+            run(traced.feeds({"n": too_large}))
+
+
+def test_the_sizes_of_a_conv_net_need_no_guard_against_overflow():
+    def function(x):
+        n, h, w = (tf.shape(x)[axis] for axis in range(3))
+        y = tf.image.resize(tf.nn.conv2d(x, weights(1, 1, 3, 64), 1, "SAME"), [(h * 2 + 1) // 2, w * 8])
+        return tf.reshape(y, [n, h * w * 512])
+
+    assert not Traced(function, "f32[n,h,w,3]").convert().guards
+
+
+BROADCASTS = {
+    "a sum": (tf.add, "f32[a,4]", "f32[b,4]"),
+    "the last axis": (lambda x, y: tf.reshape(x * y + x, [-1]), "f32[2,a]", "f32[b]"),
+    "a choice": (lambda x, y: tf.where(x > 0, y, x), "f32[a,1]", "f32[b,3]"),
+    "a matrix product": (tf.matmul, "f32[a,2,3]", "f32[b,3,2]"),
+    "two axes of one input": (lambda x: x + tf.transpose(x), "f32[a,b]"),
+    "shapes": (
+        lambda x, y: tf.broadcast_to(x, tf.broadcast_dynamic_shape(tf.shape(x), tf.shape(y))),
+        *("f32[a,2]", "f32[b,1]"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BROADCASTS)
+def test_an_open_size_of_one_broadcasts(name):
+    traced, pairs = Traced(*BROADCASTS[name]), [(3, 3), (3, 1), (1, 5), (1, 1), (0, 0), (0, 1), (1, 0)]
+    if name == "a matrix product":  # ONNX Runtime leaves an empty batch undefined
+        pairs = pairs[:4]
+    graph = assert_matches_tensorflow(traced, [{"a": a, "b": b} for a, b in pairs])
+    for run in runners(graph).values():
+        for a, b in (2, 3), (0, 2):
+            with pytest.raises(Exception, match="broadcast"):
+                run(traced.feeds({"a": a, "b": b}))
+
+
+def test_an_open_size_of_one_broadcasts_against_a_constant():
+    assert_matches_tensorflow(Traced(lambda x: x - weights(3), "f32[n,c]"), [{"n": 2, "c": 1}, {"n": 1, "c": 3}])
+
+
+def test_a_skip_connection_and_a_bias_are_not_stretched():
+    def function(x):
+        small = tf.nn.max_pool2d(x, 2, 2, "SAME")
+        return tf.nn.bias_add(x + tf.image.resize(small, tf.shape(small)[1:3] * 2), weights(3))
+
+    assert count(Traced(function, "f32[n,h,w,c]").convert(), "gather") == 0

@@ -1,0 +1,60 @@
+"""Size formulas never wrap, and the integers of a model do. A guard holds a formula that could tell them apart.
+
+Sums and products wrap alike at any step, so a size is checked only where it is divided, compared, widened or used.
+One that is a small multiple of an input's cell count needs no check, which spares ordinary networks.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from tf2ir.ir import Dim, Symbolic, ops
+from tf2ir.ir.dims import names_in, substitute, symbol
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.tensor_type import DType, TensorType, static
+
+NUMBER_PER_CELL = 4
+SHAPE_PER_CELL = 1 << 12
+"""A size that becomes a shape may be larger, since a tensor of that shape has to exist."""
+
+_LARGE = 1 << 40
+
+
+class Overflow:
+    def __init__(self) -> None:
+        self._cell_counts: dict[str, Dim] = {}
+
+    def add_input(self, type_: TensorType) -> None:
+        self._cell_counts.update((name, type_.size) for dim in type_.shape for name in names_in(dim))
+
+    def guard(self, guards: Guards, sizes: Iterable[Dim], dtype: DType, per_cell: int = NUMBER_PER_CELL) -> None:
+        for size in sizes:
+            if isinstance(size, Symbolic) and not self._is_tame(size, 1 << max(8 * dtype.itemsize - 32, 0), per_cell):
+                what = f"the size {size} must not overflow {dtype}"
+                factor = math.gcd(*(coefficient for monomial, coefficient in size.terms if monomial))
+                for margin in int(np.iinfo(dtype).max) - size, size - int(np.iinfo(dtype).min):
+                    guards.at_least(margin // factor, 0, what)  # divided, so that the check itself fits int64
+
+    def _is_tame(self, size: Symbolic, room: int, per_cell: int) -> bool:
+        names = names_in(size)
+        counts = {self._cell_counts.get(name, symbol(name)) for name in names}
+        large = {name: 1 for count in counts for name in names_in(count)} | dict.fromkeys(names, _LARGE)
+        cells = sum(static(substitute(count, large)) for count in counts)
+        start = abs(static(substitute(size, dict.fromkeys(names, 1))))
+        return start < room << 30 and abs(static(substitute(size, large))) <= room * per_cell * cells + start
+
+
+def commutes_with_wrapping(op: ops.Op, source: DType) -> bool:
+    match op:
+        case ops.Elementwise(function):
+            return function in ("add", "sub", "mul", "neg", "pow", "select")
+        case ops.Reduce(kind):
+            return kind in ("sum", "prod")
+        case ops.Cast(dtype):
+            return dtype.kind == "i" and dtype.itemsize <= source.itemsize
+    return True
+
+
+def wrapped(cell: Dim, dtype: DType) -> Dim:
+    return cell if isinstance(cell, Symbolic) else np.array(cell % 2**64, np.uint64).astype(dtype).item()

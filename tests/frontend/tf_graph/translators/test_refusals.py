@@ -62,7 +62,7 @@ IMPOSSIBLE = [
     ("Conv2D", [X, (3, 3, 3, 2)], WINDOW, "4 channels, but the filter takes 3"),
     ("Conv2D", [X, (3, 3, 2, 3)], WINDOW, "3, must be a multiple of 2"),
     ("Conv2D", [X, (3, 4, 2)], WINDOW, "the filter must have rank 4"),
-    ("Conv2D", [X, (None, 3, 4, 2)], WINDOW, "--inputs"),
+    ("Conv2D", [X, (None, 3, 4, 2)], WINDOW, "inputs="),
     ("Conv2D", [X, (9, 3, 4, 2)], WINDOW | {"padding": b"VALID"}, "9 cells does not fit an axis of 8"),
     ("DepthwiseConv2dNative", [X, (3, 3, 2, 2)], WINDOW, "channels"),
     ("Conv2DBackpropInput", [[1, 9, 8, 3], (3, 3, 3, 4), X], WINDOW, "input_sizes 9"),

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
 
 import numpy as np
 
 from tf2ir.export.mlir.lowering import Rules
 from tf2ir.export.mlir.syntax import dense, listed, location, quoted
-from tf2ir.ir import Dim, Graph, Guard, Node, Symbolic, TensorType, ops
-from tf2ir.ir.dims import Atom, name_of
+from tf2ir.export.size_formulas import SizeFormulas
+from tf2ir.ir import Graph, Guard, Node, Symbolic, TensorType, ops
+from tf2ir.ir.dims import name_of
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
 
@@ -45,43 +45,7 @@ class Dialect:
     """Whether signedness belongs to the ops, so that only the signature has unsigned types."""
 
 
-class SizeArithmetic:
-    """Computes sizes at run time, each once, with a dialect's ways to read a size and to combine two.
-
-    `combine` takes "add", "mul", "max" or "floordiv".
-    """
-
-    def __init__(
-        self,
-        constant: Callable[[int], str],
-        named: Callable[[str], str],
-        combine: Callable[[str, str, str], str],
-    ) -> None:
-        self._constant, self._named, self._combine = constant, named, combine
-        self._known: dict[Dim | Atom, str] = {}
-
-    def __call__(self, size: Dim | Atom) -> str:
-        if size not in self._known:
-            self._known[size] = self._compute(size)
-        return self._known[size]
-
-    def _compute(self, size: Dim | Atom) -> str:
-        if isinstance(size, Symbolic):
-            terms = [self._fold("mul", atoms if n == 1 and atoms else [*atoms, n]) for atoms, n in size.terms]
-            return reduce(partial(self._combine, "add"), terms)
-        if not isinstance(size, Atom):
-            return self._constant(size)
-        if size.kind == "name":
-            return self._named(size.name)
-        if size.kind == "max":
-            return self._fold("max", size.operands)
-        return self._fold("floordiv", (size.operands[0], size.divisor))
-
-    def _fold(self, function: str, sizes: Sequence[Dim | Atom]) -> str:
-        return reduce(partial(self._combine, function), map(self, sizes))
-
-
-_INDEX_OPS = {"add": "addi", "mul": "muli", "max": "maxsi", "floordiv": "floordivsi"}
+_INDEX_OPS = {"add": "addi", "mul": "muli", "max": "maxsi", "div": "divsi", "floordiv": "floordivsi"}
 
 
 class Function:
@@ -95,7 +59,7 @@ class Function:
         self._shared: dict[str, str] = {}
         self.size_sources: dict[str, tuple[Value, int]] = {}
         """The argument and the axis that give each size name its value."""
-        self.index = SizeArithmetic(
+        self.index = SizeFormulas(
             lambda number: self.emit(f"arith.constant {number} : index"),
             lambda name: self._dim(*self.size_sources[name]),
             lambda function, a, b: self.emit(f"arith.{_INDEX_OPS[function]} {a}, {b} : index"),

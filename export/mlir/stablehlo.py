@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from tf2ir.export.mlir.function import Dialect, Function, SizeArithmetic, Value
+from tf2ir.export.mlir.function import Dialect, Function, Value
 from tf2ir.export.mlir.lowering import arithmetic, fences, for_stablehlo, movement
 from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, SumPool
 from tf2ir.export.mlir.syntax import listed, literal
+from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import Dim, Symbolic, TensorType, ops
 from tf2ir.ir.tensor_type import DType
 
@@ -83,7 +84,7 @@ def _sizes(f: Function, dims: Sequence[Dim]) -> Value:
 
     if not any(isinstance(dim, Symbolic) for dim in dims):
         return Value(f.shared(f"stablehlo.constant dense<[{listed(dims)}]> : {f.tensor(vector)}"), vector)
-    compute = SizeArithmetic(lambda number: _scalar(f, number, _SIZE.dtype).name, read, combine)
+    compute = SizeFormulas(lambda number: _scalar(f, number, _SIZE.dtype).name, read, combine)
     cells = [f.shared(f"stablehlo.reshape {compute(dim)} : ({size}) -> {cell}") for dim in dims]
     types = f"({listed([cell] * len(dims))}) -> {f.tensor(vector)}"
     return Value(f.shared(f"stablehlo.concatenate {listed(cells)}, dim = 0 : {types}"), vector)

@@ -104,6 +104,15 @@ class Builder:
     def cast(self, x: Node, dtype: npt.DTypeLike) -> Node:
         return x if x.dtype == np.dtype(dtype) else self.apply(ops.Cast(np.dtype(dtype)), x)
 
+    def widened(self, x: Node) -> Node:
+        """Half precision as float32, so that an op that is spelled in steps rounds once."""
+        return self.cast(x, np.float32) if x.dtype == np.float16 else x
+
+    def positions(self, length: Dim, axis: int = 0, rank: int = 1, dtype: npt.DTypeLike = np.int64) -> Node:
+        """0, 1, ..., length - 1 along one axis of a tensor whose other sizes are 1."""
+        ones: tuple[Dim, ...] = (1,) * rank
+        return self.reshape(self.apply(ops.Iota(length, np.dtype(dtype))), with_item(ones, _axis(axis, rank), length))
+
     def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
         return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
 
@@ -185,7 +194,7 @@ def infer_type(op: ops.Op, operands: Sequence[TensorType], guards: Guards) -> Te
             raise InvalidGraphError(f"it takes {op.arity} operands, not {len(operands)}")
         return op.infer(operands, guards)
     except InvalidGraphError as error:
-        raise InvalidGraphError(f"{kind_of(op)}: {error}") from None
+        raise error.at(kind_of(op)) from None
 
 
 def _axis(axis: int, rank: int) -> int:

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Option:
     value: object = None
 
     def __str__(self) -> str:
-        return f"{self.name}={'' if self.value is None else repr(self.value)}"
+        return f"{self.name}={'' if self.value is None else repr(self.value).replace('Ellipsis', '...')}"
 
 
 class Remedy:
@@ -45,6 +46,11 @@ class ConversionError(Exception):
         """The message without its remedy."""
         return super().__str__()
 
+    def at(self, place: str) -> Self:
+        """Put a place before the message. It costs a loop nothing until it fails, unlike `blaming`."""
+        self.args = (f"{place}: {self.cause}",)
+        return self
+
     def worded(self, spell: Callable[[Option], str]) -> str:
         return self.cause if self.remedy is None else f"{self.cause}; {self.remedy.worded(spell)}"
 
@@ -69,7 +75,7 @@ def blaming(place: str) -> Iterator[None]:
     try:
         yield
     except ConversionError as error:
-        error.args = (f"{place}: {error.cause}",)
+        error.at(place)
         raise
     except OSError as error:
         raise ConversionError(f"{place}: cannot read {error.filename or 'it'}: {error.strerror}") from None

@@ -10,6 +10,7 @@ from typing import Any
 
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops import Constant, Elementwise, Input, Op
+from tf2ir.ir.printer import to_text
 from tf2ir.ir.tensor_type import Array, DType, Shape, TensorType
 
 
@@ -112,8 +113,6 @@ class Graph:
         return f"<Graph of {len(self.nodes)} nodes: {inputs} -> {outputs}>"
 
     def __str__(self) -> str:
-        from tf2ir.ir.printer import to_text
-
         return to_text(self)
 
     def __reduce__(self) -> tuple[Any, ...]:

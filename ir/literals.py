@@ -3,13 +3,11 @@
 import ast
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, get_args, get_origin
 
 from tf2ir.ir.dims import Dim, maximum, symbol
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.tensor_type import DTYPES, DType, TensorType
-
-T = TypeVar("T")
 
 _OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -88,17 +86,27 @@ def tensor_type(tree: ast.expr) -> TensorType:
     return TensorType(dtype(tree), ())
 
 
-def list_of(item: Callable[[ast.expr], T]) -> Callable[[ast.expr], tuple[T, ...]]:
-    def read(tree: ast.expr) -> tuple[T, ...]:
-        if not isinstance(tree, ast.List | ast.Tuple):
-            raise expected("a list", tree)
-        return tuple(map(item, tree.elts))
+_READERS: dict[Any, Callable[[ast.expr], Any]] = {
+    int: integer,
+    float: number,
+    bool: boolean,
+    str: string,
+    Dim: dim,
+    DType: dtype,
+}
 
-    return read
 
-
-def pad_pair(tree: ast.expr) -> tuple[Dim, ...]:
-    pair = list_of(dim)(tree)
-    if len(pair) != 2:
-        raise expected("a pair [low, high]", tree)
-    return pair
+def read(annotation: Any, tree: ast.expr) -> Any:
+    """The value of an attribute that is annotated so. None is only ever a default, so it is never written."""
+    if annotation in _READERS:
+        return _READERS[annotation](tree)
+    items = get_args(annotation)
+    if get_origin(annotation) is not tuple:
+        return read(items[0], tree)
+    if not isinstance(tree, ast.List | ast.Tuple):
+        raise expected("a list", tree)
+    if items[-1] is ...:
+        items = items[:1] * len(tree.elts)
+    if len(items) != len(tree.elts):
+        raise expected(f"a list of {len(items)}", tree)
+    return tuple(map(read, items, tree.elts))

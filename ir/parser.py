@@ -6,8 +6,9 @@ import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, get_type_hints
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.ops.base import require
-from tf2ir.ir.tensor_type import Array, TensorType, static_shape
+from tf2ir.ir.tensor_type import Array, Shape, TensorType, static_shape
 from tf2ir.ir.verifier import verify
 from tf2ir.ir.window import Window
 
@@ -26,23 +27,8 @@ Fetch = Callable[[int, TensorType], Array]
 """Gives the array of `constant(data=key)`."""
 
 _OPS = {op.mnemonic: op for op in ops.ALL_OPS if op is not ops.Elementwise}
-_WINDOW = [field.name for field in dataclasses.fields(Window)]
+_WINDOW = get_type_hints(Window)
 _STRING_OR_KEYWORD = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|\b(and|or|not)(?=\s*\()""")
-_READERS: dict[str, Callable[[ast.expr], Any]] = {
-    name: reader
-    for names, reader in {
-        "axis bits block groups batch_groups": literals.integer,
-        "axes order size steps strides dilations input_dilations": literals.list_of(literals.integer),
-        "length": literals.dim,
-        "shape sizes starts": literals.list_of(literals.dim),
-        "pads": literals.list_of(literals.pad_pair),
-        "epsilon value": literals.number,
-        "log narrow_range by_inverse": literals.boolean,
-        "dtype": literals.dtype,
-        "kind mode method coordinates layout kernel_layout result_layout tensor": literals.string,
-    }.items()
-    for name in names.split()
-}
 
 
 def parse(text: str, source: str = "<text>", fetch: Fetch | None = None) -> Graph:
@@ -109,7 +95,7 @@ class _Parser:
         self.builder.origin = Origin()
         match call:
             case ast.BinOp(call, ast.MatMult(), ast.Call(ast.Name("origin"), names, keywords)):
-                held = _attributes(keywords, ["tensor", "order"], "origin")
+                held = _attributes(keywords, {"tensor": str, "order": tuple[int, ...]}, "origin")
                 self.builder.origin = Origin(tuple(map(literals.string, names)), **held)
         match call:
             case ast.Call(ast.Name("input" | "constant" | "dims" as kind), arguments, keywords):
@@ -135,11 +121,11 @@ class _Parser:
             case "input", [name], []:
                 return ops.Input(literals.string(name), declared)
             case "dims", [values], []:
-                return ops.Dims(literals.list_of(literals.dim)(values), declared)
+                return ops.Dims(literals.read(Shape, values), declared)
             case "constant", [], [ast.keyword("data", key)]:
                 return ops.Constant(self._fetch(literals.integer(key), declared))
             case "constant", [values], []:
-                return ops.Constant(_array(literals.list_of(literals.number)(values), declared))
+                return ops.Constant(_array(literals.read(tuple[float, ...], values), declared))
         raise literals.expected("`input('name')`, `dims([...])`, `constant([...])` or `constant(data=N)`", call)
 
     def _fetch_from_text(self, key: int, declared: TensorType) -> Array:
@@ -161,13 +147,15 @@ def _array(cells: tuple[float, ...], declared: TensorType) -> Array:
 
 def _op(kind: str, keywords: list[ast.keyword]) -> ops.Op:
     if kind in FUNCTIONS:
-        _attributes(keywords, [], kind)
+        _attributes(keywords, {}, kind)
         return ops.Elementwise(kind)
     if kind not in _OPS:
         raise InvalidGraphError(f"there is no op {kind!r}{near_names(kind, [*_OPS, *FUNCTIONS])}")
     fields = {field.name: field for field in dataclasses.fields(_OPS[kind])}
     has_window = fields.pop("window", None) is not None
-    given = _attributes(keywords, [*fields, *(_WINDOW if has_window else ())], kind)
+    given = _attributes(
+        keywords, {name: _annotations(kind)[name] for name in fields} | (_WINDOW if has_window else {}), kind
+    )
     missing = [name for name, field in fields.items() if field.default is dataclasses.MISSING and name not in given]
     require(not missing, f"{kind} needs {', '.join(missing)}")
     if has_window:
@@ -176,11 +164,16 @@ def _op(kind: str, keywords: list[ast.keyword]) -> ops.Op:
     return _OPS[kind](**given)
 
 
-def _attributes(keywords: list[ast.keyword], allowed: list[str], owner: str) -> dict[str, Any]:
+@cache
+def _annotations(kind: str) -> dict[str, Any]:
+    return get_type_hints(_OPS[kind])
+
+
+def _attributes(keywords: list[ast.keyword], allowed: Mapping[str, Any], owner: str) -> dict[str, Any]:
     found = {}
     for keyword in keywords:
         if keyword.arg is None or keyword.arg not in allowed:
             raise InvalidGraphError(f"{owner} has no attribute {keyword.arg}; it has {', '.join(allowed) or 'none'}")
         require(keyword.arg not in found, f"{keyword.arg} is given twice")
-        found[keyword.arg] = _READERS[keyword.arg](keyword.value)
+        found[keyword.arg] = literals.read(allowed[keyword.arg], keyword.value)
     return found

@@ -1,15 +1,20 @@
 """Prints a graph as text that `parser` reads back: one statement a line, in Python's syntax."""
 
+from __future__ import annotations
+
 import base64
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tf2ir.ir import ops
-from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.tensor_type import DTYPE_NAMES, Array
 from tf2ir.ir.window import Window
+
+if TYPE_CHECKING:
+    from tf2ir.ir.graph import Graph, Node, Origin
 
 _MOST_INLINE_CELLS = 16
 

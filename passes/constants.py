@@ -23,7 +23,7 @@ def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
         try:
             return _fold(builder, node.op, operands)
         except ConversionError as error:
-            raise ConversionError(f"{node.label}: {error}") from None
+            raise error.at(node.label) from None
 
     return rewrite(graph, fold)
 

@@ -7,8 +7,8 @@ from tf2ir.ir.errors import UsageError, near_names
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.passes.activations import fuse_activations
 from tf2ir.passes.affine import fold_affine
-from tf2ir.passes.composites import expand_composites
 from tf2ir.passes.constants import fold_constants
+from tf2ir.passes.decompose import expand_composites
 from tf2ir.passes.duplicates import remove_duplicates
 from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout import normalize_layout

@@ -1,6 +1,6 @@
 """Ops that compute on cells or along whole axes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -8,11 +8,15 @@ import numpy as np
 
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
+    AlongAxis,
+    AxisMap,
     AxisRule,
+    Cellwise,
     Op,
     Order,
     broadcast_shapes,
     common_dtype,
+    in_place,
     require,
     require_axes,
     require_choice,
@@ -53,7 +57,7 @@ REDUCTIONS: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Elementwise(Op):
+class Elementwise(Cellwise):
     """One of `FUNCTIONS`, cell by cell, on operands of one rank whose axes of size 1 stretch.
 
     Integer `div` rounds toward zero, `mod` takes the divisor's sign, and `round` takes ties to even.
@@ -63,7 +67,6 @@ class Elementwise(Op):
 
     function: str
     mnemonic = "elementwise"
-    axis_rule = AxisRule.ALIGNED
     arity = None
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -80,19 +83,18 @@ class Elementwise(Op):
 
 
 @dataclass(frozen=True)
-class Cast(Op):
+class Cast(Cellwise):
     """Changes the dtype. A float becomes an integer by rounding toward zero, and integers wrap."""
 
     dtype: DType
     mnemonic = "cast"
-    axis_rule = AxisRule.ALIGNED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         return TensorType(self.dtype, operands[0].shape)
 
 
 @dataclass(frozen=True)
-class FakeQuantize(Op):
+class FakeQuantize(Cellwise):
     """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast.
 
     `by_inverse` multiplies by the step's inverse where the default divides by the step. The two differ next to
@@ -103,7 +105,6 @@ class FakeQuantize(Op):
     narrow_range: bool = False
     by_inverse: bool = False
     mnemonic = "fake_quantize"
-    axis_rule = AxisRule.ALIGNED
     arity = 3
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -136,6 +137,9 @@ class Reduce(Op):
             dtype = np.dtype(np.int64)
         return TensorType(dtype, tuple(1 if axis in self.axes else dim for axis, dim in enumerate(shape)))
 
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        return self.axes
+
     def permuted(self, order: Order) -> Self:
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
@@ -155,26 +159,24 @@ class Normalize(Op):
         common_dtype(operands, "f")
         return operands[0]
 
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        return self.axes
+
     def permuted(self, order: Order) -> Self:
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
 @dataclass(frozen=True)
-class Softmax(Op):
+class Softmax(AlongAxis):
     """Softmax along `axis`, or its logarithm."""
 
-    axis: int
     log: bool = False
     mnemonic = "softmax"
-    axis_rule = AxisRule.ALIGNED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         require_axes([self.axis], operands[0].rank)
         common_dtype(operands, "f")
         return operands[0]
-
-    def permuted(self, order: Order) -> Self:
-        return replace(self, axis=order.index(self.axis))
 
 
 @dataclass(frozen=True)
@@ -192,3 +194,7 @@ class Dot(Op):
         guards.equal(left.shape[-1], right.shape[-2], "the inner sizes")
         batch = left.shape[:-2] if right.rank == 2 else broadcast_shapes([left.shape[:-2], right.shape[:-2]], guards)
         return TensorType(common_dtype(operands, "fiu"), (*batch, left.shape[-2], right.shape[-1]))
+
+    def axis_maps(self, operands: Sequence[TensorType]) -> tuple[AxisMap, ...]:
+        last, batch = operands[0].rank - 1, operands[1].rank - 2
+        return in_place(last + 1, last), AxisMap((*range(batch), None, last), frozenset([batch]))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, ClassVar, Self, TypeVar
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from tf2ir.ir.dims import Dim, Symbolic
 from tf2ir.ir.errors import InvalidGraphError
@@ -33,6 +34,29 @@ class AxisRule(Enum):
     """The op keeps its order."""
 
 
+class AxisMap(NamedTuple):
+    """What becomes of each axis of one operand."""
+
+    targets: tuple[int | None, ...]
+    """The result's axis that stands in its place, if any does."""
+    mixed: frozenset[int] = frozenset()
+    """The axes along which cells are combined, moved or picked."""
+
+    def passes(self, axis: int, target: int) -> bool:
+        """Whether an axis becomes the result's `target`, cell for cell."""
+        return self.targets[axis] == target and axis not in self.mixed
+
+
+@cache
+def in_place(rank: int, *mixed: int) -> AxisMap:
+    return AxisMap(tuple(range(rank)), frozenset(mixed))
+
+
+@cache
+def unmapped(rank: int) -> AxisMap:
+    return AxisMap((None,) * rank, frozenset(range(rank)))
+
+
 @dataclass(frozen=True, eq=False)
 class Op:  # no ABC, whose metaclass would slow every `match` on an op
     """An operation's attributes. Its operands are on the `Node`."""
@@ -44,6 +68,16 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
     @abstractmethod
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         """The result type. Raises InvalidGraphError, and records what it cannot prove in `guards`."""
+
+    def axis_maps(self, operands: Sequence[TensorType]) -> tuple[AxisMap, ...]:
+        """One map for each operand. An op that does not say is taken to mix every axis."""
+        if self.axis_rule is AxisRule.ALIGNED:
+            return tuple(in_place(x.rank, *self.mixed_axes(x)) for x in operands)
+        return tuple(unmapped(x.rank) for x in operands)
+
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        """For an ALIGNED op: the axes of an operand along which it combines, moves or picks cells."""
+        return range(x.rank)
 
     def permuted(self, order: Order) -> Self:
         """For an ALIGNED op: the op that gives the transposed result from operands transposed by `order`."""
@@ -64,6 +98,29 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
 
         self.map_dims(record)
         return found
+
+
+class Cellwise(Op):
+    """An op whose result's cell depends only on the cell at the same place in each operand."""
+
+    axis_rule = AxisRule.ALIGNED
+
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class AlongAxis(Op):
+    """An op that works along its `axis`, and on every other axis cell by cell."""
+
+    axis: int
+    axis_rule = AxisRule.ALIGNED
+
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        return (self.axis,)
+
+    def permuted(self, order: Order) -> Self:
+        return dataclasses.replace(self, axis=order.index(self.axis))
 
 
 def _map_dims(value: Any, change: Callable[[Symbolic], Dim]) -> Any:

@@ -1,6 +1,6 @@
 """Ops that move cells without changing them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,10 +9,15 @@ import numpy as np
 from tf2ir.ir.dims import Dim, at_least, product
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
+    AlongAxis,
+    AxisMap,
     AxisRule,
+    Cellwise,
     Op,
     Order,
     common_dtype,
+    in_place,
+    inverse,
     permute,
     require,
     require_axes,
@@ -51,14 +56,16 @@ class Transpose(Op):
         require(sorted(self.order) == list(range(x.rank)), f"{list(self.order)} is no order of {x.rank} axes")
         return TensorType(x.dtype, permute(x.shape, self.order))
 
+    def axis_maps(self, operands: Sequence[TensorType]) -> tuple[AxisMap, ...]:
+        return (AxisMap(inverse(self.order)),)
+
 
 @dataclass(frozen=True)
-class Broadcast(Op):
+class Broadcast(Cellwise):
     """Stretches axes of size 1 to `shape`, which has the operand's rank."""
 
     shape: Shape
     mnemonic = "broadcast"
-    axis_rule = AxisRule.ALIGNED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         (x,) = operands
@@ -92,6 +99,10 @@ class Slice(Op):
                 require(not outside, f"{size} cells from {start} in steps of {step} leave an axis of size {length}")
         return TensorType(x.dtype, self.sizes)
 
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        cuts = zip(self.starts, self.sizes, self.steps, strict=True)
+        return (axis for axis, cut in enumerate(cuts) if cut != (0, x.shape[axis], 1))
+
     def permuted(self, order: Order) -> Self:
         return type(self)(permute(self.starts, order), permute(self.sizes, order), permute(self.steps, order))
 
@@ -119,6 +130,9 @@ class Pad(Op):
                     require(not too_long, f"the {self.mode} pad {pad} is too long for an axis of size {length}")
         return TensorType(x.dtype, tuple(n + low + high for n, (low, high) in zip(x.shape, self.pads, strict=True)))
 
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        return (axis for axis, pair in enumerate(self.pads) if pair != (0, 0))
+
     def permuted(self, order: Order) -> Self:
         return replace(self, pads=permute(self.pads, order))
 
@@ -130,12 +144,10 @@ def _holds(dtype: DType, value: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(AlongAxis):
     """Joins operands along `axis`."""
 
-    axis: int
     mnemonic = "concat"
-    axis_rule = AxisRule.ALIGNED
     arity = None
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -150,17 +162,12 @@ class Concat(Op):
             )
         return TensorType(common_dtype(operands), shape)
 
-    def permuted(self, order: Order) -> Self:
-        return replace(self, axis=order.index(self.axis))
-
 
 @dataclass(frozen=True)
-class Gather(Op):
-    """Picks cells along `axis` by a vector of indices from 0 to its size - 1. Only the first operand is aligned."""
+class Gather(AlongAxis):
+    """Picks cells along `axis` by a vector of indices from 0 to its size - 1."""
 
-    axis: int
     mnemonic = "gather"
-    axis_rule = AxisRule.ALIGNED
     arity = 2
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -170,5 +177,5 @@ class Gather(Op):
         require(is_vector, f"the indices must be a vector of int32 or int64, not {indices}")
         return TensorType(x.dtype, with_item(x.shape, self.axis, indices.shape[0]))
 
-    def permuted(self, order: Order) -> Self:
-        return replace(self, axis=order.index(self.axis))
+    def axis_maps(self, operands: Sequence[TensorType]) -> tuple[AxisMap, ...]:
+        return in_place(operands[0].rank, self.axis), AxisMap((self.axis,))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tf2ir.ir.dims import Dim, at_least
 from tf2ir.ir.guards import Guards
-from tf2ir.ir.ops.base import AxisRule, Op, common_dtype, inverse, permute, require, require_choice
+from tf2ir.ir.ops.base import AxisMap, AxisRule, Op, common_dtype, inverse, permute, require, require_choice
 from tf2ir.ir.tensor_type import DType, Shape, TensorType, static_shape
-from tf2ir.ir.window import Window, layout_axes
+from tf2ir.ir.window import Window, layout_axes, reorder
 
 
 def in_standard_order(shape: Shape, layout: str, leading: str = "NC") -> Shape:
@@ -27,6 +27,22 @@ def _split(dim: Dim, parts: int, guards: Guards, what: str) -> Dim:
     require(not isinstance(dim, int) or dim % parts == 0, f"{what}, {dim}, must be a multiple of {parts}")
     guards.equal(dim % parts, 0, f"{what} must be a multiple of {parts}")
     return dim // parts
+
+
+def _image_map(layout: str, result_layout: str, kept: str) -> AxisMap:
+    mixed = frozenset(axis for axis, letter in enumerate(layout) if letter not in kept)
+    return AxisMap(reorder(result_layout, layout), mixed)
+
+
+class _ImageOp(Op):
+    """An op on one image, whose result has the same layout."""
+
+    layout: str
+    axis_rule = AxisRule.SPATIAL
+    _kept_axes = "NC"
+
+    def axis_maps(self, operands: Sequence[TensorType]) -> tuple[AxisMap, ...]:
+        return (_image_map(self.layout, self.layout, self._kept_axes),)
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,11 @@ class Conv(Op):
             dtype = self.dtype
         return TensorType(dtype, self.result_shape(data.shape, kernel.shape, guards))
 
+    def axis_maps(self, operands: Sequence[TensorType]) -> tuple[AxisMap, ...]:
+        data = _image_map(self.layout, self.result_layout, "N" if self.batch_groups == 1 else "")
+        targets = tuple(self.result_layout.index("C") if letter == "O" else None for letter in self.kernel_layout)
+        return data, AxisMap(targets, frozenset(range(len(targets))))
+
     def result_shape(self, data: Shape, kernel: Shape, guards: Guards) -> Shape:
         batch, channels, *lengths = in_standard_order(data, self.layout)
         outputs, inputs, *taps = in_standard_order(kernel, self.kernel_layout, "OI")
@@ -72,7 +93,7 @@ class Conv(Op):
 
 
 @dataclass(frozen=True)
-class Pool(Op):
+class Pool(_ImageOp):
     """The `max` or `mean` of each window of `size`. Padding never wins, and is not counted."""
 
     kind: str
@@ -80,7 +101,6 @@ class Pool(Op):
     window: Window
     layout: str
     mnemonic = "pool"
-    axis_rule = AxisRule.SPATIAL
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         require_choice(self.kind, ("max", "mean"), "kind")
@@ -97,7 +117,7 @@ class Pool(Op):
 
 
 @dataclass(frozen=True)
-class Resize(Op):
+class Resize(_ImageOp):
     """Resamples the spatial axes to `sizes` as TensorFlow does, with its float32 coordinates.
 
     `method` is nearest, linear or cubic; `coordinates` is asymmetric, align_corners or half_pixel.
@@ -108,7 +128,6 @@ class Resize(Op):
     sizes: tuple[Dim, ...]
     layout: str
     mnemonic = "resize"
-    axis_rule = AxisRule.SPATIAL
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         require_choice(self.method, ("nearest", "linear", "cubic"), "method")
@@ -121,10 +140,10 @@ class Resize(Op):
 
 
 @dataclass(frozen=True)
-class _BlockOp(Op):
+class _BlockOp(_ImageOp):
     block: int
     layout: str
-    axis_rule = AxisRule.SPATIAL
+    _kept_axes = "N"
 
     def _image(self, operand: TensorType) -> Shape:
         require(self.block >= 1 and operand.rank == 4, f"it takes rank 4 and a positive block, not {operand}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from tf2ir.ir import Builder, ConversionError, Graph, Node, rewrite
-from tf2ir.ir.errors import near_names
+from tf2ir.ir.errors import Option, Remedy, near_names
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.ops import Input
 from tf2ir.ir.ops.base import Order, inverse, permute
@@ -72,4 +72,6 @@ def _require_channels_last(graph: Graph, chosen: dict[str, dict[str, Node]]) -> 
 
 
 def _refusal(side: str, name: str, cause: str) -> ConversionError:
-    return ConversionError(f"the {side} {name!r} {cause}; leave it out of --{side}s-as-nchw ({side}s_as_nchw)")
+    return ConversionError(
+        f"the {side} {name!r} {cause}", remedy=Remedy("leave it out of ", Option(f"{side}s_as_nchw"))
+    )

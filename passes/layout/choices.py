@@ -14,7 +14,7 @@ from tf2ir.ir.window import Window, data_layout, kernel_layout, reorder
 from tf2ir.passes.constants import can_copy_weights, is_weight
 from tf2ir.passes.identities import long_axes
 from tf2ir.passes.layout.min_cut import Labelling
-from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles, spatial_layouts
+from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles, follows, spatial_layouts
 
 TYPICAL_SIZE = 64
 """What an unknown size counts as, when the cells that transposes move are compared."""
@@ -160,9 +160,8 @@ def _place_free(node: Node, source: Roles, roles: Roles, channels_first: bool) -
         count = node.rank - 2
         layout = data_layout(count, channels_first=True)
         return Placement(ops.Conv(Window.of(count), layout, kernel_layout(count, True), layout), (order, (1, 0)), order)
-    if isinstance(op, ops.Dot | ops.Gather):
-        return Placement(op.permuted(order), (order, tuple(range(node.operands[1].rank))), order)
-    return Placement(op.permuted(order), (order,) * len(node.operands), order)
+    orders = (order if moves else tuple(range(x.rank)) for x, moves in zip(node.operands, follows(node), strict=True))
+    return Placement(op.permuted(order), tuple(orders), order)
 
 
 def _charge(labelling: Labelling[Node], optional: list[set[tuple[Node, bool]]], value: Node) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.dims import Dim, product
 from tf2ir.ir.ops import AxisRule
-from tf2ir.ir.ops.base import Order, permute
+from tf2ir.ir.ops.base import Order, in_place, permute
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import layout_axes
 from tf2ir.passes.constants import is_weight
@@ -142,9 +142,17 @@ def carry(node: Node, roles: Roles, source: Shape, target: Shape) -> Roles | Non
 
 
 def _linked_operands(node: Node) -> tuple[Node, ...]:
-    if isinstance(node.op, ops.Reshape | ops.Dot | ops.Gather):
-        return node.operands[:1]
-    return node.operands if node.op.axis_rule is AxisRule.ALIGNED else ()
+    return (
+        node.operands if isinstance(node.op, ops.Reshape) else tuple(itertools.compress(node.operands, follows(node)))
+    )
+
+
+def follows(node: Node) -> list[bool]:
+    """For each operand, whether it takes whatever axis order the result has."""
+    if node.op.axis_rule is not AxisRule.ALIGNED and not isinstance(node.op, ops.Dot):
+        return [False] * len(node.operands)
+    aligned = in_place(node.rank).targets
+    return [axes.targets == aligned for axes in node.op.axis_maps([x.type for x in node.operands])]
 
 
 def _doubt(node: Node, roles: Roles, source: Node, target: Node) -> _Doubt:

@@ -7,7 +7,7 @@ from tf2ir.ir import Node, ops
 from tf2ir.ir.builder import infer_type
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, static_shape
-from tf2ir.runtime.plain.interpreter import evaluate
+from tf2ir.runtime.plain.interpreter import KERNELS, evaluate
 
 SMALL_CONSTANT_CELLS = 4096
 """Folding may grow a constant up to this size, but no further."""
@@ -18,7 +18,7 @@ MAX_FOLDED_MULTIPLY_ADDS = 1 << 28
 def folded_value(op: ops.Op, operands: Sequence[Node]) -> Array | None:
     """The op's result, if its operands are constant, its sizes known, and it is not much larger than they are."""
     arrays = [operand.op.value for operand in operands if isinstance(operand.op, ops.Constant)]
-    if len(arrays) < len(operands) or isinstance(op, ops.Input) or op.symbolic_dims():
+    if len(arrays) < len(operands) or type(op) not in KERNELS or op.symbolic_dims():
         return None
     cells = math.prod(static_shape(infer_type(op, [operand.type for operand in operands], Guards()).shape))
     distinct = {id(array): array.size for array in arrays}

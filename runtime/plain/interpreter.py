@@ -56,7 +56,7 @@ def trace(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> Iterator[tuple[No
             operands = [values[operand] for operand in node.operands]
             values[node] = arrays[node.op.name] if isinstance(node.op, ops.Input) else evaluate(node.op, operands)
         except ConversionError as error:
-            raise ConversionError(f"{node.label}: {error}") from None
+            raise error.at(node.label) from None
         yield original, values[node]
         reads.subtract(node.operands)
         for done in {node, *node.operands}:

@@ -63,7 +63,7 @@ def test_exact_quotient():
 def test_sizes_outside_the_algebra_name_the_option_that_pins_them():
     with pytest.raises(ConversionError, match="inputs="):
         h // w
-    with pytest.raises(ConversionError, match=r"limit of 4000 characters.*--inputs"):
+    with pytest.raises(ConversionError, match=r"limit of 4000 characters.*inputs="):
         size = h + w + 1
         for _ in range(10):
             size = size * size

@@ -1,0 +1,16 @@
+"""Each op's spelling in simpler ops, once, for whichever back end lacks it. Importing a file enters its spellings."""
+
+from collections.abc import Callable
+
+from tf2ir.ir import Graph, Node
+from tf2ir.passes.decompose import activations, arithmetic, axes, movement, resizes, special  # noqa: F401
+from tf2ir.passes.decompose.driver import Lowering, lower
+from tf2ir.passes.decompose.table import DECOMPOSITIONS, decomposes
+
+__all__ = ["Lowering", "decomposes", "expand_composites", "lower"]
+
+
+def expand_composites(graph: Graph, keep: Callable[[Node], bool] = lambda node: False) -> Graph:
+    """Spell out each composite op that `keep` does not ask for. Follow it with `fold_constants`."""
+    composites = {kind for kind, decomposition in DECOMPOSITIONS.items() if decomposition.composite}
+    return lower(graph, lambda node: node.kind not in composites or keep(node))

@@ -12,7 +12,7 @@ from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.ends import Boundary, find_boundary
 from tf2ir.frontend.tf_graph.boundary.input_shapes import check_shape, name_sizes
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph, closure
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
 from tf2ir.frontend.tf_graph.sources import load_model
@@ -22,6 +22,7 @@ from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.dims import names_in
 from tf2ir.ir.errors import Option, Remedy, blaming
+from tf2ir.ir.reachability import closure
 
 
 def import_model(

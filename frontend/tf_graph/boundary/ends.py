@@ -13,7 +13,7 @@ from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.likely_ends import likely_inputs, likely_outputs
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
-from tf2ir.frontend.tf_graph.sources.model import Endpoint, Signature, Tensor, choose_signature, signature_advice
+from tf2ir.frontend.tf_graph.sources.model import Endpoint, Signature, Tensor, choose_signature, signature_remedy
 from tf2ir.frontend.tf_graph.sources.tensors import MAX_REPEATED_BYTES, Array, decode_dtype
 from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming, near_names
 
@@ -35,7 +35,7 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     model = graph.model
     key = choose_signature(model.signatures, options.signature)
     if key is None and model.signatures and options.outputs is None:
-        raise ConversionError(f"it has no 'serving_default'; {signature_advice(model.signatures)}")
+        raise ConversionError("it has no 'serving_default'", remedy=signature_remedy(model.signatures))
     signature = Signature({}, {}) if key is None else model.signatures[key]
     names = _Names(graph, signature)
 
@@ -139,7 +139,7 @@ class _Names:
         if self._keys and not advice:
             advice = f"; its signature has {', '.join(map(repr, self._keys))}"
         elif len(model.signatures) > 1 and not self._keys:
-            advice = f"; {signature_advice(model.signatures)}"
+            raise ConversionError(f"there is no tensor {name!r}", remedy=signature_remedy(model.signatures))
         raise ConversionError(f"there is no tensor {name!r}{advice or '; `tf2ir inspect` lists the likely ones'}")
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph, closure, describe
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph, describe
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
@@ -17,6 +17,7 @@ from tf2ir.frontend.tf_graph.sources.structure import (
 )
 from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.reachability import closure
 
 _HOUSEKEEPING = re.compile(
     r"NoOp|Assert|PrintV2|Save.*|Restore.*|MergeV2Checkpoints|ShardedFilename|.*Summary.*|.*IsInitialized.*"

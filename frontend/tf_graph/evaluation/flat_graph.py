@@ -1,19 +1,17 @@
 """A model's nodes in one namespace, with functions inlined as they are needed."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 from tf2ir.frontend.tf_graph.evaluation.functions import Body, Library
 from tf2ir.frontend.tf_graph.sources.model import Model, NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, CASE_OPS, IF_OPS
 from tf2ir.ir.errors import ConversionError, blaming
+from tf2ir.ir.reachability import closure
 
 MAX_INLINED = 1_000_000
 """Nodes and edges that inlining may add."""
 MAX_CALL_PATH = 2000
 """Characters in the name of a call, which holds those of the calls around it."""
-
-T = TypeVar("T", bound=Hashable)
 
 
 class FlatGraph:
@@ -108,15 +106,3 @@ def describe(node: NodeDef) -> str:
     """How a message names a node."""
     name = node.name if len(node.name) < 300 else f"{node.name[:100]}...{node.name[-100:]}"
     return f"node {name!r} ({node.op})"
-
-
-def closure(seeds: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> dict[T, None]:
-    """The seeds and all that they reach, as an ordered set."""
-    reached = dict.fromkeys(seeds)
-    pending = list(reached)
-    while pending:
-        for item in neighbours(pending.pop()):
-            if item not in reached:
-                reached[item] = None
-                pending.append(item)
-    return reached

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure, describe
+from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
     IDENTITY_OPS,
@@ -14,6 +14,7 @@ from tf2ir.frontend.tf_graph.sources.structure import (
     is_state_update,
 )
 from tf2ir.ir.errors import ConversionError, Option, Remedy
+from tf2ir.ir.reachability import closure
 
 _LOOP_CALLS = ("While", "For")
 

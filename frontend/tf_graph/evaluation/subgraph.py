@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import SHAPE_OPS
+from tf2ir.ir.reachability import closure
 
 Tensors: TypeAlias = dict[Tensor, None]
 """An ordered set."""

@@ -7,7 +7,7 @@ and numbers are TensorFlow's: the text format needs them, and its own messages c
 from functools import cache
 from typing import Any, TypeAlias
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 Proto: TypeAlias = Any
 """A message of this schema or of TensorFlow's own."""
@@ -75,11 +75,11 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 def message_class(name: str) -> Any:
     """The class of the message with this name."""
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"tf2ir.{name}"))
+    return _classes()[f"tf2ir.{name}"]
 
 
 @cache
-def _pool() -> descriptor_pool.DescriptorPool:
+def _classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="tf2ir.proto", package="tf2ir", syntax="proto3")
     data_type = file.enum_type.add(name="DataType")
     for number, name in enumerate(DATA_TYPES):
@@ -89,9 +89,7 @@ def _pool() -> descriptor_pool.DescriptorPool:
         message = file.message_type.add(name=name)
         for field in fields.split():
             _add_field(message, *field.split(":"))
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
+    return message_factory.GetMessages([file])
 
 
 def _add_field(message: descriptor_pb2.DescriptorProto, name: str, number: str, spec: str) -> None:

@@ -140,7 +140,7 @@ def test_a_wrong_name_gets_the_near_ones():
         assert "did you mean 'conv'" in refusal(frozen_layer(), **options)
     assert "no result 1" in refusal(frozen_layer(), outputs=["conv:1"])
     assert "no signature 'a'" in refusal(frozen_layer(), signature="a")
-    assert "--tag" in refusal(frozen_layer(), tag="train")
+    assert "tag=" in refusal(frozen_layer(), tag="train")
 
 
 @pytest.mark.parametrize(

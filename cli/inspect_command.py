@@ -3,16 +3,21 @@
 import argparse
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from tf2ir.cli.model_options import add_model_options, model_options, model_path
+from tf2ir.cli.spelling import quoted, spell
 from tf2ir.cli.terminal import printable, progress
 from tf2ir.export.files import check_output
+from tf2ir.frontend.options import Options
 from tf2ir.inspection.inspector import inspect_model
 from tf2ir.inspection.page import write_page
-from tf2ir.inspection.request import Request
 from tf2ir.inspection.text import report
-from tf2ir.ir.errors import UsageError
+from tf2ir.ir.errors import ConversionError, Option, UsageError
 
 EXAMPLES = """\
   tf2ir inspect model.pb
@@ -30,16 +35,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    path = model_path(args)
-    request = Request(path, constant_texts=dict(args.const), **model_options(args))
+    path, keywords = model_path(args), model_options(args)
     if args.html:
         check_output(args.html)
         if os.path.exists(path) and os.path.exists(args.html) and os.path.samefile(path, args.html):
             raise UsageError(f"the page would replace the model {path}; give it another name")
     with progress(f"inspecting {path}", args.verbose):
-        inspection = inspect_model(request)
+        inspection = inspect_model(path, keywords, partial(_command, path, dict(args.const)), spell)
         if args.html:
             write_page(args.html, inspection)
     findings = inspection.findings
-    print(json.dumps(asdict(findings), indent=2) if args.json else printable(report(findings, args.all)))
+    print(
+        json.dumps(asdict(findings, dict_factory=_stated), indent=2)
+        if args.json
+        else printable(report(findings, args.all))
+    )
     return 0
+
+
+def _stated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in pairs if value or key != "levels"}
+
+
+def _command(path: str, typed_constants: Mapping[str, str], options: Options) -> str:
+    """The line to paste into a POSIX shell. A constant that the user gave stays as it was typed."""
+    for separators, names in {",[]": options.inputs, ",": options.outputs, "=": options.constants}.items():
+        for name in names or ():
+            if name != name.strip() or not set(name).isdisjoint(f"{separators}\0"):
+                raise ConversionError(
+                    f"the command line cannot spell the name {name!r}; pass it to tf2ir.convert in Python"
+                )
+    constants = {name: x if isinstance(x, int) else typed_constants[name] for name, x in options.constants.items()}
+    values = {"output": f"{Path(path).absolute().stem or 'model'}.onnx"} | vars(options) | {"constants": constants}
+    flags = " ".join(spell(Option(name, value)) for name, value in values.items() if value)
+    return f"tf2ir convert {quoted(f'./{path}' if path.startswith('-') else path)} -o{flags.removeprefix('--output')}"

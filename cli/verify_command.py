@@ -51,7 +51,7 @@ def main(args: argparse.Namespace) -> int:
     if args.html:
         from tf2ir.inspection.page import write_verified_page
 
-        write_verified_page(args.html, path, report, verifier.nodes)
+        write_verified_page(args.html, path, report, verifier.attempt)
     print(json.dumps(report.to_dict(), indent=2) if args.json else printable(str(report)))
     return 0 if report.ok else 1
 

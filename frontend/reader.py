@@ -104,7 +104,7 @@ class Attempt(ABC):
 
     @abstractmethod
     def port(self, tensor: str) -> Port:
-        """The type that was inferred, or else the one that the file declares."""
+        """The type that was inferred, or else the one that the file declares; with no dtype if neither is known."""
 
     @abstractmethod
     def attributes(self, node: str) -> dict[str, str]:
@@ -124,8 +124,9 @@ class Attempt(ABC):
 
 
 class Reader(ABC):
-    """A model, read once. `runtime` names the library that defines its results, and `format` its kind of file."""
+    """A model, read once. `runtime` names the library that defines its results, and `label` starts its errors."""
 
+    label: str
     runtime: str
     format: str
     tags: Sequence[list[str]] = ()

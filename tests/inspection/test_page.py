@@ -12,6 +12,7 @@ from tests.frontend.tf_graph.models import image_input, layer, numbers, text_gra
 from tests.inspection.models import inspected, write_graph
 from tests.support.commands import tf2ir_command
 from tf2ir.inspection.page import write_verified_page
+from tf2ir.verification.verifier import Verifier
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium")
@@ -139,7 +140,7 @@ def test_verify_writes_the_page(open_page):
 
 
 def test_errors_colour_the_nodes(open_page):
-    report = tf2ir.verify(write_graph(three_layers))
+    report, attempt = tf2ir.verify(write_graph(three_layers)), Verifier("model.pb").attempt
     changes = {
         "block0": {"error": 1e-9},
         "block1": {"status": "fault", "error": float("inf"), "own_error": 0.5},
@@ -147,7 +148,7 @@ def test_errors_colour_the_nodes(open_page):
     }
     layers = [replace(x, **changes[x.name[:6]]) for x in report.layers]
     fault = next(x for x in layers if x.status == "fault")
-    write_verified_page("page.html", "model.pb", replace(report, ok=False, layers=layers, first_fault=fault), {})
+    write_verified_page("page.html", "model.pb", replace(report, ok=False, layers=layers, first_fault=fault), attempt)
     page = open_page()
     for kind, block in (("ok", "block0"), ("fault", "block1"), ("drift", "block2")):
         assert {name[:6] for name in texts(page, f".box.{kind} .name")} - {"x"} == {block}

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 import tf2ir
 from tests.verification.networks import blame, frozen, numbers, three_convs, v1
+from tf2ir.frontend.tf_graph import reader
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
+from tf2ir.frontend.tf_graph.oracle import reference
 from tf2ir.frontend.tf_graph.sources.model import Model
-from tf2ir.verification import reference, verifier
 
 SHAPE = [1, 6, 5, 3]
 
@@ -76,8 +77,8 @@ def test_variables_that_are_bound_wrongly_are_found(sources, monkeypatch, kind):
             model.variables[name] = lambda read=read: second if np.array_equal(read(), first) else first
         return model
 
-    load = verifier.load_model
-    monkeypatch.setattr(verifier, "load_model", load_crosswise)
+    load = reader.load_model
+    monkeypatch.setattr(reader, "load_model", load_crosswise)
     assert blame(tf2ir.verify(sources[kind]))[1] == "reading"
 
 
@@ -141,8 +142,7 @@ def test_a_keras_model_that_was_traced_in_the_wrong_dtype_is_not_ok(monkeypatch)
 
     model = Scaled()
     model(np.full((1, 2), 255, "uint8"))
-    as_floats = verifier.load_model(tf.function(model.call, [tf.TensorSpec([1, 2])], autograph=False))
-    monkeypatch.setattr(verifier, "load_model", lambda *arguments: as_floats)
-    report = tf2ir.verify(model)
-    assert blame(report) == ("x", "reading")
-    assert "computes otherwise on uint8" in report.first_fault.detail
+    as_floats = reader.load_model(tf.function(model.call, [tf.TensorSpec([1, 2])], autograph=False))
+    monkeypatch.setattr(reader, "load_model", lambda *arguments: as_floats)
+    with pytest.raises(tf2ir.ConversionError, match="computes otherwise on uint8"):
+        tf2ir.verify(model)

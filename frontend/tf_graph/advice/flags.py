@@ -13,29 +13,31 @@ from tf2ir.frontend.tf_graph.sources.structure import (
     condition_of,
 )
 
+Value = bool | int
+
 _PASSING_OPS = IDENTITY_OPS | SWITCH_OPS | {"Cast", "Reshape", "Squeeze"}
 _TRUE_AT_INFERENCE = re.compile(r"test|infer|eval|deploy|predict", re.IGNORECASE)
 _LONGEST_CHAIN = 32
 
 
-def training_flags(view: Subgraph, branching: Iterable[str]) -> dict[Tensor, str]:
+def training_flags(view: Subgraph, branching: Iterable[str]) -> dict[Tensor, Value]:
     """The placeholders and variables that these nodes branch on, each with its likely value at inference."""
-    flags = {}
+    flags: dict[Tensor, Value] = {}
     for name in branching:
         condition = condition_of(view.nodes[name])
         if condition and condition.node in view.nodes:
             flag, _ = _chain(view, condition)[-1]
             if view.op(flag) in PLACEHOLDER_OPS | VARIABLE_OPS:
-                flags[flag] = "true" if _TRUE_AT_INFERENCE.search(flag.node) else "false"
+                flags[flag] = bool(_TRUE_AT_INFERENCE.search(flag.node))
     return flags
 
 
-def dropout_rates(view: Subgraph, random: Tensors) -> dict[Tensor, str]:
+def dropout_rates(view: Subgraph, random: Tensors) -> dict[Tensor, Value]:
     """The keep probabilities and rates of the dropouts, each with the value that keeps everything.
 
     A mask is `Floor(keep + u)` or `u >= rate`, where `u` is one of `random`.
     """
-    rates = {}
+    rates: dict[Tensor, Value] = {}
     for tensor in random:
         is_keep = view.op(tensor) in ("Add", "AddV2") and any(view.op(user) == "Floor" for user in view.users[tensor])
         plain = [source for source in view.sources[tensor] if source not in random]
@@ -45,7 +47,7 @@ def dropout_rates(view: Subgraph, random: Tensors) -> dict[Tensor, str]:
             links = chain[-1:] if view.op(chain[-1][0]) in PLACEHOLDER_OPS | VARIABLE_OPS else []
             links += [link for link in reversed(chain) if len(view.users.get(link[0], ())) > 1]
             if links:
-                rates[links[0][0]] = "1" if is_keep != links[0][1] else "0"
+                rates[links[0][0]] = int(is_keep != links[0][1])
     return rates
 
 

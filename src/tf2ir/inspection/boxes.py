@@ -5,17 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tf2ir import passes
-from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
-from tf2ir.frontend.tf_graph.sources.model import Tensor
-from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS, VARIABLE_OPS, is_layer
-from tf2ir.inspection.advice import Advice
+from tf2ir.frontend.suggestions.cuts import Cutter
+from tf2ir.frontend.suggestions.search import Search
+from tf2ir.frontend.suggestions.usual_sizes import usual_sizes
 from tf2ir.inspection.costs import layer_costs, summary
-from tf2ir.inspection.findings import Port
-from tf2ir.inspection.shape_guesses import usual_sizes
+from tf2ir.inspection.text import show_type
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.printer import attributes
 from tf2ir.passes.constants import is_weight
-from tf2ir.verification.attributes import show_attributes
 
 _KINDS: dict[type[ops.Op], str] = {
     ops.Input: "end",
@@ -70,47 +67,43 @@ def graph_boxes(graph: Graph) -> dict[Node | str, Box]:
     return boxes
 
 
-def tensorflow_boxes(advice: Advice) -> list[Box]:
+def source_boxes(search: Search) -> list[Box]:
     """The nodes that the outputs need, before any cut, with what is unsupported marked."""
-    translation, found = advice.uncut.translation, advice.uncut.survey
-    view, nodes = translation.view(), translation.graph.nodes
-    refused = {node.name: "the op is not supported" for node in found.unsupported} | found.refused
-    inputs = {end.tensor: name for name, end in found.inputs.items()}
-    seeds = [t for t in view.sources if t in inputs or t.node in refused or view.op(t) == "Placeholder"]
-    drawn = view.downstream(seeds) | dict.fromkeys(view.ends)
-    ports: dict[str, list[Tensor]] = defaultdict(list)
-    for tensor in drawn:
-        ports[tensor.node].append(tensor)
-    reads = {name: [x for tensor in made for x in view.sources[tensor]] for name, made in ports.items()}
-    forward = {tensor for tensor in drawn if not view.op(tensor).endswith("NextIteration")}
-    order = _sources_first({name: [x.node for x in read if x in forward] for name, read in reads.items()})
-    places = {name: place for place, name in enumerate(order)}
-    last = advice.last.survey
-    cuts = {end.tensor.node: "start here" for end in last.inputs.values() if end.tensor not in inputs}
-    cuts |= {tensor.node: "stop here" for tensor in last.outputs.values() if tensor not in view.ends}
+    attempt, last = search.uncut.attempt, search.last.attempt
+    tensors = attempt.tensors
+    refused = {
+        x.node: x.refusal or "the op is not supported" for x in tensors.values() if x.refusal or not x.is_supported
+    }
+    seeds = [name for name, x in tensors.items() if x.role == "input" or x.node in refused]
+    drawn = Cutter(attempt).downstream(seeds) | dict.fromkeys(attempt.outputs.values())
+    ports: dict[str, list[str]] = defaultdict(list)
+    for name in filter(drawn.__contains__, tensors):
+        ports[tensors[name].node].append(name)
+    reads = {node: [x for name in made for x in tensors[name].sources] for node, made in ports.items()}
+    forward = {name for name in drawn if tensors[name].role != "carry"}
+    order = _sources_first({node: [tensors[x].node for x in read if x in forward] for node, read in reads.items()})
+    places = {node: place for place, node in enumerate(order)}
+    cuts = {last.tensors[x].node: "start here" for x in search.starts if x in last.tensors}
+    cuts |= {last.tensors[x].node: "stop here" for x in last.outputs.values() if x not in attempt.outputs.values()}
 
-    def type_of(tensor: Tensor) -> str:
-        for tried in (advice.uncut, advice.last):
-            if value := tried.translation.evaluator.known(tensor):
-                return str(value.type)
-        if nodes[tensor.node].op in PLACEHOLDER_OPS | VARIABLE_OPS:
-            return Port.of("", declared_endpoint(translation.graph, tensor)).type
-        return "type unknown"
+    def type_of(name: str) -> str:
+        port = attempt.port(name)
+        return show_type(last.port(name) if port.shape is None and name in last.tensors else port)
 
     boxes = []
-    for name in order:
-        node, made = nodes[name], sorted(ports[name])
-        kind = "end" if not inputs.keys().isdisjoint(made) else "layer" if is_layer(node.op) else "other"
+    for node in order:
+        made, tensor = ports[node], tensors[ports[node][0]]
         facts = {
-            "Refused": refused.get(name, ""),
-            "Results": "\n".join(f"{tensor.port}: {type_of(tensor)}" for tensor in made) if len(made) > 1 else "",
-            "Operands": "\n".join(f"{type_of(x)}  {x}" for x in dict.fromkeys(reads[name])),
-            "Attributes": _listed(show_attributes(node)),
+            "Refused": refused.get(node, ""),
+            "Results": "\n".join(f"{type_of(x)}  {x}" for x in made) if len(made) > 1 else "",
+            "Operands": "\n".join(f"{type_of(x)}  {x}" for x in dict.fromkeys(reads[node])),
+            "Attributes": _listed(attempt.attributes(node)),
         }
-        sources = [places[source.node] for source in reads[name] if source in drawn]
-        kind, badge = ("unsupported", "unsupported") if name in refused else (kind, "")
-        boxes.append(Box(node.op, name, type_of(made[0]), kind, sources, facts, cuts.get(name, badge)))
-    boxes += (Box("output", name, type_of(x), "end", [places[x.node]]) for name, x in found.outputs.items())
+        sources = [places[tensors[x].node] for x in reads[node] if x in drawn]
+        kind = "unsupported" if node in refused else {"input": "end", "layer": "layer"}.get(tensor.role, "other")
+        badge = cuts.get(node, "unsupported" if node in refused else "")
+        boxes.append(Box(tensor.op, node, type_of(made[0]), kind, sources, facts, badge))
+    boxes += (Box("output", name, type_of(x), "end", [places[tensors[x].node]]) for name, x in attempt.outputs.items())
     return boxes
 
 

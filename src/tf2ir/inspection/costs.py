@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tf2ir.inspection.shape_guesses import shape_at
+from tf2ir.frontend.suggestions.usual_sizes import shape_at
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.passes.constants import is_weight

@@ -2,38 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from tf2ir.frontend.tf_graph.sources.model import Endpoint
-from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
-from tf2ir.inspection.advice import Blank
+from tf2ir.frontend.reader import Port, SignatureEnds
+from tf2ir.inspection.blanks import Blank
 from tf2ir.inspection.costs import LayerCost
-from tf2ir.ir import Node
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or an output. A size is a number, a name or formula, or None; so is a shape of unknown rank."""
-
-    name: str
-    dtype: str
-    shape: list[int | str | None] | None
-
-    @classmethod
-    def of(cls, name: str, value: Node | Endpoint) -> "Port":
-        if isinstance(value, Node):
-            return cls(name, str(value.dtype), [dim if isinstance(dim, int) else str(dim) for dim in value.shape])
-        return cls(name, dtype_name(value.dtype), None if value.shape is None else list(value.shape))
-
-    @property
-    def type(self) -> str:
-        if self.shape is None:
-            return f"{self.dtype}, shape unknown"
-        return f"{self.dtype} [{', '.join('?' if size is None else str(size) for size in self.shape)}]"
-
-
-@dataclass(frozen=True)
-class SignatureEnds:
-    inputs: list[Port]
-    outputs: list[Port]
 
 
 @dataclass(frozen=True)

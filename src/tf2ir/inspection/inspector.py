@@ -2,128 +2,118 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 from tf2ir import api, passes
-from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
-from tf2ir.frontend.tf_graph.sources import load_model
-from tf2ir.frontend.tf_graph.sources.model import Endpoint, Tensor, choose_signature
-from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
-from tf2ir.inspection.advice import Advice
-from tf2ir.inspection.attempt import Attempt, export_error
+from tf2ir.export.onnx_format.rules import lower
+from tf2ir.export.onnx_format.writer import DEFAULT_OPSET
+from tf2ir.frontend import open_model
+from tf2ir.frontend.options import Options
+from tf2ir.frontend.reader import Attempt, Port
+from tf2ir.frontend.suggestions.search import Search, Tried
+from tf2ir.frontend.suggestions.usual_sizes import shape_at, usual_sizes
+from tf2ir.inspection.blanks import with_blanks
 from tf2ir.inspection.costs import layer_costs
-from tf2ir.inspection.findings import Converted, Findings, KeptTranspose, OpCount, Port, SignatureEnds, Suggestion
-from tf2ir.inspection.request import Request
-from tf2ir.inspection.shape_guesses import shape_at, usual_sizes
+from tf2ir.inspection.findings import Converted, Findings, KeptTranspose, OpCount, Suggestion
 from tf2ir.ir import ConversionError, Graph, Node, ops
+from tf2ir.ir.errors import Option
 from tf2ir.verification.libraries import silenced
+
+Command = Callable[[Options], str]
+"""The command line that converts the model with these options. It refuses those that it cannot spell."""
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """The findings, and the graphs to draw. A .tfir file has no `advice`, and a model may give no `graph`."""
+    """The findings, and the graphs to draw. A .tfir file has no `search`, and a model may give no `graph`."""
 
     findings: Findings
     graph: Graph | None
-    advice: Advice | None
+    search: Search | None = None
+    runtime: str = ""
 
 
-def inspect_model(request: Request) -> Inspection:
-    """Describe any model that can be read. Only a damaged file or a wrong option is refused."""
-    return _inspect_archive(request) if api.is_archive(request.path) else _inspect_tensorflow(request)
+def inspect_model(
+    path: str, keywords: Mapping[str, Any], command: Command, spell: Callable[[Option], str]
+) -> Inspection:
+    """Describe any model that can be read, given `convert`'s keywords. Only damage or a wrong option is refused."""
+    options, optimized = Options.of(**keywords), cache(passes.optimize)
 
+    def check(graph: Graph) -> None:
+        """All that `tf2ir convert` would do next, short of writing the file."""
+        lower(optimized(graph), DEFAULT_OPSET, False)
 
-def _inspect_archive(request: Request) -> Inspection:
-    graph = api.convert(
-        request.path,
-        request.inputs,
-        request.outputs,
-        request.constants,
-        request.signature,
-        request.tag,
-        optimize=False,
-        use_default=request.use_default,
-        ignore_default=request.ignore_default,
-    )
-    problem = _text(export_error(passes.optimize(graph)), request)
-    findings = Findings(
-        model=request.path,
-        format="tf2ir archive",
-        inputs=_ports(graph.inputs),
-        outputs=_ports(graph.outputs),
-        ops=_op_counts([(node.kind, node.origin.name) for node in graph.nodes if node.operands], set()),
-        converted=_converted(graph),
-        suggestion=None if problem else Suggestion(request.command(), [], request.command()),
-        problem=problem,
-        obstacle=problem,
-    )
-    return Inspection(findings, graph, None)
+    def text(error: ConversionError | None) -> str | None:
+        return None if error is None else error.worded(spell).removeprefix(f"{path}: ")
 
+    if api.is_archive(path):
+        graph, problem = api.convert(path, optimize=False, **keywords), None
+        try:
+            check(graph)
+        except ConversionError as error:
+            problem = text(error)
+        counts = _op_counts({node: (node.origin.name, node.kind, True) for node in graph.nodes if node.operands})
+        suggestion = None if problem else Suggestion(command(options), [], command(options))
+        ends = _ports(graph.inputs), _ports(graph.outputs)
+        return Inspection(
+            Findings(path, "tf2ir archive", *ends, counts, _converted(graph), suggestion, problem, problem), graph
+        )
 
-def _inspect_tensorflow(request: Request) -> Inspection:
     with silenced():  # a Keras file is read by TensorFlow
-        model = load_model(request.path, request.signature, request.tag, request.options.tracing_shapes)
-    advice = Advice(model, request)
-    first, uncut, last = advice.first, advice.uncut, advice.last
-    obstacle = _text(last.error, request)
-    if not obstacle and (names := last.request.unspellable_names()):
-        obstacle = f"the command line cannot spell the name {names[0]!r}; pass it to tf2ir.convert in Python"
-    marked, blanks = advice.with_blanks()
+        reader = open_model(path, options)
+    signatures = reader.signatures()
+    must_choose = len(signatures) > 1 and not (options.signature or options.outputs or "serving_default" in signatures)
+    first = Tried.of(reader, replace(options, signature=next(iter(signatures))) if must_choose else options, check)
+    search = Search(reader, first, check)
+    uncut, last = search.uncut.attempt, search.last
+    marked, blanks = with_blanks(search, list(signatures) if must_choose else [])
+    suggestion, obstacle = None, text(last.error)
+    try:
+        suggestion = None if obstacle else Suggestion(command(marked), blanks, command(last.options))
+    except ConversionError as error:
+        obstacle = text(error)
+    nodes = {
+        x.node: (x.node, x.op, x.is_supported) for x in uncut.tensors.values() if x.role not in ("input", "pinned")
+    }
+    result = last.graph and optimized(last.graph)
     findings = Findings(
-        model=request.path,
-        format=model.format,
-        inputs=[_port(first, name, end) for name, end in first.translation.inputs.items()],
-        outputs=[_port(uncut, name, tensor) for name, tensor in uncut.survey.outputs.items()],
-        ops=_op_counts([(n.op, n.name) for n in uncut.survey.nodes], {n.op for n in uncut.survey.unsupported}),
-        converted=_converted(last.graph) if last.graph else None,
-        suggestion=None if obstacle else Suggestion(marked.command(), blanks, last.request.command()),
-        problem=_text(first.error, request),
+        model=path,
+        format=reader.format,
+        inputs=[replace(first.attempt.port(tensor), name=name) for name, tensor in first.attempt.inputs.items()],
+        outputs=[replace(uncut.port(tensor), name=name) for name, tensor in uncut.outputs.items()],
+        ops=_op_counts(nodes),
+        converted=_converted(result) if result else None,
+        suggestion=suggestion,
+        problem=text(first.error),
         obstacle=obstacle,
-        is_cut=advice.is_cut,
+        is_cut=search.is_cut,
         stored_parameters=_stored_parameters(uncut),
-        tags=model.tags,
-        signatures={key: SignatureEnds(_ports(s.inputs), _ports(s.outputs)) for key, s in model.signatures.items()},
-        signature=choose_signature(model.signatures, first.request.signature),
+        tags=list(reader.tags),
+        signatures=signatures,
+        signature=first.attempt.signature,
     )
-    return Inspection(findings, last.graph, advice)
+    return Inspection(findings, result, search, reader.runtime)
 
 
-def _text(error: ConversionError | None, request: Request) -> str | None:
-    return None if error is None else str(error).removeprefix(f"{request.path}: ")
-
-
-def _ports(values: Mapping[str, Node | Endpoint]) -> list[Port]:
+def _ports(values: Mapping[str, Node]) -> list[Port]:
     return [Port.of(name, value) for name, value in values.items()]
 
 
-def _port(tried: Attempt, name: str, end: Endpoint | Tensor) -> Port:
-    """With the type that was inferred, or else the one that the file declares."""
-    translation = tried.translation
-    value = translation.evaluator.value(end if isinstance(end, Tensor) else end.tensor)
-    if isinstance(value, Node):
-        return Port.of(name, value)
-    return Port.of(name, declared_endpoint(translation.graph, end) if isinstance(end, Tensor) else end)
-
-
-def _op_counts(nodes: list[tuple[str, str]], unsupported: set[str]) -> list[OpCount]:
-    """From each node's op and name: the unsupported ops, then the others, each from the commonest."""
-    first = dict(reversed(nodes))
-    counts = [OpCount(op, n, op not in unsupported, first[op]) for op, n in Counter(op for op, _ in nodes).items()]
+def _op_counts(nodes: Mapping[Any, tuple[str, str, bool]]) -> list[OpCount]:
+    """From each node's name, op and support: the unsupported ops, then the others, each from the commonest."""
+    first = {op: (supported, name) for name, op, supported in reversed(list(nodes.values()))}
+    counts = [OpCount(op, count, *first[op]) for op, count in Counter(op for _, op, _ in nodes.values()).items()]
     return sorted(counts, key=lambda count: (count.supported, -count.count, count.op))
 
 
-def _stored_parameters(tried: Attempt) -> int:
-    """The cells of the float constants and variables that the outputs need. A scalar is a setting, not a parameter."""
-    translation = tried.translation
-    variables, count = translation.graph.model.variables, 0
-    for node in tried.survey.nodes:
-        if node.op == "Const" or node.op in VARIABLE_OPS or node.name in variables:
-            tensor = Tensor(node.name)
-            port = Port.of("", translation.evaluator.known(tensor) or declared_endpoint(translation.graph, tensor))
-            if port.shape and "float" in port.dtype:
-                count += math.prod(size if isinstance(size, int) else 0 for size in port.shape)
-    return count
+def _stored_parameters(attempt: Attempt) -> int:
+    """The cells of the float or quantised weights that the outputs need. A scalar is a setting, not a parameter."""
+    ports = (attempt.port(name) for name, tensor in attempt.tensors.items() if tensor.role == "weight")
+    shapes = (port.shape for port in ports if port.shape and ("float" in port.dtype or port.levels))
+    return sum(math.prod(size if isinstance(size, int) else 0 for size in shape) for shape in shapes)
 
 
 def _converted(graph: Graph) -> Converted:

@@ -11,8 +11,8 @@ from string import Template
 from typing import Any
 
 from tf2ir.export.files import replacing
-from tf2ir.frontend.tf_graph.sources.model import NodeDef
-from tf2ir.inspection.boxes import Box, graph_boxes, tensorflow_boxes
+from tf2ir.frontend.reader import Attempt
+from tf2ir.inspection.boxes import Box, graph_boxes, source_boxes
 from tf2ir.inspection.inspector import Inspection
 from tf2ir.inspection.placement import place
 from tf2ir.inspection.text import page_sections
@@ -24,19 +24,19 @@ _DECADES_OF_HEAT = 4
 
 def write_page(path: str, inspection: Inspection) -> None:
     """The converted graph and TensorFlow's. The latter comes first where it shows why the model must be cut."""
-    findings, advice = inspection.findings, inspection.advice
+    findings, search = inspection.findings, inspection.search
     drawings = {}
     if inspection.graph:
         drawings["Converted part" if findings.is_cut else "Converted"] = list(graph_boxes(inspection.graph).values())
-    if advice:
-        source = {"TensorFlow": tensorflow_boxes(advice)}
+    if search:
+        source = {inspection.runtime: source_boxes(search)}
         drawings = source | drawings if findings.is_cut else drawings | source
     _write(path, findings.model, page_sections(findings), drawings)
 
 
-def write_verified_page(path: str, model: str, report: Report, nodes: Mapping[str, NodeDef]) -> None:
+def write_verified_page(path: str, model: str, report: Report, attempt: Attempt) -> None:
     """The graph that was verified, with each node coloured by the error of the layer that it belongs to."""
-    boxes = graph_boxes(report.graph)
+    boxes, nodes = graph_boxes(report.graph), {tensor.node: tensor for tensor in attempt.tensors.values()}
     layers = [*report.layers, *filter(None, [report.first_fault])]
     by_tensor = {layer.tensor: layer for layer in layers}
     by_node = {name: layer for layer in reversed(layers) for name in layer.nodes}

@@ -3,7 +3,8 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from tf2ir.inspection.findings import Converted, Findings, Port
+from tf2ir.frontend.reader import Port
+from tf2ir.inspection.findings import Converted, Findings
 
 _WIDTH = 100
 _INDENT = 12
@@ -65,8 +66,14 @@ def _signatures(findings: Findings) -> Iterator[str]:
         yield f"{key}: {inputs} -> {outputs}{'  (shown below)' if is_shown else ''}"
 
 
+def show_type(port: Port) -> str:
+    if port.shape is None:
+        return f"{port.dtype}, shape unknown" if port.dtype else "type unknown"
+    return f"{port.dtype} [{', '.join('?' if size is None else str(size) for size in port.shape)}]"
+
+
 def _ports(ports: Sequence[Port]) -> list[str]:
-    return _columns([(port.name, port.type) for port in ports], "<<")
+    return _columns([(port.name, show_type(port)) for port in ports], "<<")
 
 
 def _layers(converted: Converted, most: int | None) -> Iterator[str]:

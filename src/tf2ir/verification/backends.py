@@ -1,5 +1,6 @@
 """The files that users run, each on a real engine."""
 
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 
 from tf2ir.api import save
-from tf2ir.frontend.tf_graph.sources.live import summary
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.tensor_type import Array
@@ -72,6 +72,10 @@ def usual_exports(dialect: str | None) -> list[Export]:
     return [Export("onnx", {}), *([Export("mlir", {"dialect": dialect})] if dialect else [])]
 
 
+def _one_line(error: Exception) -> str:
+    return textwrap.shorten(str(error), 600)
+
+
 def _run_onnx(path: Path, feeds: Mapping[str, Array]) -> list[Array]:
     if (runtime := onnxruntime()) is None:
         raise Unavailable("ONNX Runtime is not installed: pip install onnxruntime")
@@ -81,8 +85,8 @@ def _run_onnx(path: Path, feeds: Mapping[str, Array]) -> list[Array]:
         return list(runtime.InferenceSession(path, settings, ["CPUExecutionProvider"]).run(None, feeds))
     except Exception as error:
         if type(error).__name__ == "NotImplemented":
-            raise Unavailable(f"ONNX Runtime lacks a kernel: {summary(error)}") from None
-        raise Rejected(summary(error)) from None
+            raise Unavailable(f"ONNX Runtime lacks a kernel: {_one_line(error)}") from None
+        raise Rejected(_one_line(error)) from None
 
 
 def _run_mlir(path: Path, feeds: Mapping[str, Array]) -> list[Array]:
@@ -95,4 +99,4 @@ def _run_mlir(path: Path, feeds: Mapping[str, Array]) -> list[Array]:
         results = runtime.load_vm_flatbuffer(binary, driver="local-sync").main(*feeds.values())
         return [np.array(x.to_host()) for x in (results if isinstance(results, tuple | list) else [results])]
     except Exception as error:
-        raise Rejected(summary(error)) from None
+        raise Rejected(_one_line(error)) from None

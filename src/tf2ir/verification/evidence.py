@@ -10,14 +10,15 @@ from tf2ir.ir.tensor_type import Array
 class Evidence:
     """Gathers what the runs have shown. One run that puts an output or a layer to the test is enough for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, runtime: str) -> None:
+        self._runtime = runtime
         self._numbers: dict[str, float] = {}
         self._varies: dict[str, bool] = {}
         self._floats: set[str] = set()
         self._starved: list[dict[str, None]] = []
 
     def add(self, outputs: Mapping[str, Array], constant: Collection[str], starved: Iterable[str]) -> None:
-        """TensorFlow's outputs, those that other inputs leave the same, and the layers that got only zeros or NaN."""
+        """The source's outputs, those that other inputs leave the same, and the layers that got only zeros or NaN."""
         self._starved.append(dict.fromkeys(starved))
         for name, want in outputs.items():
             self._numbers[name] = max(self._numbers.get(name, 0), float(np.isfinite(want).mean()) if want.size else 0)
@@ -35,9 +36,9 @@ class Evidence:
         warnings = []
         for name, share in self._numbers.items():
             if not share:
-                warnings.append(f"TensorFlow's output {name!r} is empty, NaN or infinite throughout")
+                warnings.append(f"{self._runtime}'s output {name!r} is empty, NaN or infinite throughout")
             elif share < 1:
-                warnings.append(f"TensorFlow's output {name!r} is NaN or infinite in {1 - share:.1%} of its cells")
+                warnings.append(f"{self._runtime}'s output {name!r} is NaN or infinite in {1 - share:.1%} of its cells")
             if share and not self._varies[name]:
                 warnings.append(f"the output {name!r} does not depend on the input, so its agreement shows little")
         if starved := self._always_starved():

@@ -7,17 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tf2ir.frontend.tf_graph.sources.model import Tensor
-from tf2ir.frontend.tf_graph.sources.structure import is_layer
+from tf2ir.frontend.reader import Attempt, Reference
 from tf2ir.ir import Graph
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime import fast, plain
-from tf2ir.verification.attributes import show_attributes
 from tf2ir.verification.backends import ENGINES, Backend, Export, Rejected, Unavailable
 from tf2ir.verification.comparison import relative_error
 from tf2ir.verification.evidence import Evidence
-from tf2ir.verification.matching import Match
-from tf2ir.verification.reference import Reference
+from tf2ir.verification.libraries import silenced
+from tf2ir.verification.matching import Match, first_name
 from tf2ir.verification.report import Layer, Output, Report, Run, Stage
 from tf2ir.verification.samples import choose_feeds, noise_like
 from tf2ir.verification.trial import HALF_TOLERANCE, Trial
@@ -34,55 +32,77 @@ class Judge:
         self,
         graph: Graph,
         faithful: Graph,
+        attempt: Attempt,
         reference: Reference,
+        runtime: str,
         tolerance: float,
         exports: Sequence[Export],
         announce: Callable[[str], object],
     ) -> None:
         self._graph, self._faithful, self._reference = graph, faithful, reference
         self._tolerance, self._exports, self._announce = tolerance, exports, announce
+        self._attempt, self._runtime = attempt, runtime
         self._program = fast.compile(graph)
         self._notes, self._warnings = reference.notes, reference.warnings
         self._layers: dict[str, Layer] = {}
         self._runs: list[Run] = []
         self._first_fault: Layer | None = None
-        self._evidence = Evidence()
+        self._evidence = Evidence(runtime)
 
     def report(self) -> Report:
         layers, fault = list(self._layers.values()), self._first_fault
         ok, warnings = fault is None and self._evidence.is_enough, [*self._warnings, *self._evidence.warnings()]
-        return Report(ok, fault, layers, self._runs, self._tolerance, warnings, [*self._notes], self._graph)
+        return Report(
+            ok, fault, layers, self._runs, self._tolerance, warnings, [*self._notes], self._graph, self._runtime
+        )
 
     def run(self, given: dict[str, Array], sizes: Mapping[str, int]) -> None:
         step = f"run {len(self._runs) + 1}: "
         self._announce(f"{step}NumPy")
         feeds, constant = choose_feeds(self._graph, given, sizes, self._program)
         results = self._program(feeds)
-        trial = Trial(self._graph, self._reference.plain, feeds, self._tolerance)
+        trial = Trial(self._graph, self._attempt, feeds, self._tolerance)
         limit = trial.limit(self._graph.nodes)
-        self._announce(f"{step}TensorFlow")
-        expected = self._reference.expect(feeds, trial.wanted, limit)
-        trial = trial.against(expected.values, {})
-        if misread := expected.misread:
-            self._found(self._blame(misread.tensor, misread.shape, misread.error, "reading", misread.detail))
+        self._announce(f"{step}{self._runtime}")
+        trial = trial.against(self._replay(trial, {}), {})
+        expected = self._check_reading(trial, limit)
         self._announce(f"{step}layers")
-        errors = {name: relative_error(results[name], want) for name, want in expected.outputs.items()}
+        errors = {name: relative_error(results[name], want) for name, want in expected.items()}
         layers = self._check_layers(trial, trial.chained(fast.run))
         if not self._first_fault and max(errors.values()) > limit:
             self._found(self._drift_or_fault(trial, layers, errors, fast.run, "runtime"))
         exported: dict[str, dict[str, float]] = {"onnx": {}, "mlir": {}}
         for export in self._exports:
             self._announce(f"{step}{ENGINES[export.format]}")
-            exported[export.format] = self._check_export(export, trial, layers, expected.outputs)
+            exported[export.format] = self._check_export(export, trial, layers, expected)
         self._keep_worst(layers)
         starved = self._check_starved(trial, layers)
         outputs = [
             Output(name, x.shape, errors[name], exported["onnx"].get(name), exported["mlir"].get(name))
-            for name, x in expected.outputs.items()
+            for name, x in expected.items()
         ]
         self._runs.append(Run({name: array.shape for name, array in feeds.items()}, outputs))
-        self._evidence.add(expected.outputs, constant, (match.source.name for match in starved))
+        self._evidence.add(expected, constant, (match.source.node for match in starved))
         self._disclose(trial)
+
+    def _given(self, trial: Trial) -> dict[str, Array]:
+        return {self._attempt.inputs[name]: array for name, array in trial.feeds.items()}
+
+    def _replay(self, trial: Trial, revived: Mapping[str, Array]) -> Mapping[str, Array]:
+        with silenced():
+            return self._reference.run(
+                {**self._given(trial), **revived}, {*trial.wanted, *self._attempt.outputs.values()}
+            )
+
+    def _check_reading(self, trial: Trial, limit: float) -> dict[str, Array]:
+        """The outputs, from the runtime's own loading of the model where it can give them."""
+        with silenced():
+            loaded = self._reference.run_as_loaded(self._given(trial), trial.values)
+        for tensor, ours in trial.values.items():
+            if tensor in loaded and (error := relative_error(ours, loaded[tensor])) > limit:
+                detail = f"{self._runtime} loads it as another value"
+                self._found(self._blame(tensor, loaded[tensor].shape, error, "reading", detail))
+        return {name: loaded.get(tensor, trial.values[tensor]) for name, tensor in self._attempt.outputs.items()}
 
     def _found(self, fault: Layer | None) -> None:
         self._first_fault = self._first_fault or fault
@@ -95,7 +115,7 @@ class Judge:
     def _check_layers(self, trial: Trial, chained: Mapping[Match, float]) -> dict[Match, Layer]:
         """Run the `chained` layers alone on NumPy. The first that is wrong is traced to its stage."""
         alone = trial.alone(fast.run, list(chained))
-        layers = {match: _layer(trial, match, chained[match], error) for match, error in alone.items()}
+        layers = {match: self._layer(trial, match, chained[match], error) for match, error in alone.items()}
         match = next((match for match, layer in layers.items() if layer.status == "fault"), None)
         if match and not self._first_fault:
             self._first_fault = self._traced(trial, match, layers[match])
@@ -104,11 +124,11 @@ class Judge:
 
     def _traced(self, trial: Trial, match: Match, layer: Layer) -> Layer:
         """A wrong layer with its stage, narrowed to one op if the faithful import is wrong too."""
-        ops = Trial(self._faithful, self._reference.plain, trial.feeds, self._tolerance)
-        ops = ops.against(self._reference.replay(trial.feeds, ops.wanted, trial.revived).values, trial.revived)
+        ops = Trial(self._faithful, self._attempt, trial.feeds, self._tolerance)
+        ops = ops.against(self._replay(ops, trial.revived), trial.revived)
         for op, error in ops.alone(plain.interpret, ops.matches).items():
             if error > ops.limit(op.steps):
-                return replace(_layer(ops, op, layer.error, error), stage="translation")
+                return replace(self._layer(ops, op, layer.error, error), stage="translation")
         is_graph_wrong = trial.alone(plain.interpret, [match])[match] > trial.limit(match.steps)
         return replace(layer, stage="passes" if is_graph_wrong else "runtime")
 
@@ -120,8 +140,8 @@ class Judge:
         if not dead:
             return list(starved)
         revived = {tensor: noise_like(trial.values[tensor]) for tensor in dead}
-        probe = trial.against(self._reference.replay(trial.feeds, trial.wanted, revived).values, revived)
-        # Where a pass merged two equal tensors, the noise may reach our layer and not TensorFlow's.
+        probe = trial.against(self._replay(trial, revived), revived)
+        # Where a pass merged two equal tensors, the noise may reach our layer and not the source's.
         moved = [match for match in starved if relative_error(probe.expected(match), trial.expected(match))]
         reached = {match: layers[match].error for match in moved if match.tensor not in revived}
         probed = self._check_layers(probe, reached)
@@ -194,44 +214,43 @@ class Judge:
 
     def _blame_output(self, trial: Trial, errors: Mapping[str, float], stage: Stage, detail: str) -> Layer:
         name = max(errors, key=errors.__getitem__)
-        tensor = self._reference.plain.outputs[name]
-        return self._blame(tensor, trial.values[tensor].shape, errors[name], stage, detail)
+        tensor = first_name(self._attempt, self._attempt.outputs[name])
+        return self._blame(tensor, trial.values[self._attempt.outputs[name]].shape, errors[name], stage, detail)
 
-    def _blame(self, tensor: Tensor, shape: tuple[int, ...], error: float, stage: Stage, detail: str) -> Layer:
-        node = self._reference.translation.graph.nodes[tensor.node]
-        place = node.name, node.op, show_attributes(node), str(tensor), shape, (node.name,)
+    def _blame(self, tensor: str, shape: tuple[int, ...], error: float, stage: Stage, detail: str) -> Layer:
+        source = self._attempt.tensors[tensor]
+        place = source.node, source.op, self._attempt.attributes(source.node), tensor, shape, (source.node,)
         return Layer(*place, "fault", error, error, stage=stage, detail=detail)
 
     def _disclose(self, trial: Trial) -> None:
         """Say where the comparison was coarser than usual."""
-        outputs = set(self._reference.plain.outputs.values())
-        is_deep = sum(is_layer(node.op) for node in self._reference.plain.nodes) > len(outputs)
+        outputs = {first_name(self._attempt, tensor) for tensor in self._attempt.outputs.values()}
+        is_deep = sum(tensor.role == "layer" for tensor in self._attempt.tensors.values()) > len(outputs)
         if is_deep and all(match.tensor in outputs for match in trial.matches):
-            self._warnings["no inner layer could be matched with TensorFlow's, so only outputs were compared"] = None
+            self._warnings["no inner layer could be matched with the source's, so only outputs were compared"] = None
         if trial.limit(self._graph.nodes) > self._tolerance:
             self._notes[f"what is computed in float16 is held to {HALF_TOLERANCE:.2g}"] = None
         if any(match.unrounded for match in trial.matches):
             self._notes["a quantiser may be one step off where its input lies on the border of two levels"] = None
 
-
-def _layer(trial: Trial, match: Match, error: float, own_error: float) -> Layer:
-    source, want = match.source, trial.values[match.tensor]
-    names = [source.name, *(name for step in match.steps if step.operands for name in step.origin.nodes)]
-    limit = trial.limit(match.steps)
-    return Layer(
-        name=source.name,
-        op=source.op,
-        attributes=show_attributes(source),
-        tensor=str(match.tensor),
-        shape=want.shape,
-        nodes=tuple(dict.fromkeys(names)),
-        status="fault" if own_error > limit else "drift" if error > limit else "ok",
-        error=error,
-        own_error=own_error,
-        detail=""
-        if trial.fits(match)
-        else f"it gives {match.node.type} in place of {want.dtype} {list(trial.expected(match).shape)}",
-    )
+    def _layer(self, trial: Trial, match: Match, error: float, own_error: float) -> Layer:
+        source, want = match.source, trial.values[match.tensor]
+        names = [source.node, *(name for step in match.steps if step.operands for name in step.origin.nodes)]
+        limit = trial.limit(match.steps)
+        return Layer(
+            name=source.node,
+            op=source.op,
+            attributes=self._attempt.attributes(source.node),
+            tensor=match.tensor,
+            shape=want.shape,
+            nodes=tuple(dict.fromkeys(names)),
+            status="fault" if own_error > limit else "drift" if error > limit else "ok",
+            error=error,
+            own_error=own_error,
+            detail=""
+            if trial.fits(match)
+            else f"it gives {match.node.type} in place of {want.dtype} {list(trial.expected(match).shape)}",
+        )
 
 
 def _noise(match: Match) -> float:

@@ -1,12 +1,11 @@
-"""Matches a graph's nodes with TensorFlow's tensors, and cuts the graph there."""
+"""Matches a graph's nodes with the source's tensors, and cuts the graph there."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
-from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
-from tf2ir.frontend.tf_graph.survey import PlainGraph
+from tf2ir.frontend.reader import Attempt, SourceTensor
 from tf2ir.ir import Builder, Graph, Node, ops
+from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array
 
 _BATCH_BYTES = 128 << 20
@@ -17,54 +16,59 @@ _BATCH_LAYERS = 500
 class Match:
     """A layer: the `steps` since the matches before it, of which the last holds `tensor`, transposed by `order`.
 
-    `source` is the TensorFlow node that does its main work. If `tensor` is a quantiser's result, `unrounded` is
+    `source` is of the source's node that does its main work. If `tensor` is a quantiser's result, `unrounded` is
     that op's input.
     """
 
     steps: tuple[Node, ...]
-    tensor: Tensor
+    tensor: str
     order: tuple[int, ...] | None
-    source: NodeDef
-    unrounded: Tensor | None
+    source: SourceTensor
+    unrounded: str | None
 
     @property
     def node(self) -> Node:
         return self.steps[-1]
 
     def view(self, array: Array) -> Array:
-        """One of TensorFlow's arrays in the node's axis order."""
+        """One of the source's arrays in the node's axis order."""
         return array.transpose(self.order) if self.order and len(self.order) == array.ndim else array
 
 
-def find_matches(graph: Graph, plain: PlainGraph) -> list[Match]:
+def first_name(attempt: Attempt, tensor: str) -> str:
+    """The tensor that this one is a copy of."""
+    while attempt.tensors[tensor].role == "copy":
+        tensor = attempt.tensors[tensor].sources[0]
+    return tensor
+
+
+def find_matches(graph: Graph, attempt: Attempt) -> list[Match]:
     """In the graph's order: each output, each value computed from the inputs, and each quantised weight."""
-    sources = {node.name: node for node in plain.nodes}
+    computed = {name: x for name, x in attempt.tensors.items() if x.role not in ("input", "pinned", "weight", "copy")}
+    by_node = {tensor.node: tensor for tensor in computed.values()}
     varying = closure(graph.inputs.values(), graph.users.__getitem__)
-    held: dict[Node, tuple[Tensor, tuple[int, ...] | None]] = {}
+    held: dict[Node, tuple[str, tuple[int, ...] | None]] = {}
     for node in graph.nodes:
-        tensor = Tensor.parse(node.origin.tensor or "")
-        if tensor.node in sources and (node in varying or _quantises(sources[tensor.node])):
+        tensor = node.origin.tensor or ""
+        if tensor in computed and (node in varying or computed[tensor].role == "quantiser"):
             held[node] = tensor, node.origin.order
-    held |= {node: (plain.outputs[name], None) for name, node in graph.outputs.items()}
+    held |= {node: (first_name(attempt, attempt.outputs[name]), None) for name, node in graph.outputs.items()}
     place, claimed = {node: index for index, node in enumerate(graph.nodes)}, {*held, *graph.inputs.values()}
     matches = []
     for node in graph.nodes:
-        if node in held and held[node][0].node in sources and not isinstance(node.op, ops.Input):
+        if node in held and held[node][0] in computed and not isinstance(node.op, ops.Input):
             steps = sorted(closure([node], lambda step: set(step.operands) - claimed), key=place.__getitem__)
             claimed.update(steps)
             tensor, order = held[node]
             heavy = (x.origin.name for x in steps if isinstance(x.op, ops.Conv | ops.Dot | ops.Pool | ops.Resize))
-            source, last = next((name for name in heavy if name in sources), tensor.node), sources[tensor.node]
-            unrounded = last.inputs[0] if _quantises(last) else None
-            matches.append(Match(tuple(steps), tensor, order, sources[source], unrounded))
+            source = next((by_node[name] for name in heavy if name in by_node), last := computed[tensor])
+            matches.append(
+                Match(tuple(steps), tensor, order, source, last.sources[0] if last.role == "quantiser" else None)
+            )
     return matches
 
 
-def _quantises(node: NodeDef) -> bool:
-    return node.op.startswith(("FakeQuant", "QuantizeAndDequantize"))
-
-
-def in_batches(matches: Sequence[Match], values: Mapping[Tensor, Array]) -> Iterator[list[Match]]:
+def in_batches(matches: Sequence[Match], values: Mapping[str, Array]) -> Iterator[list[Match]]:
     """Runs of layers whose values fit in memory together, several times over."""
     batch: list[Match] = []
     room = _BATCH_BYTES

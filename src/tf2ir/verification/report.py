@@ -21,9 +21,9 @@ _STAGES = {
 
 @dataclass(frozen=True)
 class Layer:
-    """A tensor that both sides compute, named after the TensorFlow node that does the main work for it.
+    """A tensor that both sides compute, named after the source's node that does the main work for it.
 
-    `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed TensorFlow's
+    `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed the source's
     inputs for it, and `onnx_error` and `mlir_error` the same on ONNX Runtime and IREE.
     `stage` says where a fault arose.
     """
@@ -44,7 +44,7 @@ class Layer:
 
     def __str__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attributes.items())
-        errors = f"{self.error:.2g} in the whole run, {self.own_error:.2g} on TensorFlow's own inputs"
+        errors = f"{self.error:.2g} in the whole run, {self.own_error:.2g} alone"
         rows = {
             "attributes": attributes,
             "tensor": f"{self.tensor} {list(self.shape)}",
@@ -91,6 +91,7 @@ class Report:
     warnings: list[str]
     notes: list[str]
     graph: Graph = field(repr=False)
+    runtime: str = "TensorFlow"
 
     def __bool__(self) -> bool:
         return self.ok
@@ -110,7 +111,7 @@ class Report:
         if self.first_fault:
             lines.append(f"{'FAULT':8} first at {self.first_fault}".replace("\n", "\n" + " " * 7))
         elif self.ok:
-            lines.append(f"{'ok':8} the conversion matches TensorFlow, at a tolerance of {self.tolerance:g}")
+            lines.append(f"{'ok':8} the conversion matches {self.runtime}, at a tolerance of {self.tolerance:g}")
         else:
             lines.append(
                 f"{'UNPROVEN':8} no fault was found, but none could show on these inputs; feed a realistic one"

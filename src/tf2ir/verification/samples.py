@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from tf2ir.ir import Builder, ConversionError, Graph, Guard, Symbolic
 from tf2ir.ir.dims import name_of, names_in, substitute
+from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array, static, static_shape
 from tf2ir.runtime.plain.feeds import bind, input_key
@@ -48,8 +49,8 @@ def choose_sizes(graph: Graph, fixed: Mapping[str, int]) -> list[dict[str, int]]
     first = next(_fitting(graph, fixed, starts), None)
     if first is None:
         raise ConversionError(
-            f"found no values of {', '.join(starts)} that the model takes; give an input with --feed, "
-            "or pin the sizes with --inputs"
+            f"found no values of {', '.join(starts)} that the model takes",
+            remedy=Remedy("give an input with ", Option("feeds"), ", or pin the sizes with ", Option("inputs")),
         )
     later = {name: first[name] + (1 if starts[name] == 1 else 5 + 2 * place) for place, name in enumerate(starts)}
     return [first, *islice((sizes for sizes in _fitting(graph, fixed, later) if sizes != first), 1)]

@@ -1,4 +1,4 @@
-"""Holds a graph against TensorFlow's values for one set of inputs, layer by layer."""
+"""Holds a graph against the source's values for one set of inputs, layer by layer."""
 
 import math
 from bisect import bisect_left
@@ -7,10 +7,9 @@ from copy import copy
 
 import numpy as np
 
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
-from tf2ir.frontend.tf_graph.sources.model import Tensor
-from tf2ir.frontend.tf_graph.survey import PlainGraph
+from tf2ir.frontend.reader import Attempt
 from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.plain import bind
@@ -26,21 +25,21 @@ _CANCELLED_SHARE = 0.01
 class Trial:
     """`matches` lie in a copy of the graph that has the feeds' sizes. Give it values with `against`."""
 
-    def __init__(self, graph: Graph, plain: PlainGraph, feeds: Mapping[str, Array], tolerance: float) -> None:
+    def __init__(self, graph: Graph, attempt: Attempt, feeds: Mapping[str, Array], tolerance: float) -> None:
         self.feeds = feeds
-        self.values: Mapping[Tensor, Array] = {}
-        self.revived: Mapping[Tensor, Array] = {}
+        self.values: Mapping[str, Array] = {}
+        self.revived: Mapping[str, Array] = {}
         self._known: dict[Node, Array] = {}
         self._graph, self._static = graph, specialize(graph, bind(graph, feeds)[1])
         self._tolerance = tolerance
-        self.matches = find_matches(self._static, plain)
+        self.matches = find_matches(self._static, attempt)
         self.wanted = {tensor for match in self.matches for tensor in (match.tensor, match.unrounded) if tensor}
         varying = closure(self._static.inputs.values(), self._static.users.__getitem__)
         self._weights = {match.node for match in self.matches if match.node not in varying}
         self._inputs = {node: feeds[name] for name, node in self._static.inputs.items()}
 
-    def against(self, values: Mapping[Tensor, Array], revived: Mapping[Tensor, Array]) -> "Trial":
-        """A trial with TensorFlow's `wanted` tensors, of which the `revived` ones were fed and not computed."""
+    def against(self, values: Mapping[str, Array], revived: Mapping[str, Array]) -> "Trial":
+        """A trial with the source's `wanted` tensors, of which the `revived` ones were fed and not computed."""
         trial = copy(self)
         trial.values, trial.revived = values, revived
         trial._known = self._inputs | {match.node: trial.expected(match) for match in self.matches if trial.fits(match)}
@@ -55,7 +54,7 @@ class Trial:
         return match.view(self.values[match.tensor])
 
     def fits(self, match: Match) -> bool:
-        """Whether a layer's type is that of TensorFlow's tensor."""
+        """Whether a layer's type is that of the source's tensor."""
         want = self.expected(match)
         return (want.shape, want.dtype) == (match.node.shape, match.node.dtype)
 
@@ -72,7 +71,7 @@ class Trial:
         return starved
 
     def alone(self, backend: Backend, matches: Sequence[Match]) -> dict[Match, float]:
-        """Each layer's error when it is fed TensorFlow's inputs for it."""
+        """Each layer's error when it is fed the source's inputs for it."""
         batches = in_batches([match for match in matches if match.tensor not in self.revived], self.values)
         results = (result for batch in batches for result in self._run(backend, batch, self._known))
         return {match: self._error(match, got) for match, got in results}
@@ -89,7 +88,7 @@ class Trial:
         return errors
 
     def between_quantisers(self, backend: Backend) -> dict[Match, float]:
-        """The error of each quantiser and float output, from TensorFlow's values of the quantisers before it.
+        """The error of each quantiser and float output, from the source's values of the quantisers before it.
 
         That leaves the layers between them free to fuse, and gives rounding no room to grow.
         """
@@ -101,7 +100,7 @@ class Trial:
         return {match: self._error(match, got) for match, got in results}
 
     def first_departure(self, backend: Backend) -> int | None:
-        """The fewest layers to which the graph can be cut and still depart from TensorFlow."""
+        """The fewest layers to which the graph can be cut and still depart from the source."""
 
         def departs(count: int) -> bool:
             errors = (self._drift(match, got) for match, got in self._run_first(backend, count).items())
@@ -138,7 +137,7 @@ class Trial:
     def _error(self, match: Match, got: Array) -> float:
         if not self.fits(match):
             return math.inf
-        unrounded = match.unrounded and match.view(self.values[match.unrounded])
+        unrounded = match.view(self.values[match.unrounded]) if match.unrounded else None
         return relative_error(got, self.expected(match), unrounded, self._least_scale(match))
 
     def _drift(self, match: Match, got: Array) -> float:

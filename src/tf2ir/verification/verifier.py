@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy.typing as npt
 
 from tf2ir.api import is_archive
+from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Options
-from tf2ir.frontend.tf_graph.importer import Translation
-from tf2ir.frontend.tf_graph.sources import load_model
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import UsageError
 from tf2ir.verification.backends import Export
 from tf2ir.verification.judge import Judge
 from tf2ir.verification.libraries import silenced
-from tf2ir.verification.reference import Reference
 from tf2ir.verification.report import Report
 from tf2ir.verification.samples import choose_sizes, given_feeds
 
@@ -27,21 +24,17 @@ DEFAULT_TOLERANCE = 2e-4
 class Verifier:
     """Reads a model once; `faithful` is its import. `options` are those of `convert` that choose a part of it."""
 
-    def __init__(self, source: object, tag: str | None = None, **options: Any) -> None:
+    def __init__(self, source: object, **options: Any) -> None:
         if is_archive(source):
             raise ConversionError(
                 f"{source} is converted already, and holds no TensorFlow model to compare with; verify the model that "
-                "it was made from, or make it with tf2ir convert --verify"
+                "it was made from"
             )
         chosen = Options.of(**options)
         with silenced():  # a Keras file is read by TensorFlow
-            model = load_model(source, chosen.signature, tag, chosen.tracing_shapes)
-        translation = Translation(model, chosen)
-        self.faithful = translation.finish()
-        self.nodes = translation.graph.nodes
-        given = options.get("inputs")
-        has_dtypes = isinstance(given, Mapping) and any(hasattr(spec, "dtype") for spec in given.values())
-        self._new_reference = partial(Reference, source, translation, chosen.signature, tag, has_dtypes)
+            reader = open_model(source, chosen)
+        self.attempt, self._runtime = reader.attempt(chosen), reader.runtime
+        self.faithful = finished(reader, chosen, self.attempt)
 
     def check(
         self,
@@ -56,10 +49,11 @@ class Verifier:
             raise UsageError(f"the tolerance must be a finite number, 0 or more, not {tolerance!r}")
         given, fixed = given_feeds(graph, {} if feeds is None else feeds)
         choices = choose_sizes(graph, fixed)
-        announce("loading TensorFlow")
-        reference = self._new_reference()
-        with reference.kernels:
-            judge = Judge(graph, self.faithful, reference, tolerance, exports, announce)
+        announce(f"loading {self._runtime}")
+        with silenced():
+            reference = self.attempt.reference()
+        with reference:
+            judge = Judge(graph, self.faithful, self.attempt, reference, self._runtime, tolerance, exports, announce)
             if len(choices) == 1 and choices[0] != fixed:
                 reference.notes["found only one size that the model takes"] = None
             for sizes in choices:

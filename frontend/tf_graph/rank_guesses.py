@@ -1,40 +1,32 @@
 """Likely shapes for the inputs whose shape the file lacks."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
-from tf2ir.frontend.options import GivenShape
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.sources.structure import SHAPE_OPS, is_layer
-from tf2ir.inspection.attempt import Attempt
-from tf2ir.ir import ConversionError, Graph, Node
-from tf2ir.ir.dims import name_of, names_in, substitute
-from tf2ir.ir.rewriting import specialize
-from tf2ir.ir.tensor_type import static_shape
+from tf2ir.ir import ConversionError, Node
+from tf2ir.ir.reachability import closure
 
-_USUAL_LENGTHS = (224, 256, 299, 512, 128, 96, 64, 32, 28)
-_LONGEST = 1024
 _MOST_SEARCHED_INPUTS = 8
 _MOST_HINTS = 3
 
 
-def guess_ranks(tried: Attempt, names: Sequence[str]) -> dict[str, list[GivenShape]]:
+def guess_ranks(translation: Translation, options: Options, names: Sequence[str]) -> dict[str, list[GivenShape]]:
     """For each named input, the shapes with which the most nodes can be translated, the likeliest first."""
-    translation, view = tried.translation, tried.translation.view()
+    view = translation.view()
+    listed = {name: (options.inputs or {}).get(name) for name in translation.inputs}
     hints = {name: _hints(translation, view, translation.inputs[name].tensor) for name in names}
     found = {name: [*reshaped, *usual][:1] for name, (reshaped, usual) in hints.items()}
 
     def progress(name: str, shape: GivenShape) -> float:
         guesses = {other: shapes[0] for other, shapes in found.items()} | {name: shape}
-        request = replace(tried.request, inputs={**listed_inputs(tried), **guesses})
         try:
-            trial = Translation(translation.graph.model, request.options)
+            trial = Translation(translation.graph.model, replace(options, inputs={**listed, **guesses}))
         except ConversionError:
             return -1
         return len(trial.evaluator.results) - bool(trial.failures) if _is_doubtful(trial) else math.inf
@@ -59,11 +51,6 @@ def _is_doubtful(trial: Translation) -> bool:
     return bool(trial.failures) or any(
         nodes[name].op == "Conv2D" and made[0].rank > 4 for name, made in results.items()
     )
-
-
-def listed_inputs(tried: Attempt) -> dict[str, GivenShape | None]:
-    """Every input with the shape that the request gives it, since --inputs must list all or none."""
-    return {name: (tried.request.inputs or {}).get(name) for name in tried.translation.inputs}
 
 
 def _hints(translation: Translation, view: Subgraph, start: Tensor) -> tuple[list[GivenShape], list[GivenShape]]:
@@ -100,46 +87,3 @@ def _before_reshape(target: list[int | None]) -> Iterator[GivenShape]:
         yield tuple(target[:-1])
     if len(target) > 2 and None not in target[1:]:
         yield target[0], math.prod(filter(None, target[1:]))
-
-
-def usual_sizes(graph: Graph) -> dict[str, int] | None:
-    """A batch of one and, for every other unknown size, one length that the graph takes; None if there is none."""
-    inputs = graph.inputs.values()
-    names = {name for node in inputs for dim in node.shape for name in names_in(dim)}
-    leading = {name_of(node.shape[0]) for node in inputs if node.rank > 3}
-    fixed = {name: 3 if "channels" in name else 1 for name in names if name in leading or _is_no_length(name)}
-    lengths = chain(_USUAL_LENGTHS, range(1, _LONGEST + 1)) if names - fixed.keys() else [1]
-    usual = (dict.fromkeys(names, length) | fixed for length in lengths)
-    # A first axis is named "batch" even where it is a length.
-    for sizes in chain(usual, (dict.fromkeys(names, length) for length in _USUAL_LENGTHS if names)):
-        if all(_holds(substitute(guard.left - guard.right, sizes), guard.relation) for guard in graph.guards):
-            with contextlib.suppress(ConversionError):
-                specialize(graph, sizes)
-                return sizes
-    return None
-
-
-def _is_no_length(name: str) -> bool:
-    return "batch" in name or "channels" in name
-
-
-def _holds(excess: object, relation: str) -> bool:
-    return isinstance(excess, int) and (excess == 0 or (excess > 0 and relation == ">="))
-
-
-def shape_at(node: Node, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    return static_shape(tuple(substitute(dim, sizes) for dim in node.shape))
-
-
-def pinned_shapes(tried: Attempt) -> Iterator[dict[str, GivenShape]]:
-    """Usual values for every unknown size of the inputs, for a model that cannot leave them open."""
-    values = {name: tried.translation.evaluator.value(end.tensor) for name, end in tried.translation.inputs.items()}
-    inputs = {name: x for name, x in values.items() if isinstance(x, Node) and not x.type.is_static}
-    for length in _USUAL_LENGTHS if inputs else ():
-        yield {
-            name: tuple(
-                dim if isinstance(dim, int) else 3 if "channels" in str(dim) else 1 if "batch" in str(dim) else length
-                for dim in node.shape
-            )
-            for name, node in inputs.items()
-        }

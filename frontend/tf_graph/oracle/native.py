@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from tf2ir.frontend.tf_graph.oracle.defusing import defuse
+from tf2ir.frontend.tf_graph.oracle.library import session_config, tensorflow
+from tf2ir.frontend.tf_graph.oracle.loading import Loaded
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
-from tf2ir.verification.defusing import defuse
-from tf2ir.verification.libraries import session_config, tensorflow
-from tf2ir.verification.loading import Loaded
 from tf2ir.wire.tensorflow_schema import Proto
 
 

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.oracle.library import session_config
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, MERGE_OPS, PLACEHOLDER_OPS, STRUCTURAL_OPS, VARIABLE_OPS
 from tf2ir.frontend.tf_graph.translators.registry import find_translator
-from tf2ir.verification.libraries import session_config
+from tf2ir.ir.reachability import closure
 from tf2ir.wire.tensorflow_schema import Proto
 
 _HARMLESS_OPS = STRUCTURAL_OPS - {"Assert"} - VARIABLE_OPS - (PLACEHOLDER_OPS - {"PlaceholderWithDefault"})

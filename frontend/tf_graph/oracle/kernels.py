@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tf2ir.frontend.tf_graph.oracle.library import session_config, tensorflow
 from tf2ir.frontend.tf_graph.sources.live import summary
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
-from tf2ir.verification.libraries import session_config, tensorflow
 from tf2ir.wire.tensorflow_schema import Proto
 
 Arrays = Sequence[Array]

@@ -12,13 +12,13 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from tf2ir.frontend.tf_graph.evaluation.flat_graph import closure
+from tf2ir.frontend.tf_graph.oracle.library import session_config, tensorflow
 from tf2ir.frontend.tf_graph.sources.files import locate
 from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph
 from tf2ir.frontend.tf_graph.sources.model import Model, Tensor, choose_signature
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS
+from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array
-from tf2ir.verification.libraries import session_config, tensorflow
 from tf2ir.wire.tensorflow_schema import Proto
 
 Variables = dict[str, Callable[[], Array]]

@@ -1,0 +1,1 @@
+"""Finds the options with which a refused model converts, for any format."""

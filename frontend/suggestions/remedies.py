@@ -1,0 +1,38 @@
+"""Gives a refusal the options that were found to convert the model."""
+
+import numpy as np
+
+from tf2ir.frontend.options import Options
+from tf2ir.frontend.reader import Attempt, Reader
+from tf2ir.frontend.suggestions.search import Search, Tried
+from tf2ir.ir import ConversionError
+from tf2ir.ir.errors import Option, Remedy
+
+
+def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, attempt: Attempt) -> None:
+    """A node that its translator refuses keeps its own remedy: `inspect` goes on to cut such a node off."""
+    search = Search(reader, Tried(options, attempt, None, error), cuts_refused_nodes=False)
+    advised = search.last.options
+    if advised is options:
+        return
+    constants = {
+        name: value
+        for name, value in advised.constants.items()
+        if not np.array_equal(value, options.constants.get(name, []))
+    }
+    changes = [Option("constants", constants)] if constants else []
+    if search.last.error:
+        if constants and not search.is_cut and not search.shapes:
+            cause = str(search.last.error).removeprefix(f"{reader.label}: ")
+            error.remedy = Remedy("it is refused for inference too, with ", *changes, f": {cause}")
+        return
+    if advised.inputs and advised.inputs != options.inputs:
+        changes.append(Option("inputs", {name: x if x is None else list(x) for name, x in advised.inputs.items()}))
+    if advised.outputs and advised.outputs != options.outputs:
+        changes.append(Option("outputs", list(advised.outputs)))
+    if search.is_cut:
+        part = "between" if search.starts and search.ends_were_cut else "after" if search.starts else "before"
+        lead = f"to convert the part {part} them, use "
+    else:
+        lead = "give the shape that it was made for; this one converts: " if search.shapes else "for inference, add "
+    error.remedy = Remedy(lead, *[part for change in changes for part in (" ", change)][1:])

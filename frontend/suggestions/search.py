@@ -1,0 +1,153 @@
+"""Finds the options with which a model converts, by trying them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from tf2ir.frontend.options import GivenShape, Options
+from tf2ir.frontend.reader import Attempt, Reader
+from tf2ir.frontend.suggestions.cuts import Cutter
+from tf2ir.frontend.suggestions.usual_sizes import pinned_shapes, shape_at, usual_sizes
+from tf2ir.ir import ConversionError, Graph
+from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.reachability import closure
+
+_MOST_STEPS = 12
+
+Check = Callable[[Graph], object]
+
+
+@dataclass(frozen=True)
+class Tried:
+    """`graph` is set if the model could be read into the IR, and `error` if it or its check was refused."""
+
+    options: Options
+    attempt: Attempt
+    graph: Graph | None
+    error: ConversionError | None
+
+    @classmethod
+    def of(cls, reader: Reader, options: Options, check: Check) -> "Tried":
+        attempt, graph = reader.attempt(options), None
+        try:
+            check(graph := attempt.finish())
+        except ConversionError as error:
+            return cls(options, attempt, graph, error)
+        return cls(options, attempt, graph, None)
+
+    @property
+    def listed_inputs(self) -> dict[str, GivenShape | None]:
+        """Every input with the shape that the options give it, since they must list all or none."""
+        return {name: (self.options.inputs or {}).get(name) for name in self.attempt.inputs}
+
+    @property
+    def has_layers(self) -> bool:
+        return any(tensor.role == "layer" for tensor in self.attempt.tensors.values())
+
+
+class Search:
+    """`uncut` is the last try that had the whole model, and `last` the advised one.
+
+    `starts` are the inputs that a cut made, and `shapes` holds the reason and the choices for each guessed shape.
+    """
+
+    def __init__(
+        self, reader: Reader, first: Tried, check: Check = lambda graph: None, cuts_refused_nodes: bool = True
+    ) -> None:
+        self._reader, self._check, self._cuts_refused_nodes = reader, check, cuts_refused_nodes
+        self.starts: list[str] = []
+        self.ends_were_cut = False
+        self.shapes: dict[str, tuple[str, list[GivenShape]]] = {}
+        self.uncut = self.last = first
+        for _ in range(_MOST_STEPS):
+            if not self.last.error or not self._step():
+                break
+            if not self.is_cut:
+                self.uncut = self.last
+        if self.is_cut and self.uncut.has_layers and not self.last.has_layers:
+            self.last, self.starts, self.ends_were_cut = self.uncut, [], False  # what is left holds none of the network
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.starts) or self.ends_were_cut
+
+    def _try(self, options: Options) -> Tried:
+        return Tried.of(self._reader, options, self._check)
+
+    def _step(self) -> bool:
+        """Flags come first, since what is unsupported may lie in a branch that they turn off."""
+        try:
+            unsupported = [name for name, tensor in self.last.attempt.tensors.items() if not tensor.is_supported]
+            return (
+                self._pin_flags()
+                or self._cut(unsupported)
+                or self._give_ranks()
+                or self._pin_sizes()
+                or (not unsupported and (self._cuts_refused_nodes or self.is_cut) and self._cut(self._refused()))
+            )
+        except ConversionError:  # the guess was no good, and the last try stands
+            return False
+
+    def _refused(self) -> list[str]:
+        """The tensors that depend on the inputs and that their translator refused."""
+        attempt = self.last.attempt
+        fed = Cutter(attempt).downstream(attempt.inputs.values())
+        return [name for name in fed if attempt.tensors[name].refusal and attempt.tensors[name].role != "input"]
+
+    def _pin_flags(self) -> bool:
+        options, attempt = self.last.options, self.last.attempt
+        if not (found := attempt.inference_constants()):
+            return False
+        keys = {tensor: name for name, tensor in attempt.inputs.items()}
+        pinned = {keys.get(tensor, tensor): value for tensor, value in found.items()}
+        inputs = {name: shape for name, shape in (options.inputs or {}).items() if name not in pinned}
+        constants = {**options.constants, **{name.removesuffix(":0"): value for name, value in pinned.items()}}
+        self.last = self._try(replace(options, inputs=inputs or None, constants=constants))
+        return True
+
+    def _cut(self, refused: list[str]) -> bool:
+        options, attempt = self.last.options, self.last.attempt
+        starts, ends = Cutter(attempt).around(refused) if refused else ([], [])
+        if not starts and not ends:
+            return False
+        stops = set(starts)
+        needed = closure(ends or attempt.outputs.values(), lambda x: () if x in stops else attempt.tensors[x].sources)
+        kept = {name: shape for name, shape in self.last.listed_inputs.items() if attempt.inputs[name] in needed}
+        added = [tensor for tensor in starts if tensor in needed]
+        # Outputs are inferred from the inputs, so a cut must name them; a signature names its own.
+        named = tuple(attempt.outputs) if options.outputs or not attempt.signature else None
+        inputs = dict.fromkeys(added) | kept if added or options.inputs else None
+        if (inputs, tuple(ends) or named) == (options.inputs, options.outputs):
+            return False
+        self.last = self._try(replace(options, inputs=inputs, outputs=tuple(ends) or named))
+        self.starts += added
+        self.ends_were_cut |= bool(ends)
+        return True
+
+    def _give_ranks(self) -> bool:
+        guesses = self.last.attempt.likely_shapes()
+        if guesses.keys() <= self.shapes.keys():
+            return False
+        self.last = self._with_shapes({name: shapes[0] for name, shapes in guesses.items()})
+        graph = self.last.graph
+        sizes = usual_sizes(graph) if graph else None
+        for name, shapes in guesses.items():
+            if graph and sizes and len(shapes) == 1:
+                shapes.append(shape_at(graph.inputs[name], sizes))
+            self.shapes[name] = "which the file does not give; -1 leaves a size open", shapes
+        return True
+
+    def _pin_sizes(self) -> bool:
+        if not isinstance(self.last.error, UnknownSizeError):
+            return False
+        attempt = self.last.attempt
+        for shapes in pinned_shapes({name: attempt.port(tensor) for name, tensor in attempt.inputs.items()}):
+            if not (tried := self._with_shapes(shapes)).error:
+                self.last = tried
+                self.shapes |= {name: ("whose sizes must be pinned", [shape]) for name, shape in shapes.items()}
+                return True
+        return False
+
+    def _with_shapes(self, shapes: Mapping[str, GivenShape]) -> Tried:
+        outputs = self.last.attempt.outputs
+        tried = self._try(replace(self.last.options, inputs={**self.last.listed_inputs, **shapes}))
+        return tried if tried.attempt.outputs == outputs else self._try(replace(tried.options, outputs=tuple(outputs)))

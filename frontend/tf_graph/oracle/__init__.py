@@ -1,0 +1,1 @@
+"""Runs a model in TensorFlow itself, for `verify`."""

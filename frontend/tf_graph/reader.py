@@ -1,0 +1,135 @@
+"""TensorFlow's graphs behind the reader interface."""
+
+from functools import cached_property
+from typing import Any
+
+from tf2ir.frontend.options import GivenShape, Options
+from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignatureEnds, SourceTensor
+from tf2ir.frontend.tf_graph.advice.diagnosis import against_randomness, open_flags, unsupported_tensors
+from tf2ir.frontend.tf_graph.attributes import show_attributes
+from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.importer import Translation
+from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks
+from tf2ir.frontend.tf_graph.sources import load_model
+from tf2ir.frontend.tf_graph.sources.model import Endpoint, Tensor, choose_signature
+from tf2ir.frontend.tf_graph.sources.structure import IDENTITY_OPS, SHAPE_OPS, VARIABLE_OPS, is_layer
+from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
+from tf2ir.frontend.tf_graph.translators.registry import find_translator
+from tf2ir.ir import Graph
+from tf2ir.ir.errors import blaming
+from tf2ir.ir.reachability import closure
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(["Placeholder", "PlaceholderV2"], "input"),
+    **dict.fromkeys(["Const", *VARIABLE_OPS], "weight"),
+    **dict.fromkeys(IDENTITY_OPS, "copy"),
+    **dict.fromkeys(SHAPE_OPS, "shape"),
+    **dict.fromkeys(["Gather", "GatherV2", "Slice", "Split", "SplitV", "StridedSlice", "Unpack"], "split"),
+    **dict.fromkeys(["NextIteration", "RefNextIteration"], "carry"),
+}
+
+
+class TensorFlowReader(Reader):
+    runtime = "TensorFlow"
+
+    def __init__(self, source: object, options: Options) -> None:
+        self._source = source
+        self._model = model = load_model(source, options.signature, options.tag, options.tracing_shapes)
+        self.label, self.format, self.tags = model.label, model.format, model.tags
+
+    def attempt(self, options: Options) -> Attempt:
+        return _TensorFlowAttempt(self._source, Translation(self._model, options), options)
+
+    def signatures(self) -> dict[str, SignatureEnds]:
+        return {
+            key: SignatureEnds(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
+            for key, ends in self._model.signatures.items()
+        }
+
+
+class _TensorFlowAttempt(Attempt):
+    def __init__(self, source: object, translation: Translation, options: Options) -> None:
+        self._source, self._translation, self._options = source, translation, options
+        self._evaluator, self._model = translation.evaluator, translation.graph.model
+        self._inputs = {end.tensor: end for end in translation.inputs.values()}
+        self.inputs = {name: str(end.tensor) for name, end in translation.inputs.items()}
+        self.outputs = {name: str(tensor) for name, tensor in translation.boundary.outputs.items()}
+        self.signature = choose_signature(self._model.signatures, options.signature)
+
+    def finish(self) -> Graph:
+        return self._translation.finish()
+
+    @cached_property
+    def tensors(self) -> dict[str, SourceTensor]:
+        view, reasons = self._translation.view(), self._reasons()
+        unsupported = unsupported_tensors(self._evaluator, view)
+        bodies: dict[Tensor, str] = {}
+        for entry in view.made_by(lambda op: op in ("Enter", "RefEnter")):
+            if entry not in bodies:
+                frame = view.nodes[entry.node].required("frame_name").s.decode(errors="replace")
+                inside = closure([entry], lambda t: (x for x in view.users[t] if not view.op(x).endswith("Exit")))
+                bodies |= dict.fromkeys(inside, frame)
+        return {
+            str(t): SourceTensor(
+                t.node,
+                view.op(t),
+                self._role(t, view.op(t)),
+                tuple(map(str, view.sources.get(t, ()))),
+                t not in unsupported,
+                reasons.get(t.node, "") if find_translator(view.op(t)) else "",
+                bodies.get(t, ""),
+            )
+            for t in view.in_file_order([*view.sources, *self._inputs])
+        }
+
+    def _reasons(self) -> dict[str, str]:
+        """A tensor of numbers that the files promise and do not give is damage, which no option mends."""
+        failures = self._evaluator.failures()
+        for failure in failures:
+            if self._translation.graph.nodes[failure.node].op == "Const" or failure.node in self._model.variables:
+                with blaming(self._model.label):
+                    if self.port(f"{failure.node}:0").dtype.startswith(("float", "int")):
+                        raise failure.error
+        return {failure.node: str(failure.error) for failure in failures}
+
+    def _role(self, tensor: Tensor, op: str) -> Role:
+        if tensor in self._evaluator.settled:
+            return "pinned" if tensor in self._evaluator.pinned else "input"
+        if tensor.node in self._model.variables or _ROLES.get(op) == "weight":
+            return "weight"
+        if tensor in self._evaluator.aliases:
+            return "copy"
+        if op.startswith(("FakeQuant", "QuantizeAndDequantize")):
+            return "quantiser"
+        return "layer" if is_layer(op) else _ROLES.get(op, "other")
+
+    def port(self, tensor: str) -> Port:
+        parsed, graph = Tensor.parse(tensor), self._translation.graph
+        if value := self._evaluator.known(parsed):
+            return Port.of(tensor, value)
+        is_declared = self._role(parsed, graph.nodes[parsed.node].op) in ("input", "weight")
+        if is_declared or tensor in self.outputs.values():
+            return _port(tensor, self._inputs.get(parsed) or declared_endpoint(graph, parsed))
+        return Port(tensor, "", None)
+
+    def attributes(self, node: str) -> dict[str, str]:
+        return show_attributes(self._translation.graph.nodes[node])
+
+    def reference(self) -> Reference:
+        from tf2ir.frontend.tf_graph.oracle.reference import TensorFlowReference
+
+        return TensorFlowReference(self._source, self._translation, self._options)
+
+    def inference_constants(self) -> dict[str, Any]:
+        evaluator, view = self._evaluator, self._translation.view()
+        found = open_flags(evaluator, view, self._translation.failures) or against_randomness(evaluator, view)
+        return {str(tensor): value for tensor, value in sorted(found.items())}
+
+    def likely_shapes(self) -> dict[str, list[GivenShape]]:
+        ports = {name: self.port(tensor) for name, tensor in self.inputs.items()}
+        names = [name for name, port in ports.items() if port.shape is None and port.dtype != "string"]
+        return guess_ranks(self._translation, self._options, names) if names else {}
+
+
+def _port(name: str, end: Endpoint) -> Port:
+    return Port(name, dtype_name(end.dtype), None if end.shape is None else list(end.shape))

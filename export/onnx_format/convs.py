@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.movement import pad_and_crop
-from tf2ir.export.onnx_format.windows import are_plain, native_padding, pads_attribute, tap_slices
+from tf2ir.export.onnx_format.padding import are_plain, native_padding, pads_attribute, tap_slices
 from tf2ir.ir import Dim, Node, TensorType, Window, ops
 from tf2ir.ir.dims import at_least, product
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import static, static_shape
 
 
-def conv(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
+def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
     """`bias` is a vector, with a cell for each channel of the result."""
     data, kernel = b.cast(data, result.dtype), b.cast(kernel, result.dtype)
     if 0 in data.shape:
@@ -24,16 +24,16 @@ def conv(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node
     return rule(b, op, result, data, kernel, bias)
 
 
-def _add_bias(b: Lowering, x: Node, bias: Node | None) -> Node:
+def _add_bias(b: OnnxLowering, x: Node, bias: Node | None) -> Node:
     return x if bias is None else b.add(x, b.reshape(bias, bias.shape + (1,) * (x.rank - 2)))
 
 
-def _batch_to_channels(b: Lowering, x: Node, groups: int) -> Node:
+def _batch_to_channels(b: OnnxLowering, x: Node, groups: int) -> Node:
     batch = x.shape[0] // groups
     return b.concat([b.slice_axis(x, 0, group * batch, batch) for group in range(groups)], 1)
 
 
-def _forward(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
+def _forward(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
     window, size = op.window, static_shape(kernel.shape[2:])
     padding = native_padding(window, data.shape[2:], size)
     if padding is None:
@@ -43,7 +43,7 @@ def _forward(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: 
     return b.native("Conv", result, data, kernel, bias, group=op.groups, **attributes)
 
 
-def _transposed(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
+def _transposed(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
     """ConvTranspose is the conv with pads of `reach`, less its own `pads`, plus an `output_padding` below the spacing.
 
     What those cannot say is padded or cropped afterwards, and a stride picks from the result.
@@ -81,7 +81,7 @@ def _transposed(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kerne
     return _add_bias(b, strided, None if only_crops else bias)
 
 
-def _scatter_kernel(b: Lowering, kernel: Node, groups: int) -> Node:
+def _scatter_kernel(b: OnnxLowering, kernel: Node, groups: int) -> Node:
     """The kernel as ConvTranspose takes it: flipped, with inputs and outputs swapped within each group."""
     outputs, inputs, *size = kernel.shape
     flipped = b.reverse(kernel, range(2, kernel.rank))
@@ -92,7 +92,7 @@ def _scatter_kernel(b: Lowering, kernel: Node, groups: int) -> Node:
     return b.regrouped(swapped, (groups * inputs, outputs // groups, *size))
 
 
-def _as_matmul(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node:
+def _as_matmul(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node:
     """For the dtypes that Conv lacks: the kernel times the stacked windows."""
     outputs, inputs, *size = static_shape(kernel.shape)
     batch, _, *counts = result.shape
@@ -105,7 +105,7 @@ def _as_matmul(b: Lowering, op: ops.Conv, result: TensorType, data: Node, kernel
     return b.reshape(b.dot(rows, columns), result.shape)
 
 
-def _spaced(b: Lowering, x: Node, window: Window) -> Node:
+def _spaced(b: OnnxLowering, x: Node, window: Window) -> Node:
     """The data with zeros between its cells."""
     for axis, spacing in enumerate(window.input_dilations, 2):
         if spacing > 1:

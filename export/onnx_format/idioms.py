@@ -1,15 +1,15 @@
 """Runs of IR nodes that ONNX has one op for. Each is found from its last node."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tf2ir.export.onnx_format.convs import conv
-from tf2ir.export.onnx_format.lowering import Lowering, op_type_of
+from tf2ir.export.onnx_format.lowering import OnnxLowering, op_type_of
+from tf2ir.export.onnx_format.padding import are_plain, pads_attribute
 from tf2ir.export.onnx_format.pools import native_pool, require_a_window
 from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
-from tf2ir.export.onnx_format.windows import are_plain, pads_attribute
 from tf2ir.ir import Dim, Graph, Node, Origin, ops
 from tf2ir.ir.dims import product
 
@@ -30,11 +30,10 @@ def _repeat(node: Node, shape: Sequence[Dim]) -> tuple[int, int] | None:
 
 @dataclass(frozen=True)
 class Idioms:
-    """`lowered` holds the nodes of `graph` so far. The nodes that an idiom swallows are left unread there."""
+    """`b.lowered` holds the nodes of `graph` so far. The nodes that an idiom swallows are left unread there."""
 
-    b: Lowering
+    b: OnnxLowering
     graph: Graph
-    lowered: Mapping[Node, Node]
 
     def match(self, node: Node) -> Node | None:
         if 0 in node.shape:
@@ -56,14 +55,14 @@ class Idioms:
         """Each operand that has the node's shape and no other reader, with the other operand, lowered."""
         for inner, other in (node.operands, node.operands[::-1]):
             if inner is not other and inner.shape == node.shape and self.graph.sole_user(inner) is node:
-                yield inner, self.lowered[other]
+                yield inner, self.b.lowered[other]
 
     def _take_name(self, node: Node) -> None:
         self.b.origin = Origin(node.origin.nodes)
 
     def _biased(self, inner: Node, bias: Node) -> Node | None:
-        b, operands = self.b, [self.lowered[operand] for operand in inner.operands]
-        per_channel = inner.rank >= 2 and varies_only_along(bias, _CHANNELS) and self.lowered[inner].constant is None
+        b, operands = self.b, [self.b.lowered[operand] for operand in inner.operands]
+        per_channel = inner.rank >= 2 and varies_only_along(bias, _CHANNELS) and self.b.lowered[inner].constant is None
         if isinstance(inner.op, ops.Conv) and per_channel:
             self._take_name(inner)
             return conv(b, inner.op, inner.type, operands[0], operands[1], along(b, bias, inner, _CHANNELS))
@@ -74,7 +73,7 @@ class Idioms:
             for x, scale in self._splits(inner):
                 if found := self._norm(x, scale, bias):
                     return found
-            is_fenced = any(op_type_of(x) == "Max" and len(x.operands) == 1 for x in self.lowered[inner].operands)
+            is_fenced = any(op_type_of(x) == "Max" and len(x.operands) == 1 for x in self.b.lowered[inner].operands)
             return self._batch_norm(inner, operands, bias) if per_channel and not is_fenced else None
         return self._norm(inner, None, bias)
 
@@ -83,7 +82,7 @@ class Idioms:
             return None
         origin = self.b.origin
         self._take_name(inner)
-        found = native_normalize(self.b, inner.op, self.lowered[inner.operands[0]], scale, offset)
+        found = native_normalize(self.b, inner.op, self.b.lowered[inner.operands[0]], scale, offset)
         self.b.origin = self.b.origin if found else origin
         return found
 
@@ -115,7 +114,7 @@ class Idioms:
             if self._is_inner_concat(part):
                 pending += part.operands
             else:
-                parts.append(self.lowered[part])
+                parts.append(self.b.lowered[part])
         return self.b.apply(node.op, *reversed(parts))
 
     def _upsampling(self, node: Node) -> Node | None:
@@ -127,7 +126,7 @@ class Idioms:
             x = x.operands[0].operands[0]
         if scales[-1] == 1:  # no image: attention repeats its heads like this too
             return None
-        source = self.lowered[x.operands[0] if isinstance(x.op, ops.Reshape) else x]
+        source = self.b.lowered[x.operands[0] if isinstance(x.op, ops.Reshape) else x]
         inputs = self.b.reshape(source, shape), None, self.b.constant(scales, np.float32)
         modes = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return self.b.native("Resize", node.type, *inputs, **modes)
@@ -146,4 +145,4 @@ class Idioms:
             return None
         require_a_window(self.b, op, padded.shape)
         counted = {"count_include_pad": 1} if op.kind == "mean" else {}
-        return native_pool(self.b, op, node.type, self.lowered[x], **pads_attribute(pads), **counted)
+        return native_pool(self.b, op, node.type, self.b.lowered[x], **pads_attribute(pads), **counted)

@@ -10,16 +10,16 @@ import numpy.typing as npt
 
 from tf2ir.export.onnx_format.dtypes import working_dtype
 from tf2ir.export.onnx_format.records import Attribute
-from tf2ir.ir import Builder, ConversionError, Dim, Node, TensorType, ops
-from tf2ir.ir.builder import infer_type
+from tf2ir.export.size_formulas import SizeFormulas
+from tf2ir.ir import ConversionError, Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, Shape, static_shape
-from tf2ir.passes.composites import COMPOSITES
+from tf2ir.passes.decompose import Lowering
 from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS, folded_value
 
-Rule: TypeAlias = Callable[..., Node]
-"""`rule(lowering, op, result type, *operands)` gives the node that holds the op's result."""
+Rule: TypeAlias = Callable[..., Node | None]
+"""`rule(lowering, op, result type, *operands)` gives the node that holds the op's result, or None if ONNX lacks it."""
 
 VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
 
@@ -78,15 +78,19 @@ def _invites_wrong_fusion(operand: Node, reader: str, place: int) -> bool:
     return False
 
 
-class Lowering(Builder):
+class OnnxLowering(Lowering):
     """Its nodes are inputs, constants and `Native` ops. A rule may apply other IR ops, which are lowered in turn."""
+
+    target = "ONNX"
 
     def __init__(self, rules: Mapping[type[ops.Op], Rule], opset: int, qdq: bool) -> None:
         super().__init__()
         self.opset, self.qdq = opset, qdq
-        self.inputs: dict[str, Node] = {}
+        self.is_exact = False
+        """Whether the functions that ONNX Runtime approximates are to be avoided."""
         self.places: dict[Dim, list[tuple[Node, int]]] = {}
         """Each input and axis that has an unknown size."""
+        self.formulas: SizeFormulas[Node] | None = None
         self.quantized_weights: dict[Node, tuple[ops.FakeQuantize, Sequence[Array]]] = {}
         self.behind_transpose: set[Node] = set()
         """The values to which ONNX Runtime's optimizer might push a Transpose."""
@@ -95,17 +99,20 @@ class Lowering(Builder):
         self._rules = rules
         self._shared: dict[object, Node] = {}
 
-    def apply(self, op: ops.Op, *operands: Node) -> Node:
-        if isinstance(op, ops.Constant | ops.Input):
-            return self._rules[type(op)](self, op)
-        result = infer_type(op, [operand.type for operand in operands], self.guards)
-        if 0 in result.shape:
-            return self.full(result, 0)
+    def natively(self, node: Node) -> Node | None:
+        op, operands = node.op, node.operands
+        if isinstance(op, ops.Input):
+            return self._add_input(node)
+        if isinstance(op, ops.Constant):
+            return self._add_constant(node, op.value)
+        if 0 in node.shape:
+            return self.full(node.type, 0)
         if isinstance(op, VIEWS) and operands[0] in self.quantized_weights:
             return self._move_quantized(op, operands[0])
-        if self._folds(op, result) and (value := folded_value(op, operands)) is not None:
+        if self._folds(op, node.type) and (value := folded_value(op, operands)) is not None:
             return self.constant(value)
-        return self._rules[type(op)](self, op, result, *operands)
+        rule = self._rules.get(type(op))
+        return rule and rule(self, op, node.type, *operands)
 
     def _folds(self, op: ops.Op, result: TensorType) -> bool:
         if isinstance(op, ops.FakeQuantize):
@@ -120,18 +127,19 @@ class Lowering(Builder):
         shape = static_shape(weights.shape)
         return self.apply(quantize, *(self.apply(op, self.constant(np.broadcast_to(x, shape))) for x in arrays))
 
-    def add_input(self, op: ops.Input) -> Node:
-        self.inputs[op.name] = x = super().apply(op)
+    def _add_input(self, x: Node) -> Node:
         for axis, size in enumerate(x.shape):
             if not isinstance(size, int):
                 self.places.setdefault(size, []).append((x, axis))
-        return x
+        return self.kept(x)
 
-    def add_constant(self, op: ops.Constant) -> Node:
-        value, add = op.value, super().apply
+    def _add_constant(self, node: Node, value: Array) -> Node:
         if value.size > _SHARED_CELLS:
-            return add(op)
-        return self.shared((value.dtype, value.shape, value.tobytes()), lambda: add(op))
+            return self.kept(node)
+        return self.shared((value.dtype, value.shape, value.tobytes()), lambda: self.kept(node))
+
+    def _add(self, op: _Typed, *operands: Node) -> Node:
+        return self.kept(Node(op, operands, op.type, self.origin))
 
     def shared(self, key: object, make: Callable[[], Node]) -> Node:
         """The node that `make` gives, which is called once for each key."""
@@ -166,7 +174,7 @@ class Lowering(Builder):
         keeps_dtype = result.dtype == dtype and op_type not in ("ArgMax", "ArgMin")
         absent = tuple(place for place, node in enumerate(inputs) if node is None)
         op = Native(TensorType(wide, result.shape) if keeps_dtype else result, op_type, attributes, absent)
-        node = super().apply(op, *operands)
+        node = self._add(op, *operands)
         if op_type == "Transpose" or ("Conv" not in op_type and not self.behind_transpose.isdisjoint(operands)):
             self.behind_transpose.add(node)
         return self.cast(node, result.dtype)
@@ -175,20 +183,11 @@ class Lowering(Builder):
         """`x` behind a Max of one operand, which ONNX Runtime's optimizer neither drops nor fuses across."""
         return self.native("Max", x.type, x)
 
-    def spelled_out(self, kind: str, result: TensorType, *arguments: Any) -> Node:
-        """A composite op in simpler ones."""
-        return self.in_single_precision(COMPOSITES[kind], result, *arguments)
-
-    def in_single_precision(self, spell: Rule, result: TensorType, *arguments: Any) -> Node:
-        """`spell(self, *arguments)`, with float16 operands widened first and the result rounded once."""
-        wide = (self.cast(x, np.float32) if isinstance(x, Node) and x.dtype == np.float16 else x for x in arguments)
-        return self.cast(spell(self, *wide), result.dtype)
-
     def regrouped(self, x: Node, shape: Shape) -> Node:
         """As `reshape`, but it never copies a constant. Only a native op may read the result."""
         if x.constant is None or x in self.quantized_weights:
             return self.reshape(x, shape)
-        return super().apply(Regrouped(TensorType(x.dtype, shape), x.constant))
+        return self._add(Regrouped(TensorType(x.dtype, shape), x.constant))
 
     def full(self, result: TensorType, value: npt.ArrayLike) -> Node:
         """A tensor of one value."""

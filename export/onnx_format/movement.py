@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import Dim, Node, Symbolic, TensorType, ops
 from tf2ir.ir.dims import at_least, maximum
 from tf2ir.ir.ops.base import with_item
@@ -11,7 +11,7 @@ from tf2ir.ir.tensor_type import Shape
 _FAR = 2**63 - 1
 
 
-def reshape(b: Lowering, op: ops.Reshape, result: TensorType, x: Node) -> Node:
+def reshape(b: OnnxLowering, op: ops.Reshape, result: TensorType, x: Node) -> Node:
     old, new = x.shape, result.shape
     if len(new) == 2 < len(old) and new[0] == old[0]:
         return b.native("Flatten", result, x, axis=1)
@@ -39,19 +39,19 @@ def _added_axes(short: Shape, long: Shape) -> list[int]:
     return added if len(long) - len(added) == len(short) and all(long[axis] == 1 for axis in added) else []
 
 
-def transpose(b: Lowering, op: ops.Transpose, result: TensorType, x: Node) -> Node:
+def transpose(b: OnnxLowering, op: ops.Transpose, result: TensorType, x: Node) -> Node:
     moved = [axis for axis in op.order if x.shape[axis] != 1]
     if moved == sorted(moved):
         return b.reshape(x, result.shape)
     return b.native("Transpose", result, x, perm=op.order)
 
 
-def broadcast(b: Lowering, op: ops.Broadcast, result: TensorType, x: Node) -> Node:
+def broadcast(b: OnnxLowering, op: ops.Broadcast, result: TensorType, x: Node) -> Node:
     stretched = [new if old == 1 else 1 for old, new in zip(x.shape, result.shape, strict=True)]
     return b.native("Expand", result, x, b.dims(stretched))
 
 
-def slice_(b: Lowering, op: ops.Slice, result: TensorType, x: Node) -> Node:
+def slice_(b: OnnxLowering, op: ops.Slice, result: TensorType, x: Node) -> Node:
     cuts = []
     for axis, (length, start, size, step) in enumerate(zip(x.shape, op.starts, op.sizes, op.steps, strict=True)):
         if step < 0 and not at_least(size, 1) and start != length - 1:
@@ -85,26 +85,19 @@ def _bounds(length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
     return (start, end) if step > 0 else (start - length, end - length)
 
 
-def pad(b: Lowering, op: ops.Pad, result: TensorType, x: Node) -> Node:
+def pad(b: OnnxLowering, op: ops.Pad, result: TensorType, x: Node) -> Node | None:
     if 0 in x.shape:
         return b.full(result, op.value)
     lows, highs = zip(*op.pads, strict=True) if op.pads else ((), ())
     if op.mode == "symmetric" and not {*lows, *highs} <= {0, 1}:
-        return _mirror(b, x, op.pads)
+        return None
     amounts = b.dims(lows + highs)
     if op.mode != "constant":
         return b.native("Pad", result, x, amounts, mode="reflect" if op.mode == "reflect" else "edge")
     return b.native("Pad", result, x, amounts, *([b.constant(op.value, x.dtype)] if op.value else []))
 
 
-def _mirror(b: Lowering, x: Node, pads: Sequence[tuple[Dim, Dim]]) -> Node:
-    for axis, (low, high) in enumerate(pads):
-        before, after = b.slice_axis(x, axis, low - 1, low, -1), b.slice_axis(x, axis, x.shape[axis] - 1, high, -1)
-        x = b.concat([before, x, after], axis)
-    return x
-
-
-def pad_and_crop(b: Lowering, x: Node, pads: Sequence[tuple[Dim, Dim]], value: float = 0) -> Node:
+def pad_and_crop(b: OnnxLowering, x: Node, pads: Sequence[tuple[Dim, Dim]], value: float = 0) -> Node:
     """Pad the last axes of `x`. A pad that is negative, or turns out so at run time, crops."""
     pads = [(0, 0)] * (x.rank - len(pads)) + list(pads)
     sizes = [length + low + high for length, (low, high) in zip(x.shape, pads, strict=True)]
@@ -112,18 +105,16 @@ def pad_and_crop(b: Lowering, x: Node, pads: Sequence[tuple[Dim, Dim]], value: f
     return b.slice(padded, [maximum(-low, 0) for low, _ in pads], sizes)
 
 
-def concat(b: Lowering, op: ops.Concat, result: TensorType, *parts: Node) -> Node:
+def concat(b: OnnxLowering, op: ops.Concat, result: TensorType, *parts: Node) -> Node:
     filled = [part for part in parts if part.shape[op.axis] != 0]
     return filled[0] if len(filled) == 1 else b.native("Concat", result, *filled, axis=op.axis)
 
 
-def gather(b: Lowering, op: ops.Gather, result: TensorType, x: Node, indices: Node) -> Node:
+def gather(b: OnnxLowering, op: ops.Gather, result: TensorType, x: Node, indices: Node) -> Node:
     return b.native("Gather", result, x, indices, axis=op.axis)
 
 
-def blocks(b: Lowering, op: ops.DepthToSpace | ops.SpaceToDepth, result: TensorType, x: Node) -> Node:
+def blocks(b: OnnxLowering, op: ops.DepthToSpace | ops.SpaceToDepth, result: TensorType, x: Node) -> Node | None:
     """ONNX's two ops order the channels as TensorFlow's do."""
     op_type = type(op).__name__
-    if b.runs(op_type, x.dtype):
-        return b.native(op_type, result, x, blocksize=op.block)
-    return b.spelled_out(op.mnemonic, result, op, x)
+    return b.native(op_type, result, x, blocksize=op.block) if b.runs(op_type, x.dtype) else None

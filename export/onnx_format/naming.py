@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from tf2ir.export.onnx_format.lowering import Native, Regrouped, op_type_of
 from tf2ir.export.onnx_format.records import Initializer, ModelRecord, NodeRecord
 from tf2ir.ir import ConversionError, Graph, Node, TensorType, ops
+from tf2ir.ir.errors import Option, Remedy
 
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "MaxPool", "AveragePool", "Resize")
 
@@ -60,8 +61,8 @@ def _check_boundary(graph: Graph) -> None:
     for name, node in graph.outputs.items():
         if graph.inputs.get(name, node) is not node:
             raise ConversionError(
-                f"an input and an output that differ are both named {name!r}, which ONNX does not allow; "
-                "rename one with --rename-inputs or --rename-outputs"
+                f"an input and an output that differ are both named {name!r}, which ONNX does not allow",
+                remedy=Remedy("rename one with ", Option("rename_inputs"), " or ", Option("rename_outputs")),
             )
 
 

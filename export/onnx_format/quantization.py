@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import ConversionError, Node, TensorType, ops
+from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.arithmetic import quantization_grid
@@ -11,14 +12,16 @@ from tf2ir.runtime.plain.arithmetic import quantization_grid
 _NEWEST_OPSET = 27
 
 
-def fake_quantize(b: Lowering, op: ops.FakeQuantize, result: TensorType, x: Node, low: Node, high: Node) -> Node:
+def fake_quantize(
+    b: OnnxLowering, op: ops.FakeQuantize, result: TensorType, x: Node, low: Node, high: Node
+) -> Node | None:
     if not b.qdq or low.constant is None or high.constant is None:
-        return b.spelled_out(op.mnemonic, result, op, x, low, high)
+        return None
     ends = _collapsed(np.stack(np.broadcast_arrays(low.constant, high.constant)))
     has_pair = op.bits == 8 and x.shape == result.shape and sum(n > 1 for n in ends.shape[1:]) <= 1
     has_pair = has_pair and bool(np.all((ends[0] < ends[1]) | ~ends.any(0)))
     if x.constant is None:
-        return _pair(b, op, x, *ends) if has_pair else b.spelled_out(op.mnemonic, result, op, x, low, high)
+        return _pair(b, op, x, *ends) if has_pair else None
     # QuantizeLinear breaks ties otherwise, so weights are put on the grid first.
     arrays = [x.constant, *ends]
     weights = b.constant(evaluate(op, arrays))
@@ -36,9 +39,10 @@ def _collapsed(ends: Array) -> Array:
     return ends
 
 
-def _pair(b: Lowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array) -> Node:
+def _pair(b: OnnxLowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array) -> Node:
     if b.opset > _NEWEST_OPSET:
-        raise ConversionError(f"ONNX Runtime has no QuantizeLinear in opset {b.opset}; use --opset {_NEWEST_OPSET}")
+        remedy = Remedy("use ", Option("opset", _NEWEST_OPSET))
+        raise ConversionError(f"ONNX Runtime has no QuantizeLinear in opset {b.opset}", remedy=remedy)
     step, _, zero_point = quantization_grid(op, low, high)
     is_empty = step == 0
     zero_point = np.where(is_empty, np.float32(0), zero_point)

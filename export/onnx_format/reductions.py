@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import with_item
@@ -23,7 +23,7 @@ _OP_TYPES = {
 }
 
 
-def reduce(b: Lowering, op: ops.Reduce, result: TensorType, x: Node) -> Node:
+def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node:
     op_type = _OP_TYPES[op.kind]
     if 0 in x.shape:
         return b.full(result, evaluate(ops.Reduce(op.kind, (0,)), [np.empty(0, x.dtype)])[0])
@@ -39,7 +39,7 @@ def reduce(b: Lowering, op: ops.Reduce, result: TensorType, x: Node) -> Node:
     if op.kind == "mean" and _are_spatial(op.axes, x) and b.runs("GlobalAveragePool", x.dtype):
         return b.native("GlobalAveragePool", result, x)
     if op.kind in ("sum", "mean") and len(op.axes) > 1 and not _is_short(product(x.shape[axis] for axis in op.axes)):
-        return b.in_single_precision(_axis_by_axis, result, op, x)
+        return b.cast(_axis_by_axis(b, op, b.widened(x)), x.dtype)
     return native_reduce(b, op_type, result, x, op.axes)
 
 
@@ -47,14 +47,14 @@ def _is_short(cells: Dim) -> bool:
     return isinstance(cells, int) and cells <= _LONGEST_SUM
 
 
-def _axis_by_axis(b: Lowering, op: ops.Reduce, x: Node) -> Node:
+def _axis_by_axis(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
     """ONNX Runtime adds strided cells one after the other, which loses digits over a whole image."""
     for axis in op.axes:
         x = b.reduce(op.kind, x, [axis])
     return x
 
 
-def native_reduce(b: Lowering, op_type: str, result: TensorType, x: Node, axes: tuple[int, ...]) -> Node:
+def native_reduce(b: OnnxLowering, op_type: str, result: TensorType, x: Node, axes: tuple[int, ...]) -> Node:
     keep = {} if result.rank == x.rank else {"keepdims": 0}
     if b.opset >= 18 or op_type == "ReduceSum":
         return b.native(op_type, result, x, b.dims(axes), **keep)
@@ -65,12 +65,12 @@ def _are_spatial(axes: tuple[int, ...], x: Node) -> bool:
     return axes == tuple(range(2, x.rank)) and isinstance(x.shape[1], int)
 
 
-def _integer_sum(b: Lowering, x: Node, axis: int) -> Node:
+def _integer_sum(b: OnnxLowering, x: Node, axis: int) -> Node:
     x = _with_one_more(b, x, axis, 0)
     return b.slice_axis(b.native("CumSum", x.type, x, b.dims(axis)), axis, x.shape[axis] - 1, 1)
 
 
-def _integer_product(b: Lowering, x: Node, axis: int) -> Node:
+def _integer_product(b: OnnxLowering, x: Node, axis: int) -> Node:
     """Multiply neighbours until one cell is left. An unknown length takes as many rounds as the longest could."""
     length = x.shape[axis]
     for _ in range((length - 1).bit_length() if isinstance(length, int) else 40):
@@ -80,21 +80,21 @@ def _integer_product(b: Lowering, x: Node, axis: int) -> Node:
     return b.slice_axis(_with_one_more(b, x, axis, 1), axis, 0, 1)
 
 
-def _with_one_more(b: Lowering, x: Node, axis: int, value: int) -> Node:
+def _with_one_more(b: OnnxLowering, x: Node, axis: int, value: int) -> Node:
     return b.pad(x, with_item([(0, 0)] * x.rank, axis, (0, 1)), value=value)
 
 
-def _in_signed_order(b: Lowering, op: ops.Reduce, x: Node) -> Node:
+def _in_signed_order(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
     """Adding 2**63, which wraps, turns the order of uint64 into that of int64 and back."""
     found = b.apply(op, b.cast(b.add(x, 2**63), np.int64))
     return found if op.kind.startswith("arg") else b.add(b.cast(found, np.uint64), 2**63)
 
 
-def softmax(b: Lowering, op: ops.Softmax, result: TensorType, x: Node) -> Node:
+def softmax(b: OnnxLowering, op: ops.Softmax, result: TensorType, x: Node) -> Node:
     return b.native("LogSoftmax" if op.log else "Softmax", result, x, axis=op.axis)
 
 
-def dot(b: Lowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
+def dot(b: OnnxLowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
     if left.shape[-1] == 0:
         return b.full(result, 0)
     if right.rank == 2 and right in b.quantized_weights:
@@ -103,19 +103,19 @@ def dot(b: Lowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -
     return b.native("MatMul", result, left, right)
 
 
-def gemm(b: Lowering, result: TensorType, left: Node, right: Node, bias: Node | None = None) -> Node:
+def gemm(b: OnnxLowering, result: TensorType, left: Node, right: Node, bias: Node | None = None) -> Node:
     if right in b.quantized_weights:
         # Unless such weights are stored transposed, ONNX Runtime rounds the data beside them to 8 bits too.
         return b.native("Gemm", result, left, b.transpose(right, (1, 0)), bias, transB=1)
     return b.native("Gemm", result, left, right, bias)
 
 
-def normalize(b: Lowering, op: ops.Normalize, result: TensorType, x: Node) -> Node:
-    return native_normalize(b, op, x) or b.spelled_out(op.mnemonic, result, op, x)
+def normalize(b: OnnxLowering, op: ops.Normalize, result: TensorType, x: Node) -> Node | None:
+    return native_normalize(b, op, x)
 
 
 def native_normalize(
-    b: Lowering, op: ops.Normalize, x: Node, scale: Node | None = None, offset: Node | None = None
+    b: OnnxLowering, op: ops.Normalize, x: Node, scale: Node | None = None, offset: Node | None = None
 ) -> Node | None:
     """`normalize(x) * scale + offset` as one op, where one fits. `scale` and `offset` have the rank of `x`."""
     first = op.axes[0]
@@ -139,7 +139,7 @@ def varies_only_along(weights: Node, axes: range) -> bool:
     return all(dim == 1 for axis, dim in enumerate(weights.shape) if axis not in axes)
 
 
-def along(b: Lowering, weights: Node, x: Node, axes: range) -> Node:
+def along(b: OnnxLowering, weights: Node, x: Node, axes: range) -> Node:
     """Weights that vary only along `axes`, with those axes alone and the sizes that `x` has there."""
     span = slice(axes.start, axes.stop)
     return b.broadcast(b.reshape(weights, weights.shape[span]), x.shape[span])

@@ -10,29 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.export.onnx_format.reductions import native_reduce
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
-from tf2ir.ir.tensor_type import DType
+from tf2ir.passes.decompose.resizes import source_taps
 from tf2ir.runtime.plain.resize import CUBIC_GRID, resize_taps
 
 _WEIGHT_TOLERANCE = 2.0**-16  # one float32 rounding of a coordinate below 256
 _PROBED_LENGTH = 1 << 15
 
 
-def resize(b: Lowering, op: ops.Resize, result: TensorType, x: Node) -> Node:
+def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
     # ONNX Runtime's optimizer moves a cubic Resize across a Transpose, and then cannot load it.
     loads = b.runs("Resize", x.dtype) and not (op.method == "cubic" and x in b.behind_transpose)
     if loads and all(_native_agrees(op, *axis) for axis in axes):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
-    return _gathered(b, op, x) if op.method == "nearest" else b.in_single_precision(_gathered, result, op, x)
+    return None if op.method == "nearest" else b.cast(_gathered(b, op, b.widened(x)), x.dtype)
 
 
-def _native(b: Lowering, op: ops.Resize, result: TensorType, x: Node, ratios: list[Fraction | None]) -> Node:
+def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list[Fraction | None]) -> Node:
     attributes: dict[str, Attribute] = {"mode": op.method, "coordinate_transformation_mode": op.coordinates}
     if op.method == "nearest":
         attributes["nearest_mode"] = "floor" if op.coordinates == "asymmetric" else "round_prefer_ceil"
@@ -82,67 +82,15 @@ def _native_coordinates(op: ops.Resize, length: int, size: int, dtype: type[Any]
     return (index + half) / (dtype(size) / dtype(length)) - half
 
 
-def _gathered(b: Lowering, op: ops.Resize, x: Node) -> Node:
+def _gathered(b: OnnxLowering, op: ops.Resize, x: Node) -> Node:
+    """One Gather reads all the taps of an axis."""
     for axis, size in enumerate(op.sizes, 2):
-        length = x.shape[axis]
-        if length == size:
+        if x.shape[axis] == size:
             continue
-        position = _positions(b, op, length, size)
-        if op.method == "nearest":
-            if op.coordinates == "align_corners":  # adding a half could round up, but doubling is exact
-                position = b.mul(b.add(b.elementwise("floor", b.mul(position, 2)), 1), 0.5)
-            x = b.gather(x, _indices(b, position, length), axis)
-            continue
-        cells, weights = _taps(b, op, position, length, x.dtype)
+        cells, weights = source_taps(b, op, x.shape[axis], size, x.dtype)
+        assert weights is not None
         shape = (*x.shape[:axis], *cells.shape, *x.shape[axis + 1 :])
-        read = b.native("Gather", TensorType(x.dtype, shape), x, _indices(b, cells, length), axis=axis)
+        read = b.native("Gather", TensorType(x.dtype, shape), x, cells, axis=axis)
         weighted = b.mul(read, b.cast(b.reshape(weights, cells.shape + (1,) * (x.rank - 1 - axis)), x.dtype))
         x = native_reduce(b, "ReduceSum", TensorType(x.dtype, with_item(x.shape, axis, size)), weighted, (axis,))
     return x
-
-
-def _positions(b: Lowering, op: ops.Resize, length: Dim, size: Dim) -> Node:
-    """The vector of `(index + half) * scale`, rounded to float32 at the same steps as in TensorFlow."""
-    old, new = _as_float(b, length), _as_float(b, size)
-    if op.coordinates == "align_corners":
-        old, new = b.sub(old, 1), b.elementwise("max", b.sub(new, 1), 1)
-    index = b.apply(ops.Iota(size, np.dtype(np.float32)))
-    return b.mul(b.add(index, 0.5) if op.coordinates == "half_pixel" else index, b.div(old, new))
-
-
-def _taps(b: Lowering, op: ops.Resize, position: Node, length: Dim, dtype: DType) -> tuple[Node, Node]:
-    """The cells that each result cell reads, which may lie outside, and their float32 weights: both [taps, size]."""
-    is_centred = op.coordinates == "half_pixel"
-    position = b.sub(position, 0.5) if is_centred else position
-    below = b.elementwise("floor", position)
-    fraction = b.sub(position, below)
-    offsets = b.constant([[0], [1]] if op.method == "linear" else [[-1], [0], [1], [2]], np.float32)
-    cells = b.add(below, offsets)
-    if op.method == "linear":
-        return cells, b.elementwise("abs", b.sub(b.sub(1, offsets), fraction))
-    on_grid = b.div(b.elementwise("round", b.mul(fraction, CUBIC_GRID)), CUBIC_GRID)
-    weights = _cubic(b, b.cast(b.elementwise("abs", b.sub(on_grid, offsets)), dtype), -0.5 if is_centred else -0.75)
-    if is_centred:
-        weights = b.elementwise("select", b.elementwise("equal", cells, _clamped(b, cells, length)), weights, 0)
-        weights = b.div(weights, b.reduce("sum", weights, [0]))
-    return cells, b.cast(weights, np.float32)
-
-
-def _cubic(b: Lowering, distance: Node, a: float) -> Node:
-    """Keys's kernel, as products of its roots' factors."""
-    beyond_one, beyond_two = b.sub(distance, 1), b.sub(distance, 2)
-    inner = b.sub(b.mul(b.sub(b.mul(distance, a + 2), 1), distance), 1)
-    outer = b.mul(b.mul(beyond_two, beyond_two), a)
-    return b.mul(beyond_one, b.elementwise("select", b.elementwise("less", distance, 1), inner, outer))
-
-
-def _as_float(b: Lowering, dim: Dim) -> Node:
-    return b.cast(b.dims([dim]), np.float32)
-
-
-def _clamped(b: Lowering, cells: Node, length: Dim) -> Node:
-    return b.elementwise("clip", cells, 0, _as_float(b, length - 1))
-
-
-def _indices(b: Lowering, cells: Node, length: Dim) -> Node:
-    return b.cast(_clamped(b, cells, length), np.int64)

@@ -2,14 +2,12 @@
 
 from tf2ir.export.onnx_format import convs, elementwise, movement, pools, quantization, reductions, resizes, sizes
 from tf2ir.export.onnx_format.idioms import Idioms
-from tf2ir.export.onnx_format.lowering import Lowering, Rule
+from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
 from tf2ir.export.onnx_format.precision import Precision
-from tf2ir.ir import ConversionError, Graph, Node, Origin, ops
+from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.rewriting import remove_dead_nodes
 
 RULES: dict[type[ops.Op], Rule] = {
-    ops.Input: Lowering.add_input,
-    ops.Constant: Lowering.add_constant,
     ops.Dims: sizes.dims,
     ops.Iota: sizes.iota,
     ops.Elementwise: elementwise.elementwise,
@@ -34,23 +32,22 @@ RULES: dict[type[ops.Op], Rule] = {
 }
 
 
+class _GraphLowering(OnnxLowering):
+    """Looks at each node's neighbours before it takes the node's own rule."""
+
+    def __init__(self, graph: Graph, opset: int, qdq: bool) -> None:
+        super().__init__(RULES, opset, qdq)
+        self._precision, self._idioms = Precision(self, graph), Idioms(self, graph)
+
+    def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        return self._precision.detour(node, operands) or self._idioms.match(node) or self.apply(node.op, *operands)
+
+
 def lower(graph: Graph, opset: int, qdq: bool) -> Graph:
     """A channels-first graph as one of ONNX ops, which checks its guards itself."""
-    b = Lowering(RULES, opset, qdq)
+    b = _GraphLowering(graph, opset, qdq)
     # The inputs come first, since any node may read a size from any of them.
-    lowered = {node: b.apply(node.op) for node in graph.inputs.values()}
-    precision, idioms = Precision(b, graph), Idioms(b, graph, lowered)
-    for node in graph.nodes:
-        if node not in lowered:
-            b.origin = Origin(node.origin.nodes)
-            try:
-                operands = [lowered[operand] for operand in node.operands]
-                lowered[node] = precision.detour(node, operands) or idioms.match(node) or b.apply(node.op, *operands)
-            except ConversionError as error:
-                raise ConversionError(f"{node.label} cannot be written as ONNX: {error}") from None
-            b.mark(lowered[node], node.origin.tensor, node.origin.order)
-    b.origin = Origin()
-    outputs: dict[str, Node] = {name: lowered[node] for name, node in graph.outputs.items()}
+    outputs = b.lower(graph, {node: b.apply(node.op) for node in graph.inputs.values()})
     if verdict := sizes.check_guards(b, graph.guards):
-        outputs = {name: x if name in b.inputs else sizes.after(b, verdict, x) for name, x in outputs.items()}
+        outputs = {name: x if name in graph.inputs else sizes.after(b, verdict, x) for name, x in outputs.items()}
     return remove_dead_nodes(b.finish(outputs))

@@ -1,29 +1,29 @@
 """Sizes that are known only at run time: their arithmetic on the inputs' shapes, and the check of the guards."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
-from tf2ir.export.onnx_format.lowering import Lowering
-from tf2ir.ir import Dim, Guard, Node, Origin, Symbolic, TensorType, ops, symbol
-from tf2ir.ir.dims import Atom, Monomial, at_least
+from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.size_formulas import SizeFormulas
+from tf2ir.ir import Dim, Guard, Node, Origin, TensorType, ops, symbol
 
 _INT64 = np.dtype(np.int64)
 _BROKEN = -3  # no index into one cell, and no size for Expand even with 1 added
 
 
-def dims(b: Lowering, op: ops.Dims, result: TensorType) -> Node:
+def dims(b: OnnxLowering, op: ops.Dims, result: TensorType) -> Node:
     return b.cast(b.reshape(b.shared(op.values, lambda: _vector(b, op.values)), result.shape), result.dtype)
 
 
-def iota(b: Lowering, op: ops.Iota, result: TensorType) -> Node:
+def iota(b: OnnxLowering, op: ops.Iota, result: TensorType) -> Node:
     bounds = (b.dims(bound) for bound in (0, op.length, 1))
     return b.cast(b.native("Range", TensorType(_INT64, result.shape), *bounds), result.dtype)
 
 
-def _vector(b: Lowering, values: Sequence[Dim]) -> Node:
+def _vector(b: OnnxLowering, values: Sequence[Dim]) -> Node:
     parts: list[Node] = []
     for is_known, run in groupby(values, lambda value: isinstance(value, int)):
         cells = list(run)
@@ -31,39 +31,27 @@ def _vector(b: Lowering, values: Sequence[Dim]) -> Node:
     return b.concat(parts, 0)
 
 
-def _size(b: Lowering, dim: Dim) -> Node:
+def _size(b: OnnxLowering, dim: Dim) -> Node:
     """A size as a vector of one cell."""
-    if not isinstance(dim, Symbolic):
-        return b.constant([dim], _INT64)
-    return b.shared(dim, lambda: reduce(b.add, (_term(b, *term) for term in dim.terms)))
+    if b.formulas is None:
+        b.formulas = SizeFormulas(
+            lambda number: b.dims([number]), lambda name: _measure(b, *b.places[symbol(name)][0]), partial(_combine, b)
+        )
+    return b.formulas(dim)
 
 
-def _term(b: Lowering, monomial: Monomial, coefficient: int) -> Node:
-    factors = [_atom(b, atom) for atom in monomial]
-    return reduce(b.mul, factors if factors and coefficient == 1 else [*factors, _size(b, coefficient)])
+def _combine(b: OnnxLowering, function: str, left: Node, right: Node) -> Node:
+    if function == "floordiv":  # Div rounds toward zero
+        return b.div(b.sub(left, b.elementwise("mod", left, right)), right)
+    return b.elementwise(function, left, right)
 
 
-def _atom(b: Lowering, atom: Atom) -> Node:
-    def compute() -> Node:
-        if atom.kind == "name":
-            return _measure(b, *b.places[symbol(atom.name)][0])
-        operands = [_size(b, operand) for operand in atom.operands]
-        if atom.kind == "max":
-            return b.native("Max", operands[0].type, *operands)
-        (dividend,) = operands
-        if not at_least(atom.operands[0], 0):  # Div rounds toward zero
-            dividend = b.sub(dividend, b.elementwise("mod", dividend, atom.divisor))
-        return b.div(dividend, atom.divisor)
-
-    return b.shared(atom, compute)
-
-
-def _measure(b: Lowering, x: Node, axis: int) -> Node:
+def _measure(b: OnnxLowering, x: Node, axis: int) -> Node:
     shape = b.shared(("shape", x), lambda: b.native("Shape", TensorType(_INT64, (x.rank,)), x))
     return b.gather(shape, b.dims([axis]), 0)
 
 
-def check_guards(b: Lowering, guards: Sequence[Guard]) -> Node | None:
+def check_guards(b: OnnxLowering, guards: Sequence[Guard]) -> Node | None:
     """The vector [0], provided that every guard holds and each size name has one value.
 
     A broken condition makes a Gather read out of bounds. ONNX Runtime's error names that node, which is named after
@@ -83,7 +71,7 @@ def check_guards(b: Lowering, guards: Sequence[Guard]) -> Node | None:
     return None if verdict is zero else verdict
 
 
-def _conditions(b: Lowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str, Node, Node]]:
+def _conditions(b: OnnxLowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str, Node, Node]]:
     for guard in (*guards, *(Guard(size, ">=", least, "a pool's window") for size, least in b.least_sizes)):
         reason = f" ({guard.reason})" if guard.reason else ""
         yield f"{guard}{reason}", guard.relation, _size(b, guard.left), _size(b, guard.right)
@@ -92,7 +80,7 @@ def _conditions(b: Lowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str
             yield f"the same {size} in all its inputs", "==", _size(b, size), _measure(b, x, axis)
 
 
-def after(b: Lowering, verdict: Node, x: Node) -> Node:
+def after(b: OnnxLowering, verdict: Node, x: Node) -> Node:
     """`x`, but only once the guards are checked. No optimizer can drop a new axis whose length it does not know."""
     shape = (1,) * (x.rank + 1)
     ones = b.shared((verdict, shape), lambda: b.add(verdict, b.dims(shape)))

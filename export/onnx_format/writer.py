@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tf2ir.export.files import replacing
-from tf2ir.export.onnx_format.encoding import byte_count, encode, write_pieces
+from tf2ir.export.onnx_format.encoding import encode
 from tf2ir.export.onnx_format.naming import to_records
 from tf2ir.export.onnx_format.records import IR_VERSIONS, ModelRecord
 from tf2ir.export.onnx_format.rules import lower
 from tf2ir.ir import ConversionError, Graph, TensorType
-from tf2ir.ir.errors import UsageError
+from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.passes import move_boundary, normalize_layout
+from tf2ir.wire.protobuf import byte_count, write_pieces
 
 if TYPE_CHECKING:
     import onnx
@@ -92,6 +93,7 @@ def _model(
     if not isinstance(opset, int) or opset not in IR_VERSIONS:
         oldest, newest = min(IR_VERSIONS), max(IR_VERSIONS)
         nearest = min(max(opset, oldest), newest) if isinstance(opset, int) else DEFAULT_OPSET
-        raise UsageError(f"opset {opset!r} cannot be written, only {oldest} to {newest}; use --opset {nearest}")
+        remedy = Remedy("use ", Option("opset", nearest))
+        raise UsageError(f"opset {opset!r} cannot be written, only {oldest} to {newest}", remedy=remedy)
     graph = normalize_layout(move_boundary(graph, inputs_as_nchw, outputs_as_nchw), "NCHW")
     return to_records(lower(graph, opset, qdq), {name: node.type for name, node in graph.outputs.items()}, opset)

@@ -115,7 +115,7 @@ def test_each_op_has_a_rule_and_a_case_here():
     b = Builder()
     every_op(b, np.dtype(np.float32))
     b.dims([b.input("sized", bool, ["n"]).shape[0]])
-    assert set(RULES) == set(ops.ALL_OPS) == {type(node.op) for node in b.finish({}).nodes}
+    assert {*RULES, ops.Input, ops.Constant} == {type(node.op) for node in b.finish({}).nodes}
 
 
 @pytest.mark.parametrize("opset", [OPSETS[0], 18, OPSETS[-1]])

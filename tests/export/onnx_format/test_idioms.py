@@ -138,7 +138,7 @@ def test_the_boundary_keeps_its_names_and_order():
 
 def test_an_output_cannot_take_the_name_of_another_tensor():
     b = Builder()
-    with pytest.raises(ConversionError, match=r"both named 'x'.*--rename-outputs"):
+    with pytest.raises(ConversionError, match=r"both named 'x'.*rename_outputs"):
         to_onnx(b.finish({"x": b.add(b.input("x", np.float32, [2]), 1)}))
 
 

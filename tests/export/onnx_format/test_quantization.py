@@ -53,7 +53,7 @@ def test_a_grid_for_each_channel_runs_beside_other_pairs(place):
 
 
 def test_an_opset_in_which_pairs_do_not_run_is_refused():
-    with pytest.raises(ConversionError, match="use --opset 27"):
+    with pytest.raises(ConversionError, match="use opset=27"):
         to_onnx(build(lambda b, x: quantized(b, x, 0, 6), [4]), 28, qdq=True)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from tf2ir.export.onnx_format.lowering import Lowering
+from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.ir import Dim, Node, Window, same_pads
 from tf2ir.ir.tensor_type import static_shape
@@ -29,7 +29,9 @@ def native_padding(window: Window, lengths: Sequence[Dim], size: Sequence[int]) 
     return None
 
 
-def tap_slices(b: Lowering, padded: Node, window: Window, size: Sequence[int], counts: Sequence[Dim]) -> Iterator[Node]:
+def tap_slices(
+    b: OnnxLowering, padded: Node, window: Window, size: Sequence[int], counts: Sequence[Dim]
+) -> Iterator[Node]:
     """For each tap in row-major order, the cells that it reads in every window. The last axes are the spatial ones."""
     leading = padded.shape[: padded.rank - len(size)]
     for tap in product(*map(range, size)):

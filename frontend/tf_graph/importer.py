@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.options import GivenShape, Inputs, Names, Options
+from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.tf_graph.advice.diagnosis import diagnose, randomness_error
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.ends import Boundary, find_boundary
@@ -15,7 +14,6 @@ from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
-from tf2ir.frontend.tf_graph.sources import load_model
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype
@@ -23,21 +21,6 @@ from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.dims import names_in
 from tf2ir.ir.errors import Option, Remedy, blaming
 from tf2ir.ir.reachability import closure
-
-
-def import_model(
-    source: object,
-    inputs: Inputs | None = None,
-    outputs: Names | None = None,
-    constants: Mapping[str, Any] | None = None,
-    signature: str | None = None,
-    tag: str | None = None,
-    use_default: Names = (),
-    ignore_default: Names = (),
-) -> Graph:
-    """Import a path or a live object as it is, with no passes and no change of layout."""
-    options = Options.of(inputs, outputs, constants, signature, use_default, ignore_default)
-    return Translation(load_model(source, signature, tag, options.tracing_shapes), options).finish()
 
 
 class Translation:

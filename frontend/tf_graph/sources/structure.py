@@ -56,11 +56,6 @@ def is_state_update(op: str) -> bool:
     return (op.startswith(prefixes) and op != "ScatterNd") or op in others
 
 
-def is_detection_step(op: str) -> bool:
-    """Whether an op belongs to a detector's post-processing, whose result sizes depend on the data."""
-    return "NonMaxSuppression" in op or op in ("TFLite_Detection_PostProcess", "GenerateBoundingBoxProposals")
-
-
 def is_layer(op: str) -> bool:
     """Whether an op is a conv or a matrix product: the work that tells a network from what stands around it."""
     return "Conv" in op or "MatMul" in op

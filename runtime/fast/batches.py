@@ -94,31 +94,12 @@ def _separable_batch(graph: Graph) -> int | None:
 
 
 def _keeps_items_apart(node: Node, batched: list[bool]) -> bool:
-    """A batched value's first axis holds equal runs of cells, one for each item."""
-    first_alone = batched[0] and not any(batched[1:])
-    length = node.operands[0].shape[0]
-    match node.op:
-        case ops.Dot() if node.operands[1].rank == 2:
-            return first_alone
-        case ops.Elementwise() | ops.Cast() | ops.FakeQuantize() | ops.Dot():
-            return all(flag or operand.shape[0] == 1 for operand, flag in zip(node.operands, batched, strict=True))
-        case ops.Reduce(axes=axes) | ops.Normalize(axes=axes):
-            return 0 not in axes
-        case ops.Softmax(axis=axis) | ops.Gather(axis=axis):
-            return axis > 0 and first_alone
-        case ops.Concat(axis=axis):
-            return axis > 0 and all(batched)
-        case ops.Transpose(order=order):
-            return order[0] == 0
-        case ops.Slice() as op:
-            return (op.starts[0], op.sizes[0], op.steps[0]) == (0, length, 1)
-        case ops.Pad(pads=pads):
-            return pads[0] == (0, 0)
-        case ops.Conv() as op:
-            return first_alone and op.batch_groups == 1 and op.layout[0] == op.result_layout[0] == "N"
-        case ops.Pool(layout=layout) | ops.Resize(layout=layout):
-            return layout[0] == "N"
-    return isinstance(node.op, ops.Reshape | ops.Broadcast)
+    """A batched value's first axis holds equal runs of cells, one for each item. Any other is the same for all."""
+    maps = node.op.axis_maps([operand.type for operand in node.operands])
+    return isinstance(node.op, ops.Reshape) or all(
+        axes.passes(0, 0) if flag else all(n == 1 for axis, n in enumerate(operand.shape) if axes.passes(axis, 0))
+        for operand, axes, flag in zip(node.operands, maps, batched, strict=True)
+    )
 
 
 def _with_batch(graph: Graph, batch: int, size: int) -> Graph:

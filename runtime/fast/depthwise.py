@@ -11,8 +11,8 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.memory import aligned_copy
 from tf2ir.runtime.fast.products import gather_rows
 from tf2ir.runtime.fast.sink import Sink
+from tf2ir.runtime.fast.slides import Slide, padded, patches, reach
 from tf2ir.runtime.fast.step import TILE_CELLS, Step, largest_divisor
-from tf2ir.runtime.fast.windows import Slide, padded, patches, reach
 
 TAP_NANOSECONDS = 0.17
 RUN_CELLS = 2048

@@ -9,20 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir import passes
-from tf2ir.ir import Builder, Graph, Node, ops, rewrite
+from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.tensor_type import static, static_shape
-from tf2ir.runtime.fast import convs, images, products, reductions
+from tf2ir.passes.decompose import Lowering
+from tf2ir.runtime.fast import along_axes, conv_kernels, products, separable
 from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
+from tf2ir.runtime.plain.interpreter import KERNELS as PLAIN_KERNELS
 
 KERNELS: dict[type[ops.Op], Callable[..., str]] = {
-    ops.Conv: convs.conv,
+    ops.Conv: conv_kernels.conv,
     ops.Dot: products.dot,
-    ops.Pool: images.pool,
-    ops.Resize: images.resize,
-    ops.Pad: images.pad,
-    ops.Reduce: reductions.reduce,
-    ops.Normalize: reductions.normalize,
-    ops.Softmax: reductions.softmax,
+    ops.Pool: separable.pool,
+    ops.Resize: separable.resize,
+    ops.Pad: separable.pad,
+    ops.Reduce: along_axes.reduce,
+    ops.Normalize: along_axes.normalize,
+    ops.Softmax: along_axes.softmax,
 }
 """Each takes the step, the sink, the op and its operands, plans its calls, and returns its name for the profile."""
 
@@ -33,18 +35,22 @@ MAX_FUSED = 8
 """A fused op's operands must live until the last one has run."""
 
 
+class _ForNumPy(Lowering):
+    target = "NumPy"
+
+    def natively(self, node: Node) -> Node | None:
+        if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == node.operands[0].dtype == np.float16:
+            op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
+            return self.in_single_precision(replace(node, op=op))
+        is_a_copy = isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth)
+        return self.kept(node) if (type(node.op) in PLAIN_KERNELS or not node.operands) and not is_a_copy else None
+
+
 def prepare(graph: Graph) -> Graph:
     """The graph as the kernels want it: optimised, channels last, with its quantised weights folded."""
-
-    def lower(builder: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == operands[0].dtype == np.float16:
-            op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
-            return builder.cast(builder.apply(op, *(builder.cast(x, np.float32) for x in operands)), np.float16)
-        return None
-
     graph = passes.optimize(graph, "NHWC")
-    graph = passes.expand_composites(graph, lambda node: not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth))
-    return passes.fold_constants(rewrite(graph, lower), quantized=True)
+    b = _ForNumPy(graph.guards)
+    return passes.fold_constants(b.finish(b.lower(graph)), quantized=True)
 
 
 def has_fast_kernel(node: Node) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.schedule import Lane
+from tf2ir.runtime.fast.slides import Slide, patches, reach, real_cells
 from tf2ir.runtime.fast.step import Region, extent
-from tf2ir.runtime.fast.windows import Slide, patches, reach, real_cells
 
 LARGEST_CONTRAST = 32
 """Winograd's noise follows the largest pixel of a tile. It may be this many times the largest one of a window."""

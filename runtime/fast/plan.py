@@ -162,4 +162,4 @@ def _run_plain(node: Node, *operands: Array, out: Array) -> None:
     try:
         out[...] = evaluate(node.op, operands)
     except ConversionError as error:
-        raise ConversionError(f"{node.label}: {error}") from None
+        raise error.at(node.label) from None

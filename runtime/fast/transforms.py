@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.fast.windows import Slide
+from tf2ir.runtime.fast.slides import Slide
 
 MAX_REAL_POINTS = 6
 MAX_WHOLE_AXIS = 32

@@ -13,10 +13,10 @@ from tf2ir.runtime.fast import mending, products
 from tf2ir.runtime.fast.memory import aligned_copy, reshaped
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
+from tf2ir.runtime.fast.slides import Slide, padded
 from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Region, Step, balance, extent
 from tf2ir.runtime.fast.threads import blas_has_small_kernels
 from tf2ir.runtime.fast.transforms import Transform, candidates, matrices
-from tf2ir.runtime.fast.windows import Slide, padded
 
 FIXED_NANOSECONDS = 20_000
 """What the extra calls cost, which also keeps small layers on the direct kernels."""

@@ -12,7 +12,7 @@ from tf2ir.ir import Builder, ConversionError, Graph, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.parser import parse
 from tf2ir.ir.printer import to_text
-from tf2ir.passes.composites import COMPOSITES
+from tf2ir.passes.decompose.table import DECOMPOSITIONS
 from tf2ir.runtime.plain import interpret
 
 NHWC = "layout='NHWC', kernel_layout='HWIO', result_layout='NHWC'"
@@ -245,6 +245,7 @@ def test_normalisation_is_recognised_and_lookalikes_are_not(spelling, wanted):
     assert kinds(after("fuse_normalization", IMAGE + NUMBERS + MOMENTS + spelling)) == wanted.split()
 
 
+COMPOSITES = [kind for kind, decomposition in DECOMPOSITIONS.items() if decomposition.composite]
 OTHER_COMPOSITES = {
     "normalize": "normalize(x, axes=[1, 3], epsilon=0.01)",
     "softmax": "softmax(x, axis=1, log=True)",

@@ -13,8 +13,8 @@ from tf2ir.runtime.fast import depthwise, mending, products, winograd
 from tf2ir.runtime.fast.memory import stretched
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink, elementwise
+from tf2ir.runtime.fast.slides import Slide, channels_last, padded, patches, reach
 from tf2ir.runtime.fast.step import CELL_NANOSECONDS, Region, Step, extent
-from tf2ir.runtime.fast.windows import Slide, channels_last, padded, patches, reach
 
 RUN_NANOSECONDS = 3
 """The cost of starting to copy a run of cells."""

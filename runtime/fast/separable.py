@@ -12,8 +12,8 @@ from tf2ir.runtime.fast import cells
 from tf2ir.runtime.fast.memory import aligned_copy
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
+from tf2ir.runtime.fast.slides import Slide, channels_last, fill_padded, padded, patches, reach
 from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Step
-from tf2ir.runtime.fast.windows import Slide, channels_last, fill_padded, padded, patches, reach
 from tf2ir.runtime.plain.resize import resize_taps
 
 

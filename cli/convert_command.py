@@ -46,7 +46,7 @@ def main(args: argparse.Namespace) -> int:
     export = {
         name: value for flags in EXPORT_OPTIONS.values() for name in flags if (value := vars(args)[name]) is not None
     }
-    is_onnx = output_format(args.output, export) == ".onnx"
+    suffix = output_format(args.output, export)
     if os.path.exists(path) and os.path.exists(args.output) and os.path.samefile(path, args.output):
         raise UsageError(f"the result would replace the model {path}; give it another name")
     with progress(f"converting {path}", args.verbose):
@@ -57,11 +57,11 @@ def main(args: argparse.Namespace) -> int:
     if args.verify:
         from tf2ir.cli.verify_command import check
 
-        if not check(path, options, graph, _respelled(export, result, graph) if is_onnx else None, args.verbose):
+        if not check(path, options, graph, _respelled(export, result, graph), args.verbose, suffix):
             raise ConversionError(f"the conversion does not match TensorFlow, so {args.output} was not written")
     with progress(f"writing {args.output}", args.verbose):
         export = _respelled(export, graph, result)
-        if is_onnx:
+        if suffix == ".onnx":
             from tf2ir.export.onnx_format import write_onnx
 
             written = write_onnx(result, args.output, **export)

@@ -49,6 +49,7 @@ class Options:
     @classmethod
     def of(
         cls,
+        *,
         inputs: Inputs | None = None,
         outputs: Names | None = None,
         constants: Mapping[str, Any] | None = None,

@@ -12,6 +12,8 @@ import numpy.typing as npt
 
 from tf2ir import passes
 from tf2ir.export.files import check_output, replacing
+from tf2ir.frontend import import_model
+from tf2ir.frontend.options import Inputs, Options
 from tf2ir.ir import Graph
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.passes import signature as ends
@@ -57,7 +59,7 @@ if sys.platform != "win32":
 @_collector_paused()
 def convert(
     source: object,
-    inputs: Iterable[str] | ends.Shapes | None = None,
+    inputs: Inputs | None = None,
     outputs: Iterable[str] | None = None,
     constants: Mapping[str, npt.ArrayLike] | None = None,
     signature: str | None = None,
@@ -83,14 +85,9 @@ def convert(
         ignore_default: PlaceholderWithDefault nodes that become inputs.
     """
     is_channels_first(layout)
-    if is_archive(source):
-        if signature or tag or use_default or ignore_default:
-            raise UsageError(f"{source} is converted already, so only inputs, outputs and constants apply to it")
-        graph = _narrow(load(source), inputs, outputs, constants)
-    else:
-        from tf2ir.frontend import import_model
-
-        graph = import_model(source, inputs, outputs, constants, signature, tag, use_default, ignore_default)
+    choices: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "constants": constants, "signature": signature}
+    choices |= {"tag": tag, "use_default": use_default, "ignore_default": ignore_default}
+    graph = _narrowed(source, Options.of(**choices)) if is_archive(source) else import_model(source, **choices)
     return passes.optimize(graph, layout) if optimize else graph
 
 
@@ -98,19 +95,15 @@ def is_archive(source: object) -> TypeGuard[FilePath]:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".tfir"
 
 
-def _narrow(
-    graph: Graph,
-    inputs: Iterable[str] | ends.Shapes | None,
-    outputs: Iterable[str] | None,
-    constants: Mapping[str, npt.ArrayLike] | None,
-) -> Graph:
-    if inputs:
-        names = [inputs] if isinstance(inputs, str) else list(inputs)
-        graph = ends.pin_sizes(graph, inputs) if isinstance(inputs, Mapping) else graph
-        graph = ends.with_inputs(graph, {name: name for name in names})
-    if constants:
-        graph = ends.pin_inputs(graph, constants)
-    return ends.choose_outputs(graph, [outputs] if isinstance(outputs, str) else outputs) if outputs else graph
+def _narrowed(path: FilePath, options: Options) -> Graph:
+    if options.signature or options.tag or options.use_default or options.ignore_default:
+        raise UsageError(f"{path} is converted already, so only inputs, outputs and constants apply to it")
+    graph = load(path)
+    if options.inputs:
+        graph = ends.with_inputs(ends.pin_sizes(graph, options.inputs), {name: name for name in options.inputs})
+    if options.constants:
+        graph = ends.pin_inputs(graph, options.constants)
+    return ends.choose_outputs(graph, options.outputs) if options.outputs else graph
 
 
 @_collector_paused()

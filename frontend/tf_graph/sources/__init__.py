@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from tf2ir.frontend.options import InputSpec
+from tf2ir.frontend.options import InputSpec, Options
 from tf2ir.frontend.tf_graph.sources import files, keras_models, live
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming
@@ -15,12 +15,15 @@ def load_model(
     signature: str | None = None,
     tag: str | None = None,
     shapes: Mapping[str, InputSpec] | None = None,
+    options: Options | None = None,
 ) -> Model:
     """Read a path or a live object, whether or not it can be converted.
 
     `signature` matters only to a loaded SavedModel, whose signatures are separate graphs.
     `shapes` are the inputs to trace with, for a tf.function or a Keras model that does not know its own.
     """
+    if options:
+        signature, tag, shapes = options.signature, options.tag, options.tracing_shapes
     if not isinstance(source, str | os.PathLike):
         label = f"the {type(source).__name__}"
         with blaming(label):

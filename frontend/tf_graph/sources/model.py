@@ -131,10 +131,6 @@ def signature_remedy(keys: Collection[str]) -> Remedy:
     return Remedy(f"choose one of {listed} with ", Option("signature")) if keys else Remedy("it has none")
 
 
-def signature_advice(keys: Collection[str]) -> str:
-    return f"choose one of its signatures with --signature_def: {', '.join(map(repr, sorted(keys)))}"
-
-
 def in_natural_order(endpoints: Mapping[str, Endpoint]) -> dict[str, Endpoint]:
     """A SavedModel's signature is unordered, so its keys are sorted, with output_2 before output_10."""
     keys = sorted(endpoints, key=lambda key: (re.sub(r"\d+", lambda digits: digits[0].zfill(10), key), key))

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 
@@ -25,7 +26,11 @@ class Remedy:
         self.parts = parts
 
     def worded(self, spell: Callable[[Option], str] = str) -> str:
-        return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
+        """Options that stand side by side are joined as Python's arguments, or as a command's."""
+        text, between = "", ", " if spell is str else " "
+        for before, part in pairwise(("", *self.parts)):
+            text += part if isinstance(part, str) else between * isinstance(before, Option) + spell(part)
+        return text
 
 
 class ConversionError(Exception):

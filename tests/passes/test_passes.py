@@ -255,7 +255,7 @@ OTHER_COMPOSITES = {
 }
 
 
-@pytest.mark.parametrize("kind", COMPOSITES)
+@pytest.mark.parametrize("kind", [*OTHER_COMPOSITES, *(kind for kind in COMPOSITES if kind in FUNCTIONS)])
 def test_composites_expand_to_the_same_values(kind):
     call = OTHER_COMPOSITES.get(kind) or f"{kind}({', '.join(['x', 'low', 'six'][: FUNCTIONS[kind].arity])})"
     expanded = kinds(after("expand_composites", f"{IMAGE}{scalars(low=-1.3, six=6)}y = {call}"))

@@ -34,7 +34,7 @@ class TensorFlowReader(Reader):
 
     def __init__(self, source: object, options: Options) -> None:
         self._source = source
-        self._model = model = load_model(source, options.signature, options.tag, options.tracing_shapes)
+        self._model = model = load_model(source, options=options)
         self.label, self.format, self.tags = model.label, model.format, model.tags
 
     def attempt(self, options: Options) -> Attempt:

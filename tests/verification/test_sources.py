@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tf2ir
 from tests.verification.networks import blame, frozen, numbers, three_convs, v1
+from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph import reader
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
 from tf2ir.frontend.tf_graph.oracle import reference
@@ -70,8 +71,8 @@ def test_each_kind_of_source(sources, kind):
 
 @pytest.mark.parametrize("kind", WITH_VARIABLES)
 def test_variables_that_are_bound_wrongly_are_found(sources, monkeypatch, kind):
-    def load_crosswise(*arguments):
-        model = load(*arguments)
+    def load_crosswise(source, options):
+        model = load(source, options=options)
         first, second = kernels()
         for name, read in model.variables.items():
             model.variables[name] = lambda read=read: second if np.array_equal(read(), first) else first
@@ -142,7 +143,9 @@ def test_a_keras_model_that_was_traced_in_the_wrong_dtype_is_not_ok(monkeypatch)
 
     model = Scaled()
     model(np.full((1, 2), 255, "uint8"))
-    as_floats = reader.load_model(tf.function(model.call, [tf.TensorSpec([1, 2])], autograph=False))
-    monkeypatch.setattr(reader, "load_model", lambda *arguments: as_floats)
+    as_floats = reader.load_model(
+        tf.function(model.call, [tf.TensorSpec([1, 2])], autograph=False), options=Options.of()
+    )
+    monkeypatch.setattr(reader, "load_model", lambda source, options: as_floats)
     with pytest.raises(tf2ir.ConversionError, match="computes otherwise on uint8"):
         tf2ir.verify(model)

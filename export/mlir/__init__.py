@@ -9,8 +9,8 @@ from tf2ir.export.mlir.linalg import LINALG
 from tf2ir.export.mlir.lowering import lower
 from tf2ir.export.mlir.sizes import example_inputs
 from tf2ir.export.mlir.stablehlo import STABLEHLO
-from tf2ir.ir import ConversionError, Graph
-from tf2ir.ir.errors import UnknownSizeError, UsageError
+from tf2ir.ir import Graph
+from tf2ir.ir.errors import Option, Remedy, UnknownSizeError, UsageError
 
 __all__ = ["DIALECTS", "to_mlir", "write_mlir"]
 
@@ -37,6 +37,7 @@ def _chunks(graph: Graph, dialect: str) -> Iterator[str]:
         raise UsageError(f"the dialect must be {' or '.join(map(repr, DIALECTS))}, not {dialect!r}")
     target = _DIALECTS[dialect]
     try:
-        return Function(target).write(lower(graph, target.rules))
+        return Function(target).write(lower(graph, target.has, target.rules))
     except UnknownSizeError as error:
-        raise ConversionError(f"{error.args[0]}; pin the sizes, as with --inputs {example_inputs(graph)}") from None
+        error.remedy = Remedy("pin the sizes, as with ", Option("inputs", example_inputs(graph)))
+        raise

@@ -15,6 +15,9 @@ from tf2ir.ir import Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
+REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+"""The function with which each reduction joins two cells."""
+
 
 @dataclass(frozen=True)
 class Value:
@@ -41,8 +44,19 @@ class Dialect:
     """The lowerings that this dialect needs beyond the shared ones."""
     writers: Mapping[type[ops.Op], Callable[..., Value]]
     """For each op that lowering leaves: `writer(function, op, result type, *operands)`."""
+    has_function: Callable[[str, DType], bool]
     signless: bool
     """Whether signedness belongs to the ops, so that only the signature has unsigned types."""
+
+    def has(self, node: Node) -> bool:
+        match node.op:
+            case ops.Elementwise(function):
+                return self.has_function(function, node.operands[-1].dtype)
+            case ops.Reduce(kind):
+                return kind in REDUCERS
+            case ops.Pad(mode=mode):
+                return mode == "constant"
+        return isinstance(node.op, ops.Input) or type(node.op) in self.writers or type(node.op) in self.rules
 
 
 _INDEX_OPS = {"add": "addi", "mul": "muli", "max": "maxsi", "div": "divsi", "floordiv": "floordivsi"}

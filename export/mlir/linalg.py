@@ -97,7 +97,6 @@ def _concat(f: Function, op: ops.Concat, result: TensorType, *parts: Value) -> V
 
 LINALG = Dialect(
     rules={
-        ops.Elementwise: [arithmetic.spell_for_arith],
         ops.Dot: [arithmetic.dot_as_matmul],
         ops.Slice: [movement.reverse_apart],
         ops.Conv: [linalg_windows.grouped_1d_as_2d],
@@ -124,5 +123,6 @@ LINALG = Dialect(
         ops.Pool: linalg_windows.pool,
         SumPool: linalg_windows.pool,
     },
+    has_function=scalars.has_function,
     signless=True,
 )

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tf2ir.export.mlir import scalars, tensors
 from tf2ir.export.mlir.function import Function, Value
+from tf2ir.export.mlir.lowering.convs_and_pools import with_unit_axis
 from tf2ir.export.mlir.lowering.movement import neutral
-from tf2ir.export.mlir.lowering.windows import with_unit_axis
 from tf2ir.ir import Builder, Node, TensorType, Window, ops
 from tf2ir.ir.tensor_type import static
 from tf2ir.ir.window import spatial_letters

@@ -1,6 +1,6 @@
 """The ops of MLIR's arith and math dialects that compute one cell. Integer types there carry no sign; the ops do."""
 
-from tf2ir.export.mlir.function import Function
+from tf2ir.export.mlir.function import REDUCERS, Function
 from tf2ir.ir.tensor_type import DType
 
 _FLOAT_PREDICATES = {"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "une": 13}
@@ -43,11 +43,14 @@ FUNCTIONS: dict[str, dict[str, str]] = {
 }
 """By function, then by the kind of the last operand's dtype."""
 
-_REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+
+def has_function(function: str, dtype: DType) -> bool:
+    """IREE cannot lower `erf` in float64."""
+    return dtype.kind in FUNCTIONS.get(function, ()) and (function, dtype.name) != ("erf", "float64")
 
 
 def reducer(kind: str, dtype: DType) -> str:
-    return FUNCTIONS[_REDUCERS[kind]][dtype.kind]
+    return FUNCTIONS[REDUCERS[kind]][dtype.kind]
 
 
 def converter(old: DType, new: DType) -> str:

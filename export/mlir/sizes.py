@@ -1,7 +1,6 @@
 """What a graph asks of its unknown sizes, and values that would pin them."""
 
 import itertools
-import shlex
 from collections.abc import Iterator
 
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, Symbolic, ops
@@ -42,8 +41,8 @@ def guard_extents(b: Builder, node: Node) -> None:
                 b.guards.at_least(pad, 0, "a pad must not be negative")
 
 
-def example_inputs(graph: Graph) -> str:
-    """An argument for `--inputs` that gives every unknown size a value, one that the graph takes if any is found."""
+def example_inputs(graph: Graph) -> dict[str, list[Dim]]:
+    """Shapes that give every unknown size a value, one that the graph takes if any is found."""
     graph = solve_equalities(graph)
     is_batch = {name_of(dim): axis == 0 for node in graph.inputs.values() for axis, dim in enumerate(node.shape)}
     trials: list[dict[str, Dim]] = [
@@ -51,8 +50,7 @@ def example_inputs(graph: Graph) -> str:
         for batch, length in itertools.product(_EXAMPLE_BATCHES, _EXAMPLE_LENGTHS)
     ]
     sizes = next((sizes for sizes in trials if _takes(graph, sizes)), trials[0])
-    shapes = {name: ",".join(str(substitute(dim, sizes)) for dim in node.shape) for name, node in graph.inputs.items()}
-    return shlex.quote(",".join(f"{name}[{shape}]" for name, shape in shapes.items()))
+    return {name: [substitute(dim, sizes) for dim in node.shape] for name, node in graph.inputs.items()}
 
 
 def _takes(graph: Graph, sizes: dict[str, Dim]) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from tf2ir.export.mlir.function import Dialect, Function, Value
-from tf2ir.export.mlir.lowering import arithmetic, fences, for_stablehlo, movement
+from tf2ir.export.mlir.function import REDUCERS, Dialect, Function, Value
+from tf2ir.export.mlir.lowering import fences, for_stablehlo, movement
 from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, SumPool
 from tf2ir.export.mlir.syntax import listed, literal
 from tf2ir.export.size_formulas import SizeFormulas
@@ -41,7 +41,11 @@ COMPARISONS = {
     "greater": "GT",
     "greater_equal": "GE",
 }
-_REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "or", "all": "and"}
+_LACKING = {("pow", "i"), ("pow", "u"), ("abs", "u"), ("sign", "u"), ("neg", "u")}
+
+
+def _has_function(function: str, dtype: DType) -> bool:
+    return function in FUNCTIONS | COMPARISONS and (function, dtype.kind) not in _LACKING
 
 
 def _op(f: Function, name: str, result: TensorType, *operands: Value, region: str = "", **attributes: object) -> Value:
@@ -116,7 +120,7 @@ def _reducer(f: Function, kind: str, dtype: DType) -> str:
     cell = f.tensor(TensorType(dtype, ()))
     lines = [f"^bb0(%a: {cell}, %b: {cell}):", f"  stablehlo.return {'%b' if kind == 'last' else '%c'} : {cell}"]
     if kind != "last":
-        lines.insert(1, f"  %c = stablehlo.{_REDUCERS[kind]} %a, %b : {cell}")
+        lines.insert(1, f"  %c = stablehlo.{FUNCTIONS[REDUCERS[kind]]} %a, %b : {cell}")
     return "\n    ".join([" ({", *lines, "})"])
 
 
@@ -253,7 +257,6 @@ def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
 
 STABLEHLO = Dialect(
     rules={
-        ops.Elementwise: [arithmetic.spell_erf],
         ops.Dot: [for_stablehlo.unknown_dot_as_matmul, fences.fence_widening],
         ops.Reshape: [for_stablehlo.unknown_reshape_as_pick],
         ops.Slice: [movement.reverse_apart, for_stablehlo.reverse_as_signed],
@@ -284,5 +287,6 @@ STABLEHLO = Dialect(
         ops.Pool: _pool,
         SumPool: _pool,
     },
+    has_function=_has_function,
     signless=False,
 )

@@ -4,18 +4,18 @@ A rule takes a node that is not in the graph yet, and returns what replaces it, 
 through the rules in turn.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tf2ir.export.mlir.lowering import arithmetic, fences, movement, resize, windows
+from tf2ir.export.mlir.lowering import arithmetic, convs_and_pools, fences, movement
 from tf2ir.export.mlir.lowering.extra_ops import Primitive
 from tf2ir.export.mlir.sizes import guard_extents, solve_equalities
-from tf2ir.ir import Builder, ConversionError, Graph, Guard, Node, ops
-from tf2ir.ir.builder import infer_type
-from tf2ir.passes import expand_composites, fold_constants, normalize_layout, remove_dead_nodes
+from tf2ir.ir import Graph, Guard, Node, ops
+from tf2ir.passes import fold_constants, normalize_layout, remove_dead_nodes
+from tf2ir.passes.decompose import Lowering
 from tf2ir.runtime.plain.constants import folded_value
 
-Rule: TypeAlias = Callable[[Builder, Any, Node], Node | None]
+Rule: TypeAlias = Callable[[Lowering, Any, Node], Node | None]
 """`rule(builder, node.op, node)`."""
 Rules: TypeAlias = Mapping[type[ops.Op], Sequence[Rule]]
 
@@ -24,61 +24,48 @@ SHARED_RULES: Rules = {
     ops.Elementwise: [arithmetic.widen_half, arithmetic.spell_function, arithmetic.broadcast_operands],
     Primitive: [arithmetic.broadcast_operands],
     ops.Cast: [arithmetic.spell_cast],
-    ops.Reduce: [arithmetic.widen_half, arithmetic.spell_reduction],
+    ops.Reduce: [arithmetic.widen_half, arithmetic.sum_in_stages],
     ops.Dot: [arithmetic.widen_half, arithmetic.broadcast_batches],
-    ops.Pad: [movement.mirror_pad],
     ops.Concat: [movement.drop_empty_parts],
     ops.Gather: [movement.check_constant_indices],
     ops.Conv: [
-        windows.add_spatial_axis,
-        windows.fit_single_windows,
-        windows.crop_first,
-        windows.batch_groups_to_feature_groups,
-        windows.accumulator_dtype,
+        convs_and_pools.add_spatial_axis,
+        convs_and_pools.fit_single_windows,
+        convs_and_pools.crop_first,
+        convs_and_pools.batch_groups_to_feature_groups,
+        convs_and_pools.accumulator_dtype,
     ],
-    ops.Pool: [arithmetic.widen_half, windows.fit_single_windows, windows.mean_pool],
-    ops.Resize: [arithmetic.widen_half, resize.resize],
+    ops.Pool: [arithmetic.widen_half, convs_and_pools.fit_single_windows, convs_and_pools.mean_pool],
 }
 
 
-def lower(graph: Graph, dialect_rules: Rules) -> Graph:
-    """The graph, channels last, in the ops that neither the shared rules nor the dialect's replace."""
-    graph = fold_constants(solve_equalities(graph), quantized=True)
-    graph = expand_composites(normalize_layout(graph, "NHWC"))
-    b = _Lowering(graph.guards, dialect_rules)
-    lowered: dict[Node, Node] = {}
-    for node in graph.nodes:
-        b.origin = node.origin
-        try:
-            lowered[node] = b.apply(node.op, *map(lowered.__getitem__, node.operands))
-        except ConversionError as error:
-            raise type(error)(f"{node.label}: {error.args[0]}") from None
-    return remove_dead_nodes(b.finish({name: lowered[node] for name, node in graph.outputs.items()}))
+def lower(graph: Graph, has: Callable[[Node], bool], rules: Rules) -> Graph:
+    """The graph, channels last, in the ops that a dialect `has`, and that neither its rules nor the shared replace."""
+    graph = normalize_layout(fold_constants(solve_equalities(graph), quantized=True), "NHWC")
+    b = _ToDialect(graph.guards, has, rules)
+    return remove_dead_nodes(b.finish(b.lower(graph)))
 
 
-class _Lowering(Builder):
-    def __init__(self, guards: Sequence[Guard], dialect_rules: Rules) -> None:
+class _ToDialect(Lowering):
+    target = "MLIR"
+
+    def __init__(self, guards: Iterable[Guard], has: Callable[[Node], bool], rules: Rules) -> None:
         super().__init__(guards)
-        self._dialect_rules = dialect_rules
+        self._has, self._rules = has, rules
 
-    def apply(self, op: ops.Op, *operands: Node) -> Node:
-        node = Node(op, operands, infer_type(op, [operand.type for operand in operands], self.guards), self.origin)
+    def natively(self, node: Node) -> Node | None:
+        op = node.op
         guard_extents(self, node)
-        if _worth_folding(node) and (value := folded_value(op, operands)) is not None:
+        if _worth_folding(node) and (value := folded_value(op, node.operands)) is not None:
             return self.constant(value)
-        for rule in (
-            movement.skip_empty,
-            *SHARED_RULES.get(type(op), ()),
-            *self._dialect_rules.get(type(op), ()),
-            fences.fence_moves,
-        ):
-            if (result := rule(self, op, node)) is not None:
-                return result
-        return self.adopt(node)
+        if (filled := movement.skip_empty(self, op, node)) or not self._has(node):
+            return filled
+        rules = (*SHARED_RULES.get(type(op), ()), *self._rules.get(type(op), ()), fences.fence_moves)
+        return next(filter(None, (rule(self, op, node) for rule in rules)), None) or self.kept(node)
 
 
 def _worth_folding(node: Node) -> bool:
     """Folding is for the tables of sizes that rules make. It must not widen weights or spell out a broadcast."""
     if isinstance(node.op, ops.Cast):
         return node.operands[0].dtype.itemsize >= 4 or node.type.size == 1
-    return type(node.op) in ops.ALL_OPS and not isinstance(node.op, ops.Constant | ops.Broadcast)
+    return not isinstance(node.op, ops.Constant | ops.Broadcast)

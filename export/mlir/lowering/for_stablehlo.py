@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.export.mlir.lowering.arithmetic import dot_as_matmul
 from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive
-from tf2ir.export.mlir.lowering.movement import neutral, positions
+from tf2ir.export.mlir.lowering.movement import neutral
 from tf2ir.ir import Builder, Dim, Node, Symbolic, Window, ops
 from tf2ir.ir.dims import maximum, product
 from tf2ir.ir.errors import UnknownSizeError
@@ -47,7 +47,7 @@ def gather_as_pick(b: Builder, op: ops.Gather, node: Node) -> Node:
     places = [
         b.reshape(indices, with_item((1,) * rank, i, shape[i]))
         if axis == op.axis
-        else positions(b, shape[i], i, rank, indices.dtype)
+        else b.positions(shape[i], i, rank, indices.dtype)
         for i, axis in enumerate(axes)
     ]
     return b.apply(Pick(axes, whole_axes), x, b.concat([b.broadcast(place, shape) for place in places], -1))
@@ -75,7 +75,7 @@ def unknown_reshape_as_pick(b: Builder, op: ops.Reshape, node: Node) -> Node | N
     rank = len(new) + (len(old) > 1)
     cell = b.constant(0, np.int64)
     for axis, length in enumerate(new):
-        cell = b.add(cell, b.mul(positions(b, length, axis, rank), b.dims(product(new[axis + 1 :]))))
+        cell = b.add(cell, b.mul(b.positions(length, axis, rank), b.dims(product(new[axis + 1 :]))))
     if len(old) > 1:
         strides = b.dims([maximum(product(old[axis + 1 :]), 1) for axis in range(len(old))])
         cell = b.apply(Primitive("mod"), b.div(cell, strides), b.with_rank(b.dims([maximum(n, 1) for n in old]), rank))

@@ -3,18 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 
-from tf2ir.ir import Builder, Dim, Node, ops
+from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DType
 from tf2ir.runtime.plain.arithmetic import extreme
-
-
-def positions(b: Builder, length: Dim, axis: int, rank: int, dtype: npt.DTypeLike = np.int64) -> Node:
-    """0, 1, ..., length - 1 along one axis of a tensor whose other sizes are 1."""
-    ones: tuple[Dim, ...] = (1,) * rank
-    return b.reshape(b.apply(ops.Iota(length, np.dtype(dtype))), with_item(ones, axis, length))
 
 
 def neutral(kind: str, dtype: DType) -> float:
@@ -48,21 +41,6 @@ def compact_constant(b: Builder, op: ops.Constant, node: Node) -> Node | None:
     """A constant that is a broadcast view is written at the size that it has in memory."""
     cells = op.value[(*(slice(None if stride else 1) for stride in op.value.strides), ...)]
     return b.broadcast(b.constant(cells), node.shape) if cells.size < op.value.size else None
-
-
-def mirror_pad(b: Builder, op: ops.Pad, node: Node) -> Node | None:
-    if op.mode == "constant":
-        return None
-    (x,) = node.operands
-    edge = int(op.mode == "reflect")
-    for axis, (low, high) in enumerate(op.pads):
-        parts = [x]
-        if low != 0:
-            parts.insert(0, b.slice_axis(x, axis, low - 1 + edge, low, step=-1))
-        if high != 0:
-            parts.append(b.slice_axis(x, axis, x.shape[axis] - 1 - edge, high, step=-1))
-        x = b.concat(parts, axis)
-    return x
 
 
 def check_constant_indices(b: Builder, op: ops.Gather, node: Node) -> None:

@@ -89,7 +89,7 @@ def test_stablehlo_refuses_an_unknown_height_with_inputs_that_work(kind, tmp_pat
     command = ["convert", tmp_path / "m.tfir", "-o", tmp_path / "m.mlir"]
     refusal = tf2ir_command(*command)
     assert refusal.status == 1
-    assert re.search(f"{kind} 'layer': in StableHLO only the batch.*linalg", refusal.err)
+    assert re.search(f"{kind} 'layer'.*: in StableHLO only the batch.*linalg", refusal.err)
     assert not (tmp_path / "m.mlir").exists()
     assert tf2ir_command(*command, *shlex.split(re.search("--inputs .*", refusal.err)[0])).status == 0
     assert "tensor<1x225x225x2xf32>" in (tmp_path / "m.mlir").read_text()

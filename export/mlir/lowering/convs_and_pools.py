@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from tf2ir.export.mlir.lowering.extra_ops import SumPool
-from tf2ir.export.mlir.lowering.movement import positions
 from tf2ir.ir import Builder, Node, Window, ops
 from tf2ir.ir.dims import at_least, ceil_div, maximum
 from tf2ir.ir.window import data_layout, kernel_layout
@@ -58,7 +57,7 @@ def mean_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
         if low == high == 0:
             count = b.mul(count, size)
         else:
-            start = b.sub(b.mul(positions(b, node.shape[axis], axis, x.rank), stride), b.dims(low))
+            start = b.sub(b.mul(b.positions(node.shape[axis], axis, x.rank), stride), b.dims(low))
             stop = b.elementwise("min", b.add(start, size), b.dims(x.shape[axis]))
             count = b.mul(count, b.sub(stop, b.elementwise("max", start, 0)))
     return b.div(b.apply(SumPool("sum", op.size, op.window, op.layout), x), b.cast(count, x.dtype))

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.ir import ConversionError, Graph, Node
+from tf2ir.ir.errors import Remedy
 from tf2ir.ir.tensor_type import Array
 
 Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "carry", "other"]
@@ -92,6 +93,8 @@ class Attempt(ABC):
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
     signature: str | None = None
+    notes: Sequence[str | Remedy] = ()
+    """What the summary of a conversion should say, once `finish` has run."""
 
     @abstractmethod
     def finish(self) -> Graph:

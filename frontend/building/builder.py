@@ -13,7 +13,7 @@ from tf2ir.frontend.building.stretching import Stretcher
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
 from tf2ir.ir.dims import names_in, upper_bound
-from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array, DType
@@ -93,8 +93,8 @@ class FoldingBuilder(Builder):
             return value.constant
         if value in self._from_sizes:
             raise UnknownSizeError(f"{what} must be known, but is computed from sizes that are not")
-        pin = f"; pin it with --const {value.origin.tensor}=VALUE" if value.origin.tensor else ""
-        raise ConversionError(f"{what} must be known when converting, but depends on the data{pin}")
+        pin = Remedy("pin it with ", Option("constants", {value.origin.tensor: ...})) if value.origin.tensor else None
+        raise ConversionError(f"{what} must be known when converting, but depends on the data", remedy=pin)
 
     def sizes(self, value: Node, what: str) -> Array:
         """The cells of an integer tensor that may depend on sizes but not on data: an object array of dims."""

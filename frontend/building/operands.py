@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.ir import ConversionError, Dim, Node, Symbolic
+from tf2ir.ir.builder import Operand
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import static
 
@@ -91,14 +90,14 @@ def pad_axis(b: FoldingBuilder, x: Node, axis: int, pads: tuple[Dim, Dim], value
     return b.pad(x, with_item(nothing, axis, pads), value=value)
 
 
-def widened(b: FoldingBuilder, x: Node) -> Node:
-    """Half precision as float32, so that an op that is spelled in steps rounds once."""
-    return b.cast(x, np.float32) if x.dtype == np.float16 else x
-
-
 def even_share(b: FoldingBuilder, size: Dim, parts: int, what: str) -> Dim:
     """`size / parts`, which must leave no remainder."""
     require(parts >= 1, f"{what} cannot be split into {parts} parts")
     require(isinstance(size, Symbolic) or size % parts == 0, f"{what}, {size}, must be a multiple of {parts}")
     b.guards.equal(size % parts, 0, f"{what} must be a multiple of {parts}")
     return size // parts
+
+
+def where(b: FoldingBuilder, comparison: str, x: Node, bound: Operand, then: Operand, otherwise: Operand) -> Node:
+    """`then` where `x` compares so with `bound`, and `otherwise` elsewhere."""
+    return b.elementwise("select", b.elementwise(comparison, x, bound), then, otherwise)

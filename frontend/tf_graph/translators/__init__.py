@@ -5,7 +5,6 @@ from tf2ir.frontend.tf_graph.translators import (  # noqa: F401
     arithmetic,
     convolutions,
     fused,
-    gathering,
     images,
     matrices,
     normalization,
@@ -15,7 +14,6 @@ from tf2ir.frontend.tf_graph.translators import (  # noqa: F401
     reductions,
     shapes,
     slicing,
-    space_to_batch,
 )
 from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, Translator
 

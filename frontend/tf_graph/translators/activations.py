@@ -1,8 +1,7 @@
 """Activation functions."""
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import require_float, widened
-from tf2ir.frontend.tf_graph.translators.arithmetic import where
+from tf2ir.frontend.building.operands import require_float, where
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
@@ -17,7 +16,7 @@ def activation(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("Relu6")
-def relu6(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+def relu6(b: FoldingBuilder, x: Node) -> Node:
     return b.elementwise("clip", x, 0, 6)
 
 
@@ -28,14 +27,14 @@ def leaky_relu(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("Selu")
-def selu(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
-    wide = widened(b, x)
+def selu(b: FoldingBuilder, x: Node) -> Node:
+    wide = b.widened(x)
     below_zero = b.mul(b.elementwise("expm1", wide), _SELU_SCALE * _SELU_ALPHA)
     return b.cast(where(b, "less", wide, 0, below_zero, b.mul(wide, _SELU_SCALE)), x.dtype)
 
 
 @translates("Softsign")
-def softsign(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+def softsign(b: FoldingBuilder, x: Node) -> Node:
     require_float(x)
     return b.div(x, b.add(b.elementwise("abs", x), 1))
 

@@ -4,12 +4,12 @@ import functools
 import math
 from collections.abc import Callable
 
+from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import along, require_float, widened
+from tf2ir.frontend.building.operands import along, require_float, where
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Node, ops
-from tf2ir.ir.builder import Operand
+from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
 
 _UNARY = {
@@ -36,6 +36,9 @@ _BINARY = {
     "Greater": "greater",
     "GreaterEqual": "greater_equal",
 }
+
+translates("FloorDiv")(formulas.floor_div)
+translates("Mod", "TruncateMod")(formulas.truncate_mod)
 
 
 @translates(*_UNARY)
@@ -66,23 +69,18 @@ def approximate_equality(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: No
 
 
 @translates("Square")
-def square(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+def square(b: FoldingBuilder, x: Node) -> Node:
     return b.mul(x, x)
 
 
 @translates("SquaredDifference")
-def squared_difference(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
-    return square(b, node, b.sub(x, y))
+def squared_difference(b: FoldingBuilder, x: Node, y: Node) -> Node:
+    return square(b, b.sub(x, y))
 
 
 @translates("Inv", "Reciprocal")
-def reciprocal(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+def reciprocal(b: FoldingBuilder, x: Node) -> Node:
     return b.div(1, x)
-
-
-def where(b: FoldingBuilder, comparison: str, x: Node, bound: Operand, then: Operand, otherwise: Operand) -> Node:
-    """`then` where `x` compares so with `bound`, and `otherwise` elsewhere."""
-    return b.elementwise("select", b.elementwise(comparison, x, bound), then, otherwise)
 
 
 def _log_of_root_sum(b: FoldingBuilder, x: Node, shift: int) -> Node:
@@ -121,7 +119,7 @@ _SPELLED: dict[str, Callable[[FoldingBuilder, Node], Node]] = {
 @translates(*_SPELLED)
 def spelled(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require_float(x)
-    return b.cast(_SPELLED[node.op](b, widened(b, x)), x.dtype)
+    return b.cast(_SPELLED[node.op](b, b.widened(x)), x.dtype)
 
 
 @translates("IsFinite", "IsInf", "IsNan")
@@ -132,31 +130,12 @@ def classify(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     return b.elementwise("equal" if node.op == "IsInf" else "less", b.elementwise("abs", x), math.inf)
 
 
-@translates("FloorDiv")
-def floor_div(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
-    if x.dtype.kind != "i":
-        quotient = b.div(x, y)
-        return b.elementwise("floor", quotient) if x.dtype.kind == "f" else quotient
-    remainder = b.elementwise("mod", x, y)
-    if isinstance(x.op, ops.Dims):  # simpler, but it would overflow next to the lowest integer
-        return b.div(b.sub(x, remainder), y)
-    quotient = b.div(x, y)
-    return b.sub(quotient, b.cast(b.elementwise("not_equal", b.add(b.mul(quotient, y), remainder), x), x.dtype))
-
-
 @translates("TruncateDiv")
-def truncate_div(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+def truncate_div(b: FoldingBuilder, x: Node, y: Node) -> Node:
     quotient = b.div(x, y)
     if x.dtype.kind != "f":
         return quotient
     return where(b, "less", quotient, 0, b.elementwise("ceil", quotient), b.elementwise("floor", quotient))
-
-
-@translates("Mod", "TruncateMod")
-def truncate_mod(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
-    if x.dtype.kind != "f":
-        return b.sub(x, b.mul(b.div(x, y), y))
-    return b.mul(b.elementwise("sign", x), b.elementwise("mod", b.elementwise("abs", x), b.elementwise("abs", y)))
 
 
 @translates("DivNoNan", "MulNoNan")
@@ -188,7 +167,7 @@ def bias_add(b: FoldingBuilder, node: TensorFlowNode, x: Node, bias: Node) -> No
 
 
 @translates("ClipByValue")
-def clip_by_value(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Node:
+def clip_by_value(b: FoldingBuilder, x: Node, low: Node, high: Node) -> Node:
     return b.elementwise("clip", x, low, b.elementwise("max", low, high))  # where they cross, the low bound wins
 
 

@@ -2,12 +2,13 @@
 
 from google.protobuf.message import DecodeError
 
+from tf2ir.frontend.building import sliding
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, dim_pairs, even_share, int_list, one_int, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.frontend.tf_graph.translators.windows import Format, read_window, require_room
-from tf2ir.ir import ConversionError, Dim, Node, Symbolic, Window, ops
+from tf2ir.frontend.tf_graph.translators.window_attributes import Format, read_window
+from tf2ir.ir import ConversionError, Dim, Node, Window, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static_shape
@@ -42,7 +43,7 @@ def transposed_conv(b: FoldingBuilder, node: TensorFlowNode, input_sizes: Node, 
     format = Format.of(node, _spatial_count(node))
     *size, per_group, data_channels = _filter_shape(kernel, format.count)
     shape = _result_shape(b, format, input_sizes, x, per_group)
-    groups = _group_count(shape[format.channel_axis], per_group)
+    groups = sliding.group_count(shape[format.channel_axis], per_group)
     if groups > 1:
         # The groups own blocks of the last axis, but the conv wants them on its output axis.
         share = even_share(b, data_channels, groups, "the filter's last axis")
@@ -127,15 +128,6 @@ def _filter_shape(kernel: Node, count: int) -> tuple[int, ...]:
     return shape
 
 
-def _group_count(channels: Dim, per_group: int) -> int:
-    """TensorFlow infers the groups from the channels. An unknown count of channels is held to one group."""
-    if isinstance(channels, Symbolic):
-        return 1
-    fits = channels > 0 and channels % per_group == 0
-    require(fits, f"there are {channels} channels, but the filter takes {per_group} or a multiple of that")
-    return channels // per_group
-
-
 def _forward(
     b: FoldingBuilder, node: TensorFlowNode, format: Format, x: Node, kernel: Node, groups: int | None = None
 ) -> Node:
@@ -145,9 +137,9 @@ def _forward(
     x = b.reshape(x, (product(batch), *x.shape[len(batch) :]))
     lengths = format.spatial(x.shape)
     window = read_window(node, format, lengths, size)
-    require_room(window, lengths, size)
+    sliding.require_room(window, lengths, size)
     if groups is None:
-        groups = _group_count(x.shape[format.channel_axis], per_group)
+        groups = sliding.group_count(x.shape[format.channel_axis], per_group)
     result = b.conv(x, kernel, window, format.layout, groups=groups)
     return b.reshape(result, (*batch, *result.shape[1:]))
 
@@ -170,13 +162,4 @@ def _adjoint(
     forward = read_window(node, format, lengths, size)
     b.guards.equal(shape[0], x.shape[0], "the batch in input_sizes and the data's")
     b.guards.equal(shape[format.channel_axis], channels, "the channels in input_sizes and the filter's")
-    pads = []
-    for axis, count in enumerate(forward.result_lengths(lengths, size)):
-        length, data_length, low = lengths[axis], format.spatial(x.shape)[axis], forward.pads[axis][0]
-        require(isinstance(length, Symbolic) or length >= 0, f"input_sizes {shape} must not be negative")
-        b.guards.equal(count, data_length, f"the forward conv's length for input_sizes {length}, and the data's")
-        spread = (data_length - 1) * forward.strides[axis] + 1 if data_length != 0 else 0
-        pads.append(((size[axis] - 1) * forward.dilations[axis] - low, length + low - spread))
-    window = Window.of(format.count, None, pads, forward.dilations, forward.strides)
-    flipped = b.reverse(kernel, range(format.count))
-    return b.conv(x, flipped, window, format.layout, f"{spatial_letters(format.count)}OI", groups)
+    return sliding.transposed_conv(b, x, kernel, forward, lengths, format.layout, groups)

@@ -51,7 +51,7 @@ def _step(b: FoldingBuilder, node: TensorFlowNode, step: str, x: Node, arguments
             axis = 1 if node.text("data_format", "NHWC") == "NCHW" else -1
             return batch_norm(b, x, axis, node.number("epsilon", 1e-4), *arguments)
         case "Relu6":
-            return relu6(b, node, x)
+            return relu6(b, x)
         case "LeakyRelu":
             return b.elementwise("leaky_relu", x, node.number("leakyrelu_alpha", 0.2))
     if step not in _ACTIVATIONS:

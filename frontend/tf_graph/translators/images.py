@@ -124,7 +124,7 @@ def _resample(b: FoldingBuilder, x: Node, size: Node, taps: Callable[[int, int, 
 
 
 @translates("AdjustContrastv2")
-def adjust_contrast(b: FoldingBuilder, node: TensorFlowNode, x: Node, factor: Node) -> Node:
+def adjust_contrast(b: FoldingBuilder, x: Node, factor: Node) -> Node:
     require_float(x)
     mean = b.reduce("mean", x, [-3, -2])
     return b.add(b.mul(b.sub(x, mean), b.cast(b.reshape(factor, ()), x.dtype)), mean)

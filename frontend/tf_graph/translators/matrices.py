@@ -2,13 +2,11 @@
 
 import re
 
-import numpy as np
-
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import along, one_dim, require_rank
+from tf2ir.frontend.building.operands import one_dim, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Node, ops
+from tf2ir.ir import Node
 from tf2ir.ir.dims import at_least, product
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.window import reorder
@@ -87,11 +85,9 @@ def _contract(b: FoldingBuilder, x: Node, left: str, y: Node, right: str, result
 
 
 @translates("MatrixBandPart")
-def band_part(b: FoldingBuilder, node: TensorFlowNode, x: Node, lower: Node, upper: Node) -> Node:
+def band_part(b: FoldingBuilder, x: Node, lower: Node, upper: Node) -> Node:
     require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
-    row, column = (
-        along(b, b.apply(ops.Iota(x.shape[axis], np.dtype(np.int64))), x, axis, "an axis") for axis in (-2, -1)
-    )
+    row, column = (b.positions(x.shape[axis], axis, x.rank) for axis in (-2, -1))
     for operand, distance in ((lower, b.sub(row, column)), (upper, b.sub(column, row))):
         width = one_dim(b, operand, "the band's width")
         if not at_least(-1, width):  # a negative width keeps the whole triangle

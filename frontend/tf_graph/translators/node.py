@@ -13,7 +13,7 @@ from tf2ir.wire.tensorflow_schema import Proto
 _KINDS = {"i": "integer", "f": "float", "b": "bool", "s": "string", "type": "dtype"}
 
 # These repeat what the inputs show, or steer only gradients and the choice of kernel.
-_HARMLESS = frozenset({"Index", "N", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu"})
+_HARMLESS = frozenset({"Index", "N", "grad_a", "grad_b", "grad_x", "grad_y", "index_type", "use_cudnn_on_gpu"})
 
 
 class TensorFlowNode:

@@ -1,9 +1,8 @@
 """Batch norm and local response norm."""
 
-import functools
-
+from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import along, limit_pieces, pad_axis, require_float, require_rank, widened
+from tf2ir.frontend.building.operands import along, require_float
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node, ops
@@ -16,10 +15,10 @@ def batch_norm(b: FoldingBuilder, x: Node, axis: int, epsilon: float, *parameter
     require_float(x)
     names = ("the scale", "the offset", "the mean", "the variance")
     scale, offset, mean, variance = (
-        along(b, widened(b, value), x, axis, name) for value, name in zip(parameters, names, strict=True)
+        along(b, b.widened(value), x, axis, name) for value, name in zip(parameters, names, strict=True)
     )
     factor = b.mul(b.elementwise("rsqrt", b.add(variance, epsilon)), scale)
-    return b.cast(b.add(b.mul(widened(b, x), factor), b.sub(offset, b.mul(mean, factor))), x.dtype)
+    return b.cast(b.add(b.mul(b.widened(x), factor), b.sub(offset, b.mul(mean, factor))), x.dtype)
 
 
 @translates("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -35,7 +34,7 @@ def fused_batch_norm(
     if not node.flag("is_training", True):
         return batch_norm(b, x, axis, epsilon, scale, offset, mean, variance), mean, variance
 
-    wide, axes = widened(b, x), tuple(other for other in range(x.rank) if other != axis)
+    wide, axes = b.widened(x), tuple(other for other in range(x.rank) if other != axis)
     scaled = b.mul(b.apply(ops.Normalize(axes, epsilon), wide), along(b, scale, x, axis, "the scale"))
     result = b.cast(b.add(scaled, along(b, offset, x, axis, "the offset")), x.dtype)
 
@@ -64,12 +63,5 @@ def global_batch_norm(
 
 @translates("LRN")
 def local_response_norm(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
-    require_rank(x, 4, "the input")
-    require_float(x)
-    radius, channels, wide = node.integer("depth_radius", 5), x.shape[3], widened(b, x)
-    require(radius >= 0, f"depth_radius {radius} must not be negative")
-    radius = limit_pieces(min(radius, channels) if isinstance(channels, int) else radius, "depth_radius")
-    squares = pad_axis(b, b.mul(wide, wide), 3, (radius, radius))
-    total = functools.reduce(b.add, (b.slice_axis(squares, 3, start, channels) for start in range(2 * radius + 1)))
-    base = b.add(b.mul(total, node.number("alpha", 1.0)), node.number("bias", 1.0))
-    return b.cast(b.mul(wide, b.elementwise("pow", base, -node.number("beta", 0.5))), x.dtype)
+    numbers = node.number("bias", 1.0), node.number("alpha", 1.0), node.number("beta", 0.5)
+    return formulas.local_response_norm(b, x, node.integer("depth_radius", 5), *numbers)

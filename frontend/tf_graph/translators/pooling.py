@@ -6,16 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import (
-    even_share,
-    int_list,
-    limit_pieces,
-    require_float,
-    require_rank,
-)
+from tf2ir.frontend.building.operands import even_share, int_list, limit_pieces, require_float, require_rank
+from tf2ir.frontend.building.sliding import require_room
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.frontend.tf_graph.translators.windows import Format, read_window, require_room
+from tf2ir.frontend.tf_graph.translators.window_attributes import Format, read_window
 from tf2ir.ir import Node, Window, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static_shape

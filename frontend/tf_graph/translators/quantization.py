@@ -3,8 +3,8 @@
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import along, axis_in, one_int, require_float
-from tf2ir.frontend.tf_graph.translators.arithmetic import where
+from tf2ir.frontend.building.formulas import round_away, round_half_up
+from tf2ir.frontend.building.operands import along, axis_in, one_int, require_float, where
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node, ops
@@ -47,17 +47,8 @@ def dequantize(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high
     step = b.div(b.sub(high, low), last - first)
     if mode == "MIN_COMBINED":
         return b.add(b.mul(b.sub(levels, first) if first else levels, step), low)
-    on_grid = where(b, "equal", low, high, low, b.mul(_round_away_from_zero(b, b.div(low, step)), step))
+    on_grid = where(b, "equal", low, high, low, b.mul(round_away(b, b.div(low, step)), step))
     return b.add(b.mul(levels, step), b.sub(on_grid, b.mul(step, first)))
-
-
-def _round_away_from_zero(b: FoldingBuilder, x: Node) -> Node:
-    return b.mul(b.elementwise("sign", x), _round_half_up(b, b.elementwise("abs", x)))
-
-
-def _round_half_up(b: FoldingBuilder, x: Node) -> Node:
-    whole = b.elementwise("floor", x)
-    return where(b, "less", b.sub(x, whole), 0.5, whole, b.add(whole, 1))
 
 
 @translates("QuantizeAndDequantize")
@@ -103,4 +94,4 @@ def _round_trip(
         x = b.elementwise("clip", x, b.elementwise("select", low_decides, low, b.mul(step, first)), top)
     scaled = b.mul(x, b.elementwise("min", from_low, from_high))
     to_even = node.choice("round_mode", ("HALF_TO_EVEN", "HALF_UP"), "HALF_TO_EVEN") == "HALF_TO_EVEN"
-    return b.mul(b.elementwise("round", scaled) if to_even else _round_half_up(b, scaled), step)
+    return b.mul(b.elementwise("round", scaled) if to_even else round_half_up(b, scaled), step)

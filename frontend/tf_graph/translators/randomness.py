@@ -11,19 +11,13 @@ from tf2ir.ir.ops.base import require
 
 
 @translates("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
-def uniform(b: FoldingBuilder, node: TensorFlowNode, shape: Node, *seeds: Node) -> Node:
-    node.ignore("seed", "seed2")
-    dtype = node.dtype("dtype", np.dtype(np.float32))
-    require(dtype.kind == "f", f"the dtype must be float, not {dtype}")
-    return b.random(dtype, dim_list(b, shape, "the shape"), (0, 1 - float(np.finfo(dtype).eps)))
-
-
 @translates("RandomStandardNormal", "StatelessRandomNormal", "StatelessRandomNormalV2", "TruncatedNormal")
-def normal(b: FoldingBuilder, node: TensorFlowNode, shape: Node, *seeds: Node) -> Node:
+def floats(b: FoldingBuilder, node: TensorFlowNode, shape: Node, *seeds: Node) -> Node:
     node.ignore("seed", "seed2")
     dtype = node.dtype("dtype", np.dtype(np.float32))
     require(dtype.kind == "f", f"the dtype must be float, not {dtype}")
-    return b.random(dtype, dim_list(b, shape, "the shape"), (-100, 100))  # finite, so noise times 0 is nothing
+    ends = (0, 1 - float(np.finfo(dtype).eps)) if "Uniform" in node.op else (-100, 100)  # so noise times 0 is nothing
+    return b.random(dtype, dim_list(b, shape, "the shape"), ends)
 
 
 @translates("RandomUniformInt")
@@ -33,5 +27,5 @@ def uniform_integers(b: FoldingBuilder, node: TensorFlowNode, shape: Node, low: 
 
 
 @translates("StatelessRandomGetKeyCounter")
-def key_and_counter(b: FoldingBuilder, node: TensorFlowNode, seed: Node) -> tuple[Node, Node]:
+def key_and_counter(b: FoldingBuilder, seed: Node) -> tuple[Node, Node]:
     return b.random(np.dtype(np.uint64), [1]), b.random(np.dtype(np.uint64), [2])

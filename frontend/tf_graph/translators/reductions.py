@@ -2,21 +2,12 @@
 
 import numpy as np
 
+from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import (
-    along,
-    axis_in,
-    int_list,
-    limit_pieces,
-    one_int,
-    pad_axis,
-    require_float,
-    widened,
-)
+from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int, pad_axis, require_float
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Dim, Node, ops
-from tf2ir.ir.dims import product
+from tf2ir.ir import Dim, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
 from tf2ir.runtime.plain.arithmetic import extreme
@@ -27,16 +18,15 @@ def reduce(b: FoldingBuilder, node: TensorFlowNode, x: Node, reduction_indices: 
     axes = {axis_in(x.rank, axis) for axis in int_list(b, reduction_indices, "the axes")}
     keep_dims = node.flag("keep_dims", False)
     if node.op == "EuclideanNorm":
-        wide = widened(b, x)
+        wide = b.widened(x)
         return b.cast(b.elementwise("sqrt", b.reduce("sum", b.mul(wide, wide), axes, keep_dims)), x.dtype)
-    if node.op == "Mean" and x.dtype.kind in "iu":
-        total = b.reduce("sum", b.cast(x, f"{x.dtype.kind}8"), axes, keep_dims)
-        return b.cast(b.div(total, b.cast(b.dims(product(x.shape[axis] for axis in axes)), total.dtype)), x.dtype)
+    if node.op == "Mean":
+        return formulas.mean(b, x, axes, keep_dims)
     return b.reduce(node.op.lower(), x, axes, keep_dims)
 
 
 @translates("L2Loss")
-def l2_loss(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+def l2_loss(b: FoldingBuilder, x: Node) -> Node:
     require_float(x)
     return b.reduce("sum", b.mul(b.mul(x, x), 0.5), range(x.rank), keep_dims=False)
 
@@ -59,7 +49,7 @@ def running_total(b: FoldingBuilder, node: TensorFlowNode, x: Node, axis_operand
         pads: tuple[Dim, Dim] = (0, distance) if is_reversed else (distance, 0)
         return b.slice_axis(pad_axis(b, value, axis, pads, neutral), axis, pads[1], length)
 
-    total = shifted(widened(b, x), int(node.flag("exclusive", False)))
+    total = shifted(b.widened(x), int(node.flag("exclusive", False)))
     for step in range(max(length - 1, 0).bit_length()):
         total = b.elementwise(function, total, shifted(total, 1 << step))
     return b.cast(total, x.dtype)
@@ -72,7 +62,7 @@ def top_k(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node) -> tuple[No
     count = limit_pieces(one_int(b, k, "k"), "k")
     require(count >= 1 and x.rank >= 1 and x.dtype != bool, f"it cannot take {count} cells of {x.type}")
     b.guards.at_least(x.shape[-1], count, "the last axis must hold k cells")
-    positions = along(b, b.apply(ops.Iota(x.shape[-1], np.dtype(np.int64))), x, -1, "the positions")
+    positions = b.positions(x.shape[-1], -1, x.rank)
     lowest = extreme(x.dtype, lowest=True)
     is_left, values, indices = b.constant(True), [], []
     for _ in range(count):

@@ -17,18 +17,21 @@ BUILT_IN: dict[str, Translator] = {}
 
 
 def translates(*ops: str) -> Callable[[F], F]:
-    """Enter `fn(builder, node, *inputs)` in the table. Its parameters say how many inputs the ops take."""
+    """Enter `fn(builder, node, *inputs)` in the table. Its parameters say how many inputs the ops take.
+
+    A function that reads no attribute may leave `node` out.
+    """
 
     def enter(function: F) -> F:
         code = function.__code__
-        count, is_open = code.co_argcount - 2, bool(code.co_flags & inspect.CO_VARARGS)
+        takes_node = code.co_varnames[1] == "node"
+        count, is_open = code.co_argcount - 1 - takes_node, bool(code.co_flags & inspect.CO_VARARGS)
 
         def translator(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> Outputs:
             fits = len(inputs) >= count if is_open else len(inputs) == count
             require(fits, f"it takes {count}{' or more' if is_open else ''} inputs, not {len(inputs)}")
-            return function(builder, node, *inputs)
+            return function(builder, node, *inputs) if takes_node else function(builder, *inputs)
 
-        translator.__module__ = function.__module__
         BUILT_IN.update(dict.fromkeys(ops, translator))
         return function
 

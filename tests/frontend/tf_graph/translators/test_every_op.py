@@ -1,6 +1,8 @@
 """Every op that has a translator gives TensorFlow's values, in several dtypes, with sizes known and unknown."""
 
+import re
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,14 @@ def test_op(name, dtype):
         assert_all_give(also | ways, feeds, oracle.tensorflow(feeds), row.tolerance)
 
 
-def test_the_table_has_every_op():
+@cache
+def other_tests():
+    """The tests that try ops which fit no row. Each lists them in its `OPS_TRIED`."""
+    texts = (path.read_text() for path in Path(__file__).parents[3].rglob("test_*.py"))
+    return "".join(listed for text in texts for listed in re.findall(r"^OPS_TRIED = .*?\n\n", text, re.M | re.S))
+
+
+def test_every_op_is_tried():
     seen = {node.op for name, row in TABLE.items() for node in trace(name, row.dtypes.split()[0]).graph_def.node}
-    assert not BUILT_IN.keys() - seen
+    untried = {op for op in BUILT_IN.keys() - seen if not re.search(rf"\b{op}\b", other_tests())}
+    assert not untried

@@ -75,20 +75,14 @@ def test_the_decorator_needs_a_name():
 
 
 def table_of_ops():
-    families = {}
-    for op, translator in BUILT_IN.items():
-        families.setdefault(translator.__module__.rpartition(".")[2], []).append(op)
-    rows = [*sorted(families.items()), ("structure", STRUCTURAL_OPS)]
-    lines = [
-        f"| {name.replace('_', ' ').capitalize()} | {', '.join(f'`{op}`' for op in sorted(ops))} |"
-        for name, ops in rows
-    ]
-    return "\n".join(["| Family | Ops |", "|---|---|", *lines, ""])
+    formats = {"TensorFlow": BUILT_IN.keys() | STRUCTURAL_OPS}
+    lines = [f"| {name} | {', '.join(f'`{op}`' for op in sorted(ops))} |" for name, ops in formats.items()]
+    return "\n".join(["| Format | Ops |", "|---|---|", *lines, ""])
 
 
 def test_the_manual_lists_every_op():
     page = ROOT / "docs/ops.md"
-    current = re.sub(r"\| Family \| Ops \|\n(\|.*\n)*", table_of_ops(), page.read_text())
+    current = re.sub(r"\| Format \| Ops \|\n(\|.*\n)*", table_of_ops(), page.read_text())
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(current)
     assert table_of_ops() in page.read_text(), "run this test with UPDATE_DOCS=1"

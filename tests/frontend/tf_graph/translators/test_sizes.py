@@ -80,7 +80,7 @@ def test_a_size_too_large_for_its_float_is_refused():
 
 
 def test_a_shape_that_depends_on_data_names_the_tensor_to_pin():
-    with pytest.raises(ConversionError, match=r"depends on the data.*--const x1:0="):
+    with pytest.raises(ConversionError, match=r"depends on the data.*constants=.*x1:0"):
         Traced(tf.reshape, "f32[6]", "i32[2]").convert()
 
 

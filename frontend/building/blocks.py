@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_pairs, even_share, int_list
-from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
-from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Dim, Node, Origin, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.window import layout_axes
@@ -28,8 +26,7 @@ class _Batched:
     pads: Pairs
 
 
-@translates("SpaceToBatchND")
-def space_to_batch(b: FoldingBuilder, node: TensorFlowNode, x: Node, block_shape: Node, paddings: Node) -> Node:
+def space_to_batch(b: FoldingBuilder, x: Node, block_shape: Node, paddings: Node) -> Node:
     blocks, pads = _per_axis(b, x, block_shape, paddings, "paddings")
     results: list[Node] = []
     with b.guards_only_for(results):  # a dilated conv takes any size
@@ -44,8 +41,7 @@ def space_to_batch(b: FoldingBuilder, node: TensorFlowNode, x: Node, block_shape
     return result
 
 
-@translates("BatchToSpaceND")
-def batch_to_space(b: FoldingBuilder, node: TensorFlowNode, x: Node, block_shape: Node, crops: Node) -> Node:
+def batch_to_space(b: FoldingBuilder, x: Node, block_shape: Node, crops: Node) -> Node:
     blocks, cuts = _per_axis(b, x, block_shape, crops, "crops")
     if dilated := _as_dilated_convs(b, x, blocks, cuts):
         return dilated
@@ -54,12 +50,6 @@ def batch_to_space(b: FoldingBuilder, node: TensorFlowNode, x: Node, block_shape
     whole = _regrouped(b, x, [*blocks, *sizes], order, [n * block for n, block in zip(sizes, blocks, strict=True)])
     kept = [size - low - high for size, (low, high) in zip(whole.shape, cuts, strict=True)]
     return b.slice(whole, [low for low, _ in cuts], kept)
-
-
-@translates("SpaceToBatch", "BatchToSpace")
-def square_blocks(b: FoldingBuilder, node: TensorFlowNode, x: Node, amounts: Node) -> Node:
-    general = space_to_batch if node.op == "SpaceToBatch" else batch_to_space
-    return general(b, node, x, b.dims([node.integer("block_size")] * 2), amounts)
 
 
 def _per_axis(b: FoldingBuilder, x: Node, block_shape: Node, amounts: Node, what: str) -> tuple[list[int], Pairs]:

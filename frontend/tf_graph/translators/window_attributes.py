@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.ir import Dim, Window, same_pads
-from tf2ir.ir.dims import at_least
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.window import data_layout
 
@@ -72,11 +71,3 @@ def read_window(
     if padding == "SAME":
         pads = list(map(same_pads, lengths, size, strides, dilations))
     return Window.of(format.count, strides, pads, dilations)
-
-
-def require_room(window: Window, lengths: Sequence[Dim], size: Sequence[int]) -> None:
-    """Refuse a window that is larger than the padded data, as TensorFlow does."""
-    for length, taps, dilation, (low, high) in zip(lengths, size, window.dilations, window.pads, strict=True):
-        reach = (taps - 1) * dilation
-        too_short = length != 0 and at_least(reach, length + low + high)
-        require(not too_short, f"a window of {reach + 1} cells does not fit an axis of {length + low + high}")

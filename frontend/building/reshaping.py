@@ -1,0 +1,86 @@
+"""Ops that give a tensor another shape, or make one from a shape."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import dim_list, even_share, one_dim, one_int, squeezed
+from tf2ir.frontend.building.size_arithmetic import at_usual_sizes
+from tf2ir.ir import Dim, Node, Symbolic, ops
+from tf2ir.ir.dims import at_least, exact_quotient, maximum, product, terms_of
+from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.ops.base import broadcast_shapes, require
+
+
+def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
+    sizes = dim_list(b, shape, "the shape")
+    if -1 in sizes:
+        require(sizes.count(-1) == 1, f"the shape {sizes} must not have more than one -1")
+        given = [size for size in sizes if size != -1]
+        # Of an empty tensor, TensorFlow divides the sizes that are not 0.
+        cells = product(size for size in x.shape if size != 0 or 0 not in given)
+        divisor = product(size for size in given if size != 0)
+        factor = math.gcd(*(coefficient for _, coefficient in terms_of(divisor)))
+        multiple = exact_quotient(cells, divisor // factor)
+        what = f"the cell count of {list(x.shape)}, to fit {sizes}"
+        rest = _leading_size(x, divisor) if multiple is None else even_share(b, multiple, factor, what)
+        sizes[sizes.index(-1)] = rest
+    return b.reshape(x, sizes)
+
+
+def _leading_size(x: Node, divisor: Dim) -> Dim:
+    """The -1 beside sizes such as `h//8, 8`, which divide `x` only at round sizes. The reshape's guard checks it."""
+    for count in range(x.rank):
+        leading = product(x.shape[:count])
+        if at_usual_sizes(leading * divisor - x.type.size) == 0:
+            return leading
+    raise UnknownSizeError(f"the size ({x.type.size}) / ({divisor}) has an unknown divisor")
+
+
+def squeeze(b: FoldingBuilder, x: Node, axes: Sequence[int]) -> Node:
+    if not axes and any(isinstance(size, Symbolic) and not at_least(size, 2) for size in x.shape):
+        raise UnknownSizeError(f"it drops every axis of size 1 from {list(x.shape)}, so its rank depends on the sizes")
+    return squeezed(b, x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
+
+
+def broadcast_args(b: FoldingBuilder, first: Node, second: Node) -> Node:
+    both = [dim_list(b, operand, "a shape") for operand in (first, second)]
+    aligned = [(*[1] * (max(map(len, both)) - len(shape)), *shape) for shape in both]
+    met = [(pair, b.stretcher.common_size(pair)) for pair in zip(*aligned, strict=True)]
+    sizes = [broadcast_shapes([pair[:1], pair[1:]], b.guards)[0] if size is None else size for pair, size in met]
+    return b.dims(sizes, first.dtype)
+
+
+def broadcast_to(b: FoldingBuilder, x: Node, shape: Node) -> Node:
+    sizes = dim_list(b, shape, "the shape")
+    require(x.rank <= len(sizes), f"{sizes} must have at least the rank of {x.type}")
+    return b.broadcast(b.stretcher.toward(b.with_rank(x, len(sizes)), sizes), sizes)
+
+
+def fill(b: FoldingBuilder, shape: Node, value: Node) -> Node:
+    return b.broadcast(b.reshape(value, ()), dim_list(b, shape, "the shape"))
+
+
+def tile(b: FoldingBuilder, x: Node, multiples: Node) -> Node:
+    axes = list(zip(dim_list(b, multiples, "multiples", x.rank), x.shape, strict=True))
+    before: list[Dim] = []
+    after: list[Dim] = []
+    for copies, size in axes:
+        needs_new_axis = 1 not in (copies, size)
+        before += [1, size] if needs_new_axis else [size]
+        after += [copies, size] if needs_new_axis else [copies * size]
+    return b.reshape(b.broadcast(b.reshape(x, before), after), [copies * size for copies, size in axes])
+
+
+def range_(b: FoldingBuilder, start: Node, limit: Node, delta: Node) -> Node:
+    start, limit, delta = (b.reshape(operand, ()) for operand in (start, limit, delta))
+    require(bool(b.known(delta, "delta") != 0), "delta must not be 0")
+    if start.dtype.kind == "f":
+        steps = b.elementwise("ceil", b.div(b.sub(limit, start), delta))
+        length = one_dim(b, b.cast(steps, np.int64), "the length of the range")
+    else:
+        length = -((one_dim(b, start, "start") - one_dim(b, limit, "limit")) // one_int(b, delta, "delta"))
+    offsets = b.mul(b.apply(ops.Iota(maximum(length, 0), start.dtype)), delta)
+    return offsets if start.constant == 0 else b.add(offsets, start)

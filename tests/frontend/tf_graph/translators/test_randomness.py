@@ -41,7 +41,7 @@ def test_dropout_that_drops_is_refused(name, keep):
 
 @pytest.mark.parametrize("name", DROPOUTS)
 def test_an_open_rate_names_the_option_that_pins_it(name):
-    with pytest.raises(ConversionError, match="--const x1"):
+    with pytest.raises(ConversionError, match=r"constants={.x1"):
         converted(name, "f32", "n,h,4")
 
 

@@ -7,8 +7,8 @@ from tf2ir.ir.errors import ConversionError
 from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.parser import parse
-from tf2ir.ir.rewriting import rewrite
-from tf2ir.ir.tensor_type import TensorType
+from tf2ir.ir.rewriting import map_bodies, rewrite
+from tf2ir.ir.tensor_type import TensorType, TupleType
 from tf2ir.ir.verifier import verify
 from tf2ir.ir.window import Window, same_pads
 
@@ -22,7 +22,9 @@ __all__ = [
     "Origin",
     "Symbolic",
     "TensorType",
+    "TupleType",
     "Window",
+    "map_bodies",
     "ops",
     "parse",
     "rewrite",

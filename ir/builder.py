@@ -1,17 +1,18 @@
 """The one way to make nodes: it infers each type as it goes, so that no shape goes stale."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Self, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from tf2ir.ir import ops
-from tf2ir.ir.dims import Dim, Symbolic, symbol
+from tf2ir.ir.dims import Dim, Symbolic, name_of, names_in, symbol
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.graph import Graph, Node, Origin, kind_of
 from tf2ir.ir.guards import Guard, Guards
-from tf2ir.ir.ops.base import require, with_item
-from tf2ir.ir.tensor_type import TensorType
+from tf2ir.ir.ops.base import BoundAxis, require, with_item
+from tf2ir.ir.tensor_type import TensorType, TupleType
 from tf2ir.ir.window import Window, data_layout, spatial_letters
 
 Operand = Node | float
@@ -29,6 +30,7 @@ class Builder:
         self._nodes: list[Node] = []
         self._fresh: set[Node] = set()
         self._origin = Origin()
+        self._size_names: set[str] = set()
 
     @property
     def origin(self) -> Origin:
@@ -41,6 +43,8 @@ class Builder:
         self._fresh = set()
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
+        if picked := picked_from_pack(op, operands):
+            return picked
         node = Node(op, operands, infer_type(op, [operand.type for operand in operands], self.guards), self._origin)
         self._nodes.append(node)
         self._fresh.add(node)
@@ -64,6 +68,7 @@ class Builder:
     def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[Dim | str]) -> Node:
         """An input. A string in `shape` names a size that is known only at run time."""
         dims = tuple(symbol(dim) if isinstance(dim, str) else dim for dim in shape)
+        self._size_names.update(*map(names_in, dims))
         return self.apply(ops.Input(name, TensorType(np.dtype(dtype), dims)))
 
     def constant(self, value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Node:
@@ -186,12 +191,104 @@ class Builder:
         kernel_layout = kernel_layout or f"{spatial_letters(count)}IO"
         return self.apply(ops.Conv(window or Window.of(count), layout, kernel_layout, layout, groups), data, kernel)
 
+    def results(self, node: Node) -> list[Node]:
+        """Each result of a node that has several, or else the node."""
+        if not isinstance(node.type, TupleType):
+            return [node]
+        return [self.apply(ops.Result(index), node) for index in range(len(node.type.items))]
+
+    def pack(self, values: Sequence[Node]) -> Node:
+        """What a rule gives in place of a node with several results. It stays out of the graph."""
+        return Node(_Pack(), tuple(values), TupleType(x.type for x in values), self._origin)
+
+    def fresh_size(self) -> str:
+        """A name for a size that the data decides."""
+        number = len(self._size_names)
+        while (name := f"found{number}") in self._size_names:
+            number += 1
+        self._size_names.add(name)
+        return name
+
+    def bind_size(self, x: Node) -> Dim:
+        """An integer scalar as a size."""
+        self.apply(ops.BindSize(name := self.fresh_size()), x)
+        return symbol(name)
+
+    def non_zero(self, x: Node) -> Node:
+        return self.apply(ops.NonZero(self.fresh_size()), x)
+
+    def body(self) -> Self:
+        """A builder for the body of a loop or a branch."""
+        return self.enclosing(type(self)())
+
+    def enclosing(self, inner: "AnyBuilder") -> "AnyBuilder":
+        """Make another builder one for a body of this one's graph."""
+        inner._size_names, inner.origin = self._size_names, Origin(self._origin.nodes)
+        return inner
+
+    def scan(
+        self, body: Graph, length: Dim, carried: Sequence[Node], scanned: Sequence[Node], invariant: Sequence[Node] = ()
+    ) -> list[Node]:
+        """The last carried values, then the stacked ones."""
+        changing = self._changing_axes(body, carried)
+        inputs = list(body.inputs.values())
+        inner = body.binders.keys() | {name_of(inputs[index].shape[axis]) for index, axis, _ in changing}
+        stacked = [
+            (index, axis, self.fresh_size())
+            for index, item in list(enumerate(body.outputs.values()))[len(carried) :]
+            for axis, dim in enumerate(item.shape, 1)
+            if names_in(dim) & inner
+        ]
+        op = ops.Scan(body, length, len(carried), len(scanned), (*changing, *stacked))
+        return self.results(self.apply(op, *carried, *scanned, *invariant))
+
+    def loop(self, body: Graph, carried: Sequence[Node], invariant: Sequence[Node] = ()) -> list[Node]:
+        """A `while`. The first carried value says whether to go on."""
+        return self.results(self.apply(ops.While(body, self._changing_axes(body, carried)), *carried, *invariant))
+
+    def branch(self, condition: Node, then_body: Graph, else_body: Graph, operands: Sequence[Node]) -> list[Node]:
+        """An `if`."""
+        sizes = tuple(
+            (index, axis, self.fresh_size())
+            for index, (x, y) in enumerate(zip(then_body.outputs.values(), else_body.outputs.values(), strict=False))
+            for axis, (a, b) in enumerate(zip(x.shape, y.shape, strict=False))
+            if a != b or names_in(a) & then_body.binders.keys()
+        )
+        return self.results(self.apply(ops.If(then_body, else_body, sizes), condition, *operands))
+
+    def _changing_axes(self, body: Graph, carried: Sequence[Node]) -> tuple[BoundAxis, ...]:
+        """The axes of carried values for which the body has a name of its own."""
+        return tuple(
+            (index, axis, self.fresh_size())
+            for index, (x, inside) in enumerate(zip(carried, body.inputs.values(), strict=False))
+            for axis, (a, b) in enumerate(zip(x.shape, inside.shape, strict=False))
+            if a != b and name_of(b) is not None
+        )
+
+
+AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
+
+
+class _Pack(ops.Op):
+    mnemonic = "pack"
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return TupleType(operands)
+
+
+def picked_from_pack(op: ops.Op, operands: Sequence[Node]) -> Node | None:
+    if isinstance(op, ops.Result) and operands and isinstance(operands[0].op, _Pack):
+        return operands[0].operands[op.index]
+    return None
+
 
 def infer_type(op: ops.Op, operands: Sequence[TensorType], guards: Guards) -> TensorType:
     """An op's result type; an error names the op."""
     try:
         if op.arity not in (None, len(operands)):
             raise InvalidGraphError(f"it takes {op.arity} operands, not {len(operands)}")
+        if TupleType in map(type, operands) and not isinstance(op, ops.Result):
+            raise InvalidGraphError("only `result` can read an op that has several results")
         return op.infer(operands, guards)
     except InvalidGraphError as error:
         raise error.at(kind_of(op)) from None

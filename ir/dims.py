@@ -179,6 +179,10 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     return total
 
 
+def listed(sizes: Mapping[str, Dim]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
 def _substitute_atom(atom: Atom, sizes: Mapping[str, Dim]) -> Dim:
     operands = [substitute(operand, sizes) for operand in atom.operands]
     if atom.kind == "name":

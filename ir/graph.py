@@ -32,7 +32,7 @@ class Origin:
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
-    """An op applied to operands, and also its one result. Only a `Builder` makes nodes."""
+    """An op applied to operands, and also its result. Only a `Builder` makes nodes."""
 
     op: Op
     operands: tuple[Node, ...]
@@ -97,6 +97,22 @@ class Graph:
             for operand in node.operands:
                 users[operand].append(node)
         return users
+
+    @cached_property
+    def binders(self) -> Mapping[str, Node]:
+        """The node that gives its value to each size that the data decides."""
+        return {name: node for node in self.nodes for name in node.op.binds}
+
+    @cached_property
+    def open_sizes(self) -> frozenset[str]:
+        """The size names that no node binds: those of the inputs and, in a body, of the graphs around it."""
+        named = [node.op.named_sizes() for node in self.nodes] + [guard.names for guard in self.guards]
+        return frozenset().union(*named).difference(self.binders)
+
+    @cached_property
+    def depth(self) -> int:
+        """How deep loops and branches are nested."""
+        return max((1 + body.depth for node in self.nodes for body in node.op.bodies), default=0)
 
     def sole_user(self, node: Node) -> Node | None:
         """The one node that reads `node`, unless others do too or it is an output."""

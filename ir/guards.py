@@ -1,10 +1,10 @@
 """Conditions on sizes that could not be proved, and are checked when the sizes are known."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tf2ir.ir.dims import Dim, Symbolic, at_least, simplicity
+from tf2ir.ir.dims import Dim, Symbolic, at_least, listed, names_in, simplicity, substitute
 from tf2ir.ir.errors import InvalidGraphError
 
 
@@ -16,6 +16,10 @@ class Guard:
     relation: Literal["==", ">="]
     right: Dim
     reason: str = field(default="", compare=False)
+
+    @property
+    def names(self) -> set[str]:
+        return names_in(self.left) | names_in(self.right)
 
     def __str__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
@@ -47,6 +51,14 @@ class Guards:
     def at_least(self, a: Dim, b: Dim, what: str) -> None:
         """Require `a >= b`."""
         self.add(Guard(a, ">=", b, f"{self.where}{what}"), what)
+
+    def add_at(self, guard: Guard, sizes: Mapping[str, Dim]) -> None:
+        """Require what is left of a guard at these sizes."""
+        try:
+            self.add(Guard(substitute(guard.left, sizes), guard.relation, substitute(guard.right, sizes), guard.reason))
+        except InvalidGraphError as error:
+            given = listed({name: size for name, size in sizes.items() if name in guard.names})
+            raise InvalidGraphError(f"the sizes {given} break the model's condition {guard} ({error})") from None
 
     def add(self, guard: Guard, what: str = "") -> None:
         excess = guard.left - guard.right

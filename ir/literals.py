@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 
 from tf2ir.ir.dims import Dim, maximum, symbol
 from tf2ir.ir.errors import InvalidGraphError
-from tf2ir.ir.tensor_type import DTYPES, DType, TensorType
+from tf2ir.ir.tensor_type import DTYPES, DType, TensorType, TupleType
 
 _OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -79,6 +79,8 @@ def dtype(tree: ast.expr) -> DType:
 
 def tensor_type(tree: ast.expr) -> TensorType:
     match tree:
+        case ast.List(items):
+            return TupleType(map(tensor_type, items))
         case ast.Subscript(element, ast.Tuple(sizes)):
             return TensorType(dtype(element), tuple(map(dim, sizes)))
         case ast.Subscript(element, size):
@@ -101,6 +103,8 @@ def read(annotation: Any, tree: ast.expr) -> Any:
     if annotation in _READERS:
         return _READERS[annotation](tree)
     items = get_args(annotation)
+    if not items:
+        raise expected("an op", tree)
     if get_origin(annotation) is not tuple:
         return read(items[0], tree)
     if not isinstance(tree, ast.List | ast.Tuple):

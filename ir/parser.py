@@ -19,6 +19,7 @@ from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.ops.control import MAX_NESTING
 from tf2ir.ir.tensor_type import Array, Shape, TensorType, static_shape
 from tf2ir.ir.verifier import verify
 from tf2ir.ir.window import Window
@@ -28,7 +29,7 @@ Fetch = Callable[[int, TensorType], Array]
 
 _OPS = {op.mnemonic: op for op in ops.ALL_OPS if op is not ops.Elementwise}
 _WINDOW = get_type_hints(Window)
-_STRING_OR_KEYWORD = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|\b(and|or|not)(?=\s*\()""")
+_STRING_OR_KEYWORD = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|\b(and|or|not|if|while)(?=\s*\()""")
 
 
 def parse(text: str, source: str = "<text>", fetch: Fetch | None = None) -> Graph:
@@ -40,14 +41,15 @@ def parse(text: str, source: str = "<text>", fetch: Fetch | None = None) -> Grap
             for statement in _statements(line):
                 parser.read(statement)
     with _blame(source):
-        graph = parser.builder.finish(parser.outputs)
+        require(not parser.enclosing, "a body has no `end`")
+        graph = parser.scope.finish()
         verify(graph)
     return graph
 
 
 def _statements(line: str) -> list[ast.stmt]:
-    """Three functions are named as Python's keywords, so they are parsed with an underscore after them."""
-    if re.search(r"=\s*(and|or|not)\s*\(", line):
+    """Five ops are named as Python's keywords, so they are parsed with an underscore after them."""
+    if re.search(r"=\s*(and|or|not|if|while)\s*\(", line):
         line = _STRING_OR_KEYWORD.sub(lambda found: f"{found[1]}_" if found[1] else found[0], line)
     return ast.parse(line.strip()).body
 
@@ -64,11 +66,25 @@ def _blame(place: str) -> Iterator[None]:
         raise InvalidGraphError(f"{place}: {error}") from None
 
 
+@dataclasses.dataclass
+class _Scope:
+    """The graph or the body that is being read, and the bodies that wait for its next node."""
+
+    name: str = ""
+    builder: Builder = dataclasses.field(default_factory=Builder)
+    values: dict[str, Node] = dataclasses.field(default_factory=dict)
+    outputs: dict[str, Node] = dataclasses.field(default_factory=dict)
+    bodies: dict[str, Graph] = dataclasses.field(default_factory=dict)
+
+    def finish(self) -> Graph:
+        require(not self.bodies, "a body stands before no node")
+        return self.builder.finish(self.outputs)
+
+
 class _Parser:
     def __init__(self, fetch: Fetch | None) -> None:
-        self.builder = Builder()
-        self.outputs: dict[str, Node] = {}
-        self._values: dict[str, Node] = {}
+        self.scope = _Scope()
+        self.enclosing: list[_Scope] = []
         self._data: dict[int, bytes] = {}
         self._fetch = fetch or self._fetch_from_text
 
@@ -79,40 +95,51 @@ class _Parser:
             case ast.Assign([ast.Name(name)], value):
                 self._define(name, None, value)
             case ast.Expr(ast.Call(ast.Name("output"), [key, value], [])):
-                require(literals.string(key) not in self.outputs, f"the output {ast.unparse(key)} is given twice")
-                self.outputs[literals.string(key)] = self._operand(value)
+                require(literals.string(key) not in self.scope.outputs, f"the output {ast.unparse(key)} is given twice")
+                self.scope.outputs[literals.string(key)] = self._operand(value)
+            case ast.Expr(ast.Call(ast.Name("begin"), [ast.Name(name)], [])):
+                require(len(self.enclosing) < MAX_NESTING, f"bodies are nested past the limit of {MAX_NESTING}")
+                self.enclosing.append(self.scope)
+                self.scope = _Scope(name)
+            case ast.Expr(ast.Call(ast.Name("end"), [ast.Name(name)], [])):
+                require(name == self.scope.name, f"no body named {name} has begun")
+                body, self.scope = self.scope.finish(), self.enclosing.pop()
+                self.scope.bodies[name] = body
             case ast.Expr(ast.Call(ast.Name("data"), [key, value], [])):
                 self._data[literals.integer(key)] = base64.b64decode(literals.string(value), validate=True)
             case ast.Expr(ast.Call(ast.Name("guard"), [ast.Compare(a, [ast.Eq() | ast.GtE() as op], [b]), *why], [])):
                 reason = " ".join(map(literals.string, why))
                 left, right = literals.dim(a), literals.dim(b)
-                self.builder.guards.add(Guard(left, "==" if isinstance(op, ast.Eq) else ">=", right, reason))
+                self.scope.builder.guards.add(Guard(left, "==" if isinstance(op, ast.Eq) else ">=", right, reason))
             case _:
                 raise literals.expected("`name = op(...)`, `output('name', value)` or `guard(a == b)`", statement)
 
     def _define(self, name: str, declared: TensorType | None, call: ast.expr) -> None:
-        require(name not in self._values, f"{name} is defined twice")
-        self.builder.origin = Origin()
+        require(name not in self.scope.values, f"{name} is defined twice")
+        self.scope.builder.origin = Origin()
         match call:
             case ast.BinOp(call, ast.MatMult(), ast.Call(ast.Name("origin"), names, keywords)):
                 held = _attributes(keywords, {"tensor": str, "order": tuple[int, ...]}, "origin")
-                self.builder.origin = Origin(tuple(map(literals.string, names)), **held)
+                self.scope.builder.origin = Origin(tuple(map(literals.string, names)), **held)
         match call:
             case ast.Call(ast.Name("input" | "constant" | "dims" as kind), arguments, keywords):
                 if declared is None:
                     raise InvalidGraphError(f"{kind} needs a type, as in `{name}: f32[1, 3] = {kind}(...)`")
-                node = self.builder.apply(self._leaf(kind, declared, call, arguments, keywords))
+                node = self.scope.builder.apply(self._leaf(kind, declared, call, arguments, keywords))
             case ast.Call(ast.Name(kind), arguments, keywords):
-                node = self.builder.apply(_op(kind.removesuffix("_"), keywords), *map(self._operand, arguments))
+                bodies, self.scope.bodies = self.scope.bodies, {}
+                node = self.scope.builder.apply(
+                    _op(kind.removesuffix("_"), keywords, bodies), *map(self._operand, arguments)
+                )
             case _:
                 raise literals.expected("an op, as in `relu(v0)`", call)
         require(declared in (None, node.type), f"{name} is declared {declared}, but its op gives {node.type}")
-        self._values[name] = node
+        self.scope.values[name] = node
 
     def _operand(self, tree: ast.expr) -> Node:
-        if not isinstance(tree, ast.Name) or tree.id not in self._values:
+        if not isinstance(tree, ast.Name) or tree.id not in self.scope.values:
             raise literals.expected("a value that an earlier line defines", tree)
-        return self._values[tree.id]
+        return self.scope.values[tree.id]
 
     def _leaf(
         self, kind: str, declared: TensorType, call: ast.expr, arguments: list[ast.expr], keywords: list[ast.keyword]
@@ -145,7 +172,9 @@ def _array(cells: tuple[float, ...], declared: TensorType) -> Array:
     return array.reshape(shape)
 
 
-def _op(kind: str, keywords: list[ast.keyword]) -> ops.Op:
+def _op(kind: str, keywords: list[ast.keyword], bodies: Mapping[str, Graph]) -> ops.Op:
+    wanted = [name for name, annotation in _annotations(kind).items() if annotation is Graph] if kind in _OPS else []
+    require(bodies.keys() <= set(wanted), f"{kind} has no body named {', '.join(bodies.keys() - wanted)}")
     if kind in FUNCTIONS:
         _attributes(keywords, {}, kind)
         return ops.Elementwise(kind)
@@ -154,8 +183,11 @@ def _op(kind: str, keywords: list[ast.keyword]) -> ops.Op:
     fields = {field.name: field for field in dataclasses.fields(_OPS[kind])}
     has_window = fields.pop("window", None) is not None
     given = _attributes(
-        keywords, {name: _annotations(kind)[name] for name in fields} | (_WINDOW if has_window else {}), kind
+        keywords,
+        {name: _annotations(kind)[name] for name in fields if name not in wanted} | (_WINDOW if has_window else {}),
+        kind,
     )
+    given |= bodies
     missing = [name for name, field in fields.items() if field.default is dataclasses.MISSING and name not in given]
     require(not missing, f"{kind} needs {', '.join(missing)}")
     if has_window:
@@ -166,7 +198,7 @@ def _op(kind: str, keywords: list[ast.keyword]) -> ops.Op:
 
 @cache
 def _annotations(kind: str) -> dict[str, Any]:
-    return get_type_hints(_OPS[kind])
+    return get_type_hints(_OPS[kind], localns={"Graph": Graph})
 
 
 def _attributes(keywords: list[ast.keyword], allowed: Mapping[str, Any], owner: str) -> dict[str, Any]:
@@ -175,5 +207,9 @@ def _attributes(keywords: list[ast.keyword], allowed: Mapping[str, Any], owner: 
         if keyword.arg is None or keyword.arg not in allowed:
             raise InvalidGraphError(f"{owner} has no attribute {keyword.arg}; it has {', '.join(allowed) or 'none'}")
         require(keyword.arg not in found, f"{keyword.arg} is given twice")
-        found[keyword.arg] = literals.read(allowed[keyword.arg], keyword.value)
+        match keyword.value:
+            case ast.Call(ast.Name(kind), [], inner) if allowed[keyword.arg] is ops.Op:
+                found[keyword.arg] = _op(kind, inner, {})
+            case value:
+                found[keyword.arg] = literals.read(allowed[keyword.arg], value)
     return found

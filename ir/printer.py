@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tf2ir.ir import ops
-from tf2ir.ir.tensor_type import DTYPE_NAMES, Array
+from tf2ir.ir.tensor_type import DTYPE_NAMES, Array, TensorType, TupleType
 from tf2ir.ir.window import Window
 
 if TYPE_CHECKING:
@@ -38,12 +38,18 @@ def to_text(graph: Graph, weights: bool = True) -> str:
 
 
 def statements(graph: Graph, spell_constant: Callable[[Array], str]) -> Iterator[str]:
+    """A body stands between `begin` and `end`, just before its node, and names its values afresh."""
     names = {node: f"v{position}" for position, node in enumerate(graph.nodes)}
     for guard in graph.guards:
         yield f"guard({guard}, {guard.reason!r})"
     for node in graph.nodes:
+        for name, body in vars(node.op).items() if node.op.bodies else ():
+            if body in node.op.bodies:
+                yield f"begin({name})"
+                yield from (f"    {line}" for line in statements(body, spell_constant))
+                yield f"end({name})"
         arguments = [*(names[operand] for operand in node.operands), *_arguments(node, spell_constant)]
-        yield f"{names[node]}: {_type(node)} = {node.kind}({', '.join(arguments)}){_origin(node.origin)}"
+        yield f"{names[node]}: {_type(node.type)} = {node.kind}({', '.join(arguments)}){_origin(node.origin)}"
     for name, node in graph.outputs.items():
         yield f"output({name!r}, {names[node]})"
 
@@ -56,6 +62,8 @@ def attributes(op: ops.Op) -> dict[str, str]:
         if isinstance(value, Window):
             plain = vars(Window.of(len(value.strides)))
             found.update({name: _value(part) for name, part in vars(value).items() if part != plain[name]})
+        elif op.bodies and value in op.bodies:
+            continue
         elif field.default is dataclasses.MISSING or _value(value) != _value(field.default):
             found[field.name] = _value(value)
     return found
@@ -72,13 +80,18 @@ def _arguments(node: Node, spell_constant: Callable[[Array], str]) -> list[str]:
     return [f"{name}={value}" for name, value in attributes(node.op).items()]
 
 
-def _type(node: Node) -> str:
-    return repr(node.type) if node.rank else DTYPE_NAMES[node.dtype]
+def _type(declared: TensorType) -> str:
+    if isinstance(declared, TupleType):
+        return f"[{', '.join(map(_type, declared.items))}]"
+    return repr(declared) if declared.rank else DTYPE_NAMES[declared.dtype]
 
 
 def _value(value: object) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, ops.Op):
+        kind = value.function if isinstance(value, ops.Elementwise) else value.mnemonic
+        return f"{kind}({', '.join(f'{name}={text}' for name, text in attributes(value).items())})"
     if isinstance(value, np.dtype):
         return DTYPE_NAMES[value]
     return repr(value.item() if isinstance(value, np.generic) else value)

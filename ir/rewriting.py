@@ -1,15 +1,19 @@
 """The loop that passes share: rebuild a graph node by node, keeping its provenance true."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import wraps
+from typing import Concatenate, ParamSpec, cast
 
 from tf2ir.ir.builder import Builder
-from tf2ir.ir.dims import Dim, substitute
+from tf2ir.ir.dims import Dim, listed, maximum, substitute, symbol
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.graph import Graph, Node, Origin
-from tf2ir.ir.guards import Guard
-from tf2ir.ir.ops import Input
+from tf2ir.ir.ops import BindSize, Input
+from tf2ir.ir.tensor_type import TensorType
 
 MAX_MERGED_NAMES = 256
+
+P = ParamSpec("P")
 
 
 class Rewriter(Builder):
@@ -36,7 +40,37 @@ def rewrite(graph: Graph, rule: Callable[[Rewriter, Node, tuple[Node, ...]], Nod
             result = builder.adopt(node) if operands == node.operands else builder.apply(node.op, *operands)
         builder.mark(result, node.origin.tensor, node.origin.order)
         rebuilt[node] = result
+    if all(new is old for old, new in rebuilt.items()) and builder.guards.all() == graph.guards:
+        return remove_dead_nodes(graph)  # the same object, with what it has cached
     return remove_dead_nodes(builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()}))
+
+
+def map_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """The graph with `change` applied to the body of each of its own loops and branches."""
+
+    def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+        bodies = tuple(map(change, node.op.bodies))
+        return None if bodies == node.op.bodies else b.apply(node.op.with_bodies(bodies), *operands)
+
+    return rewrite(graph, rule) if graph.depth else graph
+
+
+def inside_bodies(step: Callable[Concatenate[Graph, P], Graph]) -> Callable[Concatenate[Graph, P], Graph]:
+    """Make a pass run on each body too, the innermost first."""
+
+    @wraps(step)
+    def everywhere(graph: Graph, *args: P.args, **options: P.kwargs) -> Graph:
+        return step(map_bodies(graph, lambda body: everywhere(body, *args, **options)), *args, **options)
+
+    return cast("Callable[Concatenate[Graph, P], Graph]", everywhere)
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """The graph's nodes, and those of its bodies."""
+    for node in graph.nodes:
+        for body in node.op.bodies:
+            yield from all_nodes(body)
+        yield node
 
 
 def merged_origin(nodes: Iterable[Node]) -> Origin:
@@ -46,35 +80,61 @@ def merged_origin(nodes: Iterable[Node]) -> Origin:
 
 
 def remove_dead_nodes(graph: Graph) -> Graph:
-    """Remove the nodes that no output needs. Inputs and guards stay."""
-    live = set(graph.outputs.values())
+    """Remove the nodes that no output needs. Inputs stay, and so do the guards on sizes that are still bound."""
+    live, binders = set(graph.outputs.values()), graph.binders
     for node in reversed(graph.nodes):
         if node in live:
             live.update(node.operands)
+            if binders:
+                live.update(binders[name] for name in node.op.named_sizes() if name in binders)
     nodes = tuple(node for node in graph.nodes if node in live or isinstance(node.op, Input))
-    return graph if len(nodes) == len(graph.nodes) else Graph(nodes, graph.outputs, graph.guards)
+    if len(nodes) == len(graph.nodes):
+        return graph
+    gone = {name for name, node in binders.items() if node not in live}
+    return Graph(nodes, graph.outputs, tuple(g for g in graph.guards if not gone or gone.isdisjoint(g.names)))
 
 
 def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
     """The graph for the given values of its size names, node for node. Refuses sizes that it cannot take."""
     if not sizes:
         return graph
-    given = ", ".join(f"{name}={size}" for name, size in sizes.items())
     builder = Builder()
     for guard in graph.guards:
-        left, right = substitute(guard.left, sizes), substitute(guard.right, sizes)
-        try:
-            builder.guards.add(Guard(left, guard.relation, right, guard.reason))
-        except InvalidGraphError as error:
-            raise InvalidGraphError(f"the sizes {given} break the model's condition {guard} ({error})") from None
+        builder.guards.add_at(guard, sizes)
     rebuilt: dict[Node, Node] = {}
     for node in graph.nodes:
         builder.origin = node.origin
         try:
             op = node.op.map_dims(lambda dim: substitute(dim, sizes))
-            rebuilt[node] = result = builder.apply(op, *map(rebuilt.__getitem__, node.operands))
-            if result.type.is_static and result.shape != tuple(substitute(dim, sizes) for dim in node.shape):
-                raise InvalidGraphError(f"its operand {result.operands[0].type} is too small")
+            op = op.with_bodies([_specialized_body(body, sizes) for body in op.bodies])
+            rebuilt[node] = builder.apply(op, *map(rebuilt.__getitem__, node.operands))
+            require_shape(rebuilt[node].type, node, sizes)
         except InvalidGraphError as error:
-            raise InvalidGraphError(f"the sizes {given} do not fit {node.label}: {error}") from None
+            raise error.at(f"the sizes {listed(sizes)} do not fit {node.label}") from None
     return builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()})
+
+
+def require_shape(found: TensorType, node: Node, sizes: Mapping[str, Dim]) -> None:
+    """The formula of a window count takes the data to be long enough, which known sizes can disprove."""
+    if found.is_static and found.shape != tuple(substitute(dim, sizes) for dim in node.shape):
+        shape = [substitute(dim, sizes) for dim in node.operands[0].shape]
+        raise InvalidGraphError(f"its operand {TensorType(node.operands[0].dtype, tuple(shape))} is too small")
+
+
+def _specialized_body(body: Graph, sizes: Mapping[str, Dim]) -> Graph:
+    """A body may not run at all, so one that cannot take the sizes becomes one that fails if it does."""
+    try:
+        return specialize(body, {name: size for name, size in sizes.items() if name in body.open_sizes})
+    except InvalidGraphError as error:
+        b = Builder()
+        for node in body.inputs.values():
+            b.apply(node.op.map_dims(lambda dim: substitute(dim, sizes)))
+        name = f"unfit{body.depth}"
+        b.apply(BindSize(name), b.constant(0))
+        b.guards.at_least(symbol(name), 1, error.cause)
+        known = {**sizes, **dict.fromkeys(body.binders, 0)}
+        outputs = {
+            key: b.broadcast(b.cast(b.dims(symbol(name)), x.dtype), [maximum(substitute(n, known), 0) for n in x.shape])
+            for key, x in body.outputs.items()
+        }
+        return b.finish(outputs)

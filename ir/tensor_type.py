@@ -1,5 +1,6 @@
 """The type of a value: a dtype and a shape of known rank."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -52,6 +53,24 @@ class TensorType:
     @property
     def is_static(self) -> bool:
         return all(isinstance(dim, int) for dim in self.shape)
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class TupleType(TensorType):
+    """The type of an op with several results. To a pass that knows only tensors it looks like one bool."""
+
+    items: tuple[TensorType, ...]
+
+    def __init__(self, items: Iterable[TensorType]) -> None:
+        super().__init__(DTYPES["bool"], ())
+        object.__setattr__(self, "items", tuple(items))
+
+    def __repr__(self) -> str:
+        return f"({', '.join(map(repr, self.items))})"
+
+    @property
+    def is_static(self) -> bool:
+        return all(item.is_static for item in self.items)
 
 
 def static(dim: Dim, what: str = "a size") -> int:

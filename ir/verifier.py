@@ -9,14 +9,20 @@ from tf2ir.ir.graph import Graph, Node
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops import ALL_OPS, Input
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import TupleType
 
 
 def verify(graph: Graph) -> None:
     """Raise InvalidGraphError unless order, types, guards, size names and provenance are all sound."""
-    size_names = _size_names(graph)
-    guards = Guards(graph.guards)
+    _verify_in_scope(graph, _size_names(graph))
+
+
+def _verify_in_scope(graph: Graph, outer_names: set[str]) -> None:
+    size_names, guards = set(outer_names), Guards(graph.guards)
     recorded = len(guards.all())
-    _require_bound((dim for guard in graph.guards for dim in (guard.left, guard.right)), size_names)
+    require(
+        sum(isinstance(node.op, Input) for node in graph.nodes) == len(graph.inputs), "two inputs have the same name"
+    )
     defined: set[Node] = set()
     for position, node in enumerate(graph.nodes):
         try:
@@ -26,11 +32,13 @@ def verify(graph: Graph) -> None:
         except ConversionError as error:
             raise InvalidGraphError(f"node {position}, {node.label}: {error}") from None
         defined.add(node)
+    _require_bound((dim for guard in graph.guards for dim in (guard.left, guard.right)), size_names)
     for guard in guards.all()[recorded:]:
         raise InvalidGraphError(f"the graph lacks the guard {guard} ({guard.reason})")
     require(bool(graph.outputs), "the graph has no output")
     for name, node in graph.outputs.items():
         require(node in defined, f"the output {name!r} is not a node of the graph")
+        require(not isinstance(node.type, TupleType), f"the output {name!r} has several results; pick one")
 
 
 def _verify_node(node: Node, guards: Guards, size_names: set[str]) -> None:
@@ -40,13 +48,21 @@ def _verify_node(node: Node, guards: Guards, size_names: set[str]) -> None:
     _require_bound(node.op.symbolic_dims(), size_names)
     order = node.origin.order
     require(order is None or sorted(order) == list(range(node.rank)), f"its origin's order {order} does not fit")
+    for body in node.op.bodies:
+        _verify_in_scope(body, _bind(set(size_names), (name for *_, name in node.op.local_sizes)))
+    _bind(size_names, node.op.binds)
+
+
+def _bind(size_names: set[str], fresh: Iterable[str]) -> set[str]:
+    for name in fresh:
+        require(name not in size_names, f"the size {name!r} is bound twice")
+        size_names.add(name)
+    return size_names
 
 
 def _size_names(graph: Graph) -> set[str]:
-    inputs = [node for node in graph.nodes if isinstance(node.op, Input)]
-    require(len(inputs) == len(graph.inputs), "two inputs have the same name")
     names = set()
-    for node in inputs:
+    for node in graph.inputs.values():
         for dim in node.shape:
             if isinstance(dim, Symbolic):
                 name = name_of(dim)
@@ -59,4 +75,4 @@ def _size_names(graph: Graph) -> set[str]:
 def _require_bound(dims: Iterable[Dim], size_names: set[str]) -> None:
     for dim in dims:
         for name in sorted(names_in(dim) - size_names):
-            raise InvalidGraphError(f"the size {name!r} is in no input's shape")
+            raise InvalidGraphError(f"the size {name!r} is in no input's shape, and no earlier node binds it")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tf2ir.ir import Builder, ConversionError, Graph, Node, ops, rewrite
+from tf2ir.ir.rewriting import inside_bodies
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import folded_value
@@ -11,6 +12,7 @@ MAX_COPIED_BYTES = 2**31
 """The caller still holds the graph that a pass was given, so a pass that rewrites weights holds them twice."""
 
 
+@inside_bodies
 def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
     """Evaluate the ops whose operands are all constant, but grow no small constant into a large one.
 

@@ -3,11 +3,12 @@
 from collections.abc import Hashable
 
 from tf2ir.ir import Graph, Node, rewrite
-from tf2ir.ir.rewriting import Rewriter
+from tf2ir.ir.rewriting import Rewriter, inside_bodies
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
 
 
+@inside_bodies
 def remove_duplicates(graph: Graph) -> Graph:
     """Merge nodes that apply the same op to the same operands, and equal constants."""
     first: dict[Hashable, Node] = {}

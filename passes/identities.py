@@ -1,8 +1,10 @@
 """Local identities of reshapes, transposes, slices, pads and broadcasts."""
 
+import numpy as np
+
 from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
 from tf2ir.ir.ops.base import Order, T, permute
-from tf2ir.ir.rewriting import Rewriter, merged_origin
+from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes.constants import apply_folded, is_weight
@@ -11,6 +13,7 @@ _LONGEST_DENSE_CHAIN = 32
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
 
+@inside_bodies
 def simplify(graph: Graph) -> Graph:
     """Merge chains of reshapes, transposes, slices and pads, and drop the ops that change nothing."""
 
@@ -58,6 +61,8 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
             return b.pad(x.operands[0], pads, value=value)
         case ops.Broadcast(shape), ops.Broadcast():
             return b.broadcast(x.operands[0], shape)
+        case ops.Gather(axis), _ if x.type == node.type and (indices := operands[1].constant) is not None:
+            return x if np.array_equal(indices, np.arange(len(indices))) else None
         case ops.Concat(axis), _:
             parts = [part for part in operands if part.shape[axis] != 0]
             return b.concat(parts, axis) if 0 < len(parts) < max(len(operands), 2) else None

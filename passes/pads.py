@@ -5,10 +5,11 @@ from dataclasses import replace
 from tf2ir.ir import Builder, Graph, Node, ops, rewrite
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.ops.base import permute
-from tf2ir.ir.rewriting import merged_origin
+from tf2ir.ir.rewriting import inside_bodies, merged_origin
 from tf2ir.ir.window import layout_axes
 
 
+@inside_bodies
 def merge_pads(graph: Graph) -> Graph:
     """Merge zero pads into convs, and into max pools of values that are never negative."""
     return rewrite(graph, _merge)

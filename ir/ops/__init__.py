@@ -2,42 +2,64 @@
 
 from tf2ir.ir.ops.arithmetic import Cast, Dot, Elementwise, FakeQuantize, Normalize, Reduce, Softmax
 from tf2ir.ir.ops.base import AxisRule, Op
+from tf2ir.ir.ops.control import If, Result, Scan, While
 from tf2ir.ir.ops.leaves import Constant, Dims, Input, Iota
 from tf2ir.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from tf2ir.ir.ops.selection import BindSize, Cumulate, NonMaxSuppression, NonZero, Scatter, TopK
+from tf2ir.ir.ops.sequences import Fft, Recurrent
 from tf2ir.ir.ops.spatial import Conv, DepthToSpace, Pool, Resize, SpaceToDepth
 
 __all__ = [
     "ALL_OPS",
     "AxisRule",
+    "BindSize",
     "Broadcast",
     "Cast",
     "Concat",
     "Constant",
     "Conv",
+    "Cumulate",
     "DepthToSpace",
     "Dims",
     "Dot",
     "Elementwise",
     "FakeQuantize",
+    "Fft",
     "Gather",
+    "If",
     "Input",
     "Iota",
+    "NonMaxSuppression",
+    "NonZero",
     "Normalize",
     "Op",
     "Pad",
     "Pool",
+    "Recurrent",
     "Reduce",
     "Reshape",
     "Resize",
+    "Result",
+    "Scan",
+    "Scatter",
     "Slice",
     "Softmax",
     "SpaceToDepth",
+    "TopK",
     "Transpose",
+    "While",
 ]
 
-ALL_OPS: tuple[type[Op], ...] = (
+CORE_OPS: tuple[type[Op], ...] = (
     *(Input, Constant, Dims, Iota),
     *(Elementwise, Cast, FakeQuantize, Reduce, Normalize, Softmax, Dot),
     *(Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather),
     *(Conv, Pool, Resize, DepthToSpace, SpaceToDepth),
+)
+"""All that a plain conv net needs."""
+
+ALL_OPS: tuple[type[Op], ...] = (
+    *CORE_OPS,
+    *(Scan, While, If, Result, Recurrent, Fft),
+    *(TopK, NonZero, NonMaxSuppression, Scatter, Cumulate, BindSize),
 )

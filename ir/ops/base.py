@@ -8,17 +8,23 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from tf2ir.ir.dims import Dim, Symbolic
+from tf2ir.ir.dims import Dim, Symbolic, names_in
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import DType, Shape, TensorType
 from tf2ir.ir.window import Window
 
+if TYPE_CHECKING:
+    from tf2ir.ir.graph import Graph
+
 T = TypeVar("T")
 Order = tuple[int, ...]
 """An axis order, as `numpy.transpose` takes it."""
+
+BoundAxis = tuple[int, int, str]
+"""Which of several tensors, its axis, and the name that the size of that axis gets."""
 
 
 class AxisRule(Enum):
@@ -83,21 +89,53 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
         """For an ALIGNED op: the op that gives the transposed result from operands transposed by `order`."""
         return self
 
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        return ()
+
+    def with_bodies(self, bodies: Sequence[Graph]) -> Self:
+        return self
+
+    @property
+    def local_sizes(self) -> tuple[BoundAxis, ...]:
+        """The names that a body's inputs give a new value on each trip."""
+        return ()
+
+    @property
+    def bound_axes(self) -> tuple[tuple[int | None, int, str], ...]:
+        """The axes of the results whose sizes the data decides. None stands for the only result."""
+        return ()
+
+    @property
+    def binds(self) -> tuple[str, ...]:
+        """The size names that get their values from this op."""
+        return tuple([name for _, _, name in axes]) if (axes := self.bound_axes) else ()
+
+    def named_sizes(self) -> set[str]:
+        """The size names that the op needs from outside, for its attributes or its bodies."""
+        inner = set[str]().union(*(body.open_sizes for body in self.bodies)) - {name for *_, name in self.local_sizes}
+        return inner.union(*map(names_in, self.symbolic_dims()))
+
     def map_dims(self, change: Callable[[Symbolic], Dim]) -> Self:
-        """The op with each symbolic size in its attributes changed."""
+        """The op with each symbolic size in its attributes changed. Its bodies stay as they are."""
         mapped: Self = _map_dims(self, change)
         return mapped
 
     def symbolic_dims(self) -> list[Symbolic]:
         """The symbolic sizes in the op's attributes."""
         found: list[Symbolic] = []
-
-        def record(dim: Symbolic) -> Dim:
-            found.append(dim)
-            return dim
-
-        self.map_dims(record)
+        parts = list(vars(self).values())
+        for part in parts:
+            if isinstance(part, Symbolic):
+                found.append(part)
+            elif isinstance(part, tuple):
+                parts += part
+            elif isinstance(part, _HOLDERS):
+                parts += vars(part).values()
         return found
+
+
+_HOLDERS = (Op, Window, TensorType)
 
 
 class Cellwise(Op):
@@ -129,7 +167,7 @@ def _map_dims(value: Any, change: Callable[[Symbolic], Dim]) -> Any:
     if isinstance(value, tuple):
         items = tuple(_map_dims(item, change) for item in value)
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    if isinstance(value, Op | Window | TensorType):
+    if isinstance(value, _HOLDERS):
         parts = {field.name: _map_dims(getattr(value, field.name), change) for field in dataclasses.fields(value)}
         return value if all(part is getattr(value, name) for name, part in parts.items()) else type(value)(**parts)
     return value

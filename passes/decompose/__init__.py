@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tf2ir.ir import Graph, Node
-from tf2ir.passes.decompose import activations, arithmetic, axes, movement, resizes, special  # noqa: F401
+from tf2ir.passes.decompose import activations, arithmetic, axes, movement, resizes, selection, sequences, special  # noqa: F401
 from tf2ir.passes.decompose.driver import Lowering, lower
 from tf2ir.passes.decompose.table import DECOMPOSITIONS, decomposes
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
+from typing import Self
 
 from tf2ir.ir import Builder, ConversionError, Graph, Guard, Node, Origin, ops
-from tf2ir.ir.builder import infer_type
-from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.ir.builder import infer_type, picked_from_pack
+from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes.decompose.table import decompose
+
+_EVERYWHERE = (ops.Input, ops.Constant, ops.Result)
 
 
 class Lowering(Builder):
@@ -19,13 +22,24 @@ class Lowering(Builder):
         raise NotImplementedError
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
+        if picked := picked_from_pack(op, operands):
+            return picked
         node = Node(op, operands, infer_type(op, [operand.type for operand in operands], self.guards), self.origin)
         return self.natively(node) or self.decomposed(node)
 
     def kept(self, node: Node) -> Node:
-        """The node as it is."""
+        """The node as it is, but with its bodies lowered."""
+        if node.op.bodies:
+            op = node.op.with_bodies([self.lowered_body(body) for body in node.op.bodies])
+            node = Node(op, node.operands, node.type, node.origin)
         self._fresh.add(node)
         return self.adopt(node)
+
+    def lowered_body(self, body: Graph) -> Graph:
+        inner = self.body()
+        for guard in body.guards:
+            inner.guards.add(guard)
+        return remove_dead_nodes(inner.finish(inner.lower(body)))
 
     def decomposed(self, node: Node) -> Node:
         result = decompose(self, node)
@@ -61,13 +75,16 @@ class _Choosing(Lowering):
         super().__init__(guards)
         self._has, self.target = has, target
 
+    def body(self) -> Self:
+        return self.enclosing(type(self)((), self._has, self.target))
+
     def natively(self, node: Node) -> Node | None:
-        return self.kept(node) if isinstance(node.op, ops.Input | ops.Constant) or self._has(node) else None
+        return self.kept(node) if isinstance(node.op, _EVERYWHERE) or self._has(node) else None
 
 
 def lower(graph: Graph, has: Callable[[Node], bool], target: str = Lowering.target) -> Graph:
     """The graph in the ops that a back end `has`, beside inputs and constants."""
-    if all(isinstance(node.op, ops.Input | ops.Constant) or has(node) for node in graph.nodes):
+    if all(isinstance(node.op, _EVERYWHERE) or has(node) for node in all_nodes(graph)):
         return graph
     b = _Choosing(graph.guards, has, target)
     return remove_dead_nodes(b.finish(b.lower(graph)))

@@ -1,13 +1,13 @@
 """The table of decompositions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from tf2ir.ir import Builder, Node, ops
+from tf2ir.ir import Builder, Node, TupleType, ops
 
-Spelling: TypeAlias = Callable[..., Node | None]
+Spelling: TypeAlias = Callable[..., Node | Sequence[Node] | None]
 """`spelling(builder, op, *operands)`, without the op for an elementwise function. None means no simpler form."""
 
 F = TypeVar("F", bound=Spelling)
@@ -38,7 +38,10 @@ def decompose(b: Builder, node: Node) -> Node | None:
     if node.kind not in DECOMPOSITIONS:
         return None
     spelling, _, exact_in_half = DECOMPOSITIONS[node.kind]
-    widens = node.dtype == np.float16 and not exact_in_half
+    types = node.type.items if isinstance(node.type, TupleType) else (node.type,)
+    widens = types[0].dtype == np.float16 and not exact_in_half
     operands = tuple(map(b.widened, node.operands)) if widens else node.operands
     result = spelling(b, *operands) if isinstance(node.op, ops.Elementwise) else spelling(b, node.op, *operands)
-    return result and b.cast(result, node.dtype)
+    if result is None or isinstance(result, Node):
+        return result and b.cast(result, node.dtype)
+    return b.pack([b.cast(x, wanted.dtype) for x, wanted in zip(result, types, strict=True)])

@@ -2,12 +2,14 @@
 
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import UsageError
+from tf2ir.ir.rewriting import inside_bodies
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, cells, place_spatial
 from tf2ir.passes.layout.rebuild import rebuild
 
 
+@inside_bodies
 def normalize_layout(graph: Graph, layout: str = "NCHW") -> Graph:
     """Give every conv, pool and resize the layout, NCHW or NHWC, with the fewest transposes around them.
 

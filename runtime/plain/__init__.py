@@ -1,6 +1,7 @@
 """The plain NumPy kernel of each op: its definition, and the evaluator of constants."""
 
 from tf2ir.runtime.plain.feeds import bind
-from tf2ir.runtime.plain.interpreter import evaluate, interpret, trace
+from tf2ir.runtime.plain.interpreter import interpret, run_body, trace
+from tf2ir.runtime.plain.kernels import KERNELS, evaluate
 
-__all__ = ["bind", "evaluate", "interpret", "trace"]
+__all__ = ["KERNELS", "bind", "evaluate", "interpret", "run_body", "trace"]

@@ -1,71 +1,88 @@
-"""Runs a graph op by op."""
+"""Runs a graph op by op, and learns the sizes that the data decides on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from tf2ir.ir import ConversionError, Graph, Node, ops
-from tf2ir.ir.rewriting import specialize
-from tf2ir.ir.tensor_type import Array, static
-from tf2ir.runtime.plain import arithmetic, movement, resize, windows
+from tf2ir.ir import ConversionError, Graph, Guard, Node, TensorType, ops
+from tf2ir.ir.builder import infer_type
+from tf2ir.ir.dims import listed, substitute
+from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.ops.control import Control
+from tf2ir.ir.rewriting import require_shape
+from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.plain.control import bound_sizes, require_room, run_control
 from tf2ir.runtime.plain.feeds import bind
-
-KERNELS: dict[type[ops.Op], Callable[..., Any]] = {
-    ops.Constant: lambda op: op.value,
-    ops.Dims: lambda op: np.array([static(value) for value in op.values], op.type.dtype).reshape(op.type.shape),
-    ops.Iota: lambda op: np.arange(static(op.length)).astype(op.dtype),
-    ops.Elementwise: arithmetic.elementwise,
-    ops.Cast: lambda op, x: x.astype(op.dtype),
-    ops.FakeQuantize: arithmetic.fake_quantize,
-    ops.Reduce: arithmetic.reduce,
-    ops.Normalize: arithmetic.normalize,
-    ops.Softmax: arithmetic.softmax,
-    ops.Dot: arithmetic.dot,
-    ops.Reshape: lambda op, x: x.reshape(op.shape),
-    ops.Transpose: lambda op, x: x.transpose(op.order),
-    ops.Broadcast: lambda op, x: np.broadcast_to(x, op.shape),
-    ops.Slice: movement.slice_,
-    ops.Pad: movement.pad,
-    ops.Concat: lambda op, *parts: np.concatenate(parts, op.axis),
-    ops.Gather: movement.gather,
-    ops.Conv: windows.conv,
-    ops.Pool: windows.pool,
-    ops.Resize: resize.resize,
-    ops.DepthToSpace: movement.depth_to_space,
-    ops.SpaceToDepth: movement.space_to_depth,
-}
-
-
-def evaluate(op: ops.Op, operands: Sequence[Array]) -> Array:
-    """The result of an op whose sizes are all known. It may be a view of an operand."""
-    with np.errstate(all="ignore"):
-        return np.asarray(KERNELS[type(op)](op, *operands))
+from tf2ir.runtime.plain.kernels import evaluate
 
 
 def trace(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> Iterator[tuple[Node, Array]]:
     """Each node of the graph with its value, in order. Only the values that are still needed are held."""
+    return _trace(graph, *bind(graph, feeds))
+
+
+def interpret(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
+    """The graph's outputs by name, from the plain kernels."""
     arrays, sizes = bind(graph, feeds)
-    concrete = specialize(graph, sizes)
-    reads = Counter(operand for node in concrete.nodes for operand in node.operands)
+    results = run_body(graph, list(arrays.values()), sizes)
+    return {name: np.array(result, order="C") for name, result in zip(graph.outputs, results, strict=True)}
+
+
+def run_body(body: Graph, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+    """The outputs for the inputs, both in order. `sizes` holds the value of every name that the body does not bind."""
+    wanted = set(body.outputs.values())
+    values = {node: x for node, x in _trace(body, dict(zip(body.inputs, arrays, strict=True)), sizes) if node in wanted}
+    return [values[node] for node in body.outputs.values()]
+
+
+def _trace(graph: Graph, arrays: Mapping[str, Array], given: Mapping[str, int]) -> Iterator[tuple[Node, Array]]:
+    sizes = dict(given)
+    waiting = _unchecked(graph.guards, sizes)
+    reads = Counter(operand for node in graph.nodes for operand in node.operands)
     values: dict[Node, Array] = {}
-    for original, node in zip(graph.nodes, concrete.nodes, strict=True):
-        try:
-            operands = [values[operand] for operand in node.operands]
-            values[node] = arrays[node.op.name] if isinstance(node.op, ops.Input) else evaluate(node.op, operands)
-        except ConversionError as error:
-            raise error.at(node.label) from None
-        yield original, values[node]
+    for node in graph.nodes:
+        operands = [values[operand] for operand in node.operands]
+        values[node] = arrays[node.op.name] if isinstance(node.op, ops.Input) else _value(node, operands, sizes)
+        if node.op.binds:
+            sizes |= bound_sizes(node.op, values[node])
+            waiting = _unchecked(waiting, sizes)
+        yield node, values[node]
         reads.subtract(node.operands)
         for done in {node, *node.operands}:
             if not reads[done]:
                 del values[done]
 
 
-def interpret(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
-    """The graph's outputs by name, from the plain kernels."""
-    wanted = set(graph.outputs.values())
-    values = {node: value for node, value in trace(graph, feeds) if node in wanted}
-    return {name: np.array(values[node], order="C") for name, node in graph.outputs.items()}
+def _unchecked(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Guard]:
+    """Check the guards whose sizes are all known, and give the others."""
+    waiting = [guard for guard in guards if not guard.names <= sizes.keys()]
+    for guard in guards:
+        if guard.names <= sizes.keys():
+            Guards().add_at(guard, sizes)
+    return waiting
+
+
+def _value(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> Any:
+    op = _at_sizes(node, operands, sizes) if sizes and not isinstance(node.op, Control | ops.Result) else node.op
+    try:
+        return run_control(op, operands, sizes, run_body) if isinstance(op, Control) else evaluate(op, operands)
+    except ConversionError as error:
+        raise error.at(node.label) from None
+
+
+def _at_sizes(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> ops.Op:
+    """The node's op with its sizes filled in, once its rules are seen to hold at them."""
+    if node.type.is_static and all(x.type.is_static for x in node.operands) and not node.op.symbolic_dims():
+        return node.op
+    try:
+        op = node.op.map_dims(lambda dim: substitute(dim, sizes))
+        result = infer_type(op, [TensorType(x.dtype, x.shape) for x in operands], Guards())
+        require_shape(result, node, sizes)
+        require_room(result)
+    except InvalidGraphError as error:
+        raise error.at(f"the sizes {listed(sizes)} do not fit {node.label}") from None
+    return op

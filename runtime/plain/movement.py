@@ -27,10 +27,13 @@ def pad(op: ops.Pad, x: Array) -> Array:
     return result
 
 
-def gather(op: ops.Gather, x: Array, indices: Array) -> Any:
-    length = x.shape[op.axis]
+def require_inside(indices: Array, length: int) -> None:
     for index in indices[(indices < 0) | (indices >= length)][:1]:
         raise ConversionError(f"the index {index} is outside an axis of size {length}")
+
+
+def gather(op: ops.Gather, x: Array, indices: Array) -> Any:
+    require_inside(indices, x.shape[op.axis])
     return np.take(x, indices, op.axis)
 
 

@@ -96,8 +96,8 @@ def test_graphs_are_immutable():
         graph.outputs["other"] = graph.nodes[0]
 
 
-def test_the_sample_graph_holds_every_op():
-    assert {type(node.op) for node in every_op_graph().nodes} == set(ops.ALL_OPS)
+def test_the_sample_graph_holds_every_core_op():
+    assert {type(node.op) for node in every_op_graph().nodes} == set(ops.CORE_OPS)
 
 
 def test_a_deep_graph_pickles():

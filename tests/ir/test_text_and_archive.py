@@ -111,7 +111,7 @@ def test_weights_are_mapped_aligned_and_survive_being_saved_over(tmp_path):
         (lambda data: data[:12], "damaged or cut short"),
         (lambda data: data[:-100], "damaged or cut short"),
         (lambda data: data[:-70] + bytes([data[-70] ^ 1]) + data[-69:], "damaged or cut short"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "format version 2, newer .* upgrade"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "format version 3, newer .* upgrade"),
     ],
 )
 def test_a_bad_file_is_refused_by_name(damage, message, tmp_path):

@@ -8,13 +8,12 @@ from tf2ir.ir import Builder, ConversionError, Window, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.parser import parse
 from tf2ir.ir.window import data_layout, kernel_layout, reorder
-from tf2ir.runtime.plain import arithmetic, evaluate, interpret
-from tf2ir.runtime.plain.interpreter import KERNELS
+from tf2ir.runtime.plain import KERNELS, arithmetic, evaluate, interpret
 from tf2ir.runtime.plain.special import erf, erfc
 
 
 def test_every_op_and_function_has_a_kernel():
-    assert set(KERNELS) == set(ops.ALL_OPS) - {ops.Input}
+    assert set(KERNELS) == set(ops.ALL_OPS) - {ops.Input, ops.Scan, ops.While, ops.If}
     assert set(arithmetic.FUNCTIONS) == set(FUNCTIONS)
 
 

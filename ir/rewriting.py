@@ -8,7 +8,7 @@ from tf2ir.ir.builder import Builder
 from tf2ir.ir.dims import Dim, listed, maximum, substitute, symbol
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.graph import Graph, Node, Origin
-from tf2ir.ir.ops import BindSize, Input
+from tf2ir.ir.ops import BindSize, Input, Op
 from tf2ir.ir.tensor_type import TensorType
 
 MAX_MERGED_NAMES = 256
@@ -105,13 +105,17 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
     for node in graph.nodes:
         builder.origin = node.origin
         try:
-            op = node.op.map_dims(lambda dim: substitute(dim, sizes))
-            op = op.with_bodies([_specialized_body(body, sizes) for body in op.bodies])
-            rebuilt[node] = builder.apply(op, *map(rebuilt.__getitem__, node.operands))
+            rebuilt[node] = builder.apply(op_at(node.op, sizes), *map(rebuilt.__getitem__, node.operands))
             require_shape(rebuilt[node].type, node, sizes)
         except InvalidGraphError as error:
             raise error.at(f"the sizes {listed(sizes)} do not fit {node.label}") from None
     return builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()})
+
+
+def op_at(op: Op, sizes: Mapping[str, Dim]) -> Op:
+    """The op, with its bodies, for the given values of size names."""
+    op = op.map_dims(lambda dim: substitute(dim, sizes))
+    return op.with_bodies([_specialized_body(body, sizes) for body in op.bodies])
 
 
 def require_shape(found: TensorType, node: Node, sizes: Mapping[str, Dim]) -> None:
@@ -128,7 +132,7 @@ def _specialized_body(body: Graph, sizes: Mapping[str, Dim]) -> Graph:
     except InvalidGraphError as error:
         b = Builder()
         for node in body.inputs.values():
-            b.apply(node.op.map_dims(lambda dim: substitute(dim, sizes)))
+            b.apply(op_at(node.op, sizes))
         name = f"unfit{body.depth}"
         b.apply(BindSize(name), b.constant(0))
         b.guards.at_least(symbol(name), 1, error.cause)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
-from tf2ir.ir.ops.base import Order, T, permute
+from tf2ir.ir.ops.base import Order, T, inverse, permute
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import spatial_letters
@@ -53,6 +53,10 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
             starts = [a + s * c for a, s, c in zip(first.starts, first.steps, second.starts, strict=True)]
             steps = [s * t for s, t in zip(first.steps, second.steps, strict=True)]
             return b.slice(x.operands[0], starts, second.sizes, steps)
+        case ops.Slice() as second, ops.Transpose(order) if _undoes(second.permuted(inverse(order)), x.operands[0]):
+            return b.transpose(x.operands[0].operands[0], order)
+        case ops.Scatter(_, "replace"), _ if operands[2].type == node.type and _counts_up(operands[1]):
+            return operands[2]
         case ops.Slice(), _ if node.op == ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank):
             return x
         case ops.Pad(more, "constant", value), ops.Pad(some, "constant", same) if value == same:
@@ -61,14 +65,24 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
             return b.pad(x.operands[0], pads, value=value)
         case ops.Broadcast(shape), ops.Broadcast():
             return b.broadcast(x.operands[0], shape)
-        case ops.Gather(axis), _ if x.type == node.type and (indices := operands[1].constant) is not None:
-            return x if np.array_equal(indices, np.arange(len(indices))) else None
+        case ops.Gather(), _ if x.type == node.type and _counts_up(operands[1]):
+            return x
         case ops.Concat(axis), _:
             parts = [part for part in operands if part.shape[axis] != 0]
             return b.concat(parts, axis) if 0 < len(parts) < max(len(operands), 2) else None
         case ops.Elementwise() | ops.Cast(), _:
             return _without_neutral(node, operands) or _before_broadcast(b, node, operands)
     return None
+
+
+def _undoes(op: ops.Slice, x: Node) -> bool:
+    """Whether `x` is a reversal of whole axes, and the slice the same one."""
+    whole = tuple(size - 1 if step < 0 else 0 for size, step in zip(op.sizes, op.steps, strict=True))
+    return op == x.op and (op.starts, op.sizes) == (whole, x.operands[0].shape) and set(op.steps) <= {1, -1}
+
+
+def _counts_up(indices: Node) -> bool:
+    return indices.constant is not None and np.array_equal(indices.constant, np.arange(len(indices.constant)))
 
 
 def _reshape(b: Builder, x: Node, shape: Shape) -> Node:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from tf2ir.ir import ConversionError, Graph, ops, verify
 from tf2ir.ir.errors import UsageError, near_names
-from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes.activations import fuse_activations
 from tf2ir.passes.affine import fold_affine
 from tf2ir.passes.constants import fold_constants
@@ -12,6 +12,7 @@ from tf2ir.passes.decompose import expand_composites
 from tf2ir.passes.duplicates import remove_duplicates
 from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout import normalize_layout
+from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.pads import merge_pads
 
@@ -20,8 +21,8 @@ Pass = Callable[[Graph], Graph]
 
 def optimize(graph: Graph, layout: str = "NCHW") -> Graph:
     """The whole pipeline that `convert` runs."""
-    graph = _fuse_and_fold(simplify(fold_constants(remove_dead_nodes(graph))))
-    had_transposes = any(isinstance(node.op, ops.Transpose) for node in graph.nodes)
+    graph = _fuse_and_fold(simplify_loops(simplify(fold_constants(remove_dead_nodes(graph)))))
+    had_transposes = any(isinstance(node.op, ops.Transpose) for node in all_nodes(graph))
     graph = normalize_layout(graph, layout)
     # The model's own transposes may have stood between a conv and its pad or its batch norm.
     return normalize_layout(_fuse_and_fold(graph), layout) if had_transposes else graph
@@ -41,8 +42,9 @@ def normalize_layout_nhwc(graph: Graph) -> Graph:
 PASSES: Mapping[str, Pass] = {
     step.__name__: step
     for step in (
-        *(optimize, fold_constants, remove_dead_nodes, remove_duplicates, simplify, fuse_normalization),
-        *(fuse_activations, fold_affine, merge_pads, normalize_layout, normalize_layout_nhwc, expand_composites),
+        *(optimize, fold_constants, remove_dead_nodes, remove_duplicates, simplify, simplify_loops),
+        *(fuse_normalization, fuse_activations, fold_affine, merge_pads),
+        *(normalize_layout, normalize_layout_nhwc, expand_composites),
     )
 }
 

@@ -1,21 +1,36 @@
 """Layout normalisation, decided once for the whole graph as a minimum cut."""
 
-from tf2ir.ir import Graph, ops
+from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.errors import UsageError
-from tf2ir.ir.rewriting import inside_bodies
+from tf2ir.ir.ops.control import Control
+from tf2ir.ir.rewriting import Rewriter, all_nodes, map_bodies, rewrite
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, cells, place_spatial
+from tf2ir.passes.layout.edges import cross_edge
 from tf2ir.passes.layout.rebuild import rebuild
 
 
-@inside_bodies
 def normalize_layout(graph: Graph, layout: str = "NCHW") -> Graph:
     """Give every conv, pool and resize the layout, NCHW or NHWC, with the fewest transposes around them.
 
     Kernels become OIHW or HWIO. The graph's values, inputs and outputs stay the same.
     """
     channels_first = is_channels_first(layout)
+    if graph.depth:
+
+        def cross(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+            inner = (x for body in node.op.bodies for x in all_nodes(body))
+            if not isinstance(node.op, Control) or not any(x.op.axis_rule is ops.AxisRule.SPATIAL for x in inner):
+                return None
+            return cross_edge(b, node.op, operands, channels_first, lambda body: _normalize(body, channels_first))
+
+        graph = rewrite(map_bodies(graph, lambda body: normalize_layout(body, layout)), cross)
+    return _normalize(graph, channels_first)
+
+
+def _normalize(graph: Graph, channels_first: bool) -> Graph:
+    """One graph, whose bodies stay as they are."""
     graph = simplify(fold_constants(graph))
     # One round is enough unless the model swaps axes in ways of its own. Going on while a round gains anything
     # makes a second run change nothing even then.

@@ -14,7 +14,7 @@ from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.passes.decompose import Lowering
 from tf2ir.runtime.fast import along_axes, conv_kernels, products, separable
 from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
-from tf2ir.runtime.plain.interpreter import KERNELS as PLAIN_KERNELS
+from tf2ir.runtime.plain import KERNELS as PLAIN_KERNELS
 
 KERNELS: dict[type[ops.Op], Callable[..., str]] = {
     ops.Conv: conv_kernels.conv,

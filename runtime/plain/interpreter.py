@@ -1,8 +1,9 @@
 """Runs a graph op by op, and learns the sizes that the data decides on the way."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -19,10 +20,13 @@ from tf2ir.runtime.plain.control import bound_sizes, require_room, run_control
 from tf2ir.runtime.plain.feeds import bind
 from tf2ir.runtime.plain.kernels import evaluate
 
+Watch: TypeAlias = Callable[[Graph, Mapping[Node, Array], Mapping[str, int]], object]
+"""Is shown each run of a body, at any depth: the body, the value of each of its nodes, and the sizes around it."""
 
-def trace(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> Iterator[tuple[Node, Array]]:
+
+def trace(graph: Graph, feeds: Mapping[str, npt.ArrayLike], watch: Watch | None = None) -> Iterator[tuple[Node, Array]]:
     """Each node of the graph with its value, in order. Only the values that are still needed are held."""
-    return _trace(graph, *bind(graph, feeds))
+    return _trace(graph, *bind(graph, feeds), watch)
 
 
 def interpret(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
@@ -32,21 +36,26 @@ def interpret(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> dict[str, Arr
     return {name: np.array(result, order="C") for name, result in zip(graph.outputs, results, strict=True)}
 
 
-def run_body(body: Graph, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+def run_body(body: Graph, arrays: Sequence[Array], sizes: Mapping[str, int], watch: Watch | None = None) -> list[Array]:
     """The outputs for the inputs, both in order. `sizes` holds the value of every name that the body does not bind."""
     wanted = set(body.outputs.values())
-    values = {node: x for node, x in _trace(body, dict(zip(body.inputs, arrays, strict=True)), sizes) if node in wanted}
+    traced = _trace(body, dict(zip(body.inputs, arrays, strict=True)), sizes, watch)
+    values = {node: x for node, x in traced if watch or node in wanted}
+    if watch:
+        watch(body, values, sizes)
     return [values[node] for node in body.outputs.values()]
 
 
-def _trace(graph: Graph, arrays: Mapping[str, Array], given: Mapping[str, int]) -> Iterator[tuple[Node, Array]]:
+def _trace(
+    graph: Graph, arrays: Mapping[str, Array], given: Mapping[str, int], watch: Watch | None
+) -> Iterator[tuple[Node, Array]]:
     sizes = dict(given)
     waiting = _unchecked(graph.guards, sizes)
     reads = Counter(operand for node in graph.nodes for operand in node.operands)
     values: dict[Node, Array] = {}
     for node in graph.nodes:
         operands = [values[operand] for operand in node.operands]
-        values[node] = arrays[node.op.name] if isinstance(node.op, ops.Input) else _value(node, operands, sizes)
+        values[node] = arrays[node.op.name] if isinstance(node.op, ops.Input) else _value(node, operands, sizes, watch)
         if node.op.binds:
             sizes |= bound_sizes(node.op, values[node])
             waiting = _unchecked(waiting, sizes)
@@ -66,10 +75,12 @@ def _unchecked(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Guard]
     return waiting
 
 
-def _value(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> Any:
+def _value(node: Node, operands: Sequence[Array], sizes: Mapping[str, int], watch: Watch | None) -> Any:
     op = _at_sizes(node, operands, sizes) if sizes and not isinstance(node.op, Control | ops.Result) else node.op
     try:
-        return run_control(op, operands, sizes, run_body) if isinstance(op, Control) else evaluate(op, operands)
+        if isinstance(op, Control):
+            return run_control(op, operands, sizes, partial(run_body, watch=watch))
+        return evaluate(op, operands)
     except ConversionError as error:
         raise error.at(node.label) from None
 

@@ -1,0 +1,88 @@
+"""A loop or a branch taken apart at its edge, so that a pass can change what crosses it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from tf2ir.ir import Builder, Graph, Node, Origin, ops
+from tf2ir.ir.ops.control import Control, Loop
+from tf2ir.ir.rewriting import remove_dead_nodes
+
+_ROLES = ("carried", "scanned", "invariant")
+
+
+class Inlet(NamedTuple):
+    """An operand, and the node that stands for it in each body. That need not be an input yet."""
+
+    role: Literal["carried", "scanned", "invariant"]
+    operand: Node
+    inner: tuple[Node, ...]
+
+
+@dataclass
+class Ports:
+    """Both maps are keyed by the original places, so a carried value has the same key in each."""
+
+    op: Control
+    condition: list[Node]
+    inlets: dict[int, Inlet]
+    outlets: dict[int, tuple[Node, ...]]
+    """The node that gives each result, in each body."""
+    replaced: dict[Node, Node]
+    """Nodes of a body that give way to a constant, or to a node that an inlet stands for."""
+    results: dict[int, Node]
+    """The results that are computed outside by now."""
+
+    @staticmethod
+    def of(op: Control, operands: Sequence[Node]) -> "Ports":
+        skipped = isinstance(op, ops.If)
+        carried = op.carried_count if isinstance(op, Loop) else 0
+        scanned = carried + (op.scanned if isinstance(op, ops.Scan) else 0)
+        inputs = zip(*(body.inputs.values() for body in op.bodies), strict=True)
+        inlets = {
+            place: Inlet("carried" if place < carried else "scanned" if place < scanned else "invariant", x, inner)
+            for place, (x, inner) in enumerate(zip(operands[skipped:], inputs, strict=True))
+        }
+        outlets = dict(enumerate(zip(*(body.outputs.values() for body in op.bodies), strict=True)))
+        return Ports(op, list(operands[:skipped]), inlets, outlets, {}, {})
+
+    def carried(self) -> dict[int, Inlet]:
+        return {place: inlet for place, inlet in self.inlets.items() if inlet.role == "carried"}
+
+    def add(self, inlet: Inlet) -> None:
+        self.inlets[min([0, *self.inlets]) - 1] = inlet
+
+    def close(self, b: Builder, count: int) -> Node:
+        """What stands for the node's `count` results. One that was dropped must have no reader."""
+        inlets = sorted(self.inlets.values(), key=lambda inlet: _ROLES.index(inlet.role))
+        results = dict(self.results)
+        if self.outlets:
+            places = list(self.outlets)
+            bodies = [
+                _cut(body, [x.inner[side] for x in inlets], [y[side] for y in self.outlets.values()], self.replaced)
+                for side, body in enumerate(self.op.bodies)
+            ]
+            sizes = tuple((places.index(place), axis, name) for place, axis, name in self.op.sizes if place in places)
+            op = replace(self.op.with_bodies(bodies), sizes=sizes)  # type: ignore[call-arg]
+            if isinstance(op, ops.Scan):
+                op = replace(op, carried=len(self.carried()), scanned=sum(x.role == "scanned" for x in inlets))
+            node = b.apply(op, *self.condition, *(inlet.operand for inlet in inlets))
+            results |= dict(zip(places, b.results(node), strict=True))
+        unread = b.constant(False)
+        return b.pack([results.get(place, unread) for place in range(count)])
+
+
+def _cut(body: Graph, inputs: Sequence[Node], outputs: Sequence[Node], replaced: Mapping[Node, Node]) -> Graph:
+    """The part of a body between these nodes."""
+    b, rebuilt = Builder(body.guards), {}
+    for place, node in enumerate(inputs):
+        b.origin = node.origin
+        rebuilt[node] = b.apply(ops.Input(f"in{place}", node.type))
+    for node in body.nodes:
+        source = replaced.get(node, node)
+        if source in rebuilt:
+            rebuilt[node] = rebuilt[source]
+        elif not isinstance(source.op, ops.Input) and all(x in rebuilt for x in source.operands):
+            b.origin = source.origin if source is node else Origin(source.origin.nodes)
+            rebuilt[node] = b.apply(source.op, *(rebuilt[x] for x in source.operands))
+    return remove_dead_nodes(b.finish({f"out{place}": rebuilt[node] for place, node in enumerate(outputs)}))

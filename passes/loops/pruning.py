@@ -1,0 +1,79 @@
+"""Drops what a loop or a branch need not take, carry or give."""
+
+from collections.abc import Iterable
+
+from tf2ir.ir import Graph, Node, ops, rewrite
+from tf2ir.ir.ops.control import Control
+from tf2ir.ir.reachability import closure
+from tf2ir.ir.rewriting import Rewriter
+from tf2ir.passes.loops.ports import Ports
+
+
+def prune(graph: Graph) -> Graph:
+    if not graph.depth:
+        return graph
+    named = [node.op.named_sizes() for node in graph.nodes] if graph.binders else []
+    sizes = set[str]().union(*named, *(guard.names for guard in graph.guards))
+
+    def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+        if not isinstance(node.op, Control):
+            return None
+        ports = Ports.of(node.op, operands)
+        before = dict(ports.inlets), dict(ports.outlets)
+        _settle_unchanged(ports)
+        _merge_operands(ports)
+        wanted = {user.op.index for user in graph.users[node] if isinstance(user.op, ops.Result)}
+        wanted |= {place for place, _, name in node.op.sizes if name in sizes}
+        wanted |= {place for place, _, _ in node.op.local_sizes} | ({0} if isinstance(node.op, ops.While) else set())
+        _keep_needed(ports, wanted)
+        return None if before == (ports.inlets, ports.outlets) else ports.close(b, len(before[1]))
+
+    return rewrite(graph, rule)
+
+
+def _settle_unchanged(ports: Ports) -> None:
+    """A value that is carried as it is, or that each branch hands back, is its operand."""
+    fixed = {place for place, _, _ in ports.op.sizes} | ({0} if isinstance(ports.op, ops.While) else set())
+    for place, inlet in ports.carried().items():
+        if ports.outlets[place] == inlet.inner and place not in fixed:
+            ports.inlets[place], ports.results[place] = inlet._replace(role="invariant"), inlet.operand
+            del ports.outlets[place]
+    if isinstance(ports.op, ops.If):
+        operands = {inlet.inner: inlet.operand for inlet in ports.inlets.values()}
+        for place in [place for place, inner in ports.outlets.items() if inner in operands and place not in fixed]:
+            ports.results[place] = operands[ports.outlets.pop(place)]
+
+
+def _merge_operands(ports: Ports) -> None:
+    """A constant goes inside, and an operand that is given twice is given once."""
+    first: dict[tuple[str, Node], tuple[Node, ...]] = {}
+    for place, (role, operand, inner) in list(ports.inlets.items()):
+        if role == "invariant" and operand.constant is not None:
+            ports.replaced |= dict.fromkeys(inner, operand)
+        elif role != "carried" and (earlier := first.setdefault((role, operand), inner)) is not inner:
+            ports.replaced |= dict(zip(inner, earlier, strict=True))
+        else:
+            continue
+        del ports.inlets[place]
+
+
+def _keep_needed(ports: Ports, wanted: set[int]) -> None:
+    next_values = {inlet.inner[0]: ports.outlets[place] for place, inlet in ports.carried().items()}
+    needed: set[Node] = set()
+    for side, body in enumerate(ports.op.bodies):
+
+        def sources(node: Node, body: Graph = body) -> Iterable[Node]:
+            if node in ports.replaced:
+                return [ports.replaced[node]]
+            names = node.op.named_sizes() & body.binders.keys() if body.binders else ()
+            return [*node.operands, *next_values.get(node, ()), *map(body.binders.__getitem__, names)]
+
+        seeds = [ports.outlets[place][side] for place in wanted if place in ports.outlets]
+        needed.update(closure(seeds, sources))
+    wanted = wanted | {place for place, inlet in ports.carried().items() if inlet.inner[0] in needed}
+    ports.outlets = {place: inner for place, inner in ports.outlets.items() if place in wanted}
+    ports.inlets = {
+        place: inlet
+        for place, inlet in ports.inlets.items()
+        if (place in wanted if inlet.role == "carried" else not needed.isdisjoint(inlet.inner))
+    }

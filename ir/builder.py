@@ -31,6 +31,7 @@ class Builder:
         self._fresh: set[Node] = set()
         self._origin = Origin()
         self._size_names: set[str] = set()
+        self._rebuilt_from: list[Graph] = []
 
     @property
     def origin(self) -> Origin:
@@ -203,6 +204,10 @@ class Builder:
 
     def fresh_size(self) -> str:
         """A name for a size that the data decides."""
+        while self._rebuilt_from:  # only now, since most passes make no name
+            graph = self._rebuilt_from.pop()
+            self._size_names.update(graph.open_sizes, graph.binders)
+            self._rebuilt_from += (body for node in graph.nodes for body in node.op.bodies)
         number = len(self._size_names)
         while (name := f"found{number}") in self._size_names:
             number += 1
@@ -223,7 +228,8 @@ class Builder:
 
     def enclosing(self, inner: "AnyBuilder") -> "AnyBuilder":
         """Make another builder one for a body of this one's graph."""
-        inner._size_names, inner.origin = self._size_names, Origin(self._origin.nodes)
+        inner._size_names, inner._rebuilt_from = self._size_names, self._rebuilt_from
+        inner.origin = Origin(self._origin.nodes)
         return inner
 
     def scan(

@@ -21,6 +21,7 @@ class Rewriter(Builder):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.guards)
+        self._rebuilt_from.append(graph)
         self.rebuilt: dict[Node, Node] = {}
 
 

@@ -57,6 +57,7 @@ class Lowering(Builder):
 
     def lower(self, graph: Graph, given: Mapping[Node, Node] = MappingProxyType({})) -> dict[str, Node]:
         """What stands for each output. `lowered` then holds that for each node, starting from those `given`."""
+        self._rebuilt_from.append(graph)
         self.lowered = lowered = dict(given)
         for node in graph.nodes:
             if node not in lowered:

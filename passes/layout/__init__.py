@@ -8,15 +8,20 @@ from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, cells, place_spatial
 from tf2ir.passes.layout.edges import cross_edge
+from tf2ir.passes.layout.kernels import checked_kernel_layout, with_kernel_layout
 from tf2ir.passes.layout.rebuild import rebuild
 
 
-def normalize_layout(graph: Graph, layout: str = "NCHW") -> Graph:
+def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | None = None) -> Graph:
     """Give every conv, pool and resize the layout, NCHW or NHWC, with the fewest transposes around them.
 
-    Kernels become OIHW or HWIO. The graph's values, inputs and outputs stay the same.
+    Kernels become OIHW or HWIO, or else `kernel_layout`, which is any order of those letters.
+    The graph's values, inputs and outputs stay the same.
     """
     channels_first = is_channels_first(layout)
+    if kernel_layout is not None:
+        wanted = checked_kernel_layout(kernel_layout)
+        return simplify(with_kernel_layout(normalize_layout(graph, layout), wanted))
     if graph.depth:
 
         def cross(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:

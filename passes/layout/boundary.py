@@ -1,9 +1,9 @@
-"""Makes chosen inputs and outputs channels first."""
+"""Makes chosen inputs and outputs channels first, or channels last."""
 
 from collections.abc import Iterable, Mapping
 
 from tf2ir.ir import Builder, ConversionError, Graph, Node, rewrite
-from tf2ir.ir.errors import Option, Remedy, near_names
+from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.ops import Input
 from tf2ir.ir.ops.base import Order, inverse, permute
@@ -11,18 +11,26 @@ from tf2ir.passes.layout.rebuild import transposed_origin
 from tf2ir.passes.layout.roles import erase_transposes, find_roles
 
 
-def move_boundary(graph: Graph, inputs_as_nchw: Iterable[str] = (), outputs_as_nchw: Iterable[str] = ()) -> Graph:
-    """Give the named inputs and outputs their last axis second. `normalize_layout` then removes the transposes."""
-    inputs = _chosen(inputs_as_nchw, graph.inputs, "input")
-    outputs = _chosen(outputs_as_nchw, graph.outputs, "output")
+def move_boundary(
+    graph: Graph,
+    inputs_as_nchw: Iterable[str] = (),
+    outputs_as_nchw: Iterable[str] = (),
+    inputs_as_nhwc: Iterable[str] = (),
+    outputs_as_nhwc: Iterable[str] = (),
+) -> Graph:
+    """Move the channels of the named inputs and outputs from last to second (nchw), or from second to last (nhwc).
+
+    `normalize_layout` then removes the transposes.
+    """
+    inputs = _orders(graph, graph.inputs, {"inputs_as_nchw": inputs_as_nchw, "inputs_as_nhwc": inputs_as_nhwc})
+    outputs = _orders(graph, graph.outputs, {"outputs_as_nchw": outputs_as_nchw, "outputs_as_nhwc": outputs_as_nhwc})
     if not inputs and not outputs:
         return graph
-    _require_channels_last(graph, {"input": inputs, "output": outputs})
 
     def move_input(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
         if not isinstance(node.op, Input) or node.op.name not in inputs:
             return None
-        order = _to_channels_first(node)
+        order = inputs[node.op.name]
         b.origin = transposed_origin(node.origin, order)
         moved = b.input(node.op.name, node.dtype, permute(node.shape, order))
         b.origin = node.origin
@@ -33,45 +41,50 @@ def move_boundary(graph: Graph, inputs_as_nchw: Iterable[str] = (), outputs_as_n
     for node in graph.nodes:
         builder.adopt(node)
     results = dict(graph.outputs)
-    for name in outputs:
-        order = _to_channels_first(results[name])
+    for name, order in outputs.items():
         builder.origin = transposed_origin(results[name].origin, order)
         results[name] = builder.transpose(results[name], order)
     return builder.finish(results)
 
 
-def _to_channels_first(node: Node) -> Order:
-    return (0, node.rank - 1, *range(1, node.rank - 1))
+def _orders(graph: Graph, ends: Mapping[str, Node], options: Mapping[str, Iterable[str]]) -> dict[str, Order]:
+    """The transpose that each named end gets."""
+    chosen = [(option, key) for option, names in options.items() for key in _keys(option, names, ends)]
+    if not chosen:
+        return {}
+    views = erase_transposes(graph)
+    roles, orders = find_roles(graph, views, hints=False, bold=True), {}
+    for option, key in chosen:
+        node, view = ends[key], views[ends[key]]
+        if key in orders:
+            raise UsageError(f"{key!r} cannot be both channels first and last", remedy=_leave_out(option))
+        if not 3 <= node.rank <= 5:
+            raise _refusal(option, key, f"is {node.type}, and only ranks 3 to 5 have channels first or last")
+        last, to_first = node.rank - 1, option.endswith("nchw")
+        source, target = (last, 1) if to_first else (1, last)
+        channels = roles[view.root].after(view.order).channels if view.root in roles else ()
+        if channels and source not in channels:
+            already = f"is channels {'first' if to_first else 'last'} already"
+            where = already if target in channels else f"has its channels on axis {channels[0]}"
+            raise _refusal(option, key, f"{node.type} {where}")
+        orders[key] = (0, last, *range(1, last)) if to_first else (0, *range(2, node.rank), 1)
+    return orders
 
 
-def _chosen(names: Iterable[str], ends: Mapping[str, Node], side: str) -> dict[str, Node]:
-    chosen = {}
+def _keys(option: str, names: Iterable[str], ends: Mapping[str, Node]) -> dict[str, None]:
+    keys: dict[str, None] = {}
     for name in [names] if isinstance(names, str) else names or ():
         key = find_name(name, ends)
         if key is None:
-            known = ", ".join(map(repr, ends))
-            raise ConversionError(
-                f"{side}s_as_nchw: {name!r} is not among the {side}s, {known}{near_names(name, ends)}"
-            )
-        if not 3 <= ends[key].rank <= 5:
-            raise _refusal(side, key, f"is {ends[key].type}, and only ranks 3 to 5 have a channels-first form")
-        chosen[key] = ends[key]
-    return chosen
+            side, known = option.partition("_")[0], ", ".join(map(repr, ends))
+            raise ConversionError(f"{option}: {name!r} is not among the {side}, {known}{near_names(name, ends)}")
+        keys[key] = None
+    return keys
 
 
-def _require_channels_last(graph: Graph, chosen: dict[str, dict[str, Node]]) -> None:
-    views = erase_transposes(graph)
-    roles = find_roles(graph, views, hints=False, bold=True)
-    for side, ends in chosen.items():
-        for name, node in ends.items():
-            view = views[node]
-            channels = roles[view.root].after(view.order).channels if view.root in roles else ()
-            if channels and node.rank - 1 not in channels:
-                where = "is channels first already" if 1 in channels else f"has its channels on axis {channels[0]}"
-                raise _refusal(side, name, f"{node.type} {where}")
+def _leave_out(option: str) -> Remedy:
+    return Remedy("leave it out of ", Option(option))
 
 
-def _refusal(side: str, name: str, cause: str) -> ConversionError:
-    return ConversionError(
-        f"the {side} {name!r} {cause}", remedy=Remedy("leave it out of ", Option(f"{side}s_as_nchw"))
-    )
+def _refusal(option: str, name: str, cause: str) -> ConversionError:
+    return ConversionError(f"the {option.partition('s_')[0]} {name!r} {cause}", remedy=_leave_out(option))

@@ -7,13 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tf2ir.api import EXPORT_OPTIONS, convert, output_format, save
+from tf2ir.api import EXPORT_OPTIONS, convert_with_notes, output_format, save
 from tf2ir.cli.model_options import add_model_options, model_options, model_path, names
+from tf2ir.cli.spelling import spell
 from tf2ir.cli.terminal import file_size, print_lines, print_types, printable, progress
 from tf2ir.cli.tf2onnx_flags import add_tf2onnx_flags
+from tf2ir.frontend.options import Options, loaded_names
 from tf2ir.ir import ConversionError, Graph, Node, TensorType
 from tf2ir.ir.errors import UsageError
 from tf2ir.ir.graph import find_name
+from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes.signature import renamed, with_sorted_keys
 
 EXAMPLES = """\
@@ -21,6 +24,8 @@ EXAMPLES = """\
   tf2ir convert saved_model -o model.onnx --inputs-as-nchw image --verify
   tf2ir convert model.meta -o model.tfir --inputs 'x:0[1,h,w,3]' --outputs logits:0 --const keep_prob=1
   tf2ir convert model.pb -o model.mlir --dialect linalg"""
+
+_ONNX_ROUNDING = "ONNX does not round as TFLite does, so integers can be some steps off; `tf2ir verify` says how many"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,9 +55,12 @@ def main(args: argparse.Namespace) -> int:
     if os.path.exists(path) and os.path.exists(args.output) and os.path.samefile(path, args.output):
         raise UsageError(f"the result would replace the model {path}; give it another name")
     with progress(f"converting {path}", args.verbose):
-        graph = convert(path, layout=args.layout, **options)
-    if args.saved_model:  # as tf2onnx does, which has dense_10 before dense_9
+        graph, notes = convert_with_notes(path, Options.of(**options), args.layout)
+    if args.saved_model and not args.use_graph_names:  # as tf2onnx does, which has dense_10 before dense_9
         graph = with_sorted_keys(graph, inputs=not args.inputs, outputs=not args.outputs)
+    if not args.outputs and (option := export.get("outputs_as_nchw")) and os.path.isdir(path):
+        keys = loaded_names(graph.outputs) | {name: name for name in (*graph.outputs, *(args.rename_outputs or ()))}
+        export["outputs_as_nchw"] = [keys.get(name) or keys.get(name.removesuffix(":0"), name) for name in option]
     result = renamed(graph, args.rename_inputs, args.rename_outputs)
     if args.verify:
         from tf2ir.cli.verify_command import check
@@ -75,6 +83,9 @@ def main(args: argparse.Namespace) -> int:
             pairs = zip(getattr(graph, side), getattr(result, side), strict=True)
             print_lines("renamed", (f"{old} -> {new}" for old, new in pairs))
     _print_summary(*summary)
+    if suffix == ".onnx" and any(node.kind == "requantize" for node in all_nodes(result)):
+        notes = [*notes, _ONNX_ROUNDING]
+    print_lines("note", (note if isinstance(note, str) else note.worded(spell) for note in notes))
     return 0
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tf2ir.cli.arrays import read_array
 from tf2ir.ir.errors import UsageError
 
-_MODEL_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras")
+_MODEL_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras", "--tflite", "--tfjs")
 _INPUT = re.compile(r"\s*([^,\[\]]+?)\s*(?:\[([^\[\]]*)\])?\s*(?:,|\Z)")
 
 
@@ -17,7 +17,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         metavar="MODEL",
-        help="a GraphDef (.pb, .pbtxt), a SavedModel folder, a checkpoint's .meta, or a .keras, .h5 or .tfir file",
+        help="a GraphDef, a SavedModel folder, a checkpoint's .meta, model.json, or a .tflite, .keras, .h5 or .tfir file",
     )
     group = parser.add_argument_group("the model")
     add = group.add_argument
@@ -43,6 +43,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="PlaceholderWithDefault nodes to fix at their default",
     )
     add("--ignore_default", type=names, default=[], metavar="NAMES", help="PlaceholderWithDefault nodes to make inputs")
+    add("--dequantize", action="store_true", help="make a float model of a quantised TFLite one")
+    add("--expose-state", action="store_true", help="make inputs and outputs of the state that a call updates")
+    add(
+        "--use-graph-names", action="store_true", help="name a signature's tensors as the graph does, not by their keys"
+    )
 
 
 def model_path(args: argparse.Namespace) -> str:
@@ -65,6 +70,7 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
         "tag": args.tag,
         "use_default": args.use_default,
         "ignore_default": args.ignore_default,
+        **{name: True for name in ("dequantize", "expose_state", "use_graph_names") if vars(args)[name]},
     }
 
 

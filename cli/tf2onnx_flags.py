@@ -4,11 +4,7 @@ import argparse
 from typing import NoReturn
 
 REFUSED = {
-    "--tflite": "TFLite files are not read; convert the SavedModel or graph that the file was made from",
-    "--tfjs": "TensorFlow.js models are not read; convert the SavedModel or Keras file that it was made from",
     "--concrete_function": "choose a signature with --signature_def, or pass the function to tf2ir.convert in Python",
-    "--use-graph-names": "name the tensors with --inputs and --outputs, and they keep those names",
-    "--dequantize": "Dequantize and FakeQuant become exact float ops unasked; leave it out, or see --qdq",
     "--custom-ops": "translate the op with tf2ir.register_op in Python",
     "--extra_opset": "only standard ONNX ops are written; leave it out",
     "--load_op_libraries": "no op library is loaded; translate the op with tf2ir.register_op in Python",

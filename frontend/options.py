@@ -45,6 +45,9 @@ class Options:
     tag: str | None
     dtypes: Mapping[str, str]
     """The names of the dtypes that the caller stated for inputs."""
+    dequantize: bool = False
+    expose_state: bool = False
+    use_graph_names: bool = False
 
     @classmethod
     def of(
@@ -57,6 +60,9 @@ class Options:
         use_default: Names = (),
         ignore_default: Names = (),
         tag: str | None = None,
+        dequantize: bool = False,
+        expose_state: bool = False,
+        use_graph_names: bool = False,
     ) -> "Options":
         if not isinstance(constants, Mapping | None):
             raise UsageError(f"constants must be a dict from names to values, not {type(constants).__name__}")
@@ -74,6 +80,9 @@ class Options:
             _names("ignore_default", ignore_default),
             tag,
             {name: _dtype_name(spec) for name, spec in given.items() if _is_typed(spec)},
+            bool(dequantize),
+            bool(expose_state),
+            bool(use_graph_names),
         )
 
     @property
@@ -83,6 +92,11 @@ class Options:
             name: InputSpec(shape and tuple(n if isinstance(n, int) else None for n in shape), self.dtypes.get(name))
             for name, shape in (self.inputs or {}).items()
         }
+
+
+def loaded_names(keys: Iterable[str]) -> dict[str, str]:
+    """The output key of a TensorFlow 2 signature for each name that tf2onnx sees: Identity, Identity_1 and so on."""
+    return {f"Identity_{place}" if place else "Identity": key for place, key in enumerate(sorted(keys))}
 
 
 def _names(option: str, given: Names | None) -> tuple[str, ...]:

@@ -13,13 +13,16 @@ from tf2ir.ir.graph import find_name
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
 
 Shapes = Mapping[str, Sequence[int | str | None] | None]
+NewNames = Sequence[str] | Mapping[str, str]
 
 
-def pin_sizes(graph: Graph, shapes: Shapes) -> Graph:
+def pin_sizes(graph: Graph, shapes: Shapes, dtypes: Mapping[str, str]) -> Graph:
     """Give unknown sizes of inputs a value or another name. None and -1 leave a size as it is."""
     sizes: dict[str, Dim] = {}
     for name, shape in shapes.items():
         node = graph.inputs[_key(name, graph.inputs, "input")]
+        if dtypes.get(name, node.dtype.name) != node.dtype.name:
+            raise ConversionError(f"the input {name!r} is {node.dtype}, not {dtypes[name]}; convert the original model")
         fits = shape is None or len(shape) == node.rank
         for old, given in zip(node.shape, shape or (), strict=False):
             if given is not None and given != -1:
@@ -80,17 +83,25 @@ def with_sorted_keys(graph: Graph, inputs: bool, outputs: bool) -> Graph:
     return replace(graph, outputs=dict(sorted(graph.outputs.items()))) if outputs else graph
 
 
-def renamed(graph: Graph, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> Graph:
-    """Give all the inputs, or all the outputs, new names by position."""
-    for side, old, new in (("inputs", graph.inputs, inputs), ("outputs", graph.outputs, outputs)):
-        if new is not None and not len(set(new)) == len(new) == len(old):
-            remedy = Remedy("give ", Option(f"rename_{side}"), f" one distinct name for each of {', '.join(old)}")
-            raise UsageError(f"{list(new)} cannot be the new names of the {side}", remedy=remedy)
+def renamed(graph: Graph, inputs: NewNames | None, outputs: NewNames | None) -> Graph:
+    """Give inputs and outputs new names: all of them by position, or some by their old names."""
     if inputs is not None:
-        graph = with_inputs(graph, dict(zip(graph.inputs, inputs, strict=True)))
+        graph = with_inputs(graph, dict(zip(graph.inputs, _new_names("input", graph.inputs, inputs), strict=True)))
     if outputs is not None:
-        graph = Graph(graph.nodes, dict(zip(outputs, graph.outputs.values(), strict=True)), graph.guards)
+        names = _new_names("output", graph.outputs, outputs)
+        graph = replace(graph, outputs=dict(zip(names, graph.outputs.values(), strict=True)))
     return graph
+
+
+def _new_names(side: str, old: Mapping[str, Node], given: NewNames) -> list[str]:
+    if isinstance(given, Mapping):
+        changed = {_key(name, old, side): new for name, new in given.items()}
+        given = [changed.get(name, name) for name in old]
+    new = [given] if isinstance(given, str) else list(given)
+    if not all(isinstance(name, str) and name for name in new) or not len(set(new)) == len(new) == len(old):
+        remedy = Remedy("give ", Option(f"rename_{side}s"), f" one distinct name for each of {', '.join(old)}")
+        raise UsageError(f"{new} cannot be the new names of the {side}s", remedy=remedy)
+    return new
 
 
 def _key(name: str, known: Mapping[str, Node], what: str) -> str:

@@ -3,8 +3,9 @@
 import gc
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -12,7 +13,7 @@ import numpy.typing as npt
 
 from tf2ir import passes
 from tf2ir.export.files import check_output, replacing
-from tf2ir.frontend import import_model
+from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Inputs, Options
 from tf2ir.ir import Graph
 from tf2ir.ir.errors import Option, Remedy, UsageError
@@ -56,7 +57,6 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_resume_collector)  # the thread that would resume it is not in the child
 
 
-@_collector_paused()
 def convert(
     source: object,
     inputs: Inputs | None = None,
@@ -69,12 +69,17 @@ def convert(
     *,
     use_default: Iterable[str] = (),
     ignore_default: Iterable[str] = (),
+    dequantize: bool = False,
+    expose_state: bool = False,
+    use_graph_names: bool = False,
+    rename_inputs: ends.NewNames | None = None,
+    rename_outputs: ends.NewNames | None = None,
 ) -> Graph:
-    """Read a TensorFlow model into the IR.
+    """Read a TensorFlow, TFLite or TensorFlow.js model into the IR.
 
     Args:
         source: A path, a GraphDef, a tf.Graph or session, a tf.function, a loaded SavedModel or a Keras model.
-        inputs: Names, or a dict from names to shapes. A size is an int, a name or None. Inferred if left out.
+        inputs: Names, or a dict from names to shapes or TensorSpecs. A size is an int, a name or None.
         outputs: Names of any tensors, inner ones too. Inferred if left out.
         constants: Values that pin tensors, such as a training flag.
         signature: The signature of a SavedModel; `serving_default`, or the only one, if left out.
@@ -83,12 +88,41 @@ def convert(
         optimize: False gives a faithful import, with no passes and no change of layout.
         use_default: PlaceholderWithDefault nodes that become their default value.
         ignore_default: PlaceholderWithDefault nodes that become inputs.
+        dequantize: Make a float model of a quantised TFLite one.
+        expose_state: State that a call updates becomes inputs and outputs.
+        use_graph_names: Name a signature's inputs and outputs as the graph does, not by their keys.
+        rename_inputs: New names: one for each input in order, or a dict from old names to new ones.
+        rename_outputs: The same for the outputs.
     """
+    options = Options.of(
+        inputs=inputs,
+        outputs=outputs,
+        constants=constants,
+        signature=signature,
+        tag=tag,
+        use_default=use_default,
+        ignore_default=ignore_default,
+        dequantize=dequantize,
+        expose_state=expose_state,
+        use_graph_names=use_graph_names,
+    )
+    return ends.renamed(convert_with_notes(source, options, layout, optimize)[0], rename_inputs, rename_outputs)
+
+
+@_collector_paused()
+def convert_with_notes(
+    source: object, options: Options, layout: str, optimize: bool = True
+) -> tuple[Graph, Sequence[str | Remedy]]:
+    """The graph, and what its user should know of it."""
     is_channels_first(layout)
-    choices: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "constants": constants, "signature": signature}
-    choices |= {"tag": tag, "use_default": use_default, "ignore_default": ignore_default}
-    graph = _narrowed(source, Options.of(**choices)) if is_archive(source) else import_model(source, **choices)
-    return passes.optimize(graph, layout) if optimize else graph
+    graph, notes = (_narrowed(source, options), ()) if is_archive(source) else _imported(source, options)
+    return passes.optimize(graph, layout) if optimize else graph, notes
+
+
+def _imported(source: object, options: Options) -> tuple[Graph, Sequence[str | Remedy]]:
+    reader = open_model(source, options)
+    attempt = reader.attempt(options)
+    return finished(reader, options, attempt), attempt.notes
 
 
 def is_archive(source: object) -> TypeGuard[FilePath]:
@@ -96,11 +130,13 @@ def is_archive(source: object) -> TypeGuard[FilePath]:
 
 
 def _narrowed(path: FilePath, options: Options) -> Graph:
-    if options.signature or options.tag or options.use_default or options.ignore_default:
+    if replace(options, inputs=None, outputs=None, constants={}, dtypes={}) != Options.of():
         raise UsageError(f"{path} is converted already, so only inputs, outputs and constants apply to it")
     graph = load(path)
     if options.inputs:
-        graph = ends.with_inputs(ends.pin_sizes(graph, options.inputs), {name: name for name in options.inputs})
+        graph = ends.with_inputs(
+            ends.pin_sizes(graph, options.inputs, options.dtypes), {name: name for name in options.inputs}
+        )
     if options.constants:
         graph = ends.pin_inputs(graph, options.constants)
     return ends.choose_outputs(graph, options.outputs) if options.outputs else graph

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import BadZipFile, is_zipfile
 
-from tf2ir.frontend.options import InputSpec
+from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph.sources.keras_calls import KerasCall
 from tf2ir.frontend.tf_graph.sources.live import read_function, summary
 from tf2ir.frontend.tf_graph.sources.model import DEFAULT_SIGNATURE, Model, Tensor
@@ -24,7 +24,7 @@ def is_keras_model(source: object) -> bool:
     return any(isinstance(source, module.layers.Layer) for module in modules)
 
 
-def read_keras_file(path: Path, label: str, shapes: Mapping[str, InputSpec]) -> Model:
+def read_keras_file(path: Path, label: str, options: Options) -> Model:
     """Load a file in Keras's safe mode, which refuses the Python code that a file can carry."""
     read_head(path)
     if find_spec("tensorflow") is None:
@@ -43,7 +43,7 @@ def read_keras_file(path: Path, label: str, shapes: Mapping[str, InputSpec]) -> 
             f"Keras cannot load it in safe mode ({summary(error)}). If it is a whole model that you trust, load it in "
             "Python with its custom objects and pass it to tf2ir.convert"
         ) from error
-    return read_keras_model(source, label, shapes)
+    return read_keras_model(source, label, options)
 
 
 def _load(keras: Any, path: Path) -> Any:
@@ -53,11 +53,12 @@ def _load(keras: Any, path: Path) -> Any:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
 
 
-def read_keras_model(source: Any, label: str, shapes: Mapping[str, InputSpec]) -> Model:
+def read_keras_model(source: Any, label: str, options: Options) -> Model:
     """Trace a model with `training=False`, keeping the names of its inputs and outputs."""
     keras = sys.modules.get("keras")
     if keras and isinstance(source, keras.layers.Layer) and keras.backend.backend() != "tensorflow":
         raise ConversionError(f"Keras runs on {keras.backend.backend()}; set KERAS_BACKEND=tensorflow")
+    shapes = options.tracing_shapes
     call = KerasCall(source, shapes)
     function = call.trace()
     model = read_function(function, label, "Keras model", _output_names(source, function))

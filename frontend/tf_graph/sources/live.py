@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf2ir.frontend.options import InputSpec
+from tf2ir.frontend.options import InputSpec, Options
 from tf2ir.frontend.tf_graph.sources.model import (
     DEFAULT_SIGNATURE,
     PIN_IT,
@@ -17,7 +17,6 @@ from tf2ir.frontend.tf_graph.sources.model import (
     Signature,
     Tensor,
     choose_signature,
-    in_natural_order,
     signature_remedy,
 )
 from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
@@ -27,7 +26,7 @@ from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError
 TRACING_ADVICE = Remedy("give the shapes to trace it with, as in ", Option("inputs", {"image": [None, 224, 224, 3]}))
 
 
-def read_object(source: Any, label: str, signature: str | None, shapes: Mapping[str, InputSpec]) -> Model:
+def read_object(source: Any, label: str, options: Options) -> Model:
     """Read a GraphDef, or any of TensorFlow's objects that hold a graph."""
     if getattr(getattr(source, "DESCRIPTOR", None), "name", None) == "GraphDef":
         return Model(label, "GraphDef", source)
@@ -40,9 +39,9 @@ def read_object(source: Any, label: str, signature: str | None, shapes: Mapping[
         if isinstance(source, tf.types.experimental.ConcreteFunction):
             return read_function(source, label, "ConcreteFunction")
         if isinstance(source, tf.types.experimental.PolymorphicFunction):
-            return read_function(_trace(tf, source, shapes), label, "tf.function")
+            return read_function(_trace(tf, source, options.tracing_shapes), label, "tf.function")
         if isinstance(getattr(source, "signatures", None), Mapping):
-            return _read_loaded(source.signatures, signature, label)
+            return _read_loaded(source.signatures, options.signature, label)
     raise UsageError(
         "it is not a model; give a path, a GraphDef, a tf.Graph, a session, a tf.function, a ConcreteFunction, "
         "a loaded SavedModel or a Keras model"
@@ -59,7 +58,7 @@ def _read_loaded(functions: Mapping[str, Any], key: str | None, label: str) -> M
     model = read_function(function, label, "loaded SavedModel")
     traced = model.signatures[DEFAULT_SIGNATURE]
     inputs = dict(zip(function._arg_keywords, traced.inputs.values(), strict=True))
-    model.signatures = {chosen: Signature(in_natural_order(inputs), in_natural_order(traced.outputs))}
+    model.signatures = {chosen: Signature.of_function(inputs, traced.outputs)}
     return model
 
 

@@ -35,12 +35,14 @@ def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
     """Give a model the op definitions, signatures and variables of its MetaGraph."""
     model.op_defs = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
     signatures = meta_graph.signature_def
+    has_objects = meta_graph.HasField("object_graph_def")
+    make = Signature.of_function if has_objects else Signature
     model.signatures = {
-        key: Signature(_endpoints(signatures[key].inputs), _endpoints(signatures[key].outputs))
+        key: make(_endpoints(signatures[key].inputs), _endpoints(signatures[key].outputs))
         for key in sorted(signatures)
         if not key.startswith("__saved_model_")
     }
-    if meta_graph.HasField("object_graph_def"):
+    if has_objects:
         model.variables = dict(_bind_by_position(model, meta_graph.object_graph_def.concrete_functions, bundle))
         return
     model.variables = {name: partial(_restore, bundle, *how) for name, *how in _checkpoint_keys(model, meta_graph)}

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tf2ir.frontend.options import loaded_names
 from tf2ir.frontend.tf_graph.sources.tensors import (
     MAX_REPEATED_BYTES,
     Array,
@@ -66,10 +67,24 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Signature:
-    """Named inputs and outputs, in order."""
+    """Named inputs and outputs, in order. `aliases` are further names of tensors."""
 
     inputs: dict[str, Endpoint]
     outputs: dict[str, Endpoint]
+    aliases: dict[str, Endpoint] = field(default_factory=dict)
+
+    @classmethod
+    def of_function(cls, inputs: Mapping[str, Endpoint], outputs: Mapping[str, Endpoint]) -> "Signature":
+        """A signature of TensorFlow 2, whose outputs also go by the names that they have once it is loaded."""
+        aliases = {alias: outputs[key] for alias, key in loaded_names(outputs).items()}
+        return cls(in_natural_order(inputs), in_natural_order(outputs), aliases)
+
+    def under_graph_names(self) -> "Signature":
+        """With the names and the order that tf2onnx's --use-graph-names gives."""
+        inputs, outputs = ([*sorted(ends.items())] for ends in (self.inputs, self.outputs))
+        if "Identity" in self.aliases:
+            return Signature(*({f"{key}:0": end for key, end in ends} for ends in (inputs, self.aliases.items())))
+        return Signature(*({str(end.tensor): end for _, end in ends} for ends in (inputs, outputs)))
 
 
 class Model:

@@ -9,7 +9,7 @@ from pathlib import Path
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from tf2ir.frontend.tf_graph.sources import scanning
+from tf2ir.frontend.tf_graph.sources import scanning, tfjs
 from tf2ir.frontend.tf_graph.sources.bundle import Bundle
 from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph, describe
 from tf2ir.frontend.tf_graph.sources.model import Model
@@ -67,19 +67,27 @@ def _locate_in_folder(folder: Path) -> Path:
         latest = re.split(r"[/\\]", _parse_text(files["checkpoint"], "CheckpointState").model_checkpoint_path)[-1]
         if index := files.get(f"{latest.lower()}.index"):
             return locate(index)
+    if "model.json" in files and not any(name.endswith(".meta") for name in files):
+        return files["model.json"]
     graphs = [file for name, file in files.items() if name.endswith(".meta")]
     if len(graphs) == 1:
         return graphs[0]
-    choices = [file.name for name, file in files.items() if name.endswith((".meta", ".pb", ".pbtxt", *KERAS_SUFFIXES))]
+    choices = [
+        file.name
+        for name, file in files.items()
+        if name.endswith((".meta", ".pb", ".pbtxt", ".tflite", *KERAS_SUFFIXES))
+    ]
     choices += sorted(file.parent.name for file in folder.glob("*/saved_model.pb*"))
     advice = f"; name one of {', '.join(choices[:10])}" if choices else ""
-    raise ConversionError(f"the folder holds no saved_model.pb and no single checkpoint{advice}")
+    raise ConversionError(f"the folder holds no saved_model.pb, no model.json and no single checkpoint{advice}")
 
 
 def read_file(path: Path, label: str, tag: str | None) -> Model:
     """Read a GraphDef, a SavedModel or a checkpoint, in binary or as text."""
     stored = StoredFile(path)
     head = read_head(path, _HEAD)
+    if tfjs.is_tfjs(path, head):
+        return tfjs.read_tfjs(path, label)
     for pattern, message in _OTHER_FORMATS.items():
         if re.match(pattern, head, re.DOTALL):
             raise ConversionError(message)

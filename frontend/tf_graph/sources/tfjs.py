@@ -1,0 +1,128 @@
+"""TensorFlow.js graph models: a GraphDef as JSON, whose constants are in shards beside it."""
+
+import base64
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format
+
+from tf2ir.frontend.tf_graph.sources.model import DEFAULT_SIGNATURE, Endpoint, Model, Signature, Tensor
+from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
+from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype, decode_shape, dtype_name
+from tf2ir.frontend.tf_graph.sources.tfjs_weights import damage, read_weights, unpacked
+from tf2ir.ir.errors import ConversionError, blaming
+from tf2ir.wire.tensorflow_schema import Proto, message_class
+
+FORMAT = "TensorFlow.js"
+MAX_JSON_BYTES = 256 << 20
+OLD_GRAPH, OLD_MANIFEST = "tensorflowjs_model.pb", "weights_manifest.json"
+
+
+def is_tfjs(path: Path, head: bytes) -> bool:
+    """Up to version 0.15 the graph was binary, and its constants would read as zeros."""
+    return path.suffix.lower() == ".json" or path.name == OLD_GRAPH or bool(re.match(rb"(\xef\xbb\xbf)?\s*\{", head))
+
+
+def read_tfjs(path: Path, label: str) -> Model:
+    graph_def = message_class("GraphDef")()
+    stated = fill_graph_def(path, graph_def)
+    model = Model(label, FORMAT, graph_def)
+    with damage("its signature"):
+        signature = stated.get("signature") or (stated.get("userDefinedMetadata") or {}).get("signature") or {}
+        inputs, outputs = (_endpoints(model, signature.get(side) or {}) for side in ("inputs", "outputs"))
+    # The converter leaves in the signature what it has frozen or taken out of the graph.
+    nodes = model.nodes
+    inputs = {k: e for k, e in inputs.items() if e.tensor.node in nodes and nodes[e.tensor.node].op in PLACEHOLDER_OPS}
+    if outputs:
+        model.signatures = {DEFAULT_SIGNATURE: Signature(inputs, outputs)}
+    return model
+
+
+def fill_graph_def(path: Path, graph_def: Proto) -> Any:
+    """Read the graph with its weights into an empty message, ours or TensorFlow's, and give the rest of the JSON."""
+    if path.name == OLD_GRAPH:
+        stated = {"weightsManifest": _read_json(path.with_name(OLD_MANIFEST))}
+        with damage("its graph"):
+            graph_def.ParseFromString(path.read_bytes())
+    else:
+        stated = _read_json(path)
+        topology = _topology(stated)
+        with damage("its graph"):
+            json_format.ParseDict(topology, graph_def, ignore_unknown_fields=True)
+    weights = read_weights(path, stated.get("weightsManifest") or [])
+    scopes = [("", graph_def.node), *((f"{f.signature.name}/", f.node_def) for f in graph_def.library.function)]
+    for prefix, nodes in scopes:
+        for node in nodes:
+            if node.op == "Const":
+                with blaming(f"node {node.name!r}"):
+                    _fill(node.attr["value"].tensor, weights.get(prefix + node.name, weights.get(node.name)))
+    return stated
+
+
+def _read_json(path: Path) -> Any:
+    data = unpacked(path, MAX_JSON_BYTES + 1)
+    if len(data) > MAX_JSON_BYTES:
+        raise ConversionError(f"the limit for a JSON file is {MAX_JSON_BYTES >> 20} MiB")
+    try:
+        return json.loads(data, object_hook=_with_base64)
+    except RecursionError:
+        raise ConversionError("its JSON is nested too deeply to be a TensorFlow.js model") from None
+    except ValueError as error:
+        raise ConversionError(f"it is not JSON, or is cut short or damaged: {error}") from None
+
+
+def _with_base64(item: dict[str, Any]) -> dict[str, Any]:
+    """Early converters wrote a string as the list of its bytes."""
+
+    def spelled(value: Any) -> Any:
+        is_bytes = isinstance(value, list) and value and all(type(byte) is int for byte in value)
+        return base64.b64encode(bytes(value)).decode() if is_bytes else value
+
+    if isinstance(item.get("s"), list):
+        item["s"] = spelled([spelled(entry) for entry in item["s"]])
+    return item
+
+
+def _topology(stated: Any) -> Any:
+    topology = stated.get("modelTopology") if isinstance(stated, dict) else None
+    if not isinstance(topology, dict):
+        raise ConversionError("it has no modelTopology; give the model.json of a TensorFlow.js graph model")
+    if stated.get("format") == "layers-model" or topology.keys() & {"class_name", "model_config"}:
+        raise ConversionError(
+            "it is a TensorFlow.js layers model; make a graph model of it with: tensorflowjs_converter "
+            "--input_format=tfjs_layers_model --output_format=tfjs_graph_model model.json graph_model"
+        )
+    return topology
+
+
+def _fill(tensor: Proto, weight: Any) -> None:
+    """The shards hold only 32-bit numbers and bools, whatever the graph's dtypes."""
+    shape = decode_shape(tensor.tensor_shape)
+    if weight is None:
+        has_values = any(field.name.endswith(("_val", "_content")) for field, _ in tensor.ListFields())
+        if not has_values and 0 not in (shape or ()):
+            raise ConversionError("the weightsManifest has no value for it; convert the model to TensorFlow.js again")
+    elif isinstance(weight, list):
+        tensor.string_val[:] = weight
+    elif shape != weight.shape and (weight.size != 1 or set(shape or ()) - {1}):
+        raise ConversionError(f"its shape is {list(shape or ())}, but the weightsManifest says {list(weight.shape)}")
+    else:
+        dtype = weight.dtype if dtype_name(tensor.dtype).startswith("complex") else decode_dtype(tensor.dtype)
+        if (dtype.kind in "fc") != (weight.dtype.kind in "fc"):
+            raise ConversionError(f"it is {dtype}, but the weightsManifest says {weight.dtype}")
+        tensor.tensor_content = weight.astype(dtype, copy=False).tobytes()
+
+
+def _endpoints(model: Model, infos: dict[str, Any]) -> dict[str, Endpoint]:
+    found = {}
+    for key, stated in infos.items():
+        info = json_format.ParseDict(stated, message_class("TensorInfo")(), ignore_unknown_fields=True)
+        tensor = Tensor.parse(info.name or key)
+        shape = decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
+        # TensorFlow.js goes by the placeholder, and signatures are often edited by hand.
+        if (node := model.nodes.get(tensor.node)) and node.op in PLACEHOLDER_OPS and "shape" in node.attr:
+            shape = decode_shape(node.attr["shape"].shape) or shape
+        found[key] = Endpoint(tensor, info.dtype, shape)
+    return found

@@ -17,7 +17,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         metavar="MODEL",
-        help="a GraphDef, a SavedModel folder, a checkpoint's .meta, model.json, or a .tflite, .keras, .h5 or .tfir file",
+        help="a GraphDef, a SavedModel, a checkpoint's .meta, model.json, or a .tflite, .keras, .h5 or .tfir file",
     )
     group = parser.add_argument_group("the model")
     add = group.add_argument
@@ -45,9 +45,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--ignore_default", type=names, default=[], metavar="NAMES", help="PlaceholderWithDefault nodes to make inputs")
     add("--dequantize", action="store_true", help="make a float model of a quantised TFLite one")
     add("--expose-state", action="store_true", help="make inputs and outputs of the state that a call updates")
-    add(
-        "--use-graph-names", action="store_true", help="name a signature's tensors as the graph does, not by their keys"
-    )
+    add("--use-graph-names", action="store_true", help="name a signature's ends as the graph does")
 
 
 def model_path(args: argparse.Namespace) -> str:

@@ -1,10 +1,9 @@
 """Reads each form of a model into a Model."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
-from tf2ir.frontend.options import InputSpec, Options
+from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph.sources import files, keras_models, live
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming

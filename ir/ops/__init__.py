@@ -3,6 +3,7 @@
 from tf2ir.ir.ops.arithmetic import Cast, Dot, Elementwise, FakeQuantize, Normalize, Reduce, Softmax
 from tf2ir.ir.ops.base import AxisRule, Op
 from tf2ir.ir.ops.control import If, Result, Scan, While
+from tf2ir.ir.ops.integers import Dequantize, Quantize, Quantized, Requantize
 from tf2ir.ir.ops.leaves import Constant, Dims, Input, Iota
 from tf2ir.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from tf2ir.ir.ops.selection import BindSize, Cumulate, NonMaxSuppression, NonZero, Scatter, TopK
@@ -20,6 +21,7 @@ __all__ = [
     "Conv",
     "Cumulate",
     "DepthToSpace",
+    "Dequantize",
     "Dims",
     "Dot",
     "Elementwise",
@@ -35,8 +37,11 @@ __all__ = [
     "Op",
     "Pad",
     "Pool",
+    "Quantize",
+    "Quantized",
     "Recurrent",
     "Reduce",
+    "Requantize",
     "Reshape",
     "Resize",
     "Result",
@@ -62,4 +67,5 @@ ALL_OPS: tuple[type[Op], ...] = (
     *CORE_OPS,
     *(Scan, While, If, Result, Recurrent, Fft),
     *(TopK, NonZero, NonMaxSuppression, Scatter, Cumulate, BindSize),
+    *(Quantize, Dequantize, Requantize, Quantized),
 )

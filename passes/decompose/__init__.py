@@ -3,7 +3,17 @@
 from collections.abc import Callable
 
 from tf2ir.ir import Graph, Node
-from tf2ir.passes.decompose import activations, arithmetic, axes, movement, resizes, selection, sequences, special  # noqa: F401
+from tf2ir.passes.decompose import (  # noqa: F401
+    activations,
+    arithmetic,
+    axes,
+    integers,
+    movement,
+    resizes,
+    selection,
+    sequences,
+    special,
+)
 from tf2ir.passes.decompose.driver import Lowering, lower
 from tf2ir.passes.decompose.table import DECOMPOSITIONS, decomposes
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, static, static_shape
-from tf2ir.runtime.plain import arithmetic, movement, resize, selection, sequences, windows
+from tf2ir.runtime.plain import arithmetic, integers, movement, resize, selection, sequences, windows
 
 KERNELS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Constant: lambda op: op.value,
@@ -41,6 +41,10 @@ KERNELS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Scatter: selection.scatter,
     ops.Cumulate: selection.cumulate,
     ops.BindSize: selection.bind_size,
+    ops.Quantize: integers.quantize,
+    ops.Dequantize: integers.dequantize,
+    ops.Requantize: integers.requantize,
+    ops.Quantized: integers.quantized,
 }
 
 

@@ -1,14 +1,16 @@
 """From a model in any form to an IR graph that computes what it does, op for op."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.control.regions import Randomness
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.tf_graph.advice.diagnosis import diagnose, randomness_error
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.ends import Boundary, find_boundary
+from tf2ir.frontend.tf_graph.boundary.exposed_state import expose_state
 from tf2ir.frontend.tf_graph.boundary.input_shapes import check_shape, name_sizes
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
@@ -30,16 +32,30 @@ class Translation:
         with blaming(model.label):
             self.graph = FlatGraph(model)
             self.boundary = find_boundary(self.graph, options)
-            self.evaluator = _start_evaluator(self.graph, self.boundary, options.inputs or {})
-            self.values = {name: self.evaluator.value(tensor) for name, tensor in self.boundary.outputs.items()}
-            self.failures = [value for value in self.values.values() if isinstance(value, Failure)]
-            self.needed = closure(self.boundary.outputs.values(), self.evaluator.sources)
+            self._translate(options)
+            if getattr(options, "expose_state", False):
+                self.boundary = expose_state(self.evaluator, self.boundary)
+                self._translate(options)
 
-    @property
+    def _translate(self, options: Options) -> None:
+        self.evaluator = _start_evaluator(self.graph, self.boundary, options.inputs or {})
+        self.values = {name: self.evaluator.value(tensor) for name, tensor in self.boundary.outputs.items()}
+        self.failures = [value for value in self.values.values() if isinstance(value, Failure)]
+        self.needed = closure(self.boundary.outputs.values(), self.evaluator.sources)
+
+    @cached_property
     def inputs(self) -> dict[str, Endpoint]:
         """The inputs that the caller or the signature named, or that the outputs need."""
-        kept = self.boundary.kept
-        return {name: end for name, end in self.boundary.inputs.items() if name in kept or end.tensor in self.needed}
+        ends = self.boundary.inputs
+        names = self.boundary.kept | {name for name, end in ends.items() if end.tensor in self.needed}
+        if len(names) < len(ends) and self.evaluator.inside:  # a loop or a branch runs whole, for all its results
+            outputs = [value for value in self.values.values() if isinstance(value, Node)]
+            live = closure(outputs, lambda node: node.operands)
+            sizes = {name for node in live for dim in node.op.symbolic_dims() for name in names_in(dim)}
+            for name, end in ends.items():
+                if (node := self.evaluator.known(end.tensor)) and (node in live or sizes & _size_names([node])):
+                    names |= {name}
+        return {name: end for name, end in ends.items() if name in names}
 
     def view(self) -> Subgraph:
         """What the outputs need."""
@@ -49,14 +65,17 @@ class Translation:
         """The IR graph, or the error that says why there is none."""
         evaluator = self.evaluator
         with blaming(self.graph.model.label):
-            if self.failures:
-                raise diagnose(evaluator, self.view(), self.failures)
-            outputs = {name: value for name, value in self.values.items() if isinstance(value, Node)}
-            for name, value in outputs.items():
-                if source := evaluator.builder.random_source(value):
+            if failures := [failure for failure in self.failures if not isinstance(failure, Randomness)]:
+                raise diagnose(evaluator, self.view(), failures)
+            for name, value in self.values.items():
+                if source := value.node if isinstance(value, Failure) else evaluator.builder.random_source(value):
                     raise randomness_error(evaluator, self.view(), name, source)
-            check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)
-            return _with_inputs(evaluator.builder.finish(outputs), set(self.inputs))
+            graph = evaluator.builder.finish({name: x for name, x in self.values.items() if isinstance(x, Node)})
+            try:
+                check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)
+            except ConversionError as error:
+                raise diagnose(evaluator, self.view(), [Failure("", error)]) from None
+            return _with_inputs(graph, set(self.inputs))
 
 
 def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, GivenShape | None]) -> Evaluator:
@@ -102,11 +121,15 @@ def _uncut_evaluator(graph: FlatGraph, boundary: Boundary) -> Evaluator:
     return _start_evaluator(graph, replace(boundary, inputs=inputs), {})
 
 
+def _size_names(nodes: Iterable[Node]) -> set[str]:
+    return {name for node in nodes for dim in node.shape for name in names_in(dim)}
+
+
 def _with_inputs(graph: Graph, names: set[str]) -> Graph:
     """Drop the inputs that only a branch not taken or an assert needs, and the guards on their sizes."""
     unused = {node for name, node in graph.inputs.items() if name not in names}
     if not unused:
         return graph
-    sizes = {size for name in names & graph.inputs.keys() for dim in graph.inputs[name].shape for size in names_in(dim)}
-    guards = tuple(guard for guard in graph.guards if names_in(guard.left) | names_in(guard.right) <= sizes)
+    gone = _size_names(unused) - _size_names(node for node in graph.inputs.values() if node not in unused)
+    guards = tuple(guard for guard in graph.guards if gone.isdisjoint(names_in(guard.left) | names_in(guard.right)))
     return Graph(tuple(node for node in graph.nodes if node not in unused), graph.outputs, guards)

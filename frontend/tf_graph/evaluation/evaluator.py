@@ -4,52 +4,43 @@ Each step is a generator that yields what it needs and is sent the answer, so th
 refusal is an answer like any other: it counts only if it reaches an output, and one pass meets all that is wrong.
 """
 
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.control.regions import Failure as Failure
+from tf2ir.frontend.building.control.regions import Region, Value
+from tf2ir.frontend.tf_graph.evaluation.conditions import Choice
+from tf2ir.frontend.tf_graph.evaluation.control_flow import ControlFlow, Passed, inside_loop
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph, describe
 from tf2ir.frontend.tf_graph.evaluation.growth import Growth
+from tf2ir.frontend.tf_graph.evaluation.list_ops import is_operand, translate_list_op
+from tf2ir.frontend.tf_graph.evaluation.scope import Scope, Step, failure_at, item, values_of
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
-    CASE_OPS,
+    EXIT_OPS,
     IDENTITY_OPS,
-    IF_OPS,
+    LIST_OPS,
+    LOOP_OPS,
+    LOOP_VARIABLE,
     MERGE_OPS,
     STRUCTURAL_OPS,
     SWITCH_OPS,
     VARIABLE_OPS,
-    condition_of,
+    WHILE_OPS,
 )
 from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.registry import find_translator, translate
 from tf2ir.ir import ConversionError, Node, Origin
-from tf2ir.ir.errors import Option, Remedy, blaming
+from tf2ir.ir.errors import Option, Remedy
 
-_NEXT_ITERATION_OPS = ("NextIteration", "RefNextIteration")
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a tensor has no value. `node` is where the trouble starts."""
-
-    node: str
-    error: ConversionError
-
-
-@dataclass(frozen=True)
-class _IsDead:
-    """Asks whether a tensor lies in a branch of a Switch that is not taken. Port None asks it of the node."""
-
-    node: str
-    port: int | None
-
-
-_Step: TypeAlias = Generator[Tensor | _IsDead, Any, Any]
+T = TypeVar("T")
+# Loops are built several times until their types hold, and that multiplies with their nesting.
+_STEPS_IN_BODIES, _STEPS_FOR_EACH_NODE = 100_000, 100
 
 
 class Evaluator:
@@ -66,40 +57,54 @@ class Evaluator:
         self.builder = builder
         self.settled = given.keys() | pinned.keys()
         """The tensors where the graph is cut."""
-        self.open_conditions: set[str] = set()
-        """The Switch, If and Case nodes that could not be decided."""
+        self.flow = ControlFlow(graph, self.settled)
+        self.open_conditions = self.flow.open_conditions
         self.results: dict[str, tuple[Node, ...]] = {}
-        """The results of each node that a translator built, with inputs before their users."""
+        """The results of each node that a translator built outside all bodies, with inputs before their users."""
         self.constants: dict[Tensor, Array] = {}
         """The Consts, variables and pinned tensors that were read."""
         self.aliases: dict[Tensor, Tensor] = {}
         """For each tensor that only passes another on, the tensor that it starts as."""
+        self.inside: dict[str, str] = {}
+        """For each node in a body, the name of the outermost loop or open branch around it."""
         self.pinned = pinned
-        self._answers: dict[Tensor | _IsDead, Any] = dict(given.items())
+        self._main = Scope(Region(builder), answers=dict(given.items()))
+        self._in_bodies: dict[Tensor, Value] = {}
         self._growth = Growth(graph.model)
         self._chosen: dict[Tensor, tuple[Tensor, ...]] = {}
+        self._steps_in_bodies = 0
 
     def value(self, tensor: Tensor) -> Node | Failure:
-        answer: Node | Failure = self._run(self._ask(tensor))
-        return answer
+        (answer,) = self._run(values_of(self._main, [tensor]))
+        if isinstance(answer, Node | Failure):
+            return answer
+        return failure_at(self.graph.nodes[tensor.node], ConversionError("it is a list; name the op that stacks it"))
 
     def known(self, tensor: Tensor) -> Node | None:
-        """The value of a tensor that has been translated."""
-        answer = self._answers.get(tensor)
+        """The value of a tensor that has been translated. For one in a body, that is a node of the body."""
+        answer = self._in_bodies.get(tensor) or self._main.answers.get(tensor)
         return answer if isinstance(answer, Node) else None
 
     def failures(self) -> list[Failure]:
         """Every refusal so far, once each, whether or not it reached an output."""
-        return list({answer.node: answer for answer in self._answers.values() if isinstance(answer, Failure)}.values())
+        answers = (*self._main.answers.values(), *self._in_bodies.values())
+        return list({answer.node: answer for answer in answers if isinstance(answer, Failure)}.values())
 
-    def is_dead(self, name: str) -> bool:
-        """Whether a node is sure not to run."""
-        return self._run(self._ask(_IsDead(name, None))) is True
+    def runs(self, name: str) -> bool | None:
+        """Whether a node runs when its loop does; None if that is not known."""
+        verdict: bool | None = True
+        for choice, side in self.flow.conditions.of_node(name):
+            if (taken := self.side(choice)) not in (None, side):
+                return False
+            verdict = None if taken is None else verdict
+        return verdict
 
-    def branch(self, node: NodeDef) -> int | Failure:
-        """Which body of a call, an If or a Case runs."""
-        answer: int | Failure = self._run(self._decide(node))
-        return answer
+    def side(self, choice: Choice) -> int | None:
+        """The side that is taken, if that is known."""
+        with suppress(ConversionError):
+            taken = self._run(self.flow.decide(self._main, choice._replace(tensor=self.flow.outermost(choice.tensor))))
+            return taken if isinstance(taken, int) else None
+        return None
 
     def sources(self, tensor: Tensor) -> Sequence[Tensor]:
         """The tensors that one is computed from, without the branches that were found not to be taken."""
@@ -107,202 +112,162 @@ class Evaluator:
             return ()
         return self._chosen.get(tensor) or self.graph.sources(tensor)
 
-    @staticmethod
-    def _ask(request: Tensor | _IsDead) -> _Step:
-        return (yield request)
-
-    def _run(self, first: _Step) -> Any:
-        answers, answer = self._answers, None
-        stack: list[_Step] = [first]
-        waiting: dict[Tensor | _IsDead, None] = {}
+    def _run(self, first: Step[T]) -> T:
+        answer: Any = None
+        stack: list[Step[Any]] = [first]
+        waiting: dict[tuple[Scope, Tensor], None] = {}
         while True:
             try:
                 request = stack[-1].send(answer)
             except StopIteration as stop:
                 stack.pop()
                 if not stack:
-                    return stop.value
-                answer = answers[waiting.popitem()[0]] = stop.value
+                    result: T = stop.value
+                    return result
+                scope, tensor = waiting.popitem()[0]
+                answer = scope.answers[tensor] = stop.value
                 continue
-            answer = answers.get(request)
+            answer = request[0].answers.get(request[1])
             if answer is None:
                 if request in waiting:
-                    raise ConversionError(f"the graph has a cycle through {describe(self.graph.nodes[request.node])}")
+                    raise ConversionError(
+                        f"the graph has a cycle through {describe(self.graph.nodes[request[1].node])}"
+                    )
                 waiting[request] = None
-                stack.append(self._value(request) if isinstance(request, Tensor) else self._deadness(request))
+                stack.append(self._value(*request))
 
-    def _value(self, tensor: Tensor) -> _Step:
-        node = self.graph.nodes[tensor.node]
+    def _value(self, scope: Scope, tensor: Tensor) -> Step[Value]:
+        if (node := self.graph.nodes.get(tensor.node)) is None:
+            return Failure(
+                scope.label, ConversionError(f"{scope.label!r} needs {tensor.node!r}, which is not in the graph")
+            )
         try:
-            value = yield from self._compute(node, tensor)
+            if scope.parent is None:
+                value = yield from self._compute(scope, node, tensor)
+            else:
+                value = yield from self._in_body(scope, scope.parent, node, tensor)
         except (ConversionError, OSError, MemoryError) as error:
-            return failure_at(node, error)
-        if excess := self._growth.excess:  # no Failure, since going on would take yet more memory
+            value = failure_at(node, error)
+        # These are no Failures, since going on would take yet more memory or time.
+        if excess := self._growth.excess:
             raise failure_at(node, ConversionError(excess)).error
+        if self._steps_in_bodies > _STEPS_IN_BODIES + _STEPS_FOR_EACH_NODE * len(self.graph.nodes):
+            raise ConversionError(
+                f"the loops in {scope.label or node.name!r} are nested too deeply to find their types"
+            )
         return value
 
-    def _compute(self, node: NodeDef, tensor: Tensor) -> _Step:
+    def _in_body(self, scope: Scope, parent: Scope, node: NodeDef, tensor: Tensor) -> Step[Value]:
+        self._steps_in_bodies += 1
+        if source := self.flow.outside(scope, tensor):
+            value = scope.region.take((yield parent, self._existing(source)), parent.region)
+            if source != tensor:
+                self.inside[node.name] = scope.label
+            return value
+        self.inside[node.name] = scope.label
+        value = self._in_bodies[tensor] = yield from self._compute(scope, node, tensor)
+        return value
+
+    def _compute(self, scope: Scope, node: NodeDef, tensor: Tensor) -> Step[Value]:
         model, op, port = self.graph.model, node.op, tensor.port
         if tensor in self.pinned:
-            return self._constant(tensor, self.pinned[tensor])
-        if op in SWITCH_OPS:
-            taken = yield from self._decide(node)
-            if isinstance(taken, Failure):
-                return taken
-            if taken != port:
-                raise ConversionError(f"the outputs need its branch {port}, which its condition does not take")
-            return (yield from self._alias(tensor, node.inputs[0], node.inputs[1]))
-        if op in MERGE_OPS:
-            return (yield from self._merge(node, tensor))
-        if self.graph.branch_count(node):
-            taken = yield from self._decide(node)
-            if isinstance(taken, Failure):
-                return taken
-            result = _item(self.graph.body(node, taken).results, port, "result")
-            return (yield from self._alias(tensor, result, *filter(None, [condition_of(node)])))
+            return self._constant(scope, tensor, self.pinned[tensor])
+        if control := self._control(scope, node, tensor):
+            found = yield from control
+            if isinstance(found, tuple):
+                return (yield from self._alias(scope, tensor, *found))
+            self._chosen[tensor] = () if isinstance(found, Failure) else self.graph.sources(tensor)
+            return found
         if op == "IdentityN":
-            return (yield from self._alias(tensor, _item(node.inputs, port, "result")))
+            return (yield from self._alias(scope, tensor, item(node.inputs, port, "result")))
         if port == 0:
             if op == "Const":
-                return self._constant(tensor, model.constant(node))
+                return self._constant(scope, tensor, model.constant(node))
             if initial := model.initial_values.get(node.name):
                 # Where loading would draw a variable at random again, the stored draw is the one to keep.
-                value = yield self._existing(initial)
-                if isinstance(value, Failure) or not self.builder.random_source(value):
-                    return (yield from self._alias(tensor, initial))
+                value = yield scope, self._existing(initial)
+                if not isinstance(value, Node) or not scope.region.b.random_source(value):
+                    return (yield from self._alias(scope, tensor, initial))
             if node.name in model.variables:
-                return self._constant(tensor, model.variables[node.name]())
-            if op in IDENTITY_OPS or op == "PlaceholderWithDefault":
-                return (yield from self._alias(tensor, _item(node.inputs, 0, "input")))
-        elif op in STRUCTURAL_OPS:
+                return self._constant(scope, tensor, model.variables[node.name]())
+            if op in IDENTITY_OPS or op == "PlaceholderWithDefault" or (op == "LoopCond" and scope.parent):
+                return (yield from self._alias(scope, tensor, item(node.inputs, 0, "input")))
+            if op in LOOP_OPS or op == LOOP_VARIABLE:
+                raise inside_loop()
+        elif op in STRUCTURAL_OPS and op not in LIST_OPS:
             raise ConversionError(f"it has no result {port}")
-        return (yield from self._translate(node, tensor))
+        return (yield from self._translate(scope, node, tensor))
+
+    def _control(self, scope: Scope, node: NodeDef, tensor: Tensor) -> Step[Passed | Value] | None:
+        if node.op in SWITCH_OPS:
+            return self.flow.switch(scope, node, tensor.port)
+        if node.op in MERGE_OPS:
+            return self.flow.merge(scope, node, tensor.port)
+        if node.op in WHILE_OPS or node.op in EXIT_OPS:
+            return self.flow.loop_result(scope, self.graph.loop(node), tensor)
+        return self.flow.call(scope, node, tensor.port) if self.graph.branch_count(node) else None
 
     def _existing(self, source: Tensor) -> Tensor:
         if source.node not in self.graph.nodes:
             raise ConversionError(f"its input {source.node!r} is not in the graph")
         return source
 
-    def _alias(self, tensor: Tensor, source: Tensor, *conditions: Tensor) -> _Step:
-        self._chosen[tensor] = (source, *conditions)
-        value = yield self._existing(source)
-        self.aliases[tensor] = self.aliases.get(source, source)
+    def _alias(self, scope: Scope, tensor: Tensor, source: Tensor, *conditions: Tensor) -> Step[Value]:
+        # In a loop, a condition may be decided one way before the first trip and another after it.
+        earlier = self._chosen.get(tensor)
+        self._chosen[tensor] = (source, *conditions) if earlier is None else (*{*earlier, source, *conditions},)
+        value: Value = yield scope, self._existing(source)
+        if scope is self._main:
+            self.aliases[tensor] = self.aliases.get(source, source)
         return value
 
-    def _constant(self, tensor: Tensor, array: Array) -> Node:
-        self.constants[tensor] = array
+    def _constant(self, scope: Scope, tensor: Tensor, array: Array) -> Node:
+        if scope is self._main:
+            self.constants[tensor] = array
         self._growth.add_read(array)
-        self.builder.origin = Origin((tensor.node,), str(tensor))
-        return self.builder.constant(array)
+        scope.region.b.origin = Origin((tensor.node,), str(tensor))
+        return scope.region.b.constant(array)
 
-    def _translate(self, node: NodeDef, tensor: Tensor) -> _Step:
-        if node.name not in self.results:
-            operands = []
-            for source in node.inputs if node.op not in _NEXT_ITERATION_OPS else ():
-                operands.append((yield self._existing(source)))
+    def _translate(self, scope: Scope, node: NodeDef, tensor: Tensor) -> Step[Value]:
+        if node.name not in scope.results:
+            b, is_list_op, operands = scope.region.b, node.op in LIST_OPS, []
+            for place, source in enumerate(node.inputs):
+                if not is_list_op or is_operand(node.op, place):
+                    operands.append((yield scope, self._existing(source)))
             for operand in operands:
                 if isinstance(operand, Failure):
                     return operand
-            self.builder.origin = Origin((node.name,))
-            results = self._apply(node, operands)
-            self._growth.add_computed(results)
+            b.origin = Origin((node.name,))
+            if is_list_op:
+                results = translate_list_op(b, TensorFlowNode(node.name, node.op, node.attr), operands)
+            else:
+                results = built = self._apply(b, node, operands)
+                if scope is self._main:
+                    self.results[node.name] = built
             if len(results) > 1 and not self._knows_result_order(node):
                 raise ConversionError(
                     "it has several results, and its function does not say in which order; use a SavedModel"
                 )
             for port, result in enumerate(results):
-                self.builder.mark(result, f"{node.name}:{port}")
-            self.results[node.name] = results
-        return _item(self.results[node.name], tensor.port, "result")
+                if isinstance(result, Node):
+                    self._growth.add_computed([result])
+                    b.mark(result, f"{node.name}:{port}")
+            scope.results[node.name] = results
+        return item(scope.results[node.name], tensor.port, "result")
 
     def _knows_result_order(self, node: NodeDef) -> bool:
         return node.name in self.graph.model.nodes or self.graph.library.knows_result_order(node.op)
 
-    def _apply(self, node: NodeDef, operands: list[Node]) -> tuple[Node, ...]:
+    def _apply(self, b: FoldingBuilder, node: NodeDef, operands: list[Node]) -> tuple[Node, ...]:
         op, attr = node.op, node.attr
         if op == "ResourceGather":
-            axis = self.builder.constant(attr["batch_dims"].i if "batch_dims" in attr else 0, np.int64)
+            axis = b.constant(attr["batch_dims"].i if "batch_dims" in attr else 0, np.int64)
             op, operands, attr = "GatherV2", [*operands, axis], {key: attr[key] for key in attr.keys() & {"batch_dims"}}
         if find_translator(op) is None:
             raise _why_no_value(node, self.graph.model.format)
-        return translate(self.builder, TensorFlowNode(node.name, op, attr), operands)
-
-    def _decide(self, node: NodeDef) -> _Step:
-        """The port of a Switch, or the body of a call, an If or a Case, that is taken."""
-        condition = condition_of(node)
-        if condition is None or condition.node not in self.graph.nodes:
-            is_call = node.op not in SWITCH_OPS | IF_OPS | CASE_OPS
-            return 0 if is_call else failure_at(node, ConversionError("its condition is not in the graph"))
-        value = yield condition
-        if isinstance(value, Failure) or value.constant is None:
-            self.open_conditions.add(node.name)
-            if isinstance(value, Failure):
-                return value
-            remedy = _pin(condition, "if it depends on sizes, pin them with ", Option("inputs"), ", or else ")
-            message = f"its condition {str(condition)!r} is not known until run time"
-            return failure_at(node, ConversionError(message, remedy=remedy))
-        array = value.constant
-        if node.op in IF_OPS:  # a tensor that is no scalar is true unless it is empty
-            return int(bool(array.size if array.ndim else array))
-        if array.size != 1 or array.dtype.kind == "f":
-            return failure_at(node, ConversionError(f"its condition is {value.type}, not one bool or integer"))
-        count = node.attr["num_outs"].i if "num_outs" in node.attr else self.graph.branch_count(node) or 2
-        return int(array.item()) if 0 <= array.item() < count else count - 1
-
-    def _merge(self, node: NodeDef, tensor: Tensor) -> _Step:
-        live = {}
-        for index, source in enumerate(node.inputs):
-            if (state := (yield _IsDead(*self._existing(source)))) is not True:
-                live[index] = state
-        if len(live) != 1:
-            for state in live.values():
-                if isinstance(state, Failure):
-                    return state
-            raise ConversionError(f"{len(live)} of its inputs have a value, so it has no single result")
-        (index,) = live
-        if tensor.port == 1:
-            return self._constant(tensor, np.array(index, np.int32))
-        if any(self.graph.nodes[source.node].op in _NEXT_ITERATION_OPS for source in node.inputs):
-            yield node.inputs[index]
-            raise ConversionError("it is the head of a loop")
-        return (yield from self._alias(tensor, _item([node.inputs[index]], tensor.port, "result")))
-
-    def _deadness(self, request: _IsDead) -> _Step:
-        """True, False, or the Failure of a condition that would decide it."""
-        node = self.graph.nodes.get(request.node)
-        if node is None or (request.node, request.port or 0) in self.settled:
-            return False
-        if node.op in _NEXT_ITERATION_OPS:  # so that a loop is as dead as its entry
-            return True
-        if request.port is not None:
-            state = yield _IsDead(node.name, None)
-            if state is True or node.op not in SWITCH_OPS:
-                return state
-            taken = yield from self._decide(node)
-            return taken if isinstance(taken, Failure) else taken != request.port or state
-        states = []
-        for source in node.inputs:
-            states.append((yield _IsDead(*source)))
-        if node.op in MERGE_OPS:
-            return all(state is True for state in states)
-        for name in node.controls:
-            states.append((yield _IsDead(name, None)))
-        return any(state is True for state in states) or next(filter(None, states), False)
-
-
-def failure_at(node: NodeDef, error: Exception) -> Failure:
-    """An error, with the node's name and op put before its message."""
-    try:
-        with blaming(describe(node)):
-            raise error
-    except ConversionError as named:
-        return Failure(node.name, named.with_traceback(None))
-
-
-def _item(items: Sequence[Any], index: int, what: str) -> Any:
-    if index >= len(items):
-        raise ConversionError(f"it has no {what} {index}")
-    return items[index]
+        if not all(isinstance(operand, Node) for operand in operands):
+            raise ConversionError("it takes tensors, and gets a list")
+        return translate(b, TensorFlowNode(node.name, op, attr), operands)
 
 
 def _pin(name: Tensor | str, *otherwise: str | Option) -> Remedy:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from tf2ir.frontend.tf_graph.sources.model import Model, NodeDef, Tensor, attributes_of
-from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, CASE_OPS, IF_OPS, is_state_update
+from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS, is_state_update
 from tf2ir.ir.errors import ConversionError
 from tf2ir.wire.tensorflow_schema import Proto
 
 _BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
+_CUDNN = ("output", "output_h", "output_c", "reserve_space", "host_reserved")
 # A function's body names a tensor node:result:index, and a frozen graph does not say in which order results come.
 RESULT_NAMES = {
     **dict.fromkeys(["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx"], _BATCH_NORM),
@@ -20,7 +21,25 @@ RESULT_NAMES = {
     "StatelessRandomGetKeyCounter": ("key", "counter"),
     "ListDiff": ("out", "idx"),
     "MaxPoolWithArgmax": ("output", "argmax"),
-    **dict.fromkeys(["IdentityN", "ShapeN", "Split", "SplitV", "Unpack", *CALL_OPS, *IF_OPS, *CASE_OPS], ("output",)),
+    **dict.fromkeys(["Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"], ("y", "idx", "count")),
+    "NonMaxSuppressionV4": ("selected_indices", "valid_outputs"),
+    "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),
+    "CombinedNonMaxSuppression": ("nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"),
+    "TensorArrayV3": ("handle", "flow"),
+    "TensorArrayConcatV3": ("value", "lengths"),
+    "TensorListPopBack": ("output_handle", "tensor"),
+    **dict.fromkeys(["TensorListConcat", "TensorListConcatV2"], ("tensor", "lengths")),
+    **dict.fromkeys(["BlockLSTM", "BlockLSTMV2", "LSTMBlockCell"], ("i", "cs", "f", "o", "ci", "co", "h")),
+    "GRUBlockCell": ("r", "u", "c", "h"),
+    **dict.fromkeys(["CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"], _CUDNN),
+    **dict.fromkeys(["DynamicPartition", "_SwitchN"], ("outputs",)),
+    **dict.fromkeys(["IdentityN", "ShapeN", "Split", "SplitV", "Unpack"], ("output",)),
+    **dict.fromkeys(CALL_OPS | IF_OPS | CASE_OPS | WHILE_OPS, ("output",)),
+}
+_FUNCTION_ATTRIBUTES = {
+    **dict.fromkeys(CALL_OPS, ("f",)),
+    **dict.fromkeys(IF_OPS, ("else_branch", "then_branch")),
+    **dict.fromkeys(WHILE_OPS, ("cond", "body")),
 }
 
 
@@ -43,10 +62,9 @@ class Library:
         self._attributes: dict[str, list[dict[str, Proto]]] = {}
 
     def callees(self, op: str, attr: Mapping[str, Proto]) -> list[str]:
-        """The function that a node calls, or its branches in the order in which its condition counts them."""
-        if op in CALL_OPS or op in IF_OPS:
-            keys = ["f"] if op in CALL_OPS else ["else_branch", "then_branch"]
-            return [attr[key].func.name if key in attr else "" for key in keys]
+        """What a node calls: its function, its branches as its condition counts them, or its condition and body."""
+        if op in _FUNCTION_ATTRIBUTES:
+            return [attr[key].func.name if key in attr else "" for key in _FUNCTION_ATTRIBUTES[op]]
         if op in CASE_OPS:
             return [function.name for function in attr["branches"].list.func] if "branches" in attr else [""]
         return [op] if op in self._model.functions else []

@@ -1,75 +1,94 @@
-"""Refuses a model whose outputs depend on a variable that running it changes."""
+"""Finds the variables that running a model changes, and refuses a model whose outputs depend on one."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
+from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
     IDENTITY_OPS,
     LOOP_OPS,
+    LOOP_VARIABLE,
     MERGE_OPS,
     SWITCH_OPS,
     VARIABLE_OPS,
+    WHILE_OPS,
+    condition_of,
     is_state_update,
 )
 from tf2ir.ir.errors import ConversionError, Option, Remedy
 from tf2ir.ir.reachability import closure
 
-_LOOP_CALLS = ("While", "For")
-
 
 def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: Iterable[Tensor]) -> None:
     """Control edges are dropped, which is sound only if nothing behind them writes what the outputs read."""
-    graph, model = evaluator.graph, evaluator.graph.model
-
-    def is_variable(tensor: Tensor) -> bool:
-        node = graph.nodes.get(tensor.node)
-        is_stored = tensor.node in model.variables or (node is not None and node.op in VARIABLE_OPS)
-        return is_stored and tensor not in evaluator.settled
-
-    if not any(map(is_variable, needed)):
+    if not any(_is_variable(evaluator, tensor) for tensor in needed):
         return
-    started = [*(tensor.node for tensor in outputs if tensor not in evaluator.settled), *model.effects]
+    if not (updates := find_updates(evaluator, outputs)):
+        return
+    for variable in sorted(updates.keys() & values_read(evaluator, outputs)):
+        raise ConversionError(
+            f"{describe(updates[variable][0])} updates the variable {variable.node!r}, which the outputs read, so the "
+            "result depends on earlier calls",
+            remedy=Remedy(
+                "export the model for inference, or make its state inputs and outputs with ",
+                Option("expose_state", True),
+            ),
+        )
+
+
+def find_updates(evaluator: Evaluator, outputs: Sequence[Tensor]) -> dict[Tensor, list[NodeDef]]:
+    """For each variable, the nodes that may write it when the outputs are computed."""
+    graph = evaluator.graph
+    started = [*(tensor.node for tensor in outputs if tensor not in evaluator.settled), *graph.model.effects]
     running = [
-        graph.nodes[name] for name in closure(started, lambda n: _runs_first(evaluator, n)) if name in graph.nodes
+        graph.nodes[name] for name in closure(started, lambda n: runs_first(evaluator, n)) if name in graph.nodes
     ]
-    updates = [node for node in running if is_state_update(node.op) or node.op in _LOOP_CALLS]
-    if not updates:
-        return
-    read = set(filter(is_variable, closure(outputs, lambda tensor: _values_read(evaluator, tensor))))
-    # Walking forward from the variables visits each handle once, however many updates there are.
-    passed_on: dict[Tensor, list[Tensor]] = {}
-    targets = {node.name: node.inputs if node.op in _LOOP_CALLS else node.inputs[:1] for node in updates}
-    for handle in closure((t for ts in targets.values() for t in ts), lambda t: _handle_sources(evaluator, t)):
-        for source in _handle_sources(evaluator, handle):
-            passed_on.setdefault(source, []).append(handle)
-    variable_of = {}
-    for variable in sorted(read):
-        variable_of.update(dict.fromkeys(closure([variable], lambda t: passed_on.pop(t, ())), variable))
+    updates = [n for n in running if n.inputs and is_state_update(n.op) and evaluator.runs(n.name) is not False]
+    found: dict[Tensor, list[NodeDef]] = {}
+    variables = variables_behind(evaluator, [node.inputs[0] for node in updates])
     for node in updates:
-        for target in targets[node.name]:
-            if target in variable_of and not evaluator.is_dead(node.name):
-                raise ConversionError(
-                    f"{describe(node)} updates the variable {variable_of[target].node!r}, which the outputs read, so "
-                    "the result depends on earlier calls",
-                    remedy=Remedy(
-                        "export the model for inference, or name the tensors before it with ", Option("outputs")
-                    ),
-                )
+        for variable in variables[node.inputs[0]]:
+            found.setdefault(variable, []).append(node)
+    return found
 
 
-def _runs_first(evaluator: Evaluator, name: str) -> Iterator[str]:
+def variables_behind(evaluator: Evaluator, handles: Iterable[Tensor]) -> dict[Tensor, list[Tensor]]:
+    """The variables that each handle or reference may stand for."""
+    found: dict[Tensor, list[Tensor]] = {t: [] for t in closure(handles, lambda t: handle_sources(evaluator, t))}
+    passed_on: dict[Tensor, list[Tensor]] = {}
+    for handle in found:
+        for source in handle_sources(evaluator, handle):
+            passed_on.setdefault(source, []).append(handle)
+    for variable in [handle for handle in found if _is_variable(evaluator, handle)]:
+        for handle in closure([variable], lambda t: passed_on.get(t, ())):
+            found[handle].append(variable)
+    return found
+
+
+def values_read(evaluator: Evaluator, ends: Iterable[Tensor]) -> dict[Tensor, None]:
+    return closure(ends, lambda tensor: _values_read(evaluator, tensor))
+
+
+def runs_first(evaluator: Evaluator, name: str) -> Iterator[str]:
+    """The nodes that must have run before this one is done."""
     node = evaluator.graph.nodes.get(name)
     if node is None or Tensor(name) in evaluator.settled:
         return
     yield from (tensor.node for tensor in node.inputs if tensor not in evaluator.settled)
     yield from node.controls
-    if count := evaluator.graph.branch_count(node):
-        taken = evaluator.branch(node)
-        for branch in range(count) if isinstance(taken, Failure) else [taken]:
-            body = evaluator.graph.body(node, branch)
-            yield from (*body.effects, *(tensor.node for tensor in body.results))
+    is_choice = (
+        node.op not in SWITCH_OPS and (condition := condition_of(node)) and condition.node in evaluator.graph.nodes
+    )
+    taken = evaluator.side(evaluator.flow.conditions.choice(node)) if is_choice else None
+    for body in evaluator.graph.bodies(node) if taken is None else [evaluator.graph.body(node, taken)]:
+        yield from (*body.effects, *(tensor.node for tensor in body.results))
+
+
+def _is_variable(evaluator: Evaluator, tensor: Tensor) -> bool:
+    node = evaluator.graph.nodes.get(tensor.node)
+    is_stored = tensor.node in evaluator.graph.model.variables or (node is not None and node.op in VARIABLE_OPS)
+    return is_stored and tensor not in evaluator.settled
 
 
 def _values_read(evaluator: Evaluator, tensor: Tensor) -> Sequence[Tensor]:
@@ -83,12 +102,16 @@ def _is_training_batch_norm(node: NodeDef) -> bool:
     return node.op.startswith("FusedBatchNorm") and ("is_training" not in node.attr or node.attr["is_training"].b)
 
 
-def _handle_sources(evaluator: Evaluator, tensor: Tensor) -> Sequence[Tensor]:
+def handle_sources(evaluator: Evaluator, tensor: Tensor) -> Sequence[Tensor]:
     """The tensors that a variable's handle or reference can have been passed on from."""
     node = evaluator.graph.nodes.get(tensor.node)
-    if node is None:
+    if node is None or node.op == "ReadVariableOp":
         return ()
-    if node.op in IDENTITY_OPS or node.op in SWITCH_OPS or node.op in LOOP_OPS or is_state_update(node.op):
-        return () if node.op == "ReadVariableOp" else node.inputs[:1]
-    passes_on = node.op in MERGE_OPS or node.op == "IdentityN" or evaluator.graph.branch_count(node)
-    return evaluator.graph.sources(tensor) if passes_on else ()
+    if (
+        node.op in MERGE_OPS | WHILE_OPS
+        or node.op in ("IdentityN", LOOP_VARIABLE)
+        or evaluator.graph.branch_count(node)
+    ):
+        return evaluator.graph.sources(tensor)
+    passes_on = node.op in IDENTITY_OPS or node.op in SWITCH_OPS or node.op in LOOP_OPS or is_state_update(node.op)
+    return node.inputs[:1] if passes_on else ()

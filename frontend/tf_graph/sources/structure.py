@@ -28,14 +28,26 @@ IDENTITY_OPS = frozenset(
 )
 """Their result is their first input. A variable's handle stands for its value, so reading it is one of these."""
 
-STRUCTURAL_OPS = frozenset({"Assert", "Const", "IdentityN", "NoOp", "ResourceGather"}).union(
-    PLACEHOLDER_OPS, VARIABLE_OPS, CALL_OPS, IF_OPS, CASE_OPS, SWITCH_OPS, MERGE_OPS, IDENTITY_OPS
+WHILE_OPS = frozenset({"While", "StatelessWhile"})
+ENTER_OPS = frozenset({"Enter", "RefEnter"})
+EXIT_OPS = frozenset({"Exit", "RefExit"})
+NEXT_OPS = frozenset({"NextIteration", "RefNextIteration"})
+LOOP_OPS = frozenset({"LoopCond"}).union(WHILE_OPS, ENTER_OPS, EXIT_OPS, NEXT_OPS)
+LOOP_VARIABLE = "_LoopVariable"
+"""No op of TensorFlow's. It stands for an argument of a While's functions, and takes its first and its next value."""
+
+_LIST_VERBS = """
+    Concat ConcatV2 ElementShape FromTensor Gather GetItem Length PopBack PushBack Reserve Resize Scatter
+    ScatterIntoExistingList ScatterV2 SetItem Split Stack"""
+LIST_OPS = frozenset(
+    {"EmptyTensorList", *(f"TensorList{verb}" for verb in _LIST_VERBS.split())}
+    | {f"TensorArray{verb}V3" for verb in ("", "Concat", "Gather", "Read", "Scatter", "Size", "Split", "Write")}
 )
 
-LOOP_OPS = frozenset(
-    {"Enter", "Exit", "For", "LoopCond", "NextIteration", "RefEnter", "RefExit", "RefNextIteration"}
-    | {"StatelessWhile", "While"}
+STRUCTURAL_OPS = frozenset({"Assert", "Const", "IdentityN", "NoOp", "ResourceGather", LOOP_VARIABLE}).union(
+    PLACEHOLDER_OPS, VARIABLE_OPS, CALL_OPS, IF_OPS, CASE_OPS, SWITCH_OPS, MERGE_OPS, IDENTITY_OPS, LOOP_OPS, LIST_OPS
 )
+
 RANDOM_OPS = frozenset(
     {"RandomStandardNormal", "RandomUniform", "RandomUniformInt", "StatelessRandomUniform", "StatelessRandomUniformV2"}
     | {"StatelessRandomNormal", "StatelessRandomNormalV2", "TruncatedNormal"}

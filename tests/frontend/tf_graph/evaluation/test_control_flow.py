@@ -56,11 +56,14 @@ def test_conditions_on_data_and_on_sizes(control_flow_v2):
         x = v1.placeholder(tf.float32, [None], "x")
         tf.identity(tf.cond(tf.greater(x[0], 0, "positive"), lambda: x, lambda: -x), "by_data")
         tf.identity(tf.cond(tf.size(x) > 3, lambda: x + 1, lambda: x), "by_size")
-    assert "is not known until run time" in refusal(opened.graph, outputs="by_data")
+    for given in (np.abs(BIAS), -np.abs(BIAS)):
+        assert_computes(import_model(opened.graph, outputs="by_data"), {"x:0": given}, {"by_data": np.abs(BIAS)})
     graph = import_model(opened.graph, outputs="by_data", constants={"positive": False})
     assert_computes(graph, {"x:0": BIAS}, {"by_data": -BIAS})
-    assert "--inputs" in refusal(opened.graph, outputs="by_size")
-    assert_computes(import_model(opened.graph, {"x": [4]}, "by_size"), {"x": BIAS}, {"by_size": BIAS + 1})
+    assert_computes(import_model(opened.graph, outputs="by_size"), {"x:0": PAIR}, {"by_size": PAIR})
+    graph = import_model(opened.graph, {"x": [4]}, "by_size")
+    assert_computes(graph, {"x": BIAS}, {"by_size": BIAS + 1})
+    assert graph.depth == 0
 
 
 @both_forms

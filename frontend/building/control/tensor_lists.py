@@ -1,0 +1,240 @@
+"""TensorFlow's lists and arrays of tensors, as plain tensors. No list reaches the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import expanded, pad_axis
+from tf2ir.ir import ConversionError, Dim, Node, ops
+from tf2ir.ir.dims import maximum, minimum
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import DType, Shape
+
+PartialShape = tuple[Dim | None, ...] | None
+_INT64 = np.dtype(np.int64)
+
+
+class Write(NamedTuple):
+    place: Node
+    item: Node
+    grows: bool
+
+
+@dataclass
+class Watch:
+    """Tells a loop whether its body looked into a list, or only wrote to it."""
+
+    was_read: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList:
+    """`cells` holds the items along its first axis. It is None until a write shows their shape; unset items are zeros.
+
+    Where items differ in their first size, `cells` holds their rows in the order of writing, and `spans` the first row
+    and the row count of each item: -1 for one that is unset. `writes` are applied only when the list is read, so that
+    a loop can stack them instead.
+    """
+
+    dtype: DType
+    length: Dim
+    declared: PartialShape = None
+    is_uniform: bool = False
+    """Whether the graph promises that all items have one shape."""
+    grows: bool = False
+    cells: Node | None = None
+    spans: Node | None = None
+    writes: tuple[Write, ...] = ()
+    watch: Watch | None = None
+    _settled: list[TensorList] = field(default_factory=list, init=False)
+
+    @property
+    def parts(self) -> list[Node]:
+        """The tensors that make up a settled list."""
+        return [part for part in (self.cells, self.spans) if part is not None]
+
+    def with_parts(self, parts: Sequence[Node]) -> TensorList:
+        length = parts[-1].shape[0] if parts else self.length
+        cells, spans, *_ = *parts, None, None
+        return replace(self, length=length, cells=cells, spans=spans, writes=(), watch=None)
+
+    @property
+    def may_be_ragged(self) -> bool:
+        return not self.is_uniform and (self.declared is None or self.declared[:1] == (None,))
+
+    def written(self, place: Node, item: Node, grows: bool = False) -> TensorList:
+        require(item.dtype == self.dtype, f"the list holds {self.dtype}, and the item is {item.type}")
+        base = self._settled[0] if self._settled else self
+        return replace(base, writes=(*base.writes, Write(place, item, grows or self.grows)))
+
+    def settled(self, b: FoldingBuilder) -> TensorList:
+        """The list with its writes applied."""
+        if self.watch:
+            self.watch.was_read = True
+        if self.writes and not self._settled:
+            self._settled.append(self._applied(b))
+        return self._settled[0] if self.writes else self
+
+    def _applied(self, b: FoldingBuilder) -> TensorList:
+        result = self.with_parts(self.parts)
+        places = [None if write.place.constant is None else write.place.constant.item() for write in self.writes]
+        if places == list(range(len(places))) and len({(w.item.shape, w.grows) for w in self.writes}) == 1:
+            items = b.concat([expanded(b, write.item, 0) for write in self.writes], 0)
+            return result.scattered(b, b.constant(np.arange(len(places))), items, self.writes[0].grows)
+        for place, item, grows in self.writes:
+            result = result.scattered(b, b.reshape(place, [1]), expanded(b, item, 0), grows)
+        return result
+
+    def shaped(self, b: FoldingBuilder, shape: Shape, is_ragged: bool = False) -> TensorList:
+        """A settled list with tensors to hold it: for items of this shape, unless it has them already."""
+        if self.spans is not None or (self.cells is not None and not is_ragged):
+            return self
+        if self.cells is None:
+            cells = b.broadcast(b.constant(0, self.dtype), (0, *shape[1:]) if is_ragged else (self.length, *shape))
+            return self.with_parts([cells, *[_unset_spans(b, self.length)] * is_ragged])
+        return self.with_parts([_rows(b, self.cells), _spans(b, 0, self.cells)])
+
+    def read(self, b: FoldingBuilder, place: Node, shape: PartialShape) -> Node:
+        for write in reversed(self.writes) if place.constant is not None else ():
+            if write.place.constant is None:
+                break
+            if write.place.constant == place.constant:
+                return write.item
+        cells, spans = self._tensors(b, shape)
+        if spans is None:
+            return b.gather(cells, place, 0)
+        start, count = _columns(b, b.gather(spans, b.reshape(place, [1]), 0))
+        return b.gather(cells, b.add(start, b.apply(ops.Iota(size_of(b, count), _INT64))), 0)
+
+    def gathered(self, b: FoldingBuilder, places: Node | None, shape: PartialShape) -> Node:
+        """The items at these places, or all of them, along a new first axis."""
+        cells, spans = self._tensors(b, shape)
+        if places is not None:
+            cells, spans = (rows_at(b, cells, places), None) if spans is None else (cells, rows_at(b, spans, places))
+        if spans is None:
+            return cells
+        rows, longest = _joined(b, cells, spans)
+        return b.reshape(rows, (spans.shape[0], longest, *rows.shape[1:]))
+
+    def concatenated(self, b: FoldingBuilder, shape: PartialShape) -> tuple[Node, Node]:
+        """The items joined along their first axis, and their sizes on it."""
+        known = self.declared if shape is None else shape
+        if self.length == 0 and known:
+            shape = (known[0] or 0, *known[1:])
+        cells, spans = self._tensors(b, shape)
+        if spans is None:
+            return _rows(b, cells), b.broadcast(b.dims(cells.shape[1]), cells.shape[:1])
+        return _joined(b, cells, spans)[0], _columns(b, spans)[1]
+
+    def scattered(self, b: FoldingBuilder, places: Node, items: Node, grows: bool = False) -> TensorList:
+        require(items.dtype == self.dtype and items.rank > 0, f"a list of {self.dtype} cannot take {items.type}")
+        require(places.rank == 1 and places.dtype.kind == "i", f"the indices must be a vector, not {places.type}")
+        count = b.guards.equal(places.shape[0], items.shape[0], "the count of indices and of items")
+        base, is_range = self.settled(b), _is_range(places)
+        if grows or self.grows:
+            base = base.resized(b, maximum(base.length, count) if is_range else _length_to_hold(b, base.length, places))
+        if is_range and (base.length == count or base.cells is None):
+            b.guards.at_least(base.length, count, "the list must hold its items")
+            return base.with_parts([pad_axis(b, items, 0, (0, base.length - count))])
+        differs = base.cells is not None and base.may_be_ragged and _differ_in_rows(b, base.cells, items)
+        cells, *spans = base.shaped(b, items.shape[1:], differs).parts
+        if not spans:
+            return base.with_parts([b.apply(ops.Scatter(0, "replace"), cells, places, items)])
+        placed = b.apply(ops.Scatter(0, "replace"), spans[0], places, _spans(b, cells.shape[0], items))
+        return base.with_parts([b.concat([cells, _rows(b, items)], 0), placed])
+
+    def split(self, b: FoldingBuilder, rows: Node, counts: Node) -> TensorList:
+        """The list whose items are runs of these rows."""
+        require(rows.rank > 0 and counts.rank == 1, f"{rows.type} cannot be split by {counts.type}")
+        if counts.constant is not None and len(sizes := set(counts.constant.tolist())) == 1:
+            return self.with_parts([b.reshape(rows, (counts.shape[0], *sizes, *rows.shape[1:]))])
+        counts = expanded(b, b.cast(counts, _INT64), 1)
+        return self.with_parts([rows, b.concat([b.sub(b.apply(ops.Cumulate(0, "sum"), counts), counts), counts], 1)])
+
+    def resized(self, b: FoldingBuilder, length: Dim) -> TensorList:
+        base = self.settled(b)
+        if base.cells is None:
+            return replace(base, length=length)
+        kept, (*rows, items) = minimum(length, base.length), base.parts
+        items = b.slice_axis(items, 0, 0, kept)
+        if rows and length != kept:
+            return base.with_parts([*rows, b.concat([items, _unset_spans(b, length - kept)], 0)])
+        return base.with_parts([*rows, pad_axis(b, items, 0, (0, length - kept))])
+
+    def _tensors(self, b: FoldingBuilder, shape: PartialShape) -> tuple[Node, Node | None]:
+        base = self.settled(b)
+        if base.cells is not None:
+            return base.cells, base.spans
+        stated = [known for known in (shape, self.declared) if known is not None]
+        sizes = [next((size for size in both if size is not None), None) for both in zip(*stated, strict=False)]
+        if not stated or None in sizes:
+            raise ConversionError("no item of the list is set yet, and the graph does not give their shape")
+        return base.shaped(b, tuple(size for size in sizes if size is not None)).parts[0], None
+
+
+def size_of(b: FoldingBuilder, count: Node) -> Dim:
+    """One integer as a size."""
+    count = b.reshape(count, ())
+    is_known = count.constant is not None or isinstance(count.op, ops.Dims)
+    size: Dim = b.sizes(count, "a count").item() if is_known else b.bind_size(count)
+    b.guards.at_least(size, 0, "a count")
+    return size
+
+
+def rows_at(b: FoldingBuilder, x: Node, places: Node, axis: int = 0) -> Node:
+    """A gather, or a slice where that does the same."""
+    if not _is_range(places):
+        return b.gather(x, places, axis)
+    b.guards.at_least(x.shape[axis], places.shape[0], "the axis must hold the items that are read")
+    return b.slice_axis(x, axis, 0, places.shape[0])
+
+
+def _is_range(places: Node) -> bool:
+    array = places.constant
+    return isinstance(places.op, ops.Iota) or (array is not None and np.array_equal(array, np.arange(array.size)))
+
+
+def _length_to_hold(b: FoldingBuilder, length: Dim, places: Node) -> Dim:
+    if places.shape == (1,) and (places.constant is not None or isinstance(places.op, ops.Dims)):
+        return maximum(length, size_of(b, places) + 1)
+    end = b.add(b.cast(b.reduce("max", places, [0]), _INT64), 1)
+    return length + size_of(b, b.sub(b.elementwise("max", end, b.dims(length)), b.dims(length)))
+
+
+def _differ_in_rows(b: FoldingBuilder, cells: Node, items: Node) -> bool:
+    old, new = cells.shape[1:2], items.shape[1:2]
+    return bool(old and new) and old != new and not b.guards.holds_equal(old[0], new[0])
+
+
+def _rows(b: FoldingBuilder, items: Node) -> Node:
+    require(items.rank >= 2, "scalar items have no first axis")
+    return b.reshape(items, (items.shape[0] * items.shape[1], *items.shape[2:]))
+
+
+def _spans(b: FoldingBuilder, start: Dim, items: Node) -> Node:
+    places = expanded(b, b.apply(ops.Iota(items.shape[0], _INT64)), 1)
+    return b.add(b.mul(places, b.dims([items.shape[1], 0])), b.dims([start, items.shape[1]]))
+
+
+def _unset_spans(b: FoldingBuilder, count: Dim) -> Node:
+    return b.broadcast(b.dims([0, -1]), (count, 2))
+
+
+def _columns(b: FoldingBuilder, spans: Node) -> list[Node]:
+    return [b.reshape(b.slice_axis(spans, 1, column, 1), spans.shape[:1]) for column in (0, 1)]
+
+
+def _joined(b: FoldingBuilder, rows: Node, spans: Node) -> tuple[Node, Dim]:
+    """The rows in the order of the items, and the size of the longest item. An unset item makes that size fail."""
+    starts, counts = (expanded(b, column, 1) for column in _columns(b, spans))
+    is_unset = b.elementwise("less", b.reduce("min", counts, [0]), 0)
+    longest = size_of(b, b.elementwise("select", is_unset, -1, b.elementwise("max", b.reduce("max", counts, [0]), 0)))
+    steps, size = b.apply(ops.Iota(longest, _INT64)), spans.shape[0] * longest
+    held = b.non_zero(b.reshape(b.elementwise("less", steps, counts), [size]))
+    order = b.gather(b.reshape(b.add(starts, steps), [size]), b.reshape(held, held.shape[:1]), 0)
+    return b.gather(rows, order, 0), longest

@@ -59,7 +59,7 @@ def normalize(step: Step, sink: Sink, op: ops.Normalize, x: Array) -> str:
         moment = lane.scratch([1 if axis in op.axes else n for axis, n in enumerate(source.shape)], x.dtype)
         lane.call(np.subtract, source, _sum(lane, source, op.axes, True, moment), out=result)
         if op.axes == (x.ndim - 1,):
-            lane.call(np.vecdot, result, result, out=moment[..., 0])
+            lane.call(np.matmul, result[..., None, :], result[..., None], out=moment[..., None])
             cells.divide(lane, moment, moment, x.shape[-1])
         else:
             _sum(lane, lane.call(np.square, result, out=lane.scratch(result.shape, x.dtype)), op.axes, True, moment)

@@ -10,7 +10,7 @@ from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.window import Window, kernel_layout, reorder
 from tf2ir.runtime.fast import depthwise, mending, products, winograd
-from tf2ir.runtime.fast.memory import stretched
+from tf2ir.runtime.fast.memory import stretched, view_as
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink, elementwise
 from tf2ir.runtime.fast.slides import Slide, channels_last, padded, patches, reach
@@ -118,7 +118,7 @@ def _im2col_in_runs(step: Step, sink: Sink, x: Array, kernel: Array, slides: Seq
     banded = np.zeros((*kernel.shape[:-3], wide.taps, kernel.shape[-2], run, kernel.shape[-1]), kernel.dtype)
     for pixel in range(run):
         banded[..., pixel * last.stride : pixel * last.stride + span : last.dilation, :, pixel, :] = kernel
-    runs = sink.viewed(lambda array: array.reshape(*array.shape[:-2], -1, run, array.shape[-1], copy=False))
+    runs = sink.viewed(lambda array: view_as(array, *array.shape[:-2], -1, run, array.shape[-1]))
 
     def mend(lane: Lane, region: Region, result: Array) -> None:
         pixels = (*region[:-1], slice(region[-1].start * run, region[-1].stop * run))
@@ -150,7 +150,7 @@ def _im2col(
         tile = sink[region]
         result = tile.buffer(lane)
         view = patches(padded(lane, x, reach(slides, region)), slides)
-        view = np.moveaxis(view.reshape(*view.shape[:-1], groups, -1, copy=False), -2, 0)
+        view = np.moveaxis(view_as(view, *view.shape[:-1], groups, -1), -2, 0)
         rows = products.gather_rows(lane, view, (groups, -1, depth))
         products.multiply(lane, rows, panels, result.reshape(-1, groups, columns).swapaxes(0, 1))
         if mend:

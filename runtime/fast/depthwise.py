@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.fast.memory import aligned_copy
+from tf2ir.runtime.fast.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.products import gather_rows
 from tf2ir.runtime.fast.sink import Sink
 from tf2ir.runtime.fast.slides import Slide, padded, patches, reach
@@ -43,13 +43,13 @@ def depthwise(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[
         if last.stride > 1 and channels < 128:
             # Gather each tap's pixels of a row, so that they are neighbours.
             columns = patches(source, [*(Slide(0, 1, 1) for _ in slides[:-1]), last])
-            columns = columns.reshape(*source.shape[:-2], width, last.taps, channels, copy=False).swapaxes(-2, -3)
+            columns = view_as(columns, *source.shape[:-2], width, last.taps, channels).swapaxes(-2, -3)
             gathered = gather_rows(lane, columns, (*source.shape[:-2], last.taps * width, channels))
             view = patches(gathered, [*slides[:-1], Slide(0, 1, last.taps, width)])
             run = largest_divisor(width, RUN_CELLS // channels)
         runs = (width // run, run * channels)
         view = np.moveaxis(view, rank, -2)
-        view = view.reshape(*view.shape[:-2], *runs, copy=False)
+        view = view_as(view, *view.shape[:-2], *runs)
         weights = step.packed(run, partial(_repeated, kernel, run))
         lane.call(
             np.einsum, f"...{taps}wc,{taps}c->...wc", view, weights, out=result.reshape(*result.shape[:-2], *runs)

@@ -5,6 +5,8 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import mul
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -46,11 +48,30 @@ def typed(memory: Array, shape: Sequence[int], dtype: DType) -> Array:
 
 
 def reshaped(array: Array, shape: Sequence[int]) -> Array | None:
-    """A view in another shape, if the strides allow one."""
-    try:
-        return array.reshape(shape, copy=False)
-    except ValueError:
-        return None
+    """A view in another shape, if the strides allow one: no new axis may run across a gap in the old ones."""
+    if not array.flags.c_contiguous:
+        known = abs(math.prod(shape))
+        cuts = set(accumulate((array.size // known if n < 0 else n for n in shape), mul))
+        axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if n != 1]
+        for cells, (outer, inner) in zip(accumulate((n for n, _ in axes), mul), pairwise(axes), strict=False):
+            if outer[1] != inner[0] * inner[1] and cells not in cuts:
+                return None
+    return array.reshape(shape)
+
+
+def view_as(array: Array, *shape: int) -> Array:
+    """A view in a shape that the strides are known to allow. A copy would never be filled again."""
+    view = reshaped(array, shape)
+    assert view is not None
+    return view
+
+
+def span_of(array: Array) -> tuple[int, int]:
+    """The first address of an array's cells, and the one past the last."""
+    low = high = array.ctypes.data
+    for n, stride in zip(array.shape, array.strides, strict=True):
+        low, high = low + min(stride, 0) * (n - 1), high + max(stride, 0) * (n - 1)
+    return (low, high + array.itemsize) if array.size else (0, 0)
 
 
 def stretched(array: Array, shape: tuple[int, ...]) -> Array:

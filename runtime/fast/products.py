@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.fast.memory import aligned_copy, reshaped, stretched
+from tf2ir.runtime.fast.memory import aligned_copy, reshaped, stretched, view_as
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
 from tf2ir.runtime.fast.step import TILE_CELLS, VECTOR_CELLS, Step
@@ -57,8 +57,8 @@ def multiply(lane: Lane, a: Array, panels: Array, out: Array) -> None:
     whole = rows // block * block
     for part, size in ((slice(0, whole), block), (slice(whole, rows), rows - whole)):
         if size:
-            left = a[..., part, :].reshape(*a.shape[:-2], 1, -1, size, depth, copy=False)
-            target = out[..., part, :].reshape(*out.shape[:-2], -1, size, count, width, copy=False)
+            left = view_as(a[..., part, :], *a.shape[:-2], 1, -1, size, depth)
+            target = view_as(out[..., part, :], *out.shape[:-2], -1, size, count, width)
             lane.call(np.matmul, left, panels[..., None, :, :], out=np.moveaxis(target, -2, -4), order="C")
 
 

@@ -11,10 +11,9 @@ from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from tf2ir.ir.tensor_type import Array, DType
-from tf2ir.runtime.fast.memory import HUGE_PAGE, aligned_bytes, bytes_for, typed
+from tf2ir.runtime.fast.memory import HUGE_PAGE, aligned_bytes, bytes_for, span_of, typed
 from tf2ir.runtime.fast.threads import run_together
 
 MAX_LEAD = 16
@@ -73,10 +72,10 @@ class Lane:
         """Record `function(*arguments, out=out, **options)`, which may write nothing but `out`."""
         self.share.calls.append(partial(function, *arguments, out=out, **options))
         if not self._is_alone:
-            self.share.writes.append(byte_bounds(out))
+            self.share.writes.append(span_of(out))
             for argument in arguments:
                 if isinstance(argument, np.ndarray) and argument.flags.writeable and argument is not out:
-                    self.share.reads.append(byte_bounds(argument))
+                    self.share.reads.append(span_of(argument))
         return out
 
     def copy(self, source: Array | float, out: Array) -> Array:

@@ -9,7 +9,7 @@ from tf2ir.ir import ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.fast import cells
-from tf2ir.runtime.fast.memory import aligned_copy
+from tf2ir.runtime.fast.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
 from tf2ir.runtime.fast.slides import Slide, channels_last, fill_padded, padded, patches, reach
@@ -29,7 +29,7 @@ def pool(step: Step, sink: Sink, op: ops.Pool, x: Array) -> str:
         tile, value = sink[region], padded(lane, x, reach(slides, region), padding)
         for axis, slide in enumerate(slides):
             view = patches(value, with_item([Slide(0, 1, 1)] * len(slides), axis, slide))
-            taps = np.moveaxis(view.reshape(*view.shape[: x.ndim - 1], slide.taps, -1, copy=False), -2, 0)
+            taps = np.moveaxis(view_as(view, *view.shape[: x.ndim - 1], slide.taps, -1), -2, 0)
             value = tile.buffer(lane) if axis == len(slides) - 1 else lane.scratch(taps.shape[1:], x.dtype)
             if 2 <= slide.taps <= 4:
                 for index in range(1, slide.taps):

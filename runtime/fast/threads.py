@@ -30,6 +30,12 @@ def blas_has_small_kernels() -> bool:
     return any(info.get("architecture") in ("SkylakeX", "Cooperlake", "SapphireRapids") for info in _blas().info())
 
 
+def _allowed_cores() -> int:
+    """For a BLAS that cannot be asked, such as Apple's Accelerate."""
+    limits = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    return next((int(limit) for limit in limits if limit.isdecimal() and int(limit)), os.cpu_count() or 1)
+
+
 class _BlasLimit:
     """BLAS's thread count is the process's: the first call to start lowers it, and the last to end restores it."""
 
@@ -45,7 +51,7 @@ class _BlasLimit:
 
     @staticmethod
     def _present_threads() -> int:
-        return int(min((library.num_threads for library in _blas().lib_controllers), default=1))
+        return int(min((library.num_threads for library in _blas().lib_controllers), default=0)) or _allowed_cores()
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -85,13 +91,15 @@ def run_together(jobs: Sequence[Callable[[], object]], abandon: Callable[[], obj
     errors: list[BaseException] = []
 
     def guarded(job: Callable[[], object]) -> None:
+        usual = np.setbufsize(UFUNC_BUFFER_CELLS)
         try:
-            with np.errstate(all="ignore"):  # which also restores the buffer's size
-                np.setbufsize(UFUNC_BUFFER_CELLS)
+            with np.errstate(all="ignore"):
                 job()
         except BaseException as error:
             errors.append(error)
             abandon()
+        finally:
+            np.setbufsize(usual)
 
     def lead() -> None:
         for job in jobs[1:]:

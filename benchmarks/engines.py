@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,28 @@ def take_turns(contenders, rounds):
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def take_turns_here(functions, rounds):
+    """The median seconds of each `name: function`, for engines that can share this process."""
+    samples = {name: [] for name in functions}
+    for _ in range(rounds):
+        for name, function in functions.items():
+            time.sleep(REST_SECONDS)
+            samples[name] += [seconds for seconds, _ in turn(function, TURN_SECONDS)]
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def turn(function, seconds):
+    """The time and the result of each call, after one to warm up."""
+    function()
+    total = 0
+    while not total or total < seconds:
+        start = time.perf_counter()
+        result = function()
+        elapsed = time.perf_counter() - start
+        total += elapsed
+        yield elapsed, result
+
+
 def load_tf2ir(path):
     import tf2ir
 
@@ -69,7 +92,7 @@ def load_onnxruntime(path):
     onnxruntime.set_default_logger_severity(4)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     (image,) = session.get_inputs()
-    order = (0, 3, 1, 2) if image.shape[1] == 3 else (0, 1, 2, 3)
+    order = (0, 3, 1, 2) if image.shape[1] == 3 else range(len(image.shape))
     return lambda images: images.transpose(order).copy(), lambda images: session.run(None, {image.name: images})[0]
 
 
@@ -96,12 +119,9 @@ def serve(kind, model, folder):
     for request in sys.stdin:
         batch, seconds = int(request.split()[0]), float(request.split()[1])
         images, expected = adapt(np.array(np.load(network.input, "r")[:batch])), np.load(network.expected)[:batch]
-        run(images)
         times = []
-        while not times or sum(times) < seconds:
-            start = time.perf_counter()
-            result = run(images)
-            times.append(time.perf_counter() - start)
+        for elapsed, result in turn(partial(run, images), seconds):
+            times.append(elapsed)
             report.require_match(result, expected, f"{kind} on {model}")
         print(json.dumps(times), flush=True)
 

@@ -90,9 +90,9 @@ def main():
     rows.append(["Geometric mean", *[""] * 4, *(f"{geometric_mean(values):.2f}" for values in ratios.values())])
     report.print_table("Batch 1, in ms", ["Network", OURS, *ratios, *(f"Ours / {peer}" for peer in ratios)], rows)
     targets = [
-        ("Latency / TensorFlow's, geometric mean", geometric_mean(ratios[STOCK]), 0.85),
+        ("Latency / TensorFlow's, geometric mean", geometric_mean(ratios[STOCK]), 0.5),
         ("Latency / TensorFlow's, worst", max(ratios[STOCK]), 1.1),
-        ("Latency / ONNX Runtime's, geometric mean", geometric_mean(ratios[ORT]), 1.6),
+        ("Latency / ONNX Runtime's, geometric mean", geometric_mean(ratios[ORT]), 1.5),
         ("Time per image, batch 16 / batch 1, worst", max(t[BATCHED] / t[OURS] for t in seconds.values()), 1),
     ]
     for network in chosen:

@@ -1,4 +1,4 @@
-"""Builds the six Keras networks that the benchmarks use, and keeps them in a folder.
+"""Builds the Keras networks that the benchmarks use, and keeps them in a folder.
 
 Each network gets a subfolder with `frozen.pb`, `saved_model/`, a batch of images in `input.npy`, and TensorFlow's
 logits for them in `expected.npy`.
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 NAMES = ("MobileNetV2", "ResNet50", "EfficientNetB0", "InceptionV3", "DenseNet121", "ConvNeXtTiny")
+RECURRENT_NAMES = ("BiLSTM", "GRU", "CRNN")
 DEFAULT_FOLDER = Path(__file__).parent.parent / "build" / "networks"
 FROZEN_INPUT, FROZEN_OUTPUT = "image:0", "Identity:0"
 SIDE, RECORDED_BATCH, CLASSES = 224, 16, 1000
@@ -72,23 +73,44 @@ def record(model, network, images):
     np.save(network.expected, expected)  # last, since it marks the folder as complete
 
 
+def recurrent_model(name):
+    """Two layers of 128 over 200 steps, or an OCR net that reads a line of 32 x 256 pixels in 64 steps."""
+    import keras
+    from keras import layers
+
+    x = source = keras.Input((32, 256, 1) if name == "CRNN" else (200, 64))
+    if name == "CRNN":
+        for channels, pool in ((32, 2), (64, 2), (128, (2, 1)), (128, (2, 1))):
+            x = layers.BatchNormalization()(layers.Conv2D(channels, 3, padding="same")(x))
+            x = layers.MaxPooling2D(pool)(layers.ReLU()(x))
+        x = layers.Reshape((64, -1))(layers.Permute((2, 1, 3))(x))
+    for _ in range(2):
+        layer = (layers.GRU if name == "GRU" else layers.LSTM)(128, return_sequences=True)
+        x = (layer if name == "GRU" else layers.Bidirectional(layer))(x)
+    return keras.Model(source, layers.Dense(40)(x))
+
+
 def build(network):
     import keras
 
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
+    if network.name in RECURRENT_NAMES:
+        model = recurrent_model(network.name)
+        record(model, network, rng.normal(size=(2, *model.input_shape[1:])).astype(np.float32))
+        return
     make = getattr(keras.applications, network.name)
     model = make(weights=None, input_shape=(SIDE, SIDE, 3), classes=CLASSES, classifier_activation=None)
     calibrate(model, rng)
     record(model, network, random_images(rng, RECORDED_BATCH, SIDE))
 
 
-def argument_parser(description):
+def argument_parser(description, names=NAMES):
     """The options that the benchmarks share."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where the networks are kept")
     parser.add_argument(
-        "--networks", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help="default: %(default)s"
+        "--networks", nargs="+", choices=names, default=names, metavar="NAME", help="default: %(default)s"
     )
     return parser
 
@@ -106,4 +128,4 @@ def prepare(options):
 
 
 if __name__ == "__main__":
-    prepare(argument_parser(__doc__).parse_args())
+    prepare(argument_parser(__doc__, NAMES + RECURRENT_NAMES).parse_args())

@@ -13,16 +13,22 @@ def add_option(parser):
     )
 
 
-def tf2onnx(options, network, result):
-    """With the input channels first."""
+def tf2onnx(options, model, inputs, outputs, result, *flags):
+    """For a frozen graph, or for the folder of a SavedModel, whose signature names its own ends."""
     python = options.peers / "python" if options.peers else sys.executable
-    ends = ["--inputs", FROZEN_INPUT, "--outputs", FROZEN_OUTPUT, "--inputs-as-nchw", FROZEN_INPUT]
-    return [python, "-m", "tf2onnx.convert", "--graphdef", network.frozen, *ends, "--opset", "18", "--output", result]
+    ends = ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
+    source = ["--saved-model", model] if model.is_dir() else ["--graphdef", model, *ends]
+    return [python, "-m", "tf2onnx.convert", *source, "--opset", "18", "--output", result, *flags]
 
 
-def ovc(options, network, result):
+def tf2onnx_channels_first(options, network):
+    ends = [FROZEN_INPUT], [FROZEN_OUTPUT]
+    return tf2onnx(options, network.frozen, *ends, network.tf2onnx, "--inputs-as-nchw", FROZEN_INPUT)
+
+
+def ovc(options, model, result):
     """With the weights left in float32, as the others leave them."""
     program = shutil.which("ovc", path=options.peers or Path(sys.executable).parent) or shutil.which("ovc")
     if program is None:
         raise SystemExit("ovc was not found; install openvino, or name its folder with --peers")
-    return [program, network.frozen, "--compress_to_fp16=False", "--output_model", result]
+    return [program, model, "--compress_to_fp16=False", "--output_model", result]

@@ -3,11 +3,15 @@
 A child's peak starts from its parent's, so a script that measures memory loads no model itself.
 """
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 TF2IR = (sys.executable, "-m", "tf2ir")
@@ -23,6 +27,23 @@ def wait(process):
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def medians(commands, rounds):
+    """The median usage of each command, when they take turns after one to warm up."""
+    _, *turns = ([measure(*command) for command in commands] for _ in range(1 + rounds))
+    return [Usage(*map(median, zip(*runs, strict=True))) for runs in zip(*turns, strict=True)]
+
+
+def succeeds(*command):
+    return not subprocess.run(command, capture_output=True, check=False).returncode
+
+
+def compile_package():
+    """An installed package has its byte code, but a checkout may not."""
+    package = Path(find_spec("tf2ir").origin).parent
+    for folder in (package, *filter(Path.is_symlink, package.iterdir())):
+        compileall.compile_dir(folder, quiet=2)
 
 
 def measure(*command):

@@ -10,7 +10,9 @@ TOLERANCE = 5e-4  # of the largest value in TensorFlow's result
 
 
 def relative_error(got, want):
-    return float(np.abs(got - want).max() / np.abs(want).max()) if got.shape == want.shape else float("inf")
+    if got.shape != want.shape:
+        return float("inf")
+    return float(np.abs(got - want.astype(float)).max(initial=0) / (np.abs(want).max(initial=0) or 1))
 
 
 def require_match(got, want, what):

@@ -1,10 +1,11 @@
-"""Converts chains of 200 and of 2,000 residual blocks to ONNX, to show that time grows in step with the graph."""
+"""Time and memory at ten times the nodes, the trips of a loop, and the boxes of a suppression."""
 
 import argparse
 import multiprocessing
 import statistics
 import tempfile
 import time
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -13,57 +14,97 @@ import numpy as np
 import tf2ir
 from benchmarks import engines, report
 
-DEPTHS = (200, 2000)
-SHAPE = (1, 16, 16, 8)
 
-
-def write_chain(depth, path, images):
-    """Write a frozen graph, and give TensorFlow's result. No two blocks have the same weights."""
-    import tensorflow as tf
-
-    rng, channels = np.random.default_rng(0), SHAPE[-1]
+def chain(tf, rng, count):
+    """Residual blocks, no two of which have the same weights."""
 
     def conv_and_norm(x, gain):
-        kernel = rng.normal(0, (9 * channels) ** -0.5, (3, 3, channels, channels)).astype(np.float32)
-        scale, offset, mean, variance = rng.uniform(0.5, 1, (4, channels)).astype(np.float32)
+        kernel = rng.normal(0, 72**-0.5, (3, 3, 8, 8)).astype(np.float32)
+        scale, offset, mean, variance = rng.uniform(0.5, 1, (4, 8)).astype(np.float32)
         x = tf.nn.conv2d(x, kernel, 1, "SAME")
         return tf.compat.v1.nn.fused_batch_norm(x, scale * gain, offset * gain, mean, variance, is_training=False)[0]
 
+    x = tf.compat.v1.placeholder(tf.float32, (None, 16, 16, 8), "x")
+    for _ in range(count):
+        x = tf.nn.relu(x + conv_and_norm(tf.nn.relu(conv_and_norm(x, 1)), 2 / count))
+    return x, rng.normal(size=(1, 16, 16, 8))
+
+
+def loop(tf, rng, count):
+    """A cell that is no standard one, so that it stays a loop."""
+    weights = rng.normal(0, 0.1, (32, 32)).astype(np.float32)
+    x = tf.compat.v1.placeholder(tf.float32, (None, 1, 32), "x")
+    return tf.scan(lambda state, item: tf.sin(state @ weights) + item, x), rng.normal(size=(count, 1, 32))
+
+
+def suppression(tf, rng, count):
+    x = tf.compat.v1.placeholder(tf.float32, (None, 5), "x")
+    kept = tf.boolean_mask(x, x[:, 4] > 0.2)
+    boxes = tf.concat([kept[:, :2], kept[:, :2] + kept[:, 2:4] / 4], 1)
+    return tf.gather(boxes, tf.image.non_max_suppression(boxes, kept[:, 4], 100)), rng.random((count, 5))
+
+
+JOBS = {
+    "Converting residual blocks": (chain, 200),
+    "Running the trips of a loop": (loop, 2000),
+    "Suppressing boxes": (suppression, 20_000),
+}
+
+
+def write(build, count, path):
+    """Write a frozen graph, and give its output's name, its input and TensorFlow's result."""
+    import tensorflow as tf
+
     with tf.Graph().as_default() as graph:
-        x = tf.compat.v1.placeholder(tf.float32, (None, *SHAPE[1:]), "image")
-        for _ in range(depth):
-            x = tf.nn.relu(x + conv_and_norm(tf.nn.relu(conv_and_norm(x, 1)), 2 / depth))
+        y, x = build(tf, np.random.default_rng(0), count)
     path.write_bytes(graph.as_graph_def().SerializeToString())
     unoptimized = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
     with tf.compat.v1.Session(graph=graph, config=unoptimized) as session:
-        return session.run(x, {"image:0": images})
+        return y.name, x.astype(np.float32), session.run(y, {"x:0": x})
 
 
-def convert(model):
-    """The seconds that a conversion takes in a warm process: starting Python would flatter the ratio."""
-    start = time.perf_counter()
-    tf2ir.save(tf2ir.convert(model), model.with_suffix(".onnx"))
-    return time.perf_counter() - start
+def measure(model, is_conversion, rounds, output, x, expected):
+    """The seconds and the peak of allocated bytes in a warm process: starting Python would flatter the ratio."""
+
+    def convert():
+        tf2ir.save(tf2ir.convert(model, outputs=[output]), model.with_suffix(".onnx"))
+
+    def run():
+        return program({"x:0": x})[output]
+
+    program = None if is_conversion else tf2ir.compile(tf2ir.convert(model, outputs=[output]))
+    work, times = convert if is_conversion else run, []
+    for _ in range(rounds if is_conversion else 5 * rounds):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    got = engines.load_onnxruntime(model.with_suffix(".onnx"))[1](x) if is_conversion else run()
+    report.require_match(got, expected, model.stem)
+    return statistics.median(times), peak
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each depth takes")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each size takes")
     options = parser.parse_args()
     report.print_machine()
-    images = np.random.default_rng(1).normal(size=SHAPE).astype(np.float32)
-    with tempfile.TemporaryDirectory() as folder:
-        models = [Path(folder) / f"{depth}.pb" for depth in DEPTHS]
-        expected = [write_chain(depth, model, images) for depth, model in zip(DEPTHS, models, strict=True)]
-        # TensorFlow's objects would slow every collection of garbage, so a new process does the timing.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            _, *times = pool.map(convert, models[:1] + models * options.rounds)
-        for model, want in zip(models, expected, strict=True):
-            _, run = engines.load_onnxruntime(model.with_suffix(".onnx"))
-            report.require_match(run(images), want, f"the chain of {model.stem} blocks")
-    short, long = statistics.median(times[::2]), statistics.median(times[1::2])
-    report.print_table("Conversion", ["Blocks", "Seconds"], zip(DEPTHS, (f"{short:.2f}", f"{long:.2f}"), strict=True))
-    report.finish([("Time of 2,000 blocks / 200 blocks", long / short, 15)])
+    rows, targets = [], []
+    # TensorFlow's objects would slow every collection of garbage, so a new process does the timing.
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for job, (build, base) in JOBS.items():
+            found = []
+            for count in (base, 10 * base):
+                sample = write(build, count, model := Path(folder) / f"{build.__name__}_{count}.pb")
+                found.append(pool.submit(measure, model, build is chain, options.rounds, *sample).result())
+                rows.append([job, f"{count:,}", f"{found[-1][0]:.3g}", f"{found[-1][1] / 1e6:.3g}"])
+            for what, small, large in zip(("time", "memory"), *found, strict=True):
+                targets.append((f"{job}: {what} at ten times the count", large / small, 12))
+    report.print_table("Scaling", ["Job", "Count", "Seconds", "MB"], rows)
+    report.finish(targets)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def loads(path):
 def measure(options, network):
     """For our file and for tf2onnx's: Transposes, nodes, and seconds or None."""
     if not network.tf2onnx.exists():
-        processes.measure(*peers.tf2onnx(options, network, network.tf2onnx))
+        processes.measure(*peers.tf2onnx_channels_first(options, network))
     with tempfile.TemporaryDirectory() as folder:
         ours = Path(folder) / "model.onnx"
         tf2ir.save(tf2ir.convert(network.frozen), ours, inputs_as_nchw=[networks.FROZEN_INPUT])

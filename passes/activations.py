@@ -15,9 +15,9 @@ _DEEPEST_PRODUCT = 3
 _EXACT = ("relu", "clip")
 
 
-def fuse_activations(graph: Graph, is_body: bool = False) -> Graph:
+def fuse_activations(graph: Graph) -> Graph:
     """Replace spelled-out relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function."""
-    return rewrite(graph, partial(_fuse, Rounding(graph, is_body)))
+    return Rounding(graph).applied(lambda part, rounding: rewrite(part, partial(_fuse, rounding)))
 
 
 def scalar(node: Node) -> float | None:

@@ -26,11 +26,14 @@ class _Chain:
     shift: Array
 
 
-def fold_affine(graph: Graph, is_body: bool = False) -> Graph:
+def fold_affine(graph: Graph) -> Graph:
     """Fold constant per-channel arithmetic after a conv or a dense layer into its weights and one bias."""
+    return Rounding(graph).applied(_fold_chains)
+
+
+def _fold_chains(graph: Graph, rounding: Rounding) -> Graph:
     can_copy = can_copy_weights(graph)
     chains = (_chain_after(graph, node, can_copy) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))
-    rounding = Rounding(graph, is_body)
     by_last_step = {
         chain.steps[-1]: chain
         for chain in chains

@@ -66,10 +66,13 @@ class _Statistics:
         return _multiply(first, first if node.kind == "pow" else second)
 
 
-def fuse_normalization(graph: Graph, is_body: bool = False) -> Graph:
+def fuse_normalization(graph: Graph) -> Graph:
     """Replace spelled-out `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift."""
+    return Rounding(graph).applied(_fuse_spellings)
+
+
+def _fuse_spellings(graph: Graph, rounding: Rounding) -> Graph:
     near_root: dict[Node, tuple[_Statistics, int]] = {}
-    rounding = Rounding(graph, is_body)
 
     def fuse(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
         if node.kind in ("sqrt", "rsqrt") and (statistics := _statistics_under(node)):

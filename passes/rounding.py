@@ -4,16 +4,21 @@ There are two known reasons why a change in the last bits does no harm: nothing 
 bits are already unspecified, since they come from a long sum that each back end takes in another order.
 """
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.ops.control import Control, Loop
+from tf2ir.ir.rewriting import map_bodies
 
 LARGEST_GAIN = 2.0**12
 """A larger factor makes a step of a smooth curve, and adding a larger constant is a way to round."""
 
+_LEAST_EPSILON = LARGEST_GAIN**-2
 _SAMPLED_WEIGHTS = 512
 _LONGEST_SEARCH = 32
 
@@ -23,6 +28,7 @@ _KEEPS_BLUR = _MOVES | _UNBOUNDED | {"pool", "resize", "normalize", "reduce"}
 _SMOOTH = _KEEPS_BLUR | {
     *("conv", "dot", "concat", "softmax", "max", "min", "clip", "select", "pow", "cast", "elu", "softplus"),
     *("exp", "expm1", "sin", "cos", "tanh", "sigmoid", "hard_sigmoid", "erf", "erfc"),
+    *("recurrent", "scatter", "cumulate", "fft", "sqrt", "rsqrt"),
 }
 
 
@@ -38,11 +44,14 @@ class Exposure(IntEnum):
 
 
 class Rounding:
-    """The analysis of one graph. The outputs of a loop's or a branch's body are exposed to whatever is outside."""
+    """The analysis of a graph and of the bodies in it."""
 
-    def __init__(self, graph: Graph, is_body: bool = False) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._at_outputs = Exposure.FULL if is_body else Exposure.NONE
+
+    def applied(self, step: Callable[[Graph, "Rounding"], Graph], graph: Graph | None = None) -> Graph:
+        """The graph after a pass, which also runs on each body. The bodies go last, so that their nodes are known."""
+        return map_bodies(step(graph or self._graph, self), lambda body: self.applied(step, body))
 
     def exposure(self, node: Node) -> Exposure:
         return self._exposures.get(node, Exposure.NONE)
@@ -58,28 +67,56 @@ class Rounding:
 
     @cached_property
     def _exposures(self) -> dict[Node, Exposure]:
-        found = dict.fromkeys(self._graph.outputs.values(), self._at_outputs)
-        for node in reversed(self._graph.nodes):
-            if node.operands and (exposure := _before(node, found.get(node, Exposure.NONE))):
-                for operand in node.operands:
-                    found[operand] = max(exposure, found.get(operand, exposure))
+        found: dict[Node, Exposure] = defaultdict(lambda: Exposure.NONE)
+        _spread(self._graph, found)
         return found
+
+
+def _expose(nodes: Iterable[Node], exposure: Exposure, found: dict[Node, Exposure]) -> None:
+    for node in nodes if exposure else ():
+        found[node] = max(found[node], exposure)
+
+
+def _spread(graph: Graph, found: dict[Node, Exposure]) -> None:
+    """Work back from the outputs."""
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Control):
+            _spread_through(node, node.op, found)
+        elif node.operands:
+            _expose(node.operands, _before(node, found[node]), found)
+
+
+def _spread_through(node: Node, op: Control, found: dict[Node, Exposure]) -> None:
+    """A body's outputs are as exposed as the op's results, and as what the next trip does with them."""
+    count = op.carried_count if isinstance(op, Loop) else 0
+    for body in op.bodies:
+        inputs, seen = list(body.inputs.values()), None
+        carried = [x for x in inputs[:count] if x.dtype.kind == "f"]
+        while seen != (exposure := max(found[x] for x in (node, *carried))):
+            _expose([*body.outputs.values(), *carried], seen := exposure, found)
+            _spread(body, found)
+        for operand, inside in zip(reversed(node.operands), reversed(inputs), strict=False):
+            _expose([operand], found[inside], found)
 
 
 def _before(node: Node, after: Exposure) -> Exposure:
     """The exposure of a node's operands, given that of its result."""
+    if node.kind == "result":
+        return after if node.dtype.kind == "f" else Exposure.NONE  # the op that makes an integer is a step itself
     if not _is_smooth(node):
         return Exposure.FULL
-    if node.kind == "normalize" or (after == Exposure.FULL and _mixes(node)):
+    if isinstance(node.op, ops.Normalize) and node.op.epsilon < _LEAST_EPSILON:
         return Exposure.MIXED
-    return after
+    return Exposure.MIXED if after == Exposure.FULL and _mixes(node) else after
 
 
 def _is_smooth(node: Node) -> bool:
     """Whether the op is known to give a small change for a small change of its float operands."""
     kind = node.kind
-    if kind not in _SMOOTH or node.dtype not in (np.float32, np.float64):
+    if kind not in _SMOOTH or (node.operands[0] if kind == "recurrent" else node).dtype not in (np.float32, np.float64):
         return False
+    if kind in ("sqrt", "rsqrt") or (kind == "div" and node.operands[1].kind == "sqrt"):
+        return _is_raised_variance((node.operands[1] if kind == "div" else node).operands[0])
     if kind in ("div", "pow"):
         second = node.operands[1].constant
         return second is not None and bool(np.all(second >= 1 if kind == "pow" else abs(second) >= 1 / LARGEST_GAIN))
@@ -89,8 +126,20 @@ def _is_smooth(node: Node) -> bool:
     return True
 
 
+def _is_raised_variance(node: Node) -> bool:
+    """Whether a value is a mean of squares, or else not negative, plus an epsilon that keeps its root from zero."""
+    if node.kind != "add" or (epsilon := node.operands[1].constant) is None or np.any(epsilon < _LEAST_EPSILON):
+        return False
+    x = node.operands[0]
+    x = x.operands[0] if x.kind == "reduce" else x
+    is_square = x.kind == "mul" and x.operands[0] is x.operands[1]
+    return is_square or x.kind == "relu" or (x.kind == "max" and np.all(x.operands[1].constant == 0).item())
+
+
 def _mixes(node: Node) -> bool:
     match node.op:
+        case ops.Normalize():
+            return True
         case ops.Reduce("mean", axes):
             return len(axes) > 1
         case ops.Conv() as op:
@@ -99,11 +148,11 @@ def _mixes(node: Node) -> bool:
 
 
 def is_trained(layer: Node) -> bool:
-    """Whether a conv or a dense layer sums products that round, so that its last bits depend on the sum's order.
+    """Whether a conv, dense or recurrent layer sums products that round, so that the sum's order shows.
 
     Weights that a person chose do not pass: they are few, or lie on a coarse binary grid, and their sums can be exact.
     """
-    if not isinstance(layer.op, ops.Conv | ops.Dot) or (weights := layer.operands[1].constant) is None:
+    if not isinstance(layer.op, ops.Conv | ops.Dot | ops.Recurrent) or (weights := layer.operands[1].constant) is None:
         return False
     outputs = weights.shape[layer.op.kernel_layout.index("O") if isinstance(layer.op, ops.Conv) else -1]
     if weights.dtype.kind != "f" or not weights.size or weights.size < 3 * outputs:

@@ -1,7 +1,7 @@
 """Splits a large batch into small ones, which stay in the cache and can run side by side without any waiting."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,8 +29,8 @@ class Job(NamedTuple):
 class Workload:
     """A graph of known sizes, and the jobs in which it runs."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, sizes: tuple[int, ...]) -> None:
+        self.graph, self._sizes = graph, sizes
         self._batch = _separable_batch(graph) or 1
         computed = [node for node in graph.nodes if node.operands]
         self._largest = max((static(node.type.size) for node in computed), default=0)
@@ -51,16 +51,16 @@ class Workload:
         pays = work > max(MIN_THREADED_NANOSECONDS, self._layers * MIN_THREADED_LAYER_NANOSECONDS)
         return side_by_side, [Job(slice(batch - shared, batch), threads if pays else 1)] if shared else []
 
-    def part(self, arrays: Mapping[str, Array], job: Job) -> Mapping[str, Array]:
+    def part(self, arrays: Sequence[Array], job: Job) -> Sequence[Array]:
         """A job's part of the inputs or the outputs."""
         if self._batch == 1:
             return arrays
         start, stop = job.items.start, job.items.stop
-        return {name: x[len(x) // self._batch * start : len(x) // self._batch * stop] for name, x in arrays.items()}
+        return [x[len(x) // self._batch * start : len(x) // self._batch * stop] for x in arrays]
 
-    def key(self, job: Job) -> tuple[object, ...]:
+    def key(self, job: Job) -> Hashable:
         """Equal for jobs that one plan can run."""
-        return [x.shape for x in self.graph.inputs.values()], job.items.stop - job.items.start, job.threads
+        return self._sizes, job.items.stop - job.items.start, job.threads
 
     def graph_of(self, job: Job) -> Graph:
         size = job.items.stop - job.items.start

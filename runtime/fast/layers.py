@@ -10,9 +10,10 @@ import numpy as np
 
 from tf2ir import passes
 from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.passes.decompose import Lowering
-from tf2ir.runtime.fast import along_axes, conv_kernels, products, separable
+from tf2ir.runtime.fast import along_axes, conv_kernels, products, recurrence, separable
 from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
 from tf2ir.runtime.plain import KERNELS as PLAIN_KERNELS
 
@@ -42,8 +43,10 @@ class _ForNumPy(Lowering):
         if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == node.operands[0].dtype == np.float16:
             op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
             return self.in_single_precision(replace(node, op=op))
-        is_a_copy = isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth)
-        return self.kept(node) if (type(node.op) in PLAIN_KERNELS or not node.operands) and not is_a_copy else None
+        if isinstance(node.op, ops.Recurrent):
+            return self.kept(node) if recurrence.is_usual(node.op) else None
+        runs = type(node.op) in PLAIN_KERNELS or isinstance(node.op, ops.Input | Control)
+        return self.kept(node) if runs and not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth) else None
 
 
 def prepare(graph: Graph) -> Graph:

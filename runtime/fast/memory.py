@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, pairwise
 from operator import mul
 
@@ -18,8 +19,20 @@ HUGE_PAGE = 2 << 20
 SLAB_BYTES = 16 << 20
 
 
+@cache
 def physical_memory() -> float:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+
+
+def require_memory(count: int) -> None:
+    """The system would promise the memory, and end the process when it is touched."""
+    if count > physical_memory():
+        raise MemoryError(f"its buffers need {count / 2**30:,.1f} GiB or more")
+
+
+def new_array(shape: Sequence[int], dtype: DType) -> Array:
+    require_memory(math.prod(shape) * dtype.itemsize)
+    return np.empty(shape, dtype)
 
 
 def aligned_bytes(count: int) -> Array:
@@ -94,14 +107,14 @@ class Block:
 class Arena:
     """Hands out blocks of a few large slabs. Raises MemoryError before they pass the machine's memory."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, most: int) -> None:
+        self.size, self._slab_bytes = 0, min(most, SLAB_BYTES)
         self._slabs: list[Array] = []
         self._holes: list[tuple[int, int, int]] = []  # slab, start and size, sorted
 
     def allocate(self, shape: Sequence[int], dtype: DType) -> tuple[Array, Block]:
         size = bytes_for(shape, dtype)
-        fitting = [hole for hole in self._holes if hole[2] >= size] or [self._add_slab(max(size, SLAB_BYTES))]
+        fitting = [hole for hole in self._holes if hole[2] >= size] or [self._add_slab(max(size, self._slab_bytes))]
         slab, start, room = best = min(fitting, key=lambda hole: hole[2])
         index = self._holes.index(best)
         self._holes[index : index + 1] = [(slab, start + size, room - size)] if room > size else []
@@ -119,9 +132,7 @@ class Arena:
 
     def _add_slab(self, size: int) -> tuple[int, int, int]:
         self.size += size
-        # The system would promise the memory, and end the process when it is touched.
-        if self.size > physical_memory():
-            raise MemoryError(f"its buffers need {self.size / 2**30:,.1f} GiB or more")
+        require_memory(self.size)
         self._slabs.append(aligned_bytes(size))
         self._holes.append((len(self._slabs) - 1, 0, size))
         return self._holes[-1]

@@ -1,19 +1,20 @@
 """A graph of known sizes, turned into buffers and a schedule of NumPy calls on them."""
 
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Container
 from itertools import pairwise
 from typing import NamedTuple
 
 from tf2ir.ir import ConversionError, Graph, Node, ops
+from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array, static_shape
-from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast import layers
-from tf2ir.runtime.fast.memory import Arena, Block, reshaped, stretched
+from tf2ir.runtime.fast.memory import Arena, Block, bytes_for, reshaped, stretched
 from tf2ir.runtime.fast.schedule import Schedule
 from tf2ir.runtime.fast.sink import Link, Sink, elementwise
 from tf2ir.runtime.fast.step import Step, WeightCache
 from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.plain.movement import require_inside
 
 REUSE_DELAY = 2
 """With several threads, a dead buffer rests for this many steps, so that a writer need not wait for its readers."""
@@ -25,20 +26,22 @@ class PlannedLayer(NamedTuple):
 
 
 class Plan:
-    """Serves one call at a time: feed it, run its schedule, and read its outputs."""
+    """Serves one call at a time: fill its inputs, run its schedule, and read its outputs.
 
-    def __init__(self, graph: Graph, threads: int, cache: WeightCache) -> None:
+    `noisy` holds the positions of the convs that may approximate. A run keeps all but the first `spare` inputs.
+    """
+
+    def __init__(self, graph: Graph, threads: int, cache: WeightCache, noisy: Container[int], spare: int) -> None:
         self.schedule = Schedule(threads)
         self.layers: list[PlannedLayer] = []
         self._weights: list[Array] = []
         buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0)
-        self.inputs = {name: buffers.allocate(node) for name, node in graph.inputs.items()}
-        rounding = Rounding(graph)
+        self.inputs = [buffers.allocate(node) for node in graph.inputs.values()]
+        buffers.spare.update(list(graph.inputs.values())[:spare])
         positions = {node: position for position, node in enumerate(graph.nodes)}
         for layer in layers.fuse(graph):
             head = layer[0]
-            may_approximate = isinstance(head.op, ops.Conv) and rounding.may_add_noise(head)
-            step = Step(self.schedule.lanes, positions[head], cache, may_approximate)
+            step = Step(self.schedule.lanes, positions[head], cache, positions[head] in noisy)
             kernel = _plan_layer(step, layer, buffers)
             if kernel is not None:
                 self.schedule.end_step()
@@ -46,24 +49,21 @@ class Plan:
                 self._weights += step.weights
                 buffers.end_step()
             buffers.release_operands(layer)
-        self.outputs = {name: buffers.arrays[node] for name, node in graph.outputs.items()}
+        self.outputs = [buffers.arrays[node] for node in graph.outputs.values()]
         self.size = buffers.arena.size + sum(x.nbytes for lane in self.schedule.lanes for x in lane.frames.values())
-
-    def feed(self, arrays: Mapping[str, Array]) -> None:
-        for name, buffer in self.inputs.items():
-            buffer[...] = arrays[name]
 
 
 class _Buffers:
     """The array of each node, and the blocks of the arena that live nodes hold."""
 
     def __init__(self, graph: Graph, delay: int) -> None:
-        self.arena = Arena()
+        self.arena = Arena(sum(bytes_for(static_shape(x.shape), x.dtype) for x in graph.nodes if x.constant is None))
         self.arrays: dict[Node, Array] = {}
         self.homes = layers.find_homes(graph)
         self._blocks: dict[Node, Block | None] = {}
         self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
-        self._reads.update(graph.outputs.values())
+        self._reads.update([*graph.inputs.values(), *graph.outputs.values()])
+        self.spare: set[Node] = set()
         self._resting: deque[list[Block]] = deque([] for _ in range(delay + 1))
 
     def allocate(self, node: Node) -> Array:
@@ -86,6 +86,11 @@ class _Buffers:
         self.arrays[node], self._blocks[node] = array, block
         if block:
             block.holders += 1
+
+    def can_overwrite(self, node: Node) -> bool:
+        """Whether a spare input has one reader left, and no view."""
+        block = self._blocks[node]
+        return node in self.spare and self._reads[node] == 2 and block is not None and block.holders == 1
 
     def release_operands(self, layer: list[Node]) -> None:
         for operand in (operand for node in layer for operand in node.operands):
@@ -115,6 +120,11 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
         return None
     if isinstance(op, layers.VIEWS):
         return _plan_view(step, head, operands[0], buffers)
+    is_put = isinstance(op, ops.Scatter) and op.combine == "replace" and len(operands[1]) == 1
+    if is_put and head not in buffers.homes and buffers.can_overwrite(head.operands[0]):
+        # Or a loop that fills a list would copy it on each trip.
+        buffers.view(head, step.lanes[0].call(_put, head, *operands[1:], out=operands[0]), head.operands[0])
+        return "scatter in place"
     out = buffers.allocate(layer[-1])
     if isinstance(op, ops.Concat):
         for part, array, region in zip(head.operands, operands, layers.concat_regions(head), strict=True):
@@ -156,6 +166,13 @@ def _sink(out: Array, chain: list[Node], buffers: _Buffers) -> Sink:
     return Sink(
         out, [Link(node.op, [None if x is last else operand(x) for x in node.operands]) for last, node in pairs]
     )
+
+
+def _put(node: Node, index: Array, item: Array, out: Array) -> None:
+    assert isinstance(node.op, ops.Scatter)
+    with blaming(node.label):
+        require_inside(index, out.shape[node.op.axis])
+    out.swapaxes(0, node.op.axis)[index] = item.swapaxes(0, node.op.axis)
 
 
 def _run_plain(node: Node, *operands: Array, out: Array) -> None:

@@ -149,6 +149,10 @@ class Schedule:
 
         self._run(follow)
 
+    def calls(self) -> list[Callable[[], object]]:
+        """What a run comes to, for a caller that runs it again and again."""
+        return [call for share in self.lanes[0].shares for call in share.calls] if len(self.lanes) == 1 else [self.run]
+
     def time_steps(self) -> Array:
         """Run, and give the seconds by which each step delays the end."""
         ends = np.zeros((len(self.lanes), self.steps + 1))

@@ -76,7 +76,7 @@ def _unchecked(guards: Sequence[Guard], sizes: Mapping[str, int]) -> list[Guard]
 
 
 def _value(node: Node, operands: Sequence[Array], sizes: Mapping[str, int], watch: Watch | None) -> Any:
-    op = _at_sizes(node, operands, sizes) if sizes and not isinstance(node.op, Control | ops.Result) else node.op
+    op = at_sizes(node, operands, sizes) if sizes and not isinstance(node.op, Control | ops.Result) else node.op
     try:
         if isinstance(op, Control):
             return run_control(op, operands, sizes, partial(run_body, watch=watch))
@@ -85,7 +85,7 @@ def _value(node: Node, operands: Sequence[Array], sizes: Mapping[str, int], watc
         raise error.at(node.label) from None
 
 
-def _at_sizes(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> ops.Op:
+def at_sizes(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> ops.Op:
     """The node's op with its sizes filled in, once its rules are seen to hold at them."""
     if node.type.is_static and all(x.type.is_static for x in node.operands) and not node.op.symbolic_dims():
         return node.op

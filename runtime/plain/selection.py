@@ -38,8 +38,7 @@ def non_max_suppression(
 ) -> Array:
     rows = []
     for image, (corners, by_class) in enumerate(zip(boxes, scores, strict=True)):
-        low, high = np.minimum(corners[:, :2], corners[:, 2:]).T, np.maximum(corners[:, :2], corners[:, 2:]).T
-        table = np.vstack([low, high, (high[0] - low[0]) * (high[1] - low[1])])
+        table = box_table(corners)
         for label, row in enumerate(by_class):
             passing = np.flatnonzero(row > least_score)
             ranked = passing[falling_order(row[passing])]
@@ -47,17 +46,26 @@ def non_max_suppression(
     return np.array(rows, np.int64).reshape(-1, 3)
 
 
+def box_table(corners: Array) -> Array:
+    """A column for each box: its two corners in order, and its area."""
+    low, high = np.minimum(corners[:, :2], corners[:, 2:]).T, np.maximum(corners[:, :2], corners[:, 2:]).T
+    return np.vstack([low, high, (high[0] - low[0]) * (high[1] - low[1])])
+
+
+def overlaps(box: Array, others: Array) -> Array:
+    """Intersection over union, of two tables that broadcast."""
+    sides = np.maximum(np.minimum(box[2:4], others[2:4]) - np.maximum(box[:2], others[:2]), np.float32(0))
+    shared = sides[0] * sides[1]
+    return np.where((box[4] > 0) & (others[4] > 0), shared / (box[4] + others[4] - shared), np.float32(0))
+
+
 def _apart(table: Array, limit: int, most_overlap: Array) -> list[int]:
-    """The columns that are taken. Each holds a box's two corners and its area."""
+    """The columns that are taken."""
     taken: list[int] = []
     left = np.arange(table.shape[1])
     while left.size and len(taken) < limit:
         taken.append(left[0])
-        box, others = table[:, left[:1]], table[:, left[1:]]
-        sides = np.maximum(np.minimum(box[2:4], others[2:4]) - np.maximum(box[:2], others[:2]), np.float32(0))
-        shared = sides[0] * sides[1]
-        overlap = np.where((box[4] > 0) & (others[4] > 0), shared / (box[4] + others[4] - shared), np.float32(0))
-        left = left[1:][~(overlap > most_overlap)]
+        left = left[1:][~(overlaps(table[:, left[:1]], table[:, left[1:]]) > most_overlap)]
     return taken
 
 

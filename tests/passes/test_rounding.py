@@ -6,6 +6,7 @@ import pytest
 import tf2ir
 from tf2ir import passes
 from tf2ir.ir import Builder, Window, ops
+from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes.rounding import Exposure, Rounding, is_trained
 from tf2ir.runtime.plain import interpret
 
@@ -23,7 +24,7 @@ STEPS = {
 
 
 def kinds(graph):
-    return [node.kind for node in graph.nodes if node.operands]
+    return [node.kind for node in all_nodes(graph) if node.operands]
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -59,24 +60,24 @@ def test_batch_norm_folds_into_trained_weights_and_keeps_its_value_for_zeros(ste
     )
 
 
-@pytest.mark.parametrize(
-    ("dtype", "ending", "is_body", "is_fused"),
-    [
-        ("f4", "tanh", False, True),
-        ("f4", "floor", False, False),
-        ("f2", "tanh", False, False),
-        ("f4", "tanh", True, False),
-    ],
-)
-def test_spellings_are_fused_only_where_their_rounding_cannot_show(dtype, ending, is_body, is_fused):
-    b = Builder()
-    x = b.input("x", dtype, [4, 6])
+def spelled(b, x):
     gate = b.mul(b.elementwise("clip", b.add(x, 3), 0, 6), 1 / 6)
     centred = b.sub(x, b.reduce("mean", x, [1]))
-    normal = b.mul(centred, b.elementwise("rsqrt", b.add(b.reduce("mean", b.mul(centred, centred), [1]), 0.01)))
-    graph = b.finish({"gate": b.elementwise(ending, gate), "normal": b.elementwise(ending, normal)})
-    assert ("hard_sigmoid" in kinds(passes.fuse_activations(graph, is_body))) == is_fused
-    assert ("normalize" in kinds(passes.fuse_normalization(graph, is_body))) == is_fused
+    return gate, b.mul(centred, b.elementwise("rsqrt", b.add(b.reduce("mean", b.mul(centred, centred), [1]), 0.01)))
+
+
+@pytest.mark.parametrize("place", ["outside", "after the loop", "in the next trip"])
+@pytest.mark.parametrize(("dtype", "ending"), [("f4", "tanh"), ("f4", "floor"), ("f2", "tanh")])
+def test_spellings_are_fused_only_where_their_rounding_cannot_show(dtype, ending, place):
+    b = Builder()
+    x, inner = b.input("x", dtype, [4, 6]), b.body()
+    item = inner.input("x", dtype, [4, 6])
+    item = inner.elementwise(ending, item) if place == "in the next trip" else item
+    body = inner.finish({"y": inner.add(*spelled(inner, item))})
+    y = b.add(*spelled(b, x)) if place == "outside" else b.scan(body, 3, [x], [])[0]
+    graph = b.finish({"y": y if place == "in the next trip" else b.elementwise(ending, y)})
+    fused = {"hard_sigmoid", "normalize"} & set(kinds(passes.fuse_activations(passes.fuse_normalization(graph))))
+    assert len(fused) == (2 if (dtype, ending) == ("f4", "tanh") else 0)
 
 
 @pytest.mark.parametrize(

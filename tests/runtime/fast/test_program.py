@@ -12,8 +12,7 @@ import tf2ir
 from tests.support.every_op import SIZES, every_op_graph
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, Origin, Window, ops
-from tf2ir.runtime.fast import program as program_module
-from tf2ir.runtime.fast import threads
+from tf2ir.runtime.fast import call, threads
 from tf2ir.runtime.plain import interpret
 
 
@@ -103,7 +102,7 @@ def test_a_conv_before_a_comparison_gives_exact_zeros():
 
 
 def test_plans_for_old_shapes_are_dropped(monkeypatch):
-    monkeypatch.setattr(program_module, "MAX_IDLE_PLANS", 4)
+    monkeypatch.setattr(call, "MAX_IDLE_PLANS", 4)
     graph = residual_net()
     program = tf2ir.compile(graph, 1)
     for side in [*range(3, 12), 3]:

@@ -1,0 +1,68 @@
+"""Cuts a graph at its loops and at the sizes that data decides, and picks the parts between that are worth a plan."""
+
+from collections.abc import Iterator, Set
+
+from tf2ir.ir import Graph, Node, TensorType, ops
+from tf2ir.ir.dims import names_in
+from tf2ir.ir.tensor_type import TupleType
+
+_STEADY, _VARYING, _CUT = range(3)
+"""Phases follow each other in this cycle: the same sizes in each call, sizes from the data, and the cuts."""
+
+
+def is_cut(node: Node) -> bool:
+    return isinstance(node.type, TupleType) or isinstance(node.op, ops.Result) or bool(node.op.binds)
+
+
+def sizes_used(node: Node) -> set[str]:
+    """The size names that must have values before the node can run."""
+    names = node.op.named_sizes()
+    for operand in node.operands:
+        names.update(*map(names_in, operand.shape))
+        if isinstance(operand.op, ops.Dims):
+            names |= operand.op.named_sizes()
+    return names
+
+
+def in_turn(graph: Graph, varying: Set[str], is_body: bool) -> Iterator[Node | list[Node]]:
+    """The nodes that have operands: each to run alone, or in a list to be planned together.
+
+    A plan costs as much as many plain runs of a small op. So it starts at a conv, and takes in what follows from it.
+    Other layers start one only outside bodies, and where the data cannot ask for a new one at each call.
+    """
+    phase_of: dict[Node, int] = {}
+    phases: dict[int, list[Node]] = {}
+    for node in graph.nodes:
+        if node.operands:
+            names = sizes_used(node)
+            kind = _CUT if is_cut(node) else _STEADY if varying.isdisjoint(names) else _VARYING
+            needs = (*node.operands, *(graph.binders[name] for name in names if name in graph.binders))
+            earliest = max(phase_of.get(x, 0) for x in needs)
+            phase_of[node] = earliest + (kind - earliest) % 3
+            phases.setdefault(phase_of[node], []).append(node)
+    for phase, nodes in sorted(phases.items()):
+        starts = (ops.Conv,) if is_body or phase % 3 == _VARYING else (ops.Conv, ops.Dot, ops.Pool, ops.Resize)
+        planned: dict[Node, None] = {}
+        for node in nodes:
+            if isinstance(node.op, starts) or any(x in planned for x in node.operands):
+                planned[node] = None
+            else:
+                yield node
+        if planned:
+            yield list(planned)
+
+
+def cut_out(graph: Graph, nodes: list[Node]) -> tuple[Graph, dict[Node, Node]]:
+    """Some nodes as a graph of their own, and the node of `graph` that each of its nodes stands for."""
+    inside, ends = set(nodes), set(graph.outputs.values())
+    copies: dict[Node, Node] = {}
+    for node in nodes:
+        for x in node.operands:
+            if x not in copies:
+                is_fed = x.operands or isinstance(x.op, ops.Input)
+                op = ops.Input(f"in{len(copies)}", TensorType(x.dtype, x.shape)) if is_fed else x.op
+                copies[x] = Node(op, (), x.type, x.origin)
+        copies[node] = Node(node.op, tuple(copies[x] for x in node.operands), node.type, node.origin)
+    outputs = [copies[node] for node in nodes if node in ends or not inside.issuperset(graph.users[node])]
+    part = Graph(tuple(copies.values()), {f"out{index}": x for index, x in enumerate(outputs)})
+    return part, {copy: node for node, copy in copies.items()}

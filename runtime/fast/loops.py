@@ -1,0 +1,75 @@
+"""Loops whose body is one plan, which keeps its buffers from the first trip to the last."""
+
+from collections.abc import Mapping, Sequence, Set
+
+import numpy as np
+
+from tf2ir.ir import ops
+from tf2ir.ir.dims import substitute
+from tf2ir.ir.ops.control import Loop
+from tf2ir.ir.tensor_type import Array, static
+from tf2ir.runtime.fast.call import Call
+from tf2ir.runtime.fast.cutting import is_cut
+from tf2ir.runtime.fast.memory import new_array, span_of
+from tf2ir.runtime.fast.plan import Plan
+from tf2ir.runtime.fast.stretch import Stretch
+from tf2ir.runtime.fast.threads import run_together
+from tf2ir.runtime.plain.control import run_control
+
+
+def can_stay_planned(op: Loop, varying: Set[str]) -> bool:
+    """Sizes from the data may ask for a new plan at each call, which only a conv is worth."""
+    if op.local_sizes or any(map(is_cut, op.body.nodes)):
+        return False
+    return varying.isdisjoint(op.body.open_sizes) or any(isinstance(node.op, ops.Conv) for node in op.body.nodes)
+
+
+def run(op: Loop, body: Stretch, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> tuple[Array, ...]:
+    length = static(substitute(op.length, sizes)) if isinstance(op, ops.Scan) else None
+    # A body that never runs need not fit the sizes.
+    if operands[0] if length is None else length:
+        workload = body.workload(sizes)
+        side_by_side, last = workload.jobs(call.threads)
+        if not side_by_side:
+            with body.plan(workload, last[0], call) as plan:
+                return _trips(op, plan, operands, length)
+    return run_control(op, operands, sizes, lambda _, arrays, known: body(arrays, known, call))
+
+
+def _trips(op: Loop, plan: Plan, operands: Sequence[Array], length: int | None) -> tuple[Array, ...]:
+    count = op.carried_count
+    scanned = range(count, count + (op.scanned if isinstance(op, ops.Scan) else 0))
+    for index, (buffer, operand) in enumerate(zip(plan.inputs, operands, strict=True)):
+        if index not in scanned:
+            buffer[...] = operand
+    carried, items = plan.inputs[:count], plan.outputs[count:]
+    stacks = [new_array((length or 0, *item.shape), item.dtype) for item in items]
+    reads, writes = [(plan.inputs[k], operands[k]) for k in scanned], list(zip(stacks, items, strict=True))
+    calls, moves = plan.schedule.calls(), _moves(carried, plan.outputs[:count])
+
+    def go_round() -> None:
+        step = 0
+        while carried[0] if length is None else step < length:
+            for buffer, sequence in reads:
+                buffer[...] = sequence[step]
+            for work in calls:
+                work()
+            for stack, item in writes:
+                stack[step] = item
+            for target, source in moves:
+                target[...] = source
+            step += 1
+
+    run_together([go_round], lambda: None)
+    return (*(np.array(x) for x in carried), *stacks)
+
+
+def _moves(inputs: Sequence[Array], outputs: Sequence[Array]) -> list[tuple[Array, Array]]:
+    """The copies that carry values over. An output that is a view of an input is put aside before any changes."""
+    aside, moves = [], []
+    for target, source in zip(inputs, outputs, strict=True):
+        if (span_of(source), source.strides) != (span_of(target), target.strides):
+            if any(np.may_share_memory(source, x) for x in inputs):
+                aside.append((np.empty_like(target), source))
+            moves.append((target, aside[-1][0] if aside and aside[-1][1] is source else source))
+    return aside + moves

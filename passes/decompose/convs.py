@@ -1,0 +1,101 @@
+"""Each of a conv's features, spelled by a conv without it. They serve any layout."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tf2ir.ir import Builder, Dim, Node, Window, ops
+from tf2ir.ir.dims import maximum
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.window import layout_axes, spatial_letters
+
+Pads = Sequence[tuple[Dim, Dim]]
+
+
+def without_groups(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
+    """One conv for each group."""
+
+    def share(x: Node, axis: int, group: int) -> Node:
+        size = x.shape[axis] // op.groups
+        return b.slice_axis(x, axis, group * size, size)
+
+    single, inputs, outputs = replace(op, groups=1), op.layout.index("C"), op.kernel_layout.index("O")
+    parts = [b.apply(single, share(data, inputs, k), share(kernel, outputs, k)) for k in range(op.groups)]
+    return b.concat(parts, op.result_layout.index("C"))
+
+
+def without_batch_groups(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
+    """Each group of the batch becomes a group of channels."""
+    axis, count = op.layout.index("N"), op.batch_groups
+    size = data.shape[axis] // count
+    data = b.concat([b.slice_axis(data, axis, k * size, size) for k in range(count)], op.layout.index("C"))
+    return b.apply(replace(op, groups=count, batch_groups=1), data, kernel)
+
+
+def without_dilation(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
+    """The kernel gets zeros between its taps."""
+    for axis, dilation in zip(layout_axes(op.kernel_layout, "OI")[2:], op.window.dilations, strict=True):
+        kernel = spaced(b, kernel, axis, dilation)
+    return b.apply(replace(op, window=replace(op.window, dilations=(1,) * (data.rank - 2))), data, kernel)
+
+
+def without_input_dilation(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
+    """The data gets zeros between its cells."""
+    for axis, spacing in zip(layout_axes(op.layout)[2:], op.window.input_dilations, strict=True):
+        data = spaced(b, data, axis, spacing)
+    return b.apply(replace(op, window=replace(op.window, input_dilations=(1,) * (data.rank - 2))), data, kernel)
+
+
+def without_pads(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
+    """For a conv without input dilation."""
+    data = pad_and_crop(b, data, on_spatial_axes(op.layout, op.window.pads))
+    return b.apply(replace(op, window=replace(op.window, pads=((0, 0),) * (data.rank - 2))), data, kernel)
+
+
+def with_unit_axis(b: Builder, op: ops.Conv | ops.Pool, data: Node, *kernel: Node) -> Node:
+    """The same conv or pool with one more spatial axis, of size 1, in front of the others."""
+    old, letters = op.window, spatial_letters(data.rank - 1)
+    window = Window((1, *old.strides), ((0, 0), *old.pads), (1, *old.dilations), (1, *old.input_dilations))
+
+    def widened(layout: str) -> str:
+        place = layout.index(letters[1]) if letters[1:] else 1
+        return layout[:place] + letters[0] + layout[place:]
+
+    def lifted(x: Node, layout: str) -> Node:
+        sizes = dict(zip(layout, x.shape, strict=True))
+        return b.reshape(x, [sizes.get(letter, 1) for letter in widened(layout)])
+
+    if isinstance(op, ops.Pool):
+        layout = widened(op.layout)
+        result = b.apply(ops.Pool(op.kind, (1, *op.size), window, layout), lifted(data, op.layout))
+    else:
+        layout, layouts = widened(op.result_layout), (widened(op.layout), widened(op.kernel_layout))
+        conv = ops.Conv(window, *layouts, layout, op.groups, op.batch_groups, op.dtype)
+        result = b.apply(conv, lifted(data, op.layout), lifted(kernel[0], op.kernel_layout))
+    return b.reshape(result, [n for letter, n in zip(layout, result.shape, strict=True) if letter != letters[0]])
+
+
+def on_spatial_axes(layout: str, pads: Pads) -> list[tuple[Dim, Dim]]:
+    """A window's pads, as those of every axis."""
+    placed = dict(zip(layout_axes(layout)[2:], pads, strict=True))
+    return [placed.get(axis, (0, 0)) for axis in range(len(layout))]
+
+
+def pad_and_crop(b: Builder, x: Node, pads: Pads, value: float = 0) -> Node:
+    """Pad the last axes of `x`. A pad that is negative, or turns out so at run time, crops."""
+    pads = [(0, 0)] * (x.rank - len(pads)) + list(pads)
+    sizes = [length + low + high for length, (low, high) in zip(x.shape, pads, strict=True)]
+    padded = b.pad(x, [(maximum(low, 0), maximum(high, 0)) for low, high in pads], value=value)
+    return b.slice(padded, [maximum(-low, 0) for low, _ in pads], sizes)
+
+
+def spaced(b: Builder, x: Node, axis: int, spacing: int) -> Node:
+    """The cells of an axis, `spacing` apart with zeros between them."""
+    shape, length = x.shape, x.shape[axis]
+    if spacing == 1 or length in (0, 1):
+        return x
+    nothing: Pads = [(0, 0)] * (x.rank + 1)
+    cells = b.reshape(x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
+    merged = b.reshape(
+        b.pad(cells, with_item(nothing, axis + 1, (0, spacing - 1))), with_item(shape, axis, length * spacing)
+    )
+    return b.slice_axis(merged, axis, 0, (length - 1) * spacing + 1)

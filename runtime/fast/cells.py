@@ -30,15 +30,19 @@ def apply(lane: Lane, op: ops.Op, operands: list[Array], out: Array) -> None:
     used = lane.scratch_used
     if isinstance(op, ops.FakeQuantize) and not any(bound.ndim for bound in operands[1:]) and operands[1] < operands[2]:
         _fake_quantize(lane, out, op, *operands)
-    elif (
-        isinstance(op, ops.Elementwise)
-        and op.function in FUNCTIONS
-        and (out.dtype == np.float32 or op.function not in _SINGLE_PRECISION)
-    ):
+    elif isinstance(op, ops.Cast):
+        lane.copy(operands[0], out)
+    elif isinstance(op, ops.Elementwise) and _has_kernel(op.function, operands[-1].dtype):
         FUNCTIONS[op.function](lane, out, *operands)
     else:
         lane.call(evaluate_into, op, *operands, out=out)
     lane.scratch_used = used
+
+
+def _has_kernel(function: str, dtype: DType) -> bool:
+    if dtype in (np.float32, np.float64):
+        return function in FUNCTIONS and (dtype == np.float32 or function not in _SINGLE_PRECISION)
+    return function in _ANY_DTYPE
 
 
 def evaluate_into(op: ops.Op, *operands: Array, out: Array) -> None:
@@ -172,6 +176,10 @@ _UFUNCS = {"abs": np.abs, "neg": np.negative, "round": np.rint} | {
     name: getattr(np, name) for name in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
 }
 
+_TESTS = {"and": np.logical_and, "or": np.logical_or} | {
+    name: getattr(np, name) for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+}
+
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: partial(_unary, ufunc) for name, ufunc in _UFUNCS.items()},
     "add": add,
@@ -180,6 +188,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "div": divide,
     "max": maximum,
     "min": minimum,
+    **{name: partial(binary, ufunc) for name, ufunc in _TESTS.items()},
     "relu": lambda lane, out, x: maximum(lane, out, x, 0),
     "clip": _clip,
     "leaky_relu": _leaky_relu,
@@ -195,3 +204,4 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 _SINGLE_PRECISION = {"erf", "gelu"}
+_ANY_DTYPE = {"abs", "neg", "add", "sub", "mul", "max", "min", "relu", "clip", *_TESTS}

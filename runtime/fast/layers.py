@@ -10,10 +10,11 @@ import numpy as np
 
 from tf2ir import passes
 from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.ops.base import Cellwise
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.passes.decompose import Lowering
-from tf2ir.runtime.fast import along_axes, conv_kernels, products, recurrence, separable
+from tf2ir.runtime.fast import along_axes, conv_kernels, exact_products, products, recurrence, separable
 from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
 from tf2ir.runtime.plain import KERNELS as PLAIN_KERNELS
 
@@ -29,10 +30,9 @@ KERNELS: dict[type[ops.Op], Callable[..., str]] = {
 }
 """Each takes the step, the sink, the op and its operands, plans its calls, and returns its name for the profile."""
 
-CELLWISE = (ops.Elementwise, ops.FakeQuantize)
 VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
 
-MAX_FUSED = 8
+MAX_FUSED = 10
 """A fused op's operands must live until the last one has run."""
 
 
@@ -43,6 +43,8 @@ class _ForNumPy(Lowering):
         if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == node.operands[0].dtype == np.float16:
             op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
             return self.in_single_precision(replace(node, op=op))
+        if isinstance(node.op, ops.Conv | ops.Dot) and (product := exact_products.in_floats(self, node)):
+            return product
         if isinstance(node.op, ops.Recurrent):
             return self.kept(node) if recurrence.is_usual(node.op) else None
         runs = type(node.op) in PLAIN_KERNELS or isinstance(node.op, ops.Input | Control)
@@ -56,11 +58,19 @@ def prepare(graph: Graph) -> Graph:
     return passes.fold_constants(b.finish(b.lower(graph)), quantized=True)
 
 
+def is_cellwise(op: ops.Op) -> bool:
+    inner = op.op if isinstance(op, ops.Quantized) else op
+    return isinstance(inner, Cellwise) and not isinstance(inner, VIEWS)
+
+
 def has_fast_kernel(node: Node) -> bool:
     op = node.op
-    if type(op) not in KERNELS and not isinstance(op, CELLWISE):
+    if any(0 in x.shape for x in (node, *node.operands)):
         return False
-    if node.dtype not in (np.float32, np.float64) or not node.rank or any(0 in x.shape for x in (node, *node.operands)):
+    if is_cellwise(op):
+        return True
+    only_moves = isinstance(op, ops.Pad) or (isinstance(op, ops.Pool) and op.kind == "max")
+    if type(op) not in KERNELS or not node.rank or not (only_moves or node.dtype in (np.float32, np.float64)):
         return False
     if isinstance(op, ops.Conv):
         return op.batch_groups == 1 and node.operands[1].constant is not None and node.dtype == node.operands[0].dtype
@@ -77,7 +87,7 @@ def fuse(graph: Graph) -> list[list[Node]]:
         layer = [node]
         while has_fast_kernel(node) and len(layer) <= MAX_FUSED:
             user = graph.sole_user(layer[-1])
-            if user is None or user in fused or user.type != node.type or not isinstance(user.op, CELLWISE):
+            if user is None or user in fused or user.shape != node.shape or not is_cellwise(user.op):
                 break
             layer.append(user)
             fused.add(user)

@@ -91,6 +91,7 @@ def stretched(array: Array, shape: tuple[int, ...]) -> Array:
     """As `numpy.broadcast_to`, but still writeable: in a plan, only constants are read-only."""
     if array.shape == shape:
         return array
+    array = np.atleast_1d(array)
     return as_strided(array, shape, [0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)])
 
 

@@ -5,6 +5,8 @@ from collections.abc import Container
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array, static_shape
@@ -125,7 +127,7 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
         # Or a loop that fills a list would copy it on each trip.
         buffers.view(head, step.lanes[0].call(_put, head, *operands[1:], out=operands[0]), head.operands[0])
         return "scatter in place"
-    out = buffers.allocate(layer[-1])
+    out = np.atleast_1d(buffers.allocate(layer[-1]))  # since kernels take any scalar for a constant
     if isinstance(op, ops.Concat):
         for part, array, region in zip(head.operands, operands, layers.concat_regions(head), strict=True):
             if array.size and buffers.homes.get(part) != (head, region):
@@ -134,7 +136,7 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
     if not layers.has_fast_kernel(head):
         step.lanes[0].call(_run_plain, head, *operands, out=out)
         return f"plain {head.kind}"
-    if isinstance(op, layers.CELLWISE):
+    if layers.is_cellwise(op):
         source = head.operands[-1 if head.kind == "select" else 0]
         elementwise(step, _sink(out, [source, *layer], buffers), stretched(buffers.arrays[source], out.shape))
         return "+".join(node.kind for node in layer)
@@ -162,10 +164,10 @@ def _sink(out: Array, chain: list[Node], buffers: _Buffers) -> Sink:
         array = buffers.arrays[node]
         return array.reshape(()) if array.size == 1 and not array.flags.writeable else stretched(array, out.shape)
 
-    pairs = pairwise(chain)
-    return Sink(
-        out, [Link(node.op, [None if x is last else operand(x) for x in node.operands]) for last, node in pairs]
-    )
+    links = [
+        Link(node.op, [None if x is y else operand(x) for x in node.operands], y.dtype) for y, node in pairwise(chain)
+    ]
+    return Sink(out, links)
 
 
 def _put(node: Node, index: Array, item: Array, out: Array) -> None:

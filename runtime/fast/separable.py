@@ -14,6 +14,7 @@ from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
 from tf2ir.runtime.fast.slides import Slide, channels_last, fill_padded, padded, patches, reach
 from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Step
+from tf2ir.runtime.plain.arithmetic import extreme
 from tf2ir.runtime.plain.resize import resize_taps
 
 
@@ -22,7 +23,7 @@ def pool(step: Step, sink: Sink, op: ops.Pool, x: Array) -> str:
     slides = [
         Slide(-static(low), *rest) for (low, _), *rest in zip(op.window.pads, op.window.strides, op.size, strict=True)
     ]
-    combine, padding = (np.maximum, -math.inf) if op.kind == "max" else (np.add, 0)
+    combine, padding = (np.maximum, extreme(x.dtype, lowest=True)) if op.kind == "max" else (np.add, 0)
     size = TILE_CELLS // (x.shape[-1] * math.prod(op.window.strides))
     cost = x.size * sum(op.size) / op.window.strides[0] * CELL_NANOSECONDS
     for lane, region in step.tiles(sink.out.shape[:-1], max(size, sink.out.shape[-2]), cost):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tf2ir.ir import ops
-from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.fast import cells
+from tf2ir.ir.ops.integers import OntoGrid
+from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.fast import cells, levels
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Region, Step, view_of
 
@@ -16,6 +17,8 @@ class Link(NamedTuple):
 
     op: ops.Op
     operands: list[Array | None]
+    source: DType
+    """The dtype of the value so far."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Sink:
     def viewed(self, view: Callable[[Array], Array]) -> "Sink":
         """The sink of a part of the result, or of the result with its leading axes regrouped."""
         links = [
-            Link(op, [view(x) if x is not None and x.ndim else x for x in operands]) for op, operands in self.links
+            Link(op, [view(x) if x is not None and x.ndim else x for x in operands], source)
+            for op, operands, source in self.links
         ]
         return Sink(view(self.out), links)
 
@@ -40,19 +44,29 @@ class Sink:
     def channels(self, part: slice) -> "Sink":
         return self.viewed(lambda array: array[..., part])
 
-    def buffer(self, lane: Lane) -> Array:
-        """A contiguous array in which to compute the result."""
-        return self.out if self.out.flags.c_contiguous else lane.scratch(self.out.shape, self.out.dtype)
+    def buffer(self, lane: Lane, link: int = 0) -> Array:
+        """A contiguous array in which to compute the value that a link takes, or else the result."""
+        dtype = self.links[link].source if link < len(self.links) else self.out.dtype
+        return (
+            self.out if self.out.flags.c_contiguous and dtype == self.out.dtype else lane.scratch(self.out.shape, dtype)
+        )
 
     def finish(self, lane: Lane, value: Array, is_spare: bool = True) -> None:
         """Apply the fused ops and store the result. `value` is overwritten if it `is_spare`."""
         if not self.links and value is not self.out:
             lane.copy(value, self.out)
-        work = value if is_spare and value.flags.c_contiguous else self.buffer(lane)
-        for link in self.links:
-            target = self.out if link is self.links[-1] else work
-            cells.apply(lane, link.op, [value if x is None else x for x in link.operands], target)
-            value = target
+        is_spare &= value.flags.c_contiguous
+        for following, link in enumerate(self.links, 1):
+            if following == len(self.links):
+                target = self.out
+            else:
+                target = (
+                    value if is_spare and value.dtype == self.links[following].source else self.buffer(lane, following)
+                )
+            (levels.apply if isinstance(link.op, OntoGrid) else cells.apply)(
+                lane, link.op, [value if x is None else x for x in link.operands], target
+            )
+            value, is_spare = target, True
 
 
 def elementwise(step: Step, sink: Sink, x: Array) -> None:

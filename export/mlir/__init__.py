@@ -39,5 +39,7 @@ def _chunks(graph: Graph, dialect: str) -> Iterator[str]:
     try:
         return Function(target).write(lower(graph, target.has, target.rules))
     except UnknownSizeError as error:
-        error.remedy = Remedy("pin the sizes, as with ", Option("inputs", example_inputs(graph)))
+        is_open = not all(node.type.is_static for node in graph.inputs.values())
+        pin = Remedy("pin the sizes, as with ", Option("inputs", example_inputs(graph)))
+        error.remedy = pin if is_open else Remedy("the data decides it; cut the graph with ", Option("outputs"))
         raise

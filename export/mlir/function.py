@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tf2ir.export.mlir.lowering import Rules
+from tf2ir.export.mlir.lowering.extra_ops import Trips
 from tf2ir.export.mlir.syntax import dense, listed, location, quoted
 from tf2ir.export.size_formulas import SizeFormulas
-from tf2ir.ir import Graph, Guard, Node, Symbolic, TensorType, ops
+from tf2ir.ir import Graph, Guard, Node, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.tensor_type import Array, DType, Shape
+
+_BOOKKEEPING = (ops.Input, ops.Result, ops.BindSize, Trips)
 
 REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
 """The function with which each reduction joins two cells."""
@@ -42,7 +46,7 @@ class Value:
 class Dialect:
     rules: Rules
     """The lowerings that this dialect needs beyond the shared ones."""
-    writers: Mapping[type[ops.Op], Callable[..., Value]]
+    writers: Mapping[type[ops.Op], Callable[..., Value | list[Value]]]
     """For each op that lowering leaves: `writer(function, op, result type, *operands)`."""
     has_function: Callable[[str, DType], bool]
     signless: bool
@@ -56,7 +60,7 @@ class Dialect:
                 return kind in REDUCERS
             case ops.Pad(mode=mode):
                 return mode == "constant"
-        return isinstance(node.op, ops.Input) or type(node.op) in self.writers or type(node.op) in self.rules
+        return isinstance(node.op, _BOOKKEEPING) or type(node.op) in self.writers or type(node.op) in self.rules
 
 
 _INDEX_OPS = {"add": "addi", "mul": "muli", "max": "maxsi", "div": "divsi", "floordiv": "floordivsi"}
@@ -71,8 +75,8 @@ class Function:
         self._count = 0
         self._location = ""
         self._shared: dict[str, str] = {}
-        self.size_sources: dict[str, tuple[Value, int]] = {}
-        """The argument and the axis that give each size name its value."""
+        self.size_sources: dict[str, tuple[Value, int | None]] = {}
+        """The tensor and the axis that give each size name its value. Without an axis, the tensor holds it."""
         self.index = SizeFormulas(
             lambda number: self.emit(f"arith.constant {number} : index"),
             lambda name: self._dim(*self.size_sources[name]),
@@ -97,13 +101,16 @@ class Function:
         return name
 
     @contextmanager
-    def region(self, opening: str, closing: str) -> Iterator[None]:
+    def region(self, opening: str, closing: str, located: bool = False) -> Iterator[None]:
         """What is written inside stands between two lines, and is out of sight afterwards."""
-        outer = self._shared.copy()
+        outer = self._shared.copy(), self.index.known.copy(), self.size_sources.copy(), self._location
         self.line(opening)
         yield
-        self.line(closing)
-        self._shared = outer
+        self._shared, self.index.known, self.size_sources, self._location = outer
+        self.line(closing + self._location * located)
+
+    def leave(self, terminator: str, values: Sequence[Value], types: Sequence[TensorType]) -> None:
+        self.line(f"{terminator} {listed(self.retyped_all(values, types))} : {listed(map(self.tensor, types))}")
 
     def line(self, text: str) -> None:
         self._pieces.append(f"    {text}\n")
@@ -111,6 +118,26 @@ class Function:
     def fresh_name(self) -> str:
         self._count += 1
         return f"%{self._count - 1}"
+
+    def fresh_values(self, types: Sequence[TensorType]) -> list[Value]:
+        return [Value(self.fresh_name(), tensor) for tensor in types]
+
+    def fresh_results(self, types: Sequence[TensorType]) -> tuple[str, list[Value]]:
+        """What stands before an op that has several results, and those results."""
+        name = self.fresh_name()
+        return f"{name}:{len(types)}", [Value(f"{name}#{index}", tensor) for index, tensor in enumerate(types)]
+
+    def retyped(self, x: Value, shape: Shape) -> Value:
+        """`x` under another spelling of its shape, in which other sizes may be the known ones."""
+        result = TensorType(x.dtype, shape)
+        old, new = self.tensor(x), self.tensor(result)
+        return Value(x.name if old == new else self.emit(f"tensor.cast {x} : {old} to {new}"), result)
+
+    def retyped_all(self, values: Sequence[Value], types: Sequence[TensorType]) -> list[Value]:
+        return [self.retyped(x, tensor.shape) for x, tensor in zip(values, types, strict=False)]
+
+    def cell(self, x: Value) -> str:
+        return self.emit(f"tensor.extract {x}[] : {self.tensor(x)}")
 
     def shared(self, text: str) -> str:
         """As `emit`, but an op with the same text is written only once."""
@@ -121,17 +148,11 @@ class Function:
     def write(self, graph: Graph) -> Iterator[str]:
         """The module for a lowered graph. Every refusal comes before the first piece."""
         arguments = {node: Value(f"%arg{i}", node.type) for i, node in enumerate(graph.inputs.values())}
-        self._check_sizes(graph, arguments)
-        values: dict[Node, Value] = {}
-        for node in graph.nodes:
-            self._location = location(node.origin)
-            if node in arguments:
-                values[node] = self._bitcast(arguments[node], to_signature=False)
-            else:
-                operands = map(values.__getitem__, node.operands)
-                values[node] = self._dialect.writers[type(node.op)](self, node.op, node.type, *operands)
+        inside = [self._bitcast(x, to_signature=False) for x in arguments.values()]
+        self._measure(dict(zip(graph.inputs, inside, strict=True)))
+        results = self._write_nodes(graph, inside)
         self._location = ""
-        results = [self._bitcast(values[node], to_signature=True) for node in graph.outputs.values()]
+        results = [self._bitcast(x, to_signature=True) for x in results]
         result_types = listed(self.tensor(result, signature=True) for result in results)
         inputs = listed(f"{arguments[node]}: {self._named(name, node)}" for name, node in graph.inputs.items())
         outputs = listed(self._named(name, node) for name, node in graph.outputs.items())
@@ -141,6 +162,26 @@ class Function:
             f"    return {listed(results)} : {result_types}\n  }}\n}}\n",
         ]
         return (chunk for piece in pieces for chunk in ([piece] if isinstance(piece, str) else dense(piece)))
+
+    def body(self, body: Graph, operands: Sequence[Value]) -> list[Value]:
+        """Write the body of a loop or a branch, inside a region."""
+        return self._write_nodes(body, self.retyped_all(operands, [node.type for node in body.inputs.values()]))
+
+    def _write_nodes(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        values: dict[Node, Any] = dict(zip(graph.inputs.values(), arguments, strict=True))
+        waiting = self._check_guards(graph.guards)
+        for node in graph.nodes:
+            self._location, op = location(node.origin), node.op
+            operands = [values[operand] for operand in node.operands if not isinstance(operand.op, Trips)]
+            if isinstance(op, ops.Result):
+                values[node] = operands[0][op.index]
+            elif isinstance(op, ops.BindSize):
+                values[node], self.size_sources[op.name] = operands[0], (operands[0], None)
+                self.check("sge", self.index(symbol(op.name)), self.index(0), "a size must not be negative")
+                waiting = self._check_guards(waiting)
+            elif node not in values and not isinstance(op, Trips):
+                values[node] = self._dialect.writers[type(op)](self, op, node.type, *operands)
+        return [values[node] for node in graph.outputs.values()]
 
     def _named(self, name: str, node: Node) -> str:
         return f"{self.tensor(node.type, signature=True)} {{tf2ir.name = {quoted(name)}}}"
@@ -159,9 +200,11 @@ class Function:
         zeros, ones = ([value] * (x.type.rank + 1) for value in (0, 1))
         return Value(self.emit(f"tensor.extract_slice {pair}{zeros} {ones} {ones} : {new_pair} to {new}"), x.type)
 
-    def _dim(self, argument: Value, axis: int) -> str:
-        source = self.measurable(argument)
-        return self.emit(f"tensor.dim {source}, {self.index(axis)} : {self.tensor(source, signature=True)}")
+    def _dim(self, x: Value, axis: int | None) -> str:
+        if axis is None:
+            return self.emit(f"arith.index_cast {self.cell(x)} : i64 to index")
+        source = self.measurable(x)
+        return self.emit(f"tensor.dim {source}, {self.index(axis)} : {self.tensor(source)}")
 
     def measurable(self, argument: Value) -> Value:
         """A tensor with an argument's shape. In StableHLO, IREE cannot read the sizes of an unsigned one."""
@@ -171,19 +214,27 @@ class Function:
         types = f"({self.tensor(argument)}) -> {self.tensor(signed)}"
         return Value(self.shared(f"stablehlo.convert {argument} : {types}"), signed)
 
-    def _check_sizes(self, graph: Graph, arguments: Mapping[Node, Value]) -> None:
-        for input_name, node in graph.inputs.items():
-            for axis, dim in enumerate(node.shape):
-                name, here = name_of(dim), (arguments[node], axis)
+    def _measure(self, inputs: Mapping[str, Value]) -> None:
+        for input_name, x in inputs.items():
+            for axis, dim in enumerate(x.shape):
+                name, here = name_of(dim), (x, axis)
                 if name is not None and self.size_sources.setdefault(name, here) != here:
                     message = f"axis {axis} of {input_name} must have the size {dim}, as earlier axes of that name do"
-                    self._assert("eq", self._dim(*here), self.index(dim), message)
-        for guard in graph.guards:
-            self._assert(*self._comparison(guard), f"the sizes must satisfy {guard} ({guard.reason})")
+                    self.check("eq", self._dim(*here), self.index(dim), message)
 
-    def _comparison(self, guard: Guard) -> tuple[str, str, str]:
-        return "eq" if guard.relation == "==" else "sge", self.index(guard.left), self.index(guard.right)
+    def _check_guards(self, guards: Sequence[Guard]) -> list[Guard]:
+        """Returns those that must wait for a size."""
+        waiting = []
+        for guard in guards:
+            if guard.names <= self.size_sources.keys():
+                predicate = "eq" if guard.relation == "==" else "sge"
+                message = f"the sizes must satisfy {guard} ({guard.reason})"
+                self.check(predicate, self.index(guard.left), self.index(guard.right), message)
+            else:
+                waiting.append(guard)
+        return waiting
 
-    def _assert(self, predicate: str, left: str, right: str, message: str) -> None:
+    def check(self, predicate: str, left: str, right: str, message: str) -> None:
+        """Fail at run time unless two values of type `index` compare so."""
         holds = self.emit(f"arith.cmpi {predicate}, {left}, {right} : index")
         self.line(f"cf.assert {holds}, {quoted(message)}")

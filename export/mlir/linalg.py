@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tf2ir.export.mlir import linalg_windows, scalars, tensors
+from tf2ir.export.mlir import linalg_control, linalg_windows, scalars, tensors
 from tf2ir.export.mlir.function import Dialect, Function, Value
-from tf2ir.export.mlir.lowering import arithmetic, movement
-from tf2ir.export.mlir.lowering.extra_ops import Primitive, SumPool
+from tf2ir.export.mlir.lowering import arithmetic, control, movement
+from tf2ir.export.mlir.lowering.extra_ops import Primitive, Row, SumPool, WithRow
 from tf2ir.export.mlir.syntax import listed
 from tf2ir.ir import TensorType, ops
 
@@ -26,18 +26,14 @@ def _iota(f: Function, op: ops.Iota, result: TensorType) -> Value:
     return tensors.generic(f, [], tensors.empty(f, result), [], 0, *body)
 
 
-def _map(f: Function, result: TensorType, computation: str, *operands: Value) -> Value:
-    return tensors.structured(f, f"map {{ {computation} }}", operands, tensors.empty(f, result), "")
-
-
 def _elementwise(f: Function, op: ops.Elementwise, result: TensorType, *operands: Value) -> Value:
-    return _map(f, result, scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], *operands)
+    return tensors.mapped(f, result, scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], *operands)
 
 
 def _cast(f: Function, op: ops.Cast, result: TensorType, x: Value) -> Value:
     if f.element(x.dtype) == f.element(op.dtype):
         return Value(x.name, result)
-    return _map(f, result, scalars.converter(x.dtype, op.dtype), x)
+    return tensors.mapped(f, result, scalars.converter(x.dtype, op.dtype), x)
 
 
 def _reduce(f: Function, op: ops.Reduce, result: TensorType, x: Value) -> Value:
@@ -54,7 +50,7 @@ def _dot(f: Function, op: ops.Dot, result: TensorType, a: Value, b: Value) -> Va
 def _broadcast(f: Function, op: ops.Broadcast, result: TensorType, x: Value) -> Value:
     added = [axis for axis, (old, new) in enumerate(zip(x.shape, result.shape, strict=True)) if old == 1 != new]
     if not added:
-        return tensors.retyped(f, x, result.shape)
+        return f.retyped(x, result.shape)
     x = tensors.reshaped(f, x, tuple(dim for axis, dim in enumerate(result.shape) if axis not in added))
     return tensors.structured(f, "broadcast", [x], tensors.empty(f, result), f" dimensions = {added}")
 
@@ -100,6 +96,7 @@ LINALG = Dialect(
         ops.Dot: [arithmetic.dot_as_matmul],
         ops.Slice: [movement.reverse_apart],
         ops.Conv: [linalg_windows.grouped_1d_as_2d],
+        ops.Scatter: [control.unknown_scatter_as_reduction],
     },
     writers={
         ops.Constant: lambda f, op, result: Value(
@@ -122,6 +119,12 @@ LINALG = Dialect(
         ops.Conv: linalg_windows.conv,
         ops.Pool: linalg_windows.pool,
         SumPool: linalg_windows.pool,
+        ops.Scatter: linalg_control.scatter,
+        Row: lambda f, op, result, *operands: linalg_control.row(f, *operands),
+        WithRow: lambda f, op, result, *operands: linalg_control.with_row(f, *operands),
+        ops.Scan: linalg_control.scan,
+        ops.While: linalg_control.loop,
+        ops.If: linalg_control.branch,
     },
     has_function=scalars.has_function,
     signless=True,

@@ -23,7 +23,7 @@ def conv(f: Function, op: ops.Conv, result: TensorType, data: Value, kernel: Val
     *taps, inputs, outputs = kernel.shape
     count, groups, pixels = len(taps), op.groups, result.shape[:-1]
     per_group = static(outputs) // groups
-    data = tensors.retyped(f, data, (*data.shape[:-1], groups * inputs))
+    data = f.retyped(data, (*data.shape[:-1], groups * inputs))
     data = _spread(f, data, op.window, 0)
 
     def named(name: str, data: Value, kernel: Value, *channels: int) -> Value:

@@ -24,6 +24,10 @@ def listed(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
 
 
+def assigned(names: Iterable[object], values: Iterable[object]) -> str:
+    return listed(f"{name} = {value}" for name, value in zip(names, values, strict=True))
+
+
 def location(origin: Origin) -> str:
     names = listed(map(quoted, origin.nodes))
     return names and (f" loc({names})" if len(origin.nodes) == 1 else f" loc(fused[{names}])")

@@ -52,11 +52,8 @@ def generic(
     return structured(f, f"generic {{indexing_maps = [{places}], iterator_types = [{kinds}]}}", ins, out, region)
 
 
-def retyped(f: Function, x: Value, shape: Shape) -> Value:
-    """`x` under another spelling of its shape, in which other sizes may be the known ones."""
-    result = TensorType(x.dtype, shape)
-    old, new = f.tensor(x), f.tensor(result)
-    return Value(x.name if old == new else f.emit(f"tensor.cast {x} : {old} to {new}"), result)
+def mapped(f: Function, result: TensorType, computation: str, *operands: Value) -> Value:
+    return structured(f, f"map {{ {computation} }}", operands, empty(f, result), "")
 
 
 def reshaped(f: Function, x: Value, shape: Shape) -> Value:
@@ -65,7 +62,7 @@ def reshaped(f: Function, x: Value, shape: Shape) -> Value:
     if len(old_runs) < x.type.rank:
         merged = TensorType(x.dtype, _merged(x.shape, old_runs))
         x = Value(f.emit(f"tensor.collapse_shape {x} {old_runs} : {f.tensor(x)} into {f.tensor(merged)}"), merged)
-    x = retyped(f, x, _merged(shape, new_runs))
+    x = f.retyped(x, _merged(shape, new_runs))
     if len(new_runs) == len(shape):
         return x
     result = TensorType(x.dtype, shape)

@@ -5,9 +5,9 @@ through the rules in turn.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
-from tf2ir.export.mlir.lowering import arithmetic, convs_and_pools, fences, movement
+from tf2ir.export.mlir.lowering import arithmetic, control, convs_and_pools, fences, movement
 from tf2ir.export.mlir.lowering.extra_ops import Primitive
 from tf2ir.export.mlir.sizes import guard_extents, solve_equalities
 from tf2ir.ir import Graph, Guard, Node, ops
@@ -36,6 +36,11 @@ SHARED_RULES: Rules = {
         convs_and_pools.accumulator_dtype,
     ],
     ops.Pool: [arithmetic.widen_half, convs_and_pools.fit_single_windows, convs_and_pools.mean_pool],
+    ops.Scatter: [control.scatter_rows],
+    ops.Scan: [control.require_known_results, control.carry_stacks],
+    ops.While: [control.require_known_results],
+    ops.If: [control.require_known_results],
+    ops.BindSize: [control.bind_int64],
 }
 
 
@@ -52,6 +57,9 @@ class _ToDialect(Lowering):
     def __init__(self, guards: Iterable[Guard], has: Callable[[Node], bool], rules: Rules) -> None:
         super().__init__(guards)
         self._has, self._rules = has, rules
+
+    def body(self) -> Self:
+        return self.enclosing(type(self)((), self._has, self._rules))
 
     def natively(self, node: Node) -> Node | None:
         op = node.op

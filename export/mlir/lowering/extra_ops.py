@@ -42,3 +42,32 @@ class Pick(ops.Op):
         for axis, dim in zip(self.whole_axes, whole, strict=True):
             shape.insert(axis, dim)
         return TensorType(x.dtype, tuple(shape))
+
+
+@dataclass(frozen=True)
+class Trips(ops.Iota):
+    """The numbers of a scan's trips. They are its counter, so no tensor is written for them."""
+
+
+@dataclass(frozen=True)
+class Row(ops.Op):
+    """`stack[trip]`."""
+
+    mnemonic = "row"
+    axis_rule = AxisRule.FIXED
+    arity = 2
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return TensorType(operands[0].dtype, operands[0].shape[1:])
+
+
+@dataclass(frozen=True)
+class WithRow(ops.Op):
+    """`stack`, with `row` in the place of `stack[trip]`."""
+
+    mnemonic = "with_row"
+    axis_rule = AxisRule.FIXED
+    arity = 3
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return operands[0]

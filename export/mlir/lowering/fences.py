@@ -45,8 +45,7 @@ def _fence_operands(b: Builder, node: Node, clashes: Callable[[Node], bool]) -> 
 
 def _fenced(b: Builder, x: Node) -> Node:
     number = b.cast(x, np.int8) if x.dtype == bool else x
-    fenced = b.elementwise("max", number, b.elementwise("min", number, 1))
-    return b.cast(fenced, x.dtype)
+    return b.cast(b.elementwise("max", number, b.elementwise("min", number, 1)), x.dtype)
 
 
 def _neighbours(x: Node) -> Iterator[Node]:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tf2ir.export.mlir.lowering.extra_ops import Trips
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.base import with_item
-from tf2ir.ir.tensor_type import DType
+from tf2ir.ir.tensor_type import DType, TupleType
 from tf2ir.runtime.plain.arithmetic import extreme
 
 
@@ -19,11 +20,17 @@ def neutral(kind: str, dtype: DType) -> float:
 
 def skip_empty(b: Builder, op: ops.Op, node: Node) -> Node | None:
     """An op with an empty result or an empty operand computes nothing: it fills its result with one value."""
-    if isinstance(op, ops.Input | ops.Constant) or (isinstance(op, ops.Broadcast) and node.operands[0].type.size == 1):
+    is_fill = isinstance(op, ops.Broadcast) and node.operands[0].type.size == 1
+    if (
+        is_fill
+        or isinstance(op, ops.Input | ops.Constant | Trips | ops.Result)
+        or op.binds
+        or isinstance(node.type, TupleType)
+    ):
         return None
     if node.type.size == 0:
         return b.broadcast(b.constant(0, node.dtype), node.shape)
-    if isinstance(op, ops.Concat) or all(x.type.size != 0 for x in node.operands):
+    if isinstance(op, ops.Concat | ops.Scatter) or all(x.type.size != 0 for x in node.operands):
         return None
     value = op.value if isinstance(op, ops.Pad) else neutral(getattr(op, "kind", "sum"), node.dtype)
     return b.broadcast(b.constant(value, node.dtype), node.shape)

@@ -20,7 +20,7 @@ IMAGE_SIZES = {name: size for name, size in SIZES.items() if name != "n"}
 @pytest.mark.parametrize("dialect", [STABLEHLO, LINALG], ids=["stablehlo", "linalg"])
 def test_every_op_has_a_writer_or_is_lowered_to_ops_that_have_one(dialect):
     graph = specialize(every_op_graph(), IMAGE_SIZES if dialect is STABLEHLO else {})
-    assert {type(node.op) for node in every_op_graph().nodes} == set(ops.ALL_OPS)
+    assert {type(node.op) for node in every_op_graph().nodes} == set(ops.CORE_OPS)
     assert {type(node.op) for node in lower(graph, dialect.has, dialect.rules).nodes} - set(dialect.writers) == {
         ops.Input
     }

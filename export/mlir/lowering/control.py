@@ -1,0 +1,102 @@
+"""Rules for loops, branches, scatters and the sizes that the data decides."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from tf2ir.export.mlir.lowering.extra_ops import Row, Trips, WithRow
+from tf2ir.export.mlir.lowering.movement import neutral
+from tf2ir.ir import Builder, ConversionError, Graph, Node, ops
+from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.ops.base import inverse
+from tf2ir.ir.ops.control import Control
+from tf2ir.ir.tensor_type import TupleType
+
+
+def require_known_results(b: Builder, op: Control, node: Node) -> None:
+    """IREE packs tensors of unknown size into one buffer, and loses their offsets where two paths meet."""
+    assert isinstance(node.type, TupleType)
+    if op.sizes:
+        raise ConversionError("the sizes of what it carries or gives must not change with the data or the trip")
+    for item in node.type.items:
+        if not item.is_static:
+            raise UnknownSizeError(f"the sizes of what it carries or gives must be known, but one is {item}")
+
+
+def carry_stacks(b: Builder, op: ops.Scan, node: Node) -> Node | None:
+    """Leave only the number of the trip to scan. The body reads its items by it, and writes its own into stacks."""
+    count, stop, operands = op.carried, op.carried + op.scanned, node.operands
+    if op.scanned and isinstance(operands[count].op, Trips):
+        return None
+    assert isinstance(node.type, TupleType)
+    stacks = [b.broadcast(b.constant(0, stack.dtype), stack.shape) for stack in node.type.items[count:]]
+    if op.length == 0:
+        return b.pack([*operands[:count], *stacks])
+    inner, old = b.enclosing(Builder(op.body.guards)), list(op.body.inputs.values())
+    carried, so_far = _inputs(inner, "carried", old[:count]), _inputs(inner, "stack", stacks)
+    trip = inner.input("trip", np.int64, [])
+    wholes = [inner.input(f"whole{i}", x.dtype, (op.length, *x.shape)) for i, x in enumerate(old[count:stop])]
+    invariant = _inputs(inner, "invariant", old[stop:])
+    outputs = _replayed(inner, op.body, [*carried, *(inner.apply(Row(), x, trip) for x in wholes), *invariant])
+    filled = [inner.apply(WithRow(), stack, trip, x) for stack, x in zip(so_far, outputs[count:], strict=True)]
+    body = inner.finish({str(index): x for index, x in enumerate([*outputs[:count], *filled])})
+    op = replace(op, body=body, carried=len(outputs), scanned=1)
+    return b.apply(op, *operands[:count], *stacks, b.apply(Trips(op.length, trip.dtype)), *operands[count:])
+
+
+def _inputs(b: Builder, prefix: str, like: Iterable[Node]) -> list[Node]:
+    return [b.input(f"{prefix}{index}", x.dtype, x.shape) for index, x in enumerate(like)]
+
+
+def _replayed(b: Builder, body: Graph, arguments: Iterable[Node]) -> list[Node]:
+    values = dict(zip(body.inputs.values(), arguments, strict=True))
+    for node in body.nodes:
+        if node not in values:
+            b.origin = node.origin
+            values[node] = b.apply(node.op, *map(values.__getitem__, node.operands))
+    return [values[x] for x in body.outputs.values()]
+
+
+def row_as_gather(b: Builder, op: Row, node: Node) -> Node:
+    return b.gather(node.operands[0], node.operands[1], 0)
+
+
+def bind_int64(b: Builder, op: ops.BindSize, node: Node) -> Node | None:
+    return None if node.dtype == np.int64 else b.cast(b.apply(op, b.cast(node.operands[0], np.int64)), node.dtype)
+
+
+def scatter_rows(b: Builder, op: ops.Scatter, node: Node) -> Node | None:
+    """Leave only scatters along the first axis."""
+    x, indices, updates = node.operands
+    if indices.shape == (0,):
+        return x
+    if op.axis == 0:
+        return None
+    order = (op.axis, *(axis for axis in range(x.rank) if axis != op.axis))
+    rows = b.apply(replace(op, axis=0), b.transpose(x, order), indices, b.transpose(updates, order))
+    return b.transpose(rows, inverse(order))
+
+
+def replace_by_the_last(b: Builder, op: ops.Scatter, node: Node) -> Node | None:
+    """StableHLO leaves open which of several updates to one place stays, so the last one's number is found first."""
+    x, indices, updates = node.operands
+    if op.combine != "replace":
+        return None
+    none = b.broadcast(b.constant(-1, np.int32), x.shape[:1])
+    last = b.apply(ops.Scatter(0, "max"), none, indices, b.positions(indices.shape[0], 0, 1, np.int32))
+    is_hit = b.reshape(b.elementwise("greater_equal", last, 0), (x.shape[0], *[1] * (x.rank - 1)))
+    spare = b.pad(updates, [(1, 0), *[(0, 0)] * (x.rank - 1)])  # so that there is a row to read if there is no update
+    return b.elementwise("select", is_hit, b.gather(spare, b.add(last, 1), 0), x)
+
+
+def unknown_scatter_as_reduction(b: Builder, op: ops.Scatter, node: Node) -> Node | None:
+    """A loop cannot carry a tensor of unknown size, so each of its rows looks through all the updates."""
+    x, indices, updates = node.operands
+    if x.type.is_static or op.combine == "replace":
+        return None if x.type.is_static else replace_by_the_last(b, op, node)
+    kind, rank = {"add": "sum", "mul": "prod"}.get(op.combine, op.combine), x.rank + 1
+    places = b.reshape(indices, (1, *indices.shape, *[1] * (rank - 2)))
+    is_hit = b.elementwise("equal", b.positions(x.shape[0], 0, rank, indices.dtype), places)
+    hits = b.elementwise("select", is_hit, updates, neutral(kind, x.dtype))
+    return b.elementwise(op.combine, x, b.reduce(kind, hits, [1], keep_dims=False))

@@ -1,6 +1,7 @@
 """Rules for the functions of single cells."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from tf2ir.ir import Node, TensorType, ops
 
 _SAME_NAME = """
     abs neg sign relu floor ceil round sqrt exp log sin cos tanh sigmoid erf elu softplus gelu hard_swish
-    add sub mul div pow max min equal less greater not and or
+    atan asin acos add sub mul div pow max min equal less greater not and or
 """
 
 NATIVE: dict[str, tuple[str, dict[str, Attribute]]] = {
     **{function: (function.title().replace("_", ""), {}) for function in _SAME_NAME.split()},
     "gelu_tanh": ("Gelu", {"approximate": "tanh"}),
     "hard_sigmoid": ("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5}),
+    **{f"bit_{function}": (f"Bitwise{function.title()}", {}) for function in ("and", "or", "xor")},
     "less_equal": ("LessOrEqual", {}),
     "greater_equal": ("GreaterOrEqual", {}),
 }
@@ -56,7 +58,7 @@ def scalar(node: Node) -> np.generic | None:
 
 def _clip(b: OnnxLowering, result: TensorType, x: Node, low: Node, high: Node) -> Node | None:
     bottom, top = scalar(low), scalar(high)
-    if bottom is None or top is None or not np.less_equal(bottom, top):
+    if bottom is None or top is None or not np.less_equal(bottom, top) or not b.runs("Clip", x.dtype):
         return None
     return b.native("Clip", result, x, b.constant(bottom), b.constant(top))
 
@@ -90,4 +92,23 @@ def _rsqrt(b: OnnxLowering, result: TensorType, x: Node) -> Node:
     return b.cast(b.native("Reciprocal", wide.type, b.elementwise("sqrt", wide)), x.dtype)
 
 
-_CHOICES: dict[str, Rule] = {"clip": _clip, "leaky_relu": _leaky_relu, "select": _select, "mod": _mod, "rsqrt": _rsqrt}
+def _or_equal(strictly: str, b: OnnxLowering, result: TensorType, x: Node, y: Node) -> Node:
+    return b.elementwise("or", b.elementwise(strictly, x, y), b.elementwise("equal", x, y))
+
+
+def _winner(wins: str, b: OnnxLowering, result: TensorType, x: Node, y: Node) -> Node:
+    return b.elementwise("select", b.elementwise(wins, x, y), x, y)
+
+
+_CHOICES: dict[str, Rule] = {
+    "clip": _clip,
+    "leaky_relu": _leaky_relu,
+    "select": _select,
+    "mod": _mod,
+    "rsqrt": _rsqrt,
+    # Opset 11 lacks the first two, and the others on integers.
+    "less_equal": partial(_or_equal, "less"),
+    "greater_equal": partial(_or_equal, "greater"),
+    "max": partial(_winner, "greater"),
+    "min": partial(_winner, "less"),
+}

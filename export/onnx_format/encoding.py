@@ -8,11 +8,11 @@ from tf2ir.export.onnx_format.records import (
     ELEMENT_TYPES,
     IR_VERSIONS,
     Attribute,
+    GraphRecord,
     Initializer,
-    ModelRecord,
     NodeRecord,
 )
-from tf2ir.ir import Symbolic, TensorType
+from tf2ir.ir import Dim, TensorType
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.wire.protobuf import Piece, float_field, integer_field, nested_field, text_field
@@ -21,45 +21,68 @@ _INLINE_BYTES = 1024  # shape inference reads small tensors, and cannot follow t
 _PAGE_BYTES = 4096  # external tensors start on a page, so that a runtime can map them
 
 
-def encode(model: ModelRecord, data_file: str | None = None) -> tuple[list[Piece], list[Piece]]:
+def encode(graph: GraphRecord, opset: int, data_file: str | None = None) -> tuple[list[Piece], list[Piece]]:
     """The pieces of the model's file, and of the file named `data_file` that takes the weights if it is given."""
-    graph: list[Piece] = [*(text_field(1, _node(node)) for node in model.nodes), text_field(2, "main")]
-    data: list[Piece] = []
-    offset = 0
-    for initializer in model.initializers:
-        array = initializer.array
-        if data_file is None or array.nbytes <= _INLINE_BYTES:
-            graph += nested_field(5, [_tensor_header(initializer), *nested_field(9, [array])])
-            continue
-        gap = -offset % _PAGE_BYTES
-        place = {"location": data_file, "offset": str(offset + gap), "length": str(array.nbytes)}
+    encoder = _Encoder(data_file)
+    header = integer_field(1, IR_VERSIONS[opset]) + text_field(2, "tf2ir")
+    opsets = text_field(8, text_field(1, "") + integer_field(2, opset))
+    return [header, *nested_field(7, encoder.graph(graph, names_sizes=True)), opsets], encoder.data
+
+
+class _Encoder:
+    def __init__(self, data_file: str | None) -> None:
+        self.data: list[Piece] = []
+        self._data_file, self._offset = data_file, 0
+
+    def graph(self, graph: GraphRecord, names_sizes: bool = False) -> list[Piece]:
+        """A runtime takes sizes of one name to be equal, which those in subgraphs need not be."""
+        pieces = [*(piece for node in graph.nodes for piece in self._node(node)), text_field(2, graph.name)]
+        pieces += [piece for initializer in graph.initializers for piece in self._initializer(initializer)]
+        for number, ends in ((11, graph.inputs), (12, graph.outputs)):
+            pieces += [text_field(number, _value_info(name, x, names_sizes)) for name, x in ends.items()]
+        return pieces
+
+    def _node(self, node: NodeRecord) -> list[Piece]:
+        parts = [text_field(1, name) for name in node.inputs] + [text_field(2, name) for name in node.outputs]
+        parts += [text_field(3, node.name), text_field(4, node.op_type)]
+        parts += [_attribute(name, value) for name, value in node.attributes.items()]
+        if not node.subgraphs:
+            return [text_field(1, b"".join(parts))]
+        pieces: list[Piece] = [b"".join(parts)]
+        for name, subgraph in node.subgraphs.items():
+            pieces += nested_field(5, [text_field(1, name), *nested_field(6, self.graph(subgraph)), _kind(5)])
+        return nested_field(1, pieces)
+
+    def _initializer(self, initializer: Initializer) -> list[Piece]:
+        array, header = initializer.array, _tensor_header(initializer)
+        if self._data_file is None or array.nbytes <= _INLINE_BYTES:
+            return nested_field(5, [header, *nested_field(9, [array])])
+        gap = -self._offset % _PAGE_BYTES
+        place = {"location": self._data_file, "offset": str(self._offset + gap), "length": str(array.nbytes)}
         entries = b"".join(text_field(13, text_field(1, key) + text_field(2, value)) for key, value in place.items())
-        graph.append(text_field(5, _tensor_header(initializer) + entries + integer_field(14, 1)))
-        data += [bytes(gap), array]
-        offset += gap + array.nbytes
-    graph += [text_field(11, _value_info(*item)) for item in model.inputs.items()]
-    graph += [text_field(12, _value_info(*item)) for item in model.outputs.items()]
-    header = integer_field(1, IR_VERSIONS[model.opset]) + text_field(2, "tf2ir")
-    return [header, *nested_field(7, graph), text_field(8, text_field(1, "") + integer_field(2, model.opset))], data
+        self.data += [bytes(gap), array]
+        self._offset += gap + array.nbytes
+        return [text_field(5, header + entries + integer_field(14, 1))]
 
 
-def _node(node: NodeRecord) -> bytes:
-    inputs = b"".join(text_field(1, name) for name in node.inputs)
-    attributes = b"".join(
-        text_field(5, text_field(1, name) + _attribute(value)) for name, value in node.attributes.items()
-    )
-    return inputs + text_field(2, node.output) + text_field(3, node.name) + text_field(4, node.op_type) + attributes
+def _attribute(name: str, value: Attribute) -> bytes:
+    """A list has the field and the kind of its items, plus 5."""
+    is_list = isinstance(value, tuple)
+    fields, kind = [], 2
+    for item in value if isinstance(value, tuple) else [value]:
+        if isinstance(item, float):
+            fields.append(float_field(2 + 5 * is_list, item))
+            kind = 1
+        elif isinstance(item, str):
+            fields.append(text_field(4 + 5 * is_list, item))
+            kind = 3
+        else:
+            fields.append(integer_field(3 + 5 * is_list, item))
+    return text_field(5, text_field(1, name) + b"".join(fields) + _kind(kind + 5 * is_list))
 
 
-def _attribute(value: Attribute) -> bytes:
-    """The value's field, then the field that says which one that is."""
-    if isinstance(value, float):
-        return float_field(2, value) + integer_field(20, 1)
-    if isinstance(value, str):
-        return text_field(4, value) + integer_field(20, 3)
-    if isinstance(value, tuple):
-        return b"".join(integer_field(8, item) for item in value) + integer_field(20, 7)
-    return integer_field(3, value) + integer_field(20, 2)
+def _kind(number: int) -> bytes:
+    return integer_field(20, number)
 
 
 def _tensor_header(initializer: Initializer) -> bytes:
@@ -67,13 +90,11 @@ def _tensor_header(initializer: Initializer) -> bytes:
     return dims + integer_field(2, ELEMENT_TYPES[initializer.type.dtype]) + text_field(8, initializer.name)
 
 
-def _value_info(name: str, tensor: TensorType) -> bytes:
-    dims = (integer_field(1, dim) if isinstance(dim, int) else text_field(2, _dim_name(dim)) for dim in tensor.shape)
-    shape = b"".join(text_field(1, dim) for dim in dims)
-    return text_field(1, name) + text_field(
-        2, text_field(1, integer_field(1, ELEMENT_TYPES[tensor.dtype]) + text_field(2, shape))
-    )
+def _value_info(name: str, tensor: TensorType, names_sizes: bool) -> bytes:
+    def dim_fields(dim: Dim) -> bytes:
+        if isinstance(dim, int):
+            return integer_field(1, dim)
+        return text_field(2, name_of(dim) or str(dim)) if names_sizes else b""
 
-
-def _dim_name(dim: Symbolic) -> str:
-    return name_of(dim) or str(dim)
+    shape = text_field(2, b"".join(text_field(1, dim_fields(dim)) for dim in tensor.shape))
+    return text_field(1, name) + text_field(2, text_field(1, integer_field(1, ELEMENT_TYPES[tensor.dtype]) + shape))

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tf2ir.export.onnx_format.cell_pairs import layer_in_context
 from tf2ir.export.onnx_format.convs import conv
-from tf2ir.export.onnx_format.lowering import OnnxLowering, op_type_of
+from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.export.onnx_format.padding import are_plain, pads_attribute
 from tf2ir.export.onnx_format.pools import native_pool, require_a_window
 from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
+from tf2ir.export.onnx_format.resizes import native_resize
 from tf2ir.ir import Dim, Graph, Node, Origin, ops
 from tf2ir.ir.dims import product
 
@@ -38,6 +41,8 @@ class Idioms:
     def match(self, node: Node) -> Node | None:
         if 0 in node.shape:
             return None
+        if isinstance(node.op, ops.Recurrent):
+            return layer_in_context(self.b, self.graph, node)
         if isinstance(node.op, ops.Pool):
             return self._padded_pool(node, node.op)
         if isinstance(node.op, ops.Concat) and not self._is_inner_concat(node):
@@ -127,9 +132,8 @@ class Idioms:
         if scales[-1] == 1:  # no image: attention repeats its heads like this too
             return None
         source = self.b.lowered[x.operands[0] if isinstance(x.op, ops.Reshape) else x]
-        inputs = self.b.reshape(source, shape), None, self.b.constant(scales, np.float32)
         modes = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return self.b.native("Resize", node.type, *inputs, **modes)
+        return native_resize(self.b, node.type, self.b.reshape(source, shape), scales, **modes)
 
     def _padded_pool(self, node: Node, op: ops.Pool) -> Node | None:
         """Zeros around a pool's data, as its own pads: a mean counts them, and after a relu they never win."""

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Dim, Node, Symbolic, TensorType, ops
-from tf2ir.ir.dims import at_least, maximum
+from tf2ir.ir.dims import at_least, maximum, names_in
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Shape
 
@@ -12,6 +13,8 @@ _FAR = 2**63 - 1
 
 
 def reshape(b: OnnxLowering, op: ops.Reshape, result: TensorType, x: Node) -> Node:
+    if op_type_of(x) in ("Reshape", "Flatten", "Squeeze", "Unsqueeze") and x.operands[0].type.size == x.type.size:
+        return b.reshape(x.operands[0], result.shape)
     old, new = x.shape, result.shape
     if len(new) == 2 < len(old) and new[0] == old[0]:
         return b.native("Flatten", result, x, axis=1)
@@ -23,10 +26,16 @@ def reshape(b: OnnxLowering, op: ops.Reshape, result: TensorType, x: Node) -> No
         return b.native("Reshape", result, x, b.dims([dim if isinstance(dim, int) else -1 for dim in new]))
     for op_type, axes in (("Squeeze", _added_axes(new, old)), ("Unsqueeze", _added_axes(old, new))):
         if axes:
-            return b.native(op_type, result, x, b.dims(axes))
-    if b.opset < 14:
-        return b.native("Reshape", result, x, b.dims(new))
-    return b.native("Reshape", result, x, b.dims(new), allowzero=1)
+            return b.along_axes(op_type, result, x, axes)
+    if b.opset >= 14:
+        return b.native("Reshape", result, x, b.dims(new), allowzero=1)
+    if any(b.is_found(name) for dim in new for name in names_in(dim)):
+        # A size that the data decides is often 0, so the operand is given a 0 to copy on each such axis.
+        column = b.native(
+            "Reshape", TensorType(x.dtype, (result.size, *[1] * (len(new) - 1))), x, b.dims([-1] + [1] * (len(new) - 1))
+        )
+        x = b.native("Expand", column.type, column, b.elementwise("min", b.dims(new), 1))
+    return b.native("Reshape", result, x, b.dims(new))
 
 
 def _added_axes(short: Shape, long: Shape) -> list[int]:
@@ -108,10 +117,6 @@ def pad_and_crop(b: OnnxLowering, x: Node, pads: Sequence[tuple[Dim, Dim]], valu
 def concat(b: OnnxLowering, op: ops.Concat, result: TensorType, *parts: Node) -> Node:
     filled = [part for part in parts if part.shape[op.axis] != 0]
     return filled[0] if len(filled) == 1 else b.native("Concat", result, *filled, axis=op.axis)
-
-
-def gather(b: OnnxLowering, op: ops.Gather, result: TensorType, x: Node, indices: Node) -> Node:
-    return b.native("Gather", result, x, indices, axis=op.axis)
 
 
 def blocks(b: OnnxLowering, op: ops.DepthToSpace | ops.SpaceToDepth, result: TensorType, x: Node) -> Node | None:

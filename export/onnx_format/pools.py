@@ -1,6 +1,6 @@
 """Pools, on channels-first data."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -55,5 +55,5 @@ def _pool_padded(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node, val
     padded = pad_and_crop(b, x, op.window.pads, value)
     if _is_native(b, op, padded):
         return native_pool(b, op, result, padded)
-    taps = list(tap_slices(b, padded, op.window, op.size, result.shape[2:]))
-    return b.native("Max", result, *taps) if op.kind == "max" else reduce(b.add, taps)
+    taps = tap_slices(b, padded, op.window, op.size, result.shape[2:])
+    return reduce(partial(b.elementwise, "max" if op.kind == "max" else "add"), taps)

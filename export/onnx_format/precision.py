@@ -3,19 +3,24 @@
 from collections.abc import Sequence
 
 from tf2ir.export.onnx_format.elementwise import APPROXIMATED
-from tf2ir.export.onnx_format.lowering import OnnxLowering, op_type_of
+from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Graph, Node
 from tf2ir.passes.rounding import Exposure, Rounding, is_blurred
 
 
 class Precision:
-    def __init__(self, b: OnnxLowering, graph: Graph) -> None:
-        self._b, self._graph, self._rounding = b, graph, Rounding(graph)
+    """For a graph and its bodies."""
 
-    def detour(self, node: Node, operands: Sequence[Node]) -> Node | None:
+    def __init__(self, graph: Graph) -> None:
+        self._rounding = Rounding(graph)
+
+    def _is_exposed(self, node: Node) -> bool:
+        return self._rounding.exposure(node) == Exposure.FULL
+
+    def detour(self, b: OnnxLowering, graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
         """The node's value from its lowered operands, unless the plain way to write it will do."""
-        b = self._b
-        if node.kind in APPROXIMATED and self._rounding.exposure(node) == Exposure.FULL:
+        if node.kind in APPROXIMATED and self._is_exposed(node):
             b.is_exact = True
             result = b.apply(node.op, *operands)
             b.is_exact = False
@@ -23,14 +28,14 @@ class Precision:
         if node.kind not in ("mul", "div") or all(x.constant is None for x in operands):
             return None
         # ONNX Runtime would fold the constant into the layer before or after.
-        feeds_a_dot = any(user.kind == "dot" for user in self._graph.users[node])
+        feeds_a_dot = any(user.kind == "dot" for user in graph.users[node])
         if not (feeds_a_dot or any(map(_is_a_layer, operands))) or not self._must_round_as_written(node):
             return None
         result = b.apply(node.op, *(b.fenced(x) if _is_a_layer(x) else x for x in operands))
         return b.fenced(result) if feeds_a_dot else result
 
     def _must_round_as_written(self, node: Node) -> bool:
-        return node.dtype.kind == "f" and self._rounding.exposure(node) == Exposure.FULL and not is_blurred(node)
+        return node.dtype.kind == "f" and self._is_exposed(node) and not is_blurred(node)
 
 
 def _is_a_layer(x: Node) -> bool:

@@ -27,7 +27,7 @@ def fake_quantize(
     weights = b.constant(evaluate(op, arrays))
     if has_pair:
         weights = _pair(b, op, weights, *ends)
-    b.quantized_weights[weights] = op, arrays
+    b.foresight.quantized_weights[weights] = op, arrays
     return weights
 
 
@@ -49,6 +49,9 @@ def _pair(b: OnnxLowering, op: ops.FakeQuantize, x: Node, low: Array, high: Arra
     if x.constant is None and (op.narrow_range or is_empty.any()):  # uint8 saturates only at 0 and 255
         x = b.elementwise("clip", x, *(b.constant((level - zero_point) * step) for level in op.levels))
     axis = {"axis": step.shape.index(step.size)} if step.size > 1 else {}
+    if axis and b.opset < 13:
+        remedy = Remedy("use ", Option("opset", 13))
+        raise ConversionError(f"QuantizeLinear has no grid for each channel in opset {b.opset}", remedy=remedy)
     if axis and x.constant is None and not isinstance(x.op, ops.Input):
         x = b.fenced(x)  # ONNX Runtime would fuse the layer before into a kernel that has one grid
     grid = b.constant(np.where(is_empty, 1, step).squeeze(), np.float32), b.constant(zero_point.squeeze(), np.uint8)

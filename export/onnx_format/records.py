@@ -1,6 +1,6 @@
 """An ONNX model as plain records. They refer to the weight arrays, and copy none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -9,12 +9,13 @@ import numpy as np
 from tf2ir.ir import TensorType
 from tf2ir.ir.tensor_type import Array
 
-Attribute: TypeAlias = int | float | str | tuple[int, ...]
+Attribute: TypeAlias = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
 
 IR_VERSIONS = {
     opset: ir_version
     for ir_version, opsets in {
-        7: (13, 14),
+        6: (11,),
+        7: (12, 13, 14),
         8: (15, 16, 17, 18),
         9: (19, 20),
         10: (21, 22),
@@ -51,8 +52,9 @@ class NodeRecord(NamedTuple):
     name: str
     op_type: str
     inputs: tuple[str, ...]
-    output: str
+    outputs: tuple[str, ...]
     attributes: Mapping[str, Attribute]
+    subgraphs: Mapping[str, "GraphRecord"]
 
 
 class Initializer(NamedTuple):
@@ -64,9 +66,15 @@ class Initializer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ModelRecord:
-    opset: int
+class GraphRecord:
+    name: str
     inputs: Mapping[str, TensorType]
     outputs: Mapping[str, TensorType]
     nodes: Sequence[NodeRecord]
     initializers: Sequence[Initializer]
+
+    def all_nodes(self) -> Iterator[NodeRecord]:
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs.values():
+                yield from subgraph.all_nodes()

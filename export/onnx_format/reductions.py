@@ -5,7 +5,7 @@ import numpy as np
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import product
-from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.ops.base import inverse, with_item
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.runtime.plain import evaluate
 
@@ -32,6 +32,8 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
         for axis in op.axes:
             x = _integer_sum(b, x, axis) if op.kind == "sum" else _integer_product(b, x, axis)
         return x
+    if not b.runs(op_type, x.dtype) and x.dtype == bool:
+        return b.elementwise("greater", b.reduce("max" if op.kind == "any" else "min", b.cast(x, np.int32), op.axes), 0)
     if x.dtype == np.uint64:
         return _in_signed_order(b, op, x)
     if op.kind.startswith("arg"):
@@ -40,7 +42,7 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
         return b.native("GlobalAveragePool", result, x)
     if op.kind in ("sum", "mean") and len(op.axes) > 1 and not _is_short(product(x.shape[axis] for axis in op.axes)):
         return b.cast(_axis_by_axis(b, op, b.widened(x)), x.dtype)
-    return native_reduce(b, op_type, result, x, op.axes)
+    return b.along_axes(op_type, result, x, op.axes)
 
 
 def _is_short(cells: Dim) -> bool:
@@ -52,13 +54,6 @@ def _axis_by_axis(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
     for axis in op.axes:
         x = b.reduce(op.kind, x, [axis])
     return x
-
-
-def native_reduce(b: OnnxLowering, op_type: str, result: TensorType, x: Node, axes: tuple[int, ...]) -> Node:
-    keep = {} if result.rank == x.rank else {"keepdims": 0}
-    if b.opset >= 18 or op_type == "ReduceSum":
-        return b.native(op_type, result, x, b.dims(axes), **keep)
-    return b.native(op_type, result, x, axes=axes, **keep)
 
 
 def _are_spatial(axes: tuple[int, ...], x: Node) -> bool:
@@ -91,20 +86,34 @@ def _in_signed_order(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
 
 
 def softmax(b: OnnxLowering, op: ops.Softmax, result: TensorType, x: Node) -> Node:
+    if b.opset < 13 and any(dim != 1 for dim in x.shape[op.axis + 1 :]):  # it takes all the axes from `axis` on
+        order = (*range(op.axis), *range(op.axis + 1, x.rank), op.axis)
+        return b.transpose(b.softmax(b.transpose(x, order), -1, op.log), inverse(order))
     return b.native("LogSoftmax" if op.log else "Softmax", result, x, axis=op.axis)
+
+
+def fft(b: OnnxLowering, op: ops.Fft, result: TensorType, x: Node) -> Node | None:
+    if not b.runs("DFT", x.dtype):
+        return None
+    length = x.shape[-2]
+    # At other lengths than powers of two, ONNX Runtime loses half the digits of float32.
+    wide = x if isinstance(length, int) and length.bit_count() == 1 else b.cast(x, np.float64)
+    rows = b.with_rank(wide, max(x.rank, 3))
+    axis = {"axis": rows.rank - 2} if b.opset < 20 else {}  # from then on, that is the default
+    return b.cast(b.reshape(b.native("DFT", rows.type, rows, inverse=int(op.inverse), **axis), x.shape), x.dtype)
 
 
 def dot(b: OnnxLowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
     if left.shape[-1] == 0:
         return b.full(result, 0)
-    if right.rank == 2 and right in b.quantized_weights:
+    if right.rank == 2 and right in b.foresight.quantized_weights:
         rows = b.reshape(left, (product(left.shape[:-1]), left.shape[-1]))
         return b.reshape(gemm(b, TensorType(result.dtype, (rows.shape[0], right.shape[1])), rows, right), result.shape)
     return b.native("MatMul", result, left, right)
 
 
 def gemm(b: OnnxLowering, result: TensorType, left: Node, right: Node, bias: Node | None = None) -> Node:
-    if right in b.quantized_weights:
+    if right in b.foresight.quantized_weights:
         # Unless such weights are stored transposed, ONNX Runtime rounds the data beside them to 8 bits too.
         return b.native("Gemm", result, left, b.transpose(right, (1, 0)), bias, transB=1)
     return b.native("Gemm", result, left, right, bias)

@@ -4,6 +4,7 @@ ONNX's Resize rounds its coordinates otherwise than TensorFlow, and has no grid 
 where it reads the same cells with the same weights. Elsewhere TensorFlow's arithmetic is spelled out for a Gather.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -12,7 +13,6 @@ import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import Attribute
-from tf2ir.export.onnx_format.reductions import native_reduce
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
@@ -26,7 +26,7 @@ _PROBED_LENGTH = 1 << 15
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
     # ONNX Runtime's optimizer moves a cubic Resize across a Transpose, and then cannot load it.
-    loads = b.runs("Resize", x.dtype) and not (op.method == "cubic" and x in b.behind_transpose)
+    loads = b.runs("Resize", x.dtype) and not (op.method == "cubic" and x in b.foresight.behind_transpose)
     if loads and all(_native_agrees(op, *axis) for axis in axes):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
     return None if op.method == "nearest" else b.cast(_gathered(b, op, b.widened(x)), x.dtype)
@@ -39,9 +39,17 @@ def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios
     elif op.method == "cubic" and op.coordinates == "half_pixel":
         attributes |= {"cubic_coeff_a": -0.5, "exclude_outside": 1}
     scales = [float(ratio) for ratio in ratios if ratio is not None and ratio.denominator.bit_count() == 1]
-    if len(scales) == len(ratios):
-        return b.native("Resize", result, x, None, b.constant([1, 1, *scales], np.float32), **attributes)
-    return b.native("Resize", result, x, None, None, b.dims(result.shape), **attributes)
+    return native_resize(b, result, x, [1, 1, *scales] if len(scales) == len(ratios) else None, **attributes)
+
+
+def native_resize(
+    b: OnnxLowering, result: TensorType, x: Node, scales: Sequence[float] | None, **modes: Attribute
+) -> Node:
+    """By the scale of each axis, or else to the result's shape."""
+    unused = b.constant([], np.float32) if b.opset < 13 else None
+    if scales is None:
+        return b.native("Resize", result, x, unused, unused, b.dims(result.shape), **modes)
+    return b.native("Resize", result, x, unused, b.constant(scales, np.float32), **modes)
 
 
 def _ratio(length: Dim, size: Dim) -> Fraction | None:
@@ -92,5 +100,5 @@ def _gathered(b: OnnxLowering, op: ops.Resize, x: Node) -> Node:
         shape = (*x.shape[:axis], *cells.shape, *x.shape[axis + 1 :])
         read = b.native("Gather", TensorType(x.dtype, shape), x, cells, axis=axis)
         weighted = b.mul(read, b.cast(b.reshape(weights, cells.shape + (1,) * (x.rank - 1 - axis)), x.dtype))
-        x = native_reduce(b, "ReduceSum", TensorType(x.dtype, with_item(x.shape, axis, size)), weighted, (axis,))
+        x = b.along_axes("ReduceSum", TensorType(x.dtype, with_item(x.shape, axis, size)), weighted, [axis], keepdims=0)
     return x

@@ -1,6 +1,21 @@
 """The rule of each IR op, and the loop that applies them to a graph."""
 
-from tf2ir.export.onnx_format import convs, elementwise, movement, pools, quantization, reductions, resizes, sizes
+from typing import Self
+
+from tf2ir.export.onnx_format import (
+    cells,
+    convs,
+    elementwise,
+    loops,
+    movement,
+    pools,
+    quantization,
+    reductions,
+    resizes,
+    selections,
+    sizes,
+)
+from tf2ir.export.onnx_format.checks import after, check_guards
 from tf2ir.export.onnx_format.idioms import Idioms
 from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
 from tf2ir.export.onnx_format.precision import Precision
@@ -23,24 +38,40 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Slice: movement.slice_,
     ops.Pad: movement.pad,
     ops.Concat: movement.concat,
-    ops.Gather: movement.gather,
+    ops.Gather: selections.gather,
     ops.Conv: convs.conv,
     ops.Pool: pools.pool,
     ops.Resize: resizes.resize,
     ops.DepthToSpace: movement.blocks,
     ops.SpaceToDepth: movement.blocks,
+    ops.Scan: loops.scan,
+    ops.While: loops.while_,
+    ops.If: loops.if_,
+    ops.Recurrent: cells.recurrent,
+    ops.Fft: reductions.fft,
+    ops.BindSize: sizes.bind_size,
+    ops.NonZero: selections.non_zero,
+    ops.NonMaxSuppression: selections.non_max_suppression,
+    ops.TopK: selections.top_k,
+    ops.Scatter: selections.scatter,
+    ops.Cumulate: selections.cumulate,
 }
 
 
 class _GraphLowering(OnnxLowering):
     """Looks at each node's neighbours before it takes the node's own rule."""
 
-    def __init__(self, graph: Graph, opset: int, qdq: bool) -> None:
-        super().__init__(RULES, opset, qdq)
-        self._precision, self._idioms = Precision(self, graph), Idioms(self, graph)
+    def __init__(self, graph: Graph, opset: int, qdq: bool, outer: Self | None = None) -> None:
+        super().__init__(RULES, opset, qdq, outer)
+        self._graph, self._idioms = graph, Idioms(self, graph)
+        self._precision: Precision = outer._precision if outer else Precision(graph)
+
+    def inside(self, body: Graph) -> Self:
+        return self.enclosing(type(self)(body, self.opset, self.qdq, self))
 
     def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
-        return self._precision.detour(node, operands) or self._idioms.match(node) or self.apply(node.op, *operands)
+        found = self._precision.detour(self, self._graph, node, operands) or self._idioms.match(node)
+        return found or self.apply(node.op, *operands)
 
 
 def lower(graph: Graph, opset: int, qdq: bool) -> Graph:
@@ -48,6 +79,6 @@ def lower(graph: Graph, opset: int, qdq: bool) -> Graph:
     b = _GraphLowering(graph, opset, qdq)
     # The inputs come first, since any node may read a size from any of them.
     outputs = b.lower(graph, {node: b.apply(node.op) for node in graph.inputs.values()})
-    if verdict := sizes.check_guards(b, graph.guards):
-        outputs = {name: x if name in graph.inputs else sizes.after(b, verdict, x) for name, x in outputs.items()}
+    if verdict := check_guards(b, graph.guards):
+        outputs = {name: x if name in graph.inputs else after(b, verdict, x) for name, x in outputs.items()}
     return remove_dead_nodes(b.finish(outputs))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tf2ir.export.files import replacing
 from tf2ir.export.onnx_format.encoding import encode
 from tf2ir.export.onnx_format.naming import to_records
-from tf2ir.export.onnx_format.records import IR_VERSIONS, ModelRecord
+from tf2ir.export.onnx_format.records import IR_VERSIONS, GraphRecord
 from tf2ir.export.onnx_format.rules import lower
 from tf2ir.ir import ConversionError, Graph, TensorType
 from tf2ir.ir.errors import Option, Remedy, UsageError
@@ -42,13 +42,17 @@ def to_onnx(
     inputs_as_nchw: Sequence[str] = (),
     outputs_as_nchw: Sequence[str] = (),
     qdq: bool = False,
+    inputs_as_nhwc: Sequence[str] = (),
+    outputs_as_nhwc: Sequence[str] = (),
 ) -> "onnx.ModelProto":
     """The graph as an ONNX model.
 
-    The named inputs and outputs become channels first. `qdq` writes 8-bit fake quantization as QuantizeLinear and
-    DequantizeLinear pairs.
+    The named inputs and outputs become channels first, or last. `qdq` writes 8-bit fake quantization as
+    QuantizeLinear and DequantizeLinear pairs.
     """
-    pieces, _ = encode(_model(graph, opset, inputs_as_nchw, outputs_as_nchw, qdq))
+    pieces, _ = encode(
+        _model(graph, opset, qdq, inputs_as_nchw, outputs_as_nchw, inputs_as_nhwc, outputs_as_nhwc), opset
+    )
     if (size := byte_count(pieces)) > MAX_MESSAGE_BYTES:
         raise ConversionError(
             f"the model takes {size:,} bytes, and one ONNX message holds at most 2 GB; "
@@ -68,32 +72,32 @@ def write_onnx(
     inputs_as_nchw: Sequence[str] = (),
     outputs_as_nchw: Sequence[str] = (),
     qdq: bool = False,
+    inputs_as_nhwc: Sequence[str] = (),
+    outputs_as_nhwc: Sequence[str] = (),
 ) -> OnnxSummary:
     """Write what `to_onnx` gives to a file. Past 2 GB the weights go to the same name with `.data` added."""
-    model = _model(graph, opset, inputs_as_nchw, outputs_as_nchw, qdq)
+    model = _model(graph, opset, qdq, inputs_as_nchw, outputs_as_nchw, inputs_as_nhwc, outputs_as_nhwc)
     path = Path(path)
     files: tuple[Path, ...] = (path,)
-    pieces, data = encode(model)
+    pieces, data = encode(model, opset)
     if byte_count(pieces) > MAX_MESSAGE_BYTES:
         files += (path.with_name(f"{path.name}.data"),)
-        pieces, data = encode(model, files[1].name)
+        pieces, data = encode(model, opset, files[1].name)
     with replacing(path) as file:
         write_pieces(file, pieces)
         file.flush()  # a full disk must show before the old weights are replaced
         for data_path in files[1:]:
             with replacing(data_path, like=path) as data_file:
                 write_pieces(data_file, data)
-    op_counts = dict(Counter(node.op_type for node in model.nodes).most_common())
+    op_counts = dict(Counter(node.op_type for node in model.all_nodes()).most_common())
     return OnnxSummary(model.inputs, model.outputs, op_counts, files)
 
 
-def _model(
-    graph: Graph, opset: int, inputs_as_nchw: Sequence[str], outputs_as_nchw: Sequence[str], qdq: bool
-) -> ModelRecord:
+def _model(graph: Graph, opset: int, qdq: bool, *moved_ends: Sequence[str]) -> GraphRecord:
     if not isinstance(opset, int) or opset not in IR_VERSIONS:
         oldest, newest = min(IR_VERSIONS), max(IR_VERSIONS)
         nearest = min(max(opset, oldest), newest) if isinstance(opset, int) else DEFAULT_OPSET
         remedy = Remedy("use ", Option("opset", nearest))
         raise UsageError(f"opset {opset!r} cannot be written, only {oldest} to {newest}", remedy=remedy)
-    graph = normalize_layout(move_boundary(graph, inputs_as_nchw, outputs_as_nchw), "NCHW")
-    return to_records(lower(graph, opset, qdq), {name: node.type for name, node in graph.outputs.items()}, opset)
+    graph = normalize_layout(move_boundary(graph, *moved_ends), "NCHW")
+    return to_records(lower(graph, opset, qdq), {name: node.type for name, node in graph.outputs.items()})

@@ -11,7 +11,7 @@ from tf2ir.runtime.plain import interpret
 
 onnxruntime.set_default_logger_severity(4)
 
-OPSETS = range(13, 29)
+OPSETS = range(11, 29)
 
 
 def build(make, *inputs):
@@ -27,11 +27,11 @@ def weights(b, *shape, dtype=np.float32):
     return b.constant(np.random.default_rng(shape).normal(size=shape), dtype)
 
 
-def load(model):
+def load(model, threads=1):
     """A function from feeds to named results. `model` is a message or a path."""
     onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]

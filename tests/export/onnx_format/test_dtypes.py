@@ -5,7 +5,6 @@ import pytest
 
 from tests.export.onnx_format.harness import OPSETS, build, load, op_types
 from tf2ir.export.onnx_format import to_onnx
-from tf2ir.export.onnx_format.rules import RULES
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS, REDUCTIONS
 from tf2ir.ir.tensor_type import DTYPES
@@ -111,11 +110,11 @@ def check_every_op(dtype, opset):
     assert differences(load(to_onnx(graph, opset))(feeds), interpret(graph, feeds)) == []
 
 
-def test_each_op_has_a_rule_and_a_case_here():
+def test_each_core_op_has_a_case_here():
     b = Builder()
     every_op(b, np.dtype(np.float32))
     b.dims([b.input("sized", bool, ["n"]).shape[0]])
-    assert {*RULES, ops.Input, ops.Constant} == {type(node.op) for node in b.finish({}).nodes}
+    assert set(ops.CORE_OPS) == {type(node.op) for node in b.finish({}).nodes}
 
 
 @pytest.mark.parametrize("opset", [OPSETS[0], 18, OPSETS[-1]])

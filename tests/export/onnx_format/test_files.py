@@ -67,9 +67,9 @@ def test_the_ir_version_is_the_lowest(graph, opset):
     assert model.ir_version == onnx.helper.find_min_ir_version_for(model.opset_import)
 
 
-@pytest.mark.parametrize(("opset", "advice"), [(12, 13), (29, 28), ("new", 18)])
+@pytest.mark.parametrize(("opset", "advice"), [(10, 11), (29, 28), ("new", 18)])
 def test_other_opsets_are_refused_with_the_nearest(graph, tmp_path, opset, advice):
-    with pytest.raises(ConversionError, match=f"only 13 to 28; use opset={advice}"):
+    with pytest.raises(ConversionError, match=f"only 11 to 28; use opset={advice}"):
         write_onnx(graph, tmp_path / "m.onnx", opset)
     assert not list(tmp_path.iterdir())
 

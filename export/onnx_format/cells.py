@@ -1,0 +1,171 @@
+"""Recurrent layers as LSTM, GRU and RNN."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.natives import op_type_of
+from tf2ir.export.onnx_format.records import Attribute
+from tf2ir.export.onnx_format.sizes import INT64
+from tf2ir.ir import Dim, Node, TensorType, ops
+from tf2ir.ir.dims import at_least, maximum
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.ops.sequences import RecurrentOperands
+from tf2ir.ir.tensor_type import TupleType, static
+
+_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
+    "sigmoid": ("Sigmoid", ()),
+    "tanh": ("Tanh", ()),
+    "relu": ("Relu", ()),
+    "hard_sigmoid": ("HardSigmoid", (1 / 6, 0.5)),
+    "hard_sigmoid_fifth": ("HardSigmoid", (0.2, 0.5)),
+    "linear": ("Affine", (1.0, 0.0)),
+}
+_DEFAULT_ACTIVATIONS = {"lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}
+
+
+class Direction(NamedTuple):
+    op: ops.Recurrent
+    given: RecurrentOperands[Node]
+
+
+def recurrent(b: OnnxLowering, op: ops.Recurrent, result: TupleType, *operands: Node) -> Node | None:
+    layer = Direction(op, op.named(operands))
+    return native_layers(b, [layer])[0] if is_native(b, layer) else None
+
+
+def is_native(b: OnnxLowering, layer: Direction) -> bool:
+    x, (batch, units) = layer.given.x, layer.given.hidden.shape
+    return b.runs(layer.op.cell.upper(), x.dtype) and isinstance(units, int) and 0 not in (*x.shape, batch, units)
+
+
+def native_layers(b: OnnxLowering, layers: Sequence[Direction], is_prefix: bool = False) -> list[Node]:
+    """The results of one layer, or of a forward and a backward one on the same data and mask, from one node.
+
+    ONNX takes lengths in place of a mask. Unless the live steps are known to come first, they are moved there.
+    """
+    given = layers[0].given
+    x, mask, (steps, batch, _) = b.widened(given.x), given.mask, given.x.shape
+    lengths = None
+    if mask is not None:
+        lengths = b.cast(b.reduce("sum", b.cast(mask, np.float32), [0], keep_dims=False), np.int32)
+        x = x if is_prefix else _live_steps_first(b, x, mask)
+    elif not at_least(steps, 1):  # with no steps and no lengths, ONNX Runtime aborts or leaves the state unset
+        lengths = b.broadcast(b.dims([steps], np.int32), [batch])
+    sequence, *states = _native_node(b, layers, x, lengths)
+    packs = []
+    for place, layer in enumerate(layers):
+        first = [b.widened(state) for state in (layer.given.hidden, layer.given.memory) if state is not None]
+        last = [_direction(b, state, 0, place, batch) for state in states]
+        if lengths is not None:  # where no step runs, ONNX Runtime gives zeros
+            counts = b.dims(steps) if mask is None else b.reshape(lengths, (batch, 1))
+            ran = b.elementwise("greater", counts, 0)
+            last = [y if _is_zero(h) else b.elementwise("select", ran, y, h) for h, y in zip(first, last, strict=True)]
+        hidden = _direction(b, sequence, 1, place, batch)
+        if mask is not None and is_prefix:
+            kept = first[0] if layer.op.reverse else last[0]
+            hidden = b.elementwise("select", b.reshape(mask, (steps, batch, 1)), hidden, kept)
+        elif mask is not None:
+            hidden = _steps_put_back(b, hidden, first[0], mask, layer.op.reverse)
+        packs.append(b.pack([b.cast(y, given.x.dtype) for y in (hidden, *last)]))
+    return packs
+
+
+def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths: Node | None) -> list[Node]:
+    """ONNX Runtime aborts on an empty batch, so one that may be empty is padded to 1."""
+    op, given = layers[0]
+    (steps, batch, _), units = x.shape, given.hidden.shape[1]
+    filled = maximum(batch, 1) if op.cell != "rnn" else batch
+
+    def padded(y: Node | None, axis: int) -> Node | None:
+        return y and b.pad(y, [(0, filled - batch if place == axis else 0) for place in range(y.rank)])
+
+    def stacked(parts: Iterable[Node | None]) -> Node | None:
+        present = [b.reshape(part, (1, *part.shape)) for part in parts if part is not None]
+        return b.widened(_joined(b, present)) if present else None
+
+    def state(parts: list[Node | None]) -> Node | None:
+        return None if all(part is None or _is_zero(part) for part in parts) else padded(stacked(parts), 1)
+
+    each = [layer.given for layer in layers]
+    inputs = [
+        padded(x, 1),
+        stacked(b.transpose(y.weights, (1, 0)) for y in each),
+        stacked(b.transpose(y.recurrent_weights, (1, 0)) for y in each),
+        stacked(_both_biases(b, y) for y in each),
+        padded(lengths, 0),
+        state([y.hidden for y in each]),
+        state([y.memory for y in each]),
+        stacked(y.peepholes and b.reshape(y.peepholes, [3 * units]) for y in each),
+    ]
+    last = [TensorType(x.dtype, (len(layers), filled, units))] * (1 + (op.cell == "lstm"))
+    results = [TensorType(x.dtype, (steps, *last[0].shape)), *last]
+    return b.several(op.cell.upper(), results, *inputs, hidden_size=static(units), **_attributes(layers))
+
+
+def _attributes(layers: Sequence[Direction]) -> dict[str, Attribute]:
+    op, attributes = layers[0].op, dict[str, Attribute]()
+    if len(layers) == 2 or op.reverse:
+        attributes["direction"] = "bidirectional" if len(layers) == 2 else "reverse"
+    if op.reset_after:
+        attributes["linear_before_reset"] = 1
+    if any(layer.op.activations != _DEFAULT_ACTIVATIONS[op.cell] for layer in layers):
+        names, lines = zip(*(_ACTIVATIONS[name] for layer in layers for name in layer.op.activations), strict=True)
+        attributes["activations"] = names
+        if any(lines):
+            attributes["activation_alpha"], attributes["activation_beta"] = zip(*filter(None, lines), strict=True)
+    return attributes
+
+
+def _both_biases(b: OnnxLowering, given: RecurrentOperands[Node]) -> Node:
+    """Those of the input's product and of the state's, which only a GRU's candidate has."""
+    last = [] if given.recurrent_bias is None else [given.recurrent_bias]
+    zeros = np.zeros(static(given.bias.shape[0] - sum(x.shape[0] for x in last)), given.bias.dtype)
+    return _joined(b, [given.bias, b.constant(zeros), *last])
+
+
+def _joined(b: OnnxLowering, parts: Sequence[Node]) -> Node:
+    """Weights are joined here whatever their size, since runtimes prepare only those that are constants."""
+    arrays = [part.constant for part in parts if part.constant is not None]
+    return b.constant(np.concatenate(arrays)) if len(arrays) == len(parts) > 1 else b.concat(parts, 0)
+
+
+def _is_zero(x: Node) -> bool:
+    while op_type_of(x) in ("Expand", "Cast"):
+        x = x.operands[0]
+    return x.constant is not None and not x.constant.any()
+
+
+def _direction(b: OnnxLowering, x: Node, axis: int, place: int, batch: Dim) -> Node:
+    """One direction of a result, without the padding of the batch, which is the next axis."""
+    x = b.slice(x, with_item([0] * x.rank, axis, place), (*x.shape[:axis], 1, batch, x.shape[-1]))
+    return b.along_axes("Squeeze", TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]), x, [axis])
+
+
+def _live_steps_first(b: OnnxLowering, x: Node, mask: Node) -> Node:
+    """TopK keeps equal cells in their order."""
+    _, order = b.results(b.apply(ops.TopK(x.shape[0]), b.cast(b.transpose(mask, (1, 0)), np.float32)))
+    return _steps_at(b, x, b.transpose(order, (1, 0)))
+
+
+def _steps_put_back(b: OnnxLowering, results: Node, first: Node, mask: Node, reverse: bool) -> Node:
+    """Each step gets the result of the last live step that ran, or else the first state."""
+    live = b.cast(mask, INT64)
+    places = b.apply(ops.Cumulate(0, "sum"), live)
+    if reverse:
+        before = b.sub(places, live)
+        total = b.reduce("max", places, [0])
+        places = b.elementwise("select", b.elementwise("less", before, total), b.add(before, 1), 0)
+        b.foresight.naturals.add(places)
+    return _steps_at(b, b.concat([b.reshape(first, (1, *first.shape)), results], 0), places)
+
+
+def _steps_at(b: OnnxLowering, x: Node, places: Node) -> Node:
+    """`x[places[t, n], n]` for each step and each row of the batch."""
+    steps, batch, features = x.shape
+    if batch != 1:
+        places = b.add(b.mul(places, b.dims(batch)), b.positions(batch, 1, 2))
+    rows = b.reshape(x, (steps * batch, features))
+    return b.native("Gather", TensorType(x.dtype, (*places.shape, features)), rows, places, axis=0)

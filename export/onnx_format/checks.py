@@ -1,0 +1,56 @@
+"""Makes the file fail where a condition on sizes is broken, or an index is negative."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.sizes import measure, size
+from tf2ir.ir import Guard, Node, Origin, TensorType, symbol
+
+_BROKEN = -3  # no index into one cell, and no size for Expand even with 1 added
+
+
+def check_guards(b: OnnxLowering, guards: Sequence[Guard]) -> Node | None:
+    """The vector [0], provided that every guard holds and each size name has one value.
+
+    A broken condition makes a Gather read out of bounds. ONNX Runtime's error names that node, which is named after
+    the condition. OpenVINO reads a 0 there instead, so the index is added, and `after` fails on the negative verdict.
+    """
+    zero = b.dims([0])
+    verdict = zero
+    for text, relation, left, right in _conditions(b, guards):
+        if relation == "==":
+            index = b.elementwise("select", b.elementwise("equal", left, right), zero, _BROKEN)
+        else:
+            index = b.elementwise("select", b.elementwise("less", left, right), _BROKEN, zero)
+        b.origin = Origin((f"the model needs {text}",))
+        checked = b.native("Gather", zero.type, verdict, index)
+        b.origin = Origin()
+        verdict = b.add(checked, index)
+    return None if verdict is zero else verdict
+
+
+def _conditions(b: OnnxLowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str, Node, Node]]:
+    for guard in (*guards, *(Guard(dim, ">=", least, "a pool's window") for dim, least in b.least_sizes)):
+        reason = f" ({guard.reason})" if guard.reason else ""
+        yield f"{guard}{reason}", guard.relation, size(b, guard.left), size(b, guard.right)
+    for name, ((first, axis), *others) in b.places.items():
+        dim = symbol(name)
+        if axis is None and not b.foresight.are_natural(first):
+            yield f"{dim} >= 0 (a size that the data decides)", ">=", size(b, dim), size(b, 0)
+        for x, axis in others:
+            yield f"the same {dim} in all its inputs", "==", size(b, dim), measure(b, x, axis or 0)
+
+
+def after(b: OnnxLowering, verdict: Node, x: Node) -> Node:
+    """`x`, but only once the guards are checked. No optimizer can drop a new axis whose length it does not know."""
+    ones = b.add(verdict, b.dims([1] * (x.rank + 1)))
+    return b.along_axes("Squeeze", x.type, b.native("Expand", TensorType(x.dtype, (1, *x.shape)), x, ones), [0])
+
+
+def checked_indices(b: OnnxLowering, indices: Node) -> Node:
+    """ONNX counts a negative index from the end. Here it goes so far out of range that the op fails."""
+    if b.foresight.are_natural(indices):
+        return indices
+    return b.elementwise("select", b.elementwise("less", indices, 0), np.iinfo(indices.dtype).max, indices)

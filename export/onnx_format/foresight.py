@@ -1,0 +1,74 @@
+"""What can be told of a value in the file before it runs: its sign, and what ONNX Runtime's optimizer may do to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tf2ir.export.onnx_format.natives import Native, op_type_of
+from tf2ir.ir import Node, ops
+from tf2ir.ir.tensor_type import Array
+
+_OUTPUT_CHANNELS = {("Conv", 1, 0), ("Gemm", 1, 0), ("ConvTranspose", 1, 1)}
+
+_NEVER_NEGATIVE = {"Shape", "Range", "NonZero", "NonMaxSuppression", "ArgMax", "ArgMin", "Relu"}
+_SIGN_FROM = {
+    **dict.fromkeys(("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"), slice(1)),
+    **dict.fromkeys(("Slice", "Gather", "Floor", "Ceil", "Round", "CumSum", "ReduceMax", "ReduceMin"), slice(1)),
+    **dict.fromkeys(("Add", "Mul", "Div", "Min", "Concat"), slice(None)),
+    **dict.fromkeys(("Where", "Clip"), slice(1, None)),
+    "Pad": slice(None, None, 2),
+}
+"""The operands that must not be negative, for the result not to be."""
+
+
+@dataclass
+class Foresight:
+    """One for a whole model, its subgraphs included."""
+
+    naturals: set[Node] = field(default_factory=set)
+    """Values without a negative cell."""
+    behind_transpose: set[Node] = field(default_factory=set)
+    """The values to which ONNX Runtime's optimizer might push a Transpose."""
+    quantized_weights: dict[Node, tuple[ops.FakeQuantize, Sequence[Array]]] = field(default_factory=dict)
+    unsigned: dict[Node, Node] = field(default_factory=dict)
+    """For an int8 value, the uint8 one that is 128 more."""
+
+    def note(self, node: Node, op: Native) -> None:
+        op_type, operands = op.op_type, node.operands
+        if op_type == "Transpose" or ("Conv" not in op_type and not self.behind_transpose.isdisjoint(operands)):
+            self.behind_transpose.add(node)
+        if op_type in _SIGN_FROM:
+            could_wrap = op_type == "Cast" and node.dtype.itemsize < 4
+            is_natural = not could_wrap and self.are_natural(*operands[_SIGN_FROM[op_type]])
+        elif op_type == "Max":
+            is_natural = any(map(self.are_natural, operands))
+        elif op_type == "Mod":
+            is_natural = not op.attributes and self.are_natural(operands[1])
+        else:
+            is_natural = op_type in _NEVER_NEGATIVE
+        if is_natural:
+            self.naturals.add(node)
+
+    def are_natural(self, *values: Node) -> bool:
+        unknown = [x.constant for x in values if x not in self.naturals and x.dtype.kind in "if"]
+        return all(x is not None for x in unknown) and all(x is not None and x.min(initial=0) >= 0 for x in unknown)
+
+
+def invites_wrong_fusion(operand: Node, reader: str, place: int) -> bool:
+    """Whether ONNX Runtime would merge an operand's op with its reader, and change the result or fail."""
+    if not isinstance(operand.op, Native) or reader == "Max":
+        return False
+    if operand.op.op_type == "Div":  # (1 / x) * y becomes y / x, for integers too
+        dividend = operand.operands[0].constant
+        return reader == "Mul" and operand.dtype.kind != "f" and dividend is not None and bool(np.all(dividend == 1))
+    if operand.op.op_type == "DequantizeLinear" and "axis" in operand.op.attributes:
+        # Its integer kernels take a grid for each channel only on the output channels of weights, and on a bias.
+        is_bias = place == 2 and operand.operands[0].dtype == np.int32
+        return not is_bias and (reader, place, operand.op.attributes["axis"]) not in _OUTPUT_CHANNELS
+    if reader in ("MaxPool", "AveragePool"):  # a Pad of zeros becomes pads that never win and are not counted
+        while op_type_of(operand) in ("Cast", "Transpose"):
+            operand = operand.operands[0]
+        op = operand.op
+        return isinstance(op, Native) and op.op_type == "Pad" and len(operand.operands) == 2 and not op.attributes
+    return False

@@ -14,6 +14,7 @@ from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.pads import merge_pads
 from tf2ir.passes.pipeline import optimize, run
+from tf2ir.passes.targets import lower_to
 
 __all__ = [
     "expand_composites",
@@ -22,6 +23,7 @@ __all__ = [
     "fold_constants",
     "fuse_activations",
     "fuse_normalization",
+    "lower_to",
     "merge_pads",
     "move_boundary",
     "normalize_layout",

@@ -8,6 +8,8 @@ from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import folded_value
 
+_ON_A_GRID = (ops.FakeQuantize, ops.Dequantize)
+
 MAX_COPIED_BYTES = 2**31
 """The caller still holds the graph that a pass was given, so a pass that rewrites weights holds them twice."""
 
@@ -16,11 +18,11 @@ MAX_COPIED_BYTES = 2**31
 def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
     """Evaluate the ops whose operands are all constant, but grow no small constant into a large one.
 
-    A `fake_quantize` of constants stays whole, so that an exporter can find it, unless `quantized` is set.
+    A `fake_quantize` or `dequantize` of constants stays whole, so that an exporter can find it, unless `quantized` is set.
     """
 
     def fold(builder: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if isinstance(node.op, ops.Constant) or (isinstance(node.op, ops.FakeQuantize) and not quantized):
+        if isinstance(node.op, ops.Constant) or (isinstance(node.op, _ON_A_GRID) and not quantized):
             return None
         try:
             return _fold(builder, node.op, operands)
@@ -32,7 +34,7 @@ def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
 
 def is_weight(node: Node) -> bool:
     """Whether a node is a constant, or a quantised or stretched one: its axes can be moved at no cost."""
-    if isinstance(node.op, ops.FakeQuantize | ops.Broadcast):
+    if isinstance(node.op, (*_ON_A_GRID, ops.Broadcast)):
         return all(operand.constant is not None for operand in node.operands)
     return node.constant is not None
 
@@ -54,7 +56,7 @@ def _fold(builder: Builder, op: ops.Op, operands: tuple[Node, ...]) -> Node | No
         return None
     if isinstance(weight.op, ops.Broadcast) and isinstance(op, ops.Transpose):
         return builder.apply(weight.op.permuted(op.order), apply_folded(builder, op, weight.operands[0]))
-    if isinstance(weight.op, ops.FakeQuantize):
+    if isinstance(weight.op, _ON_A_GRID):
         return _move_quantized(builder, op, weight, operands[1:])
     return None
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -80,3 +81,8 @@ def test_the_python_example(small_model, small_model_scores):
 def test_the_compiler_example():
     kinds = [line.split()[0] for line in example("compiler_pipeline.py").splitlines()]
     assert (kinds.count("transpose"), kinds.count("pad"), kinds.count("mul")) == (2, 2, 0)
+
+
+def test_the_toy_back_end(capsys):
+    runpy.run_path(ROOT / "examples/toy_back_end.py")
+    assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == ["u_net", "mobile_net"]

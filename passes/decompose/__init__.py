@@ -9,6 +9,7 @@ from tf2ir.passes.decompose import (  # noqa: F401
     axes,
     integers,
     movement,
+    pools,
     resizes,
     selection,
     sequences,

@@ -146,10 +146,16 @@ def place_spatial(node: Node, channels_first: bool) -> Placement:
     op, target = node.op, data_layout(node.rank - 2, channels_first)
     data, result = (reorder(layout, target) for layout in spatial_layouts(op) or ())
     if not isinstance(op, ops.Conv):
-        return Placement(replace(op, layout=target), (data,), result)  # type: ignore[call-arg]
+        return Placement(_in_layout(op, target), (data,), result)
     kernel = kernel_layout(node.rank - 2, channels_first)
     placed = replace(op, layout=target, kernel_layout=kernel, result_layout=target)
     return Placement(placed, (data, reorder(op.kernel_layout, kernel)), result)
+
+
+def _in_layout(op: ops.Op, layout: str) -> ops.Op:
+    if isinstance(op, ops.Quantized):
+        return replace(op, op=_in_layout(op.op, layout))
+    return replace(op, layout=layout)  # type: ignore[call-arg]
 
 
 def _place_free(node: Node, source: Roles, roles: Roles, channels_first: bool) -> Placement:

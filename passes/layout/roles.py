@@ -118,6 +118,8 @@ def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bol
 
 def spatial_layouts(op: ops.Op) -> tuple[str, str] | None:
     """The layouts of a SPATIAL op's data and of its result."""
+    if isinstance(op, ops.Quantized):
+        return spatial_layouts(op.op)
     if isinstance(op, ops.Conv):
         return op.layout, op.result_layout
     if isinstance(op, ops.Pool | ops.Resize | ops.DepthToSpace | ops.SpaceToDepth):

@@ -42,8 +42,8 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
     for cell in (cell for hidden in updates for cell in find_cells(hidden, updates)):
         hidden, (new, mask) = cell.states[0], steps[cell.states[0]]
         sources = list({x: None for gate in cell.gates for x in gate.inputs})
-        is_uniform = all(steps[x][1] == mask and x.type == hidden.type for x in cell.states)
-        if not is_uniform or not sources or any(x.shape[0] not in (1, hidden.shape[0]) for x in sources):
+        is_uniform = all(steps[x][1] == mask and x.shape[1] == hidden.shape[1] for x in cell.states)
+        if not is_uniform or not sources:
             continue
         taken = [places[state] for state in cell.states]
         output = ports.outlets[taken[0]][0]

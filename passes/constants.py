@@ -18,7 +18,7 @@ MAX_COPIED_BYTES = 2**31
 def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
     """Evaluate the ops whose operands are all constant, but grow no small constant into a large one.
 
-    A `fake_quantize` or `dequantize` of constants stays whole, so that an exporter can find it, unless `quantized` is set.
+    A `fake_quantize` or `dequantize` of constants stays whole, for an exporter to find, unless `quantized` is set.
     """
 
     def fold(builder: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:

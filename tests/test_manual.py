@@ -84,5 +84,5 @@ def test_the_compiler_example():
 
 
 def test_the_toy_back_end(capsys):
-    runpy.run_path(ROOT / "examples/toy_back_end.py")
+    runpy.run_path(str(ROOT / "examples/toy_back_end.py"))
     assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == ["u_net", "mobile_net"]

@@ -140,7 +140,7 @@ def carry(node: Node, roles: Roles, source: Shape, target: Shape) -> Roles | Non
             if is_image and can_be_conv and node.operands[1].rank == 2 and node.operands[1].type.is_static
             else None
         )
-    return roles
+    return roles if node.op.axis_rule is AxisRule.ALIGNED else None
 
 
 def _linked_operands(node: Node) -> tuple[Node, ...]:

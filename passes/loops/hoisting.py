@@ -25,9 +25,8 @@ def _hoist(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
     trips, count = AllTrips(b, ports), len(ports.outlets)
     _take_results(b, ports, trips)
     kept = {inner for (inner,) in ports.outlets.values()}
-    leaving = [
-        x for x in _worth_moving(body, trips) if x in kept or any(user not in trips.varies for user in body.users[x])
-    ]
+    worth = _worth_moving(body, trips)
+    leaving = [x for x in worth if x in kept or any(user not in worth for user in body.users[x])]
     for x in leaving:
         ports.add(Inlet("scanned" if trips.varies[x] else "invariant", trips.outside(x), (x,)))
     return ports.close(b, count) if leaving or ports.results else None

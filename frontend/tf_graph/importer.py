@@ -17,7 +17,7 @@ from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, Tensor
-from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
+from tf2ir.frontend.tf_graph.sources.structure import LOOP_OPS, PLACEHOLDER_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.dims import names_in
@@ -33,7 +33,7 @@ class Translation:
             self.graph = FlatGraph(model)
             self.boundary = find_boundary(self.graph, options)
             self._translate(options)
-            if getattr(options, "expose_state", False):
+            if options.expose_state:
                 self.boundary = expose_state(self.evaluator, self.boundary)
                 self._translate(options)
 
@@ -83,18 +83,25 @@ def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, 
     builder = FoldingBuilder()
     taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
     given: dict[Tensor, Node | Failure] = {}
+    is_recurrent = cache(lambda: _is_recurrent(graph.model))
     uncut = cache(lambda: _uncut_evaluator(graph, boundary))
     for name, end in boundary.inputs.items():
         try:
             with blaming(f"input {name!r}"):
                 dtype, shape = decode_dtype(end.dtype), _input_shape(graph, uncut, name, end, shapes.get(name))
                 builder.origin = Origin((end.tensor.node,), str(end.tensor))
-                given[end.tensor] = builder.input(name, dtype, name_sizes(name, shape, taken))
+                given[end.tensor] = builder.input(name, dtype, name_sizes(name, shape, taken, is_recurrent))
         except ConversionError as error:
             if shapes.get(name) is not None:
                 raise
             given[end.tensor] = Failure(end.tensor.node, error.with_traceback(None))
     return Evaluator(graph, builder, given, boundary.pinned)
+
+
+def _is_recurrent(model: Model) -> bool:
+    """Whether it looks more like a model of sequences than one of images."""
+    ops = {node.op for node in model.nodes.values()} | {n.op for f in model.functions.values() for n in f.node_def}
+    return any(op in LOOP_OPS or "LSTM" in op or "RNN" in op for op in ops) and not any("Resize" in op for op in ops)
 
 
 def _input_shape(

@@ -3,9 +3,10 @@
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS, VARIABLE_OPS
-from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape, decode_shape
+from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape, decode_shape, dtype_name
 from tf2ir.wire.tensorflow_schema import DATA_TYPES
 
+DTYPE_CODES = {dtype_name(code): code for code in range(len(DATA_TYPES))}
 _LAST_PRODUCER_WITHOUT_SCALARS = 21  # until then, a Placeholder's `shape {}` meant an unknown shape
 
 # Ops whose result does not have the dtype `T`, when no attribute says otherwise.

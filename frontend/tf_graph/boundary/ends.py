@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from tf2ir.frontend.options import Options
-from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.boundary.declared import DTYPE_CODES, declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.likely_ends import likely_inputs, likely_outputs
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Signature, Tensor, choose_signature, signature_remedy
-from tf2ir.frontend.tf_graph.sources.tensors import MAX_REPEATED_BYTES, Array, decode_dtype
+from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
+from tf2ir.frontend.tf_graph.sources.tensors import MAX_REPEATED_BYTES, Array, decode_dtype, dtype_name
 from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming, near_names
 
 _NAMES_TO_COMPARE = 2000
@@ -44,6 +45,7 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     defaulted = {end.tensor for end in names.find_defaults("use_default", options.use_default).values()}
     opened = names.find_defaults("ignore_default", options.ignore_default)
     inputs = names.find_inputs(options.inputs or ())
+    inputs |= {name: _typed(graph, name, inputs[name], dtype) for name, dtype in options.dtypes.items()}
     for name, end in (inputs | opened).items():
         if end.tensor in pinned or end.tensor in defaulted:
             raise UsageError(f"{name!r} cannot be an input and also be pinned or keep its default")
@@ -57,10 +59,12 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     if not outputs:
         raise ConversionError("no node looks like an output", remedy=Remedy("name them with ", Option("outputs")))
 
-    if options.inputs is None:
-        settled = pinned.keys() | defaulted
-        inputs = {name: names.checked(name, end) for name, end in signature.inputs.items() if end.tensor not in settled}
-    kept = frozenset(inputs if options.inputs or options.outputs is None else ())
+    listed, settled = set(inputs), pinned.keys() | defaulted | {end.tensor for end in inputs.values()}
+    unlisted = {name: end for name, end in signature.inputs.items() if end.tensor not in settled and name not in listed}
+    inputs |= {
+        name: names.checked(name, end) for name, end in unlisted.items() if not listed or end.tensor.node in graph.nodes
+    }
+    kept = frozenset(listed or (inputs if options.outputs is None else ()))
     taken = {end.tensor for end in inputs.values()}
     if options.inputs is None:
         found = likely_inputs(graph, outputs.values(), taken, pinned.keys(), defaulted)
@@ -75,7 +79,7 @@ class _Names:
     def __init__(self, graph: FlatGraph, signature: Signature) -> None:
         self._graph = graph
         self._signature = signature
-        self._keys = signature.outputs | signature.inputs
+        self._keys = signature.aliases | signature.outputs | signature.inputs
         self._stated = {end.tensor: end for end in reversed(signature.inputs.values())}
 
     def find_inputs(self, names: Iterable[str]) -> dict[str, Endpoint]:
@@ -141,6 +145,14 @@ class _Names:
         elif len(model.signatures) > 1 and not self._keys:
             raise ConversionError(f"there is no tensor {name!r}", remedy=signature_remedy(model.signatures))
         raise ConversionError(f"there is no tensor {name!r}{advice or '; `tf2ir inspect` lists the likely ones'}")
+
+
+def _typed(graph: FlatGraph, name: str, end: Endpoint, dtype: str) -> Endpoint:
+    """The dtype of a cut is often a guess, but a placeholder's binds."""
+    own = dtype_name(end.dtype)
+    if dtype not in DTYPE_CODES or (dtype != own and graph.nodes[end.tensor.node].op in PLACEHOLDER_OPS):
+        raise ConversionError(f"input {name!r}: the dtype {dtype} contradicts the model's {own}")
+    return replace(end, dtype=DTYPE_CODES[dtype])
 
 
 def _last_parts(name: str, count: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.boundary.declared import DTYPE_CODES, declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.ends import Boundary
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
@@ -16,17 +16,14 @@ from tf2ir.frontend.tf_graph.evaluation.state import (
 )
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import ENTER_OPS, IDENTITY_OPS, LOOP_VARIABLE, is_state_update
-from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.reachability import closure
-from tf2ir.wire.tensorflow_schema import DATA_TYPES
 
 _NEW_VALUES = {
     **dict.fromkeys(["Assign", "AssignVariableOp"], "Identity"),
     **dict.fromkeys(["AssignAdd", "AssignAddVariableOp"], "AddV2"),
     **dict.fromkeys(["AssignSub", "AssignSubVariableOp"], "Sub"),
 }
-_DTYPE_CODES = {dtype_name(code): code for code in range(len(DATA_TYPES))}
 _START = "^"
 """Before a call's name, the moment when the call starts."""
 
@@ -155,4 +152,4 @@ def _endpoint(evaluator: Evaluator, variable: Tensor) -> Endpoint:
     stored = evaluator.value(variable)
     if not isinstance(stored, Node) or stored.constant is None:
         return declared_endpoint(evaluator.graph, variable)
-    return Endpoint(variable, _DTYPE_CODES[stored.dtype.name], stored.constant.shape)
+    return Endpoint(variable, DTYPE_CODES[stored.dtype.name], stored.constant.shape)

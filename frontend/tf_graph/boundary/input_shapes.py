@@ -1,6 +1,7 @@
 """The shape of each input: the caller's held against the model's, with a name for every unknown size."""
 
 import re
+from collections.abc import Callable
 
 from tf2ir.frontend.options import GivenShape
 from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape
@@ -24,11 +25,13 @@ def check_shape(given: GivenShape, declared: DeclaredShape) -> None:
         raise ConversionError(f"the shape {show_shape(given)} contradicts the model's {show_shape(declared)}{way_out}")
 
 
-def name_sizes(input_name: str, shape: GivenShape, taken: set[str]) -> list[int | str]:
+def name_sizes(
+    input_name: str, shape: GivenShape, taken: set[str], is_recurrent: Callable[[], bool]
+) -> list[int | str]:
     """Name the unknown sizes, adding to `taken`. Inputs share no name, since nothing says that their sizes agree."""
     stem = re.sub(r"\W", "_", input_name.removesuffix(":0").rpartition("/")[2], flags=re.ASCII)
     sizes: list[int | str] = []
-    for size, role in zip(shape, _roles(shape), strict=True):
+    for size, role in zip(shape, _roles(shape, is_recurrent), strict=True):
         if size is None:
             size = role if role not in taken else f"{stem}_{role}"
             while size in taken:
@@ -38,11 +41,11 @@ def name_sizes(input_name: str, shape: GivenShape, taken: set[str]) -> list[int 
     return sizes
 
 
-def _roles(shape: GivenShape) -> list[str]:
+def _roles(shape: GivenShape, is_recurrent: Callable[[], bool]) -> list[str]:
     if len(shape) not in _SPATIAL_NAMES:
         return ["batch", *(f"size_{axis}" for axis in range(1, len(shape)))][: len(shape)]
     if isinstance(shape[1], int) and shape[-1] is None:
         return ["batch", "channels", *_SPATIAL_NAMES[len(shape)]]
-    if len(shape) == 3 and shape[:2] == (None, None) and shape[2] in (1, 3, 4):  # one image
+    if len(shape) == 3 and shape[:2] == (None, None) and shape[2] in (1, 3, 4) and not is_recurrent():  # one image
         return ["height", "width", "channels"]
     return ["batch", *_SPATIAL_NAMES[len(shape)], "channels"]

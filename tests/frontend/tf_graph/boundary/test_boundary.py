@@ -10,9 +10,11 @@ from tests.frontend.tf_graph.models import (
     frozen_layer,
     image_input,
     layer,
+    node_text,
     numbers,
     refusal,
     session,
+    text_graph,
     v1,
 )
 from tf2ir.frontend import import_model
@@ -169,3 +171,16 @@ def test_every_node_knows_where_it_came_from():
     assert all(node.origin.nodes for node in graph.nodes)
     held = {node.origin.tensor: node.kind for node in graph.nodes}
     assert {"x:0": "input", "conv/filter:0": "constant", "conv:0": "conv", "add:0": "add"}.items() <= held.items()
+
+
+def test_a_stated_dtype_types_a_cut_and_must_fit_a_placeholder():
+    source = text_graph(node_text("odd", "Unknown", "x"), node_text("y", "Neg", "odd"))
+    graph = import_model(source, {"odd": tf.TensorSpec([2], tf.int32)}, "y")
+    assert_computes(graph, {"odd": np.int32([1, -2])}, {"y": np.int32([-1, 2])})
+    assert "int32 contradicts the model's float32" in refusal(source, inputs={"x": tf.TensorSpec([2], tf.int32)})
+
+
+def test_inputs_of_a_signature_that_are_not_listed_follow_if_they_are_needed():
+    specs = [tf.TensorSpec([None], name=name) for name in "abc"]
+    graph = import_model(tf.function(lambda a, b, c: a - c, input_signature=specs), {"c:0": [4]})
+    assert_computes(graph, {"c:0": BIAS, "a:0": 3 * BIAS}, {"Identity:0": 2 * BIAS})

@@ -1,0 +1,175 @@
+"""Loops and branches that run, in each of TensorFlow's three forms."""
+
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.frontend.tf_graph.evaluation.forms import check, every_form, kinds, traced_in
+from tests.frontend.tf_graph.evaluation.random_flow import check_seed
+from tests.frontend.tf_graph.models import refusal, v1
+from tf2ir import ConversionError, ops
+from tf2ir.ir import symbol
+
+STEPS = [{"n": 3}, {"n": 1}, {"n": 0}]
+OPEN_ROWS = [tf.TensorShape([]), tf.TensorShape([None, 2])]
+
+
+@every_form
+def test_a_counted_loop_is_a_scan_with_nothing_else_carried(form):
+    weights = np.float32([[1, 2], [0, -1]])
+    traced = traced_in(form, lambda x: tf.scan(lambda h, row: h @ weights + row, x, tf.zeros([1, 2])), "f32[n,1,2]")
+    graph = check(traced, STEPS)
+    (scan,) = (node.op for node in graph.nodes if node.op.bodies)
+    assert (scan.length, scan.carried, scan.scanned, len(scan.body.inputs)) == (symbol("n"), 1, 1, 2)
+    assert not {"gather", "scatter"} & set(kinds(graph))
+
+
+@pytest.mark.parametrize(("test", "step"), [(tf.less, 2), (tf.less_equal, 3), (tf.greater, -1), (tf.greater_equal, -2)])
+def test_counts_from_the_data(test, step):
+    def loop(start, limit):
+        return tf.while_loop(lambda i, total: test(i, limit), lambda i, total: (i + step, total * 2 + i), [start, 1])
+
+    feeds = [{"x0:0": start, "x1:0": limit} for start in (-3, 0, 4) for limit in (-4, 0, 3, 4)]
+    assert "while" not in kinds(check(traced_in("functional", loop, "i32[]", "i32[]"), feeds=feeds))
+
+
+@every_form
+def test_a_tensor_that_grows_until_the_data_says_stop(form):
+    def loop(x):
+        grow = lambda i, rows: (i + 1, tf.concat([rows, tf.abs(rows[-1:]) + 1], 0))  # noqa: E731
+        return tf.while_loop(lambda i, rows: tf.reduce_sum(rows) < 9, grow, [0, x], OPEN_ROWS)
+
+    feeds = [{"x0:0": rows} for rows in ([[0, -1]], [[9, 9], [1, 1]], [[-3, -3], [0, 0]])]
+    assert "while" in kinds(check(traced_in(form, loop, "f32[n,2]"), feeds=feeds))
+
+
+def test_a_size_of_one_that_a_trip_stretches():
+    def loop(x):
+        return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y + x), [0, tf.ones([1, 2])], OPEN_ROWS)[1]
+
+    check(traced_in("functional", loop, "f32[n,2]"), STEPS[:2])
+
+
+@every_form
+def test_the_results_of_one_conditional_share_one_op_and_may_differ_in_shape(form):
+    def choice(x):
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: (x[:1] * 2, x + 1), lambda: (tf.concat([x, x], 0), -x))
+
+    graph = check(traced_in(form, choice, "f32[n,2]"), feeds=[{"x0:0": [[1, 2], [3, 4]]}, {"x0:0": [[-1, 0]]}])
+    assert kinds(graph).count("if") == 1
+
+
+@every_form
+def test_an_index_out_of_range_takes_the_last_branch(form):
+    traced = traced_in(form, lambda k: tf.switch_case(k, [lambda: k + 10, lambda: k * 20, lambda: k - 30]), "i32[]")
+    check(traced, feeds=[{"x0:0": k} for k in (-1, 0, 1, 2, 3)])
+
+
+def test_a_guard_of_a_branch_holds_only_when_that_is_taken():
+    traced = traced_in("frames", lambda x: tf.cond(tf.size(x) > 2, lambda: x[2], lambda: 7.0), "f32[n]")
+    check(traced, STEPS)
+
+
+def test_two_conditionals_with_one_condition_and_one_name_scope():
+    def twice(x):
+        flag = x[0] > 0
+        for _ in range(2):
+            off, on = tf.raw_ops.Switch(data=x, pred=flag)
+            x, index = tf.raw_ops.Merge(inputs=[off - 1, on * 3])
+        return x, index
+
+    check(traced_in("frames", twice, "f32[2]"), feeds=[{"x0:0": [1, 2]}, {"x0:0": [0, 2]}])
+
+
+def test_a_variable_that_no_output_needs_may_be_unsupported():
+    def loop(x):
+        trip = lambda i, y, text: (i + 1, y * 2, tf.as_string(y))  # noqa: E731
+        return tf.while_loop(lambda i, *_: i < 3, trip, [0, x, tf.constant("")])[1]
+
+    check(traced_in("functional", loop, "f32[]"))
+
+
+@every_form
+def test_an_unsupported_op_in_a_body_is_named(form):
+    traced = traced_in(form, lambda x: tf.map_fn(lambda row: tf.linalg.det(row, "odd"), x), "f32[n,2,2]")
+    with pytest.raises(ConversionError, match=r"MatrixDeterminant x1, as in node '.*while/.*odd'"):
+        traced.convert()
+
+
+@pytest.mark.parametrize("form", ["frames", "functional"])
+def test_loops_that_never_end_do_not_hang_the_conversion(form):
+    def endless(x):
+        return tf.while_loop(lambda y: tf.constant(True), lambda y: [y + 1], [x])
+
+    assert "never ends" in refusal(traced_in(form, endless, "f32[]").graph_def)
+    stuck = traced_in(form, lambda x: x + tf.while_loop(lambda y: y < 1, lambda y: [y * 2], [0.0])[0], "f32[]")
+    assert "while" in kinds(stuck.convert())
+
+
+def test_nesting_up_to_the_limit():
+    def nest(x, depth):
+        inner = lambda i, y: (i + 1, nest(y, depth - 1) if depth > 1 else y + 1)  # noqa: E731
+        return tf.while_loop(lambda i, y: i < 1, inner, [0, x])[1]
+
+    limit = ops.control.MAX_NESTING
+    assert check(traced_in("frames", lambda x: nest(x, limit), "f32[]"), STEPS[:1], onnx=False).depth == limit
+    assert f"limit of {limit}" in refusal(traced_in("frames", lambda x: nest(x, limit + 1), "f32[]").graph_def)
+
+
+def test_dropout_in_a_body_names_the_rate_to_pin():
+    def loop(x):
+        keep = v1.placeholder_with_default(0.5, [], "keep")
+        return tf.map_fn(lambda row: row / keep * tf.floor(keep + tf.random.uniform([2])), x)
+
+    traced = traced_in("functional", loop, "f32[n,2]")
+    assert "random numbers" in refusal(traced.graph_def)
+    assert "scan" in kinds(traced.convert(constants={"keep": 1}, optimize=False))
+
+
+def frame():
+    traced = traced_in("frames", lambda x: tf.while_loop(lambda y: y < x, lambda y: [y * 2], [1.0]), "f32[]")
+    return traced.graph_def, {node.name: node for node in traced.graph_def.node}
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "source"),
+    [
+        ("while/Merge", 1, "while/Enter"),
+        ("while/Merge", 0, "x0"),
+        ("while/Merge", 1, "gone"),
+        ("while/Exit", 0, "while/Switch:1"),
+        ("while/Exit", 0, "while/Merge"),
+        ("while/Switch", 1, "while/Less"),
+        ("while/Switch", 0, "while/Enter"),
+        ("while/Identity", 0, "while/Switch"),
+        ("while/mul", 0, "while/Enter"),
+        ("y0", 0, "while/mul"),
+    ],
+)
+def test_a_malformed_frame_is_refused(name, place, source):
+    graph_def, nodes = frame()
+    nodes[name].input[place] = source
+    assert "frame is malformed" in refusal(graph_def, outputs="y0")
+
+
+def test_an_entry_into_another_frame_is_refused():
+    graph_def, nodes = frame()
+    nodes["while/Less/Enter"].attr["frame_name"].s = b"other"
+    assert "frame is malformed" in refusal(graph_def, outputs="y0")
+
+
+def test_a_body_that_calls_itself_is_refused():
+    graph_def = traced_in(
+        "functional", lambda x: tf.while_loop(lambda y: y < 9, lambda y: [y * 2], [x]), "f32[]"
+    ).graph_def
+    (loop,) = (node for node in graph_def.node if "While" in node.op)
+    (body,) = (f for f in graph_def.library.function if f.signature.name == loop.attr["body"].func.name)
+    body.node_def.append(loop)
+    assert "calls itself" in refusal(graph_def)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TF2IR_FLOW_GRAPHS", "6"))))
+def test_random_graphs(seed):
+    assert check_seed(seed) == "right"

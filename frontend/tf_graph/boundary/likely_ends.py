@@ -8,10 +8,14 @@ from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph, describe
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
+    ENTER_OPS,
+    EXIT_OPS,
+    LOOP_OPS,
     PLACEHOLDER_OPS,
     RANDOM_OPS,
     SWITCH_OPS,
     VARIABLE_OPS,
+    WHILE_OPS,
     is_layer,
     is_state_update,
 )
@@ -24,6 +28,7 @@ _HOUSEKEEPING = re.compile(
     r"|IsVariableInitialized|Queue(Enqueue|Close|Size).*|MakeIterator|IteratorToStringHandle|InitializeTable.*"
 )
 _WIDE = 8
+_HANDLES = ("resource", "variant")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _READERS = re.compile(r"IteratorGetNext.*|QueueDequeue.*")
 _COMPARISONS = re.compile(r".*CrossEntropyWithLogits|CTCLoss.*|Equal|InTopK.*|Mul|NotEqual|SquaredDifference|Sub")
@@ -91,6 +96,7 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
 
     awaited = {name for node in nodes.values() for name in node.controls}
     sinks = [end for end in ends if end not in ignored and not _is_pivot(view, end)]
+    sinks = _without_loop_remains(graph, view, sinks, data)
     found = [sink for sink in sinks if sink in results and sink.node not in awaited]
     behind = view.upstream(source for tensor in found + predictions for source in view.sources[tensor])
     found += [tensor for tensor in predictions if tensor not in behind]
@@ -100,6 +106,29 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     if not found:
         _check_no_cycle(view)
     return view.in_file_order(found or ([] if gradients else sinks))
+
+
+def _without_loop_remains(graph: FlatGraph, view: Subgraph, sinks: list[Tensor], data: list[Tensor]) -> list[Tensor]:
+    """A loop leaves a result for each of its variables. Those are outputs only where none of them is put to use."""
+    if not view.made_by(LOOP_OPS.__contains__):
+        return sinks
+    depths = dict.fromkeys(data, 0)
+
+    def deeper(tensor: Tensor) -> list[Tensor]:
+        for user in view.users[tensor]:
+            depths.setdefault(user, depths[tensor] + (view.op(user) in ENTER_OPS) - (view.op(user) in EXIT_OPS))
+        return view.users[tensor]
+
+    def loop_of(sink: Tensor) -> str:
+        scope = sink.node.rpartition("/")[0]
+        end = next(iter(view.sources[sink]), sink) if view.op(sink) == "Identity" and scope else sink
+        is_own = view.op(end) in WHILE_OPS | EXIT_OPS and scope in (end.node, end.node.rpartition("/")[0])
+        return scope if is_own else ""
+
+    closure(data, deeper)
+    outside = [t for t in sinks if not depths.get(t) and dtype_name(declared_endpoint(graph, t).dtype) not in _HANDLES]
+    used = {loop_of(tensor) for tensor in view.upstream(sink for sink in outside if not loop_of(sink))} - {""}
+    return [sink for sink in outside if loop_of(sink) not in used]
 
 
 def _sources(node: NodeDef, port: int, controls: tuple[str, ...] = ()) -> tuple[Tensor, ...]:

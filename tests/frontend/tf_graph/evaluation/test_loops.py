@@ -9,8 +9,9 @@ import tensorflow as tf
 from tests.frontend.tf_graph.evaluation.forms import check, every_form, kinds, traced_in
 from tests.frontend.tf_graph.evaluation.random_flow import check_seed
 from tests.frontend.tf_graph.models import refusal, v1
-from tf2ir import ConversionError, ops
-from tf2ir.ir import symbol
+from tf2ir import ConversionError
+from tf2ir.frontend import import_model
+from tf2ir.ir import ops, symbol
 
 STEPS = [{"n": 3}, {"n": 1}, {"n": 0}]
 OPEN_ROWS = [tf.TensorShape([]), tf.TensorShape([None, 2])]
@@ -118,7 +119,7 @@ def test_nesting_up_to_the_limit():
     assert f"limit of {limit}" in refusal(traced_in("frames", lambda x: nest(x, limit + 1), "f32[]").graph_def)
 
 
-def test_dropout_in_a_body_names_the_rate_to_pin():
+def test_dropout_in_a_body_is_refused_unless_it_keeps_everything():
     def loop(x):
         keep = v1.placeholder_with_default(0.5, [], "keep")
         return tf.map_fn(lambda row: row / keep * tf.floor(keep + tf.random.uniform([2])), x)
@@ -126,6 +127,14 @@ def test_dropout_in_a_body_names_the_rate_to_pin():
     traced = traced_in("functional", loop, "f32[n,2]")
     assert "random numbers" in refusal(traced.graph_def)
     assert "scan" in kinds(traced.convert(constants={"keep": 1}, optimize=False))
+
+
+@every_form
+def test_the_variables_that_a_loop_leaves_over_are_no_outputs(form):
+    def both(x):
+        return tf.map_fn(tf.tanh, x), tf.while_loop(lambda a, b: a < x[0], lambda a, b: (a + 1, b), [0.0, x])[0]
+
+    assert list(import_model(traced_in(form, both, "f32[n]").graph_def).outputs) == ["y0:0", "y1:0"]
 
 
 def frame():

@@ -1,30 +1,32 @@
 """Loops, branches and lists, for any format. These two functions serve a reader whose bodies are plain functions."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.branches import choose
 from tf2ir.frontend.building.control.loops import repeat
 from tf2ir.frontend.building.control.regions import Failure, Region, Steps, Value, truth
+from tf2ir.frontend.building.control.tensor_lists import TensorList
 from tf2ir.ir import Node
 
-Function: TypeAlias = Callable[[FoldingBuilder, Sequence[Node]], Sequence[Node]]
+V = TypeVar("V", Node, Node | TensorList)
+Function: TypeAlias = Callable[[FoldingBuilder, Sequence[V]], Sequence[V]]
 
 
 def while_loop(
     b: FoldingBuilder,
-    condition: Callable[[FoldingBuilder, Sequence[Node]], Node],
-    body: Function,
-    values: Sequence[Node],
+    condition: Callable[[FoldingBuilder, Sequence[V]], Node],
+    body: Function[V],
+    values: Sequence[V],
     invariant: Collection[int] = (),
-) -> list[Node]:
+) -> list[V]:
     """`invariant` lists the values that the body passes on unchanged. Both functions are called several times."""
     outer, changing = Region(b), [index for index in range(len(values)) if index not in invariant]
 
-    def arguments(region: Region, current: Sequence[Value]) -> list[Node]:
+    def arguments(region: Region, current: Sequence[Value]) -> list[V]:
         given = dict(zip(changing, current, strict=True))
-        return _nodes([given[k] if k in given else region.take(x, outer) for k, x in enumerate(values)])
+        return _sound([given[k] if k in given else region.take(x, outer) for k, x in enumerate(values)])
 
     def test(region: Region, current: Sequence[Value]) -> Steps[list[Value]]:
         return _at_once([region.b.reshape(condition(region.b, arguments(region, current)), ())])
@@ -37,16 +39,16 @@ def while_loop(
 
 
 def branch(
-    b: FoldingBuilder, condition: Node, then: Function, otherwise: Function, values: Sequence[Node]
-) -> list[Node]:
+    b: FoldingBuilder, condition: Node, then: Function[V], otherwise: Function[V], values: Sequence[V]
+) -> list[V]:
     outer, condition = Region(b), truth(b, b.reshape(condition, ()))
     if condition.constant is not None:
         return list((then if condition.constant else otherwise)(b, values))
 
     def arm(region: Region, number: int) -> Steps[list[Value]]:
-        return _at_once((otherwise, then)[number](region.b, _nodes([region.take(x, outer) for x in values])))
+        return _at_once((otherwise, then)[number](region.b, _sound([region.take(x, outer) for x in values])))
 
-    return _nodes(_done(choose(outer, condition, 2, arm)))
+    return _sound(_done(choose(outer, condition, 2, arm)))
 
 
 def _at_once(values: Sequence[Value]) -> Steps[list[Value]]:
@@ -62,8 +64,8 @@ def _done(steps: Steps[list[Value]]) -> list[Value]:
         return list(stop.value)
 
 
-def _nodes(values: Sequence[Value]) -> list[Node]:
+def _sound(values: Sequence[Value]) -> list[Any]:
     for value in values:
         if isinstance(value, Failure):
             raise value.error
-    return [value for value in values if isinstance(value, Node)]
+    return list(values)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 
 from tf2ir.frontend.options import GivenShape
-from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape
 from tf2ir.ir.errors import ConversionError
 
 _SPATIAL_NAMES = {3: ["length"], 4: ["height", "width"], 5: ["depth", "height", "width"]}
@@ -15,7 +14,7 @@ def show_shape(shape: GivenShape) -> str:
     return f"[{','.join('-1' if size is None else str(size) for size in shape)}]"
 
 
-def check_shape(given: GivenShape, declared: DeclaredShape) -> None:
+def check_shape(given: GivenShape, declared: GivenShape | None) -> None:
     """A number must agree with the model's. A name or None leaves open a size that the model fixes."""
     if declared is not None and (
         len(given) != len(declared)
@@ -26,7 +25,7 @@ def check_shape(given: GivenShape, declared: DeclaredShape) -> None:
 
 
 def name_sizes(
-    input_name: str, shape: GivenShape, taken: set[str], is_recurrent: Callable[[], bool]
+    input_name: str, shape: GivenShape, taken: set[str], is_recurrent: Callable[[], bool] = lambda: False
 ) -> list[int | str]:
     """Name the unknown sizes, adding to `taken`. Inputs share no name, since nothing says that their sizes agree."""
     stem = re.sub(r"\W", "_", input_name.removesuffix(":0").rpartition("/")[2], flags=re.ASCII)

@@ -1,0 +1,160 @@
+"""A builder that turns each IR op into TensorFlow's ops as it is applied."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from tf2ir.export.graph_def.tensorflow_ops import STRING, Attribute, OtherType, TensorFlowOp, data_type
+from tf2ir.export.size_formulas import SizeFormulas
+from tf2ir.ir import Dim, Graph, Node, Origin, TensorType, TupleType, ops
+from tf2ir.ir.dims import name_of
+from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.ir.tensor_type import DTYPES, DType, static_shape
+from tf2ir.passes.decompose import Lowering
+from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS, folded_value
+
+Rule: TypeAlias = Callable[..., Node | None]
+"""`rule(lowering, op, result type, *operands)` gives the node that holds the result, or None if TensorFlow lacks it."""
+
+INT32, INT64 = DTYPES["i32"], DTYPES["i64"]
+NO_VALUE = TensorType(DTYPES["bool"], ())
+_VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
+_SHARED_CELLS = 16
+
+
+class GraphDefLowering(Lowering):
+    """Its nodes are inputs, constants, `TensorFlowOp`s and their results."""
+
+    target = "TensorFlow"
+
+    def __init__(self, rules: Mapping[type[ops.Op], Rule]) -> None:
+        super().__init__()
+        self.outer_sizes: dict[str, Node] = {}
+        """In a function: an input for each size that only its caller knows."""
+        self._rules = rules
+        self._places: dict[str, tuple[Node, int | None]] = {}
+        self._checks: list[Node] = []
+        self._shared: dict[object, Node] = {}
+        self._formulas = {
+            dtype: SizeFormulas(partial(self.constant, dtype=dtype), partial(self._named, dtype), self._combine)
+            for dtype in (INT32, INT64)
+        }
+
+    def body(self) -> Self:
+        return self.enclosing(type(self)(self._rules))
+
+    def natively(self, node: Node) -> Node | None:
+        op, operands = node.op, node.operands
+        if isinstance(op, ops.Constant) and op.value.size <= _SHARED_CELLS:
+            return self.shared((op.value.dtype, op.value.shape, op.value.tobytes()), lambda: self.kept(node))
+        if isinstance(op, ops.Input | ops.Constant | ops.Result):
+            return self.kept(node)
+        if node.type.is_static and 0 in node.shape:
+            return self.constant(np.empty(static_shape(node.shape), node.dtype))
+        is_small = node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_CELLS
+        folds = isinstance(op, _VIEWS) or (is_small and not isinstance(op, ops.FakeQuantize))
+        if folds and (value := folded_value(op, operands)) is not None:
+            return self.constant(value)
+        rule = self._rules.get(type(op))
+        if (result := rule and rule(self, op, node.type, *operands)) is None:
+            return None
+        for index, axis, name in op.bound_axes:
+            self.locate(name, result if index is None else self.apply(ops.Result(index), result), axis)
+        return result
+
+    def op(self, name: str, result: TensorType, *operands: Node, **attributes: Attribute | None) -> Node:
+        """One op. `T` is the first operand's dtype, unless it is given; an attribute of None is left out."""
+        attributes = {"T": data_type(operands[0]) if operands else None, **attributes}
+        stated = {key: value for key, value in attributes.items() if value is not None}
+        return self.placed(TensorFlowOp(name, result, stated), *operands)
+
+    def placed(self, op: TensorFlowOp, *operands: Node) -> Node:
+        return self.kept(Node(op, operands, op.type, self.origin))
+
+    def opaque(self, name: str, kind: OtherType, *operands: Node, **attributes: Attribute) -> Node:
+        """An op whose result is a scalar of a type that the IR lacks."""
+        return self.placed(TensorFlowOp(name, NO_VALUE, attributes, other_type=kind), *operands)
+
+    def shared(self, key: object, make: Callable[[], Node]) -> Node:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
+    def integers(self, values: Dim | Sequence[Dim] | Sequence[Sequence[Dim]], dtype: DType = INT32) -> Node:
+        """Sizes as an operand."""
+        cells = np.array(values, object)
+        if all(isinstance(cell, int) for cell in cells.flat):
+            return self.constant(cells.astype(dtype))
+        if not cells.ndim:
+            return self._formulas[dtype](cells.item())
+
+        def packed() -> Node:
+            rows = [self.integers(row, dtype) for row in cells.tolist()]
+            return self.op("Pack", TensorType(dtype, cells.shape), *rows, N=len(rows))
+
+        return self.shared((dtype, cells.shape, *cells.flat), packed)
+
+    def locate(self, name: str, x: Node, axis: int | None) -> None:
+        """Say where a size can be read: on an axis of `x`, or as its value."""
+        self._places.setdefault(name, (x, axis))
+
+    def measure(self, x: Node, must_agree: bool = False) -> None:
+        """Read the sizes that `x` has by name from it. With `must_agree`, hold them against earlier readings."""
+        for axis, size in enumerate(x.shape):
+            if (name := name_of(size)) is not None:
+                if must_agree and name in self._places:
+                    agrees = self.elementwise("equal", self.integers(size), self._length(x, axis))
+                    self.check(agrees, f"the same {name} in all its inputs")
+                self.locate(name, x, axis)
+
+    def _named(self, dtype: DType, name: str) -> Node:
+        if name not in self._places:
+            self.outer_sizes[name] = self.input(name, INT32, ())
+            self.locate(name, self.outer_sizes[name], None)
+        x, axis = self._places[name]
+        return self.cast(x if axis is None else self._length(x, axis), dtype)
+
+    def _length(self, x: Node, axis: int) -> Node:
+        def cell() -> Node:
+            shape = self.shared(("shape", x), lambda: self.op("Shape", TensorType(INT32, (x.rank,)), x))
+            cut = (self.integers([number]) for number in (axis, axis + 1, 1))
+            return self.op("StridedSlice", TensorType(INT32, ()), shape, *cut, Index=INT32, shrink_axis_mask=1)
+
+        return self.shared((x, axis), cell)
+
+    def _combine(self, function: str, left: Node, right: Node) -> Node:
+        if function.endswith("div"):
+            return self.op("FloorDiv", left.type, left, right)
+        return self.elementwise(function, left, right)
+
+    def check(self, holds: Node, need: str) -> None:
+        """Make the graph fail unless a condition holds."""
+        text = self.opaque("Const", STRING, dtype=STRING, value=f"the model needs {need}")
+        self._checks.append(self.op("Assert", NO_VALUE, holds, text, T=[STRING]))
+
+    def checked(self, graph: Graph, outputs: Mapping[str, Node]) -> Graph:
+        """The finished graph, whose outputs wait for the guards of `graph` and for those that lowering added."""
+        self.origin = Origin(("guards",))
+        for guard in graph.guards:
+            self.guards.add(guard)
+        for guard in self.guards.all():
+            sides = (self.integers(side, INT64) for side in (guard.left, guard.right))
+            holds = self.elementwise("equal" if guard.relation == "==" else "greater_equal", *sides)
+            self.check(holds, f"{guard} ({guard.reason})" if guard.reason else str(guard))
+        if self._checks:
+            done = self.placed(TensorFlowOp("NoOp", NO_VALUE, {}, len(self._checks)), *self._checks)
+            self.origin = Origin()
+            outputs = {name: self._after(done, x) for name, x in outputs.items()}
+        return remove_dead_nodes(Graph(self.finish({}).nodes, outputs))
+
+    def _after(self, first: Node, x: Node) -> Node:
+        kind = data_type(x)
+        other_type = kind if isinstance(kind, OtherType) else None
+        return self.placed(TensorFlowOp("Identity", x.type, {"T": kind}, 1, other_type), x, first)
+
+    def several(self, name: str, types: Sequence[TensorType], *operands: Node, **attributes: Attribute) -> list[Node]:
+        """An op with several results."""
+        return self.results(self.op(name, TupleType(types), *operands, **attributes))

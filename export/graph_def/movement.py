@@ -1,0 +1,134 @@
+"""Rules for the ops that make, move or choose cells."""
+
+import numpy as np
+
+from tf2ir.export.graph_def.arithmetic import in_working_dtype
+from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering
+from tf2ir.ir import Builder, Node, Symbolic, TensorType, TupleType, ops
+from tf2ir.ir.dims import at_least
+from tf2ir.ir.ops.base import inverse
+
+_MOST_BROADCAST_AXES = 5
+_SCATTERS = {"replace": "Update", "add": "Add", "max": "Max", "min": "Min"}
+
+
+def dims(b: GraphDefLowering, op: ops.Dims, result: TensorType) -> Node:
+    cells = np.array(op.values, object).reshape(result.shape)  # type: ignore[arg-type]
+    return b.cast(b.integers(cells.tolist(), INT32 if result.dtype == INT32 else INT64), result.dtype)
+
+
+def iota(b: GraphDefLowering, op: ops.Iota, result: TensorType) -> Node:
+    bounds = (b.integers(bound) for bound in (0, op.length, 1))
+    return b.cast(b.op("Range", TensorType(INT32, result.shape), *bounds, T=None), result.dtype)
+
+
+def reshape(b: GraphDefLowering, op: ops.Reshape, result: TensorType, x: Node) -> Node:
+    is_implied = sum(isinstance(size, Symbolic) for size in op.shape) == 1 and 0 not in op.shape
+    return b.op(
+        "Reshape", result, x, b.integers([-1 if is_implied and isinstance(n, Symbolic) else n for n in op.shape])
+    )
+
+
+def transpose(b: GraphDefLowering, op: ops.Transpose, result: TensorType, x: Node) -> Node:
+    return b.op("Transpose", result, x, b.integers(op.order))
+
+
+def broadcast(b: GraphDefLowering, op: ops.Broadcast, result: TensorType, x: Node) -> Node:
+    if x.type.size == 1:
+        return b.op("Fill", result, b.integers(op.shape), b.reshape(x, ()), T=x.dtype)
+    if x.rank <= _MOST_BROADCAST_AXES:
+        return b.op("BroadcastTo", result, x, b.integers(op.shape))
+    return b.op(
+        "Tile", result, x, b.integers([new if old == 1 else 1 for old, new in zip(x.shape, op.shape, strict=True)])
+    )
+
+
+def slice_(b: GraphDefLowering, op: ops.Slice, result: TensorType, x: Node) -> Node:
+    cuts = list(zip(x.shape, op.starts, op.sizes, op.steps, strict=True))
+    if backward := [axis for axis, step in enumerate(op.steps) if step < 0]:
+        x = b.op("ReverseV2", x.type, x, b.integers(backward))
+        starts = [length - 1 - start if step < 0 else start for length, start, _, step in cuts]
+        return b.slice(x, starts, op.sizes, list(map(abs, op.steps)))
+    # An empty slice may start anywhere, which only StridedSlice allows.
+    if all(
+        step == 1 and (at_least(size, 1) or start == 0 or at_least(n, start + size)) for n, start, size, step in cuts
+    ):
+        sizes = [-1 if start + size == length else size for length, start, size, _ in cuts]
+        return b.op("Slice", result, x, b.integers(op.starts), b.integers(sizes), Index=INT32)
+    whole = [(start, size, step) == (0, length, 1) for length, start, size, step in cuts]
+    ends = [
+        0 if is_whole else start + size * step for is_whole, (_, start, size, step) in zip(whole, cuts, strict=True)
+    ]
+    mask = sum(is_whole << axis for axis, is_whole in enumerate(whole))
+    return b.op("StridedSlice", result, x, *map(b.integers, (op.starts, ends, op.steps)), Index=INT32, end_mask=mask)
+
+
+def pad(b: GraphDefLowering, op: ops.Pad, result: TensorType, x: Node) -> Node | None:
+    amounts = b.integers(op.pads)
+    if op.mode != "constant":
+        return b.op("MirrorPad", result, x, amounts, mode=op.mode.upper()) if x.rank <= _MOST_BROADCAST_AXES else None
+    return (
+        b.op("PadV2", result, x, amounts, b.constant(op.value, x.dtype))
+        if op.value
+        else b.op("Pad", result, x, amounts)
+    )
+
+
+def concat(b: GraphDefLowering, op: ops.Concat, result: TensorType, *parts: Node) -> Node:
+    return b.op("ConcatV2", result, *parts, b.integers(op.axis), N=len(parts)) if parts[1:] else parts[0]
+
+
+def gather(b: GraphDefLowering, op: ops.Gather, result: TensorType, x: Node, indices: Node) -> Node:
+    """The indices may have any rank."""
+    dtypes = {"Tparams": x.dtype, "Tindices": indices.dtype, "Taxis": INT32}
+    return b.op("GatherV2", result, x, indices, b.integers(op.axis), T=None, **dtypes)
+
+
+def scatter(b: GraphDefLowering, op: ops.Scatter, result: TensorType, x: Node, indices: Node, new: Node) -> Node | None:
+    if op.combine not in _SCATTERS or (x.dtype.kind != "b" and x.dtype.itemsize < 4):
+        return None
+    order = (op.axis, *(axis for axis in range(x.rank) if axis != op.axis))
+    x, new, places = b.transpose(x, order), b.transpose(new, order), b.reshape(indices, (*indices.shape, 1))
+    name = f"TensorScatter{_SCATTERS[op.combine]}"
+    return b.transpose(b.op(name, x.type, x, places, new, Tindices=indices.dtype), inverse(order))
+
+
+def bind_size(b: GraphDefLowering, op: ops.BindSize, result: TensorType, x: Node) -> Node:
+    b.locate(op.name, x, None)
+    b.check(b.elementwise("greater_equal", x, 0), "a size that is not negative")
+    return x
+
+
+def non_zero(b: GraphDefLowering, op: ops.NonZero, result: TensorType, x: Node) -> Node:
+    return b.op("Where", result, x)
+
+
+@in_working_dtype
+def top_k(b: GraphDefLowering, op: ops.TopK, result: TupleType, x: Node) -> Node:
+    found = result.items[0]
+    values, indices = b.several("TopKV2", [found, TensorType(INT32, found.shape)], x, b.integers(op.k))
+    return b.pack([values, b.cast(indices, INT64)])
+
+
+def suppression(
+    b: GraphDefLowering, op: ops.NonMaxSuppression, result: TensorType, boxes: Node, scores: Node, *limits: Node
+) -> Node:
+    """TensorFlow's op takes one class of one image, so any more make a loop."""
+    images, classes, count = scores.shape
+    if (images, classes) == (1, 1):
+        most = b.cast(b.elementwise("clip", limits[0], 0, np.iinfo(INT32).max), INT32)
+        operands = b.reshape(boxes, (count, 4)), b.reshape(scores, [count]), most, b.elementwise("min", limits[1], 1)
+        taken = b.op("NonMaxSuppressionV3", TensorType(INT32, result.shape[:1]), *operands, limits[2])
+        b.locate(op.name, taken, 0)
+        return b.pad(b.reshape(b.cast(taken, INT64), (result.shape[0], 1)), [(0, 0), (2, 0)])
+    inner = b.enclosing(Builder())
+    rows, number = inner.input("rows", INT64, (inner.fresh_size(), 3)), inner.input("number", INT64, ())
+    own = inner.reshape(inner.input("scores", scores.dtype, [count]), (1, 1, count))
+    corners, *thresholds = (inner.input(f"operand{k}", x.dtype, x.shape) for k, x in enumerate((boxes, *limits)))
+    image, label = (inner.elementwise(name, number, inner.dims([classes])) for name in ("div", "mod"))
+    taken = inner.apply(ops.NonMaxSuppression(inner.fresh_size()), inner.gather(corners, image, 0), own, *thresholds)
+    found = inner.add(taken, inner.concat([image, label, inner.dims([0])], 0))
+    body, trips = inner.finish({"rows": inner.concat([rows, found], 0)}), images * classes
+    scanned = b.apply(ops.Iota(trips, INT64)), b.reshape(scores, (trips, count))
+    (rows,) = b.scan(body, trips, [b.constant(np.empty((0, 3), INT64))], scanned, [boxes, *limits])
+    return b.op("Identity", result, rows)

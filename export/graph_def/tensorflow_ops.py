@@ -1,0 +1,89 @@
+"""TensorFlow's ops and functions, as nodes of a lowered graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from tf2ir.ir import Graph, Node, TensorType, ops
+from tf2ir.ir.guards import Guards
+from tf2ir.ir.tensor_type import DType, Shape
+
+
+class ShapeAttribute(NamedTuple):
+    sizes: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`arguments` are the inputs of `body`, in the order of the call."""
+
+    role: str
+    arguments: Sequence[Node]
+    body: Graph
+
+
+@dataclass(frozen=True)
+class OtherType:
+    """A DataType that the IR lacks, by its name in TensorFlow's schema."""
+
+    name: str
+
+
+STRING, VARIANT = OtherType("STRING"), OtherType("VARIANT")
+Single: TypeAlias = bool | int | float | str | DType | OtherType | ShapeAttribute | Function
+Attribute: TypeAlias = Single | list[Single]
+
+
+@dataclass(frozen=True, eq=False)
+class TensorFlowOp(ops.Op):
+    """The last `controls` operands only have to run first. `other_type` is the result's real one, if that is set."""
+
+    name: str
+    type: TensorType
+    attributes: Mapping[str, Attribute]
+    controls: int = 0
+    other_type: OtherType | None = None
+    mnemonic = "tensorflow"
+    axis_rule = ops.AxisRule.FIXED
+    arity = None
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        return self.type
+
+
+def op_name(node: Node) -> str | None:
+    return node.op.name if isinstance(node.op, TensorFlowOp) else None
+
+
+def data_type(node: Node) -> DType | OtherType:
+    return (node.op.other_type if isinstance(node.op, TensorFlowOp) else None) or node.dtype
+
+
+_RESULT_NAMES = {
+    "y": """
+        Abs Acos Asin Atan Cast Ceil Cos Erf Erfc Exp Expm1 Floor Log Log1p LogicalNot Neg Rint Rsqrt Sigmoid Sign Sin
+        Sqrt Tanh Transpose""",
+    "z": """
+        AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual
+        LogicalAnd LogicalOr Maximum Minimum Mul NotEqual Pow RealDiv Sub TruncateDiv""",
+    "activations": "Elu LeakyRelu Relu Relu6 Softplus",
+    "outputs": "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
+    "resized_images": "ResizeBicubic ResizeBilinear ResizeNearestNeighbor",
+    "out": "Cumprod Cumsum",
+    "product": "MatMul",
+    "softmax": "Softmax",
+    "logsoftmax": "LogSoftmax",
+    "index": "Where",
+    "selected_indices": "NonMaxSuppressionV3",
+    "handle": "TensorListReserve",
+    "output_handle": "TensorListSetItem",
+    "tensor": "TensorListStack",
+}
+_RESULT_NAME_OF = {op: name for name, listed in _RESULT_NAMES.items() for op in listed.split()}
+
+
+def result_in_function(op: str, port: int) -> str:
+    """Inside a function, a node's result goes by its name in the op's definition."""
+    return f"{('values', 'indices')[port]}:0" if op == "TopKV2" else f"{_RESULT_NAME_OF.get(op, 'output')}:{port}"

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import numpy.typing as npt
 
+from tf2ir.frontend.building.computed_sizes import MAX_SIZE_CELLS, ComputedSizes
 from tf2ir.frontend.building.overflow import SHAPE_PER_CELL, Overflow, commutes_with_wrapping, wrapped
 from tf2ir.frontend.building.size_arithmetic import cells_of, evaluate_sizes
 from tf2ir.frontend.building.stretching import Stretcher
@@ -15,13 +17,14 @@ from tf2ir.ir.builder import infer_type
 from tf2ir.ir.dims import names_in, upper_bound
 from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
 from tf2ir.ir.guards import Guards
+from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.ir.tensor_type import Array, DType, static
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import folded_value
 
-MAX_SIZE_CELLS = 256
-"""A larger tensor is no shape, and is computed at run time."""
+MAX_COMPUTED_FORMULA = 200
+"""A longer formula over sizes that the data decides is computed at run time, or gets a name of its own."""
 
 _MONOTONIC = {"add", "sub", "mul", "floor", "less", "less_equal", "greater", "greater_equal"}
 
@@ -43,25 +46,42 @@ class FoldingBuilder(Builder):
         super().__init__()
         self.notes: dict[Node, Any] = {}
         """What a translator wants a later one to know about a value."""
-        self.stretcher = Stretcher(self)
+        self.stretcher = Stretcher(self, self.is_computed)
+        self.computed = ComputedSizes(self)
+        self.complex_parts: dict[Node, tuple[Node, Node]] = {}
+        """For the pairs of floats that are known to hold a complex tensor, its real and imaginary parts."""
+        self._input_sizes: set[str] = set()
+        self._is_body = False
+        self._true_cells: dict[Node, Node] = {}
         self._overflow = Overflow()
         self._ratios: dict[Node, Array] = {}
         self._from_sizes: set[Node] = set()
         self._random: dict[Node, _Random] = {}
         self._guards_if_needed: dict[Node, tuple[Guard, ...]] = {}
 
+    def body(self) -> Self:
+        inner = super().body()
+        inner._is_body, inner._input_sizes, inner._overflow = True, self._input_sizes, self._overflow
+        return inner
+
     def apply(self, op: ops.Op, *operands: Node) -> Node:
-        if isinstance(op, ops.Input):
+        self.stretcher.names.update(op.binds, *map(names_in, op.type.shape if isinstance(op, ops.Input) else ()))
+        if isinstance(op, ops.Input) and not self._is_body:
             self._overflow.add_input(op.type)
-            self.stretcher.names.update(*map(names_in, op.type.shape))
+            self._input_sizes.update(*map(names_in, op.type.shape))
         if isinstance(op, ops.Constant | ops.Input):
             return super().apply(op, *operands)
-        if isinstance(op, ops.Elementwise | ops.Dot) and len({x.shape for x in operands}) > 1:
-            operands = self._aligned(op, operands)
+        plain = op.op if isinstance(op, ops.Quantized) else op
+        if isinstance(plain, ops.Elementwise | ops.Dot) and len({x.shape for x in operands}) > 1:
+            operands = self._aligned(plain, operands)
         if any(operand in self._random for operand in operands):
             return self._apply_to_random(op, operands)
+        if isinstance(op, ops.Result) and (value := folded_value(op, operands)) is not None:
+            return self.constant(value)
+        if op.binds or op.bodies or isinstance(op, ops.TopK | ops.Recurrent):
+            return super().apply(op, *operands)
         is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
-        if is_data_free and not isinstance(op, ops.FakeQuantize):
+        if is_data_free and not isinstance(op, ops.FakeQuantize | ops.Dequantize):
             result = infer_type(op, [operand.type for operand in operands], self.guards)
             if (value := folded_value(op, operands)) is not None:
                 return self.constant(value)
@@ -72,13 +92,39 @@ class FoldingBuilder(Builder):
         node = super().apply(op, *operands)
         if is_data_free and (op.symbolic_dims() or not self._from_sizes.isdisjoint(operands)):
             self._from_sizes.add(node)
+        if node.dtype.kind == "i" and (cells := self.computed.follow(node)) is not None:
+            return self.reshape(self.dims(cells, node.dtype), node.shape)
+        if isinstance(op, ops.Concat) and self._is_unwieldy(length := node.shape[op.axis]):
+            named = self.bind_size(self.dims(length))
+            return self.reshape(node, with_item(node.shape, op.axis, named))
         return node
+
+    def constant(self, value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Node:
+        array = np.asarray(value, dtype)
+        if array.dtype.kind != "c":
+            return super().constant(array)
+        return self.complex(self.constant(array.real), self.constant(array.imag))
+
+    def complex(self, real: Node, imaginary: Node) -> Node:
+        """A complex tensor, as floats with a last axis of two."""
+        pairs = self.concat([self.reshape(x, (*x.shape, 1)) for x in (real, imaginary)], -1)
+        self.complex_parts[pairs] = real, imaginary
+        return pairs
+
+    def non_zero(self, x: Node) -> Node:
+        if x.constant is not None:
+            return self.constant(np.argwhere(x.constant), np.int64)
+        if x not in self._true_cells:  # so that what one mask picks has one size
+            self._true_cells[x] = super().non_zero(x)
+        return self._true_cells[x]
 
     def finish(self, outputs: Mapping[str, Node]) -> Graph:
         """The graph of the nodes that the outputs need."""
         for name, node in outputs.items():
             if source := self.random_source(node):
                 raise ConversionError(f"the output {name!r} depends on the random numbers of node {source!r}")
+            if node in self.complex_parts and not self._is_body:
+                raise ConversionError(f"the output {name!r} is complex; return its real and imaginary parts instead")
         graph = remove_dead_nodes(super().finish(outputs))
         guards = Guards([*graph.guards, *(g for node in graph.nodes for g in self._guards_if_needed.get(node, ()))])
         for node in graph.nodes:
@@ -91,19 +137,35 @@ class FoldingBuilder(Builder):
         """The array of a value that must be constant. `what` names it in the error."""
         if value.constant is not None:
             return value.constant
-        if value in self._from_sizes:
+        if value in self._from_sizes and not any(map(self.is_computed, value.op.symbolic_dims())):
             raise UnknownSizeError(f"{what} must be known, but is computed from sizes that are not")
         pin = Remedy("pin it with ", Option("constants", {value.origin.tensor: ...})) if value.origin.tensor else None
         raise ConversionError(f"{what} must be known when converting, but depends on the data", remedy=pin)
 
-    def sizes(self, value: Node, what: str) -> Array:
-        """The cells of an integer tensor that may depend on sizes but not on data: an object array of dims."""
+    def cells(self, value: Node, what: str) -> Array:
+        """The cells of a small integer tensor, as an object array. Each is a size, or else `Computed`."""
         if value.dtype.kind not in "iu":
             raise ConversionError(f"{what} must be integers, not {value.dtype}")
-        if not isinstance(value.op, ops.Dims):
-            return cells_of(self.known(value, what))
-        self._overflow.guard(self.guards, value.op.values, value.dtype, SHAPE_PER_CELL)
-        return self._cells(value)
+        if value.constant is None and static(value.type.size, f"the length of {what}") > MAX_SIZE_CELLS:
+            self.known(value, what)
+        cells = self.computed.cells(value)
+        if value.constant is None:
+            self._overflow.guard(self.guards, cells.flat, value.dtype, SHAPE_PER_CELL)
+        return cells
+
+    def sizes(self, value: Node, what: str) -> Array:
+        """The same, with a fresh name for each computed cell, which must not be negative."""
+        cells = self.cells(value, what)
+        return np.array([self.computed.size(cell) for cell in cells.flat], object).reshape(cells.shape)
+
+    def size(self, value: Node) -> Dim:
+        """One integer that is not negative, as a size."""
+        size: Dim = self.sizes(value, "a size").item()
+        return size
+
+    def is_computed(self, size: Dim) -> bool:
+        """Whether a size is decided by more than the sizes of the model's inputs."""
+        return not names_in(size) <= self._input_sizes
 
     def random(self, dtype: DType, shape: Sequence[Dim], ends: tuple[float, float] | None = None) -> Node:
         """A stand-in for random numbers from `ends[0]` to `ends[1]`. No output may depend on them."""
@@ -128,6 +190,9 @@ class FoldingBuilder(Builder):
         finally:
             self.guards = outer
 
+    def _is_unwieldy(self, size: Dim) -> bool:
+        return isinstance(size, Symbolic) and len(size.text) > MAX_COMPUTED_FORMULA and self.is_computed(size)
+
     def _aligned(self, op: ops.Elementwise | ops.Dot, operands: tuple[Node, ...]) -> tuple[Node, ...]:
         if isinstance(op, ops.Elementwise):
             operands = tuple(map(self._stretchable, operands))
@@ -138,6 +203,7 @@ class FoldingBuilder(Builder):
     def _stretchable(self, x: Node) -> Node:
         """Only a size that is known to be 1 broadcasts, so one that is never more than 1 is held to that."""
         ones = {size for size in x.shape if isinstance(size, Symbolic) and upper_bound(size) == 1}
+        ones = {size for size in ones if not self.is_computed(size)}
         return self.reshape(x, [self.guards.equal(n, 1, "a size that broadcasts") if n in ones else n for n in x.shape])
 
     def _cells(self, node: Node) -> Array:
@@ -167,6 +233,8 @@ class FoldingBuilder(Builder):
             values = tuple(wrapped(cell, result.dtype) for cell in cells.flat)
             if not any(isinstance(cell, Symbolic) for cell in values):
                 return self.constant(np.array(values, result.dtype).reshape(cells.shape))
+            if any(map(self._is_unwieldy, values)):
+                raise UnknownSizeError("the formula is too long")
             node = super().apply(ops.Dims(values, result))
         self._from_sizes.add(node)
         return node
@@ -187,9 +255,11 @@ class FoldingBuilder(Builder):
         return self.broadcast(kept or self.apply(op, *compact), shape)
 
     def _apply_to_random(self, op: ops.Op, operands: Sequence[Node]) -> Node:
-        node = super().apply(op, *operands)
         drawn, *others = (operand for operand in operands if operand in self._random)
         source, ends = self._random[drawn].source, self._random[drawn].ends
+        if op.binds:
+            raise ConversionError(f"a size depends on the random numbers of node {source!r}")
+        node = super().apply(op, *operands)
         fixed = [None if operand is drawn else _unstretched(operand).constant for operand in operands]
         is_monotonic = node.kind in _MONOTONIC or (node.kind == "cast" and node.dtype.kind == "f")
         if ends is None or others or not is_monotonic or sum(value is None for value in fixed) > 1:
@@ -200,6 +270,16 @@ class FoldingBuilder(Builder):
             return self.broadcast(self.constant(low), node.shape)
         self._random[node] = _Random(source, (low, high))
         return node
+
+
+class EagerBuilder(FoldingBuilder):
+    """Evaluates every op, however large its result. Only the arrays of its nodes may go into a graph."""
+
+    def apply(self, op: ops.Op, *operands: Node) -> Node:
+        if isinstance(op, ops.Constant):
+            return super().apply(op)
+        infer_type(op, [operand.type for operand in operands], self.guards)
+        return self.constant(evaluate(op, [self.known(operand, "an operand") for operand in operands]))
 
 
 def _unstretched(node: Node) -> Node:

@@ -1,13 +1,27 @@
 """Arithmetic that several formats have as one op, and the IR as a few."""
 
 import functools
+import math
 from collections.abc import Iterable
 
+import numpy as np
+
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, limit_pieces, pad_axis, require_float, require_rank, where
+from tf2ir.frontend.building.operands import (
+    axis_in,
+    expanded,
+    limit_pieces,
+    pad_axis,
+    require_float,
+    require_rank,
+    where,
+)
+from tf2ir.frontend.building.slices import unpack
+from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Node, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import DType
 
 
 def floor_div(b: FoldingBuilder, x: Node, y: Node) -> Node:
@@ -54,3 +68,58 @@ def local_response_norm(b: FoldingBuilder, x: Node, radius: int, bias: float, al
     total = functools.reduce(b.add, (b.slice_axis(squares, 3, start, channels) for start in range(2 * radius + 1)))
     base = b.add(b.mul(total, alpha), bias)
     return b.cast(b.mul(wide, b.elementwise("pow", base, -beta)), x.dtype)
+
+
+def shift_left(b: FoldingBuilder, x: Node, count: Node) -> Node:
+    """A count outside the dtype's bits is clamped to them, as in TensorFlow."""
+    return b.mul(x, _power_of_two(b, count, 8 * x.dtype.itemsize - 1))
+
+
+def shift_right(b: FoldingBuilder, x: Node, count: Node) -> Node:
+    highest = 8 * x.dtype.itemsize - 1
+    if x.dtype.kind == "u":
+        return b.div(x, _power_of_two(b, count, highest))
+    # The highest power is negative in a signed dtype, so the last bit takes a step of its own.
+    last_step = where(b, "less", count, highest, b.constant(1, x.dtype), 2)
+    return floor_div(b, floor_div(b, x, _power_of_two(b, count, highest - 1)), last_step)
+
+
+def _power_of_two(b: FoldingBuilder, count: Node, highest: int) -> Node:
+    require(count.dtype.kind in "iu", f"the dtype must be an integer, not {count.dtype}")
+    powers = b.constant((np.uint64(1) << np.arange(highest + 1, dtype=np.uint64)).astype(count.dtype))
+    return b.gather(powers, b.cast(b.elementwise("clip", count, 0, highest), np.int64), 0)
+
+
+def bitcast(b: FoldingBuilder, x: Node, dtype: DType) -> Node:
+    """The same bytes, little-endian. A wider dtype takes up the last axis, and a narrower one adds one."""
+    old, new = x.dtype.itemsize, dtype.itemsize
+    if old < new:
+        require(x.shape[-1:] == (new // old,), f"the last axis of {x.type} must hold one {dtype}")
+    shape = x.shape if old == new else x.shape[:-1] if old < new else (*x.shape, old // new)
+    if x.dtype == dtype:
+        return x
+    if x.constant is not None and dtype.kind != "b":
+        return b.reshape(b.constant(np.ascontiguousarray(x.constant).reshape(-1).view(dtype)), shape)
+    require(
+        x.dtype.kind in "iu" and dtype.kind in "iu", f"only integers can be read as others, not {x.dtype} as {dtype}"
+    )
+    if old == new:
+        return b.cast(x, dtype)
+    shifts = b.constant(np.arange(0, 8 * max(old, new), 8 * min(old, new)), x.dtype if old > new else dtype)
+    if old > new:
+        return b.cast(shift_right(b, expanded(b, x, -1), shifts), dtype)
+    pieces = unpack(b, shift_left(b, b.cast(b.cast(x, f"u{old}"), dtype), shifts), -1, new // old)
+    return functools.reduce(b.add, pieces)
+
+
+def round_to_bfloat16(b: FoldingBuilder, x: Node) -> Node:
+    """The nearest number of eight significant bits, as float32, by Veltkamp's split. Ties go to even."""
+    value = Term(b, b.cast(x, np.float32))
+    if value.node.constant is not None:  # the same in one pass over large weights
+        bits = value.node.constant.view(np.uint32)
+        rounded = ((bits + np.uint32(0x7FFF) + ((bits >> 16) & 1)) & np.uint32(0xFFFF0000)).view(np.float32)
+        return b.constant(np.where(np.isnan(value.node.constant), value.node.constant, rounded))
+    scale = (abs(value) > 1).choose(b.constant(2.0**-20, np.float32), 1)  # room for the spread
+    scaled = value * scale
+    spread = scaled * 2.0**16 + scaled
+    return (abs(value) < math.inf).choose((spread + (scaled - spread)) / scale, value).node

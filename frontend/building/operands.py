@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy.typing as npt
+
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.computed_sizes import Cell
+from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import ConversionError, Dim, Node, Symbolic
 from tf2ir.ir.builder import Operand
 from tf2ir.ir.ops.base import require, with_item
@@ -14,17 +18,29 @@ MAX_PIECES = 4096
 MAX_LIST_LENGTH = 1 << 16
 
 
-def dim_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Dim]:
-    """The cells of a scalar or a vector of sizes."""
+def cell_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Cell]:
+    """The cells of an integer scalar or vector."""
     require(value.rank <= 1, f"{what} must be a scalar or a vector, not {value.type}")
     count = static(value.type.size, f"the length of {what}")
     require(length in (None, count), f"{what} must have {length} entries, not {count}")
     require(count <= MAX_LIST_LENGTH, f"{what} has {count} entries, and the limit is {MAX_LIST_LENGTH}")
-    return list(b.sizes(value, what).flat)
+    return list(b.cells(value, what).flat)
+
+
+def dim_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Dim]:
+    return [b.computed.size(cell) for cell in cell_list(b, value, what, length)]
 
 
 def int_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[int]:
-    return [static(cell, what) for cell in dim_list(b, value, what, length)]
+    cells = cell_list(b, value, what, length)
+    if not all(isinstance(cell, int) for cell in cells):
+        b.known(value, what)
+    return [cell for cell in cells if isinstance(cell, int)]
+
+
+def as_term(b: FoldingBuilder, cell: Cell) -> Term:
+    """A cell as an int64 scalar to compute with."""
+    return Term(b, b.computed.value(cell))
 
 
 def one_dim(b: FoldingBuilder, value: Node, what: str) -> Dim:
@@ -101,3 +117,11 @@ def even_share(b: FoldingBuilder, size: Dim, parts: int, what: str) -> Dim:
 def where(b: FoldingBuilder, comparison: str, x: Node, bound: Operand, then: Operand, otherwise: Operand) -> Node:
     """`then` where `x` compares so with `bound`, and `otherwise` elsewhere."""
     return b.elementwise("select", b.elementwise(comparison, x, bound), then, otherwise)
+
+
+def filled(b: FoldingBuilder, value: float, dtype: npt.DTypeLike, shape: Sequence[Dim]) -> Node:
+    return b.broadcast(b.constant(value, dtype), shape)
+
+
+def scalar(b: FoldingBuilder, x: Node, dtype: npt.DTypeLike) -> Node:
+    return b.cast(b.reshape(x, ()), dtype)

@@ -28,7 +28,7 @@ class Overflow:
     def add_input(self, type_: TensorType) -> None:
         self._cell_counts.update((name, type_.size) for dim in type_.shape for name in names_in(dim))
 
-    def guard(self, guards: Guards, sizes: Iterable[Dim], dtype: DType, per_cell: int = NUMBER_PER_CELL) -> None:
+    def guard(self, guards: Guards, sizes: Iterable[object], dtype: DType, per_cell: int = NUMBER_PER_CELL) -> None:
         for size in sizes:
             if isinstance(size, Symbolic) and not self._is_tame(size, 1 << max(8 * dtype.itemsize - 32, 0), per_cell):
                 what = f"the size {size} must not overflow {dtype}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import along, axis_in, expanded, one_dim, squeezed
+from tf2ir.frontend.building.operands import along, axis_in, expanded, filled, one_dim, squeezed
 from tf2ir.ir import Node
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
@@ -26,10 +26,18 @@ def gather(b: FoldingBuilder, x: Node, indices: Node, axis: int, batch_dims: int
 
 
 def gather_nd(b: FoldingBuilder, x: Node, indices: Node) -> Node:
+    rows, flat = as_rows(b, x, indices)
+    return b.gather(rows, flat, 0)
+
+
+def as_rows(b: FoldingBuilder, x: Node, indices: Node) -> tuple[Node, Node]:
+    """`x` with the axes merged that the last axis of `indices` points into, and the row that each index means."""
     depth = static(indices.shape[axis_in(indices.rank, -1)], "the length of an index")
-    require(1 <= depth <= x.rank, f"indices of length {depth} do not fit {x.type}")
+    require(depth <= x.rank, f"indices of length {depth} do not fit {x.type}")
+    if not depth:
+        return expanded(b, x, 0), filled(b, 0, np.int64, indices.shape[:-1])
     indices = as_indices(b, indices)
-    return pick(b, x, [squeezed(b, b.slice_axis(indices, -1, axis, 1), [-1]) for axis in range(depth)])
+    return _merged(b, x, [squeezed(b, b.slice_axis(indices, -1, axis, 1), [-1]) for axis in range(depth)])
 
 
 def as_indices(b: FoldingBuilder, indices: Node) -> Node:
@@ -39,6 +47,12 @@ def as_indices(b: FoldingBuilder, indices: Node) -> Node:
 
 def pick(b: FoldingBuilder, x: Node, coordinates: Sequence[Node]) -> Node:
     """`x[coordinates]`, as one gather along its first axes merged."""
+    return b.gather(*_merged(b, x, coordinates), 0)
+
+
+def _merged(b: FoldingBuilder, x: Node, coordinates: Sequence[Node]) -> tuple[Node, Node]:
+    if len(coordinates) == 1:
+        return x, coordinates[0]
     count = product(x.shape[: len(coordinates)])
     flat, is_inside = b.dims(0), b.constant(True)
     for coordinate, length in zip(coordinates, x.shape, strict=False):
@@ -48,7 +62,7 @@ def pick(b: FoldingBuilder, x: Node, coordinates: Sequence[Node]) -> Node:
         is_inside = b.elementwise("and", is_inside, b.elementwise("and", *bounds))
     # A coordinate outside its own axis must fail, not land in the next row.
     flat = b.elementwise("select", is_inside, flat, b.dims(count))
-    return b.gather(b.reshape(x, (count, *x.shape[len(coordinates) :])), flat, 0)
+    return b.reshape(x, (count, *x.shape[len(coordinates) :])), flat
 
 
 def one_hot(b: FoldingBuilder, indices: Node, depth: Node, on: Node, off: Node, axis: int) -> Node:

@@ -1,21 +1,25 @@
 """Ops that give a tensor another shape, or make one from a shape."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import dim_list, even_share, one_dim, one_int, squeezed
+from tf2ir.frontend.building.computed_sizes import Cell, Computed
+from tf2ir.frontend.building.formulas import floor_div
+from tf2ir.frontend.building.operands import as_term, cell_list, dim_list, even_share, squeezed
 from tf2ir.frontend.building.size_arithmetic import at_usual_sizes
-from tf2ir.ir import Dim, Node, Symbolic, ops
+from tf2ir.frontend.building.terms import Term
+from tf2ir.ir import Dim, Node, Symbolic
 from tf2ir.ir.dims import at_least, exact_quotient, maximum, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.ops.base import broadcast_shapes, require
 
 
 def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
-    sizes = dim_list(b, shape, "the shape")
+    sizes = _shape_to_take(b, x, cell_list(b, shape, "the shape"))
     if -1 in sizes:
         require(sizes.count(-1) == 1, f"the shape {sizes} must not have more than one -1")
         given = [size for size in sizes if size != -1]
@@ -25,18 +29,31 @@ def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
         factor = math.gcd(*(coefficient for _, coefficient in terms_of(divisor)))
         multiple = exact_quotient(cells, divisor // factor)
         what = f"the cell count of {list(x.shape)}, to fit {sizes}"
-        rest = _leading_size(x, divisor) if multiple is None else even_share(b, multiple, factor, what)
+        rest = _undivided_rest(b, x, divisor) if multiple is None else even_share(b, multiple, factor, what)
         sizes[sizes.index(-1)] = rest
     return b.reshape(x, sizes)
 
 
-def _leading_size(x: Node, divisor: Dim) -> Dim:
+def _shape_to_take(b: FoldingBuilder, x: Node, cells: list[Cell]) -> list[Dim]:
+    """Unless another cell is -1, any computed one may be."""
+    if -1 in cells or not any(isinstance(cell, Computed) for cell in cells):
+        return [b.computed.size(cell) for cell in cells]
+    terms = [as_term(b, cell) for cell in cells]
+    others = functools.reduce(Term.__mul__, (each.apply("max", 1) for each in terms))
+    rest = as_term(b, x.type.size) / others
+    return [
+        b.size(given.apply("equal", -1).choose(rest, given).node) if isinstance(cell, Computed) else cell
+        for cell, given in zip(cells, terms, strict=True)
+    ]
+
+
+def _undivided_rest(b: FoldingBuilder, x: Node, divisor: Dim) -> Dim:
     """The -1 beside sizes such as `h//8, 8`, which divide `x` only at round sizes. The reshape's guard checks it."""
-    for count in range(x.rank):
+    for count in range(0 if b.is_computed(divisor) else x.rank):
         leading = product(x.shape[:count])
         if at_usual_sizes(leading * divisor - x.type.size) == 0:
             return leading
-    raise UnknownSizeError(f"the size ({x.type.size}) / ({divisor}) has an unknown divisor")
+    return b.size((as_term(b, x.type.size) / as_term(b, maximum(divisor, 1))).node)
 
 
 def squeeze(b: FoldingBuilder, x: Node, axes: Sequence[int]) -> Node:
@@ -76,11 +93,12 @@ def tile(b: FoldingBuilder, x: Node, multiples: Node) -> Node:
 
 def range_(b: FoldingBuilder, start: Node, limit: Node, delta: Node) -> Node:
     start, limit, delta = (b.reshape(operand, ()) for operand in (start, limit, delta))
-    require(bool(b.known(delta, "delta") != 0), "delta must not be 0")
+    require(delta.constant is None or bool(delta.constant != 0), "delta must not be 0")
     if start.dtype.kind == "f":
-        steps = b.elementwise("ceil", b.div(b.sub(limit, start), delta))
-        length = one_dim(b, b.cast(steps, np.int64), "the length of the range")
+        steps = b.cast(b.elementwise("ceil", b.div(b.sub(limit, start), delta)), np.int64)
     else:
-        length = -((one_dim(b, start, "start") - one_dim(b, limit, "limit")) // one_int(b, delta, "delta"))
-    offsets = b.mul(b.apply(ops.Iota(maximum(length, 0), start.dtype)), delta)
+        first, last, step = (b.cast(operand, np.int64) for operand in (start, limit, delta))
+        steps = b.elementwise("neg", floor_div(b, b.sub(first, last), step))
+    length = b.size(b.elementwise("max", steps, 0))
+    offsets = b.mul(b.positions(length, dtype=start.dtype), delta)
     return offsets if start.constant == 0 else b.add(offsets, start)

@@ -2,19 +2,25 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.computed_sizes import Cell, Computed
 from tf2ir.frontend.building.operands import (
+    as_term,
     axis_in,
+    cell_list,
     dim_list,
     dim_pairs,
     even_share,
     expanded,
-    int_list,
     limit_pieces,
     squeezed,
 )
 from tf2ir.frontend.building.size_arithmetic import at_usual_sizes
+from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, Symbolic
 from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum, upper_bound
 from tf2ir.ir.ops.base import require
@@ -23,44 +29,77 @@ _ENDLESS = 2**31 - 1
 """An index this large is how a program says "to the end"."""
 
 
+class _Cut(NamedTuple):
+    start: Cell
+    size: Dim
+    step: int | Computed = 1
+
+
 def slice_(b: FoldingBuilder, x: Node, begin: Node, size: Node) -> Node:
-    starts, sizes = dim_list(b, begin, "begin", x.rank), dim_list(b, size, "size", x.rank)
-    for axis, (start, length) in enumerate(zip(starts, x.shape, strict=True)):
-        if sizes[axis] == -1:
-            sizes[axis] = length - start
-        if (start, sizes[axis]) != (0, length):
+    begins, counts = cell_list(b, begin, "begin", x.rank), cell_list(b, size, "size", x.rank)
+    cuts: list[_Cut] = []
+    for axis, (first, count, length) in enumerate(zip(begins, counts, x.shape, strict=True)):
+        if isinstance(first, Computed) and not isinstance(count, Computed) and at_least(count, 1):
+            cuts.append(_Cut(first, count))
+            continue
+        start = b.computed.size(first)
+        count = _size_or_rest(b, count, length - start)
+        if (start, count) != (0, length):
             b.guards.at_least(start, 0, f"the slice's start on axis {axis}")
-            b.guards.at_least(sizes[axis], 0, f"the slice's size on axis {axis}")
-            b.guards.at_least(length, start + sizes[axis], f"axis {axis} must hold the slice")
-    return b.slice(x, starts, sizes)
+            b.guards.at_least(count, 0, f"the slice's size on axis {axis}")
+            b.guards.at_least(length, start + count, f"axis {axis} must hold the slice")
+        cuts.append(_Cut(start, count))
+    return _apply_cuts(b, x, cuts)
+
+
+def _size_or_rest(b: FoldingBuilder, cell: Cell, rest: Dim) -> Dim:
+    """A size of -1 stands for the rest."""
+    if not isinstance(cell, Computed):
+        return rest if cell == -1 else cell
+    given = as_term(b, cell)
+    return b.size(given.apply("equal", -1).choose(b.dims(rest), given).node)
+
+
+def _apply_cuts(b: FoldingBuilder, x: Node, cuts: Sequence[_Cut]) -> Node:
+    """A cut that only starts at a computed place is a gather, which needs no new size."""
+    plain = [
+        (0, length, 1) if isinstance(start, Computed) or isinstance(step, Computed) else (start, size, step)
+        for (start, size, step), length in zip(cuts, x.shape, strict=True)
+    ]
+    x = b.slice(x, [cut[0] for cut in plain], [cut[1] for cut in plain], [cut[2] for cut in plain])
+    for axis, (start, size, step) in enumerate(cuts):
+        if isinstance(start, Computed) or isinstance(step, Computed):
+            places = as_term(b, start) if size == 1 else as_term(b, start) + as_term(b, step) * b.positions(size)
+            x = b.gather(x, b.reshape(places.node, [size]), axis)
+    return x
 
 
 def strided_slice(b: FoldingBuilder, x: Node, begin: Node, end: Node, strides: Node, masks: Sequence[int]) -> Node:
     """`masks` are TensorFlow's: begin, end, ellipsis, new axis and shrink axis."""
-    steps = int_list(b, strides, "strides")
+    steps = cell_list(b, strides, "strides")
     require(0 not in steps and len(steps) <= 64, f"strides {steps} must not hold 0, or more than 64 entries")
-    begins, ends = dim_list(b, begin, "begin", len(steps)), dim_list(b, end, "end", len(steps))
+    begins, ends = cell_list(b, begin, "begin", len(steps)), cell_list(b, end, "end", len(steps))
     from_start, to_end, ellipses, new_axes, shrunk = (
         {entry for entry in range(len(steps)) if mask >> entry & 1} for mask in masks
     )
     unnamed = x.rank - (len(steps) - len(ellipses | new_axes))
     require(len(ellipses) <= 1 and unnamed >= 0, f"{len(steps)} indices with these masks do not fit {x.type}")
-    cuts: list[tuple[Dim, Dim, int]] = []
+    cuts: list[_Cut] = []
     shape: list[Dim] = []
     for entry in range(len(steps) + (not ellipses)):
         if entry in ellipses or entry == len(steps):
             whole = x.shape[len(cuts) : len(cuts) + unnamed]
-            cuts += [(0, length, 1) for length in whole]
+            cuts += [_Cut(0, length) for length in whole]
             shape += whole
         elif entry in new_axes:
             shape.append(1)
         elif entry in shrunk:
-            cuts.append((_cell(b, begins[entry], x.shape[len(cuts)]), 1, 1))
+            cuts.append(_Cut(_cell(b, begins[entry], x.shape[len(cuts)]), 1))
         else:
             bounds = None if entry in from_start else begins[entry], None if entry in to_end else ends[entry]
             cuts.append(_run(b, *bounds, steps[entry], x.shape[len(cuts)]))
-            shape.append(cuts[-1][1])
-    return b.reshape(b.slice(x, [cut[0] for cut in cuts], [cut[1] for cut in cuts], [cut[2] for cut in cuts]), shape)
+            shape.append(cuts[-1].size)
+    return b.reshape(_apply_cuts(b, x, cuts), shape)
 
 
 def _counts_from_end(b: FoldingBuilder, index: Dim) -> bool:
@@ -70,14 +109,30 @@ def _counts_from_end(b: FoldingBuilder, index: Dim) -> bool:
     return is_negative
 
 
-def _cell(b: FoldingBuilder, index: Dim, length: Dim) -> Dim:
+def _has_open_sign(b: FoldingBuilder, index: Dim) -> bool:
+    """Sizes that the data decides have no usual value to go by."""
+    return b.is_computed(index) and not (at_least(index, 0) or at_least(-1, index))
+
+
+def _from_start(b: FoldingBuilder, index: Cell, length: Dim) -> Term:
+    given = as_term(b, index)
+    return (given < 0).choose(given + b.dims(length), given)
+
+
+def _cell(b: FoldingBuilder, index: Cell, length: Dim) -> Cell:
+    if isinstance(index, Computed) or _has_open_sign(b, index):
+        return Computed(_from_start(b, index, length).node)
     is_negative = _counts_from_end(b, index)
     b.guards.at_least(length, -index if is_negative else index + 1, f"the axis must hold the index {index}")
     return index + length if is_negative else index
 
 
-def _run(b: FoldingBuilder, begin: Dim | None, end: Dim | None, step: int, length: Dim) -> tuple[Dim, Dim, int]:
-    """The start, size and step of `axis[begin:end:step]`."""
+def _run(b: FoldingBuilder, begin: Cell | None, end: Cell | None, step: Cell, length: Dim) -> _Cut:
+    """`axis[begin:end:step]`."""
+    if not isinstance(step, int) or isinstance(begin, Computed) or isinstance(end, Computed):
+        return _computed_run(b, begin, end, step, length)
+    if any(index is not None and _has_open_sign(b, index) for index in (begin, end)):
+        return _computed_run(b, begin, end, step, length)
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def position(index: Dim | None, is_upper: bool) -> Dim:
@@ -91,9 +146,29 @@ def _run(b: FoldingBuilder, begin: Dim | None, end: Dim | None, step: int, lengt
     start, stop = position(begin, step < 0), position(end, step > 0)
     span = stop - start if step > 0 else start - stop
     size = ceil_div(span if span == length else maximum(span, 0), abs(step))
-    if isinstance(size, Symbolic) and upper_bound(size) == 1:  # only a size that is known to be 1 broadcasts
+    if isinstance(size, Symbolic) and upper_bound(size) == 1 and not b.is_computed(size):
+        # Only a size that is known to be 1 broadcasts without a copy.
         size = b.guards.equal(size, 1, "the axis must hold the cell that is cut from it")
-    return (0, 0, 1) if size == 0 else (start, size, 1 if size == 1 else step)
+    return _Cut(0, 0) if size == 0 else _Cut(start, size, 1 if size == 1 else step)
+
+
+def _computed_run(b: FoldingBuilder, begin: Cell | None, end: Cell | None, step: Cell, length: Dim) -> _Cut:
+    stride = as_term(b, step)
+    is_forward = stride > 0
+    low = is_forward.choose(b.dims(0), -1)
+    high = low + b.dims(length)
+
+    def position(index: Cell | None, first: Term, last: Term) -> Term:
+        return (
+            is_forward.choose(first, last) if index is None else _from_start(b, index, length).apply("clip", low, high)
+        )
+
+    start, stop = position(begin, low, high), position(end, high, low)
+    span = is_forward.choose(stop - start, start - stop).apply("max", 0)
+    size = b.size((span if step in (1, -1) else (span + abs(stride) - 1) / abs(stride)).node)
+    if isinstance(step, int):
+        return _Cut(b.size(start.apply("max", 0).node), size, step)
+    return _Cut(Computed(start.node), size, Computed(stride.node))
 
 
 def split(b: FoldingBuilder, x: Node, axis: int, count: int) -> list[Node]:
@@ -102,9 +177,16 @@ def split(b: FoldingBuilder, x: Node, axis: int, count: int) -> list[Node]:
 
 
 def split_unevenly(b: FoldingBuilder, x: Node, splits: Node, axis: int, count: int) -> list[Node]:
-    axis, sizes = axis_in(x.rank, axis), dim_list(b, splits, "size_splits", count)
-    if -1 in sizes:
-        sizes[sizes.index(-1)] = x.shape[axis] - (sum(sizes) + 1)
+    axis, cells = axis_in(x.rank, axis), cell_list(b, splits, "size_splits", count)
+    if -1 in cells or not any(isinstance(cell, Computed) for cell in cells):
+        sizes = [b.computed.size(cell) for cell in cells]
+        sizes = [x.shape[axis] - (sum(sizes) + 1) if size == -1 else size for size in sizes]
+    else:
+        given = Term(b, b.reshape(splits, [count])).cast(np.int64)
+        rest = Term(b, b.dims(x.shape[axis])) - given.reduce("sum", 0) - 1
+        sizes = dim_list(b, given.apply("equal", -1).choose(rest, given).node, "size_splits")
+        sizes = [size if isinstance(cell, Computed) else cell for cell, size in zip(cells, sizes, strict=True)]
+    require(cells.count(-1) <= 1, f"size_splits {cells} must not have more than one -1")
     for size in sizes:
         b.guards.at_least(size, 0, "each of size_splits")
     b.guards.equal(sum(sizes), x.shape[axis], "the sum of size_splits")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.ir import Dim, Node, Symbolic, Window
+from tf2ir.ir import Dim, Node, Symbolic, Window, ops
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.ops.base import permute, require
-from tf2ir.ir.tensor_type import static_shape
+from tf2ir.ir.tensor_type import DType, static_shape
 from tf2ir.ir.window import layout_axes, spatial_letters
 
 
@@ -28,7 +28,14 @@ def require_room(window: Window, lengths: Sequence[Dim], size: Sequence[int]) ->
 
 
 def transposed_conv(
-    b: FoldingBuilder, x: Node, kernel: Node, forward: Window, lengths: Sequence[Dim], layout: str, groups: int = 1
+    b: FoldingBuilder,
+    x: Node,
+    kernel: Node,
+    forward: Window,
+    lengths: Sequence[Dim],
+    layout: str,
+    groups: int = 1,
+    dtype: DType | None = None,
 ) -> Node:
     """The transpose of the conv from spatial axes of `lengths` to `x`. The kernel is [taps..., result, data]."""
     size, data_lengths = static_shape(kernel.shape[:-2]), permute(x.shape, layout_axes(layout)[2:])
@@ -41,4 +48,4 @@ def transposed_conv(
         pads.append(((size[axis] - 1) * forward.dilations[axis] - low, length + low - spread))
     window = Window.of(len(size), None, pads, forward.dilations, forward.strides)
     flipped = b.reverse(kernel, range(len(size)))
-    return b.conv(x, flipped, window, layout, f"{spatial_letters(len(size))}OI", groups)
+    return b.apply(ops.Conv(window, layout, f"{spatial_letters(len(size))}OI", layout, groups, dtype=dtype), x, flipped)

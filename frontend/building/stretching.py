@@ -3,8 +3,9 @@
 The IR stretches only a size that is known to be 1, so such an axis is gathered, with indices that stop at its end.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,10 +18,10 @@ MAX_OPEN_SIZES = 4
 
 
 class Stretcher:
-    """Only the sizes in `names` may stretch: any other is held to the size that it meets."""
-
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, is_computed: Callable[[Dim], bool]) -> None:
         self.names: set[str] = set()
+        """Only sizes made of these may stretch. Any other is held to the size that it meets."""
+        self._is_computed = is_computed
         self._b = builder
         self._met: dict[Dim, frozenset[Dim]] = {}
 
@@ -30,7 +31,9 @@ class Stretcher:
         if len(distinct) < 2 or not any(self._may_stretch(size, other) for size in distinct for other in distinct):
             return None
         result = next((size for size in distinct if not _may_be_one(size)), None)
-        if result is None:
+        if result is None and any(map(self._is_computed, distinct)):
+            result = self._b.bind_size(functools.reduce(self._other_if_one, map(self._b.dims, distinct)))
+        elif result is None:
             met = frozenset().union(*(self._met.get(size, [size]) for size in distinct))
             if len(met) > MAX_OPEN_SIZES:
                 return None
@@ -57,12 +60,15 @@ class Stretcher:
         return x
 
     def _may_stretch(self, size: Dim, other: Dim) -> bool:
-        if not isinstance(size, Symbolic) or other in (size, 1) or not names_in(size) | names_in(other) <= self.names:
+        if not isinstance(size, Symbolic) or other in (size, 1) or not names_in(size) <= self.names:
             return False
         # The two paths of a skip connection differ only by rounding, and are meant to agree.
         usual = at_usual_sizes(size)
         is_skip = names_in(size) == names_in(other) and 8 * abs(usual - at_usual_sizes(other)) <= usual
         return not is_skip and _may_be_one(size) and not self._b.guards.holds_equal(size, other)
+
+    def _other_if_one(self, size: Node, other: Node) -> Node:
+        return self._b.elementwise("select", self._b.elementwise("equal", size, 1), other, size)
 
     def _require_fit(self, size: Dim, result: Dim) -> None:
         if _may_be_one(size):

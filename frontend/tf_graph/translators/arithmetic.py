@@ -4,8 +4,12 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.control.regions import truth
+from tf2ir.frontend.building.formulas import round_to_bfloat16
 from tf2ir.frontend.building.operands import along, require_float, where
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
@@ -14,7 +18,7 @@ from tf2ir.ir.ops.base import require
 
 _UNARY = {
     **{op: op.lower() for op in ("Abs", "Neg", "Sign", "Sqrt", "Rsqrt", "Exp", "Expm1", "Log", "Log1p")},
-    **{op: op.lower() for op in ("Sin", "Cos", "Erf", "Erfc")},
+    **{op: op.lower() for op in ("Sin", "Cos", "Asin", "Acos", "Atan", "Erf", "Erfc")},
     "LogicalNot": "not",
 }
 _ROUNDINGS = {"Floor": "floor", "Ceil": "ceil", "Round": "round", "Rint": "round"}
@@ -27,6 +31,8 @@ _BINARY = {
     "RealDiv": "div",
     "FloorMod": "mod",
     "Pow": "pow",
+    "Atan2": "atan2",
+    **{f"Bitwise{name}": f"bit_{name.lower()}" for name in ("And", "Or", "Xor")},
     "Maximum": "max",
     "Minimum": "min",
     "LogicalAnd": "and",
@@ -37,6 +43,9 @@ _BINARY = {
     "GreaterEqual": "greater_equal",
 }
 
+translates("LeftShift")(formulas.shift_left)
+translates("RightShift")(formulas.shift_right)
+translates("ToBool")(truth)
 translates("FloorDiv")(formulas.floor_div)
 translates("Mod", "TruncateMod")(formulas.truncate_mod)
 
@@ -182,6 +191,19 @@ def select(b: FoldingBuilder, node: TensorFlowNode, condition: Node, x: Node, y:
 def cast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     node.ignore("SrcT")
     dtype = node.dtype("DstT")
-    drops_digits = x.dtype.kind == dtype.kind == "f" and dtype.itemsize < x.dtype.itemsize
+    rounds = node.dtype_name("DstT") == "bfloat16"
+    drops_digits = x.dtype.kind == dtype.kind == "f" and (dtype.itemsize < x.dtype.itemsize or rounds)
     require(not (node.flag("Truncate", False) and drops_digits), "Truncate=true between floats is not supported")
-    return b.cast(x, dtype)
+    return round_to_bfloat16(b, x) if rounds else b.cast(x, dtype)
+
+
+@translates("Bitcast")
+def bitcast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    require("bfloat16" not in (node.dtype_name("T"), node.dtype_name("type")), "bfloat16 is held as float32")
+    return formulas.bitcast(b, x, node.dtype("type"))
+
+
+@translates("Invert")
+def invert(b: FoldingBuilder, x: Node) -> Node:
+    require(x.dtype.kind in "iu", f"the dtype must be an integer, not {x.dtype}")
+    return b.sub(b.constant(~np.zeros((), x.dtype)), x)

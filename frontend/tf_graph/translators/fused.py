@@ -15,7 +15,7 @@ from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import ConversionError, Node, ops
 from tf2ir.ir.ops.base import require
 
-_OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "FusedBatchNorm": 4}
+_OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "Prelu": 1, "FusedBatchNorm": 4}
 _ACTIVATIONS = {
     **{name: name.lower() for name in ("Relu", "Elu", "Tanh", "Sigmoid", "Softplus")},
     "GeluExact": "gelu",
@@ -23,12 +23,23 @@ _ACTIVATIONS = {
     "_FusedHardSwish": "hard_swish",
     "_MklSwish": "silu",
 }
-_HEADS = {"_FusedConv2D": conv, "_FusedDepthwiseConv2dNative": depthwise_conv, "_FusedMatMul": mat_mul}
+_HEADS = {
+    "_FusedConv2D": conv,
+    "_FusedDepthwiseConv2dNative": depthwise_conv,
+    "_FusedMatMul": mat_mul,
+    "FusedDepthwiseConv2dNative": depthwise_conv,
+}
+
+
+@translates("Prelu")
+def prelu(b: FoldingBuilder, x: Node, slopes: Node) -> Node:
+    """An op of TensorFlow.js."""
+    return b.elementwise("leaky_relu", x, slopes)
 
 
 @translates(*_HEADS)
 def fused(b: FoldingBuilder, node: TensorFlowNode, x: Node, weights: Node, *arguments: Node) -> Node:
-    node.ignore("num_args", "num_host_args", "epsilon", "leakyrelu_alpha")
+    node.ignore("num_args", "TArgs", "num_host_args", "epsilon", "leakyrelu_alpha")
     node.choice("filter_format", ["HWIO"], "HWIO")
     require_float(x)
     steps = node.texts("fused_ops", ())
@@ -52,7 +63,9 @@ def _step(b: FoldingBuilder, node: TensorFlowNode, step: str, x: Node, arguments
             return batch_norm(b, x, axis, node.number("epsilon", 1e-4), *arguments)
         case "Relu6":
             return relu6(b, x)
-        case "LeakyRelu":
+        case "Prelu":
+            return prelu(b, x, *arguments)
+        case "LeakyRelu" | "Leakyrelu":
             return b.elementwise("leaky_relu", x, node.number("leakyrelu_alpha", 0.2))
     if step not in _ACTIVATIONS:
         raise ConversionError(f"the fused op {step!r} is not supported; convert the graph from before it was optimised")

@@ -3,11 +3,12 @@
 import re
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import one_dim, require_rank
+from tf2ir.frontend.building.diagonals import Band, matrix_diag_part
+from tf2ir.frontend.building.operands import as_term, cell_list, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
-from tf2ir.ir.dims import at_least, product
+from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.window import reorder
 
@@ -19,17 +20,22 @@ _MAX_EQUATION_LENGTH = 200
 def mat_mul(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
     require_rank(x, 2, "the first matrix")
     require_rank(y, 2, "the second matrix")
-    return b.dot(_flipped(b, x, node.flag("transpose_a", False)), _flipped(b, y, node.flag("transpose_b", False)))
+    return b.dot(
+        transposed_matrices(b, x, node.flag("transpose_a", False)),
+        transposed_matrices(b, y, node.flag("transpose_b", False)),
+    )
 
 
 @translates("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_mat_mul(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
     require(min(x.rank, y.rank) >= 2, f"the operands must have rank 2 or more, not {x.type} and {y.type}")
     x, y = (b.cast(operand, node.dtype("Tout", operand.dtype)) for operand in (x, y))
-    return b.dot(_flipped(b, x, node.flag("adj_x", False)), _flipped(b, y, node.flag("adj_y", False)))
+    return b.dot(
+        transposed_matrices(b, x, node.flag("adj_x", False)), transposed_matrices(b, y, node.flag("adj_y", False))
+    )
 
 
-def _flipped(b: FoldingBuilder, x: Node, flip: bool) -> Node:
+def transposed_matrices(b: FoldingBuilder, x: Node, flip: bool) -> Node:
     return b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) if flip else x
 
 
@@ -38,6 +44,7 @@ def einsum(b: FoldingBuilder, node: TensorFlowNode, *operands: Node) -> Node:
     terms, result = _parse_equation(node.text("equation").replace(" ", ""), operands)
     reduced = []
     for index, (x, term) in enumerate(zip(operands, terms, strict=True)):
+        x, term = _without_repeats(b, x, term)
         needed = result + "".join(terms[:index] + terms[index + 1 :])
         x = b.reduce("sum", x, [axis for axis, letter in enumerate(term) if letter not in needed], keep_dims=False)
         reduced.append((x, _among(term, needed)))
@@ -56,9 +63,19 @@ def _parse_equation(equation: str, operands: tuple[Node, ...]) -> tuple[list[str
     result = result.replace("...", unnamed)
     fits = [len(term) for term in terms] == [x.rank for x in operands] and set(result) <= set("".join(terms))
     require(fits, f"the equation {equation!r} does not fit {[x.type for x in operands]}")
-    is_plain = all(len(set(term)) == len(term) for term in (*terms, result))
-    require(is_plain, f"the equation {equation!r} repeats a letter within a term, which is not supported")
+    require(len(set(result)) == len(result), f"the equation {equation!r} repeats a letter in its result")
     return terms, result
+
+
+def _without_repeats(b: FoldingBuilder, x: Node, term: str) -> tuple[Node, str]:
+    """Takes the diagonal for each letter that a term has twice."""
+    while repeated := next((letter for letter in term if term.count(letter) > 1), None):
+        pair = [term.index(repeated), term.rindex(repeated)]
+        others = [axis for axis in range(x.rank) if axis not in pair]
+        b.guards.equal(x.shape[pair[0]], x.shape[pair[1]], f"the sizes of axis {repeated!r}")
+        x = matrix_diag_part(b, b.transpose(x, others + pair), Band(), b.constant(0, x.dtype))
+        term = "".join(term[axis] for axis in others) + repeated
+    return x, term
 
 
 def _among(letters: str, others: str) -> str:
@@ -89,8 +106,9 @@ def band_part(b: FoldingBuilder, x: Node, lower: Node, upper: Node) -> Node:
     require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
     row, column = (b.positions(x.shape[axis], axis, x.rank) for axis in (-2, -1))
     for operand, distance in ((lower, b.sub(row, column)), (upper, b.sub(column, row))):
-        width = one_dim(b, operand, "the band's width")
-        if not at_least(-1, width):  # a negative width keeps the whole triangle
-            b.guards.at_least(width, 0, "the band's width")
-            x = b.elementwise("select", b.elementwise("less_equal", distance, b.dims(width)), x, 0)
+        width = as_term(b, cell_list(b, operand, "the band's width", 1)[0])  # a negative one keeps the whole triangle
+        if (is_whole := width < 0).node.constant is None:
+            x = (is_whole | (width >= distance)).choose(x, 0).node
+        elif not is_whole.node.constant:
+            x = (width >= distance).choose(x, 0).node
     return x

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape, decode_dtype, decode_shape, decode_tensor
+from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape, decode_dtype, decode_shape, decode_tensor, dtype_name
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.wire.tensorflow_schema import Proto
+
+COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 _KINDS = {"i": "integer", "f": "float", "b": "bool", "s": "string", "type": "dtype"}
 
@@ -56,6 +58,15 @@ class TensorFlowNode:
 
     def dtype(self, name: str, default: DType | None = None) -> DType:
         return default if default is not None and name not in self else decode_dtype(self._single(name, "type"))
+
+    def dtype_name(self, name: str) -> str:
+        """As TensorFlow calls it. That tells bfloat16, quantised and complex tensors from what holds them."""
+        return dtype_name(self._single(name, "type"))
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether any of its dtypes is."""
+        return any(value.type and dtype_name(value.type) in COMPLEX_PARTS for value in self._attributes.values())
 
     def shape(self, name: str) -> DeclaredShape:
         """The sizes, with None for an unknown one; or None for an unknown rank."""

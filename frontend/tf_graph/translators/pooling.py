@@ -7,6 +7,7 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import even_share, int_list, limit_pieces, require_float, require_rank
+from tf2ir.frontend.building.selecting import max_pool_with_argmax
 from tf2ir.frontend.building.sliding import require_room
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
@@ -89,3 +90,13 @@ def _taps(b: FoldingBuilder, padded: Node, window: Window, axis: int, size: int)
     (count,) = Window.of(1, [stride], None, [dilation]).result_lengths([padded.shape[axis + 1]], [size])
     taps = range(limit_pieces(size, "the window's size"))
     return [b.slice_axis(padded, axis + 1, tap * dilation, count, stride) for tap in taps]
+
+
+@translates("MaxPoolWithArgmax")
+def pool_with_indices(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> tuple[Node, Node]:
+    require_rank(x, 4, "the input")
+    size, lengths = Format(2).steps(node.integers("ksize"), "ksize"), x.shape[1:3]
+    window = read_window(node, Format(2), lengths, size)
+    require_room(window, lengths, size)
+    values, indices = max_pool_with_argmax(b, x, size, window, node.flag("include_batch_in_index", False))
+    return values, b.cast(indices, node.dtype("Targmax", indices.dtype))

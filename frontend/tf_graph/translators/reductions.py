@@ -1,16 +1,21 @@
-"""Reductions, running totals and the largest cells."""
+"""Reductions, running totals and losses."""
 
 import numpy as np
 
-from tf2ir.frontend.building import formulas
+from tf2ir.frontend.building import formulas, picking, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int, pad_axis, require_float
+from tf2ir.frontend.building.operands import (
+    axis_in,
+    expanded,
+    int_list,
+    one_int,
+    require_float,
+    require_rank,
+)
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Dim, Node
+from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
-from tf2ir.ir.tensor_type import static
-from tf2ir.runtime.plain.arithmetic import extreme
 
 
 @translates("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
@@ -39,35 +44,23 @@ def index_of_extreme(b: FoldingBuilder, node: TensorFlowNode, x: Node, axis: Nod
 
 
 @translates("Cumprod", "Cumsum")
-def running_total(b: FoldingBuilder, node: TensorFlowNode, x: Node, axis_operand: Node) -> Node:
-    """Each step doubles the run of cells that a total covers."""
-    axis = axis_in(x.rank, one_int(b, axis_operand, "the axis"))
-    length, is_reversed = static(x.shape[axis], "the length of the axis"), node.flag("reverse", False)
-    function, neutral = ("add", 0) if node.op == "Cumsum" else ("mul", 1)
-
-    def shifted(value: Node, distance: int) -> Node:
-        pads: tuple[Dim, Dim] = (0, distance) if is_reversed else (distance, 0)
-        return b.slice_axis(pad_axis(b, value, axis, pads, neutral), axis, pads[1], length)
-
-    total = shifted(b.widened(x), int(node.flag("exclusive", False)))
-    for step in range(max(length - 1, 0).bit_length()):
-        total = b.elementwise(function, total, shifted(total, 1 << step))
-    return b.cast(total, x.dtype)
+def running_total(b: FoldingBuilder, node: TensorFlowNode, x: Node, axis: Node) -> Node:
+    flags = node.flag("exclusive", False), node.flag("reverse", False)
+    return selecting.running_total(b, x, node.op.removeprefix("Cum"), one_int(b, axis, "the axis"), *flags)
 
 
-@translates("TopKV2")
-def top_k(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node) -> tuple[Node, Node]:
-    """Takes the largest cell that is left, k times."""
-    node.ignore("sorted")
-    count = limit_pieces(one_int(b, k, "k"), "k")
-    require(count >= 1 and x.rank >= 1 and x.dtype != bool, f"it cannot take {count} cells of {x.type}")
-    b.guards.at_least(x.shape[-1], count, "the last axis must hold k cells")
-    positions = b.positions(x.shape[-1], -1, x.rank)
-    lowest = extreme(x.dtype, lowest=True)
-    is_left, values, indices = b.constant(True), [], []
-    for _ in range(count):
-        values.append(b.reduce("max", b.elementwise("select", is_left, x, lowest), [-1]))
-        is_candidate = b.elementwise("and", is_left, b.elementwise("equal", x, values[-1]))
-        indices.append(b.reduce("argmax", b.cast(is_candidate, np.int32), [-1]))
-        is_left = b.elementwise("and", is_left, b.elementwise("not_equal", positions, indices[-1]))
-    return b.concat(values, -1), b.cast(b.concat(indices, -1), node.dtype("index_type", np.dtype(np.int32)))
+@translates("SoftmaxCrossEntropyWithLogits")
+def cross_entropy(b: FoldingBuilder, logits: Node, labels: Node) -> tuple[Node, Node]:
+    """The loss, and its gradient."""
+    require(max(logits.rank, labels.rank) == 2, f"it takes matrices, not {logits.type} and {labels.type}")
+    losses = b.mul(b.elementwise("neg", b.softmax(logits, log=True)), labels)
+    return b.reduce("sum", losses, [1], keep_dims=False), b.sub(b.softmax(logits), labels)
+
+
+@translates("SparseSoftmaxCrossEntropyWithLogits")
+def cross_entropy_by_class(b: FoldingBuilder, logits: Node, labels: Node) -> tuple[Node, Node]:
+    require_rank(logits, 2, "the logits")
+    require_rank(labels, 1, "the labels")
+    loss = b.elementwise("neg", picking.gather(b, b.softmax(logits, log=True), labels, 1, batch_dims=1))
+    is_label = b.elementwise("equal", expanded(b, labels, 1), b.positions(logits.shape[1], dtype=labels.dtype))
+    return loss, b.sub(b.softmax(logits), b.cast(is_label, logits.dtype))

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tf_graph.translators import BUILT_IN, Translator
+from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.table import TAKE_COMPLEX
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.errors import UsageError
 
@@ -35,6 +37,8 @@ def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[No
     translator = find_translator(node.op)
     if translator is None:
         raise ConversionError(f"the op {node.op} has no translator; add one with tf2ir.register_op")
+    if node.is_complex and node.op not in TAKE_COMPLEX and node.op not in _REGISTERED:
+        translator = translate_complex
     result = translator(builder, node, inputs)
     outputs = tuple(result) if isinstance(result, tuple | list) else (result,)
     if not all(isinstance(output, Node) for output in outputs):

@@ -6,7 +6,9 @@ from tf2ir.frontend.building import blocks, reshaping
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import (
     axis_in,
+    dim_list,
     expanded,
+    filled,
     int_list,
     one_dim,
     one_int,
@@ -19,7 +21,7 @@ from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.frontend.tf_graph.translators.window_attributes import Format
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.dims import at_least, maximum
-from tf2ir.ir.ops.base import inverse, require
+from tf2ir.ir.ops.base import require
 
 _INT32 = np.dtype(np.int32)
 
@@ -81,20 +83,6 @@ def transpose(b: FoldingBuilder, x: Node, order: Node) -> Node:
     return b.transpose(x, [axis_in(x.rank, axis) for axis in int_list(b, order, "the permutation", x.rank)])
 
 
-@translates("InvertPermutation")
-def invert_permutation(b: FoldingBuilder, x: Node) -> Node:
-    order = int_list(b, x, "the permutation")
-    require(sorted(order) == list(range(len(order))), f"{order} is no permutation")
-    return b.constant(inverse(order), x.dtype)
-
-
-@translates("ListDiff")
-def list_difference(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> tuple[Node, Node]:
-    values, removed = int_list(b, x, "the list"), set(int_list(b, y, "the values to remove"))
-    kept = [index for index, value in enumerate(values) if value not in removed]
-    return b.constant([values[index] for index in kept], x.dtype), b.constant(kept, node.dtype("out_idx", _INT32))
-
-
 @translates("DepthToSpace", "SpaceToDepth")
 def move_blocks(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     op = ops.DepthToSpace if node.op == "DepthToSpace" else ops.SpaceToDepth
@@ -118,3 +106,9 @@ def linear_space(b: FoldingBuilder, start: Node, stop: Node, count: Node) -> Nod
     length = one_dim(b, count, "num")
     positions, last = b.positions(length, dtype=start.dtype), b.cast(b.dims(maximum(length - 1, 1)), start.dtype)
     return where(b, "equal", positions, last, stop, b.add(start, b.mul(positions, b.div(b.sub(stop, start), last))))
+
+
+@translates("Empty")
+def empty(b: FoldingBuilder, node: TensorFlowNode, shape: Node) -> Node:
+    node.ignore("init")  # without it, any values will do
+    return filled(b, 0, node.dtype("dtype"), dim_list(b, shape, "the shape"))

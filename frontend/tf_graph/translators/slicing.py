@@ -2,7 +2,8 @@
 
 from tf2ir.frontend.building import picking, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, dim_list, int_list, one_int
+from tf2ir.frontend.building.computed_sizes import Computed
+from tf2ir.frontend.building.operands import axis_in, cell_list, int_list, one_int
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
@@ -59,16 +60,16 @@ def reverse_by_flags(b: FoldingBuilder, x: Node, flags: Node) -> Node:
 
 @translates("Roll")
 def roll(b: FoldingBuilder, x: Node, shift: Node, axes: Node) -> Node:
-    shifts = dim_list(b, shift, "shift")
+    shifts = cell_list(b, shift, "shift")
     for distance, axis in zip(shifts, int_list(b, axes, "the axes", len(shifts)), strict=True):
         length = x.shape[axis_in(x.rank, axis)]
-        if isinstance(length, int):
+        if isinstance(length, int) and not isinstance(distance, Computed):
             if (moved := distance % max(length, 1)) != 0:
                 x = b.concat(
                     [b.slice_axis(x, axis, length - moved, moved), b.slice_axis(x, axis, 0, length - moved)], axis
                 )
         elif distance != 0:  # a remainder by an unknown length is no size, so there is nowhere to cut
-            sources = b.sub(b.positions(length), b.dims(distance))
+            sources = b.sub(b.positions(length), b.computed.value(distance))
             x = b.gather(x, b.elementwise("mod", sources, b.dims(maximum(length, 1))), axis)
     return x
 
@@ -89,13 +90,21 @@ def gather_rows(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node)
     return picking.gather(b, x, indices, 0)
 
 
+@translates("ResourceGather")
+def gather_from_variable(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node) -> Node:
+    node.ignore("dtype", "validate_indices")
+    shared = node.integer("batch_dims", 0)
+    return picking.gather(b, x, indices, shared, shared)
+
+
 @translates("GatherV2")
 def gather(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node, axis: Node) -> Node:
     return picking.gather(b, x, indices, one_int(b, axis, "the axis"), node.integer("batch_dims", 0))
 
 
-@translates("GatherNd")
+@translates("GatherNd", "ResourceGatherNd")
 def gather_nd(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node) -> Node:
+    node.ignore("dtype")
     node.choice("bad_indices_policy", ("", "DEFAULT", "ERROR"), "")
     return picking.gather_nd(b, x, indices)
 

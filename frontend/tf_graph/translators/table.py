@@ -14,9 +14,11 @@ Translator: TypeAlias = Callable[[FoldingBuilder, TensorFlowNode, Sequence[Node]
 F = TypeVar("F", bound=Callable[..., Outputs])
 
 BUILT_IN: dict[str, Translator] = {}
+TAKE_COMPLEX: set[str] = set()
+"""The ops whose translators know that complex tensors are pairs of floats."""
 
 
-def translates(*ops: str) -> Callable[[F], F]:
+def translates(*ops: str, complex_too: bool = False) -> Callable[[F], F]:
     """Enter `fn(builder, node, *inputs)` in the table. Its parameters say how many inputs the ops take.
 
     A function that reads no attribute may leave `node` out.
@@ -33,6 +35,7 @@ def translates(*ops: str) -> Callable[[F], F]:
             return function(builder, node, *inputs) if takes_node else function(builder, *inputs)
 
         BUILT_IN.update(dict.fromkeys(ops, translator))
+        TAKE_COMPLEX.update(ops if complex_too else ())
         return function
 
     return enter

@@ -9,7 +9,6 @@ import pytest
 from tests.frontend.tf_graph.translators.op_table import TABLE
 from tests.support.tensorflow_graphs import SIZES, Traced, assert_all_give, runners
 from tf2ir.frontend.tf_graph.translators import BUILT_IN
-from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.runtime.plain import interpret
 
 
@@ -23,12 +22,8 @@ def test_op(name, dtype):
     row, traced = TABLE[name], trace(name, dtype)
     oracle = trace(name, dtype, "oracle") if row.oracle else traced
     pinned = traced.convert(SIZES[0], optimize=False)
-    if row.needs_sizes:
-        with pytest.raises(UnknownSizeError, match="inputs="):
-            traced.convert()
-    graph = pinned if row.needs_sizes else traced.convert(strip=True, optimize=False)
-    ways = runners(graph)
-    for sizes in SIZES[:1] if row.needs_sizes else SIZES:
+    ways = runners(traced.convert(strip=True, optimize=False))
+    for sizes in [*SIZES, SIZES[1] | {"n": 0}][: 2 + row.may_be_empty]:
         feeds = traced.feeds(sizes)
         also = {"pinned": lambda feeds: interpret(pinned, feeds)} if sizes is SIZES[0] else {}
         assert_all_give(also | ways, feeds, oracle.tensorflow(feeds), row.tolerance)

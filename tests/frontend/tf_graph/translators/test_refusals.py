@@ -87,7 +87,7 @@ IMPOSSIBLE = [
     ("MirrorPad", [(3,), [[3, 0]]], {"mode": b"REFLECT"}, "what is mirrored"),
     ("ResizeBilinear", [X, [4, 4]], {"align_corners": True, "half_pixel_centers": True}, "not both"),
     ("DepthToSpace", [X], {"block_size": 3}, "multiple of 9"),
-    ("Einsum", [(3, 3)], {"equation": b"ii->i"}, "repeats a letter"),
+    ("Einsum", [(3,)], {"equation": b"i->ii"}, "repeats a letter"),
     ("FakeQuantWithMinMaxArgs", [X], {"min": 7.0}, "must be below max"),
     ("FakeQuantWithMinMaxArgs", [X], {"num_bits": 17}, "from 2 to 16"),
 ]

@@ -9,7 +9,6 @@ import tensorflow as tf
 from tests.support.graphs import count
 from tests.support.tensorflow_graphs import Traced, assert_all_give, assert_matches_tensorflow, runners, weights
 from tf2ir import ConversionError
-from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.runtime.plain import interpret
 
 
@@ -59,12 +58,10 @@ def test_a_computed_size_is_exact_and_leaves_no_arithmetic(name):
         lambda h, w: tf.where(h > w, 1, 2),
     ],
 )
-def test_a_size_outside_the_algebra_must_be_pinned(formula):
+def test_a_size_outside_the_algebra_is_computed_when_the_model_runs(formula):
     traced, sizes = filled(formula), {"h": 10, "w": 7}
-    with pytest.raises(UnknownSizeError, match=r"Fill.*inputs="):
-        traced.convert()
-    feeds = traced.feeds(sizes)
-    assert_all_give(runners(traced.convert(sizes)), feeds, traced.tensorflow(feeds))
+    assert assert_matches_tensorflow(traced, [sizes, {"h": 3, "w": 7}]).binders
+    assert not traced.convert(sizes).binders
 
 
 def test_such_a_number_is_fine_as_data():
@@ -79,9 +76,9 @@ def test_a_size_too_large_for_its_float_is_refused():
         interpret(traced.convert(), {"x0:0": np.zeros((2**24 + 1, 0), np.uint8)})
 
 
-def test_a_shape_that_depends_on_data_names_the_tensor_to_pin():
+def test_an_axis_that_depends_on_data_names_the_tensor_to_pin():
     with pytest.raises(ConversionError, match=r"depends on the data.*constants=.*x1:0"):
-        Traced(tf.reshape, "f32[6]", "i32[2]").convert()
+        Traced(tf.reduce_sum, "f32[6,2]", "i32[1]").convert()
 
 
 def test_small_constants_do_not_grow():

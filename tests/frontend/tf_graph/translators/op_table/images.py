@@ -21,7 +21,6 @@ row(
     "ResizeArea",
     lambda x: [op("ResizeArea", x, size, align_corners=c) for size in ([3, 4], [16, 1]) for c in (False, True)],
     dtypes="f32 u8",
-    needs_sizes=True,
 )
 for method in ("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"):
     row(
@@ -30,7 +29,6 @@ for method in ("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle"
             op("ScaleAndTranslate", x, [4, 14], [0.5, 1.3], [0.3, -1.0], kernel_type=method, antialias=antialias)
             for antialias in (False, True)
         ],
-        needs_sizes=True,
     )
 row("AdjustContrastv2", lambda x: op("AdjustContrastv2", x, 1.7))
 

@@ -15,7 +15,7 @@ row(
     dtypes="f32 bool u8",
 )
 row("ExpandDims and Squeeze", lambda x: [tf.squeeze(x[:, None], [1]), tf.expand_dims(x, -1), tf.expand_dims(x, 0)])
-row("Squeeze, every axis", tf.squeeze, "T[1,h,1,3]", needs_sizes=True)
+row("Squeeze, every axis", tf.squeeze, "T[1,2,1,3]")
 row("Transpose", lambda x: [tf.transpose(x), op("ConjugateTranspose", x, [0, 2, 3, 1])], dtypes="f32 i64 bool")
 row("InvertPermutation", lambda x: tf.transpose(x, op("InvertPermutation", [2, 0, 3, 1])))
 row("ListDiff", lambda x: [tf.reduce_sum(x, axes) for axes in op("ListDiff", [3, 1, 0], [1, 2])])

@@ -16,7 +16,8 @@ class Row:
     function: object
     inputs: tuple
     dtypes: str
-    needs_sizes: bool
+    may_be_empty: bool
+    """Whether it is also tried with `n` = 0."""
     tolerance: float
     oracle: object
     """The same in other ops, where TensorFlow's CPU cannot run these or is known to be wrong."""
@@ -25,14 +26,20 @@ class Row:
 TABLE = {}
 
 
-def row(name, function, *inputs, dtypes="f32", needs_sizes=False, tolerance=0, oracle=None):
+def row(name, function, *inputs, dtypes="f32", may_be_empty=False, tolerance=0, oracle=None):
     assert name not in TABLE
-    TABLE[name] = Row(function, inputs or (IMAGE,), dtypes, needs_sizes, tolerance, oracle)
+    TABLE[name] = Row(function, inputs or (IMAGE,), dtypes, may_be_empty, tolerance, oracle)
 
 
-def each(names, *inputs, prepare=lambda *xs: xs, dtypes="f32", **attributes):
+def each(names, *inputs, prepare=lambda *xs: xs, dtypes="f32", may_be_empty=False, **attributes):
     for name in names.split():
-        row(name, lambda *xs, name=name: op(name, *prepare(*xs), **attributes), *inputs, dtypes=dtypes)
+        row(
+            name,
+            lambda *xs, name=name: op(name, *prepare(*xs), **attributes),
+            *inputs,
+            dtypes=dtypes,
+            may_be_empty=may_be_empty,
+        )
 
 
 def like(x, *shape):
@@ -45,5 +52,10 @@ def first(x):
 
 def retired(name, *inputs, **attributes):
     """An op that only a graph of an early version may hold. Importing such a graph makes this one as old."""
-    tf.import_graph_def(tf.compat.v1.GraphDef(versions={"producer": 8}))
+    tf.import_graph_def(tf.compat.v1.GraphDef(versions={"producer": 6}))
     return op(name, *inputs, **attributes)
+
+
+def below(x, count, dtype=tf.int32):
+    """Integers from 0 up to `count` that the data decides."""
+    return tf.cast(tf.abs(tf.cast(x, tf.float32)) * 3, dtype) % tf.cast(count, dtype)

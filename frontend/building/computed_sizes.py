@@ -1,0 +1,82 @@
+"""Integer tensors that the data decides, cell by cell, and the sizes that are made of them.
+
+A shape is often packed from constants, sizes and one computed number. Following its cells keeps the others known.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tf2ir.ir import Builder, Dim, Node, ops
+from tf2ir.ir.tensor_type import Array, static, static_shape
+from tf2ir.runtime.plain import evaluate
+
+MAX_SIZE_CELLS = 256
+"""A larger tensor is no shape, and is computed at run time."""
+
+
+@dataclass(frozen=True)
+class Computed:
+    """One cell of a tensor, by its place in row-major order."""
+
+    tensor: Node
+    place: int = 0
+
+
+Cell: TypeAlias = Dim | Computed
+
+
+class ComputedSizes:
+    def __init__(self, builder: Builder) -> None:
+        self._b = builder
+        self._cells: dict[Node, Array] = {}
+        self._bound: dict[Computed, Dim] = {}
+
+    def cells(self, x: Node) -> Array:
+        if x.constant is not None:
+            return x.constant.astype(object)
+        if isinstance(x.op, ops.Dims):
+            return np.array(x.op.values, object).reshape(static_shape(x.shape))
+        if x in self._cells:
+            return self._cells[x]
+        return np.array([Computed(x, place) for place in range(static(x.type.size))], object).reshape(
+            static_shape(x.shape)
+        )
+
+    def follow(self, node: Node) -> Sequence[Dim] | None:
+        """Note where the cells of a small integer tensor come from. If none is computed, give them."""
+        op, operands = node.op, node.operands
+        moves = isinstance(op, ops.Reshape | ops.Transpose | ops.Broadcast | ops.Slice | ops.Concat | ops.Pad)
+        picks = isinstance(op, ops.Gather) and operands[1].constant is not None
+        widens = isinstance(op, ops.Cast) and operands[0].dtype.itemsize < node.dtype.itemsize
+        if not (moves or picks or widens) or not all(map(is_small_integer, (node, *operands))) or op.symbolic_dims():
+            return None
+        cells = [self.cells(x) for x in operands]
+        if picks:
+            cells[1] = cells[1].astype(np.int64)
+        self._cells[node] = result = cells[0] if widens else evaluate(op, cells)
+        return None if any(isinstance(cell, Computed) for cell in result.flat) else tuple(result.flat)
+
+    def value(self, cell: Cell) -> Node:
+        """As an int64 scalar."""
+        b = self._b
+        if not isinstance(cell, Computed):
+            return b.dims(cell)
+        if cell.tensor.type.size == 1:
+            return b.cast(b.reshape(cell.tensor, ()), np.int64)
+        flat = b.reshape(cell.tensor, [cell.tensor.type.size])
+        return b.cast(b.reshape(b.slice_axis(flat, 0, cell.place, 1), ()), np.int64)
+
+    def size(self, cell: Cell) -> Dim:
+        """As a size. A computed one gets a name, and must not be negative."""
+        if not isinstance(cell, Computed):
+            return cell
+        if cell not in self._bound:
+            self._bound[cell] = self._b.bind_size(self.value(cell))
+        return self._bound[cell]
+
+
+def is_small_integer(x: Node) -> bool:
+    return x.dtype.kind == "i" and x.type.is_static and static(x.type.size) <= MAX_SIZE_CELLS

@@ -1,0 +1,79 @@
+"""Bands of diagonals of matrices, packed one to a row with the highest first."""
+
+from dataclasses import dataclass
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import filled
+from tf2ir.frontend.building.terms import Term
+from tf2ir.ir import Dim, Node
+from tf2ir.ir.dims import minimum
+from tf2ir.ir.ops.base import require
+
+
+@dataclass(frozen=True)
+class Band:
+    """The diagonals from `low` to `high`; 0 is the main one. `align` says how short upper and lower ones are packed."""
+
+    low: int = 0
+    high: int = 0
+    align: str = "RIGHT_LEFT"
+
+    @property
+    def count(self) -> int:
+        return self.high - self.low + 1
+
+    def longest(self, rows: Dim, columns: Dim) -> Dim:
+        return minimum(rows + min(self.high, 0), columns - max(self.low, 0))
+
+    def padding(self, diagonal: Term, rows: Dim, columns: Dim) -> Term:
+        """How many cells come before a diagonal in its row."""
+        b = diagonal.b
+        length = (diagonal.apply("min", 0) + b.dims(rows)).apply("min", -diagonal.apply("max", 0) + b.dims(columns))
+        spare = -length + b.dims(self.longest(rows, columns))
+        upper, lower = (spare * int(side == "RIGHT") for side in self.align.split("_"))
+        return (diagonal > 0).choose(upper, lower)
+
+    def require_fit(self, b: FoldingBuilder, rows: Dim, columns: Dim) -> None:
+        if self.low < 0:
+            b.guards.at_least(rows, 1 - self.low, f"the matrix must have the diagonal {self.low}")
+        if self.high > 0:
+            b.guards.at_least(columns, 1 + self.high, f"the matrix must have the diagonal {self.high}")
+
+
+MAIN_DIAGONAL = Band()
+
+
+def matrix_diag(b: FoldingBuilder, diagonal: Node) -> Node:
+    require(diagonal.rank >= 1, "the diagonal needs an axis")
+    return matrix_set_diag(b, filled(b, 0, diagonal.dtype, (*diagonal.shape, diagonal.shape[-1])), diagonal)
+
+
+def matrix_set_diag(b: FoldingBuilder, x: Node, packed: Node, band: Band = MAIN_DIAGONAL) -> Node:
+    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
+    *batch, rows, columns = x.shape
+    band.require_fit(b, rows, columns)
+    length = band.longest(rows, columns)
+    shape = (*batch, *[band.count] * (band.count > 1), length)
+    require(packed.rank == len(shape), f"the diagonals must have the shape {list(shape)}, not {list(packed.shape)}")
+    for size, wanted in zip(packed.shape, shape, strict=True):
+        b.guards.equal(size, wanted, "a size of the diagonals")
+    row, column = (Term(b, b.positions(size, axis, 2)) for axis, size in enumerate((rows, columns)))
+    diagonal = column - row
+    is_inside = (diagonal >= band.low) & (diagonal <= band.high)
+    place = (band.high - diagonal) * b.dims(length) + row.apply("min", column) + band.padding(diagonal, rows, columns)
+    cells = b.gather(b.reshape(packed, (*batch, band.count * length)), is_inside.choose(place, 0).node, -1)
+    return is_inside.choose(cells, x).node
+
+
+def matrix_diag_part(b: FoldingBuilder, x: Node, band: Band, filler: Node) -> Node:
+    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
+    *batch, rows, columns = x.shape
+    band.require_fit(b, rows, columns)
+    length = band.longest(rows, columns)
+    diagonal = band.high - Term(b, b.positions(band.count, 0, 2))
+    step = Term(b, b.positions(length, 1, 2)) - band.padding(diagonal, rows, columns)
+    row, column = step - diagonal.apply("min", 0), step + diagonal.apply("max", 0)
+    is_inside = (step >= 0) & (row < b.dims(rows)) & (column < b.dims(columns))
+    place = is_inside.choose(row * b.dims(columns) + column, 0)
+    cells = b.gather(b.reshape(x, (*batch, rows * columns)), place.node, -1)
+    return is_inside.choose(cells, b.reshape(filler, ())).node if band.count > 1 else b.reshape(cells, (*batch, length))

@@ -1,0 +1,118 @@
+"""Ops that choose cells by their values."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import axis_in, expanded, filled, limit_pieces, one_dim, pad_axis, squeezed
+from tf2ir.frontend.building.terms import Term
+from tf2ir.ir import Dim, Node, Window, ops
+from tf2ir.ir.ops.base import require
+
+
+def true_cells(b: FoldingBuilder, x: Node) -> Node:
+    """The place of each cell that is not zero, one row each."""
+    mask = x if x.dtype == bool else b.elementwise("not_equal", x, 0)
+    return b.non_zero(mask) if x.rank else b.slice_axis(b.non_zero(b.reshape(mask, [1])), 1, 0, 0)
+
+
+def true_places(b: FoldingBuilder, mask: Node) -> Node:
+    """The indices at which a vector is true."""
+    return squeezed(b, b.non_zero(mask), [1])
+
+
+def top_k(b: FoldingBuilder, x: Node, k: Node | Dim) -> tuple[Node, Node]:
+    values, indices = b.results(b.apply(ops.TopK(one_dim(b, k, "k") if isinstance(k, Node) else k), x))
+    return values, indices
+
+
+def running_total(
+    b: FoldingBuilder, x: Node, kind: str, axis: int, exclusive: bool = False, reverse: bool = False
+) -> Node:
+    axis, total = axis_in(x.rank, axis), b.reverse(x, [axis] * reverse)
+    if exclusive:
+        total = b.slice_axis(pad_axis(b, total, axis, (1, 0), int(kind == "prod")), axis, 0, x.shape[axis])
+    return b.reverse(b.apply(ops.Cumulate(axis, kind), total), [axis] * reverse)
+
+
+def unique(b: FoldingBuilder, x: Node) -> tuple[Node, Node, Node]:
+    """The distinct rows in the order of their first appearance, which of them each row is, and their counts."""
+    require(x.rank >= 1, "the input needs an axis")
+    first = _first_equal_cell(b, x) if x.rank == 1 else _first_equal_row(b, x)
+    is_first = b.elementwise("equal", first, b.positions(x.shape[0]))
+    values = b.gather(x, true_places(b, is_first), 0)
+    which = b.gather(b.sub(running_total(b, b.cast(is_first, np.int64), "sum", 0), 1), first, 0)
+    zeros, ones = filled(b, 0, np.int64, values.shape[:1]), filled(b, 1, np.int64, which.shape)
+    return values, which, b.apply(ops.Scatter(0, "add"), zeros, which, ones)
+
+
+def _first_equal_cell(b: FoldingBuilder, x: Node) -> Node:
+    """Sorts, so that equal cells make a run."""
+    (length,) = x.shape
+    keys = b.cast(x, np.int32) if x.dtype == bool else x
+    if x.dtype.kind == "f":  # NaN has no place in the order, and equals nothing
+        keys = b.elementwise("select", b.elementwise("equal", x, x), x, math.inf)
+    ordered, order = top_k(b, keys, length)
+    before = b.gather(ordered, b.elementwise("max", b.sub(b.positions(length), 1), 0), 0)
+    run = running_total(b, b.cast(b.elementwise("not_equal", ordered, before), np.int64), "sum", 0)
+    none = b.broadcast(b.dims(length), [length])
+    is_number = b.elementwise("equal", x, x) if x.dtype.kind == "f" else b.constant([True])
+    candidates = order if x.dtype.kind != "f" else b.elementwise("select", b.gather(is_number, order, 0), order, none)
+    first_of_run = b.apply(ops.Scatter(0, "min"), none, run, candidates)
+    first = b.apply(ops.Scatter(0), none, order, b.gather(first_of_run, run, 0))
+    return b.elementwise("select", is_number, first, b.positions(length))
+
+
+def _first_equal_row(b: FoldingBuilder, x: Node) -> Node:
+    length = x.shape[0]
+    is_same = b.reduce("all", b.elementwise("equal", expanded(b, x, 0), expanded(b, x, 1)), range(2, x.rank + 1), False)
+    places = b.elementwise("select", is_same, b.positions(length, 1, 2), b.positions(length, 0, 2))
+    return b.reduce("min", places, [1], keep_dims=False)
+
+
+def search_sorted(b: FoldingBuilder, rows: Node, values: Node, after_equals: bool) -> Node:
+    """Where each of `values[row]` belongs in `rows[row]`, by halving."""
+    count, length = rows.shape
+    cells = b.reshape(pad_axis(b, rows, 1, (1, 0)), [count * (length + 1)])
+    first = Term(b, b.positions(count, 0, 2)) * b.dims(length + 1)
+    place = Term(b, filled(b, 0, np.int64, values.shape))
+    for bit in reversed(range(length.bit_length() if isinstance(length, int) else 31)):
+        further = (place + (1 << bit)).apply("min", b.dims(length))
+        passed = Term(b, b.gather(cells, (first + further).node, 0))
+        place = (~(passed > values) if after_equals else passed < values).choose(further, place)
+    return place.node
+
+
+def bucketize(b: FoldingBuilder, x: Node, boundaries: Sequence[float]) -> Node:
+    require(list(boundaries) == sorted(boundaries), "the boundaries must be sorted")
+    row = b.reshape(b.cast(x, np.float64 if x.dtype == np.float64 else np.float32), (1, x.type.size))
+    buckets = search_sorted(b, b.constant([boundaries], row.dtype), row, after_equals=True)
+    return b.reshape(b.cast(buckets, np.int32), x.shape)
+
+
+def max_pool_with_argmax(
+    b: FoldingBuilder, x: Node, size: Sequence[int], window: Window, include_batch: bool
+) -> tuple[Node, Node]:
+    """Of NHWC images. An index counts cells in row-major order, and the first of equal cells wins."""
+    pooled = b.apply(ops.Pool("max", tuple(size), window, "NHWC"), x)
+    batch, height, width, channels = x.shape
+    pads = [(0, 0), *window.pads, (0, 0)]
+    pixels = b.reshape(b.positions(height * width), (1, height, width, 1))
+    padded = b.pad(x, pads), b.pad(pixels, pads, value=-1)
+    best = Term(b, filled(b, 0, np.int64, pooled.shape))
+    limit_pieces(math.prod(size), "the window's area")
+    for row, column in reversed(list(np.ndindex(*size))):
+        cells, places = (
+            Term(
+                b,
+                b.slice(y, (0, row, column, 0), (y.shape[0], *pooled.shape[1:3], y.shape[3]), (1, *window.strides, 1)),
+            )
+            for y in padded
+        )
+        best = (cells.apply("equal", pooled) & (places >= 0)).choose(places, best)
+    index = best * b.dims(channels) + b.positions(channels, 3, 4)
+    if include_batch:
+        index = index + b.mul(b.positions(batch, 0, 4), b.dims(height * width * channels))
+    return pooled, index.node

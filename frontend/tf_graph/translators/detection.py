@@ -1,0 +1,89 @@
+"""Non-max suppression in all of TensorFlow's forms."""
+
+import math
+
+import numpy as np
+
+from tf2ir.frontend.building import boxes, picking
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, require_rank, squeezed
+from tf2ir.frontend.building.selecting import top_k
+from tf2ir.frontend.building.terms import Term
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.table import translates
+from tf2ir.ir import Node, ops
+from tf2ir.ir.dims import maximum, minimum
+from tf2ir.ir.ops.base import require
+
+
+@translates("NonMaxSuppression")
+def suppression_by_attribute(b: FoldingBuilder, node: TensorFlowNode, corners: Node, scores: Node, limit: Node) -> Node:
+    return suppression_of_any_score(
+        b, corners, scores, limit, b.constant(node.number("iou_threshold", 0.5), np.float32)
+    )
+
+
+@translates("NonMaxSuppressionV2")
+def suppression_of_any_score(b: FoldingBuilder, corners: Node, scores: Node, limit: Node, iou: Node) -> Node:
+    return suppression(b, corners, scores, limit, iou, b.constant(-math.inf, np.float32))
+
+
+@translates("NonMaxSuppressionV3")
+def suppression(b: FoldingBuilder, corners: Node, scores: Node, limit: Node, iou: Node, threshold: Node) -> Node:
+    return boxes.non_max_suppression(b, corners, scores, limit, iou, threshold)[0]
+
+
+@translates("NonMaxSuppressionV4", "NonMaxSuppressionV5")
+def padded_suppression(b: FoldingBuilder, node: TensorFlowNode, *inputs: Node) -> tuple[Node, ...]:
+    has_sigma = node.op.endswith("5")
+    require(len(inputs) == 5 + has_sigma, f"it takes {5 + has_sigma} inputs, not {len(inputs)}")
+    corners, scores, limit, iou, threshold = inputs[:5]
+    sigma, padded = inputs[5] if has_sigma else None, node.flag("pad_to_max_output_size", False)
+    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded)
+    return (indices, kept, count) if has_sigma else (indices, count)
+
+
+translates("NonMaxSuppressionWithOverlaps")(boxes.suppression_by_overlaps)
+
+
+@translates("CombinedNonMaxSuppression")
+def combined_suppression(
+    b: FoldingBuilder,
+    node: TensorFlowNode,
+    corners: Node,
+    scores: Node,
+    per_class: Node,
+    total: Node,
+    iou: Node,
+    threshold: Node,
+) -> tuple[Node, ...]:
+    """Suppresses within each class, then takes each image's best boxes of all classes."""
+    require_rank(corners, 4, "the boxes")
+    require_rank(scores, 3, "the scores")
+    (images, length, classes), rows = scores.shape, one_dim(b, total, "max_total_size")
+    if node.flag("pad_per_class", False):
+        rows = minimum(rows, classes * one_dim(b, per_class, "max_output_size_per_class"))
+    corners, scores = b.transpose(corners, (0, 2, 1, 3)), b.transpose(scores, (0, 2, 1))
+    is_shared = corners.shape[1] == 1
+    if not is_shared:
+        b.guards.equal(corners.shape[1], classes, "the count of boxes for each place, and of classes")
+    groups, each = (images, classes) if is_shared else (images * classes, 1)
+    grouped = b.reshape(corners, (groups, *corners.shape[2:])), b.reshape(scores, (groups, each, length))
+    group, kind, box = Term(b, boxes.hard_suppression(b, *grouped, per_class, iou, threshold)).columns(3, "the rows")
+    places = squeezed(b, ((group * b.dims(each) + kind) * b.dims(length) + box).node, [1])
+    flat = b.reshape(scores, [scores.type.size])
+    kept = b.apply(ops.Scatter(0), filled(b, -math.inf, flat.dtype, flat.shape), places, b.gather(flat, places, 0))
+    best, where_from = top_k(b, b.reshape(kept, (images, classes * length)), minimum(rows, classes * length))
+
+    is_valid, place, divisor = Term(b, best) > -math.inf, Term(b, where_from), b.dims(maximum(length, 1))
+    table = b.reshape(corners, (images, corners.shape[1] * length, corners.shape[3]))
+    picked = picking.gather(b, table, (place % divisor if is_shared else place).node, 1, batch_dims=1)
+    if node.flag("clip_boxes", True):
+        picked = b.elementwise("clip", picked, 0, 1)
+    results = (
+        b.elementwise("select", expanded(b, is_valid.node, 2), picked, 0),
+        is_valid.choose(best, 0).node,
+        is_valid.choose(place / divisor, 0).cast(np.float32).node,
+    )
+    padded = (pad_axis(b, y, 1, (0, rows - y.shape[1])) for y in results)
+    return *padded, b.reduce("sum", is_valid.cast(np.int32).node, [1], keep_dims=False)

@@ -1,0 +1,119 @@
+"""Diagonals, and systems of equations."""
+
+import numpy as np
+
+from tf2ir.frontend.building import diagonals
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.diagonals import Band, matrix_diag, matrix_diag_part, matrix_set_diag
+from tf2ir.frontend.building.operands import filled, int_list, one_dim, require_float
+from tf2ir.frontend.building.terms import Term
+from tf2ir.frontend.tf_graph.translators.matrices import transposed_matrices
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.table import translates
+from tf2ir.ir import Node
+from tf2ir.ir.dims import maximum, product
+from tf2ir.ir.ops.base import require
+
+_ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
+
+translates("MatrixDiag")(diagonals.matrix_diag)
+
+
+def _band(b: FoldingBuilder, node: TensorFlowNode, k: Node) -> Band:
+    ends = int_list(b, k, "k")
+    require(1 <= len(ends) <= 2 and ends[0] <= ends[-1], f"k must be one diagonal, or a low and a high one, not {ends}")
+    return Band(ends[0], ends[-1], node.choice("align", _ALIGNMENTS, "RIGHT_LEFT" if "V3" in node.op else "LEFT_LEFT"))
+
+
+@translates("MatrixDiagV2", "MatrixDiagV3")
+def banded(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node, height: Node, width: Node, filler: Node) -> Node:
+    band = _band(b, node, k)
+    own_axes = 1 + (band.count > 1)
+    require(x.rank >= own_axes, f"{x.type} has too few axes for {band.count} diagonals")
+    least = x.shape[-1] - min(band.high, 0), x.shape[-1] + max(band.low, 0)
+    given = one_dim(b, height, "num_rows"), one_dim(b, width, "num_cols")
+    if given == (-1, -1):
+        given = maximum(*least), maximum(*least)
+    sizes = [low if size == -1 else size for size, low in zip(given, least, strict=True)]
+    return matrix_set_diag(b, b.broadcast(b.reshape(filler, ()), (*x.shape[:-own_axes], *sizes)), x, band)
+
+
+@translates("MatrixSetDiag")
+def with_diagonal(b: FoldingBuilder, x: Node, diagonal: Node) -> Node:
+    return matrix_set_diag(b, x, diagonal)
+
+
+@translates("MatrixSetDiagV2", "MatrixSetDiagV3")
+def with_band(b: FoldingBuilder, node: TensorFlowNode, x: Node, packed: Node, k: Node) -> Node:
+    return matrix_set_diag(b, x, packed, _band(b, node, k))
+
+
+@translates("MatrixDiagPart")
+def diagonal_of(b: FoldingBuilder, x: Node) -> Node:
+    return matrix_diag_part(b, x, Band(), b.constant(0, x.dtype))
+
+
+@translates("MatrixDiagPartV2", "MatrixDiagPartV3")
+def band_of(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node, filler: Node) -> Node:
+    return matrix_diag_part(b, x, _band(b, node, k), filler)
+
+
+@translates("Diag")
+def tensor_from_diagonal(b: FoldingBuilder, x: Node) -> Node:
+    return b.reshape(matrix_diag(b, b.reshape(x, [x.type.size])), x.shape * 2)
+
+
+@translates("DiagPart")
+def diagonal_of_tensor(b: FoldingBuilder, x: Node) -> Node:
+    half = x.shape[: x.rank // 2]
+    require(x.rank > 0 and x.rank % 2 == 0, f"the rank of {x.type} must be even")
+    for size, other in zip(half, x.shape[len(half) :], strict=True):
+        b.guards.equal(size, other, "the two halves of the shape")
+    return b.reshape(diagonal_of(b, b.reshape(x, [product(half)] * 2)), half)
+
+
+@translates("Cross")
+def cross(b: FoldingBuilder, x: Node, y: Node) -> Node:
+    left, right = (Term(b, z).columns(3, "the vectors") for z in (x, y))
+    return b.concat([(left[i - 2] * right[i - 1] - left[i - 1] * right[i - 2]).node for i in range(3)], -1)
+
+
+@translates("MatrixDeterminant")
+def determinant(b: FoldingBuilder, x: Node) -> Node:
+    return _eliminated(b, x)[1]
+
+
+@translates("MatrixInverse")
+def inverse_matrix(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
+    return solve(b, node, x, matrix_diag(b, filled(b, 1, x.dtype, x.shape[:-1])))
+
+
+@translates("MatrixSolve")
+def solve(b: FoldingBuilder, node: TensorFlowNode, x: Node, right: Node) -> Node:
+    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
+    both = _eliminated(b, transposed_matrices(b, x, node.flag("adjoint", False)), right)[0]
+    return b.slice_axis(both, -1, x.shape[-1], right.shape[-1])
+
+
+def _eliminated(b: FoldingBuilder, x: Node, *right: Node) -> tuple[Node, Node]:
+    """Gauss-Jordan, on the largest pivots: `[x, right]` once `x` is the identity, and its determinant."""
+    require_float(x)
+    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
+    length = b.guards.equal(x.shape[-2], x.shape[-1], "the sides of a square matrix")
+    carried = [b.widened(b.concat([x, *right], -1)), b.widened(filled(b, 1, x.dtype, (*x.shape[:-2], 1, 1)))]
+    inner = b.body()
+    table, volume = (Term(inner, inner.input(f"x{i}", y.dtype, y.shape)) for i, y in enumerate(carried))
+    step, row = inner.input("step", np.int64, [1]), Term(inner, inner.positions(length, -2, x.rank))
+    pivot_row = (row >= step).choose(abs(Term(inner, inner.gather(table.node, step, -1))), -1).reduce("argmax", -2)
+    is_here, is_pivot = row.apply("equal", step), row.apply("equal", pivot_row)
+    chosen = is_pivot.choose(table, 0).reduce("sum", -2)
+    table = is_pivot.choose(inner.gather(table.node, step, -2), table)
+    pivot = Term(inner, inner.gather(chosen.node, step, -1))
+    # The determinant of a singular matrix is 0, and its inverse must not look like one.
+    scaled = chosen / (pivot if right else pivot.apply("equal", 0).choose(1, pivot))
+    table = is_here.choose(scaled, table - scaled * inner.gather(table.node, step, -1))
+    volume = volume * pivot_row.apply("equal", step).choose(pivot, -pivot)
+    body = inner.finish({"table": table.node, "volume": volume.node})
+    last, total = b.scan(body, length, carried, [b.positions(length, 0, 2)])
+    return b.cast(last, x.dtype), b.cast(b.reshape(total, x.shape[:-2]), x.dtype)

@@ -1,0 +1,114 @@
+"""Scatters, segments and counts."""
+
+import numpy as np
+
+from tf2ir.frontend.building import picking, scatters
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import dim_list, filled, limit_pieces, one_dim, require_rank
+from tf2ir.frontend.building.picking import as_indices
+from tf2ir.frontend.building.selecting import true_places
+from tf2ir.frontend.building.slices import unpack
+from tf2ir.frontend.building.terms import Term
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.table import translates
+from tf2ir.ir import Node
+from tf2ir.ir.ops.base import require
+
+_COMBINATIONS = {"Update": "replace", "Add": "add", "Sub": "add", "Max": "max", "Min": "min"}
+_KINDS = ("Sum", "Prod", "Max", "Min")
+_SPARSE_KINDS = ("Sum", "Mean", "SqrtN")
+
+
+@translates(*(f"TensorScatter{name}" for name in _COMBINATIONS), "ScatterNdNonAliasingAdd")
+def scatter_onto(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node, updates: Node) -> Node:
+    node.choice("bad_indices_policy", ("", "DEFAULT", "ERROR"), "")
+    combine = _COMBINATIONS.get(node.op.removeprefix("TensorScatter"), "add")
+    return scatters.scatter_nd(b, x, indices, b.elementwise("neg", updates) if "Sub" in node.op else updates, combine)
+
+
+@translates("ScatterNd")
+def scatter(b: FoldingBuilder, node: TensorFlowNode, indices: Node, updates: Node, shape: Node) -> Node:
+    return scatter_onto(b, node, filled(b, 0, updates.dtype, dim_list(b, shape, "the shape")), indices, updates)
+
+
+@translates("SparseToDense")
+def to_dense(b: FoldingBuilder, node: TensorFlowNode, indices: Node, shape: Node, values: Node, default: Node) -> Node:
+    node.ignore("validate_indices")
+    return scatters.sparse_to_dense(b, indices, shape, values, default)
+
+
+@translates("XlaDynamicUpdateSlice")
+def update_slice(b: FoldingBuilder, x: Node, update: Node, starts: Node) -> Node:
+    return scatters.dynamic_update_slice(b, x, update, unpack(b, starts, 0, x.rank))
+
+
+@translates(*(f"Segment{kind}" for kind in (*_KINDS, "Mean")))
+def sorted_segments(b: FoldingBuilder, node: TensorFlowNode, x: Node, ids: Node) -> Node:
+    return scatters.segment_reduce(b, node.op.removeprefix("Segment").lower(), x, ids)
+
+
+@translates(*(f"UnsortedSegment{kind}" for kind in _KINDS))
+def unsorted_segments(b: FoldingBuilder, node: TensorFlowNode, x: Node, ids: Node, count: Node) -> Node:
+    return scatters.segment_reduce(b, node.op.removeprefix("UnsortedSegment").lower(), x, ids, count)
+
+
+@translates(*(f"SparseSegment{kind}{suffix}" for kind in _SPARSE_KINDS for suffix in ("", "WithNumSegments")))
+def picked_segments(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node, ids: Node, *count: Node) -> Node:
+    node.ignore("sparse_gradient")
+    require(len(count) == node.op.endswith("Segments"), f"it cannot take {3 + len(count)} inputs")
+    kind = node.op.removeprefix("SparseSegment").removesuffix("WithNumSegments").lower()
+    return scatters.segment_reduce(b, kind, picking.gather(b, x, indices, 0), ids, *count)
+
+
+@translates("Bincount", "DenseBincount")
+def count_bins(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, weights: Node) -> Node:
+    bins, is_binary = one_dim(b, size, "the size"), node.flag("binary_output", False)
+    by_row = node.op == "DenseBincount" and x.rank == 2
+    rows = x.shape[0] if by_row else 1
+    # Each row gets a last bin for the values that are too high. A negative one must fail in any row.
+    value = Term(b, b.cast(as_indices(b, x), np.int64))
+    place = value.apply("min", b.dims(bins))
+    if by_row:
+        place = (value < 0).choose(value, place + b.mul(b.positions(rows, 0, 2), b.dims(bins + 1)))
+    if is_binary or weights.type.size == 0:
+        weights = filled(b, 1, weights.dtype, x.shape)
+    zeros = filled(b, 0, weights.dtype, [rows * (bins + 1)])
+    counts = scatters.scatter_rows(b, zeros, place.node, weights, "max" if is_binary else "add")
+    return b.slice_axis(b.reshape(counts, (*[rows] * by_row, bins + 1)), -1, 0, bins)
+
+
+@translates("HistogramFixedWidth")
+def histogram(b: FoldingBuilder, node: TensorFlowNode, x: Node, limits: Node, size: Node) -> Node:
+    bins, dtype = one_dim(b, size, "nbins"), node.dtype("dtype", np.dtype(np.int32))
+    (low, high), count = Term(b, limits).columns(2, "value_range"), Term.of_size(b, bins, np.float64)
+    step = high.cast(np.float64) / count - low.cast(np.float64) / count
+    offset = Term(b, b.reshape(x, [x.type.size])).apply("max", low).cast(np.float64) - low.cast(np.float64)
+    place = (offset / step).apply("min", count - 1).cast(np.int64).node
+    return scatters.scatter_rows(b, filled(b, 0, dtype, [bins]), place, filled(b, 1, dtype, place.shape), "add")
+
+
+@translates("DynamicPartition")
+def partition(b: FoldingBuilder, node: TensorFlowNode, x: Node, ids: Node) -> list[Node]:
+    count, length = limit_pieces(node.integer("num_partitions"), "num_partitions"), ids.type.size
+    rows = b.reshape(x, (length, *x.shape[ids.rank :]))
+    checked = picking.gather(b, b.positions(max(count, 0)), b.reshape(ids, [length]), 0)  # fails on an id out of range
+    return [b.gather(rows, true_places(b, b.elementwise("equal", checked, each)), 0) for each in range(count)]
+
+
+@translates("DynamicStitch", "ParallelDynamicStitch")
+def stitch(b: FoldingBuilder, first: Node, second: Node, *others: Node) -> Node:
+    inputs = [first, second, *others]
+    require(len(inputs) % 2 == 0, "it needs as many tensors of data as of indices")
+    pairs = list(zip(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], strict=True))
+    indices = b.concat([b.reshape(places, [places.type.size]) for places, _ in pairs], 0)
+    rows = b.concat([b.reshape(x, (places.type.size, *x.shape[places.rank :])) for places, x in pairs], 0)
+    zeros = filled(b, 0, rows.dtype, (scatters.count_of_ids(b, indices), *rows.shape[1:]))
+    return scatters.scatter_rows(b, zeros, indices, rows, "replace")
+
+
+@translates("InvertPermutation")
+def invert_permutation(b: FoldingBuilder, x: Node) -> Node:
+    require_rank(x, 1, "the permutation")
+    if x.constant is not None:
+        require(np.array_equal(np.sort(x.constant), np.arange(x.constant.size)), f"{x.constant} is no permutation")
+    return scatters.scatter_rows(b, x, x, b.positions(x.shape[0], dtype=x.dtype), "replace")

@@ -1,0 +1,106 @@
+"""What the rows of the op table cannot show of sizes and indices that the data decides."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf2ir
+from tests.support.graphs import count
+from tests.support.tensorflow_graphs import Traced, assert_all_give, op, runners, weights
+from tf2ir import ConversionError
+
+OPS_TRIED = "ResourceGather ResourceGatherNd Prelu FusedDepthwiseConv2dNative"
+
+OUT_OF_RANGE = {
+    "an index": (lambda x, k: x[k], 4, -5),
+    "a slice": (lambda x, k: tf.slice(x, [k, 0], [2, -1]), 3, -1),
+    "a slice's size": (lambda x, k: tf.slice(x, [1, 0], [k, -1]), 4, -2),
+    "k": (lambda x, k: tf.math.top_k(x, k)[0], 4, -1),
+    "a reshape": (lambda x, k: tf.reshape(x, [k, -1]), 5, -2),
+    "a scatter": (lambda x, k: tf.tensor_scatter_nd_add(x, [[0, k]], [1.0]), 3, -1),
+    "a segment": (lambda x, k: tf.math.unsorted_segment_sum(x, [0, 1, 0, k], 2), 2),
+    "a bin": (lambda x, k: op("DenseBincount", [[0], [k]], 3, x[:2, :1]), -1),
+    "a partition": (lambda x, k: tf.dynamic_partition(x, [0, 1, 0, k], 2), 2, -1),
+    "a crop's image": (lambda x, k: tf.image.crop_and_resize(x[None, ..., None], [[0, 0, 1, 1]], [k], [2, 2]), 1, -1),
+}
+
+
+@pytest.mark.parametrize("name", OUT_OF_RANGE)
+def test_what_is_out_of_range_is_an_error(name):
+    function, *numbers = OUT_OF_RANGE[name]
+    traced = Traced(function, "f32[4,3]", "i32[]")
+    graph = traced.convert()
+    for number in numbers:
+        feeds = {"x0:0": weights(4, 3), "x1:0": np.int32(number)}
+        with pytest.raises(tf.errors.OpError):
+            traced.tensorflow(feeds)
+        for reference in True, False:
+            with pytest.raises(ConversionError):
+                tf2ir.run(graph, feeds, reference=reference)
+
+
+def test_an_enormous_size_is_refused_before_it_is_allocated():
+    graph = Traced(lambda x, k: tf.tile(x, [k, k]) + 1, "f32[4,3]", "i32[]").convert()
+    with pytest.raises(ConversionError, match=r"memory|limit"):
+        tf2ir.run(graph, {"x0:0": weights(4, 3), "x1:0": np.int32(2**24)})
+
+
+def test_only_the_computed_cells_of_a_shape_are_bound():
+    def function(x, k):
+        shape = tf.concat([[k], tf.shape(x)[1:]], 0)
+        return x[k], tf.fill(shape[1:], 1.0), tf.fill(shape, 2.0), tf.fill(shape, 3.0)
+
+    graph = Traced(function, "f32[n,3]", "i32[]").convert(optimize=False)
+    assert count(graph, "bind_size") == 1
+    assert [y.shape[-1] for y in graph.outputs.values()] == [3] * 4
+
+
+def test_padding_what_was_found_gives_a_known_size():
+    def function(x):
+        found = x[x > 0][:5]
+        return tf.pad(found, [[0, 5 - tf.shape(found)[0]]])
+
+    assert Traced(function, "f32[n]").convert().outputs["y0:0"].shape == (5,)
+
+
+def test_top_k_is_one_op():
+    graph = Traced(lambda x: list(tf.math.top_k(x, 100)), "f32[n,1000]").convert()
+    assert [node.op_type for node in tf2ir.to_onnx(graph).graph.node].count("TopK") == 1
+    assert len(graph.nodes) < 8
+
+
+def test_a_size_must_not_depend_on_random_numbers():
+    with pytest.raises(ConversionError, match="random"):
+        Traced(lambda x: x * tf.cast(tf.size(tf.where(tf.random.normal([9]) > 0)), x.dtype), "f32[3]").convert()
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda z: z, "is complex"), (lambda z: tf.abs(tf.math.tanh(z)), "not supported on complex")],
+)
+def test_what_pairs_of_floats_cannot_do_is_refused(function, message):
+    with pytest.raises(ConversionError, match=message):
+        Traced(lambda x: function(tf.signal.rfft(x)), "f32[8]").convert()
+
+
+def test_gathers_from_a_variable():
+    table, indices = tf.Variable(weights(3, 4, 2)), np.int32([[2, 1], [0, 2], [2, 1]])
+
+    def function(i):
+        return [table.gather_nd(i), table.sparse_read(i), tf.gather(table, i, batch_dims=1, axis=1)]
+
+    concrete = tf.function(function).get_concrete_function(tf.TensorSpec([3, 2], tf.int32, "i"))
+    assert {"ResourceGather", "ResourceGatherNd"} <= {node.type for node in concrete.graph.get_operations()}
+    assert_all_give(runners(tf2ir.convert(concrete)), {"i:0": indices}, function(indices))
+
+
+def test_the_ops_of_tensorflow_js():
+    def function(x):
+        y = tf.nn.depthwise_conv2d(x, weights(2, 2, 3, 1), [1] * 4, "SAME", name="conv")
+        return tf.multiply(y, weights(3), "slopes"), tf.where(y < 0, y * weights(3), y)
+
+    traced = Traced(function, "f32[n,h,w,3]")
+    for node in traced.graph_def.node:
+        node.op = {"conv": "FusedDepthwiseConv2dNative", "slopes": "Prelu"}.get(node.name, node.op)
+    feeds = traced.feeds()
+    assert_all_give(runners(traced.convert()), feeds, traced.tensorflow(feeds)[1:] * 2)

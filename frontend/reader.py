@@ -82,6 +82,10 @@ class Reference(ExitStack):
         `given` holds the inputs' tensors, and perhaps inner ones, to be taken in place of what the model computes.
         """
 
+    def run_in_body(self, tensor: str, others: Mapping[str, Array]) -> Array | None:
+        """A tensor inside a loop or a branch, from the values that others have on one trip; None if it cannot."""
+        return None
+
     def run_as_loaded(self, given: Mapping[str, Array], values: Mapping[str, Array]) -> Mapping[str, Array]:
         """Where `run` rests on our reading of the model: some of its `values` again, from the runtime's own reading."""
         return {}

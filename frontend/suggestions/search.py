@@ -8,7 +8,7 @@ from tf2ir.frontend.reader import Attempt, Reader
 from tf2ir.frontend.suggestions.cuts import Cutter
 from tf2ir.frontend.suggestions.usual_sizes import pinned_shapes, shape_at, usual_sizes
 from tf2ir.ir import ConversionError, Graph
-from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.errors import Option, UnknownSizeError
 from tf2ir.ir.reachability import closure
 
 _MOST_STEPS = 12
@@ -69,6 +69,20 @@ class Search:
     @property
     def is_cut(self) -> bool:
         return bool(self.starts) or self.ends_were_cut
+
+    def why_no_cut(self, spell: Callable[[Option], str] = str) -> str:
+        """For a search that ended in an error."""
+        if self.is_cut and self.last.error:
+            ends = [Option(side, list(getattr(self.last.attempt, side))) for side in ("inputs", "outputs")]
+            return f"the best cut, {' '.join(map(spell, ends))}, is refused too"
+        tensors = self.uncut.attempt.tensors
+        refused = [tensor for tensor in tensors.values() if tensor.refusal or not tensor.is_supported]
+        layers = {tensor.body for tensor in tensors.values() if tensor.role == "layer"}
+        if layers and "" not in layers and (shared := layers & {tensor.body for tensor in refused}):
+            return (
+                f"no cut helps: the network runs inside {min(shared)!r} with what is refused, and a body cannot be cut"
+            )
+        return "no cut helps: none leaves out what is refused and keeps some of the network"
 
     def _try(self, options: Options) -> Tried:
         return Tried.of(self._reader, options, self._check)

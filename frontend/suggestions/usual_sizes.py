@@ -21,11 +21,12 @@ def usual_sizes(graph: Graph) -> dict[str, int] | None:
     names = {name for node in inputs for dim in node.shape for name in names_in(dim)}
     leading = {name_of(node.shape[0]) for node in inputs if node.rank > 3}
     fixed = {name: 3 if "channels" in name else 1 for name in names if name in leading or _is_no_length(name)}
+    guards = [guard for guard in graph.guards if guard.names <= names]
     lengths = chain(_USUAL_LENGTHS, range(1, _LONGEST + 1)) if names - fixed.keys() else [1]
     usual = (dict.fromkeys(names, length) | fixed for length in lengths)
     # A first axis is named "batch" even where it is a length.
     for sizes in chain(usual, (dict.fromkeys(names, length) for length in _USUAL_LENGTHS if names)):
-        if all(_holds(substitute(guard.left - guard.right, sizes), guard.relation) for guard in graph.guards):
+        if all(_holds(substitute(guard.left - guard.right, sizes), guard.relation) for guard in guards):
             with contextlib.suppress(ConversionError):
                 specialize(graph, sizes)
                 return sizes

@@ -7,17 +7,17 @@ from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignatureEnds, SourceTensor
 from tf2ir.frontend.tf_graph.advice.diagnosis import against_randomness, open_flags, unsupported_tensors
 from tf2ir.frontend.tf_graph.attributes import show_attributes
+from tf2ir.frontend.tf_graph.bodies import outermost_bodies
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks
 from tf2ir.frontend.tf_graph.sources import load_model
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Tensor, choose_signature
-from tf2ir.frontend.tf_graph.sources.structure import IDENTITY_OPS, SHAPE_OPS, VARIABLE_OPS, is_layer
+from tf2ir.frontend.tf_graph.sources.structure import IDENTITY_OPS, NEXT_OPS, SHAPE_OPS, VARIABLE_OPS, is_layer
 from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.frontend.tf_graph.translators.registry import find_translator
 from tf2ir.ir import Graph
 from tf2ir.ir.errors import blaming
-from tf2ir.ir.reachability import closure
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(["Placeholder", "PlaceholderV2"], "input"),
@@ -25,7 +25,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(IDENTITY_OPS, "copy"),
     **dict.fromkeys(SHAPE_OPS, "shape"),
     **dict.fromkeys(["Gather", "GatherV2", "Slice", "Split", "SplitV", "StridedSlice", "Unpack"], "split"),
-    **dict.fromkeys(["NextIteration", "RefNextIteration"], "carry"),
+    **dict.fromkeys(NEXT_OPS, "carry"),
 }
 
 
@@ -62,13 +62,7 @@ class _TensorFlowAttempt(Attempt):
     @cached_property
     def tensors(self) -> dict[str, SourceTensor]:
         view, reasons = self._translation.view(), self._reasons()
-        unsupported = unsupported_tensors(self._evaluator, view)
-        bodies: dict[Tensor, str] = {}
-        for entry in view.made_by(lambda op: op in ("Enter", "RefEnter")):
-            if entry not in bodies:
-                frame = view.nodes[entry.node].required("frame_name").s.decode(errors="replace")
-                inside = closure([entry], lambda t: (x for x in view.users[t] if not view.op(x).endswith("Exit")))
-                bodies |= dict.fromkeys(inside, frame)
+        unsupported, bodies = unsupported_tensors(self._evaluator, view), outermost_bodies(self._evaluator, view)
         return {
             str(t): SourceTensor(
                 t.node,
@@ -77,7 +71,7 @@ class _TensorFlowAttempt(Attempt):
                 tuple(map(str, view.sources.get(t, ()))),
                 t not in unsupported,
                 reasons.get(t.node, "") if find_translator(view.op(t)) else "",
-                bodies.get(t, ""),
+                bodies.get(t.node, ""),
             )
             for t in view.in_file_order([*view.sources, *self._inputs])
         }
@@ -90,7 +84,7 @@ class _TensorFlowAttempt(Attempt):
                 with blaming(self._model.label):
                     if self.port(f"{failure.node}:0").dtype.startswith(("float", "int")):
                         raise failure.error
-        return {failure.node: str(failure.error) for failure in failures}
+        return {failure.node: failure.error.cause for failure in failures}
 
     def _role(self, tensor: Tensor, op: str) -> Role:
         if tensor in self._evaluator.settled:

@@ -9,6 +9,7 @@ from tf2ir import passes
 from tf2ir.export.onnx_format import convs as onnx_convs
 from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
 from tf2ir.ir import ops, rewrite
+from tf2ir.ir.rewriting import inside_bodies
 from tf2ir.runtime.fast import layers
 
 v1 = tf.compat.v1
@@ -53,7 +54,7 @@ def is_middle(op, kernel):
 def in_translator(monkeypatch, fault):
     def translator(builder, node, inputs):
         conv = BUILT_IN["Conv2D"](builder, node, inputs)
-        if node.name != "middle":
+        if not node.name.endswith("middle"):
             return conv
         op, kernel = fault(conv.op, conv.operands[1], builder.reverse)
         return builder.apply(op, conv.operands[0], kernel)
@@ -69,7 +70,7 @@ def in_pass(monkeypatch, fault):
 
     def optimize(graph, *layout):
         monkeypatch.setattr(passes, "optimize", sound)  # the runtime optimises again, which would undo a flip
-        return sound(rewrite(graph, rule), *layout)
+        return sound(inside_bodies(rewrite)(graph, rule), *layout)
 
     sound = passes.optimize
     monkeypatch.setattr(passes, "optimize", optimize)

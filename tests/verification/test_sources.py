@@ -9,7 +9,7 @@ import tf2ir
 from tests.verification.networks import blame, frozen, numbers, three_convs, v1
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph import reader
-from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
+from tf2ir.frontend.tf_graph.evaluation.control_flow import ControlFlow
 from tf2ir.frontend.tf_graph.oracle import reference
 from tf2ir.frontend.tf_graph.sources.model import Model
 
@@ -92,15 +92,15 @@ def test_a_misread_constant_is_found(sources, monkeypatch, kind):
 
 
 def test_a_wrong_branch_is_found(monkeypatch):
-    def other_branch(evaluator, node):
-        return 1 - (yield from decide(evaluator, node))
+    def other_branch(*arguments):
+        return 1 - (yield from decide(*arguments))
 
     def choice(x):
         return tf.cond(v1.placeholder(tf.bool, [], "flag"), lambda: tf.sin(x), lambda: tf.tanh(x))
 
-    model, decide = frozen(choice), Evaluator._decide
+    model, decide = frozen(choice), ControlFlow.decide
     assert tf2ir.verify(model, constants={"flag": True}).ok
-    monkeypatch.setattr(Evaluator, "_decide", other_branch)
+    monkeypatch.setattr(ControlFlow, "decide", other_branch)
     assert blame(tf2ir.verify(model, constants={"flag": True}))[1] == "reading"
 
 

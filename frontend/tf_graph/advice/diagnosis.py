@@ -11,7 +11,6 @@ from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
-    LOOP_OPS,
     RANDOM_OPS,
     STRUCTURAL_OPS,
     condition_of,
@@ -86,8 +85,6 @@ def _pinning(constants: Mapping[Tensor, Value]) -> Remedy:
 def _unsupported_error(view: Subgraph, unsupported: Tensors) -> ConversionError:
     ops = {tensor.node: view.op(tensor) for tensor in view.in_file_order(unsupported)}
     hints = []
-    if not LOOP_OPS.isdisjoint(ops.values()):
-        hints.append("Loops are not converted.")
     if any(map(is_state_update, ops.values())):
         hints.append("An update of a variable is not converted, since its result depends on earlier calls.")
     return unsupported_ops_error(ops, *hints)

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
+    ENTER_OPS,
     IDENTITY_OPS,
+    LOOP_VARIABLE,
     PLACEHOLDER_OPS,
     SWITCH_OPS,
     VARIABLE_OPS,
@@ -15,7 +17,7 @@ from tf2ir.frontend.tf_graph.sources.structure import (
 
 Value = bool | int
 
-_PASSING_OPS = IDENTITY_OPS | SWITCH_OPS | {"Cast", "Reshape", "Squeeze"}
+_PASSING_OPS = IDENTITY_OPS | SWITCH_OPS | ENTER_OPS | {LOOP_VARIABLE, "Cast", "Reshape", "Squeeze"}
 _TRUE_AT_INFERENCE = re.compile(r"test|infer|eval|deploy|predict", re.IGNORECASE)
 _LONGEST_CHAIN = 32
 

@@ -4,7 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from tf2ir.frontend.tf_graph.oracle.library import session_config
-from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, MERGE_OPS, PLACEHOLDER_OPS, STRUCTURAL_OPS, VARIABLE_OPS
+from tf2ir.frontend.tf_graph.sources.structure import (
+    CALL_OPS,
+    MERGE_OPS,
+    PLACEHOLDER_OPS,
+    STRUCTURAL_OPS,
+    VARIABLE_OPS,
+    is_state_update,
+)
 from tf2ir.frontend.tf_graph.translators.registry import find_translator
 from tf2ir.ir.reachability import closure
 from tf2ir.wire.tensorflow_schema import Proto
@@ -14,7 +21,7 @@ _HARMLESS_OPS = STRUCTURAL_OPS - {"Assert"} - VARIABLE_OPS - (PLACEHOLDER_OPS - 
 _DROPPED_ATTRIBUTES = ("_class", "_output_shapes", "_input_shapes", "_kernel")
 
 
-def defuse(graph_def: Proto, wanted: Collection[str], given: Collection[str]) -> None:
+def defuse(graph_def: Proto, wanted: Collection[str], given: Collection[str], may_update: bool) -> None:
     """Keep what the `wanted` nodes need, and of that what harmless ops compute from the `given` nodes."""
     nodes = {node.name: node for node in graph_def.node}
     functions = {function.signature.name: function for function in graph_def.library.function}
@@ -26,8 +33,14 @@ def defuse(graph_def: Proto, wanted: Collection[str], given: Collection[str]) ->
     called = closure(
         (callee for name in needed if name in nodes for callee in _callees(nodes[name], functions)), called_by
     )
-    usable = set(called)
-    while broken := {name for name in usable if not _defuse_function(functions[name], usable)}:
+    updates = {
+        node.op
+        for body in (graph_def.node, *(f.node_def for f in functions.values()))
+        for node in body
+        if may_update and is_state_update(node.op)
+    }
+    usable = set(called) | updates  # the names of ops as well as of functions, since a node calls either alike
+    while broken := {name for name in usable - updates if not _defuse_function(functions[name], usable)}:
         usable -= broken
     _remove(graph_def.node, nodes.keys() - needed.keys())
     _defuse_nodes(graph_def.node, given, usable)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from tf2ir.frontend.tf_graph.oracle.library import session_config, tensorflow
+from tf2ir.frontend.tf_graph.oracle.library import as_in_tensorflow, as_in_the_ir, session_config, tensorflow
 from tf2ir.frontend.tf_graph.sources.live import summary
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
@@ -21,7 +22,10 @@ _FUSED_HEADS = {
     "_FusedMatMul": ("MatMul", ["transpose_a", "transpose_b"]),
     "_FusedBatchNormEx": ("FusedBatchNormV3", ["U", "epsilon", "data_format", "is_training"]),
 }
-_FUSED_HEADS["_FusedDepthwiseConv2dNative"] = "DepthwiseConv2dNative", _FUSED_HEADS["_FusedConv2D"][1]
+_FUSED_HEADS |= dict.fromkeys(
+    ["_FusedDepthwiseConv2dNative", "FusedDepthwiseConv2dNative"],  # the second is TensorFlow.js's, as is Prelu
+    ("DepthwiseConv2dNative", _FUSED_HEADS["_FusedConv2D"][1]),
+)
 
 
 class Kernels(ExitStack):
@@ -59,6 +63,8 @@ class Kernels(ExitStack):
         raise ConversionError(f"TensorFlow cannot run it on inputs of shape {shapes}: {cause_of(refusal)}")
 
     def _other_ways(self, node: Proto) -> Iterator[tuple[str, Callable[[Proto, Arrays], list[Array]]]]:
+        if node.op == "Prelu":
+            yield "as its formula", lambda node, inputs: [_prelu(*inputs)]
         if node.op in _FUSED_HEADS:
             yield "as the ops that it fuses", self._unfused
         if node.op in _SLIDING_OPS and _text(node, "data_format") in _CHANNELS_LAST:
@@ -67,12 +73,25 @@ class Kernels(ExitStack):
         yield "under XLA", lambda node, inputs: self._execute(node, inputs, compiled=True)
 
     def _execute(self, node: Proto, inputs: Arrays, compiled: bool = False) -> list[Array]:
-        if node.op == "Dequantize":  # TensorFlow's quantised dtypes are read as plain integers
-            inputs = [inputs[0].view(self._tf.as_dtype(node.attr["T"].type).as_numpy_dtype), *inputs[1:]]
+        dtypes = self._input_dtypes(node)
+        if len(dtypes) == len(inputs):
+            inputs = list(map(as_in_tensorflow, inputs, dtypes))
         key = node.SerializeToString(deterministic=True), compiled, *((x.dtype, _declared(x)) for x in inputs)
         if key not in self._sessions:
             self._sessions[key] = self._start(node, inputs, compiled)
-        return [np.asarray(result) for result in self._sessions[key](*inputs)]
+        return list(map(as_in_the_ir, self._sessions[key](*inputs)))
+
+    def _input_dtypes(self, node: Proto) -> list[Any]:
+        definition = import_module("tensorflow.python.framework.op_def_registry").get(node.op)
+        attributes = {x.name: x.default_value for x in getattr(definition, "attr", ())} | dict(node.attr)
+        codes: list[int] = []
+        for argument in getattr(definition, "input_arg", ()):
+            if argument.type_list_attr:
+                codes += attributes[argument.type_list_attr].list.type
+            else:
+                count = attributes[argument.number_attr].i if argument.number_attr else 1
+                codes += [argument.type or attributes[argument.type_attr].type] * count
+        return list(map(self._tf.as_dtype, filter(None, codes)))
 
     def _start(self, node: Proto, inputs: Arrays, compiled: bool) -> Callable[..., list[Array]]:
         tf = self._tf
@@ -115,6 +134,7 @@ class Kernels(ExitStack):
     def _unfused(self, node: Proto, inputs: Arrays) -> list[Array]:
         def step(op: str, names: Sequence[str], operands: Arrays, **more: Proto) -> list[Array]:
             attributes = {name: node.attr[name] for name in ("T", *names) if name in node.attr}
+            attributes.setdefault("T", value(type=self._tf.as_dtype(operands[0].dtype).as_datatype_enum))
             return self.run(self.node(op, attributes | more), operands)[0]
 
         value = self._tf.compat.v1.AttrValue
@@ -129,6 +149,8 @@ class Kernels(ExitStack):
                 rest = rest[4:]
             elif op in ("BiasAdd", "Add"):
                 (x,) = step(op, ["data_format"] if op == "BiasAdd" else [], [x, rest.pop(0)])
+            elif op == "Prelu":
+                x = _prelu(x, rest.pop(0))
             elif op == "LeakyRelu" and "leakyrelu_alpha" in node.attr:
                 (x,) = step(op, [], [x], alpha=node.attr["leakyrelu_alpha"])
             else:
@@ -146,6 +168,10 @@ class Kernels(ExitStack):
                 "_MklSwish": tf.nn.silu(x),
             }
             return np.asarray(session.run(results.get(name)))
+
+
+def _prelu(x: Array, slope: Array) -> Array:
+    return np.where(x > 0, x, x * slope)
 
 
 def _declared(array: Array) -> tuple[int | None, ...]:

@@ -1,9 +1,12 @@
-"""Imports TensorFlow, and says how its sessions are to run."""
+"""Imports TensorFlow, and says how its sessions are to run and how its arrays map to the IR's."""
 
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from tf2ir.ir import ConversionError
+from tf2ir.ir.tensor_type import Array
 
 
 def tensorflow() -> Any:
@@ -22,3 +25,22 @@ def session_config() -> Any:
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = config.graph_options.optimizer_options.L0
     return config
+
+
+def as_in_the_ir(value: Any) -> Array:
+    """A quantised array as its integers, a complex one as pairs, and bfloat16 as float32."""
+    array = np.asarray(value)
+    if array.dtype.kind == "c":
+        return np.asarray(np.stack([array.real, array.imag], -1))
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    return array[array.dtype.names[0]] if array.dtype.names else array
+
+
+def as_in_tensorflow(array: Array, dtype: Any) -> Array:
+    """The reverse, given TensorFlow's dtype."""
+    if dtype.is_complex:
+        return np.asarray(array[..., 0] + 1j * array[..., 1], dtype.as_numpy_dtype)
+    if dtype.is_quantized:
+        return array.view(dtype.as_numpy_dtype)
+    return array.astype(dtype.as_numpy_dtype) if dtype.name == "bfloat16" else array

@@ -1,5 +1,6 @@
 """A model as TensorFlow itself reads it. Nothing that the file holds is run: no saver and no initialiser."""
 
+import glob
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.tf_graph.oracle.library import session_config, tensorflow
+from tf2ir.frontend.tf_graph.sources import tfjs
 from tf2ir.frontend.tf_graph.sources.files import locate
 from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph
 from tf2ir.frontend.tf_graph.sources.model import Model, Tensor, choose_signature
@@ -43,6 +45,9 @@ def load(source: object, model: Model, signature: str | None, tag: str | None) -
     if model.format == "SavedModel":
         saved_model = _parse(path, import_module("tensorflow.core.protobuf.saved_model_pb2").SavedModel)
         meta_graph, prefix = choose_meta_graph(saved_model, tag), path.parent / "variables" / "variables"
+    elif model.format == tfjs.FORMAT:
+        tfjs.fill_graph_def(path, graph_def := v1.GraphDef())
+        return Loaded(graph_def, {})
     elif model.format == "checkpoint":
         meta_graph, prefix = _parse(path, v1.MetaGraphDef), path.with_suffix("")
     else:
@@ -111,14 +116,19 @@ def _from_saver(meta_graph: Proto, prefix: Path) -> Variables:
     """TensorFlow 1: its reader fetches the keys that the saver's assignments name."""
     tf, nodes = tensorflow(), {node.name: node for node in meta_graph.graph_def.node}
 
+    shards = "-?????-of-?????"  # of the first format
+    files = f"{prefix}{shards}" if any(prefix.parent.glob(glob.escape(prefix.name) + shards)) else str(prefix)
+
     def before(name: str) -> list[str]:
         return [Tensor.parse(text.removeprefix("^")).node for text in nodes[name].input]
 
     def restore(variable: str, key: bytes, part: bytes = b"") -> Array:
         dtype = tf.as_dtype(nodes[variable].attr["dtype"].type)
+        shape = tf.TensorShape(nodes[variable].attr["shape"].shape)
         with tf.Graph().as_default(), tf.compat.v1.Session(config=session_config()) as session:
-            read = tf.raw_ops.RestoreV2(prefix=str(prefix), tensor_names=[key], shape_and_slices=[part], dtypes=[dtype])
-            return np.asarray(session.run(read[0]))
+            read = tf.raw_ops.RestoreV2(prefix=files, tensor_names=[key], shape_and_slices=[part], dtypes=[dtype])
+            value = np.asarray(session.run(read[0]))
+        return value.reshape(shape) if value.size == shape.num_elements() else value  # as Saver(reshape=True) does
 
     if not (restore_op := meta_graph.saver_def.restore_op_name):
         return {name: partial(restore, name, name.encode()) for name in nodes if nodes[name].op in VARIABLE_OPS}
@@ -126,10 +136,13 @@ def _from_saver(meta_graph: Proto, prefix: Path) -> Variables:
     for name in closure([Tensor.parse(restore_op).node], before):
         if nodes[name].op in ("Assign", "AssignVariableOp"):
             steps = closure(
-                [nodes[name].input[1]], lambda n: nodes[n].input[:1] if n in nodes and nodes[n].op == "Identity" else []
+                [nodes[name].input[1]],
+                lambda n: nodes[n].input[:1] if n in nodes and nodes[n].op in ("Identity", "Reshape") else [],
             )
             value = Tensor.parse(next(reversed(steps)))
-            if nodes[value.node].op == "RestoreV2":
+            if nodes[value.node].op in ("RestoreV2", "RestoreSlice", "Restore"):
                 lists = (tf.make_ndarray(nodes[n].attr["value"].tensor) for n in before(value.node)[1:3])
-                variables[before(name)[0]] = partial(restore, before(name)[0], *(x[value.port] for x in lists))
+                variables[before(name)[0]] = partial(
+                    restore, before(name)[0], *(np.ravel(x)[value.port] for x in lists)
+                )
     return variables

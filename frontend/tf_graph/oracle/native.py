@@ -2,10 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
 from tf2ir.frontend.tf_graph.oracle.defusing import defuse
-from tf2ir.frontend.tf_graph.oracle.library import session_config, tensorflow
+from tf2ir.frontend.tf_graph.oracle.library import as_in_the_ir, session_config, tensorflow
 from tf2ir.frontend.tf_graph.oracle.loading import Loaded
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS
@@ -20,10 +18,12 @@ def run_native(
     outputs: Collection[Tensor],
     inner: Collection[Tensor],
     compile_calls: bool,
+    effects: Collection[str] | None = None,
 ) -> dict[Tensor, Array]:
     """The `outputs`, and those of the `inner` tensors that TensorFlow gives. Any tensor can be fed.
 
-    `compile_calls` runs the model's functions under XLA.
+    `compile_calls` runs the model's functions under XLA. With `effects`, those nodes run too and variables are
+    updated; one among the outputs is read after the run.
     """
     tf = tensorflow()
     graph_def = tf.compat.v1.GraphDef()
@@ -40,7 +40,8 @@ def run_native(
     for tensor, name in stand_ins.items():
         dtype = tf.as_dtype(feeds[tensor].dtype).as_datatype_enum
         graph_def.node.add(name=name, op="Placeholder").attr["dtype"].type = dtype
-    defuse(graph_def, [tensor.node for tensor in (*outputs, *inner)], {*stand_ins.values(), *loaded.variables})
+    wanted = [*(tensor.node for tensor in (*outputs, *inner) if tensor not in feeds), *(effects or ())]
+    defuse(graph_def, wanted, {*stand_ins.values(), *loaded.variables}, may_update=effects is not None)
     kept = {node.name: node.op for node in graph_def.node}
     for tensor in outputs:
         if tensor.node not in kept and tensor not in feeds:
@@ -65,13 +66,20 @@ def run_native(
 
         def fetch(tensors: Collection[Tensor]) -> dict[Tensor, Array]:
             wanted = [t for t in tensors if t.node in kept and t not in feeds and t not in variables]
-            arrays = session.run(list(map(str, wanted)), given)
-            return {tensor: _plain(np.asarray(array)) for tensor, array in zip(wanted, arrays, strict=True)}
+            arrays, _ = session.run([list(map(str, wanted)), [name for name in effects or () if name in kept]], given)
+            found = dict(zip(wanted, arrays, strict=True))
+            for tensor in variables.keys() & outputs if effects is not None else ():
+                variable = graph.get_tensor_by_name(str(tensor))
+                if kept[tensor.node] == "VarHandleOp":
+                    variable = tf.raw_ops.ReadVariableOp(resource=variable, dtype=variables[tensor].dtype)
+                found[tensor] = session.run(variable)
+            return {tensor: as_in_the_ir(array) for tensor, array in found.items()}
 
+        plain = {tensor: as_in_the_ir(array) for tensor, array in variables.items()}
         try:
-            return {**feeds, **variables, **fetch([*outputs, *inner])}
+            return {**feeds, **plain, **fetch([*outputs, *inner])}
         except tf.errors.InvalidArgumentError:  # an inner tensor has no value if TensorFlow takes another branch
-            return {**feeds, **variables, **fetch(outputs)}
+            return {**feeds, **plain, **fetch(outputs)}
 
 
 def _declare_capture(node: Proto, value: Array) -> None:
@@ -82,8 +90,3 @@ def _declare_capture(node: Proto, value: Array) -> None:
         node.op = "VarHandleOp"
         node.attr["dtype"].type = tf.as_dtype(value.dtype).as_datatype_enum
         node.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
-
-
-def _plain(array: Array) -> Array:
-    """A quantised array as its integers."""
-    return array[array.dtype.names[0]] if array.dtype.names else array

@@ -27,12 +27,14 @@ def verify(
     optimize: bool = True,
     use_default: Iterable[str] = (),
     ignore_default: Iterable[str] = (),
+    dequantize: bool = False,
+    expose_state: bool = False,
     dialect: str | None = None,
 ) -> Report:
-    """Convert a model, and compare the NumPy runtime and the exported ONNX with TensorFlow.
+    """Convert a model, and compare the NumPy runtime and the exported ONNX with TensorFlow, or LiteRT.
 
     Args:
-        source: A TensorFlow model in any form that `convert` takes. The keyword arguments are `convert`'s too.
+        source: A model in any form that `convert` takes. The keyword arguments are `convert`'s too.
         feeds: Arrays by input name. Inputs that are left out are random, at two sizes where sizes are unknown.
         tolerance: The error allowed, as a share of the largest magnitude in TensorFlow's tensor.
         dialect: Also run the MLIR of this dialect on IREE, where that is installed.
@@ -46,6 +48,8 @@ def verify(
         tag=tag,
         use_default=use_default,
         ignore_default=ignore_default,
+        dequantize=dequantize,
+        expose_state=expose_state,
     )
     graph = passes.optimize(verifier.faithful, layout) if optimize else verifier.faithful
     return verifier.check(graph, feeds, tolerance, usual_exports(dialect))

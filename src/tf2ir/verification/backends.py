@@ -1,7 +1,7 @@
 """The files that users run, each on a real engine."""
 
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tf2ir.api import save
-from tf2ir.ir import ConversionError, Graph
+from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.tensor_type import Array
 from tf2ir.verification.libraries import onnxruntime
@@ -43,11 +43,8 @@ class Export:
     options: Mapping[str, Any]
 
     def run(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        moved_inputs = {find_name(name, graph.inputs) for name in self.options.get("inputs_as_nchw", ())}
-        moved_outputs = {find_name(name, graph.outputs) for name in self.options.get("outputs_as_nchw", ())}
-        arrays = {
-            name: np.moveaxis(feeds[name], -1, 1) if name in moved_inputs else feeds[name] for name in graph.inputs
-        }
+        fed, given = self._moves("inputs", graph.inputs), self._moves("outputs", graph.outputs)
+        arrays = {name: np.moveaxis(feeds[name], *fed.get(name, ((), ()))) for name in graph.inputs}
         with TemporaryDirectory() as folder:
             try:
                 save(graph, path := Path(folder, f"model.{self.format}"), **self.options)
@@ -58,13 +55,20 @@ class Export:
             engine = _run_onnx if self.format == "onnx" else _run_mlir
             results = engine(path, {name: np.asarray(x, order="C") for name, x in arrays.items()})
         named = zip(graph.outputs, results, strict=True)
-        return {name: np.moveaxis(x, 1, -1) if name in moved_outputs else x for name, x in named}
+        return {name: np.moveaxis(x, *given.get(name, ((), ()))[::-1]) for name, x in named}
+
+    def _moves(self, side: str, ends: Mapping[str, Node]) -> dict[str | None, tuple[Sequence[int], Sequence[int]]]:
+        """Where the channels of an input or an output are in the graph, and where in the file."""
+        moves = {"nchw": ([-1], [1]), "nhwc": ([1], [-1])}
+        return {find_name(name, ends): moves[to] for to in moves for name in self.options.get(f"{side}_as_{to}", ())}
 
     def run_part(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Without the options that name the whole graph's inputs and outputs."""
-        return Export(self.format, {k: v for k, v in self.options.items() if not k.endswith("_as_nchw")}).run(
-            graph, feeds
-        )
+        options = {name: value for name, value in self.options.items() if "_as_" not in name}
+        try:
+            return Export(self.format, options).run(graph, feeds)
+        except ConversionError as error:
+            raise Unavailable(f"a part of the graph cannot be exported: {error}") from None
 
 
 def usual_exports(dialect: str | None) -> list[Export]:

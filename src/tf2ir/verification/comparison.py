@@ -33,3 +33,10 @@ def relative_error(got: Array, want: Array, unrounded: Array | None = None, leas
             distance, want = distance[finite], want[finite]
         error = float(distance.max(initial=0)) / (max(float(np.abs(want).max(initial=0)), least_scale) or 1)
     return math.inf if math.isnan(error) else error
+
+
+def steps_apart(got: Array, want: Array) -> int:
+    """The largest difference of two arrays of integers."""
+    return (
+        int(np.abs(got.astype(np.int64) - want).max(initial=0)) if got.shape == want.shape else np.iinfo(want.dtype).max
+    )

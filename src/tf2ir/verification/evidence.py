@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
+from tf2ir.ir import Graph
 from tf2ir.ir.tensor_type import Array
 
 
@@ -14,11 +15,15 @@ class Evidence:
         self._runtime = runtime
         self._numbers: dict[str, float] = {}
         self._varies: dict[str, bool] = {}
+        self._idle: list[Mapping[Graph, str]] = []
         self._floats: set[str] = set()
         self._starved: list[dict[str, None]] = []
 
-    def add(self, outputs: Mapping[str, Array], constant: Collection[str], starved: Iterable[str]) -> None:
-        """The source's outputs, those that other inputs leave the same, and the layers that got only zeros or NaN."""
+    def add(
+        self, outputs: Mapping[str, Array], constant: Collection[str], starved: Iterable[str], idle: Mapping[Graph, str]
+    ) -> None:
+        """The source's outputs, those that stay the same, the layers that got only zeros or NaN, and idle bodies."""
+        self._idle.append(idle)
         self._starved.append(dict.fromkeys(starved))
         for name, want in outputs.items():
             self._numbers[name] = max(self._numbers.get(name, 0), float(np.isfinite(want).mean()) if want.size else 0)
@@ -44,7 +49,13 @@ class Evidence:
         if starved := self._always_starved():
             more = f" and {len(starved) - 1} more" if len(starved) > 1 else ""
             warnings.append(f"the layer {starved[0]!r}{more} got only zeros or NaN, on which a fault cannot show")
+        if idle := self.always_idle():
+            more = f" and {len(idle) - 1} more" if len(idle) > 1 else ""
+            warnings.append(f"{idle[0]}{more} never ran on these inputs, so it was not checked")
         return warnings
+
+    def always_idle(self) -> list[str]:
+        return [name for body, name in self._idle[0].items() if all(body in idle for idle in self._idle)]
 
     def _always_starved(self) -> list[str]:
         return [name for name in self._starved[0] if all(name in starved for starved in self._starved)]

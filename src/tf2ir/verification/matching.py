@@ -1,12 +1,12 @@
 """Matches a graph's nodes with the source's tensors, and cuts the graph there."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tf2ir.frontend.reader import Attempt, SourceTensor
 from tf2ir.ir import Builder, Graph, Node, ops
 from tf2ir.ir.reachability import closure
-from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.tensor_type import Array, TupleType
 
 _BATCH_BYTES = 128 << 20
 _BATCH_LAYERS = 500
@@ -42,15 +42,22 @@ def first_name(attempt: Attempt, tensor: str) -> str:
     return tensor
 
 
-def find_matches(graph: Graph, attempt: Attempt) -> list[Match]:
+def varying_nodes(graph: Graph) -> Collection[Node]:
+    """Those that the inputs' values reach, or a size that the data decides."""
+    sized = (node for node in graph.nodes if graph.binders and node.op.named_sizes())
+    return closure([*graph.inputs.values(), *sized], graph.users.__getitem__)
+
+
+def find_matches(graph: Graph, attempt: Attempt, available: Container[str]) -> list[Match]:
     """In the graph's order: each output, each value computed from the inputs, and each quantised weight."""
     computed = {name: x for name, x in attempt.tensors.items() if x.role not in ("input", "pinned", "weight", "copy")}
     by_node = {tensor.node: tensor for tensor in computed.values()}
-    varying = closure(graph.inputs.values(), graph.users.__getitem__)
+    varying = varying_nodes(graph)
     held: dict[Node, tuple[str, tuple[int, ...] | None]] = {}
     for node in graph.nodes:
         tensor = node.origin.tensor or ""
-        if tensor in computed and (node in varying or computed[tensor].role == "quantiser"):
+        is_named = tensor in computed and tensor in available and not isinstance(node.type, TupleType)
+        if is_named and (node in varying or computed[tensor].role == "quantiser"):
             held[node] = tensor, node.origin.order
     held |= {node: (first_name(attempt, attempt.outputs[name]), None) for name, node in graph.outputs.items()}
     place, claimed = {node: index for index, node in enumerate(graph.nodes)}, {*held, *graph.inputs.values()}
@@ -60,7 +67,11 @@ def find_matches(graph: Graph, attempt: Attempt) -> list[Match]:
             steps = sorted(closure([node], lambda step: set(step.operands) - claimed), key=place.__getitem__)
             claimed.update(steps)
             tensor, order = held[node]
-            heavy = (x.origin.name for x in steps if isinstance(x.op, ops.Conv | ops.Dot | ops.Pool | ops.Resize))
+            heavy = (
+                x.origin.name
+                for x in steps
+                if isinstance(x.op, ops.Conv | ops.Dot | ops.Pool | ops.Resize) or isinstance(x.type, TupleType)
+            )
             source = next((by_node[name] for name in heavy if name in by_node), last := computed[tensor])
             matches.append(
                 Match(tuple(steps), tensor, order, source, last.sources[0] if last.role == "quantiser" else None)
@@ -82,27 +93,36 @@ def in_batches(matches: Sequence[Match], values: Mapping[str, Array]) -> Iterato
         yield batch
 
 
+def stretch(graph: Graph, ends: Iterable[Node], known: Container[Node]) -> dict[Node, None]:
+    """The nodes that compute `ends` from the known ones. A size that the data decides is always found anew."""
+
+    def needs(node: Node) -> Iterator[Node]:
+        yield from (operand for operand in node.operands if operand not in known)
+        yield from (graph.binders[x] for x in node.op.named_sizes() if x in graph.binders) if graph.binders else ()
+
+    return closure(ends, needs)
+
+
 def cut(
-    nodes: Sequence[Node], ends: Sequence[Node], known: Mapping[Node, Array], weights: Collection[Node]
+    graph: Graph, ends: Sequence[Node], known: Mapping[Node, Array], weights: Collection[Node]
 ) -> tuple[Graph, dict[str, Array]]:
     """The graph that computes `ends` with each `known` operand read from its array, and the feeds for it.
 
-    `nodes` are in order and have static shapes. Known `weights` stay constant, as kernels treat those differently.
+    The graph's inputs have known sizes. Known `weights` stay constant, as kernels treat those differently.
     """
-    needed = closure(ends, lambda node: (operand for operand in node.operands if operand not in known))
     builder = Builder()
     feeds: dict[str, Array] = {}
     read: dict[Node, Node] = {}
     rebuilt: dict[Node, Node] = {}
-    for node in filter(needed.__contains__, nodes):
+    for node in filter(stretch(graph, ends, known).__contains__, graph.nodes):
         for operand in node.operands:
             if operand in known and operand not in read:
-                builder.origin = operand.origin
+                builder.origin, array = operand.origin, known[operand]
                 if operand in weights:
-                    read[operand] = builder.constant(known[operand])
+                    read[operand] = builder.constant(array)
                 else:
-                    feeds[name := f"input_{len(feeds)}"] = known[operand]
-                    read[operand] = builder.input(name, operand.dtype, operand.shape)
+                    feeds[name := f"input_{len(feeds)}"] = array
+                    read[operand] = builder.input(name, array.dtype, array.shape)
         builder.origin = node.origin
         rebuilt[node] = builder.apply(node.op, *(read.get(x) or rebuilt[x] for x in node.operands))
     return builder.finish({f"layer_{index}": rebuilt[node] for index, node in enumerate(ends)}), feeds

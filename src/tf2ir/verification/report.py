@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from tf2ir.ir import Graph
 
@@ -19,8 +19,30 @@ _STAGES = {
 }
 
 
+STATUS_WORDS: dict[Status, str] = {"fault": "at fault", "drift": "drifting", "ok": "matching"}
+
+
+class _Exported:
+    """How the exported files compare. Of quantised integers, `onnx_steps` is the largest difference."""
+
+    onnx_error: float | None
+    mlir_error: float | None
+    onnx_steps: int | None
+
+    def on(self, format: str, error: float, steps: int | None) -> Self:
+        changes = {f"{format}_error": error} | ({"onnx_steps": steps} if format == "onnx" else {})
+        return type(self)(**vars(self) | changes)
+
+    def on_engines(self) -> str:
+        errors = {"ONNX Runtime": self.onnx_error, "IREE": self.mlir_error}
+        texts = {engine: f"{error:.2g}" for engine, error in errors.items() if error is not None}
+        if self.onnx_steps is not None:
+            texts["ONNX Runtime"] = f"{self.onnx_steps} step{'s' * (self.onnx_steps != 1)} at most"
+        return "".join(f", {text} on {engine}" for engine, text in texts.items())
+
+
 @dataclass(frozen=True)
-class Layer:
+class Layer(_Exported):
     """A tensor that both sides compute, named after the source's node that does the main work for it.
 
     `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed the source's
@@ -41,6 +63,7 @@ class Layer:
     stage: Stage | None = None
     detail: str = ""
     mlir_error: float | None = None
+    onnx_steps: int | None = None
 
     def __str__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attributes.items())
@@ -48,7 +71,7 @@ class Layer:
         rows = {
             "attributes": attributes,
             "tensor": f"{self.tensor} {list(self.shape)}",
-            "error": errors + _on_engines(self),
+            "error": errors + self.on_engines(),
             "detail": self.detail,
             "lies in": _STAGES[self.stage] if self.stage else "",
         }
@@ -56,7 +79,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Output:
+class Output(_Exported):
     """One output for one set of inputs. `onnx_error` and `mlir_error` are None if that file was not run."""
 
     name: str
@@ -64,11 +87,7 @@ class Output:
     error: float
     onnx_error: float | None
     mlir_error: float | None = None
-
-
-def _on_engines(item: Layer | Output) -> str:
-    errors = {"ONNX Runtime": item.onnx_error, "IREE": item.mlir_error}
-    return "".join(f", {error:.2g} on {engine}" for engine, error in errors.items() if error is not None)
+    onnx_steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -101,9 +120,14 @@ class Report:
         for run in self.runs:
             lines.append(f"{'inputs':8} {', '.join(f'{name} {list(shape)}' for name, shape in run.inputs.items())}")
             for output in run.outputs:
-                errors = f"{output.error:.2g} on NumPy{_on_engines(output)}"
+                errors = f"{output.error:.2g} on NumPy{output.on_engines()}"
                 lines.append(f"{'output':8} {output.name} {list(output.shape)}: error {errors}")
         lines.append(f"{'layers':8} {self._layer_summary()}")
+        if stepped := [layer for layer in self.layers if layer.onnx_steps is not None]:
+            worst = max(stepped, key=lambda layer: layer.onnx_steps or 0)
+            lines.append(
+                f"{'steps':8} a layer alone is off by {worst.onnx_steps} at most on ONNX Runtime, at {worst.name}"
+            )
         if not self.first_fault and (drifting := next((x for x in self.layers if x.status == "drift"), None)):
             lines.append(f"{'drift':8} starts at {drifting}".replace("\n", "\n" + " " * 7))
         lines += (f"{'note':8} {note}" for note in self.notes)
@@ -120,7 +144,9 @@ class Report:
 
     def _layer_summary(self) -> str:
         statuses = [layer.status for layer in self.layers]
-        counts = f"{len(statuses)} compared: {statuses.count('fault')} at fault, {statuses.count('drift')} drifting"
+        counts = (
+            f"{len(statuses)} compared: {', '.join(f'{statuses.count(x)} {word}' for x, word in STATUS_WORDS.items())}"
+        )
         worst = max(self.layers, key=lambda layer: layer.own_error, default=None)
         return f"{counts}; the largest error of its own is {worst.own_error:.2g}, at {worst.name}" if worst else counts
 

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tf2ir.ir import Builder, ConversionError, Graph, Guard, Symbolic
-from tf2ir.ir.dims import name_of, names_in, substitute
+from tf2ir.ir.dims import name_of, substitute
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array, static, static_shape
@@ -62,7 +62,7 @@ def _fitting(graph: Graph, fixed: Mapping[str, int], starts: Mapping[str, int]) 
     dims = {dim for node in graph.nodes for dim in node.shape if isinstance(dim, Symbolic)}
     decided_by: dict[str, list[Guard]] = {name: [] for name in names}
     for guard in (*graph.guards, *(Guard(dim, ">=", 1) for dim in dims)):
-        if open_names := (names_in(guard.left) | names_in(guard.right)) & starts.keys():
+        if (open_names := guard.names & starts.keys()) and guard.names.isdisjoint(graph.binders):
             decided_by[max(open_names, key=names.index)].append(guard)
     sizes, tries = dict(fixed), iter(range(_MOST_TRIES))
 
@@ -88,18 +88,26 @@ def _holds(guard: Guard, sizes: Mapping[str, int]) -> bool:
 
 
 def choose_feeds(
-    graph: Graph, given: Feeds, sizes: Mapping[str, int], run: Callable[[Feeds], Feeds]
+    graph: Graph, given: Feeds, sizes: Mapping[str, int], run: Callable[[Feeds], Feeds], turn: int
 ) -> tuple[Feeds, list[str]]:
-    """The given feeds and random ones for the rest; also the outputs that stay the same for other random inputs."""
+    """The given feeds and random ones for the rest; also the outputs that stay the same for other random inputs.
+
+    Each `turn` has other values, and a flag is true and false in turn.
+    """
     shapes = {name: static_shape(tuple(substitute(n, sizes) for n in x.shape)) for name, x in graph.inputs.items()}
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(turn)
+    flags = {
+        name: np.full(shapes[name], not turn % 2)
+        for name, x in graph.inputs.items()
+        if x.dtype == bool and x.type.size == 1
+    }
     tried: list[tuple[tuple[int, int], Feeds, list[str]]] = []
     for floats, integers in _RANGES:
         drawn, other = (
             {name: _draw(rng, x.dtype, shapes[name], floats, integers) for name, x in graph.inputs.items()}
             for _ in range(2)
         )
-        feeds = drawn | given
+        feeds = drawn | flags | given
         try:
             results, others = run(feeds), run(other)
         except ConversionError:  # such as an index out of range

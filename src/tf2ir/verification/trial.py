@@ -2,52 +2,81 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
-from tf2ir.frontend.reader import Attempt
-from tf2ir.ir import Graph, Node, ops
+from tf2ir.frontend.reader import Attempt, SourceTensor
+from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.reachability import closure
-from tf2ir.ir.rewriting import remove_dead_nodes, specialize
-from tf2ir.ir.tensor_type import Array, static
+from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes, specialize
+from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain import bind
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.comparison import relative_error
-from tf2ir.verification.matching import Match, cut, find_matches, in_batches
+from tf2ir.verification.matching import Match, cut, find_matches, in_batches, stretch, varying_nodes
+from tf2ir.verification.report import Layer, Stage
 
 HALF_TOLERANCE = 8 * float(np.finfo(np.float16).eps)
 """TensorFlow rounds to float16 after each op of a layer, and a fused layer rounds once."""
 _CANCELLED_SHARE = 0.01
 
 
+Fetch = Callable[[Mapping[str, Array], Collection[str]], Mapping[str, Array]]
+"""The source's values of the wanted tensors, given those of others."""
+
+
 class Trial:
-    """`matches` lie in a copy of the graph that has the feeds' sizes. Give it values with `against`."""
+    """`matches` lie in a copy of the graph that has the feeds' sizes, and `values` are the source's."""
 
-    def __init__(self, graph: Graph, attempt: Attempt, feeds: Mapping[str, Array], tolerance: float) -> None:
-        self.feeds = feeds
-        self.values: Mapping[str, Array] = {}
-        self.revived: Mapping[str, Array] = {}
-        self._known: dict[Node, Array] = {}
-        self._graph, self._static = graph, specialize(graph, bind(graph, feeds)[1])
-        self._tolerance = tolerance
-        self.matches = find_matches(self._static, attempt)
-        self.wanted = {tensor for match in self.matches for tensor in (match.tensor, match.unrounded) if tensor}
-        varying = closure(self._static.inputs.values(), self._static.users.__getitem__)
+    def __init__(
+        self,
+        graph: Graph,
+        attempt: Attempt,
+        fetch: Fetch,
+        feeds: Mapping[str, Array],
+        tolerance: float,
+        revived: Mapping[str, Array],
+    ) -> None:
+        """The `revived` tensors are fed, in place of what the source computes for them."""
+        self.feeds, self.attempt, self.graph = feeds, attempt, graph
+        self.given = {attempt.inputs[name]: array for name, array in feeds.items()}
+        self.static, self._fetch, self._tolerance = specialize(graph, bind(graph, feeds)[1]), fetch, tolerance
+        self._inputs = {node: feeds[name] for name, node in self.static.inputs.items()}
+        self.matches = find_matches(self.static, attempt, attempt.tensors)
+        self._take_values(revived)
+        if any(match.tensor not in self.values for match in self.matches):
+            self.matches = find_matches(self.static, attempt, self.values)
+            self._take_values(revived, self.values)
+        varying = varying_nodes(self.static)
         self._weights = {match.node for match in self.matches if match.node not in varying}
-        self._inputs = {node: feeds[name] for name, node in self._static.inputs.items()}
 
-    def against(self, values: Mapping[str, Array], revived: Mapping[str, Array]) -> "Trial":
-        """A trial with the source's `wanted` tensors, of which the `revived` ones were fed and not computed."""
+    def _take_values(self, revived: Mapping[str, Array], values: Mapping[str, Array] | None = None) -> None:
+        wanted = {tensor for match in self.matches for tensor in (match.tensor, match.unrounded) if tensor}
+        self.values = values or self._fetch({**self.given, **revived}, {*wanted, *self.attempt.outputs.values()})
+        self.revived = revived
+        fitting = (match for match in self.matches if match.tensor in self.values and self.fits(match))
+        self._known = self._inputs | {match.node: self.expected(match) for match in fitting}
+
+    def reviving(self, revived: Mapping[str, Array]) -> "Trial":
+        """The same layers, with other tensors fed."""
         trial = copy(self)
-        trial.values, trial.revived = values, revived
-        trial._known = self._inputs | {match.node: trial.expected(match) for match in self.matches if trial.fits(match)}
+        trial._take_values(revived)
         return trial
+
+    def of(self, graph: Graph) -> "Trial":
+        """The same inputs, for another graph from the same source."""
+        return Trial(graph, self.attempt, self._fetch, self.feeds, self._tolerance, self.revived)
 
     def limit(self, nodes: Sequence[Node]) -> float:
         """The error allowed to what these nodes compute."""
-        is_half = any(x.dtype == np.float16 and x.constant is None for node in nodes for x in (node, *node.operands))
+        is_half = any(
+            x.dtype == np.float16 and x.constant is None
+            for node in nodes
+            for x in (node, *node.operands, *(y for body in node.op.bodies for y in all_nodes(body)))
+        )
         return max(self._tolerance, HALF_TOLERANCE * is_half)
 
     def expected(self, match: Match) -> Array:
@@ -56,7 +85,17 @@ class Trial:
     def fits(self, match: Match) -> bool:
         """Whether a layer's type is that of the source's tensor."""
         want = self.expected(match)
-        return (want.shape, want.dtype) == (match.node.shape, match.node.dtype)
+        if (want.ndim, want.dtype) != (match.node.rank, match.node.dtype):
+            return False
+        return all(n == m for n, m in zip(match.node.shape, want.shape, strict=True) if isinstance(n, int))
+
+    def has_levels(self, tensor: str) -> bool:
+        """Whether its integers stand for real numbers."""
+        return self.values[tensor].dtype.kind in "iu" and self.attempt.port(tensor).levels is not None
+
+    def limit_of(self, match: Match) -> float:
+        """Quantised arithmetic is exact."""
+        return 0 if self.has_levels(match.tensor) else self.limit(match.steps)
 
     def starved(self) -> dict[Match, list[Node]]:
         """The convs and matrix products that have only zeros or NaN to work on, with the nodes that give them those."""
@@ -72,9 +111,11 @@ class Trial:
 
     def alone(self, backend: Backend, matches: Sequence[Match]) -> dict[Match, float]:
         """Each layer's error when it is fed the source's inputs for it."""
-        batches = in_batches([match for match in matches if match.tensor not in self.revived], self.values)
-        results = (result for batch in batches for result in self._run(backend, batch, self._known))
-        return {match: self._error(match, got) for match, got in results}
+        return {match: self.error(match, got) for match, got in self.run_alone(backend, matches)}
+
+    def run_alone(self, backend: Backend, matches: Sequence[Match]) -> Iterator[tuple[Match, Array]]:
+        for batch in in_batches([match for match in matches if match.tensor not in self.revived], self.values):
+            yield from self._run(backend, batch, self._known)
 
     def chained(self, backend: Backend) -> dict[Match, float]:
         """Each layer's error when it is fed what the layers before it gave."""
@@ -84,7 +125,7 @@ class Trial:
             for match, got in self._run(backend, batch, known):
                 known[match.node], errors[match] = got, self._drift(match, got)
             later = [match.node for batch in batches[index + 1 :] for match in batch]
-            known = {node: known[node] for node in _read_by(later, known)}
+            known = {x: known[x] for node in stretch(self.static, later, known) for x in node.operands if x in known}
         return errors
 
     def between_quantisers(self, backend: Backend) -> dict[Match, float]:
@@ -94,17 +135,17 @@ class Trial:
         """
         quantisers = [match for match in self.matches if match.unrounded]
         known = self._inputs | {match.node: self.expected(match) for match in quantisers}
-        floats = {node for node in self._static.outputs.values() if node.dtype.kind == "f"}
+        floats = {node for node in self.static.outputs.values() if node.dtype.kind == "f"}
         ends = [match for match in self.matches if match.unrounded or match.node in floats]
         results = (result for batch in in_batches(ends, self.values) for result in self._run(backend, batch, known))
-        return {match: self._error(match, got) for match, got in results}
+        return {match: self.error(match, got) for match, got in results}
 
     def first_departure(self, backend: Backend) -> int | None:
         """The fewest layers to which the graph can be cut and still depart from the source."""
 
         def departs(count: int) -> bool:
             errors = (self._drift(match, got) for match, got in self._run_first(backend, count).items())
-            return max(errors, default=0) > self.limit(self._static.nodes)
+            return max(errors, default=0) > self.limit(self.static.nodes)
 
         count = bisect_left(range(len(self.matches) + 1), True, lo=1, key=departs)
         return count if count <= len(self.matches) else None
@@ -114,31 +155,68 @@ class Trial:
         before = self._run_first(backend, count - 1)
         known = self._inputs | {match.node: got for match, got in before.items()}
         usual = before | dict(self._run(backend, [self.matches[count - 1]], known))
-        ends = self._run_first(backend, count).items()
-        return {match: min(self._error(match, got), relative_error(got, usual[match])) for match, got in ends}
+        ends = [(match, got) for match, got in self._run_first(backend, count).items() if match in usual]
+        return {match: min(self.error(match, got), relative_error(got, usual[match])) for match, got in ends}
 
     def _run_first(self, backend: Backend, count: int) -> dict[Match, Array]:
         """The values that the first `count` layers hand on, from the graph as it is up to there."""
         first = {match.node: match for match in self.matches[:count]}
-        ends = [first[node] for node in _read_by(self._static.outputs.values(), first)]
+        ends = [first[node] for node in _read_by(self.static.outputs.values(), first)]
         if not ends:
             return {}
-        original = dict(zip(self._static.nodes, self._graph.nodes, strict=True))
+        original = dict(zip(self.static.nodes, self.graph.nodes, strict=True))
         outputs = {f"layer_{index}": original[match.node] for index, match in enumerate(ends)}
-        results = backend(remove_dead_nodes(Graph(self._graph.nodes, outputs, self._graph.guards)), self.feeds)
+        results = backend(remove_dead_nodes(Graph(self.graph.nodes, outputs, self.graph.guards)), self.feeds)
         return dict(zip(ends, results.values(), strict=True))
 
     def _run(
         self, backend: Backend, batch: Sequence[Match], known: Mapping[Node, Array]
     ) -> Iterator[tuple[Match, Array]]:
-        graph, feeds = cut(self._static.nodes, [match.node for match in batch], known, self._weights)
-        return zip(batch, backend(graph, feeds).values(), strict=True)
+        """Where a layer finds another count than the source, those that use the count cannot run, and are left out."""
+        try:
+            results = backend(*cut(self.static, [match.node for match in batch], known, self._weights))
+        except ConversionError:
+            if not self.static.binders:
+                raise
+            for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if len(batch) > 1 else ():
+                yield from self._run(backend, half, known)
+        else:
+            yield from zip(batch, results.values(), strict=True)
 
-    def _error(self, match: Match, got: Array) -> float:
+    def error(self, match: Match, got: Array) -> float:
         if not self.fits(match):
             return math.inf
-        unrounded = match.view(self.values[match.unrounded]) if match.unrounded else None
+        unrounded = (
+            match.view(self.values[match.unrounded]) if match.unrounded and match.unrounded in self.values else None
+        )
         return relative_error(got, self.expected(match), unrounded, self._least_scale(match))
+
+    def layer(self, match: Match, error: float, own_error: float) -> Layer:
+        want, limit = self.expected(match), self.limit_of(match)
+        names = [match.source.node, *(name for step in match.steps if step.operands for name in step.origin.nodes)]
+        return replace(
+            self.fault(match.tensor, self.values[match.tensor].shape, error, None, node=match.source),
+            nodes=tuple(dict.fromkeys(names)),
+            status="fault" if own_error > limit else "drift" if error > limit else "ok",
+            own_error=own_error,
+            detail=""
+            if self.fits(match)
+            else f"it gives {match.node.type} in place of {want.dtype} {list(want.shape)}",
+        )
+
+    def fault(
+        self,
+        tensor: str,
+        shape: tuple[int, ...],
+        error: float,
+        stage: Stage | None,
+        detail: str = "",
+        node: SourceTensor | None = None,
+    ) -> Layer:
+        """A wrong tensor, named after its own node unless another does the work."""
+        node = node or self.attempt.tensors[tensor]
+        place = node.node, node.op, self.attempt.attributes(node.node), tensor, shape, (node.node,)
+        return Layer(*place, "fault", error, error, stage=stage, detail=detail)
 
     def _drift(self, match: Match, got: Array) -> float:
         return relative_error(got, self.expected(match), least_scale=self._least_scale(match))
@@ -150,8 +228,8 @@ class Trial:
             return 0
         terms = [self._known[node] for node in _read_by(work[0].operands, self._known)]
         largest = max((float(np.abs(x[np.isfinite(x)]).max(initial=0)) for x in terms), default=0)
-        count = math.prod(static(work[0].operands[0].shape[axis]) for axis in op.axes) if op.kind == "sum" else 1
-        return _CANCELLED_SHARE * largest * count
+        count = max((x.size for x in terms), default=0) // max(self.values[match.tensor].size, 1)
+        return _CANCELLED_SHARE * largest * (count if op.kind == "sum" else 1)
 
 
 def _has_signal(array: Array) -> bool:

@@ -11,7 +11,7 @@ from tf2ir.api import is_archive
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Options
 from tf2ir.ir import ConversionError, Graph
-from tf2ir.ir.errors import UsageError
+from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.verification.backends import Export
 from tf2ir.verification.judge import Judge
 from tf2ir.verification.libraries import silenced
@@ -35,6 +35,9 @@ class Verifier:
             reader = open_model(source, chosen)
         self.attempt, self._runtime = reader.attempt(chosen), reader.runtime
         self.faithful = finished(reader, chosen, self.attempt)
+        if options.get("dequantize") and any(self.attempt.port(tensor).levels for tensor in self.attempt.tensors):
+            cause = f"{self._runtime} runs the model in integers, and a float model has other results"
+            raise UsageError(cause, remedy=Remedy("verify it without ", Option("dequantize", True)))
 
     def check(
         self,
@@ -58,4 +61,6 @@ class Verifier:
                 reference.notes["found only one size that the model takes"] = None
             for sizes in choices:
                 judge.run(given, sizes)
+            if len(choices) == 1 and len(given) < len(graph.inputs) and judge.has_idle_bodies:
+                judge.run(given, choices[0])  # on other values
             return judge.report()

@@ -1,0 +1,45 @@
+"""Which loop or open branch each node lies in, also where its translation stopped short of the node."""
+
+from collections.abc import Iterator
+
+from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
+from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
+from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.structure import ENTER_OPS, EXIT_OPS, WHILE_OPS
+from tf2ir.ir.reachability import closure
+
+
+def outermost_bodies(evaluator: Evaluator, view: Subgraph) -> dict[str, str]:
+    """For each node in a body, the name of the outermost While or If around it, or the scope of its frame or Switch."""
+    graph, found = evaluator.graph, dict[str, str]()
+    frames: dict[bytes, list[Tensor]] = {}
+    for entry in view.made_by(ENTER_OPS.__contains__):
+        frames.setdefault(getattr(view.nodes[entry.node].attr.get("frame_name"), "s", b""), []).append(entry)
+    for entries in frames.values():  # an outer frame takes over the nodes of those inside it
+        if entries[0].node not in found:
+            name = min((_scope(entry.node) for entry in entries), key=len)
+            found |= dict.fromkeys(_in_frame(view, entries), name)
+    for tensor in view.sources if evaluator.open_conditions else ():
+        for choice, _ in evaluator.flow.conditions.of(tensor):
+            if (switch := evaluator.flow.conditions.switches.get(choice)) in evaluator.open_conditions:
+                found.setdefault(tensor.node, _scope(str(switch)))
+    for name, (caller, _) in graph.callers.items():  # a caller comes before what it calls
+        if caller.name in found or caller.op in WHILE_OPS or caller.name in evaluator.open_conditions:
+            found[name] = found.get(caller.name, caller.name)
+    return found
+
+
+def _in_frame(view: Subgraph, entries: list[Tensor]) -> list[str]:
+    """From a frame's Enter nodes up to its own Exits."""
+    depths = dict.fromkeys(entries, 1)
+
+    def onward(tensor: Tensor) -> Iterator[Tensor]:
+        for user in view.users[tensor]:
+            if depths.setdefault(user, depths[tensor] + (view.op(user) in ENTER_OPS) - (view.op(user) in EXIT_OPS)):
+                yield user
+
+    return [tensor.node for tensor in closure(entries, onward)]
+
+
+def _scope(name: str) -> str:
+    return name.rpartition("/")[0] or name

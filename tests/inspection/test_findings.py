@@ -74,13 +74,13 @@ def test_a_keras_model_has_its_own_count_of_parameters():
 def test_unsupported_ops_are_marked_and_counted():
     def build():
         x = layer(image_input())
-        tf.raw_ops.Digamma(x=tf.raw_ops.Digamma(x=x, name="first")) + 1
+        tf.raw_ops.RandomShuffle(value=tf.raw_ops.RandomShuffle(value=x, name="first")) + 1
 
     found = inspected(write_graph(build))
-    assert found["ops"][0] == {"op": "Digamma", "count": 2, "supported": False, "first": "first"}
+    assert found["ops"][0] == {"op": "RandomShuffle", "count": 2, "supported": False, "first": "first"}
     assert all(op["supported"] for op in found["ops"][1:])
-    assert "Digamma x2" in found["problem"]
-    assert "UNSUPPORTED 2 Digamma, as in first\n" in tf2ir_command("inspect", "model.pb").out
+    assert "RandomShuffle x2" in found["problem"]
+    assert "UNSUPPORTED 2 RandomShuffle, as in first\n" in tf2ir_command("inspect", "model.pb").out
 
 
 def test_a_model_with_no_way_to_convert_is_still_described():

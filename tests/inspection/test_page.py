@@ -1,5 +1,8 @@
 """The page, in a real browser."""
 
+import math
+import random
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tf2ir
-from tests.frontend.tf_graph.models import image_input, layer, numbers, text_graph
+from tests.frontend.tf_graph.models import both_forms, image_input, layer, numbers, session, text_graph, v1
 from tests.inspection.models import inspected, write_graph
 from tests.support.commands import tf2ir_command
 from tf2ir.inspection.page import write_verified_page
@@ -23,7 +26,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def tab():
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM)
-        yield browser.new_page(viewport={"width": 1300, "height": 800})
+        yield browser.new_page()
         browser.close()
 
 
@@ -36,6 +39,7 @@ def open_page(tab):
         events.append(getattr(event, "url", event))
 
     def go():
+        tab.set_viewport_size({"width": 1300, "height": 800})
         tab.goto(address)
         return tab
 
@@ -60,22 +64,204 @@ def three_layers():
     return x
 
 
-def test_a_node_shows_its_types_and_its_origin(open_page):
-    inspected(write_graph(three_layers), "--html", "page.html")
-    page = open_page()
-    assert texts(page, ".box .title") == ["input", "transpose [0, 3, 1, 2]"] + ["conv 3x3", "add", "relu"] * 3 + [
-        "transpose [0, 2, 3, 1]",
-        "output",
-    ]
-    assert page.locator(".edge").count() == 12
+def u_net():
+    """With names that hold the words of other ops."""
+    x = v1.placeholder(tf.float32, [1, 16, 16, 3], "x")
+    skips = []
+    for k in range(4):
+        skips.append(x)
+        x = tf.nn.relu(
+            tf.nn.bias_add(tf.nn.conv2d(x, numbers(3, 3, 3, 3), 2, "SAME", name=f"down{k}/conv"), numbers(3))
+        )
+    for k, skip in enumerate(reversed(skips)):
+        with tf.name_scope(f"transposed_conv{k}"):
+            x = tf.tanh(tf.nn.conv2d_transpose(x, numbers(3, 3, 3, 3), skip.shape, 2, name="up") + skip)
+
+
+@pytest.fixture
+def page_of(open_page):
+    def go(build, *flags):
+        inspected(write_graph(build), "--html", "page.html", *flags)
+        return open_page()
+
+    return go
+
+
+def selected(page):
+    (title,), (name,) = texts(page, ".selected .title"), texts(page, ".selected .name")
+    playwright.expect(page.locator(".selected")).to_be_in_viewport(ratio=0.99)
+    return title, name
+
+
+def shown(page, key="name"):
+    """Of all that is laid out, in view or not."""
+    return page.evaluate(f"state.items.map(item => item.{key})")
+
+
+def test_a_node_shows_its_types_and_its_origin(page_of):
+    page = page_of(three_layers)
+    layers = ["conv 3x3", "add", "relu"] * 3
+    assert shown(page, "title") == ["input", "transpose [0, 3, 1, 2]", *layers, "transpose [0, 2, 3, 1]", "output"]
     page.locator(".box.layer").nth(1).click()
     details = page.inner_text("#details")
     for fact in ("f32[batch, 3, 6, 5]", "f32[3, 3, 3, 3]  constant", "block1/conv:0", "transposed by [0, 3, 1, 2]"):
         assert fact in details
     page.locator("#details .link").first.click()
-    assert texts(page, ".selected .name") == ["block0/Relu"]
+    assert selected(page) == ("relu", "block0/Relu")
     page.click("#tabs >> text=TensorFlow")
-    assert texts(page, ".box .title") == ["Placeholder", *["Conv2D", "AddV2", "Relu"] * 3, "output"]
+    assert shown(page, "title") == ["Placeholder", *["Conv2D", "AddV2", "Relu"] * 3, "output"]
+
+
+def test_search_finds_an_op_by_either_name_on_either_tab(page_of):
+    page = page_of(u_net)
+    for tab in ("Converted", "TensorFlow"):
+        page.click(f"#tabs >> text={tab}")
+        for query, name in (
+            ("transposed conv", "transposed_conv{}/up"),
+            ("Conv2DBackpropInput", "transposed_conv{}/up"),
+            ("Conv2D", "down{}/conv"),
+        ):
+            page.fill("#search", query)
+            assert [text.split()[-1] for text in texts(page, "#matches .link")] == list(map(name.format, range(4)))
+
+
+def test_a_transposed_conv_shows_its_window_and_stays_selected_on_the_other_tab(page_of):
+    page = page_of(u_net)
+    page.fill("#search", "transposed conv")
+    page.locator("#matches .link").nth(2).click()
+    facts = dict(zip(texts(page, "#details h3"), texts(page, "#details h3 + *"), strict=True))
+    assert (facts["Strides"], facts["Padding"]) == ("[2, 2]", "[[0, 1], [0, 1]], cut off the full result")
+    assert "padding = SAME" in facts["TensorFlow attributes"]
+    page.click("#tabs >> text=TensorFlow")
+    assert selected(page) == ("Conv2DBackpropInput", "transposed_conv2/up")
+    page.click("#tabs >> text=Converted")
+    assert selected(page) == ("transposed x2 conv 3x3", "transposed_conv2/up")
+
+
+def test_the_legend_has_the_counts_of_the_summary(page_of):
+    page = page_of(u_net)
+    counts = {
+        heading: texts(page, f"[data-heading={heading}] pre")[0].split()[0] for heading in ("layers", "transposes")
+    }
+    assert counts == {"layers": "8", "transposes": "2"}
+    assert sorted(texts(page, "#legend button")) == ["2 transposes", "8 layers"]
+    page.click("#tabs >> text=TensorFlow")
+    assert texts(page, "#legend button") == ["4 Conv2D", "4 Conv2DBackpropInput"]
+    assert {"4 Conv2D", "4 Conv2DBackpropInput"} < set(page.inner_text("[data-heading=ops]").split(", "))
+
+
+def test_the_keyboard_alone_will_do(page_of):
+    page = page_of(u_net)
+    page.keyboard.type("/down2/conv")
+    steps = [
+        ("Enter", "down2/conv"),
+        ("ArrowUp", "Relu_1"),
+        ("ArrowDown", "down2/conv"),
+        ("ArrowRight", "transposed_conv1/add"),
+        ("t", "transposed_conv1/add"),
+        ("n", "down2/conv"),
+    ]
+    for key, name in steps:
+        page.keyboard.press(key)
+        assert selected(page)[1] == name, key
+    assert page.inner_text("#tabs [aria-pressed=true]") == "TensorFlow"
+    page.keyboard.press("Escape")
+    assert (page.is_hidden("#details"), page.inner_text("#count")) == (True, "1 of 1")
+    page.keyboard.press("Escape")
+    assert (page.input_value("#search"), page.locator(".match").count()) == ("", 0)
+
+
+def test_a_narrow_window_shows_the_graph_above_the_panel(page_of):
+    page = page_of(u_net)
+    page.set_viewport_size({"width": 400, "height": 760})
+    page.keyboard.type("/down2/conv\n")
+    assert selected(page)[1] == "down2/conv"
+    view, panel, box = (page.locator(name).bounding_box() for name in ("#viewport", "aside", ".selected"))
+    assert min(view["width"], view["height"]) > 350
+    assert view["y"] <= box["y"] < box["y"] + box["height"] <= view["y"] + view["height"] <= panel["y"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    playwright.expect(page.locator("#details h2")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("turn", [-200, 200])
+def test_the_wheel_zooms_about_the_pointer(page_of, turn):
+    page = page_of(u_net)
+    box = page.locator(".box", has_text="down1/conv").locator("rect")
+    before = box.bounding_box()
+    page.mouse.move(before["x"], before["y"])
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, turn)
+    page.keyboard.up("Control")
+    playwright.expect(page.locator("#scene")).not_to_have_attribute("transform", re.compile(r"scale\(1\)"))
+    after = box.bounding_box()
+    assert after["width"] / before["width"] == pytest.approx(math.exp(-turn / 300), rel=0.02)
+    assert (after["x"], after["y"]) == pytest.approx((before["x"], before["y"]), abs=2)
+
+
+def test_scopes_fold_and_unfold(page_of):
+    page = page_of(three_layers)
+    unfolded = shown(page)
+    page.locator(".box", has_text="block1/conv").click()
+    page.click("#details >> text=Fold block1")
+    assert selected(page) == ("⊞ block1", "block1")
+    assert shown(page) == [*unfolded[:5], "block1", *unfolded[8:]]
+    page.locator(".selected").dblclick()
+    assert shown(page) == unfolded
+    page.click("#fold-all")
+    assert [name for name in shown(page) if "block" in name][:-1] == ["block0", "block1", "block2"]
+    page.keyboard.type("/block2/conv\n")
+    assert selected(page) == ("conv 3x3", "block2/conv")
+
+
+@both_forms
+def test_a_body_starts_folded(open_page, control_flow_v2):
+    with session(control_flow_v2) as opened:
+        kernel = numbers(3, 3, 3, 3)
+        tf.while_loop(lambda x: tf.reduce_sum(x) < 1, lambda x: [tf.tanh(layer(x, kernel, 0.5))], [image_input()])
+    Path("model.pb").write_bytes(opened.graph.as_graph_def().SerializeToString())
+    inspected("model.pb", "--html", "page.html")
+    page = open_page()
+    for tab, conv in (("Converted", "conv 3x3"), ("TensorFlow", "Conv2D")):
+        page.click(f"#tabs >> text={tab}")
+        assert (conv in shown(page, "title"), page.locator(".folded.body").count()) == (False, 1)
+        page.locator(".folded.body").dblclick()
+        page.keyboard.press("Escape")
+        assert conv in shown(page, "title")
+
+
+def test_a_graph_of_10000_nodes_opens_folded_and_draws_only_what_is_near(open_page):
+    graph_def = text_graph()
+    for branch in range(100):
+        last = "x"
+        for k in range(100):
+            last = graph_def.node.add(name=f"class{branch}/step{k}", op="Tanh" if k else "Custom", input=[last]).name
+    graph_def.node.add(name="y", op="AddN", input=[f"class{branch}/step99" for branch in range(100)])
+    Path("model.pb").write_bytes(graph_def.SerializeToString())
+    inspected("model.pb", "--html", "page.html")
+    page = open_page()
+    assert len(shown(page)) < 400
+    page.click("#unfold-all")
+    assert len(shown(page)) == 10_003
+    assert 20 < page.locator("#scene *").count() < 3000
+    page.click("#zoom-fit")
+    assert page.locator("#scene *").count() < 10
+
+
+def test_boxes_do_not_overlap_and_no_edge_runs_through_one(page_of):
+    page, rng = page_of(three_layers), random.Random(0)
+    sizes = [rng.randint(1, 40) for _ in range(200)]
+    graphs = [[rng.choices(range(k), k=rng.choice([0, 1, 1, 2, 4])) if k else [] for k in range(n)] for n in sizes]
+    residual = [[], *(listed for k in range(0, 300, 3) for listed in ([k], [k + 1], [k + 2, k]))]
+    *placed, straight, looped = page.evaluate("all => all.map(place)", [*graphs, residual, [[], [0, 2], [1]]])
+    for sources, listed_cells in zip(graphs, placed, strict=True):
+        cells = list(map(tuple, listed_cells))
+        assert len(set(cells)) == len(cells)
+        for (row, _), listed in zip(cells, sources, strict=True):
+            for top, column in (cells[source] for source in listed):
+                assert top < row
+                assert set(cells).isdisjoint((between, column) for between in range(top + 1, row))
+    assert {column for _, column in straight} == {0, 1}
+    assert looped == [[0, 0], [1, 0], [2, 0]]
 
 
 def test_search_reaches_the_far_end_of_a_graph_larger_than_densenet(open_page):
@@ -100,8 +286,6 @@ def test_search_reaches_the_far_end_of_a_graph_larger_than_densenet(open_page):
     assert width > 200
     page.click("#zoom-out")
     assert page.locator(".selected").bounding_box()["width"] < width
-    page.keyboard.press("Escape")
-    assert page.locator(".match, .selected").count() == 0
 
 
 def test_markup_in_names_stays_text(open_page):
@@ -121,28 +305,45 @@ def test_markup_in_names_stays_text(open_page):
     assert page.inner_text("h1") == "<i>.pb"
 
 
-def test_a_model_that_cannot_be_converted_opens_at_what_is_unsupported(open_page):
-    inspected(write_graph(lambda: -tf.raw_ops.Digamma(x=three_layers())), "--html", "page.html")
-    page = open_page()
+def test_a_refused_model_says_why_at_which_nodes_and_where_to_cut(page_of):
+    page = page_of(lambda: tf.strings.length(tf.as_string(three_layers(), name="text"), name="length"))
     assert texts(page, "#tabs button") == ["TensorFlow", "Converted part"]
-    assert texts(page, ".unsupported.selected .title") == ["Digamma"]
-    playwright.expect(page.locator(".selected")).to_be_in_viewport(ratio=0.99)
-    assert texts(page, ".box:has-text('stop here') .name") == ["block2/Relu"]
+    assert selected(page) == ("AsString", "text")
+    assert texts(page, "#summary h3")[:4] == ["why it is refused", "at these nodes", "where to cut", "convert"]
+    assert "AsString x1" in page.inner_text("[data-heading='why it is refused']")
+    page.click("#summary >> text=StringLength  length")
+    assert selected(page) == ("StringLength", "length")
+    page.click("#summary >> text=stop here: block2/Relu")
+    assert (selected(page), texts(page, ".selected .badge")) == (("Relu", "block2/Relu"), ["stop here"])
     assert texts(page, ".command")[-1].endswith("--outputs block2/Relu:0")
 
 
-def test_verify_writes_the_page(open_page):
-    assert tf2ir_command("verify", write_graph(three_layers), "--html", "page.html").status == 0
+def test_a_refused_model_says_why_it_has_no_cut(page_of):
+    def step(x):
+        return [tf.random.shuffle(layer(x, numbers(3, 3, 3, 3), 0.5))]
+
+    page = page_of(lambda: tf.while_loop(lambda x: tf.reduce_sum(x) < 1, step, [image_input()]))
+    assert selected(page)[0] == "RandomShuffle"
+    assert "no cut helps: the network runs inside 'while" in page.inner_text("[data-heading=convert]")
+
+
+def test_the_layers_of_verify_are_listed_by_error_and_counted_as_in_the_summary(open_page):
+    status, out, _ = tf2ir_command("verify", write_graph(u_net), "--html", "page.html")
     page = open_page()
-    assert texts(page, ".box.ok .title").count("conv 3x3") == 3
-    page.locator(".box.ok", has_text="block1/conv").click()
-    assert "block1/conv (Conv2D)" in page.inner_text("#details")
+    count, error, name = re.search(r"(\d+) matching; the largest error of its own is (\S+), at (\S+)", out).groups()
+    rows = [text.split() for text in texts(page, "[data-heading='worst layers'] .link")]
+    errors = [float(row[0]) for row in rows]
+    assert (status, rows[0][:2], len(rows)) == (0, [error, name], int(count))
+    assert errors == sorted(errors, reverse=True) != errors[::-1]
+    assert texts(page, "#legend button") == [f"{count} matching"]
+    page.locator("[data-heading='worst layers'] .link").first.click()
+    assert (selected(page)[1], texts(page, ".selected .badge")) == (name, [error])
 
 
 def test_errors_colour_the_nodes(open_page):
     report, attempt = tf2ir.verify(write_graph(three_layers)), Verifier("model.pb").attempt
     changes = {
-        "block0": {"error": 1e-9},
+        "block0": {"error": 1e-9, "own_error": 1e-9},
         "block1": {"status": "fault", "error": float("inf"), "own_error": 0.5},
         "block2": {"status": "drift", "error": 0.25},
     }

@@ -10,9 +10,22 @@ import onnxruntime
 import pytest
 import tensorflow as tf
 
-from tests.frontend.tf_graph.models import IMAGE, KERNEL, image_input, layer, node_text, numbers, text_graph, v1
+from tests.frontend.tf_graph.models import (
+    IMAGE,
+    KERNEL,
+    both_forms,
+    image_input,
+    layer,
+    node_text,
+    numbers,
+    session,
+    text_graph,
+    v1,
+)
 from tests.inspection.models import inspected, one_layer, write_graph
 from tests.support.commands import tf2ir_command
+from tf2ir.frontend.tf_graph.translators import registry
+from tf2ir.ir.tensor_type import static
 
 pytestmark = pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 
@@ -48,14 +61,14 @@ def test_any_path_survives_the_shell(path):
 def test_any_name_survives_the_shell(name):
     graph_def = text_graph()
     graph_def.node.add(name=name, op="Neg", input=["x"])
-    graph_def.node.add(name="y", op="Digamma", input=[name])
+    graph_def.node.add(name="y", op="RandomShuffle", input=[name])
     Path("model.pb").write_bytes(graph_def.SerializeToString())
     assert_converts(inspected("model.pb")["suggestion"]["filled_command"], numbers(2), -numbers(2))
     assert sorted(os.listdir()) == ["model.onnx", "model.pb"]
 
 
 def test_a_name_that_flags_cannot_spell_gets_no_command():
-    graph_def = text_graph(node_text("a,b", "Neg", "x"), node_text("y", "Digamma", "a,b"))
+    graph_def = text_graph(node_text("a,b", "Neg", "x"), node_text("y", "RandomShuffle", "a,b"))
     Path("model.pb").write_bytes(graph_def.SerializeToString())
     found = inspected("model.pb")
     assert found["suggestion"] is None
@@ -66,12 +79,12 @@ def test_training_flags_are_pinned():
     def build():
         x = layer(image_input())
         rate = v1.placeholder(tf.float32, None, "rate")
-        x = tf.cond(v1.placeholder(tf.bool, [], "training"), lambda: tf.raw_ops.Digamma(x=x), lambda: x * 2)
+        x = tf.cond(v1.placeholder(tf.bool, [], "training"), lambda: tf.raw_ops.RandomShuffle(value=x), lambda: x * 2)
         tf.nn.dropout(x, rate)
 
     found = inspected(write_graph(build))
     assert found["suggestion"]["command"].endswith("--const training=false --const rate=0")
-    assert "Digamma" not in [op["op"] for op in found["ops"]]
+    assert "RandomShuffle" not in [op["op"] for op in found["ops"]]
     assert_converts(found["suggestion"]["command"], IMAGE, layer(IMAGE) * 2)
 
 
@@ -108,20 +121,20 @@ def test_a_missing_shape_is_a_blank(kind):
     assert_converts(suggestion["filled_command"], x, network(x))
 
 
-def test_a_size_that_cannot_stay_open_is_a_blank():
-    def network(x):
-        return tf.image.resize(x, [5, 7], "area")
-
-    write_graph(lambda: network(v1.placeholder(tf.float32, [None, None, None, 3], "x")))
+def test_a_size_that_cannot_stay_open_is_a_blank(monkeypatch):
+    monkeypatch.setitem(
+        registry._REGISTERED, "Neg", lambda b, node, inputs: b.mul(inputs[0], -static(inputs[0].shape[1]) / 224)
+    )
+    write_graph(lambda: tf.negative(v1.placeholder(tf.float32, [None, None, None, 3], "x")))
     suggestion = inspected("model.pb")["suggestion"]
     assert choices(suggestion) == {"<SHAPE>": ["1,224,224,3"]}
-    assert_converts(suggestion["filled_command"], numbers(1, 224, 224, 3), network(numbers(1, 224, 224, 3)))
+    assert_converts(suggestion["filled_command"], numbers(1, 224, 224, 3), -numbers(1, 224, 224, 3))
 
 
 def test_cuts_on_both_sides_are_blanks():
     def build():
         decoded = tf.io.parse_tensor(v1.placeholder(tf.string, [], "file"), tf.float32, name="decoded")
-        tf.raw_ops.Digamma(x=layer(decoded, name="features"))
+        tf.raw_ops.RandomShuffle(value=layer(decoded, name="features"))
 
     found = inspected(write_graph(build))
     suggestion = found["suggestion"]
@@ -149,9 +162,27 @@ def test_no_cut_is_suggested_that_leaves_the_network_out():
     def build():
         kernel = numbers(3, 3, 3, 3)
         v1.disable_control_flow_v2()
-        tf.while_loop(lambda x: tf.reduce_sum(x) < 1, lambda x: [layer(x, kernel, 0.5)], [image_input() * 2])
+        tf.while_loop(
+            lambda x: tf.reduce_sum(x) < 1, lambda x: [tf.random.shuffle(layer(x, kernel, 0.5))], [image_input() * 2]
+        )
 
-    assert inspected(write_graph(build))["suggestion"] is None
+    found = inspected(write_graph(build))
+    assert found["suggestion"] is None
+    assert "the network runs inside 'while'" in found["why_no_cut"]
+
+
+@both_forms
+def test_a_cut_takes_a_loop_whole_or_not_at_all(control_flow_v2):
+    def repeat(step, x, name):
+        return tf.identity(tf.while_loop(lambda k, _: k < 2, lambda k, y: (k + 1, step(y)), [0, x])[1], name)
+
+    with session(control_flow_v2) as opened:
+        features = repeat(tf.tanh, layer(image_input()), "features")
+        repeat(lambda y: tf.cond(tf.reduce_sum(y) > 0, lambda: tf.random.shuffle(-y), lambda: y), features, "y")
+    Path("model.pb").write_bytes(opened.graph.as_graph_def().SerializeToString())
+    suggestion = inspected("model.pb", "--outputs", "y")["suggestion"]
+    assert choices(suggestion)["<OUTPUTS>"][0] == "features:0"
+    assert_converts(suggestion["filled_command"], IMAGE, np.tanh(np.tanh(layer(IMAGE))))
 
 
 def test_a_signature_to_choose_is_a_blank():
@@ -166,3 +197,13 @@ def test_a_signature_to_choose_is_a_blank():
     suggestion = inspected("saved")["suggestion"]
     assert choices(suggestion) == {"<SIGNATURE>": ["detect", "flip"]}
     assert_converts(suggestion["filled_command"], IMAGE, layer(IMAGE))
+
+
+def test_the_options_in_a_refusal_convert_as_pasted():
+    def build():
+        decoded = tf.io.parse_tensor(v1.placeholder(tf.string, [], "file"), tf.float32, name="decoded")
+        dropped = tf.nn.dropout(layer(decoded), v1.placeholder(tf.float32, [], "rate"))
+        tf.as_string(tf.identity(dropped, "dropped"))
+
+    refusal = tf2ir_command("convert", write_graph(build), "-o", "model.onnx").err
+    assert_converts(f"tf2ir convert model.pb -o model.onnx {refusal.rpartition(', use ')[2]}", IMAGE, layer(IMAGE))

@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tf2ir.frontend.suggestions.usual_sizes import shape_at
 from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.dims import Dim, substitute, symbol
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.passes.constants import is_weight
 
 
 @dataclass(frozen=True)
 class LayerCost:
-    """A conv or a matrix product. Its parameters are its kernel and its bias, with any batch norm folded in."""
+    """A conv, a matrix product or a recurrent layer. Its parameters are its kernels and bias, batch norm folded in."""
 
     name: str
     op: str
@@ -21,37 +21,43 @@ class LayerCost:
     multiply_adds: int | None
 
 
-def layer_costs(graph: Graph, sizes: Mapping[str, int] | None) -> dict[Node, LayerCost]:
-    """Multiply-adds are counted at `sizes`, and not at all without them."""
-    return {
-        node: LayerCost(
-            node.origin.name,
-            summary(node),
-            str(node.type),
-            _parameters(graph, node),
-            None if sizes is None else _multiply_adds(node, sizes),
-        )
-        for node in graph.nodes
-        if isinstance(node.op, ops.Conv | ops.Dot)
-    }
+def layer_costs(graph: Graph, sizes: Mapping[str, int] | None, trips: Dim = 1) -> dict[Node, LayerCost]:
+    """Bodies included. Multiply-adds are counted at `sizes`, where those settle a layer's sizes and its trips."""
+    costs: dict[Node, LayerCost] = {}
+    for node in graph.nodes:
+        for body in node.op.bodies:
+            costs |= layer_costs(
+                body, sizes, trips * (node.op.length if isinstance(node.op, ops.Scan) else symbol("?"))
+            )
+        if isinstance(node.op, ops.Conv | ops.Dot | ops.Recurrent):
+            work = None if sizes is None else substitute(trips * _multiply_adds(node), sizes)
+            count = work if isinstance(work, int) else None
+            costs[node] = LayerCost(node.origin.name, summary(node), str(node.type), _parameters(graph, node), count)
+    return costs
 
 
 def _parameters(graph: Graph, layer: Node) -> int:
-    user = graph.sole_user(layer)
-    operands = (*layer.operands, *(user.operands if user and user.kind == "add" else ()))
+    if isinstance(layer.op, ops.Recurrent):
+        named = layer.op.named(layer.operands)
+        operands = [x for x in layer.operands if x not in (named.hidden, named.memory)]
+    else:
+        user = graph.sole_user(layer)
+        operands = [*layer.operands, *(user.operands if user and user.kind == "add" else ())]
     stored = ((x.operands[0] if x.operands else x).constant for x in operands if is_weight(x))
     return sum(array.size for array in stored if array is not None)
 
 
-def _multiply_adds(layer: Node, sizes: Mapping[str, int]) -> int:
-    data, kernel, result = (shape_at(node, sizes) for node in (*layer.operands, layer))
-    if not isinstance(op := layer.op, ops.Conv):
+def _multiply_adds(layer: Node) -> Dim:
+    data, kernel, result = layer.operands[0].shape, layer.operands[1].shape, layer.shape
+    if isinstance(op := layer.op, ops.Recurrent):
+        return math.prod(data[:2]) * (math.prod(kernel) + math.prod(layer.operands[2].shape))
+    if not isinstance(op, ops.Conv):
         return math.prod(result) * data[-1]
     if max(op.window.input_dilations, default=1) > 1:  # the zeros between the cells of a transposed conv cost nothing
-        cells, channels = math.prod(data) // op.batch_groups, data[op.layout.index("C")]
+        places = math.prod(n for n, letter in zip(data, op.layout, strict=True) if letter != "C") // op.batch_groups
     else:
-        cells, channels = math.prod(result), result[op.result_layout.index("C")]
-    return cells // max(channels, 1) * math.prod(kernel)
+        places = math.prod(n for n, letter in zip(result, op.result_layout, strict=True) if letter != "C")
+    return places * math.prod(kernel)
 
 
 def summary(node: Node) -> str:
@@ -64,6 +70,8 @@ def summary(node: Node) -> str:
             words += [_step("/", window.strides), _step("dilated ", window.dilations)]
         case ops.Pool(kind, size, window):
             words = [kind, "pool", "x".join(map(str, size)), _step("/", window.strides)]
+        case ops.Recurrent(cell, reverse=reverse):
+            words = ["backward" * reverse, cell]
         case ops.Resize(method):
             words = [method, "resize"]
         case ops.Reduce(function):

@@ -51,7 +51,10 @@ class Suggestion:
 
 @dataclass(frozen=True)
 class Findings:
-    """`problem` is why the model does not convert as asked, and `obstacle` why no command could be suggested."""
+    """`problem` is why the model does not convert as asked, and `obstacle` why no command could be suggested.
+
+    `why_no_cut` says why no part of it is suggested either.
+    """
 
     model: str
     format: str
@@ -67,3 +70,4 @@ class Findings:
     tags: list[list[str]] = field(default_factory=list)
     signatures: dict[str, SignatureEnds] = field(default_factory=dict)
     signature: str | None = None
+    why_no_cut: str | None = None

@@ -94,6 +94,7 @@ def inspect_model(
         tags=list(reader.tags),
         signatures=signatures,
         signature=first.attempt.signature,
+        why_no_cut=search.why_no_cut(spell) if last.error else None,
     )
     return Inspection(findings, result, search, reader.runtime)
 

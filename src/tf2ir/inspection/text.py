@@ -26,6 +26,7 @@ def report(findings: Findings, all_rows: bool = False) -> str:
 def page_sections(findings: Findings) -> list[Section]:
     """The same for the page, whole, with the command first and the longest table last."""
     sections = [("convert", _suggestion(findings)), *_sections(findings, all_rows=True, width=1 << 30)]
+    sections = [section for section in sections if section[0] != "problem"]
     return sorted(sections, key=lambda section: section[0] == "layers")
 
 
@@ -49,7 +50,11 @@ def _sections(findings: Findings, all_rows: bool, width: int = _WIDTH - _INDENT)
             ends = [f"from {line}" for line in _ports(converted.inputs)]
             yield "part", _shortened(ends + [f"to   {line}" for line in _ports(converted.outputs)], most)
         yield "layers", _layers(converted, most)
-        yield "transposes", _shortened([f"{t.order}: {t.reason}" for t in converted.transposes], most) or ["none"]
+        count = [str(len(converted.transposes))] if width > _WIDTH else []  # the page's legend counts them too
+        yield (
+            "transposes",
+            count + _shortened([f"{t.order}: {t.reason}" for t in converted.transposes], most) or ["none"],
+        )
         yield "conditions", _shortened(converted.conditions, most and 3)
 
 
@@ -69,7 +74,14 @@ def _signatures(findings: Findings) -> Iterator[str]:
 def show_type(port: Port) -> str:
     if port.shape is None:
         return f"{port.dtype}, shape unknown" if port.dtype else "type unknown"
-    return f"{port.dtype} [{', '.join('?' if size is None else str(size) for size in port.shape)}]"
+    text = f"{port.dtype} [{', '.join('?' if size is None else str(size) for size in port.shape)}]"
+    if not (levels := port.levels):
+        return text
+    scales, zeros = (
+        f"{min(values):.6g}" + f" to {max(values):.6g}" * (min(values) != max(values))
+        for values in (levels.scales, levels.zero_points)
+    )
+    return f"{text}, scale {scales}, zero point {zeros}" + f", along axis {levels.axis}" * (len(levels.scales) > 1)
 
 
 def _ports(ports: Sequence[Port]) -> list[str]:
@@ -83,7 +95,8 @@ def _layers(converted: Converted, most: int | None) -> Iterator[str]:
     total = f"{len(layers)} with {converted.parameters:,} parameters"
     if converted.counted_at is not None:
         shapes = ", ".join(map(str, converted.counted_at.values()))
-        total += f" and {converted.multiply_adds:,} multiply-adds{f' for {shapes}' if shapes else ''}"
+        least = "at least " * any(layer.multiply_adds is None for layer in layers)
+        total += f" and {least}{converted.multiply_adds:,} multiply-adds{f' for {shapes}' if shapes else ''}"
     yield total
     if most is not None and len(layers) > 2 * most:
         yield f"the {most} with the most work follow; --all lists every one"
@@ -110,6 +123,7 @@ def _suggestion(findings: Findings) -> Iterator[str]:
         is_repeated = findings.obstacle == findings.problem
         yield "no command was found that converts the network or a part of it" + ("" if is_repeated else ":")
         yield from () if is_repeated else (findings.obstacle or "").splitlines()
+        yield from filter(None, [findings.why_no_cut])
         return
     yield suggestion.command
     for blank in suggestion.blanks:

@@ -56,6 +56,16 @@ class Builder:
         self._nodes.append(node)
         return node
 
+    def repeat(self, node: Node, *operands: Node) -> Node:
+        """Apply a node's op to other operands. The builder must have the guards of that node's graph."""
+        for new, old in zip(operands, node.operands, strict=True):
+            if new.type is not old.type and new.type != old.type:
+                self.origin = node.origin
+                return self.apply(node.op, *operands)
+        if picked := picked_from_pack(node.op, operands):
+            return picked
+        return self.adopt(Node(node.op, operands, node.type, node.origin))
+
     def mark(self, node: Node, tensor: str | None, order: tuple[int, ...] | None = None) -> None:
         """Record the TensorFlow tensor that a node holds, if the node was made since `origin` was last set."""
         if node in self._fresh and tensor is not None and node.origin.tensor is None:

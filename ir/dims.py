@@ -43,6 +43,9 @@ class Symbolic:
     def __repr__(self) -> str:
         return self.text
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     def __add__(self, other: Dim) -> Dim:
         return _add(self, other)
 

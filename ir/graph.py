@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -108,6 +108,11 @@ class Graph:
         """The size names that no node binds: those of the inputs and, in a body, of the graphs around it."""
         named = [node.op.named_sizes() for node in self.nodes] + [guard.names for guard in self.guards]
         return frozenset().union(*named).difference(self.binders)
+
+    @cached_property
+    def settled(self) -> set[Hashable]:
+        """The passes that are known to leave this graph as it is, so that they need not look at it again."""
+        return set()
 
     @cached_property
     def depth(self) -> int:

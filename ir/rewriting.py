@@ -25,25 +25,35 @@ class Rewriter(Builder):
         self.rebuilt: dict[Node, Node] = {}
 
 
-def rewrite(graph: Graph, rule: Callable[[Rewriter, Node, tuple[Node, ...]], Node | None]) -> Graph:
+def rewrite(
+    graph: Graph,
+    rule: Callable[[Rewriter, Node, tuple[Node, ...]], Node | None],
+    only: Callable[[Node], bool] | None = None,
+) -> Graph:
     """Rebuild a graph in order, then drop the nodes that no output needs.
 
     `rule(builder, node, operands)` gets a node of `graph` and its rebuilt operands. It returns a node that holds
-    the same value, or None to keep the node.
+    the same value, or None to keep the node. With `only`, it gets just the nodes that pass that test.
     """
-    builder = Rewriter(graph)
+    if only and not any(map(only, graph.nodes)):
+        return remove_dead_nodes(graph)
+    builder, is_changed = Rewriter(graph), False
     rebuilt = builder.rebuilt
     for node in graph.nodes:
-        operands = tuple(map(rebuilt.__getitem__, node.operands))
-        builder.origin = node.origin if node.origin.tensor is None else Origin(node.origin.nodes)
-        result = rule(builder, node, operands)
+        operands = tuple(map(rebuilt.__getitem__, node.operands)) if is_changed else node.operands
+        result = None
+        if only is None or only(node):
+            builder.origin = node.origin if node.origin.tensor is None else Origin(node.origin.nodes)
+            result = rule(builder, node, operands)
         if result is None:
-            result = builder.adopt(node) if operands == node.operands else builder.apply(node.op, *operands)
-        builder.mark(result, node.origin.tensor, node.origin.order)
+            result = builder.adopt(node) if operands == node.operands else builder.repeat(node, *operands)
+        else:
+            builder.mark(result, node.origin.tensor, node.origin.order)
+            is_changed = True
         rebuilt[node] = result
-    if all(new is old for old, new in rebuilt.items()) and builder.guards.all() == graph.guards:
-        return remove_dead_nodes(graph)  # the same object, with what it has cached
-    return remove_dead_nodes(builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()}))
+    if is_changed or builder.guards.all() != graph.guards:
+        graph = builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()})
+    return remove_dead_nodes(graph)
 
 
 def map_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
@@ -53,7 +63,7 @@ def map_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
         bodies = tuple(map(change, node.op.bodies))
         return None if bodies == node.op.bodies else b.apply(node.op.with_bodies(bodies), *operands)
 
-    return rewrite(graph, rule) if graph.depth else graph
+    return rewrite(graph, rule, lambda node: bool(node.op.bodies)) if graph.depth else graph
 
 
 def inside_bodies(step: Callable[Concatenate[Graph, P], Graph]) -> Callable[Concatenate[Graph, P], Graph]:
@@ -61,7 +71,12 @@ def inside_bodies(step: Callable[Concatenate[Graph, P], Graph]) -> Callable[Conc
 
     @wraps(step)
     def everywhere(graph: Graph, *args: P.args, **options: P.kwargs) -> Graph:
-        return step(map_bodies(graph, lambda body: everywhere(body, *args, **options)), *args, **options)
+        if (key := (step, args, *options.items())) in graph.settled:
+            return graph
+        result = step(map_bodies(graph, lambda body: everywhere(body, *args, **options)), *args, **options)
+        if result is graph:
+            graph.settled.add(key)
+        return result
 
     return cast("Callable[Concatenate[Graph, P], Graph]", everywhere)
 
@@ -82,6 +97,8 @@ def merged_origin(nodes: Iterable[Node]) -> Origin:
 
 def remove_dead_nodes(graph: Graph) -> Graph:
     """Remove the nodes that no output needs. Inputs stay, and so do the guards on sizes that are still bound."""
+    if remove_dead_nodes in graph.settled:
+        return graph
     live, binders = set(graph.outputs.values()), graph.binders
     for node in reversed(graph.nodes):
         if node in live:
@@ -89,10 +106,11 @@ def remove_dead_nodes(graph: Graph) -> Graph:
             if binders:
                 live.update(binders[name] for name in node.op.named_sizes() if name in binders)
     nodes = tuple(node for node in graph.nodes if node in live or isinstance(node.op, Input))
-    if len(nodes) == len(graph.nodes):
-        return graph
-    gone = {name for name, node in binders.items() if node not in live}
-    return Graph(nodes, graph.outputs, tuple(g for g in graph.guards if not gone or gone.isdisjoint(g.names)))
+    if len(nodes) < len(graph.nodes):
+        gone = {name for name, node in binders.items() if node not in live}
+        graph = Graph(nodes, graph.outputs, tuple(g for g in graph.guards if not gone or gone.isdisjoint(g.names)))
+    graph.settled.add(remove_dead_nodes)
+    return graph
 
 
 def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -24,6 +25,19 @@ DTYPES: dict[str, DType] = {
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+_cell_count = lru_cache(4096)(product)
+
+
+@lru_cache(4096)  # a network has few distinct shapes
+def _checked(given: Shape) -> Shape:
+    shape = tuple(dim if isinstance(dim, Symbolic) else dim.__index__() for dim in given)
+    if len(shape) > MAX_RANK:
+        raise InvalidGraphError(f"rank {len(shape)} passes the limit of {MAX_RANK}")
+    if any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in shape):
+        raise InvalidGraphError(f"the shape {list(shape)} has a size that is negative or past 2**63")
+    return shape
+
+
 @dataclass(frozen=True, repr=False)
 class TensorType:
     dtype: DType
@@ -32,12 +46,7 @@ class TensorType:
     def __post_init__(self) -> None:
         if self.dtype not in DTYPE_NAMES:
             raise InvalidGraphError(f"the dtype {self.dtype} is not one of {', '.join(map(str, DTYPE_NAMES))}")
-        shape = tuple(dim if isinstance(dim, Symbolic) else dim.__index__() for dim in self.shape)
-        if len(shape) > MAX_RANK:
-            raise InvalidGraphError(f"rank {len(shape)} passes the limit of {MAX_RANK}")
-        if any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in shape):
-            raise InvalidGraphError(f"the shape {list(shape)} has a size that is negative or past 2**63")
-        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "shape", _checked(tuple(self.shape)))
 
     def __repr__(self) -> str:
         return f"{DTYPE_NAMES[self.dtype]}[{', '.join(map(str, self.shape))}]"
@@ -48,11 +57,11 @@ class TensorType:
 
     @property
     def size(self) -> Dim:
-        return product(self.shape)
+        return _cell_count(self.shape)
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for dim in self.shape)
+        return Symbolic not in map(type, self.shape)
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -81,4 +90,6 @@ def static(dim: Dim, what: str = "a size") -> int:
 
 
 def static_shape(shape: Shape, what: str = "a size") -> tuple[int, ...]:
-    return tuple(static(dim, what) for dim in shape)
+    if Symbolic in map(type, shape):
+        return tuple(static(dim, what) for dim in shape)
+    return cast("tuple[int, ...]", tuple(shape))

@@ -40,6 +40,7 @@ def layout_axes(layout: str, leading: str = "NC") -> tuple[int, ...]:
     return reorder(layout, letters)
 
 
+@cache
 def reorder(source: str, target: str) -> tuple[int, ...]:
     """The transpose that takes one layout to another."""
     return tuple(source.index(letter) for letter in target)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tf2ir.ir import Builder, ConversionError, Graph, Node, ops, rewrite
-from tf2ir.ir.rewriting import inside_bodies
+from tf2ir.ir.rewriting import inside_bodies, remove_dead_nodes
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import folded_value
@@ -21,15 +21,25 @@ def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
     A `fake_quantize` or `dequantize` of constants stays whole, for an exporter to find, unless `quantized` is set.
     """
 
+    if not any(map(_may_fold, graph.nodes)):
+        return remove_dead_nodes(graph)
+
     def fold(builder: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if isinstance(node.op, ops.Constant) or (isinstance(node.op, _ON_A_GRID) and not quantized):
+        if isinstance(node.op, _ON_A_GRID) and not quantized:
             return None
         try:
             return _fold(builder, node.op, operands)
         except ConversionError as error:
             raise error.at(node.label) from None
 
-    return rewrite(graph, fold)
+    return rewrite(graph, fold, lambda node: not isinstance(node.op, ops.Constant))
+
+
+def _may_fold(node: Node) -> bool:
+    """Whether the node is worth a look as it stands. Others may follow once it is folded."""
+    if isinstance(node.op, ops.Result):
+        return _may_fold(node.operands[0])
+    return bool(node.operands or isinstance(node.op, ops.Dims | ops.Iota)) and all(map(is_weight, node.operands))
 
 
 def is_weight(node: Node) -> bool:

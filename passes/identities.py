@@ -1,5 +1,7 @@
 """Local identities of reshapes, transposes, slices, pads and broadcasts."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
@@ -10,6 +12,7 @@ from tf2ir.ir.window import spatial_letters
 from tf2ir.passes.constants import apply_folded, is_weight
 
 _LONGEST_DENSE_CHAIN = 32
+_NEVER_SIMPLER = (ops.Constant, ops.Conv, ops.Input)
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
 
@@ -24,9 +27,10 @@ def simplify(graph: Graph) -> Graph:
             )
         return _local(b, node, operands)
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule, lambda node: not isinstance(node.op, _NEVER_SIMPLER))
 
 
+@lru_cache(4096)
 def long_axes(shape: Shape, order: Order) -> Order:
     """An axis order without the axes of size 1. Orders that agree in this differ only by a reshape."""
     return tuple(axis for axis in order if shape[axis] != 1)

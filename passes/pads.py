@@ -12,7 +12,9 @@ from tf2ir.ir.window import layout_axes
 @inside_bodies
 def merge_pads(graph: Graph) -> Graph:
     """Merge zero pads into convs, and into max pools of values that are never negative."""
-    return rewrite(graph, _merge)
+    return rewrite(
+        graph, _merge, lambda node: isinstance(node.op, ops.Conv | ops.Pool) and node.operands[0].kind == "pad"
+    )
 
 
 def _merge(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:

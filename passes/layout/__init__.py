@@ -22,6 +22,8 @@ def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | No
     if kernel_layout is not None:
         wanted = checked_kernel_layout(kernel_layout)
         return simplify(with_kernel_layout(normalize_layout(graph, layout), wanted))
+    if (key := (normalize_layout, channels_first)) in graph.settled:
+        return graph
     if graph.depth:
 
         def cross(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
@@ -31,7 +33,9 @@ def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | No
             return cross_edge(b, node.op, operands, channels_first, lambda body: _normalize(body, channels_first))
 
         graph = rewrite(map_bodies(graph, lambda body: normalize_layout(body, layout)), cross)
-    return _normalize(graph, channels_first)
+    graph = _normalize(graph, channels_first)
+    graph.settled.add(key)
+    return graph
 
 
 def _normalize(graph: Graph, channels_first: bool) -> Graph:
@@ -40,15 +44,17 @@ def _normalize(graph: Graph, channels_first: bool) -> Graph:
     # One round is enough unless the model swaps axes in ways of its own. Going on while a round gains anything
     # makes a second run change nothing even then.
     while True:
-        in_layout = _is_in_layout(graph, channels_first)
-        if in_layout and not _cost(graph)[0]:
+        in_layout, cost = _is_in_layout(graph, channels_first), _cost(graph)
+        if in_layout and not cost[0]:
             return graph
         plans = [LayoutChoices(graph, channels_first, bold=True)]
         if not all(roles.is_a_layout(value.shape) for value, roles in plans[0].roles.items()):
             plans.insert(0, LayoutChoices(graph, channels_first))
         best = min(map(_carry_out, plans), key=_cost)
-        if in_layout and _cost(best) >= _cost(graph):
+        if in_layout and _cost(best) >= cost:
             return graph
+        if not cost[0]:
+            return best
         graph = best
 
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
-from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir import Dim, Graph, Node, ops
 from tf2ir.ir.dims import names_in, product, substitute
 from tf2ir.ir.ops import AxisRule
 from tf2ir.ir.ops.base import Order, permute
@@ -33,7 +34,11 @@ class Placement:
 
 
 def cells(node: Node) -> int:
-    size = node.type.size
+    return _typical(node.type.size)
+
+
+@lru_cache(1024)
+def _typical(size: Dim) -> int:
     return min(max(static(substitute(size, dict.fromkeys(names_in(size), TYPICAL_SIZE))), 0), _MOST_CELLS)
 
 
@@ -143,11 +148,16 @@ def as_it_is(node: Node) -> Placement:
 
 
 def place_spatial(node: Node, channels_first: bool) -> Placement:
-    op, target = node.op, data_layout(node.rank - 2, channels_first)
+    return _place_spatial(node.op, node.rank, channels_first)
+
+
+@lru_cache(1024)
+def _place_spatial(op: ops.Op, rank: int, channels_first: bool) -> Placement:
+    target = data_layout(rank - 2, channels_first)
     data, result = (reorder(layout, target) for layout in spatial_layouts(op) or ())
     if not isinstance(op, ops.Conv):
         return Placement(_in_layout(op, target), (data,), result)
-    kernel = kernel_layout(node.rank - 2, channels_first)
+    kernel = kernel_layout(rank - 2, channels_first)
     placed = replace(op, layout=target, kernel_layout=kernel, result_layout=target)
     return Placement(placed, (data, reorder(op.kernel_layout, kernel)), result)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.dims import Dim, product
 from tf2ir.ir.ops import AxisRule
-from tf2ir.ir.ops.base import Order, in_place, permute
+from tf2ir.ir.ops.base import Cellwise, Order, in_place, permute
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import layout_axes
 from tf2ir.passes.constants import is_weight
@@ -151,6 +151,8 @@ def _linked_operands(node: Node) -> tuple[Node, ...]:
 
 def follows(node: Node) -> list[bool]:
     """For each operand, whether it takes whatever axis order the result has."""
+    if isinstance(node.op, Cellwise):
+        return [True] * len(node.operands)
     if node.op.axis_rule is not AxisRule.ALIGNED and not isinstance(node.op, ops.Dot):
         return [False] * len(node.operands)
     aligned = in_place(node.rank).targets

@@ -17,7 +17,7 @@ _EXACT = ("relu", "clip")
 
 def fuse_activations(graph: Graph) -> Graph:
     """Replace spelled-out relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function."""
-    return Rounding(graph).applied(lambda part, rounding: rewrite(part, partial(_fuse, rounding)))
+    return Rounding(graph).applied(lambda part, rounding: rewrite(part, partial(_fuse, rounding), _may_end_one))
 
 
 def scalar(node: Node) -> float | None:
@@ -25,9 +25,11 @@ def scalar(node: Node) -> float | None:
     return node.constant.item() if node.constant is not None and node.constant.size == 1 else None
 
 
+def _may_end_one(node: Node) -> bool:
+    return node.kind in ("max", "min", "relu", "clip", "add", "sub", "mul", "div") and node.dtype.kind == "f"
+
+
 def _fuse(rounding: Rounding, b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-    if node.kind not in ("max", "min", "relu", "clip", "add", "sub", "mul", "div") or node.dtype.kind != "f":
-        return None
     # Patterns are matched on the new nodes, in which the inner activations are already fused.
     candidate = Node(node.op, operands, node.type, node.origin)
     for function, x, *parameters in _readings(b, candidate):

@@ -39,14 +39,7 @@ def _fold_chains(graph: Graph, rounding: Rounding) -> Graph:
         for chain in chains
         if chain.steps and not _is_plain_bias(chain) and rounding.may_respell(chain.steps[-1], chain.layer)
     }
-    if not by_last_step:
-        return graph
-
-    def fold(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        chain = by_last_step.get(node)
-        return None if chain is None else _rebuild(b, chain)
-
-    return rewrite(graph, fold)
+    return rewrite(graph, lambda b, node, operands: _rebuild(b, by_last_step[node]), by_last_step.__contains__)
 
 
 def _channel_axes(layer: Node) -> tuple[int, int]:

@@ -85,7 +85,7 @@ def _fuse_spellings(graph: Graph, rounding: Rounding) -> Graph:
                 near_root[node] = statistics, distance + 1
         return None
 
-    return rewrite(graph, fuse)
+    return rewrite(graph, fuse) if any(node.kind in ("sqrt", "rsqrt") for node in graph.nodes) else graph
 
 
 def _statistics_under(root: Node) -> _Statistics | None:

@@ -83,7 +83,7 @@ class FoldingBuilder(Builder):
         is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
         if is_data_free and not isinstance(op, ops.FakeQuantize | ops.Dequantize):
             result = infer_type(op, [operand.type for operand in operands], self.guards)
-            if (value := folded_value(op, operands)) is not None:
+            if (value := folded_value(op, operands, result)) is not None:
                 return self.constant(value)
             with suppress(UnknownSizeError):
                 return self._apply_to_sizes(op, operands, result)

@@ -11,11 +11,10 @@ from tf2ir.passes.loops.pruning import prune
 from tf2ir.passes.loops.recurrent import extract_cells
 
 
-def simplify_loops(graph: Graph) -> Graph:
-    """Prune loops and branches, turn recurrent cells into `recurrent`, and move what can leave a loop out of it."""
+def simplified(graph: Graph) -> Graph:
     if not graph.depth:
         return graph
-    graph = prune(map_bodies(prune(graph), lambda body: simplify_loops(_tidy(body))))
+    graph = prune(map_bodies(prune(graph), lambda body: simplified(_tidy(body))))
     while (extracted := extract_cells(graph)) is not graph:  # a stack of cells in one loop leaves it layer by layer
         graph = prune(extracted)
     return _tidy(inline_single_runs(prune(hoist(graph))))

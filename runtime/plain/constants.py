@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tf2ir.ir import Node, ops
 from tf2ir.ir.builder import infer_type
 from tf2ir.ir.guards import Guards
-from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.ir.tensor_type import Array, TensorType, static
 from tf2ir.runtime.plain.kernels import KERNELS, evaluate
 
 SMALL_CONSTANT_CELLS = 4096
@@ -15,20 +15,23 @@ SMALL_CONSTANT_CELLS = 4096
 MAX_FOLDED_MULTIPLY_ADDS = 1 << 28
 
 
-def folded_value(op: ops.Op, operands: Sequence[Node]) -> Array | None:
-    """The op's result, if its operands are constant, its sizes known, and it is not much larger than they are."""
+def folded_value(op: ops.Op, operands: Sequence[Node], result: TensorType | None = None) -> Array | None:
+    """The op's result, if its operands are constant, its sizes known, and it is not much larger than they are.
+
+    `result` is its type, where the caller has that already.
+    """
     if isinstance(op, ops.Result):
         source = operands[0]
         results = _folded(source.op, source.operands) if isinstance(source.op, ops.TopK) else None
         return None if results is None else evaluate(op, [results])
-    return None if isinstance(op, ops.TopK | ops.Recurrent) else _folded(op, operands)
+    return None if isinstance(op, ops.TopK | ops.Recurrent) else _folded(op, operands, result)
 
 
-def _folded(op: ops.Op, operands: Sequence[Node]) -> Array | None:
+def _folded(op: ops.Op, operands: Sequence[Node], result: TensorType | None = None) -> Array | None:
     arrays = [operand.op.value for operand in operands if isinstance(operand.op, ops.Constant)]
     if len(arrays) < len(operands) or type(op) not in KERNELS or op.binds or op.symbolic_dims():
         return None
-    cells = math.prod(static_shape(infer_type(op, [operand.type for operand in operands], Guards()).shape))
+    cells = static((result or infer_type(op, [operand.type for operand in operands], Guards())).size)
     distinct = {id(array): array.size for array in arrays}
     if cells > max(SMALL_CONSTANT_CELLS, sum(distinct.values())):
         return None

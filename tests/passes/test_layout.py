@@ -144,3 +144,12 @@ def test_the_blame_does_not_reach_across_another_transpose():
     y = parts.b.concat([y, x], 3)
     reasons = passes.explain_transposes(passes.normalize_layout(parts.b.finish({"y": y})))
     assert [reason.split(" ")[0] for reason in reasons.values()] == ["input", "conv"]
+
+
+def test_a_layout_that_is_right_is_not_planned_again(monkeypatch):
+    plans, solve = [], Labelling.solve
+    monkeypatch.setattr(Labelling, "solve", lambda *arguments: plans.append(1) or solve(*arguments))
+    parts = RandomGraph(0, (1, 4, 6, 4))
+    graph = passes.optimize(parts.b.finish({"y": parts.conv(parts.conv(parts.images[0]))}))
+    assert passes.normalize_layout(graph) is passes.simplify(passes.fold_constants(graph)) is graph
+    assert (len(plans), count(graph, "transpose")) == (1, 2)

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import math
 import os
@@ -61,7 +62,7 @@ def test_keeps_values_signature_and_provenance_and_settles(seed):
         for node, value in trace(result, feeds):
             if node.origin.tensor:
                 assert_close(value, held[node.origin.tensor].transpose(node.origin.order or range(node.rank)), 1e-4)
-        assert str(passes.normalize_layout(result, layout)) == str(result)
+        assert str(passes.normalize_layout(dataclasses.replace(result), layout)) == str(result)  # a copy has no memory
         other = passes.normalize_layout(result, "NHWC" if layout == "NCHW" else "NCHW")
         assert count(passes.normalize_layout(other, layout), "transpose") <= count(result, "transpose")
         assert len(passes.explain_transposes(result)) == count(result, "transpose")

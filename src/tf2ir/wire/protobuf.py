@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ MAX_MESSAGE_BYTES = 2**31 - 1
 _COPIED_BYTES = 1 << 20  # the most that is copied at once, to put a view in row-major order
 
 
+@lru_cache(1024)
 def varint(value: int) -> bytes:
     digits = bytearray()
     while value > 127:

@@ -7,15 +7,14 @@ import numpy as np
 from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DType
-from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose.table import decomposes
-from tf2ir.runtime.plain.resize import CUBIC_GRID
+from tf2ir.runtime.plain.resize import CUBIC_GRID, axes_in_turn
 
 
 @decomposes("resize")
 def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
     ones: tuple[Dim, ...] = (1,) * x.rank
-    for axis, size in zip(layout_axes(op.layout)[2:], op.sizes, strict=True):
+    for axis, size in axes_in_turn(op):
         if x.shape[axis] == size:
             continue
         b.guards.at_least(x.shape[axis], 1, "a resized image must not be empty")
@@ -23,13 +22,15 @@ def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
         if weights is None:
             x = b.gather(x, cells, axis)
             continue
-        terms = []
+        parts, shares = [], []
         for tap in range(2 if op.method == "linear" else 4):
             at, weight = (b.slice_axis(table, 0, tap, 1) for table in (cells, b.cast(weights, x.dtype)))
-            terms.append(
-                b.mul(b.gather(x, b.reshape(at, [size]), axis), b.reshape(weight, with_item(ones, axis, size)))
-            )
-        x = reduce(b.add, terms)
+            parts.append(b.gather(x, b.reshape(at, [size]), axis))
+            shares.append(b.reshape(weight, with_item(ones, axis, size)))
+        if op.method == "linear":
+            x = b.add(parts[0], b.mul(b.sub(parts[1], parts[0]), shares[1]))
+        else:
+            x = reduce(b.add, map(b.mul, parts, shares))
     return x
 
 

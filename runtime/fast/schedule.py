@@ -85,7 +85,8 @@ class Lane:
         """A buffer that lasts until `scratch_used` is set back, as it is for each tile."""
         size = bytes_for(shape, dtype)
         if self.scratch_used + size > len(self._scratch):
-            self._scratch = aligned_bytes(max(2 * (self.scratch_used + size), 2 * HUGE_PAGE))
+            wanted = 2 * (self.scratch_used + size)
+            self._scratch = aligned_bytes(max(wanted, 2 * HUGE_PAGE) if wanted > HUGE_PAGE // 16 else wanted)
         self.scratch_used += size
         return typed(self._scratch[self.scratch_used - size :], shape, dtype)
 

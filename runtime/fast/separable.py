@@ -54,24 +54,27 @@ def resize(step: Step, sink: Sink, op: ops.Resize, x: Array) -> str:
     x, sink = channels_last(x, op.layout), sink.viewed(lambda array: channels_last(array, op.layout))
     batch, height, width, channels = sink.out.shape
     (rows, row_weights), (columns, column_weights) = map(resize_taps, (op, op), x.shape[1:3], (height, width))
-    across = aligned_copy(column_weights.T[..., None].repeat(channels, 2).astype(x.dtype))
+    across = (2, columns.T, aligned_copy(column_weights.T[..., None].repeat(channels, 2).astype(x.dtype)))
     cost = sink.nanoseconds * 2 * rows.shape[1]
     for lane, (images, part) in step.tiles((batch, height), TILE_CELLS // (width * channels), cost):
         tile, first = sink[images, part], rows[part].min()
         source = x[images, first : rows[part].max() + 1]
-        wide = lane.scratch((*source.shape[:2], width, channels), x.dtype)
-        _interpolate(lane, source, 2, columns.T, across, wide)
-        down = row_weights[part].T[..., None, None].astype(x.dtype)
-        tile.finish(lane, _interpolate(lane, wide, 1, rows[part].T - first, down, tile.buffer(lane)))
+        down = (1, rows[part].T - first, row_weights[part].T[..., None, None].astype(x.dtype))
+        sooner, later = (down, across) if op.method == "cubic" else (across, down)  # as the plain kernel
+        halfway = lane.scratch(with_item(source.shape, sooner[0], sooner[1].shape[1]), x.dtype)
+        tile.finish(lane, _interpolate(lane, _interpolate(lane, source, sooner, halfway), later, tile.buffer(lane)))
     return f"{op.method} resize"
 
 
-def _interpolate(lane: Lane, x: Array, axis: int, taps: Array, weights: Array, out: Array) -> Array:
+def _interpolate(lane: Lane, x: Array, table: tuple[int, Array, Array], out: Array) -> Array:
+    axis, taps, weights = table
     spare = lane.scratch(out.shape, out.dtype)
     for index, (tap, weight) in enumerate(zip(taps, weights, strict=True)):
         # In its default mode, `take` goes through a buffer of its own.
         term = lane.call(np.ndarray.take, x, aligned_copy(tap), axis, out=spare if index else out, mode="clip")
-        if len(taps) > 1:
+        if len(taps) == 2 and index:
+            lane.call(np.subtract, term, out, out=term)
+        if len(taps) > 2 or index:
             lane.call(np.multiply, term, weight, out=term)
         if index:
             lane.call(np.add, out, term, out=out)

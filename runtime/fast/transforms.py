@@ -54,7 +54,7 @@ def matrices(transform: Transform) -> tuple[Array, Array, Array]:
     finish, weigh = transform._evaluation(transform.cells).T, transform._evaluation(transform.taps)
     cell, tap = np.indices((transform.cells, transform.taps)).reshape(2, -1)
     reads = (cell + tap - transform.skipped)[:, None] == np.arange(transform.span)
-    spread = np.linalg.lstsq(finish[cell] * weigh.T[tap], reads.astype(np.float64))[0]
+    spread = np.linalg.lstsq(finish[cell] * weigh.T[tap], reads.astype(np.float64), rcond=None)[0]
     first, second, third = (
         np.broadcast_to(np.array(m, np.float32, order="C"), m.shape) for m in (spread, weigh, finish)
     )

@@ -1,9 +1,12 @@
-"""Resizing as TensorFlow does it: coordinates in float32, and cubic weights on a grid of 1/1024."""
+"""Resizing as TensorFlow does it: coordinates in float32, cubic weights on a grid of 1/1024, and sums in its order.
+
+The order shows where the result is cast to integers: a flat region must not come out a last bit lower.
+"""
 
 import numpy as np
 
-from tf2ir.ir import ops
-from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.ir import Dim, ops
+from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.window import layout_axes
 from tf2ir.runtime.plain.arithmetic import widened
 
@@ -26,9 +29,10 @@ def resize_taps(op: ops.Resize, length: int, size: int) -> tuple[Array, Array]:
         weights = np.hstack([1 - fraction, fraction])
     else:
         weights = _cubic(np.abs(np.rint(fraction * CUBIC_GRID) / CUBIC_GRID - offsets), -0.5 if half else -0.75)
+        weights = weights.astype(np.float32)
         if half:
             weights *= (cells >= 0) & (cells < length)
-            weights /= weights.sum(1, keepdims=True)
+            weights *= 1 / np.cumsum(weights, 1)[:, -1:]
     return np.clip(cells, 0, length - 1), weights.astype(np.float32)
 
 
@@ -37,15 +41,19 @@ def _cubic(distance: Array, a: float) -> Array:
     return np.asarray(np.where(distance <= 1, inner, a * (((distance - 5) * distance + 8) * distance - 4)))
 
 
+def axes_in_turn(op: ops.Resize) -> list[tuple[int, Dim]]:
+    """Each spatial axis with its new size, in the order in which they are resized."""
+    return list(zip(layout_axes(op.layout)[2:], op.sizes, strict=True))[:: 1 if op.method == "cubic" else -1]
+
+
 def resize(op: ops.Resize, x: Array) -> Array:
     result = widened(x)
-    for axis, size in zip(layout_axes(op.layout)[2:], static_shape(op.sizes), strict=True):
-        cells, weights = resize_taps(op, x.shape[axis], size)
-        parts = [np.take(result, tap, axis) for tap in cells.T]
-        result = parts[0]
-        if op.method != "nearest":
-            columns = weights.T.reshape(len(parts), size, *(1,) * (x.ndim - 1 - axis))
-            result = sum(
-                (part * weight for part, weight in zip(parts[1:], columns[1:], strict=True)), result * columns[0]
-            )
+    for axis, size in axes_in_turn(op):
+        cells, weights = resize_taps(op, x.shape[axis], static(size))
+        first, *others = (np.take(result, tap, axis) for tap in cells.T)
+        columns = weights.T.reshape(*weights.T.shape, *(1,) * (x.ndim - 1 - axis))
+        if op.method == "cubic":
+            result = sum((part * weight for part, weight in zip(others, columns[1:], strict=True)), first * columns[0])
+        else:
+            result = first + (others[0] - first) * columns[1] if others else first
     return result.astype(x.dtype, copy=False)

@@ -180,7 +180,9 @@ def test_each_function_over_the_whole_range(function, dtype):
     got, wanted = tf2ir.run(graph, {"x": values})["y"], interpret(graph, {"x": values})["y"]
     # The tail of gelu is small beside its argument, and is good to a share of that.
     slack = np.finfo(dtype).eps * (np.minimum(np.abs(values), 20) if function in ("gelu", "gelu_tanh") else 0)
-    assert np.isclose(got, wanted, rtol=8 * np.finfo(dtype).eps, atol=2 * np.nan_to_num(slack), equal_nan=True).all()
+    with np.errstate(invalid="ignore"):
+        is_near = abs(got.astype(float) - wanted) <= 8 * np.finfo(dtype).eps * abs(wanted) + 2 * slack
+    assert ((is_near & np.isfinite(wanted)) | (got == wanted) | (np.isnan(got) & np.isnan(wanted))).all()
 
 
 @pytest.mark.parametrize("by_inverse", [False, True])

@@ -54,7 +54,7 @@ def _gate(activation: Activation, hidden: Node) -> Gate:
     name, total = activation.name, activation.of
     if name == "unit_clip":
         slope = next((c for key, c in total.items() if [type(x) for x in key] == [Product]), ONE)
-        name = next((name for name, scale in _HARD_SIGMOIDS.items() if np.allclose(slope * scale, 1)), "")
+        name = next((name for name, scale in _HARD_SIGMOIDS.items() if _is_one(slope * scale)), "")
         total = plus({}, plus(total, {CONSTANT: ONE}, -0.5), 1 / slope)
     if name not in ACTIVATIONS:
         raise LookupError

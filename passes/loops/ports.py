@@ -74,7 +74,7 @@ class Ports:
 
 def _cut(body: Graph, inputs: Sequence[Node], outputs: Sequence[Node], replaced: Mapping[Node, Node]) -> Graph:
     """The part of a body between these nodes."""
-    b, rebuilt = Builder(body.guards), {}
+    b, rebuilt = Builder(), {}
     for place, node in enumerate(inputs):
         b.origin = node.origin
         rebuilt[node] = b.apply(ops.Input(f"in{place}", node.type))
@@ -85,4 +85,8 @@ def _cut(body: Graph, inputs: Sequence[Node], outputs: Sequence[Node], replaced:
         elif not isinstance(source.op, ops.Input) and all(x in rebuilt for x in source.operands):
             b.origin = source.origin if source is node else Origin(source.origin.nodes)
             rebuilt[node] = b.apply(source.op, *(rebuilt[x] for x in source.operands))
+    gone = {name for name, binder in body.binders.items() if binder not in rebuilt}
+    for guard in body.guards:
+        if gone.isdisjoint(guard.names):
+            b.guards.add(guard)
     return remove_dead_nodes(b.finish({f"out{place}": rebuilt[node] for place, node in enumerate(outputs)}))

@@ -33,7 +33,7 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
         return None
     ports = Ports.of(node.op, operands)
     trips = AllTrips(b, ports)
-    places = {x.inner[0]: place for place, x in ports.carried().items() if x.operand.dtype in (np.float32, np.float64)}
+    places = {x.inner[0]: place for place, x in ports.carried().items() if x.operand.dtype == np.float32}
     steps = {state: _unmasked(ports.outlets[place][0], state, trips) for state, place in places.items()}
     algebra, updates = CellAlgebra(places, trips.varies), {}
     for state, (new, _) in steps.items():

@@ -7,6 +7,7 @@ from tf2ir.passes.decompose import (  # noqa: F401
     activations,
     arithmetic,
     axes,
+    bits,
     integers,
     movement,
     pools,
@@ -14,6 +15,7 @@ from tf2ir.passes.decompose import (  # noqa: F401
     selection,
     sequences,
     special,
+    trigonometry,
 )
 from tf2ir.passes.decompose.driver import Lowering, lower
 from tf2ir.passes.decompose.table import DECOMPOSITIONS, decomposes

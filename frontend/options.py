@@ -89,7 +89,7 @@ class Options:
     def tracing_shapes(self) -> dict[str, InputSpec]:
         """The inputs as TensorFlow takes them."""
         return {
-            name: InputSpec(shape and tuple(n if isinstance(n, int) else None for n in shape), self.dtypes.get(name))
+            name: InputSpec(None if shape is None else tuple(map(_known, shape)), self.dtypes.get(name))
             for name, shape in (self.inputs or {}).items()
         }
 
@@ -97,6 +97,10 @@ class Options:
 def loaded_names(keys: Iterable[str]) -> dict[str, str]:
     """The output key of a TensorFlow 2 signature for each name that tf2onnx sees: Identity, Identity_1 and so on."""
     return {f"Identity_{place}" if place else "Identity": key for place, key in enumerate(sorted(keys))}
+
+
+def _known(size: int | str | None) -> int | None:
+    return size if isinstance(size, int) else None
 
 
 def _names(option: str, given: Names | None) -> tuple[str, ...]:

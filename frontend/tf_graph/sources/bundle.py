@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from tf2ir.frontend.tf_graph.sources.old_checkpoints import OldCheckpoint, old_checkpoint_files, place_of
 from tf2ir.frontend.tf_graph.sources.scanning import read_varint
 from tf2ir.frontend.tf_graph.sources.sorted_table import masked_checksum, read_table
 from tf2ir.frontend.tf_graph.sources.stored import StoredFile, any_case, read_head
-from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_layout, view_bytes
+from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_layout, finished_tensor, view_bytes, weight_dtype
 from tf2ir.ir.errors import ConversionError
 from tf2ir.wire.tensorflow_schema import Proto, message_class
 
@@ -30,6 +31,8 @@ class Bundle:
 
     def read(self, key: bytes) -> Array:
         """The tensor stored under a key, with its checksum checked."""
+        if self._old:
+            return self._old.read(key)
         if key not in self._values:
             with self._blaming_the_index():
                 entry = self._entry(key)
@@ -50,6 +53,12 @@ class Bundle:
             yield
         except DecodeError as error:
             raise ConversionError(f"{self._index} is cut short or damaged: {error}") from None
+
+    @cached_property
+    def _old(self) -> OldCheckpoint | None:
+        has_index = any_case(self._prefix.with_name(self._index)).is_file()
+        files = [] if has_index else old_checkpoint_files(self._prefix)
+        return OldCheckpoint(files) if files else None
 
     @cached_property
     def _table(self) -> dict[bytes, bytes]:
@@ -87,15 +96,14 @@ class Bundle:
         parts = [(part.extent, self._entry(_slice_key(key, part.extent))) for part in entry.slices]
         if sum(part.size for _, part in parts) != math.prod(shape) * dtype.itemsize:
             raise DecodeError("the slices of a variable do not cover it")
-        whole = np.zeros(shape, dtype)
+        whole = np.zeros(shape, weight_dtype(entry.dtype))
         for extents, part in parts:
-            place = tuple(slice(e.start, e.start + e.length if e.length else None) for e in extents)
+            place = place_of(extents)
             value = self._read_entry(part)
             if len(place) != whole.ndim or whole[place].shape != value.shape:
                 raise DecodeError("a slice does not fit its variable")
             whole[place] = value
-        whole.flags.writeable = False
-        return whole
+        return finished_tensor(whole)
 
     def _shard_name(self, entry: Proto) -> str:
         header = message_class("BundleHeader").FromString(self._table.get(b"", b""))
@@ -111,8 +119,6 @@ class Bundle:
     def _existing(self, name: str) -> Path:
         path = any_case(self._prefix.with_name(name))
         if not path.is_file():
-            if self._prefix.is_file():
-                raise ConversionError(f"{self._prefix} has the checkpoint format of TensorFlow 0.11; save it again")
             raise ConversionError(f"{path} is missing; copy the model with its .index file and all its .data shards")
         if path.stat().st_size:  # a shard of empty tensors is empty
             read_head(path)

@@ -13,6 +13,7 @@ from tf2ir.frontend.tf_graph.sources import scanning, tfjs
 from tf2ir.frontend.tf_graph.sources.bundle import Bundle
 from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph, describe
 from tf2ir.frontend.tf_graph.sources.model import Model
+from tf2ir.frontend.tf_graph.sources.sorted_table import is_table
 from tf2ir.frontend.tf_graph.sources.stored import StoredFile, any_case, read_head
 from tf2ir.ir.errors import ConversionError, near_names
 from tf2ir.wire.protobuf import DELIMITED, VARINT
@@ -43,7 +44,11 @@ def locate(path: Path) -> Path:
     if path.is_file() and path.name == "checkpoint":
         return _locate_in_folder(path.parent)
     if path.is_file() and prefix == path.name:
-        return path
+        if not is_table(path):
+            return path
+        prefix = re.sub(r"-\d{5}-of-\d{5}$", "", prefix)  # a V1 checkpoint, or a shard of one
+        if not path.with_name(f"{prefix}.meta").is_file():
+            raise ConversionError(f"it is a V1 checkpoint, which holds weights but no graph: {prefix}.meta is missing")
     if (graph := any_case(path.with_name(f"{prefix}.meta"))).is_file():
         return graph
     if path.with_name(f"{prefix}.index").is_file():
@@ -65,8 +70,9 @@ def _locate_in_folder(folder: Path) -> Path:
     if "checkpoint" in files:
         # The path in this file is often that of the machine which did the training.
         latest = re.split(r"[/\\]", _parse_text(files["checkpoint"], "CheckpointState").model_checkpoint_path)[-1]
-        if index := files.get(f"{latest.lower()}.index"):
-            return locate(index)
+        latest = latest.lower().partition("-?????-of-")[0]
+        if part := files.get(f"{latest}.index") or files.get(f"{latest}.meta"):
+            return locate(part)
     if "model.json" in files and not any(name.endswith(".meta") for name in files):
         return files["model.json"]
     graphs = [file for name, file in files.items() if name.endswith(".meta")]

@@ -1,8 +1,9 @@
 """Works out what a Keras model is called with, and traces that call."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from tf2ir.ir.errors import ConversionError, Remedy
 _INTEGERS = ("uint8", "int32", "int64")
 
 
+class KerasTrace(NamedTuple):
+    """A ConcreteFunction, and its ends' names. `layer_results` has, for some layers, the tensors of each call."""
+
+    function: Any
+    inputs: list[str]
+    outputs: list[str]
+    layer_results: Mapping[str, list[list[Any]]]
+
+
 class KerasCall:
     """A model's call with `training=False`, on a flat list of named inputs."""
 
@@ -21,6 +31,7 @@ class KerasCall:
 
         self._model, self._tf = model, tf
         given = {name.removesuffix(":0"): spec for name, spec in given.items()}
+        self._results_of_layers: dict[str, list[list[Any]]] = {}
         self._was_called = bool(model.built)
         self._shapes_called_with: list[Any] = []
         if declared := getattr(model, "inputs", None):
@@ -54,12 +65,13 @@ class KerasCall:
             raise ConversionError("it does not know its inputs", remedy=TRACING_ADVICE)
         return arguments, inputs
 
-    def trace(self) -> Any:
-        """The ConcreteFunction. An input of unknown dtype is float32, if whole numbers would be treated alike."""
+    def trace(self, layer_names: Collection[str]) -> KerasTrace:
+        """An input of unknown dtype is float32, if whole numbers would be treated alike."""
         unknown = [name for name, spec in self.inputs.items() if spec.dtype is None]
         try:
-            with tracing():
+            with tracing(), self._recording(layer_names):
                 function = self._traced({})
+            results = dict(self._results_of_layers)
         except ConversionError as error:
             if unknown:
                 error.remedy = Remedy("if it takes no float32, ", *ask_for_dtypes(self.inputs, unknown).parts)
@@ -69,12 +81,46 @@ class KerasCall:
                 "it treats integers otherwise than floats, and Keras does not record which it was called with",
                 remedy=ask_for_dtypes(self.inputs, unknown),
             )
-        return function
+        return KerasTrace(function, list(self.inputs), self._output_names(function), results)
+
+    def _output_names(self, function: Any) -> list[str]:
+        if isinstance(function.structured_outputs, Mapping):
+            return []
+        count, model = len(function.outputs), self._model
+        if hasattr(model, "add") and count == 1:  # a Sequential
+            return [model.layers[-1].name]
+        names = list(getattr(model, "output_names", None) or [])
+        return names if len(names) == count else [f"output_{k}" for k in range(count)]
+
+    @contextmanager
+    def _recording(self, names: Collection[str]) -> Iterator[None]:
+        """Note what the named layers give. Only a layer's `call` sees its tensors, so it is wrapped meanwhile."""
+
+        def recorded(name: str, call: Any) -> Any:
+            @wraps(call)
+            def record(*args: Any, **kwargs: Any) -> Any:
+                result = call(*args, **kwargs)
+                tensors = self._tf.nest.flatten(result)
+                if self._tf.compat.v1.get_default_graph().name != "scratch_graph":  # where Keras infers shapes
+                    self._results_of_layers.setdefault(name, []).append(tensors)
+                return result
+
+            return self._tf.autograph.experimental.do_not_convert(record)
+
+        with ExitStack() as stack:
+            for layer in self._model._flatten_layers(include_self=False):
+                if layer.name in names:
+                    own = vars(layer)
+                    stack.callback(own.update, {"call": own["call"]} if "call" in own else {})
+                    stack.callback(own.pop, "call")
+                    own["call"] = recorded(layer.name, layer.call)
+            yield
 
     def _traced(self, dtypes: Mapping[str, str]) -> Any:
         tf = self._tf
 
         def call(*tensors: Any) -> Any:
+            self._results_of_layers.clear()  # a first call, which makes the variables, is traced twice
             return self._model(*tf.nest.pack_sequence_as(self.arguments, tensors), training=False)
 
         specs = [tf.TensorSpec(x.shape, x.dtype or dtypes.get(name, "float32")) for name, x in self.inputs.items()]

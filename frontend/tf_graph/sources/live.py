@@ -20,7 +20,7 @@ from tf2ir.frontend.tf_graph.sources.model import (
     signature_remedy,
 )
 from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
-from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_dtype
+from tf2ir.frontend.tf_graph.sources.tensors import Array, weight_dtype
 from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError
 
 TRACING_ADVICE = Remedy("give the shapes to trace it with, as in ", Option("inputs", {"image": [None, 224, 224, 3]}))
@@ -81,9 +81,9 @@ def _fetch(session: Any, variable: Any) -> Array:
         if not reads:
             raise ConversionError("the graph has no op that reads it without running other ops first")
         tensor = reads[0].outputs[0]
-    decode_dtype(tensor.dtype.as_datatype_enum)
+    dtype = weight_dtype(tensor.dtype.as_datatype_enum)
     try:
-        return np.asarray(session.run(tensor))
+        return np.asarray(session.run(tensor), dtype)
     except (tf.errors.OpError, RuntimeError) as error:
         cause = "it is not initialised" if isinstance(error, tf.errors.FailedPreconditionError) else summary(error)
         raise ConversionError(f"the session cannot read it: {cause}") from None
@@ -159,13 +159,13 @@ def read_function(function: Any, label: str, format: str, output_names: Sequence
         output_names = [str(key) for key in sorted(structure) if structure[key] is not None]
     if len(output_names) != len(graph.outputs):
         output_names = [tensor.name for tensor in graph.outputs]
-    inputs = {tensor.name: _endpoint(tensor) for tensor in graph.inputs[:count]}
-    outputs = {name: _endpoint(tensor) for name, tensor in zip(output_names, graph.outputs, strict=True)}
+    inputs = {tensor.name: endpoint_of(tensor) for tensor in graph.inputs[:count]}
+    outputs = {name: endpoint_of(tensor) for name, tensor in zip(output_names, graph.outputs, strict=True)}
     model.signatures = {DEFAULT_SIGNATURE: Signature(inputs, outputs)}
     return model
 
 
-def _endpoint(tensor: Any) -> Endpoint:
+def endpoint_of(tensor: Any) -> Endpoint:
     """A symbolic tensor as an input or output."""
     shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
     return Endpoint(Tensor.parse(tensor.name), tensor.dtype.as_datatype_enum, shape)
@@ -175,10 +175,10 @@ def _captured_value(captured: Any) -> Array:
     """A view of TensorFlow's buffer. While that is shared, an update of the variable copies it first."""
     import tensorflow as tf
 
-    decode_dtype(captured.dtype.as_datatype_enum)
+    dtype = weight_dtype(captured.dtype.as_datatype_enum)
     if not hasattr(captured, "numpy"):
         raise ConversionError("it is a tensor of another graph, with no value", remedy=PIN_IT)
-    return np.asarray(tf.convert_to_tensor(captured))
+    return np.asarray(tf.convert_to_tensor(captured)).astype(dtype, copy=False)
 
 
 def summary(error: Exception) -> str:

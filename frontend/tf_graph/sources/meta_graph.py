@@ -1,5 +1,6 @@
 """MetaGraphs, as SavedModels and checkpoints hold them: their signatures, and the value of each variable."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -45,7 +46,8 @@ def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
     if has_objects:
         model.variables = dict(_bind_by_position(model, meta_graph.object_graph_def.concrete_functions, bundle))
         return
-    model.variables = {name: partial(_restore, bundle, *how) for name, *how in _checkpoint_keys(model, meta_graph)}
+    for name, key, part, reshapes in _checkpoint_keys(model, meta_graph):
+        model.variables[name] = partial(_restore, bundle, key, part, model.nodes.get(name) if reshapes else None)
     updated = set()
     for node in _ancestors(model, _init_ops(meta_graph)):
         if is_state_update(node.op) and node.inputs:
@@ -77,30 +79,38 @@ def _bind_by_position(model: Model, functions: Proto, bundle: Bundle) -> Iterato
                     yield tensor.node, partial(bundle.read_object, node_id)
 
 
-def _checkpoint_keys(model: Model, meta_graph: Proto) -> Iterator[tuple[str, bytes, bytes]]:
+def _checkpoint_keys(model: Model, meta_graph: Proto) -> Iterator[tuple[str, bytes, bytes, bool]]:
     """TensorFlow 1: the saver says which key fills which variable. With no saver, keys are the variables' names."""
     nodes, restore_op = model.nodes, meta_graph.saver_def.restore_op_name
     if not restore_op:
-        yield from ((node.name, node.name.encode(), b"") for node in nodes.values() if node.op in VARIABLE_OPS)
+        yield from ((node.name, node.name.encode(), b"", False) for node in nodes.values() if node.op in VARIABLE_OPS)
         return
     for node in _ancestors(model, [restore_op]):
         if node.op not in _ASSIGNMENTS or len(node.inputs) != 2:
             continue
-        variable, restored = node.inputs
-        for _ in range(4):  # the saver puts an Identity or two in between
-            if (between := nodes.get(restored.node)) and between.op == "Identity" and between.inputs:
-                restored = between.inputs[0]
+        (variable, restored), reshapes = node.inputs, False
+        for _ in range(5):  # the saver puts an Identity or two in between, and with `reshape=True` a Reshape
+            if (between := nodes.get(restored.node)) and between.op in ("Identity", "Reshape") and between.inputs:
+                restored, reshapes = between.inputs[0], reshapes or between.op == "Reshape"
         restore = nodes.get(restored.node)
-        if restore and restore.op == "RestoreV2" and len(restore.inputs) == 3:
-            key, part = (_string_at(nodes.get(tensor.node), restored.port) for tensor in restore.inputs[1:])
-            yield variable.node, key, part
+        if restore and restore.op in ("RestoreV2", "RestoreSlice", "Restore") and len(restore.inputs) in (2, 3):
+            key, part, *_ = *(_string_at(nodes.get(tensor.node), restored.port) for tensor in restore.inputs[1:]), b""
+            yield variable.node, key, part, reshapes
 
 
-def _restore(bundle: Bundle, key: bytes, part: bytes) -> Array:
+def _restore(bundle: Bundle, key: bytes, part: bytes, reshaped_for: NodeDef | None) -> Array:
+    value = _part_of(bundle.read(key), part) if part else bundle.read(key)
+    if reshaped_for is None:
+        return value
+    shape = decode_shape(reshaped_for.required("shape").shape)
+    sizes = [size for size in shape or () if size is not None]
+    if tuple(sizes) != shape or math.prod(sizes) != value.size:
+        raise ConversionError(f"the saver cannot reshape the stored {list(value.shape)} to its shape {shape}")
+    return value.reshape(sizes)
+
+
+def _part_of(whole: Array, part: bytes) -> Array:
     """For a partition of a variable, `part` is the whole shape and then a slice: `8 4 0,2:-`."""
-    whole = bundle.read(key)
-    if not part:
-        return whole
     extents = [re.fullmatch(rb"-|(\d{1,18}),(\d{1,18})", extent) for extent in part.split(b" ")[-1].split(b":")]
     place = [slice(int(e[1]), int(e[1]) + int(e[2])) if e[1] else slice(None) for e in extents if e]
     if not len(place) == len(extents) == whole.ndim:

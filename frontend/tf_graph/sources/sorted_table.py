@@ -1,6 +1,7 @@
 """The sorted table, in LevelDB's format, that indexes a checkpoint."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import google_crc32c
 from google.protobuf.message import DecodeError
@@ -17,6 +18,12 @@ def masked_checksum(data: bytes | Array) -> int:
     """CRC-32C in the form in which TensorFlow stores it."""
     crc: int = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def is_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(_MAGIC), 0))
+        return file.read() == _MAGIC
 
 
 def read_table(data: bytes) -> dict[bytes, bytes]:

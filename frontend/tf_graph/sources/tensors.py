@@ -17,10 +17,12 @@ MAX_RANK = 32
 MAX_REPEATED_BYTES = 1 << 30
 """How far constants that are stored as a short list, whose last value repeats, may grow."""
 
+_BFLOAT16 = np.dtype("V2")
 _RENAMED = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
 # The field that lists a tensor's values. Quantised types are their plain integers.
 _VALUE_FIELDS = {
     "float16": "half_val",
+    _BFLOAT16.name: "half_val",
     "float32": "float_val",
     "float64": "double_val",
     "bool": "bool_val",
@@ -40,11 +42,16 @@ def dtype_name(code: int) -> str:
 
 
 def decode_dtype(code: int) -> np.dtype[Any]:
-    """The NumPy dtype that holds a DataType."""
-    name = dtype_name(code).removeprefix("q")
+    """The NumPy dtype that holds a DataType. NumPy has no bfloat16, and float32 holds all its values."""
+    name = dtype_name(code).removeprefix("q").replace("bfloat16", "float32")
     if name not in _VALUE_FIELDS:
         raise ConversionError(f"dtype {name} is not supported; use float16, float32, float64, an integer or bool")
     return np.dtype(name)
+
+
+def weight_dtype(code: int) -> np.dtype[Any]:
+    """A stored value may be complex too."""
+    return np.dtype(dtype_name(code)) if dtype_name(code).startswith("complex") else decode_dtype(code)
 
 
 def decode_shape(shape: Proto) -> DeclaredShape:
@@ -57,8 +64,9 @@ def decode_shape(shape: Proto) -> DeclaredShape:
 
 
 def decode_layout(dtype_code: int, shape: Proto) -> tuple[np.dtype[Any], tuple[int, ...], int]:
-    """The dtype, sizes and byte count of a stored tensor."""
-    dtype, declared = decode_dtype(dtype_code), decode_shape(shape)
+    """The dtype, sizes and byte count of a tensor as it is stored."""
+    dtype = _BFLOAT16 if dtype_name(dtype_code) == "bfloat16" else weight_dtype(dtype_code)
+    declared = decode_shape(shape)
     sizes = tuple(size for size in declared or () if size is not None)
     if sizes != declared:
         raise ConversionError("a stored tensor has an unknown shape")
@@ -71,7 +79,13 @@ def view_bytes(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Arr
     """Stored bytes as a read-only tensor, with no copy."""
     if data.nbytes != math.prod(shape) * dtype.itemsize:
         raise ConversionError(f"{data.nbytes} bytes do not make a {dtype} tensor of shape {list(shape)}")
-    array = (data != 0 if dtype == np.bool_ else data.view(dtype)).reshape(shape)
+    return finished_tensor((data != 0 if dtype == np.bool_ else data.view(dtype)).reshape(shape))
+
+
+def finished_tensor(array: Array) -> Array:
+    """Read-only, and with bfloat16 as the upper halves of float32."""
+    if array.dtype == _BFLOAT16:
+        array = np.asarray(array.view(np.uint16).astype(np.uint32) * np.uint32(1 << 16), np.uint32).view(np.float32)
     array.flags.writeable = False
     return array
 
@@ -79,7 +93,14 @@ def view_bytes(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Arr
 def repeated_bytes(tensor: Proto) -> int:
     """The size of a tensor without `tensor_content`, beyond the values that it lists."""
     dtype, _, size = decode_layout(tensor.dtype, tensor.tensor_shape)
-    return size - len(getattr(tensor, _VALUE_FIELDS[dtype.name])) * dtype.itemsize
+    return size - len(_listed(tensor, dtype)) * dtype.itemsize
+
+
+def _listed(tensor: Proto, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind != "c":
+        return getattr(tensor, _VALUE_FIELDS[dtype.name])
+    parts = (tensor.scomplex_val if dtype == np.complex64 else tensor.dcomplex_val)[:]
+    return list(map(complex, parts[::2], parts[1::2]))
 
 
 def decode_tensor(tensor: Proto, room: int = MAX_REPEATED_BYTES) -> Array:
@@ -87,7 +108,7 @@ def decode_tensor(tensor: Proto, room: int = MAX_REPEATED_BYTES) -> Array:
     dtype, shape, size = decode_layout(tensor.dtype, tensor.tensor_shape)
     if content := tensor.tensor_content:
         return view_bytes(np.frombuffer(content, np.uint8), dtype, shape)
-    listed, count = getattr(tensor, _VALUE_FIELDS[dtype.name]), math.prod(shape)
+    listed, count = _listed(tensor, dtype), math.prod(shape)
     if len(listed) > count:
         raise ConversionError(f"a tensor of shape {list(shape)} lists {len(listed)} values")
     if size - len(listed) * dtype.itemsize > room:
@@ -95,11 +116,11 @@ def decode_tensor(tensor: Proto, room: int = MAX_REPEATED_BYTES) -> Array:
             f"a constant of shape {list(shape)} takes {size / 2**30:,.1f} GiB, but its values are not in the file; "
             f"the limit for all such constants together is {MAX_REPEATED_BYTES >> 30} GiB"
         )
-    if dtype == np.float16:  # listed as bit patterns
+    if dtype in (np.float16, _BFLOAT16):  # listed as bit patterns
         values = np.array(listed[:], np.int32).astype(np.uint16).view(dtype)
     else:  # narrow integers are listed as int32
         values = np.array(listed[:], np.int32 if dtype.itemsize < 4 else dtype).astype(dtype, copy=False)
-    array = np.full(shape, values[-1] if len(values) else 0, dtype)
+    values = finished_tensor(values)
+    array = np.full(shape, values[-1] if len(values) else 0, values.dtype)
     array.reshape(-1)[: len(values)] = values
-    array.flags.writeable = False
-    return array
+    return finished_tensor(array)

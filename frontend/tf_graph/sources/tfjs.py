@@ -10,7 +10,7 @@ from google.protobuf import json_format
 
 from tf2ir.frontend.tf_graph.sources.model import DEFAULT_SIGNATURE, Endpoint, Model, Signature, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
-from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype, decode_shape, dtype_name
+from tf2ir.frontend.tf_graph.sources.tensors import decode_shape, dtype_name, weight_dtype
 from tf2ir.frontend.tf_graph.sources.tfjs_weights import damage, read_weights, unpacked
 from tf2ir.ir.errors import ConversionError, blaming
 from tf2ir.wire.tensorflow_schema import Proto, message_class
@@ -109,9 +109,11 @@ def _fill(tensor: Proto, weight: Any) -> None:
     elif shape != weight.shape and (weight.size != 1 or set(shape or ()) - {1}):
         raise ConversionError(f"its shape is {list(shape or ())}, but the weightsManifest says {list(weight.shape)}")
     else:
-        dtype = weight.dtype if dtype_name(tensor.dtype).startswith("complex") else decode_dtype(tensor.dtype)
-        if (dtype.kind in "fc") != (weight.dtype.kind in "fc"):
+        dtype = weight_dtype(tensor.dtype)
+        if dtype.kind != weight.dtype.kind and {dtype.kind, weight.dtype.kind} & {"f", "c"}:
             raise ConversionError(f"it is {dtype}, but the weightsManifest says {weight.dtype}")
+        if dtype_name(tensor.dtype) == "bfloat16":
+            raise ConversionError("TensorFlow.js has no bfloat16; convert the model that this one was made from")
         tensor.tensor_content = weight.astype(dtype, copy=False).tobytes()
 
 

@@ -86,3 +86,32 @@ def test_a_graph_that_was_never_frozen():
     graph_def = opened.graph.as_graph_def()
     assert "node 'kernel' (VarHandleOp): this variable has no stored value" in refusal(graph_def)
     assert_computes(import_model(graph_def, constants={"kernel": KERNEL}), {"x:0": IMAGE}, {"y:0": layer(IMAGE)})
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_saver_that_reshapes(tmp_path, resource):
+    with session() as opened:
+        v1.Variable(KERNEL.ravel(), name="kernel")
+        opened.run(v1.global_variables_initializer())
+        v1.train.Saver().save(opened, str(tmp_path / "model"))
+    with session():
+        layer(image_input(), v1.Variable(0 * KERNEL, name="kernel", use_resource=resource), name="y")
+        v1.train.Saver(reshape=True).export_meta_graph(str(tmp_path / "model.meta"))
+    assert_computes(import_model(tmp_path / "model.meta"), {"x:0": IMAGE}, {"y:0": layer(IMAGE)})
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_v1_checkpoint(tmp_path, sharded):
+    with session() as opened:
+        kernel = v1.get_variable("kernel", KERNEL.shape, partitioner=v1.fixed_size_partitioner(2, axis=2))
+        y = layer(image_input(), tf.convert_to_tensor(kernel), v1.Variable(0.5), name="y")
+        opened.run(v1.global_variables_initializer())
+        v1.train.Saver(write_version=1, sharded=sharded).save(opened, str(tmp_path / "model.ckpt"))
+        expected = opened.run(y, {"x:0": IMAGE})
+    data = tmp_path / ("model.ckpt" + "-00000-of-00001" * sharded)
+    for path in (tmp_path, tmp_path / "model.ckpt.meta", data):
+        assert_computes(import_model(path), {"x:0": IMAGE}, {"y:0": expected})
+    data.write_bytes(data.read_bytes()[9:])
+    assert f"the V1 checkpoint {data.name} is cut short" in refusal(tmp_path)
+    (tmp_path / "model.ckpt.meta").unlink()
+    assert "it is a V1 checkpoint, which holds weights but no graph" in refusal(data)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tf2ir
 from tests.frontend.tf_graph.models import (
     BIAS,
     IMAGE,
@@ -191,3 +192,41 @@ def test_a_function_is_traced_with_the_dtype_that_it_was_called_with():
     function(BIAS)
     assert "traced as float32 and as uint8" in refusal(function, inputs={"x": [2]})
     assert import_model(function, [tf.TensorSpec([2], tf.uint8, "x")]).inputs["x"].dtype == np.uint8
+
+
+def test_inner_layers_go_by_their_names(two_heads):
+    model, feeds, expected = two_heads
+    conv = model.layers[1]
+    graph = import_model(model, outputs=[conv.name, "zeta"])
+    assert_computes(graph, {"right": IMAGE}, {conv.name: conv(IMAGE), "zeta": expected["zeta"]})
+    graph = import_model(model, inputs=[conv.name], outputs=["zeta"])
+    assert_computes(graph, {conv.name: np.asarray(conv(feeds["right"]))}, {"zeta": expected["zeta"]})
+    assert "call" not in vars(conv)
+    twice = keras.Model(x := keras.Input((4,)), keras.layers.ReLU()((dense := keras.layers.Dense(4))(dense(x))))
+    assert "runs several times" in refusal(twice, outputs=[dense.name])
+
+
+def test_mixed_bfloat16_is_computed_in_float32():
+    def network(policy):
+        keras.utils.set_random_seed(0)
+        steps = [keras.layers.Conv2D(4, 3, dtype=policy), keras.layers.Dense(2, dtype=policy, name="y")]
+        return keras.Sequential([keras.Input((6, 5, 3), name="x"), *steps])
+
+    graph = import_model(network("mixed_bfloat16"))
+    results = tf2ir.run(graph, {"x": IMAGE})["y"]
+    assert results.dtype == np.float32
+    np.testing.assert_allclose(results, network("float32")(IMAGE), atol=0.02)
+
+
+def test_bfloat16_weights_keep_their_values(tmp_path):
+    module, values = tf.Module(), np.float32([1.5, -(2.0**100), 3 / 256])
+    module.v = tf.Variable(tf.cast(values, tf.bfloat16))
+
+    def weights():
+        listed, packed = (tf.constant(value, tf.bfloat16) for value in (-1.25, values))
+        return {"a": tf.cast(module.v, tf.float32), "b": tf.cast(listed, tf.float32), "c": tf.cast(packed, tf.float32)}
+
+    module.f = tf.function(weights, [], autograph=False)
+    tf.saved_model.save(module, tmp_path)
+    for source in (module.f, tmp_path):
+        assert_computes(import_model(source), {}, {"a": values, "b": np.float32(-1.25), "c": values})

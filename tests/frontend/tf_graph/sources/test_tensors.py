@@ -45,12 +45,18 @@ def test_every_way_to_store_a_tensor(dtype):
         ("dtype: DT_FLOAT tensor_shape {" + " dim { size: 1 }" * 70 + "}", "limit is 32"),
         ("dtype: DT_FLOAT tensor_shape { dim { }" + " dim { size: 4000000000 }" * 3 + "}", "impossible shape"),
         ("dtype: DT_STRING", "string"),
-        ("dtype: DT_BFLOAT16", "bfloat16"),
     ],
 )
 def test_a_bad_tensor_is_refused(text, cause):
     with pytest.raises(ConversionError, match=cause):
         decoded(text_format.Parse(text, tensor_pb2.TensorProto()))
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_constants(dtype):
+    values = np.array([1 + 2j, -3j, -3j], dtype)
+    for proto in (tf.make_tensor_proto(values), tf.make_tensor_proto(values[:2], shape=[3])):
+        np.testing.assert_array_equal(decoded(proto), values, strict=True)
 
 
 def test_data_types_have_tensorflows_numbers():

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tf2ir import ir, passes
+    from tf2ir import ir, passes, tf2onnx
     from tf2ir.api import convert, load, save
     from tf2ir.convolution import conv_general_dilated, conv_output_shape, conv_transpose
     from tf2ir.export.mlir import to_mlir
@@ -31,6 +31,7 @@ __all__ = [
     "register_op",
     "run",
     "save",
+    "tf2onnx",
     "to_mlir",
     "to_onnx",
     "verify",

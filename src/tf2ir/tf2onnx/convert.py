@@ -1,0 +1,214 @@
+"""tf2onnx's four conversions, with its arguments, its names for inputs and outputs, and its results."""
+
+import inspect
+import math
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeAlias
+
+import onnx
+
+from tf2ir import api
+from tf2ir.export.files import replacing
+from tf2ir.export.onnx_format import to_onnx
+from tf2ir.ir import ConversionError, Graph
+from tf2ir.ir.errors import UsageError
+from tf2ir.ir.graph import find_name
+from tf2ir.passes.signature import renamed
+
+__all__ = ["from_function", "from_graph_def", "from_keras", "from_tflite"]
+
+DEFAULT_OPSET = 15
+_MOST_INLINE_CELLS = 1024
+_OWN_OPS = "translate the op with tf2ir.register_op"
+_REFUSED = {
+    **dict.fromkeys(["custom_ops", "custom_op_handlers", "custom_rewriter"], _OWN_OPS),
+    **dict.fromkeys(["extra_opset", "target"], "the same standard ONNX is written for every back end, so leave it out"),
+}
+
+
+@dataclass
+class ExternalTensorStorage:
+    """The weights of a model that was converted with `large_model`, by the location that the model gives them."""
+
+    name_to_tensor_data: dict[str, bytes] = field(default_factory=dict)
+
+
+Names: TypeAlias = Sequence[str] | None
+Shapes: TypeAlias = Mapping[str, Sequence[int | None]] | None
+Result: TypeAlias = tuple[onnx.ModelProto, ExternalTensorStorage | None]
+
+
+# fmt: off
+def from_keras(
+    model: Any, input_signature: Any = None, opset: int | None = None, custom_ops: Any = None,
+    custom_op_handlers: Any = None, custom_rewriter: Any = None, inputs_as_nchw: Names = None,
+    outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None, target: Any = None,
+    large_model: bool = False, output_path: api.FilePath | None = None, optimizers: Any = None,
+) -> Result:
+    """Convert a Keras model. `optimizers` has no effect, since the passes are not tf2onnx's."""
+    return _Export(locals()).of_keras(model, input_signature)
+
+
+def from_function(
+    function: Any, input_signature: Any = None, opset: int | None = None, custom_ops: Any = None,
+    custom_op_handlers: Any = None, custom_rewriter: Any = None, inputs_as_nchw: Names = None,
+    outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None, target: Any = None,
+    large_model: bool = False, output_path: api.FilePath | None = None,
+) -> Result:
+    """Convert a tf.function, traced with `input_signature`."""
+    if input_signature is None:
+        raise UsageError("from_function needs input_signature, a list of tf.TensorSpec")
+    return _Export(locals()).of_function(function.get_concrete_function(*_as_list(input_signature)))
+
+
+def from_graph_def(
+    graph_def: Any, name: str | None = None, input_names: Names = None, output_names: Names = None,
+    opset: int | None = None, custom_ops: Any = None, custom_op_handlers: Any = None, custom_rewriter: Any = None,
+    inputs_as_nchw: Names = None, outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None,
+    target: Any = None, large_model: bool = False, tensors_to_rename: Mapping[str, str] | None = None,
+    output_path: api.FilePath | None = None,
+) -> Result:
+    """Convert a frozen GraphDef."""
+    if not input_names or not output_names:
+        raise UsageError("from_graph_def needs input_names and output_names; tf2ir.convert can infer them")
+    return _Export(locals()).of_names(graph_def, input_names, output_names, tensors_to_rename or {})
+
+
+def from_tflite(
+    tflite_path: api.FilePath, input_names: Names = None, output_names: Names = None, opset: int | None = None,
+    custom_ops: Any = None, custom_op_handlers: Any = None, custom_rewriter: Any = None, inputs_as_nchw: Names = None,
+    outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None, target: Any = None,
+    large_model: bool = False, output_path: api.FilePath | None = None,
+) -> Result:
+    """Convert a TFLite file."""
+    return _Export(locals()).of_names(tflite_path, input_names, output_names, {})
+# fmt: on
+
+
+class _Export:
+    """The arguments that the four share."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        for name, advice in _REFUSED.items():
+            if arguments[name]:
+                raise UsageError(f"{name} is not supported; {advice}")
+        self._arguments = arguments
+        self._shapes: Mapping[str, Any] = arguments["shape_override"] or {}
+
+    def of_keras(self, model: Any, signature: Any) -> Result:
+        import tensorflow as tf
+
+        if signature is None and not getattr(model, "inputs", None) and hasattr(model, "save_spec"):
+            signature = (model.save_spec() or [None])[0]
+        if signature is None:
+            graph = self._converted(model, None, None)
+            return self._result(graph, _keras_outputs(model, graph))
+
+        def call(*args: Any) -> Any:
+            return model(*_keras_arguments(model, args, tf), training=False)
+
+        return self.of_function(tf.function(call, autograph=False).get_concrete_function(*_as_list(signature)), model)
+
+    def of_function(self, function: Any, model: Any = None) -> Result:
+        import tensorflow as tf
+
+        specs = [
+            spec for spec in tf.nest.flatten(function.structured_input_signature) if isinstance(spec, tf.TensorSpec)
+        ]
+        names = {x.name: spec.name or x.name for x, spec in zip(function.inputs, specs, strict=False)}
+        graph = self._converted(function, list(names), None, names)
+        tensors = {x.name: key for x, key in zip(function.outputs, graph.outputs, strict=True)}
+        return self._result(graph, names | ({} if model is None else _keras_outputs(model, graph)), tensors)
+
+    def of_names(self, source: object, inputs: Names, outputs: Names, new_names: Mapping[str, str]) -> Result:
+        return self._result(self._converted(source, inputs, outputs), new_names)
+
+    def _converted(self, source: object, inputs: Names, outputs: Names, keys: Mapping[str, str] | None = None) -> Graph:
+        if self._shapes and not inputs:
+            inputs = list(api.convert(source, outputs=outputs, optimize=False).inputs)
+        shapes: dict[str, Any] = dict.fromkeys(inputs or ())
+        old = {key: name for name, key in (keys or {}).items()}
+        for name, shape in self._shapes.items():
+            if (key := find_name(old.get(name, name), shapes)) is None:
+                raise UsageError(f"shape_override names {name!r}, which is none of the inputs {list(shapes)}")
+            shapes[key] = shape
+        return api.convert(source, shapes, outputs)
+
+    def _result(self, graph: Graph, new_names: Mapping[str, str], tensors: Mapping[str, str] | None = None) -> Result:
+        arguments = self._arguments
+        options: dict[str, Any] = {"opset": arguments["opset"] or DEFAULT_OPSET}
+        for side, ends in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+            listed = (
+                find_name(name, ends) or (tensors or {}).get(name, name) for name in arguments[f"{side}_as_nchw"] or ()
+            )
+            options[f"{side}_as_nchw"] = [new_names.get(name, name) for name in listed]
+        graph = renamed(
+            graph, *([new_names.get(name, name) for name in ends] for ends in (graph.inputs, graph.outputs))
+        )
+        model, storage = (
+            _with_storage(graph, options) if arguments["large_model"] else (to_onnx(graph, **options), None)
+        )
+        if arguments["output_path"]:
+            _write(Path(arguments["output_path"]), model, storage)
+        return model, storage
+
+
+def _as_list(signature: Any) -> list[Any]:
+    return list(signature) if isinstance(signature, list | tuple) else [signature]
+
+
+def _keras_arguments(model: Any, args: tuple[Any, ...], tf: Any) -> Sequence[Any]:
+    """Several specs are one list or dict, unless the model's `call` takes them apart."""
+    structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+    if isinstance(structure, Mapping) and all(map(tf.is_tensor, args)):
+        by_name = {x.op.name: x for x in args}
+        return [by_name if by_name.keys() == structure.keys() else tf.nest.pack_sequence_as(structure, args)]
+    required = [p for p in inspect.signature(model.call).parameters.values() if p.default is p.empty]
+    is_apart = len(args) == 1 or sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in required) > 1
+    return args if is_apart else [list(args)]
+
+
+def _keras_outputs(model: Any, graph: Graph) -> dict[str, str]:
+    """tf2onnx names outputs after the last layers, even where the model returns a dict."""
+    names = list(getattr(model, "output_names", None) or ([model.layers[-1].name] if hasattr(model, "add") else ()))
+    if not names and hasattr(model, "save_spec") and all(name.startswith("Identity") for name in graph.outputs):
+        names = [f"output_{place + 1}" for place in range(len(graph.outputs))]  # as Keras 2 does
+    if len(names) != len(graph.outputs):
+        return {}
+    counted = [(name, names[:place].count(name)) for place, name in enumerate(names)]
+    return {
+        old: f"{name}_{count}" if count else name for old, (name, count) in zip(graph.outputs, counted, strict=True)
+    }
+
+
+def _with_storage(graph: Graph, options: Mapping[str, Any]) -> tuple[onnx.ModelProto, ExternalTensorStorage]:
+    with TemporaryDirectory() as folder:  # only a file may pass 2 GB
+        api.save(graph, Path(folder, "model.onnx"), **options)
+        model = onnx.load(os.path.join(folder, "model.onnx"))
+    storage = ExternalTensorStorage()
+    for number, tensor in enumerate(model.graph.initializer):
+        if math.prod(tensor.dims) > _MOST_INLINE_CELLS:
+            storage.name_to_tensor_data[f"weight_{number}"] = tensor.raw_data
+            tensor.ClearField("raw_data")
+            tensor.external_data.add(key="location", value=f"weight_{number}")
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+    return model, storage
+
+
+def _write(path: Path, model: onnx.ModelProto, storage: ExternalTensorStorage | None) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConversionError(f"cannot write {path}: {error.strerror}; choose another place") from None
+    with replacing(path) as file:
+        if storage is None:
+            file.write(model.SerializeToString())
+            return
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, data in {"__MODEL_PROTO.onnx": model.SerializeToString(), **storage.name_to_tensor_data}.items():
+                archive.writestr(name, data)

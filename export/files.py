@@ -36,8 +36,9 @@ def replacing(path: str | os.PathLike[str], like: str | os.PathLike[str] | None 
                 _hand_on(old, partial)
             os.replace(partial, target)
         except OSError as error:
+            advice = "close what has it open" if isinstance(error, PermissionError) and os.name == "nt" else "make room"
             cause = error.strerror or error
-            raise ConversionError(f"cannot write {path}: {cause}; make room or choose another place") from None
+            raise ConversionError(f"cannot write {path}: {cause}; {advice} or choose another place") from None
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()

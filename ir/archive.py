@@ -27,6 +27,7 @@ _FUNCTIONS_OF_VERSION_1 = """
 """
 _HEADER = struct.Struct("<8sIQ")  # magic, version, bytes of text
 _CHECKSUM = struct.Struct("<I")
+_MAY_MAP = os.name != "nt"  # Windows lets nobody replace a file that is mapped
 _ALIGNMENT = 64
 _CHUNK = 1 << 20
 
@@ -72,7 +73,8 @@ def read_archive(path: str | os.PathLike[str]) -> Graph:
     try:
         with open(path, "rb") as file:
             text_length = _check(file, str(path))
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            file.seek(0)
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if _MAY_MAP else file.read()
     except OSError as error:
         raise ConversionError(f"cannot read {path}: {error.strerror}; check the path") from None
     text_end = _HEADER.size + text_length

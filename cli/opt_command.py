@@ -14,6 +14,7 @@ from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import UsageError
 from tf2ir.ir.parser import parse
 from tf2ir.ir.printer import to_text
+from tf2ir.passes.layout.kernels import checked_kernel_layout, with_kernel_layout
 from tf2ir.passes.pipeline import PASSES, resolve
 
 EXAMPLES = """\
@@ -22,7 +23,7 @@ EXAMPLES = """\
   tf2ir opt model.ir --passes fold_affine,normalize_layout --print-after-all
   tf2ir opt model.tfir --no-weights"""
 
-_MODEL_SUFFIXES = (".tfir", ".pb", ".pbtxt", ".meta", ".keras", ".h5")
+_MODEL_SUFFIXES = (".tfir", ".pb", ".pbtxt", ".meta", ".keras", ".h5", ".hdf5", ".tflite", ".json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "input", nargs="?", metavar="IN", help="IR text, - for standard input, or a .tfir file or model, taken as it is"
     )
     add("--passes", type=names, action="extend", default=[], metavar="A,B,C", help="the passes to run, in order")
-    add("-o", "--output", metavar="OUT", help="a file for the text, or a .tfir, .onnx or .mlir file")
+    add("-o", "--output", metavar="OUT", help="a file for the text, or a .tfir, .onnx, .mlir or .pb file")
+    add("--kernel-layout", metavar="ORDER", help="after the passes, put the kernels in this order, such as OHWI")
     add("--list", action="store_true", help="list the passes")
     add("--print-after-all", action="store_true", help="print the graph to standard error after each pass")
     add("--no-weights", action="store_true", help="leave large constants out; such text cannot be read back")
@@ -48,6 +50,8 @@ def main(args: argparse.Namespace) -> int:
     with progress(f"reading {args.input}", args.verbose):
         graph = _read(args.input)
     graph = passes.run(graph, steps, _print_after if args.print_after_all else None)
+    if args.kernel_layout:
+        graph = with_kernel_layout(graph, checked_kernel_layout(args.kernel_layout))
     if args.output is None:
         sys.stdout.write(to_text(graph, not args.no_weights))
     elif Path(args.output).suffix.lower() in EXPORT_OPTIONS:

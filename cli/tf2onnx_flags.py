@@ -10,8 +10,6 @@ REFUSED = {
     "--load_op_libraries": "no op library is loaded; translate the op with tf2ir.register_op in Python",
     "--target": "the same standard ONNX is written for every back end; leave it out",
     "--continue_on_error": "a partial model could be silently wrong; cut before the unsupported ops with --outputs",
-    "--fold_const": "constants are always folded; leave it out",
-    "--output_frozen_graph": "no frozen graph is made; convert to a .tfir file, and print it with tf2ir opt",
     "--debug": "use --verbose, or tf2ir verify",
 }
 
@@ -26,5 +24,6 @@ def add_tf2onnx_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--large_model", action="store_true", help="needless: weights past 2 GB get a file of their own"
     )
+    parser.add_argument("--fold_const", action="store_true", help="needless: constants are always folded")
     for flag in REFUSED:
         parser.add_argument(flag, nargs="?", action=_Refuse, help=argparse.SUPPRESS)

@@ -3,11 +3,12 @@
 import gc
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy.typing as npt
 
@@ -15,18 +16,30 @@ from tf2ir import passes
 from tf2ir.export.files import check_output, replacing
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Inputs, Options
-from tf2ir.ir import Graph
+from tf2ir.ir import Graph, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy, UsageError
+from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes import signature as ends
 from tf2ir.passes.layout import is_channels_first
 
 FilePath = str | os.PathLike[str]
 
+BOUNDARY_OPTIONS = ("inputs_as_nchw", "outputs_as_nchw", "inputs_as_nhwc", "outputs_as_nhwc")
 EXPORT_OPTIONS = {
-    ".onnx": ("opset", "inputs_as_nchw", "outputs_as_nchw", "qdq"),
-    ".mlir": ("dialect",),
-    ".tfir": (),
+    ".onnx": ("opset", "qdq", *BOUNDARY_OPTIONS),
+    ".mlir": ("dialect", "layout", *BOUNDARY_OPTIONS),
+    ".tfir": ("layout", "kernel_layout", *BOUNDARY_OPTIONS),
+    ".pb": ("layout", *BOUNDARY_OPTIONS),
 }
+
+
+class Written(NamedTuple):
+    """The ends of a file's graph, the count of each op from the commonest, and the files."""
+
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    op_counts: Mapping[str, int]
+    files: Sequence[Path]
 
 
 _pauses: list[None] = []
@@ -142,28 +155,53 @@ def _narrowed(path: FilePath, options: Options) -> Graph:
     return ends.choose_outputs(graph, options.outputs) if options.outputs else graph
 
 
-@_collector_paused()
 def save(graph: Graph, path: FilePath, **options: Any) -> None:
-    """Write a graph as .onnx, .mlir or .tfir, by the suffix. The options are those of `to_onnx` and `to_mlir`.
+    """Write a graph as .onnx, .mlir, .tfir or .pb, by the suffix. The file is written whole or not at all.
 
-    The file is written whole or not at all.
+    Every format takes `inputs_as_nchw`, `outputs_as_nchw`, `inputs_as_nhwc` and `outputs_as_nhwc`. All but ONNX take
+    `layout`. A .tfir file takes `kernel_layout` too. The other options are those of `to_onnx` and `to_mlir`.
     """
+    write(graph, path, options)
+
+
+@_collector_paused()
+def write(graph: Graph, path: FilePath, given: Mapping[str, Any]) -> Written:
+    options = {name: value for name, value in given.items() if value is not None}
     suffix = output_format(path, options)
     if not isinstance(graph, Graph):
         raise UsageError(f"save takes the Graph that tf2ir.convert returns, not {type(graph).__name__}")
+    moved = passes.move_boundary(graph, *(options.pop(name, ()) for name in BOUNDARY_OPTIONS))
     if suffix == ".onnx":
         from tf2ir.export.onnx_format import write_onnx
 
-        write_onnx(graph, path, **options)
-    elif suffix == ".mlir":
+        model = write_onnx(moved, path, **options)
+        return Written(model.inputs, model.outputs, model.op_counts, model.files)
+    if suffix == ".pb":
+        from tf2ir.export.graph_def import write_graph_def
+
+        frozen = write_graph_def(moved, path, **options)
+        inputs = {frozen.inputs[name]: node.type for name, node in moved.inputs.items()}
+        outputs = {frozen.outputs[name]: node.type for name, node in moved.outputs.items()}
+        return Written(inputs, outputs, frozen.op_counts, [Path(path)])
+    if suffix == ".mlir":
         from tf2ir.export.mlir import write_mlir
 
-        write_mlir(graph, path, **options)
+        write_mlir(moved, path, **options)
     else:
         from tf2ir.ir.archive import write_archive
 
+        if options or moved is not graph:
+            moved = passes.normalize_layout(moved, **{"layout": _layout_of(graph)} | options)
         with replacing(path) as file:
-            write_archive(graph, file)
+            write_archive(moved, file)
+    inputs, outputs = ({name: node.type for name, node in side.items()} for side in (moved.inputs, moved.outputs))
+    counts = Counter(node.kind for node in all_nodes(moved) if node.operands)
+    return Written(inputs, outputs, dict(counts.most_common()), [Path(path)])
+
+
+def _layout_of(graph: Graph) -> str:
+    layouts = (node.op.layout for node in all_nodes(graph) if isinstance(node.op, ops.Conv))
+    return "NHWC" if next(layouts, "").endswith("C") else "NCHW"
 
 
 def output_format(path: FilePath, options: Iterable[str]) -> str:
@@ -171,7 +209,7 @@ def output_format(path: FilePath, options: Iterable[str]) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in EXPORT_OPTIONS:
         raise UsageError(f"cannot tell which format {path} should have; end its name in {', '.join(EXPORT_OPTIONS)}")
-    takes = ", ".join(EXPORT_OPTIONS[suffix]) or "no option"
+    takes = ", ".join(EXPORT_OPTIONS[suffix])
     for option in options:
         if option not in EXPORT_OPTIONS[suffix]:
             remedy = Remedy("leave out ", Option(option))

@@ -147,3 +147,52 @@ def test_renaming_a_saved_models_keys_follows_tf2onnx_and_is_shown():
     assert "renamed  x10 -> p\n         x9 -> q\nrenamed  dense_10 -> a\n         dense_9 -> b\n" in out
     assert tf2ir.run(tf2ir.load("m.tfir"), {"p": 100, "q": 200}) == {"a": 110, "b": 209}
     assert "dense_9 -> a" in tf2ir_command("convert", "saved", *flags).out
+
+
+def test_a_tensorflow_2_saved_model_takes_tf2onnxs_names():
+    import tensorflow as tf
+
+    module, spec = tf.Module(), tf.TensorSpec([None, 4, 5, 3])
+    module.f = tf.function(lambda a, b: {"z": a - b, "y": a * 2}, [spec, spec], autograph=False)
+    tf.saved_model.save(module, "saved")
+    a, b = np.random.default_rng(0).normal(size=(2, 1, 4, 5, 3)).astype("f")
+
+    def converted(*flags):
+        assert tf2ir_command("convert", "--saved-model", "saved", "-o", "m.tfir", *flags).err == ""
+        return tf2ir.load("m.tfir")
+
+    graph = converted("--outputs", "Identity_1:0", "--inputs", "b:0[1,4,5,3]")
+    assert list(graph.inputs) == ["b:0", "a"]
+    assert_close(tf2ir.run(graph, {"a": a, "b": b})["Identity_1:0"], a - b)
+    assert_close(
+        tf2ir.run(converted("--outputs-as-nchw", "Identity_1:0"), {"a": a, "b": b})["z"], np.moveaxis(a - b, 3, 1)
+    )
+    graph = converted("--use-graph-names")
+    assert (list(graph.inputs), list(graph.outputs)) == (["a:0", "b:0"], ["Identity:0", "Identity_1:0"])
+    assert_close(tf2ir.run(graph, {"a": a, "b": b})["Identity:0"], a * 2)
+    assert "would replace" in tf2ir_command("convert", "saved", "-o", "saved/saved_model.pb").err
+
+
+def test_the_boundary_and_the_layouts_go_there_and_back(small_model_scores):
+    image, flags = np.load("image.npy"), ["--inputs-as-nchw", "image", "--kernel-layout", "ohwi"]
+    assert tf2ir_command("convert", "model.pb", "-o", "first.tfir", *flags, "--output_frozen_graph", "f.pb").status == 0
+    first = tf2ir.load("first.tfir")
+    assert {(node.op.layout, node.op.kernel_layout) for node in first.nodes if node.kind == "conv"} == {
+        ("NCHW", "OHWI")
+    }
+    assert_close(tf2ir.run(first, {"image": np.moveaxis(image, 3, 1)})["scores:0"], small_model_scores)
+    out = tf2ir_command("convert", "first.tfir", "-o", "last.pb", "--inputs-as-nhwc", "image").out
+    assert "Conv2D" in out
+    assert "Transpose" not in out
+    for name in ("last.pb", "f.pb"):
+        assert_close(tf2ir.run(tf2ir.convert(name), {"image": image})["scores:0"], small_model_scores)
+    for layout in ("nchw", "nhwc"):
+        tf2ir_command("convert", "first.tfir", "-o", "m.mlir", "--dialect", "linalg", "--layout", layout)
+        assert f"linalg.conv_2d_{layout}" in Path("m.mlir").read_text()
+
+
+def test_renames_in_python():
+    graph = tf2ir.convert("model.pb", rename_inputs={"image": "pixels"}, rename_outputs=["soft"])
+    assert (list(graph.inputs), list(graph.outputs)) == (["pixels"], ["soft"])
+    with pytest.raises(tf2ir.ConversionError, match="give rename_outputs= one distinct name"):
+        tf2ir.convert("model.pb", rename_outputs=["a", "b"])

@@ -26,14 +26,14 @@ def scalar(node: Node) -> float | None:
 
 
 def _may_end_one(node: Node) -> bool:
-    return node.kind in ("max", "min", "relu", "clip", "add", "sub", "mul", "div") and node.dtype.kind == "f"
+    return node.kind in ("max", "min", "relu", "clip", "add", "sub", "mul", "div", "select") and node.dtype.kind == "f"
 
 
 def _fuse(rounding: Rounding, b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
     # Patterns are matched on the new nodes, in which the inner activations are already fused.
     candidate = Node(node.op, operands, node.type, node.origin)
     for function, x, *parameters in _readings(b, candidate):
-        if x.type == node.type and (function in _EXACT or rounding.may_respell(node, x)):
+        if x.type == node.type and (function in _EXACT or node.kind == "select" or rounding.may_respell(node, x)):
             b.origin = merged_origin(_between(candidate, x))
             return b.elementwise(function, x, *parameters)
     return None
@@ -69,11 +69,23 @@ def _readings(b: Builder, node: Node) -> Iterator[tuple[str, Node, *tuple[Node |
             yield from _parametric_relu(b, node)
         case "mul" | "div":
             yield from _gated(node)
+        case "select":
+            yield from _chosen_by_sign(*node.operands)
 
 
 def _rectified(x: Node) -> Iterator[tuple[str, Node, *tuple[float, ...]]]:
     yield from (("clip", y, 0, high) for y, high in _with_scalar(x, "min") if high >= 0)
     yield "relu", x
+
+
+def _chosen_by_sign(test: Node, *sides: Node) -> Iterator[tuple[str, Node, Node]]:
+    """`x if x > 0 else slope * x`, which is the function's own definition."""
+    if test.kind in ("greater", "greater_equal", "less", "less_equal") and scalar(test.operands[1]) == 0:
+        x, product = sides if test.kind.startswith("greater") else sides[::-1]
+        if x is test.operands[0] and product.kind == "mul":
+            for y, slope in _both_ways(product):
+                if y is x and slope.constant is not None and np.isfinite(slope.constant).all():
+                    yield "leaky_relu", x, slope
 
 
 def _parametric_relu(b: Builder, node: Node) -> Iterator[tuple[str, Node, Node]]:

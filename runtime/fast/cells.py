@@ -8,7 +8,7 @@ import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, DType
-from tf2ir.runtime.fast.memory import aligned_copy, reshaped
+from tf2ir.runtime.fast.memory import aligned_copy, distinct, reshaped
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.step import largest_divisor
 from tf2ir.runtime.plain import evaluate
@@ -109,7 +109,7 @@ def _clip(lane: Lane, out: Array, x: Array, low: Array, high: Array) -> Array:
 
 def _leaky_relu(lane: Lane, out: Array, x: Array, slope: Array) -> Array:
     t = _spare(lane, out)
-    if not slope.ndim and 0 < slope <= 1:
+    if not slope.flags.writeable and np.all((distinct(slope) <= 1) & (distinct(slope) != 0)):
         return maximum(lane, out, x, multiply(lane, t, x, slope))
     multiply(lane, t, minimum(lane, t, x, 0), slope)
     return add(lane, out, maximum(lane, out, x, 0), t)

@@ -7,6 +7,7 @@ import numpy as np
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.runtime.fast import cells
+from tf2ir.runtime.fast.memory import distinct
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.fixed_point import multiplier_of
@@ -47,8 +48,7 @@ def _round_twice(lane: Lane, op: ops.Requantize, x: Array, factor: Array, out: A
     """For a ratio below 1. A floor of a floor is one floor, so both roundings become one sum and one shift."""
     if op.rounding != "twice" or op.input_zero_point or x.dtype != np.int32 or factor.flags.writeable:
         return False
-    distinct = factor[tuple(slice(None if stride else 1) for stride in factor.strides)]
-    multiplier, exponent = multiplier_of(ratio_of(op, distinct))
+    multiplier, exponent = multiplier_of(ratio_of(op, distinct(factor)))
     if np.any(exponent > 0):
         return False
 

@@ -95,6 +95,11 @@ def stretched(array: Array, shape: tuple[int, ...]) -> Array:
     return as_strided(array, shape, [0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)])
 
 
+def distinct(array: Array) -> Array:
+    """What a stretched array was made from."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
 @dataclass(eq=False)
 class Block:
     """A part of a slab, and the number of values that live in it."""

@@ -108,7 +108,7 @@ class Problem:
             along = [n if self.pick([False, True]) else 1 for n in y.shape]
             match self.pick(["constant", "constant", "input", "unary", "output", "concat"]):
                 case "constant":
-                    y = b.elementwise(self.pick(["add", "mul", "max"]), y, self.weights(*along))
+                    y = b.elementwise(self.pick(["add", "mul", "max", "leaky_relu"]), y, self.weights(*along))
                 case "input":
                     y = b.sub(b.input(f"other{index}", self.dtype, self.pick([along, y.shape])), y)
                 case "unary":

@@ -39,21 +39,25 @@ def source_taps(b: Builder, op: ops.Resize, length: Dim, size: Dim, dtype: DType
 
     The nearest cell has no weight, and its table is [size].
     """
-    position, weights = _positions(b, op, length, size), None
+    position, weights = source_positions(b, op, length, size), None
     if op.method != "nearest":
         position, weights = _taps(b, op, position, length, dtype)
-    elif op.coordinates == "align_corners":  # adding a half could round up, but doubling is exact
-        position = b.mul(b.add(b.elementwise("floor", b.mul(position, 2)), 1), 0.5)
     return b.cast(_clamped(b, position, length), np.int64), weights
 
 
-def _positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node:
-    """The vector of `(index + half) * scale`, rounded to float32 at the same steps as in TensorFlow."""
+def source_positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node:
+    """The vector of `(index + half) * scale`, rounded to float32 at the same steps as in TensorFlow.
+
+    The nearest cell is its whole part.
+    """
     old, new = _as_float(b, length), _as_float(b, size)
     if op.coordinates == "align_corners":
         old, new = b.sub(old, 1), b.elementwise("max", b.sub(new, 1), 1)
     index = b.apply(ops.Iota(size, np.dtype(np.float32)))
-    return b.mul(b.add(index, 0.5) if op.coordinates == "half_pixel" else index, b.div(old, new))
+    position = b.mul(b.add(index, 0.5) if op.coordinates == "half_pixel" else index, b.div(old, new))
+    if (op.method, op.coordinates) == ("nearest", "align_corners"):  # adding a half could round up; doubling is exact
+        return b.mul(b.add(b.elementwise("floor", b.mul(position, 2)), 1), 0.5)
+    return position
 
 
 def _taps(b: Builder, op: ops.Resize, position: Node, length: Dim, dtype: DType) -> tuple[Node, Node]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tf2ir.ir import Dim, Symbolic, ops
-from tf2ir.ir.dims import names_in, substitute, symbol
+from tf2ir.ir.dims import names_in, substitute
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import DType, TensorType, static
 
@@ -19,6 +19,7 @@ SHAPE_PER_CELL = 1 << 12
 """A size that becomes a shape may be larger, since a tensor of that shape has to exist."""
 
 _LARGE = 1 << 40
+_INT64_MAX = (1 << 63) - 1
 
 
 class Overflow:
@@ -32,15 +33,19 @@ class Overflow:
         for size in sizes:
             if isinstance(size, Symbolic) and not self._is_tame(size, 1 << max(8 * dtype.itemsize - 32, 0), per_cell):
                 what = f"the size {size} must not overflow {dtype}"
+                # The constants stand alone, so that the check itself fits int64.
+                offset, limit = dict(size.terms).get((), 0), int(np.iinfo(dtype).max)
                 factor = math.gcd(*(coefficient for monomial, coefficient in size.terms if monomial))
-                for margin in int(np.iinfo(dtype).max) - size, size - int(np.iinfo(dtype).min):
-                    guards.at_least(margin // factor, 0, what)  # divided, so that the check itself fits int64
+                rest = (size - offset) // factor
+                guards.at_least(min((limit - offset) // factor, _INT64_MAX), rest, what)
+                guards.at_least(rest, -min((limit + offset + 1) // factor, _INT64_MAX), what)
 
     def _is_tame(self, size: Symbolic, room: int, per_cell: int) -> bool:
         names = names_in(size)
-        counts = {self._cell_counts.get(name, symbol(name)) for name in names}
+        counts = {self._cell_counts[name] for name in names if name in self._cell_counts} or {1}
+        computed = len(names - self._cell_counts.keys())
         large = {name: 1 for count in counts for name in names_in(count)} | dict.fromkeys(names, _LARGE)
-        cells = sum(static(substitute(count, large)) for count in counts)
+        cells = sum(static(substitute(count, large)) for count in counts) * _LARGE**computed
         start = abs(static(substitute(size, dict.fromkeys(names, 1))))
         return start < room << 30 and abs(static(substitute(size, large))) <= room * per_cell * cells + start
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tf2ir.frontend.building.control.regions import Failure, Region, Value, axes_with, refused
-from tf2ir.frontend.building.control.tensor_lists import TensorList, Watch
+from tf2ir.frontend.building.control.tensor_lists import FirstTripError, TensorList, Watch
 from tf2ir.ir import Node
 from tf2ir.ir.dims import simplicity
 from tf2ir.ir.ops.base import with_item
@@ -69,7 +69,7 @@ class Variable:
         for before, after in zip(self.inputs, self.outputs, strict=True):
             if (before.dtype, before.rank) != (after.dtype, after.rank):
                 cause = f"a trip turns {before.type} into {after.type}, but the dtype and the rank must stay"
-                self.following = refused(region.b, cause)
+                self.following = refused(region.b, cause, FirstTripError)
                 return True
         axes = [(part, axis) for part, x in enumerate(self.inputs) for axis in range(x.rank)]
         return False not in [self._keeps(region, *place) for place in axes]

@@ -56,11 +56,19 @@ def same_integer(node: Node) -> Node:
     return node
 
 
-def trip_count(outer: Region, region: Region, condition: Node, counters: Mapping[Node, Counter]) -> Dim | None:
-    """For a condition that only holds counters against limits which no trip changes."""
-    b, local, counts = outer.b, region.local_names(), []
+def trip_count(
+    outer: Region, region: Region, condition: Node, first: Node, counters: Mapping[Node, Counter]
+) -> Dim | None:
+    """For a condition that only holds counters against limits which no trip changes. `first` is its first value.
+
+    A term that no trip changes, or a limit that its counter moves away from, can only stop the loop from starting.
+    """
+    b, local, counts, may_not_start = outer.b, region.local_names(), [], False
     for term in closure([condition], lambda node: node.operands if node.kind in ("and", "reshape") else ()):
         if term.kind in ("and", "reshape") or term.constant:
+            continue
+        if _outside(outer, region, term, local, _MAX_LIMIT_DEPTH):
+            may_not_start = True
             continue
         if term.kind not in _COMPARISONS:
             return None
@@ -68,8 +76,11 @@ def trip_count(outer: Region, region: Region, condition: Node, counters: Mapping
         if same_integer(left) not in counters:
             way, left, right = -way, right, left
         counter, limit = counters.get(same_integer(left)), _outside(outer, region, right, local, _MAX_LIMIT_DEPTH)
-        if counter is None or limit is None or counter.step * way < 0:
+        if counter is None or limit is None:
             return None
+        if counter.step * way < 0:
+            may_not_start = True
+            continue
         low, high = (b.cast(b.reshape(end, ()), np.int64) for end in (counter.start, limit)[::way])
         if high.constant is not None and high.constant > 1 << 62:  # no limit at all, and the sums below would wrap
             return None
@@ -82,7 +93,8 @@ def trip_count(outer: Region, region: Region, condition: Node, counters: Mapping
     least = counts[0]
     for other in counts[1:]:
         least = b.elementwise("min", least, other)
-    count = size_of(b, b.elementwise("max", least, 0))
+    least = b.elementwise("max", least, 0)
+    count = size_of(b, b.elementwise("select", first, least, 0) if may_not_start else least)
     return None if isinstance(count, int) and count > MAX_SCANNED_TRIPS else count
 
 

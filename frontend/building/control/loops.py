@@ -16,7 +16,7 @@ from tf2ir.frontend.building.control.regions import (
     truth,
     with_inputs,
 )
-from tf2ir.frontend.building.control.tensor_lists import TensorList, rows_at
+from tf2ir.frontend.building.control.tensor_lists import FirstTripError, TensorList, rows_at
 from tf2ir.frontend.building.operands import expanded
 from tf2ir.ir import Builder, Dim, Graph, Node, ops, rewrite
 
@@ -25,7 +25,12 @@ Trip: TypeAlias = Callable[[Region, Sequence[Value]], Steps[list[Value]]]
 
 
 def repeat(
-    outer: Region, starts: Sequence[Value], condition: Trip, body: Trip, open_axes: Sequence[OpenAxes]
+    outer: Region,
+    starts: Sequence[Value],
+    condition: Trip,
+    body: Trip,
+    open_axes: Sequence[OpenAxes],
+    may_peel: bool = True,
 ) -> Steps[list[Value]]:
     """The variables after the loop. `open_axes` is filled in, and saves trials when the same loop is built again."""
     origin = outer.b.origin
@@ -50,6 +55,11 @@ def repeat(
             return [goes_on] * len(starts)
         if False in [variable.leave(region, value) for variable, value in zip(variables, following, strict=True)]:
             continue
+        errors = [variable.following.error for variable in variables if isinstance(variable.following, Failure)]
+        if may_peel and first.constant and any(isinstance(error, FirstTripError) for error in errors):
+            starts = yield from body(outer, starts)
+            outer.b.origin = origin
+            return (yield from repeat(outer, starts, condition, body, open_axes, may_peel=False))
         if False in [variable.is_sound() for variable in variables]:
             continue
         counters = {
@@ -57,7 +67,7 @@ def repeat(
             for variable in variables
             if isinstance(variable.start, Node) and (step := step_of(variable.inputs[0], variable.outputs[0]))
         }
-        count = trip_count(outer, region, goes_on, counters)
+        count = trip_count(outer, region, goes_on, first, counters)
         if False not in [variable.stays_outside(region, count is not None) for variable in variables]:
             break
     if count is not None:

@@ -161,5 +161,5 @@ def truth(b: FoldingBuilder, x: Node) -> Node:
     return x if x.dtype.kind == "b" else b.elementwise("not_equal", x, 0)
 
 
-def refused(b: FoldingBuilder, cause: str) -> Failure:
-    return Failure(b.origin.name, ConversionError(f"node {b.origin.name!r}: {cause}"))
+def refused(b: FoldingBuilder, cause: str, kind: type[ConversionError] = ConversionError) -> Failure:
+    return Failure(b.origin.name, kind(f"node {b.origin.name!r}: {cause}"))

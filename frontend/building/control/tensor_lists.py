@@ -19,6 +19,10 @@ PartialShape = tuple[Dim | None, ...] | None
 _INT64 = np.dtype(np.int64)
 
 
+class FirstTripError(ConversionError):
+    """What a loop may get past once its first trip is done, such as a read of a list that has no items yet."""
+
+
 class Write(NamedTuple):
     place: Node
     item: Node
@@ -173,7 +177,7 @@ class TensorList:
         stated = [known for known in (shape, self.declared) if known is not None]
         sizes = [next((size for size in both if size is not None), None) for both in zip(*stated, strict=False)]
         if not stated or None in sizes:
-            raise ConversionError("no item of the list is set yet, and the graph does not give their shape")
+            raise FirstTripError("no item of the list is set yet, and the graph does not give their shape")
         return base.shaped(b, tuple(size for size in sizes if size is not None)).parts[0], None
 
 

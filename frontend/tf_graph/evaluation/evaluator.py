@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.regions import Failure as Failure
 from tf2ir.frontend.building.control.regions import Region, Value
@@ -259,15 +257,11 @@ class Evaluator:
         return node.name in self.graph.model.nodes or self.graph.library.knows_result_order(node.op)
 
     def _apply(self, b: FoldingBuilder, node: NodeDef, operands: list[Node]) -> tuple[Node, ...]:
-        op, attr = node.op, node.attr
-        if op == "ResourceGather":
-            axis = b.constant(attr["batch_dims"].i if "batch_dims" in attr else 0, np.int64)
-            op, operands, attr = "GatherV2", [*operands, axis], {key: attr[key] for key in attr.keys() & {"batch_dims"}}
-        if find_translator(op) is None:
+        if find_translator(node.op) is None:
             raise _why_no_value(node, self.graph.model.format)
         if not all(isinstance(operand, Node) for operand in operands):
             raise ConversionError("it takes tensors, and gets a list")
-        return translate(b, TensorFlowNode(node.name, op, attr), operands)
+        return translate(b, TensorFlowNode(node.name, node.op, node.attr), operands)
 
 
 def _pin(name: Tensor | str, *otherwise: str | Option) -> Remedy:

@@ -27,6 +27,8 @@ def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: It
     if not (updates := find_updates(evaluator, outputs)):
         return
     for variable in sorted(updates.keys() & values_read(evaluator, outputs)):
+        if all(_writes_back(evaluator, update, variable) for update in updates[variable]):
+            continue
         raise ConversionError(
             f"{describe(updates[variable][0])} updates the variable {variable.node!r}, which the outputs read, so the "
             "result depends on earlier calls",
@@ -35,6 +37,12 @@ def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: It
                 Option("expose_state", True),
             ),
         )
+
+
+def _writes_back(evaluator: Evaluator, update: NodeDef, variable: Tensor) -> bool:
+    """Keras on JAX assigns to each variable what its function returns for it, which in inference is what it read."""
+    is_assignment = update.op == "AssignVariableOp" and len(update.inputs) == 2
+    return is_assignment and evaluator.value(update.inputs[1]) is evaluator.known(variable)
 
 
 def find_updates(evaluator: Evaluator, outputs: Sequence[Tensor]) -> dict[Tensor, list[NodeDef]]:

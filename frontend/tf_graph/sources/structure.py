@@ -44,7 +44,7 @@ LIST_OPS = frozenset(
     | {f"TensorArray{verb}V3" for verb in ("", "Concat", "Gather", "Read", "Scatter", "Size", "Split", "Write")}
 )
 
-STRUCTURAL_OPS = frozenset({"Assert", "Const", "IdentityN", "NoOp", "ResourceGather", LOOP_VARIABLE}).union(
+STRUCTURAL_OPS = frozenset({"Assert", "Const", "IdentityN", "NoOp", LOOP_VARIABLE}).union(
     PLACEHOLDER_OPS, VARIABLE_OPS, CALL_OPS, IF_OPS, CASE_OPS, SWITCH_OPS, MERGE_OPS, IDENTITY_OPS, LOOP_OPS, LIST_OPS
 )
 

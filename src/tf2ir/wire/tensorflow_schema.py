@@ -41,7 +41,8 @@ _MESSAGES = {
     "TensorProto": """
         dtype:1:DataType tensor_shape:2:Shape tensor_content:4:bytes float_val:5:*float double_val:6:*double
         int_val:7:*int32 string_val:8:*bytes int64_val:10:*int64 bool_val:11:*bool half_val:13:*int32
-        uint32_val:16:*uint32 uint64_val:17:*uint64 span:1000:Extent""",
+        scomplex_val:9:*float dcomplex_val:12:*double uint32_val:16:*uint32 uint64_val:17:*uint64
+        span:1000:Extent""",
     "Extent": "start:1:int64 length:2:int64",
     "FunctionLibrary": "function:1:*FunctionDef",
     "FunctionDef": "signature:1:OpDef node_def:3:*NodeDef ret:4:@string control_ret:6:@string",

@@ -36,6 +36,29 @@ def test_counts_from_the_data(test, step):
     assert "while" not in kinds(check(traced_in("functional", loop, "i32[]", "i32[]"), feeds=feeds))
 
 
+def test_a_limit_that_the_counter_leaves_only_decides_whether_the_loop_starts():
+    def loop(start, flag):
+        return tf.while_loop(lambda i: (i < 6) & (i >= 3) & flag, lambda i: [i + 1], [start])
+
+    feeds = [{"x0:0": start, "x1:0": flag} for start in (2, 3, 7) for flag in (False, True)]
+    assert "while" not in kinds(check(traced_in("frames", loop, "i32[]", "bool[]"), feeds=feeds))
+
+
+@pytest.mark.parametrize("form", ["frames", "functional"])
+def test_a_first_trip_that_gives_a_rank_or_a_list_its_shape(form):
+    def loop(x):
+        def trip(i, total, items):
+            before = tf.cond(i > 0, lambda: items.read(i - 1), lambda: x)
+            return i + 1, total + x, items.write(i, before * 2)
+
+        start = [0, 0.0, tf.TensorArray(tf.float32, 3, clear_after_read=False)]
+        shapes = [tf.TensorShape([]), tf.TensorShape(None), tf.TensorShape(None)]
+        _, total, items = tf.while_loop(lambda i, *_: i < 3, trip, start, shapes)
+        return total, items.stack()
+
+    check(traced_in(form, loop, "f32[n]"), STEPS[:2])
+
+
 @every_form
 def test_a_tensor_that_grows_until_the_data_says_stop(form):
     def loop(x):

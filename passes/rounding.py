@@ -159,7 +159,7 @@ def is_trained(layer: Node) -> bool:
         return False
     scattered = np.arange(min(weights.size, _SAMPLED_WEIGHTS)) * 1_000_003 % weights.size
     sample = np.abs(weights[np.unravel_index(scattered, weights.shape)], dtype=np.float64)
-    if not np.isfinite(sample).all() or len(set(sample.tolist())) < 6:
+    if not np.isfinite(sample).all() or len(set(sample.tolist())) < (8 if weights.size >= 8 * outputs else 16):
         return False
     return bool(np.any(np.ldexp(sample, 12 - np.frexp(sample.max())[1]) % 1))
 

@@ -89,6 +89,7 @@ def test_spellings_are_fused_only_where_their_rounding_cannot_show(dtype, ending
         (np.random.default_rng(0).integers(-127, 128, (64, 64)) / 64, False),
         (np.random.default_rng(0).normal(size=(1, 64)), False),
         (np.full((9, 4), 1 / 9), False),
+        ([[0.299, -0.1687, 0.5], [0.587, -0.3313, -0.4187], [0.114, 0.5, -0.0813]], False),
     ],
 )
 def test_trained_weights_are_told_from_chosen_ones(weights, wanted):

@@ -1,5 +1,8 @@
 """Reads models into the IR. A format's code is imported only when a source has that format."""
 
+import contextlib
+import os
+from pathlib import Path
 from typing import Any
 
 from tf2ir.frontend.options import Options
@@ -13,9 +16,22 @@ _IN_ORDER = ("inputs", "outputs", "constants", "signature", "tag", "use_default"
 
 def open_model(source: object, options: Options) -> Reader:
     """Read a path or a live object, whether or not it can be converted."""
+    if isinstance(source, str | os.PathLike) and _is_tflite(Path(source)):
+        from tf2ir.frontend.tflite.reader import TfLiteReader
+
+        return TfLiteReader(Path(source), os.fsdecode(source))
     from tf2ir.frontend.tf_graph.reader import TensorFlowReader
 
     return TensorFlowReader(source, options)
+
+
+def _is_tflite(path: Path) -> bool:
+    """By its content, or by its suffix, so that a damaged file gets that format's message."""
+    with contextlib.suppress(OSError, ValueError):  # TensorFlow's reader says what is wrong with a path
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(8)[4:] == b"TFL3" or path.suffix.lower() == ".tflite"
+    return False
 
 
 def import_model(source: object, *arguments: Any, **keywords: Any) -> Graph:

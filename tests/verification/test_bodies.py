@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf2ir
 from tests.frontend.tf_graph.models import both_forms, session
 from tests.verification import networks
-from tests.verification.networks import alter, blame, numbers, v1
+from tests.verification.networks import alter, blame, frozen, numbers, v1
 from tf2ir.frontend.tf_graph.boundary import exposed_state
 
 
@@ -62,6 +62,36 @@ def test_both_branches_of_a_flag_are_run(monkeypatch, control_flow_v2):
     (warning,) = tf2ir.verify(opened.graph, {"flag": True}, inputs=["x", "flag"]).warnings
     assert warning.startswith("a branch of 'cond")
     assert "never ran" in warning
+
+
+def detector(x):
+    maps = tf.nn.conv2d(x, numbers(3, 3, 3, 5), 1, "SAME", name="head")
+    rows = tf.reshape(maps, [-1, 5])
+    rows = tf.boolean_mask(rows, rows[:, 4] > 0)
+    boxes = tf.sigmoid(rows[:, :4])
+    kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, rows[:, 4], 20, 0.3), name="kept")
+    crops = tf.image.crop_and_resize(maps, kept, tf.zeros_like(kept[:, 0], tf.int32), [3, 3])
+    return tf.nn.conv2d(crops, numbers(3, 3, 5, 2), 1, "VALID", name="masks")
+
+
+def test_layers_after_a_size_that_the_data_decides_are_compared():
+    report = tf2ir.verify(frozen(detector))
+    assert (report.ok, report.warnings) == (True, [])
+    assert {"head", "kept", "masks"} <= {layer.name for layer in report.layers}
+
+
+def test_a_wrong_count_is_blamed_on_the_op_that_finds_it(monkeypatch):
+    alter(monkeypatch, "Where", lambda b, x: b.slice_axis(x, 0, 1, x.shape[0] - 1))
+    report = tf2ir.verify(frozen(detector))
+    assert (report.first_fault.op, report.first_fault.stage) == ("Where", "translation")
+
+
+def test_each_branch_of_an_index_is_run():
+    def choose(x, index):
+        return tf.switch_case(index, [lambda: tf.sin(x), lambda: tf.cos(x), lambda: tf.tanh(x)])
+
+    report = tf2ir.verify(tf.function(choose, [tf.TensorSpec([4]), tf.TensorSpec([], tf.int32)], autograph=False))
+    assert (report.ok, report.warnings) == (True, [])
 
 
 def test_exposed_state_is_held_against_tensorflows_own_updates(monkeypatch):

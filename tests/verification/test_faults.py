@@ -134,6 +134,13 @@ def test_terms_that_cancel_leave_rounding_and_no_fault(monkeypatch, op, reduce):
     assert blame(tf2ir.verify(model)) == ("zero", "translation")
 
 
+def test_a_probability_near_zero_needs_few_digits(monkeypatch):
+    model = frozen(lambda x: tf.sigmoid(x * 2 - 14, "probability"))
+    alter(monkeypatch, "Sigmoid", lambda b, x: b.elementwise("sigmoid", b.add(x.operands[0], 0.01)))
+    assert tf2ir.verify(model).first_fault is None
+    assert blame(tf2ir.verify(frozen(lambda x: tf.sigmoid(x, "probability")))) == ("probability", "translation")
+
+
 def test_the_tolerance_decides(monkeypatch):
     alter(monkeypatch, "Tanh", lambda b, x: b.mul(x, 1.001))
     assert [tf2ir.verify(frozen(tf.tanh), tolerance=share).ok for share in (9e-4, 11e-4)] == [False, True]

@@ -71,9 +71,10 @@ class Judge:
         trial = Trial(self._graph, self._attempt, self._fetch, feeds, self._tolerance, {})
         expected = self._check_reading(trial)
         self._announce(f"{step}layers")
-        outputs = {name: Output(name, x.shape, relative_error(results[name], x), None) for name, x in expected.items()}
+        errors = trial.output_errors(results, expected)
+        outputs = {name: Output(name, x.shape, errors[name], None) for name, x in expected.items()}
         layers = self._check_layers(trial, trial.chained(fast.run))
-        self._check_outputs(trial, layers, {name: output.error for name, output in outputs.items()}, None)
+        self._check_outputs(trial, layers, errors, None)
         for export in self._exports:
             self._announce(f"{step}{ENGINES[export.format]}")
             outputs |= self._check_export(export, trial, layers, expected, outputs)
@@ -169,7 +170,7 @@ class Judge:
         errors, steps, stage = dict.fromkeys(wanted, math.inf), {}, export.format
         try:
             results = export.run(self._graph, trial.feeds)
-            errors = {name: relative_error(results[name], want) for name, want in wanted.items()}
+            errors = trial.output_errors(results, wanted)
             steps = {
                 name: steps_apart(results[name], x)
                 for name, x in wanted.items()

@@ -120,6 +120,14 @@ def choose_feeds(
     return min(tried, key=lambda attempt: attempt[0])[1:]
 
 
+def other_values(graph: Graph, given: Feeds, runs: int) -> list[Feeds]:
+    """What to feed in further runs, to reach a branch that the first ones missed: small indices, or just new noise."""
+    free = {name: x for name, x in graph.inputs.items() if name not in given}
+    if indices := {name: x for name, x in free.items() if x.dtype.kind in "iu" and x.type.size == 1}:
+        return [{name: np.full(static_shape(x.shape), k, x.dtype) for name, x in indices.items()} for k in range(4)]
+    return [{}] if free and runs == 1 else []
+
+
 def noise_like(array: Array) -> Array:
     """Values that a ReLU could give."""
     return _draw(np.random.default_rng(0), array.dtype, array.shape, (0, 1), (0, 9))

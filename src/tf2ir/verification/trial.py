@@ -218,12 +218,26 @@ class Trial:
         place = node.node, node.op, self.attempt.attributes(node.node), tensor, shape, (node.node,)
         return Layer(*place, "fault", error, error, stage=stage, detail=detail)
 
+    def output_errors(self, results: Mapping[str, Array], expected: Mapping[str, Array]) -> dict[str, float]:
+        scales = {match.node: self._least_scale(match) for match in self.matches if not self.static.users[match.node]}
+        ends = self.static.outputs.items()
+        return {name: relative_error(results[name], expected[name], least_scale=scales.get(x, 0)) for name, x in ends}
+
     def _drift(self, match: Match, got: Array) -> float:
         return relative_error(got, self.expected(match), least_scale=self._least_scale(match))
 
     def _least_scale(self, match: Match) -> float:
-        """Where terms cancel, as in the mean of normalised data, the result is their rounding and nothing else."""
+        """Where terms cancel, as in the mean of normalised data, the result is their rounding and nothing else.
+
+        Nor does a final probability near 0 need many digits.
+        """
         work = [step for step in match.steps if not isinstance(step.op, ops.Reshape | ops.Transpose)]
+        last = match.node
+        while isinstance(last.op, ops.Reshape | ops.Transpose):
+            last = last.operands[0]
+        if last.kind == "sigmoid":
+            later = closure(self.static.users[last], self.static.users.__getitem__)
+            return _CANCELLED_SHARE * all(isinstance(node.op, ops.Reshape | ops.Transpose) for node in later)
         if len(work) != 1 or not isinstance(op := work[0].op, ops.Reduce) or op.kind not in ("sum", "mean"):
             return 0
         terms = [self._known[node] for node in _read_by(work[0].operands, self._known)]

@@ -1,5 +1,6 @@
 """Reads a model, and verifies graphs that were converted from it."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -16,7 +17,7 @@ from tf2ir.verification.backends import Export
 from tf2ir.verification.judge import Judge
 from tf2ir.verification.libraries import silenced
 from tf2ir.verification.report import Report
-from tf2ir.verification.samples import choose_sizes, given_feeds
+from tf2ir.verification.samples import choose_sizes, given_feeds, other_values
 
 DEFAULT_TOLERANCE = 2e-4
 
@@ -61,6 +62,8 @@ class Verifier:
                 reference.notes["found only one size that the model takes"] = None
             for sizes in choices:
                 judge.run(given, sizes)
-            if len(choices) == 1 and len(given) < len(graph.inputs) and judge.has_idle_bodies:
-                judge.run(given, choices[0])  # on other values
+            for more in other_values(graph, given, len(choices)):
+                if judge.has_idle_bodies:
+                    with contextlib.suppress(ConversionError):  # the model need not take them
+                        judge.run(given | more, choices[0])
             return judge.report()

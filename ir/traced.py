@@ -23,6 +23,7 @@ _FUNCTIONS: dict[Any, str] = {
     np.absolute: "abs",
     np.floor: "floor",
     np.rint: "round",
+    np.sqrt: "sqrt",
     np.minimum: "min",
     np.maximum: "max",
     np.clip: "clip",

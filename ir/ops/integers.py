@@ -29,7 +29,7 @@ ROUNDINGS = ("twice", "short", "float64")
 
 QUANTIZED_FUNCTIONS = (
     *("add", "sub", "mul", "leaky_relu", "hard_swish", "sigmoid", "tanh"),
-    *("elu", "gelu", "gelu_tanh", "exp", "log", "sqrt", "rsqrt", "sin", "cos", "abs"),
+    *("elu", "gelu", "gelu_tanh", "exp", "log", "sqrt", "rsqrt", "abs"),
 )
 
 

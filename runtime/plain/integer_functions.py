@@ -32,10 +32,7 @@ _TABULATED: dict[str, Callable[[Array], Array]] = {
     "gelu_tanh": lambda x: _F(0.5) * x * (1 + _tanh(_ROOT * (x + _F(0.044715) * x * x * x))),
     "exp": _exp,
     "log": _nearest(np.log),
-    "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sin": _nearest(np.sin),
-    "cos": _nearest(np.cos),
 }
 
 
@@ -45,8 +42,8 @@ def function_of_one(function: str, op: ops.Quantized, x: Values) -> Values:
         lowest = int(np.iinfo(x.dtype).min)
         return take(_byte_table(function, op, x.dtype), x.astype(np.int32) - lowest)
     x = x.astype(np.int64)
-    if function == "abs":
-        return _absolute(op, x)
+    if function in ("abs", "sqrt"):
+        return _FIXED[function](op, x)
     if function in ("sigmoid", "tanh"):
         return _sigmoid_or_tanh(x, op.input_scales[0], function == "tanh")
     if function == "hard_swish":
@@ -58,7 +55,7 @@ def function_of_one(function: str, op: ops.Quantized, x: Values) -> Values:
 def _bounded(function: str, op: ops.Quantized) -> Callable[[Array], Array]:
     """The float function, with the grid's end where it has no value."""
     limits = np.iinfo(op.dtype)
-    end = {"log": limits.min, "rsqrt": limits.max, "sqrt": op.zero_point}.get(function)
+    end = {"log": limits.min, "rsqrt": limits.max}.get(function)
     if end is None:
         return _TABULATED[function]
     return lambda x: np.where(x > 0, _TABULATED[function](x), _F(end - op.zero_point) * _F(op.scale))
@@ -76,13 +73,19 @@ def _byte_table(function: str, op: ops.Quantized, dtype: DType) -> Array:
 
 
 def _absolute(op: ops.Quantized, x: Values) -> Values:
-    return fixed.rescale(np.abs(x), *fixed.multiplier_of(_F(op.input_scales[0]) / _F(op.scale)))
+    return fixed.rescale(np.abs(x), *fixed.multiplier_of(op.input_scales[0] / op.scale))
+
+
+def _root(op: ops.Quantized, x: Values) -> Values:
+    """In float32, rounded down."""
+    steps = np.sqrt(np.maximum(x, 0).astype(_F) * _F(op.input_scales[0])) / _F(op.scale)
+    return np.floor(np.minimum(steps, 2**16))
 
 
 def _inverse_root(op: ops.Quantized, x: Array) -> Values:
     multiplier, exponent = fixed.inverse_root(x)
     wide = fixed.rescale(np.ones_like(x), multiplier, exponent + 20)
-    multiplier, exponent = fixed.multiplier_of(1 / float(np.sqrt(_F(op.input_scales[0])) * _F(op.scale)))
+    multiplier, exponent = fixed.multiplier_of(1 / (math.sqrt(op.input_scales[0]) * op.scale))
     return np.where(x > 0, fixed.rescale(wide, multiplier, exponent - 20), 1024)
 
 
@@ -99,7 +102,7 @@ def _hard_swish(op: ops.Quantized, x: Array) -> Values:
     return fixed.shift_away(np.sign(product) * (np.abs(product) >> 15), -exponent)
 
 
-_FIXED = {"abs": _absolute, "rsqrt": _inverse_root, "hard_swish": _hard_swish}
+_FIXED = {"abs": _absolute, "sqrt": _root, "rsqrt": _inverse_root, "hard_swish": _hard_swish}
 
 
 def word_table(function: Callable[[Array], Array], input_scale: Values, scale: Values, zero_point: int) -> Array:

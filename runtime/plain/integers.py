@@ -89,8 +89,8 @@ def _of_two(function: str, op: ops.Quantized, a: Values, b: Values) -> Values:
         common, room = 2 * max(first, second), 20 if op.dtype.itemsize == 1 else 15
         a, b = rescale(a << room, *multiplier_of(first / common)), rescale(b << room, *multiplier_of(second / common))
         return rescale(a + b if function == "add" else a - b, *multiplier_of(common / (scale * 2**room)))
-    product = rescale(a * b, *multiplier_of(_F(first) * _F(second) / _F(scale)))
-    return product if function == "mul" else np.where(a < 0, product, rescale(a, *multiplier_of(_F(first) / _F(scale))))
+    product = rescale(a * b, *multiplier_of(first * second / scale))
+    return product if function == "mul" else np.where(a < 0, product, rescale(a, *multiplier_of(first / scale)))
 
 
 def _mean_or_sum(op: ops.Quantized, x: Values, axes: tuple[int, ...], is_mean: bool) -> Values:
@@ -122,7 +122,7 @@ def _byte_softmax(op: ops.Quantized, differences: Values, axis: int, log: bool) 
 def _word_softmax(op: ops.Quantized, differences: Values, axis: int) -> Values:
     """From a table of `exp` on -10 to 0, and one of `1 / (1 + x)` on 0 to 1."""
     step = np.float64(1 / 65535)
-    scaled = rescale(differences, *multiplier_of(float(_F(op.input_scales[0])) / (10 / 65535)))
+    scaled = rescale(differences, *multiplier_of(op.input_scales[0] / (10 / 65535)))
     powers = interpolated(word_table(np.exp, 10 * step, 2 * step, 2**15 - 1), fixed.saturated(scaled + 2**15 - 1, 16))
     total = np.clip(np.sum(powers.astype(np.int64), axis, keepdims=True), 1, 2**31 - 1)
     length = fixed.bit_length(total)

@@ -1,0 +1,1 @@
+"""Reads TFLite files, with neither TensorFlow nor LiteRT."""

@@ -1,0 +1,90 @@
+"""Which tensors of a TFLite model are the graph's inputs, outputs and pinned constants."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tf2ir.frontend.options import Options
+from tf2ir.frontend.tflite.file.model import LiteModel, LiteSignature, LiteSubgraph, LiteTensor, Operator
+from tf2ir.frontend.tflite.file.weights import dtype_of
+from tf2ir.frontend.tflite.state import needed_operators
+from tf2ir.ir import ConversionError
+from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
+from tf2ir.ir.tensor_type import Array
+
+
+@dataclass(frozen=True)
+class LiteBoundary:
+    subgraph: LiteSubgraph
+    inputs: dict[str, LiteTensor]
+    outputs: dict[str, LiteTensor]
+    pinned: dict[LiteTensor, Array]
+    operators: list[Operator]
+    """Those that the outputs need."""
+
+
+def find_boundary(model: LiteModel, options: Options) -> LiteBoundary:
+    """The ends have their tensors' names, or a signature's keys if one is asked for. The caller may use either."""
+    for name in ("tag", "use_default", "ignore_default"):
+        if getattr(options, name):
+            raise UsageError("a TFLite model has no tags or defaults", remedy=Remedy("leave out ", Option(name)))
+    signature = _signature(model, options.signature)
+    subgraph = signature.subgraph
+    by_name = {tensor.name: tensor for tensor in subgraph.tensors}
+    as_input, as_output = (
+        by_name | keys if options.signature else keys | by_name for keys in (signature.inputs, signature.outputs)
+    )
+    own_inputs, own_outputs = signature.inputs, signature.outputs
+    if not options.signature:
+        own_inputs, own_outputs = ({x.name: x for x in side} for side in (subgraph.inputs, subgraph.outputs))
+    inputs = {name: _named(name, as_input) for name in options.inputs or ()}
+    outputs = {name: _named(name, as_output) for name in options.outputs or ()} or own_outputs
+    pinned = {(tensor := _named(name, as_input)): _pinned(tensor, value) for name, value in options.constants.items()}
+    given = {*inputs.values(), *pinned}
+    if len(given) < len(inputs) + len(options.constants):
+        raise UsageError("one tensor is named twice among the inputs and the constants; keep one")
+    if not outputs:
+        raise ConversionError("the model has no outputs", remedy=Remedy("name some with ", Option("outputs")))
+    operators = needed_operators(model, subgraph, outputs.values(), given, options.expose_state)
+    read = {*outputs.values(), *(tensor for operator in operators for tensor in operator.sources)}
+    is_whole = not (options.outputs or given - set(subgraph.inputs))
+    others = {name: x for name, x in own_inputs.items() if x not in given and (is_whole or x in read)}
+    return LiteBoundary(subgraph, inputs | others, outputs, pinned, operators)
+
+
+def _signature(model: LiteModel, key: str | None) -> LiteSignature:
+    if key is None:
+        first = model.subgraphs[0]
+        return next(
+            (found for found in model.signatures.values() if found.subgraph is first), LiteSignature(first, {}, {})
+        )
+    if key not in model.signatures:
+        known = ", ".join(map(repr, model.signatures)) or "none"
+        way_out = "choose one with " if model.signatures else "leave out "
+        raise ConversionError(
+            f"there is no signature {key!r}; it has {known}", remedy=Remedy(way_out, Option("signature"))
+        )
+    return model.signatures[key]
+
+
+def _named(name: str, known: Mapping[str, LiteTensor]) -> LiteTensor:
+    for key in (name, f"{name}:0", name.removesuffix(":0")):
+        if key in known:
+            return known[key]
+    raise ConversionError(f"there is no tensor {name!r}{near_names(name, known)}")
+
+
+def _pinned(tensor: LiteTensor, value: Any) -> Array:
+    dtype = dtype_of(tensor)
+    try:
+        with np.errstate(all="ignore"):
+            given = np.asarray(value)
+            array = given.astype(dtype) if given.ndim else np.broadcast_to(given.astype(dtype), tensor.shape)
+        sizes = zip(array.shape, tensor.open_shape, strict=True)
+        if all(declared in (None, size) for size, declared in sizes) and (dtype.kind == "f" or np.all(array == given)):
+            return array
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ConversionError(f"the constant for {tensor.name!r} must be {dtype} {list(tensor.open_shape)}, not {value!r}")

@@ -1,0 +1,241 @@
+"""Runs the operators of a subgraph on a builder, and follows its calls, loops, branches and variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tf2ir.frontend.building import spectra
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.tflite.file.model import LiteModel, LiteSubgraph, LiteTensor, Operator
+from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS
+from tf2ir.frontend.tflite.file.weights import array_of, dtype_of
+from tf2ir.frontend.tflite.state import needed_operators, touches_state, variable_name
+from tf2ir.frontend.tflite.translators import TRANSLATORS
+from tf2ir.frontend.tflite.translators.grids import grid_of
+from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.ir import ConversionError, Node, Origin
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.ops.control import MAX_NESTING
+from tf2ir.ir.tensor_type import Array
+
+if TYPE_CHECKING:
+    from tf2ir.frontend.building.control.tensor_lists import TensorList
+
+LiteValue: TypeAlias = "Node | TensorList | str"
+"""A string is the handle of the variable with that name."""
+
+MAX_VISITS_PER_OPERATOR = 256
+"""How often an operator is translated on average, as subgraphs are called and loops are tried."""
+
+_CONTROL_OPS = {"WHILE", "IF", "STABLEHLO_COMPOSITE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
+_BUILTINS = frozenset(BUILTIN_OPS)
+
+
+def translator_of(operator: Operator) -> str | None:
+    """Whose translator an operator has, if any: `control`, `lite` or `tensorflow`."""
+    is_builtin = operator.custom_options is None
+    if is_builtin and operator.op in _CONTROL_OPS:
+        return "control"
+    is_own = operator.op in TRANSLATORS and is_builtin == (operator.op in _BUILTINS)
+    if is_builtin and is_own:
+        return "lite"
+    from tf2ir.frontend.tflite.foreign import has_translator
+
+    return "tensorflow" if has_translator(operator) else "lite" if is_own else None
+
+
+@dataclass
+class Run:
+    """One pass through a subgraph. `state` holds each variable by name, and is shared with the caller."""
+
+    b: FoldingBuilder
+    subgraph: LiteSubgraph
+    state: dict[str, Node]
+    values: dict[LiteTensor, LiteValue] = field(default_factory=dict)
+    depth: int = 0
+
+
+class LiteEvaluator:
+    """`in_floats` computes on the real numbers that quantised tensors stand for."""
+
+    def __init__(self, model: LiteModel, top: LiteSubgraph, in_floats: bool) -> None:
+        self.model, self.top, self.in_floats = model, top, in_floats
+        self.updated: dict[str, LiteTensor] = {}
+        """For each variable that is set, a tensor of its type."""
+        self._arrays: dict[LiteTensor, Array] = {}
+        self._visits_left = MAX_VISITS_PER_OPERATOR * sum(len(subgraph.operators) + 1 for subgraph in model.subgraphs)
+
+    def fresh_state(self, b: FoldingBuilder, operators: Sequence[Operator]) -> dict[str, Node]:
+        """Variable tensors start at real zero, and resource variables as CALL_ONCE sets them."""
+        state: dict[str, Node] = {}
+        called = [self.model.subgraphs[i] for operator in self.model.reachable(operators) for i in operator.subgraphs]
+        for subgraph in dict.fromkeys([self.top, *called]):
+            for tensor in (tensor for tensor in subgraph.tensors if tensor.is_variable):
+                grid = grid_of(tensor)
+                zero = (
+                    np.float32(0)
+                    if grid and self.in_floats
+                    else np.array(grid.zero_point if grid else 0, dtype_of(tensor))
+                )
+                state[variable_name(subgraph, tensor, self.top)] = b.broadcast(b.constant(zero), tensor.shape)
+        for operator in operators:
+            if operator.op == "CALL_ONCE" and operator.custom_options is None:
+                self.call(Run(b, self.top, state), b, operator.subgraphs[0], [], state)
+        self.updated.clear()
+        return state
+
+    def value(self, run: Run, tensor: LiteTensor) -> LiteValue:
+        if tensor.is_variable and tensor not in run.values:
+            return run.state[variable_name(run.subgraph, tensor, self.top)]
+        if tensor not in run.values:
+            if not tensor.data.size and 0 not in tensor.shape:
+                raise ConversionError(f"the tensor {tensor.name!r} is neither stored nor computed before it is read")
+            is_own = run.depth == 0 and not (self.in_floats and grid_of(tensor)) and "complex" not in tensor.dtype
+            run.b.origin = Origin((tensor.name,), tensor.name if is_own else None)
+            run.values[tensor] = run.b.constant(self._array(tensor))
+        return run.values[tensor]
+
+    def _array(self, tensor: LiteTensor) -> Array:
+        if tensor not in self._arrays:
+            grid = grid_of(tensor) if self.in_floats else None
+            self._arrays[tensor] = grid.real(array_of(tensor)) if grid else array_of(tensor)
+        return self._arrays[tensor]
+
+    def step(self, run: Run, operator: Operator) -> None:
+        """Translate one operator, whose outputs join the run's values."""
+        try:
+            self._spend()
+            inputs = [tensor and self.value(run, tensor) for tensor in operator.inputs]
+            run.b.origin = Origin((operator.name,))
+            results = self._translate(run, operator, inputs)
+            require(
+                len(results) >= len(operator.outputs), f"it has {len(results)} results, not {len(operator.outputs)}"
+            )
+            for tensor, result in zip(operator.outputs, results, strict=False):
+                is_real = self.in_floats and grid_of(tensor) is not None
+                if isinstance(result, Node) and not is_real and not tensor.dtype.startswith("complex"):
+                    fits = result.dtype == dtype_of(tensor)
+                    require(fits, f"it gives {result.dtype}, but the file declares {tensor.dtype} for {tensor.name!r}")
+                    run.b.mark(result, None if run.depth else tensor.name)
+                run.values.setdefault(tensor, result)
+        except ConversionError as error:
+            raise error.at(f"node {operator.name!r} ({operator.op})") from None
+
+    def call(
+        self, caller: Run, b: FoldingBuilder, index: int, arguments: Sequence[LiteValue], state: dict[str, Node]
+    ) -> list[Any]:
+        """The outputs of a subgraph."""
+        subgraph, origin = self.model.subgraphs[index], b.origin
+        self._spend()
+        require(caller.depth < MAX_NESTING, f"subgraphs call each other past the depth limit of {MAX_NESTING}")
+        require(len(arguments) == len(subgraph.inputs), f"subgraph {index} takes {len(subgraph.inputs)} inputs")
+        run = Run(b, subgraph, state, dict(zip(subgraph.inputs, arguments, strict=True)), caller.depth + 1)
+        for operator in needed_operators(self.model, subgraph, subgraph.outputs, run.values, keeps_state=True):
+            self.step(run, operator)
+        results = [self.value(run, tensor) for tensor in subgraph.outputs]
+        b.origin = origin
+        return results
+
+    def _spend(self) -> None:
+        self._visits_left -= 1
+        require(self._visits_left >= 0, f"its subgraphs are entered more than {MAX_VISITS_PER_OPERATOR} times over")
+
+    def _translate(self, run: Run, operator: Operator, inputs: list[LiteValue | None]) -> Sequence[LiteValue]:
+        kind, b = translator_of(operator), run.b
+        require(kind is not None, "it has no translator; add one with tf2ir.register_op")
+        if kind == "control":
+            require(None not in inputs, "it lacks an input")
+            return self._control(run, operator, [x for x in inputs if x is not None])
+        if kind == "tensorflow":
+            from tf2ir.frontend.tflite.foreign import translate_foreign
+
+            return translate_foreign(b, operator, [x for x in inputs if x is not None])
+        nodes = [x for x in inputs if x is None or isinstance(x, Node)]
+        require(len(nodes) == len(inputs), "it takes tensors, not lists or variables")
+        translator, node = TRANSLATORS[operator.op], LiteNode(operator, self.in_floats)
+        is_complex = [bool(tensor and tensor.dtype.startswith("complex")) for tensor in operator.inputs]
+        if any(is_complex) and operator.op not in ("REAL", "IMAG", "COMPLEX_ABS"):
+            require(translator.integers == "moved" or operator.op in ("ADD", "SUB"), "it cannot take complex tensors")
+            real, imaginary = (
+                translator(
+                    b,
+                    node,
+                    [spectra.part(b, x, k) if x and flag else x for x, flag in zip(nodes, is_complex, strict=True)],
+                )
+                for k in (0, 1)
+            )
+            return real if operator.op in ("SHAPE", "RANK") else list(map(b.complex, real, imaginary))
+        results = translator(b, node, nodes)
+        for index, value in node.updates.items():
+            if (tensor := node.tensor(index)) and tensor.is_variable:
+                name = variable_name(run.subgraph, tensor, self.top)
+                run.state[name], self.updated[name] = value, tensor
+        return results
+
+    def _control(self, run: Run, operator: Operator, inputs: list[LiteValue]) -> Sequence[LiteValue]:
+        match operator.op, inputs:
+            case "VAR_HANDLE", []:
+                return ["/".join(filter(None, map(operator.options.get, ("container", "shared_name"))))]
+            case "READ_VARIABLE", [str(name)]:
+                require(name in run.state, f"the variable {name!r} is read before it is set")
+                return [run.state[name]]
+            case "ASSIGN_VARIABLE", [str(name), Node() as value]:
+                run.state[name], self.updated[name] = value, operator.sources[1]
+                return []
+            case "CALL_ONCE", []:
+                require(run.depth == 0, "only the outermost subgraph may set variables once")
+                return []
+            case "STABLEHLO_COMPOSITE", _:
+                return self.call(run, run.b, operator.subgraphs[0], inputs, run.state)
+            case "IF", [Node() as condition, *arguments]:
+                return self._with_bodies(run, operator, arguments, condition)
+            case "WHILE", _:
+                return self._with_bodies(run, operator, inputs, None)
+        raise ConversionError("its inputs are not of the kinds that it takes")
+
+    def _with_bodies(
+        self, run: Run, operator: Operator, arguments: list[LiteValue], condition: Node | None
+    ) -> list[LiteValue]:
+        """A branch, or without a condition a loop. State passes through it after its values; handles go round."""
+        from tf2ir.frontend.building.control import branch, while_loop
+
+        names = list(run.state) if touches_state(self.model, [operator]) else []
+        places = [place for place, x in enumerate(arguments) if not isinstance(x, str)]
+        values: list[Any] = [*(arguments[place] for place in places), *map(run.state.__getitem__, names)]
+
+        def spread(current: Sequence[Any]) -> tuple[list[LiteValue], dict[str, Node]]:
+            given = dict(enumerate(arguments)) | dict(zip(places, current, strict=False))
+            return list(given.values()), dict(zip(names, current[len(places) :], strict=True))
+
+        def through(index: int, b: FoldingBuilder, current: Sequence[Any]) -> list[Any]:
+            inputs, state = spread(current)
+            results = self.call(run, b, index, inputs, state)
+            require(len(state) == len(names), "a variable is first set inside it")
+            if condition is None and index == second:
+                handles = [[x if isinstance(x, str) else None for x in side] for side in (results, arguments)]
+                require(handles[0] == handles[1], "its body must give back one value for each that it takes")
+                results = [results[place] for place in places]
+            require(not any(isinstance(x, str) for x in results), "a variable's handle cannot leave it")
+            return [*results, *state.values()]
+
+        def holds(b: FoldingBuilder, current: Sequence[Any]) -> Node:
+            verdict, *state = through(first, b, current) or [None]
+            is_sound = isinstance(verdict, Node) and state == list(current[len(places) :])
+            require(is_sound, "its condition must give one tensor, and change no variable")
+            return verdict  # type: ignore[return-value]
+
+        first, second = operator.subgraphs
+        if condition is None:
+            body = self.model.subgraphs[second]
+            unchanged = [k for k, place in enumerate(places) if body.inputs[place:][:1] == body.outputs[place:][:1]]
+            results, state = spread(while_loop(run.b, holds, lambda *x: through(second, *x), values, unchanged))
+        else:
+            joined = branch(run.b, condition, lambda *x: through(first, *x), lambda *x: through(second, *x), values)
+            count = len(joined) - len(names)
+            results, state = list(joined[:count]), dict(zip(names, joined[count:], strict=True))
+        run.state.update(state)
+        return results

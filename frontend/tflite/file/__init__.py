@@ -1,0 +1,1 @@
+"""The flatbuffer of a TFLite model, decoded and checked. Nothing here builds IR."""

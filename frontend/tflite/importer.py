@@ -1,0 +1,112 @@
+"""From a TFLite model to an IR graph that computes what it does, op for op."""
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.input_shapes import check_shape, name_sizes
+from tf2ir.frontend.options import GivenShape, Options
+from tf2ir.frontend.reader import unsupported_ops_error
+from tf2ir.frontend.tflite.boundary import LiteBoundary
+from tf2ir.frontend.tflite.evaluator import LiteEvaluator, Run, translator_of
+from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
+from tf2ir.frontend.tflite.file.weights import dtype_of
+from tf2ir.frontend.tflite.state import NEXT
+from tf2ir.frontend.tflite.translators import grids
+from tf2ir.ir import ConversionError, Graph, Node, Origin
+from tf2ir.ir.errors import blaming
+from tf2ir.ir.ops.base import require
+
+
+class LiteTranslation:
+    """A model translated as far as it can be. `exposed` gives the variables that become inputs, each with its value."""
+
+    def __init__(
+        self, model: LiteModel, boundary: LiteBoundary, options: Options, exposed: dict[str, tuple[LiteTensor, Node]]
+    ) -> None:
+        self.model, self.boundary, self.exposed, self._options = model, boundary, exposed, options
+        self.evaluator = LiteEvaluator(model, boundary.subgraph, options.dequantize)
+        self.run = run = Run(FoldingBuilder(), boundary.subgraph, {})
+        self.refusals: dict[Operator | str, ConversionError] = {}
+        """By operator, or by the name of an input."""
+        shapes = options.inputs or {}
+        self._taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
+        lost: set[LiteTensor] = set()
+        for name, tensor in boundary.inputs.items():
+            if (given := shapes.get(name)) is not None and tensor in boundary.subgraph.inputs and tensor.shape:
+                with blaming(f"input {name!r}"):
+                    check_shape(given, tensor.open_shape)
+            try:
+                run.values[tensor] = self._input(name, tensor, tensor.open_shape if given is None else given)
+            except ConversionError as error:
+                self.refusals[name] = error.at(f"input {name!r}")
+                lost.add(tensor)
+        for tensor, array in boundary.pinned.items():
+            run.b.origin = Origin((tensor.name,), tensor.name)
+            run.values[tensor] = self._inward(tensor, run.b.constant(array))
+        try:
+            run.state.update(self.evaluator.fresh_state(run.b, boundary.operators))
+            self.first_state = dict(run.state)
+            for name, (tensor, like) in exposed.items():
+                shape = tuple(size if isinstance(size, int) else None for size in like.shape)
+                run.state[name] = self._input(name, tensor, shape, name)
+        except ConversionError as error:
+            self.refusals[""] = error
+            return
+        for operator in boundary.operators:
+            try:
+                if lost.isdisjoint(operator.sources):
+                    self.evaluator.step(run, operator)
+                    continue
+            except ConversionError as error:
+                self.refusals[operator] = error.with_traceback(None)
+            lost.update(operator.outputs)
+
+    def updated_state(self) -> dict[str, tuple[LiteTensor, Node]]:
+        """The variables that a call changes. One that is set before it is ever read is no state."""
+        updated = self.evaluator.updated
+        return {name: (updated[name], self.run.state[name]) for name in updated if name in self.first_state}
+
+    def unsupported(self) -> dict[str, str]:
+        operators = self.model.reachable(self.boundary.operators)
+        return {operator.name: operator.op for operator in operators if translator_of(operator) is None}
+
+    def finish(self) -> Graph:
+        """The IR graph, or the error that says why there is none."""
+        if self.refusals:
+            raise unsupported_ops_error(ops) if (ops := self.unsupported()) else next(iter(self.refusals.values()))
+        outputs = {}
+        for name, tensor in self.boundary.outputs.items():
+            with blaming(f"output {name!r}"):
+                dtype_of(tensor)
+                outputs[name] = self._outward(tensor, self.evaluator.value(self.run, tensor))
+        for name, (tensor, _) in self.exposed.items():
+            require(name + NEXT not in outputs, f"an output has the name {name + NEXT!r}, which the state needs")
+            outputs[name + NEXT] = self._outward(tensor, self.run.state[name])
+        return self.run.b.finish(outputs)
+
+    def _input(self, name: str, tensor: LiteTensor, shape: GivenShape, holds: str | None = None) -> Node:
+        dtype, stated = dtype_of(tensor), self._options.dtypes.get(name, tensor.dtype)
+        require(stated == tensor.dtype, f"it is {tensor.dtype} in the model, not {stated}")
+        require(holds is None or name not in self.boundary.inputs, f"an input has the name of the variable {name!r}")
+        self.run.b.origin = Origin((holds or tensor.name,), holds or tensor.name)
+        return self._inward(tensor, self.run.b.input(name, dtype, name_sizes(name, shape, self._taken)))
+
+    def _inward(self, tensor: LiteTensor, x: Node) -> Node:
+        """A float model keeps the dtypes of its ends."""
+        self.run.b.origin = Origin(x.origin.nodes)
+        grid = self._options.dequantize and grids.grid_of(tensor)
+        return grids.dequantize(self.run.b, x, grid) if grid else x
+
+    def _outward(self, tensor: LiteTensor, x: object) -> Node:
+        if not isinstance(x, Node):
+            raise ConversionError("it is a list or a variable's handle, but must be a tensor")
+        self.run.b.origin = Origin((tensor.name,))
+        if grid := self._options.dequantize and grids.grid_of(tensor):
+            x = grids.quantize(self.run.b, x, grid)
+            self.run.b.mark(x, tensor.name)
+        return x
+
+
+def translate(model: LiteModel, boundary: LiteBoundary, options: Options) -> LiteTranslation:
+    """Only a run shows which variables change, so exposing them takes a second one."""
+    translation = LiteTranslation(model, boundary, options, {})
+    state = translation.updated_state() if options.expose_state and not translation.refusals else {}
+    return LiteTranslation(model, boundary, options, state) if state else translation

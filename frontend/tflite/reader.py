@@ -1,0 +1,133 @@
+"""TFLite files behind the reader interface."""
+
+from functools import cached_property
+from pathlib import Path
+
+from tf2ir.frontend.options import Options
+from tf2ir.frontend.reader import Attempt, Levels, Port, Reader, Reference, Role, SignatureEnds, SourceTensor
+from tf2ir.frontend.tflite.boundary import find_boundary
+from tf2ir.frontend.tflite.evaluator import translator_of
+from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
+from tf2ir.frontend.tflite.importer import LiteTranslation, translate
+from tf2ir.frontend.tflite.state import NEXT
+from tf2ir.ir import Graph, Node
+from tf2ir.ir.errors import Option, Remedy, blaming
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"], "layer"),
+    **dict.fromkeys(["FULLY_CONNECTED", "BATCH_MATMUL", "Convolution2DTransposeBias"], "layer"),
+    **dict.fromkeys(["GATHER", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "UNPACK"], "split"),
+    **dict.fromkeys(["SHAPE", "RANK"], "shape"),
+    **dict.fromkeys(["QUANTIZE", "FAKE_QUANT"], "quantiser"),
+}
+
+
+class TfLiteReader(Reader):
+    runtime, format = "LiteRT", "TFLite"
+
+    def __init__(self, path: Path, label: str) -> None:
+        self.label = label
+        with blaming(label):
+            self._model = LiteModel(path.read_bytes())
+
+    def attempt(self, options: Options) -> Attempt:
+        with blaming(self.label):
+            return _TfLiteAttempt(
+                self.label, translate(self._model, find_boundary(self._model, options), options), options
+            )
+
+    def signatures(self) -> dict[str, SignatureEnds]:
+        return {
+            key: SignatureEnds(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
+            for key, ends in self._model.signatures.items()
+        }
+
+
+class _TfLiteAttempt(Attempt):
+    def __init__(self, label: str, translation: LiteTranslation, options: Options) -> None:
+        self._label, self._translation, self._options = label, translation, options
+        self._boundary = boundary = translation.boundary
+        self.signature = options.signature
+        self.inputs = {name: x.name for name, x in boundary.inputs.items()} | {
+            name: name for name in translation.exposed
+        }
+        self.outputs = {name: x.name for name, x in boundary.outputs.items()}
+        self.outputs |= {name + NEXT: name + NEXT for name in translation.exposed}
+
+    def finish(self) -> Graph:
+        with blaming(self._label):
+            graph = self._translation.finish()
+        notes: list[str | Remedy] = []
+        if self._translation.updated_state() and not self._options.expose_state:
+            notes.append(
+                Remedy("each call starts from fresh state; ", Option("expose_state", True), " hands it to the caller")
+            )
+        if len(keys := self._translation.model.signatures) > 1 and not self.signature:
+            notes.append(
+                Remedy(f"this is the first of the signatures {', '.join(keys)}; choose with ", Option("signature"))
+            )
+        self.notes = notes
+        return graph
+
+    @cached_property
+    def _by_name(self) -> dict[str, LiteTensor]:
+        state = {name + end: tensor for name, (tensor, _) in self._translation.exposed.items() for end in ("", NEXT)}
+        return {tensor.name: tensor for tensor in self._boundary.subgraph.tensors} | state
+
+    @cached_property
+    def _operators(self) -> dict[str, Operator]:
+        return {operator.name: operator for operator in self._boundary.operators}
+
+    @cached_property
+    def tensors(self) -> dict[str, SourceTensor]:
+        boundary, refusals = self._boundary, self._translation.refusals
+        found = {
+            tensor: SourceTensor(tensor, "input", "input", (), refusal=str(refusals.get(name, "")))
+            for name, tensor in self.inputs.items()
+        }
+        found |= {tensor.name: SourceTensor(tensor.name, "input", "pinned", ()) for tensor in boundary.pinned}
+
+        def stored(tensors: list[LiteTensor]) -> tuple[str, ...]:
+            for x in tensors:
+                found.setdefault(
+                    x.name, SourceTensor(x.name, "variable" if x.is_variable else "constant", "weight", ())
+                )
+            return tuple(x.name for x in tensors)
+
+        for operator in boundary.operators:
+            sources, role = stored(operator.sources), _ROLES.get(operator.op, "other")
+            is_supported = all(map(translator_of, self._translation.model.reachable([operator])))
+            refusal = str(refusals.get(operator, "")) if is_supported else ""
+            for name in [tensor.name for tensor in operator.outputs] or [operator.name]:
+                found.setdefault(name, SourceTensor(operator.name, operator.op, role, sources, is_supported, refusal))
+        stored(list(boundary.outputs.values()))
+        for name in self._translation.exposed:
+            found[name + NEXT] = SourceTensor(name + NEXT, "variable", "other", tuple(self.inputs.values()))
+        return found
+
+    def port(self, tensor: str) -> Port:
+        declared = self._by_name.get(tensor)
+        if declared is None:
+            return Port(tensor, "", None)
+        port, value = _port(tensor, declared), self._translation.run.values.get(declared)
+        if isinstance(value, Node) and not declared.dtype.startswith("complex"):
+            return Port(tensor, port.dtype, Port.of(tensor, value).shape, port.levels)
+        return port
+
+    def attributes(self, node: str) -> dict[str, str]:
+        options = self._operators[node].options if node in self._operators else {}
+        return {name: str(value)[:200] for name, value in options.items()}
+
+    def reference(self) -> Reference:
+        from tf2ir.frontend.tflite.reference import LiteRtReference
+
+        return LiteRtReference(self._translation)
+
+
+def _port(name: str, tensor: LiteTensor) -> Port:
+    levels = None
+    if "int" in tensor.dtype and tensor.scales.any():
+        axis = None if tensor.scales.size == 1 else tensor.quantized_axis if len(tensor.shape) > 1 else 0
+        zero_points = tensor.zero_points.tolist() or [0]
+        levels = Levels(tensor.scales.tolist(), zero_points * (tensor.scales.size // len(zero_points)), axis)
+    return Port(name, tensor.dtype, list(tensor.open_shape), levels)

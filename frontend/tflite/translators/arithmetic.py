@@ -1,0 +1,113 @@
+"""Ops on two or more tensors, cell by cell."""
+
+import functools
+import math
+
+import numpy as np
+
+from tf2ir.frontend.building import formulas
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import along
+from tf2ir.frontend.tflite.translators.grids import Grid, centred, in_fixed_point, inexact, requantize
+from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.ir import Node, ops
+
+_INT32 = np.dtype(np.int32)
+
+_BINARY = {
+    "DIV": "div",
+    "FLOOR_MOD": "mod",
+    "POW": "pow",
+    "ATAN2": "atan2",
+    "LOGICAL_AND": "and",
+    "LOGICAL_OR": "or",
+    "BITWISE_XOR": "bit_xor",
+}
+
+
+@translates(*_BINARY)
+def binary(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
+    return node.activated(b, b.elementwise(_BINARY[node.op], x, y))
+
+
+@translates("MAXIMUM", "MINIMUM", integers="moved")
+def extreme(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
+    return b.elementwise(node.op[:3].lower(), x, y)
+
+
+@translates("FLOOR_DIV")
+def floor_div(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
+    return formulas.floor_div(b, x, y)
+
+
+@translates("RIGHT_SHIFT")
+def right_shift(b: FoldingBuilder, node: LiteNode, x: Node, count: Node) -> Node:
+    return formulas.shift_right(b, x, count)
+
+
+@translates("ADD_N")
+def add_all(b: FoldingBuilder, node: LiteNode, first: Node, *others: Node) -> Node:
+    return functools.reduce(b.add, others, first)
+
+
+@translates("ADD", "SUB", "MUL", integers="handled")
+def add_or_multiply(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
+    if not node.is_quantized:
+        return node.activated(b, b.elementwise(node.op.lower(), x, y))
+    operands, result = [(x, node.needed_grid(0)), (y, node.needed_grid(1))], node.result
+    if node.op != "MUL" and x.dtype == np.int16 and node["pot_scale"]:
+        powers = [math.log2(grid.scale) for grid in (*(grid for _, grid in operands), result)]
+        if all(abs(power - round(power)) < 1e-3 for power in powers):  # each is shifted onto the result's grid first
+            whole = Grid.of(result.dtype, result.scale)
+            factors = [2.0 ** (round(power) - round(powers[2])) for power in powers]
+            operands = [
+                (requantize(b, z, whole, whole, factor, "float64"), whole)
+                for z, factor in zip((x, y), factors, strict=False)
+            ]
+    return in_fixed_point(b, ops.Elementwise(node.op.lower()), result, *operands)
+
+
+@translates("PRELU", integers="handled")
+def prelu(b: FoldingBuilder, node: LiteNode, x: Node, slope: Node) -> Node:
+    if not node.is_quantized:
+        return b.elementwise("leaky_relu", x, slope)
+    operands = (x, node.needed_grid(0)), (slope, node.needed_grid(1))
+    return in_fixed_point(b, ops.Elementwise("leaky_relu"), node.result, *operands)
+
+
+def _on_common_grid(b: FoldingBuilder, node: LiteNode, x: Node, y: Node, room: int, unit: float) -> list[Node]:
+    """Both inputs as int32 steps of `unit`, with `room` more bits."""
+    fine = Grid.of(_INT32, unit / 2**room)
+    return [
+        requantize(b, b.mul(centred(b, z, grid, np.int32), 2**room), Grid.of(_INT32, grid.scale / 2**room), fine)
+        for z, grid in ((x, node.needed_grid(0)), (y, node.needed_grid(1)))
+    ]
+
+
+@translates("SQUARED_DIFFERENCE", integers="handled")
+def squared_difference(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
+    if not node.is_quantized:
+        difference = b.sub(x, y)
+        return b.mul(difference, difference)
+    node.require_dtype(x, "int8")
+    unit = 2 * max(node.needed_grid(0).scale, node.needed_grid(1).scale)
+    difference = b.sub(*_on_common_grid(b, node, x, y, 7, unit))
+    return requantize(b, b.mul(difference, difference), Grid.of(_INT32, (unit / 2**7) ** 2), node.result)
+
+
+@translates("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", integers="handled")
+def compare(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
+    if node.grid(0) or node.grid(1):
+        node.require_dtype(x, "int8", "uint8")
+        if max(node.needed_grid(0).scale, node.needed_grid(1).scale) >= 1:
+            raise inexact("a comparison at a scale of 1 or more")
+        x, y = _on_common_grid(b, node, x, y, 8, 1)
+    return b.elementwise(node.op.lower(), x, y)
+
+
+@translates("SELECT", "SELECT_V2", integers="moved")
+def select(b: FoldingBuilder, node: LiteNode, condition: Node, x: Node, y: Node) -> Node:
+    if node.op == "SELECT" and condition.rank == 1 < x.rank:
+        condition = along(b, condition, x, 0, "the condition")
+    return b.elementwise("select", condition, x, y)

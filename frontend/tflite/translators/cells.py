@@ -1,0 +1,133 @@
+"""What the recurrent ops share: the order of an LSTM's inputs, products that may be hybrid, and the loop over time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.control.regions import Region
+from tf2ir.frontend.building.operands import even_share, require_rank
+from tf2ir.frontend.tflite.translators.hybrid import hybrid_product
+from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
+from tf2ir.ir import ConversionError, Dim, Node
+from tf2ir.ir.tensor_type import Array, static
+
+Take: TypeAlias = Callable[[Node], Node]
+"""Brings a value from outside the loop into its body."""
+
+Step: TypeAlias = Callable[..., list[Node]]
+"""`step(builder, take, item, *state)` gives the next state, whose first part is the step's output."""
+
+
+class LstmInputs(NamedTuple):
+    """Where an LSTM has its inputs. A tuple lists the gates: input, forget, cell and output; -1 is none."""
+
+    weights: tuple[int, ...]
+    recurrent: tuple[int, ...]
+    peepholes: tuple[int, ...]
+    biases: tuple[int, ...]
+    projection: int
+    projection_bias: int
+    hidden: int
+    memory: int
+    norms: tuple[int, ...]
+
+    @staticmethod
+    def starting_at(first: int, hidden: int, norms: int | None) -> "LstmInputs":
+        def gates(start: int | None) -> tuple[int, ...]:
+            return (-1,) * 4 if start is None else tuple(range(start, start + 4))
+
+        peepholes = (first + 8, first + 9, -1, first + 10)
+        rest = first + 15, first + 16, hidden, hidden + 1
+        return LstmInputs(gates(first), gates(first + 4), peepholes, gates(first + 11), *rest, gates(norms))
+
+
+class Inputs:
+    """An op's many inputs by their place, of which most may be left out."""
+
+    def __init__(self, b: FoldingBuilder, node: LiteNode, values: Sequence[Node | None]) -> None:
+        self.b, self.node = b, node
+        self._values = {index: value for index, value in enumerate(values) if value}
+
+    def __contains__(self, index: int) -> bool:
+        return index in self._values
+
+    def __getitem__(self, index: int) -> Node:
+        if index not in self:
+            raise ConversionError(f"it lacks input {index}")
+        return self._values[index]
+
+    def real(self, index: int) -> Node:
+        return self.node.real(self.b, index, self[index])
+
+    def state(self, index: int, batch: Dim, width: Dim) -> Node:
+        """Fresh state is the same for each row, so it serves any batch."""
+        state, width = self[index], static(width, "the width of the state")
+        if state.constant is not None and state.constant.size and np.ptp(state.constant) == 0:
+            return self.b.broadcast(self.b.constant(state.constant.flat[0]), (batch, width))
+        rows = even_share(self.b, state.type.size, width, "the size of the state")
+        return self.b.broadcast(self.b.reshape(state, (rows, width)), (batch, width))
+
+    def matrix(self, indices: Sequence[int]) -> "Matrix":
+        """The weights at these places, side by side."""
+        parts = [self[index] for index in indices]
+        for part in parts:
+            require_rank(part, 2, "each matrix of weights")
+        scales = None
+        if self.node.grid(indices[0]):
+            each = [self.node.needed_grid(index).scale for index in indices]
+            scales = np.repeat(np.array(each, np.float32), [static(part.shape[0]) for part in parts])
+        joined = self.b.transpose(self.b.concat(parts, 0), (1, 0))
+        return Matrix(joined if scales is None else self.b.cast(joined, np.int32), scales, self.node["asymmetric"])
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Floats, or int32 levels with a scale for each column."""
+
+    cells: Node
+    scales: Array | None
+    asymmetric: bool
+
+    def times(self, b: FoldingBuilder, x: Node, take: Take = lambda node: node) -> Node:
+        """For float data."""
+        cells = take(self.cells)
+        if self.scales is None:
+            return b.dot(x, cells)
+        return hybrid_product(b, x, [-1], self.asymmetric, self.scales, lambda q: b.dot(b.cast(q, np.int32), cells))
+
+
+def activate(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
+    if node["activation"] == "TANH":
+        return b.elementwise("tanh", x)
+    if node["activation"] not in LIMITS:
+        raise ConversionError(f"the activation {node['activation']} is not supported")
+    return limited(b, x, *LIMITS[node["activation"]])
+
+
+def time_major(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
+    """[time, batch, features], from the op's own order or back to it. An op of one step has no time axis."""
+    if "time_major" not in node.operator.options:
+        return b.with_rank(x, 3)
+    require_rank(x, 3, "the sequence")
+    return x if node["time_major"] else b.transpose(x, (1, 0, 2))
+
+
+def over_time(
+    b: FoldingBuilder, step: Step, items: Node, state: Sequence[Node], backward: bool
+) -> tuple[Node, list[Node]]:
+    """Each step's output, and the last state."""
+    if items.shape[0] == 1:
+        last = step(b, lambda node: node, b.reshape(items, items.shape[1:]), *state)
+        return b.with_rank(last[0], 3), last
+    region = Region(b).inner(stretches=False)
+    carried = [region.new_input(part.type) for part in state]
+    item = region.b.input("item", items.dtype, items.shape[1:])
+    following = step(region.b, region.take_node, item, *carried)
+    scanned = b.reverse(items, [0] if backward else [])
+    *last, outputs = b.scan(
+        region.finish([*following, following[0]]), items.shape[0], state, [scanned], [*region.operands]
+    )
+    return b.reverse(outputs, [0] if backward else []), last

@@ -1,0 +1,71 @@
+"""TFLite_Detection_PostProcess: decodes an SSD's boxes and suppresses those that overlap."""
+
+import numpy as np
+
+from tf2ir.frontend.building import boxes, picking, selecting, slices
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import limit_pieces, pad_axis, require_rank
+from tf2ir.frontend.tflite.translators.custom_options import FlexOptions
+from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.ir import Node
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import static
+
+_MAX_DETECTIONS = 1 << 20
+
+
+@translates("TFLite_Detection_PostProcess", integers="handled")
+def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node, anchors: Node) -> list[Node]:
+    """The boxes, classes and scores, padded with zeros, and their count."""
+    options = FlexOptions(node.operator)
+    encodings, predictions, anchors = (node.real(b, *pair) for pair in enumerate((encodings, predictions, anchors)))
+    require_rank(encodings, 3, "the box encodings")
+    require_rank(predictions, 3, "the class predictions")
+    require_rank(anchors, 2, "the anchors")
+    most, classes, per_box = map(options.integer, ("max_detections", "num_classes", "max_classes_per_detection"))
+    is_sound = min(most, classes, limit_pieces(per_box, "max_classes_per_detection")) > 0 and most <= _MAX_DETECTIONS
+    require(is_sound, f"it cannot give {most} detections of {per_box} out of {classes} classes")
+    background = static(predictions.shape[2], "the count of classes") - classes
+    require(background in (0, 1), f"{classes} classes do not fit the predictions {predictions.type}")
+    corners = _decoded(b, options, b.reshape(b.slice_axis(encodings, 2, 0, 4), anchors.shape), anchors)
+    scores = b.reshape(b.slice_axis(predictions, 2, background, classes), (anchors.shape[0], classes))
+    # A score may equal the threshold. Next to 0 lies a denormal number, which some devices flush.
+    threshold = np.float32(options.number("nms_score_threshold"))
+    below = np.nextafter(threshold, np.float32(-np.inf)) if threshold else -np.finfo(np.float32).tiny
+
+    def suppressed(by_class: Node, limit: int) -> list[Node]:
+        limits = b.constant(limit), b.constant(options.number("nms_iou_threshold"), np.float32), b.constant(below)
+        rows = boxes.hard_suppression(b, b.with_rank(corners, 3), b.with_rank(by_class, 3), *limits)
+        return slices.unpack(b, rows, 1, 3)[1:]
+
+    if options.integer("use_regular_nms"):
+        labels, places = suppressed(
+            b.transpose(scores, (1, 0)), min(options.integer("detections_per_class", 100), most)
+        )
+        found = picking.pick(b, scores, [places, labels])
+        found, best = selecting.top_k(b, found, b.elementwise("min", b.dims(found.shape[0]), most))
+        labels, places, width = b.gather(labels, best, 0), b.gather(places, best, 0), 1
+    else:
+        _, places = suppressed(b.reduce("max", scores, [1], keep_dims=False), most)
+        found, labels = selecting.top_k(b, b.gather(scores, places, 0), min(per_box, classes))
+        width = per_box
+    count, taken = places.shape[0], min(width, classes)
+
+    def padded(x: Node, *cells: int) -> Node:
+        x = b.pad(b.cast(x, np.float32), [(0, most - count), (0, width - taken), *[(0, 0)] * len(cells)])
+        return pad_axis(b, b.reshape(x, (1, most * width, *cells)), 1, (0, most * (per_box - width)))
+
+    kept = b.broadcast(b.reshape(b.gather(corners, places, 0), (count, 1, 4)), (count, taken, 4))
+    each = [padded(b.reshape(x, (count, taken))) for x in (labels, found)]
+    return [padded(kept, 4), *each, b.cast(b.dims([count]), np.float32)]
+
+
+def _decoded(b: FoldingBuilder, options: FlexOptions, encodings: Node, anchors: Node) -> Node:
+    """Corners from (y, x, height, width). The centres and the half sizes are rounded once, from float64."""
+    scales = np.array([options.number(f"{axis}_scale") for axis in "yxhw"], np.float32)
+    shift, growth = slices.split(b, b.div(b.cast(encodings, np.float64), b.constant(scales, np.float64)), 1, 2)
+    centre, size = slices.split(b, b.cast(anchors, np.float64), 1, 2)
+    middle = b.cast(b.add(b.mul(shift, size), centre), np.float32)
+    half = b.cast(b.mul(b.mul(b.elementwise("exp", growth), 0.5), size), np.float32)
+    return b.concat([b.sub(middle, half), b.add(middle, half)], 1)

@@ -1,0 +1,39 @@
+"""Dynamic-range layers: float data is rounded to 8 bits at run time, to meet int8 weights."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tf2ir.ir import Builder, Node
+from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.traced import traced
+from tf2ir.runtime.plain.fixed_point import Values, round_away
+
+
+def hybrid_product(
+    b: Builder, x: Node, axes: Sequence[int], asymmetric: bool, scales: Array, sums: Callable[[Node], Node]
+) -> Node:
+    """`sums` of the steps of `x`, as real numbers. The cells along `axes` share a grid; `scales` are the weights'."""
+
+    def formula(data: Values) -> Values:
+        steps, scale = (_asymmetric if asymmetric else _symmetric)(data, axes)
+        return type(data)(b, sums(steps.node)).astype(np.float32) * (scale * scales)
+
+    return traced(b, formula, x)
+
+
+def _symmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
+    peak = np.max(np.abs(x), axes, keepdims=True)
+    peak = np.where(peak > 0, peak, 127)
+    return np.clip(round_away(x * (127 / peak)), -127, 127), peak / 127
+
+
+def _asymmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
+    """The zero point is measured in float64, from the end of the range that is nearer to zero."""
+    low = np.minimum(np.min(x, axes, keepdims=True), 0).astype(np.float64)
+    high = np.maximum(np.max(x, axes, keepdims=True), 0).astype(np.float64)
+    step = np.where(high > low, (high - low) / 255, 1)
+    below, above = low / step, high / step
+    zero_point = round_away(np.where(128 - below < 127 + above, -128 - below, 127 - above))
+    zero_point, scale = np.clip(zero_point, -128, 127).astype(np.float32), step.astype(np.float32)
+    return np.clip(round_away(x * (1 / scale) + zero_point), -128, 127) - zero_point, scale

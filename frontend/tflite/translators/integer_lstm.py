@@ -1,0 +1,127 @@
+"""The LSTM of int8 data, whose gates and memory are 16-bit fixed point."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from tf2ir.frontend.building import slices
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.tflite.translators.cells import Inputs, LstmInputs, Take, over_time
+from tf2ir.frontend.tflite.translators.grids import Grid, centred, grid_of, inexact, rescale
+from tf2ir.ir import Node
+from tf2ir.ir.tensor_type import Array, static
+from tf2ir.ir.traced import Traced
+from tf2ir.ir.traced import take as look_up
+from tf2ir.runtime.plain import fixed_point as fixed
+from tf2ir.runtime.plain.fixed_point import Values
+
+_F = np.float32
+_WHOLE = Grid.of(np.dtype(np.int32), 1)
+
+
+@cache
+def _table(integer_bits: int | None) -> Array:
+    """For every int16: the logistic function, or `tanh` with these integer bits."""
+    x = np.arange(-(2**15), 2**15)
+    return np.asarray(fixed.logistic16(x) if integer_bits is None else fixed.tanh16(x, integer_bits), np.int16)
+
+
+def _looked_up(x: Values, integer_bits: int | None) -> Values:
+    return look_up(_table(integer_bits), x + 2**15).astype(np.int32)
+
+
+def _scaled(x: Values, ratio: Array | np.float32, grid: Grid = _WHOLE) -> Values:
+    """As int32, within the limits of a grid."""
+    result = replace(grid, dtype=_WHOLE.dtype)
+    return Traced(x.builder, rescale(x.builder, x.node, _WHOLE, result, ratio))
+
+
+def _shifted(x: Values, count: int) -> Values:
+    """A product of two int16, back in 16 bits."""
+    return ((x + (2**count // 2 - (x < 0).astype(np.int32))) >> count).astype(np.int16).astype(np.int32)
+
+
+def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> Node:
+    node, inner_grids = inputs.node, [grid_of(tensor) for tensor in inputs.node.operator.intermediates]
+    data, output, cell = node.needed_grid(0), node.needed_grid(at.hidden), node.needed_grid(at.memory)
+    gates, is_normalized = range(0 if at.weights[0] in inputs else 1, 4), at.norms[1] in inputs
+    power = round(math.log2(cell.scale))
+    is_known = (x.dtype, cell.dtype, len(inner_grids)) == (np.int8, np.int16, 5) and -15 <= power <= -9
+    if not is_known or inner_grids[4] is None or (is_normalized and not all(inner_grids[k] for k in gates)):
+        raise inexact("an integer LSTM that is not of int8 data, int16 memory and five inner scales")
+    # Before a projection, LiteRT gives the zero point the other sign, and so saturates elsewhere.
+    unprojected = replace(
+        inner_grids[4], zero_points=inner_grids[4].zero_points * (-1 if at.projection in inputs else 1)
+    )
+    units = {k: _F(grid.scale if is_normalized and (grid := inner_grids[k]) else 2**-12) for k in gates}
+    weights, recurrent = (inputs.matrix([places[k] for k in gates]) for places in (at.weights, at.recurrent))
+    projection = inputs.matrix([at.projection]) if at.projection in inputs else None
+    if weights.scales is None or recurrent.scales is None or (projection and projection.scales is None):
+        raise inexact("an integer LSTM with float weights")
+    width = static(weights.cells.shape[1]) // len(gates)
+    if at.peepholes[1] in inputs and recurrent.cells.shape[0] != width:
+        raise inexact("an integer LSTM with peepholes and a narrower projection, which LiteRT misreads,")
+    column_units = np.repeat(list(units.values()), width)
+    recurrent_ratios = recurrent.scales * _F(output.scale) / column_units
+
+    sums = b.dot(centred(b, x, data, np.int32), weights.cells)
+    sums = sums if is_normalized else b.add(sums, b.concat([inputs[at.biases[k]] for k in gates], 0))
+    items = _scaled(Traced(b, sums), weights.scales * _F(data.scale) / column_units, Grid.of(cell.dtype, 1))
+
+    def step(b: FoldingBuilder, take: Take, item: Node, hidden: Node, memory: Node) -> list[Node]:
+        def wide(index: int) -> Values:
+            return Traced(b, b.cast(take(inputs[index]), np.int32))
+
+        product = Traced(b, b.dot(centred(b, hidden, output, np.int32), take(recurrent.cells)))
+        joined = fixed.saturated(_scaled(product, recurrent_ratios) + Traced(b, item), 16)
+        sums = dict(zip(gates, slices.split(b, joined.node, 1, len(gates)), strict=True))
+
+        def gate(k: int, kept: Values) -> Values:
+            total: Values = Traced(b, sums[k])
+            if at.peepholes[k] in inputs:
+                ratio = _F(2.0**power) * _F(node.needed_grid(at.peepholes[k]).scale) / units[k]
+                total = fixed.saturated(total + _scaled(kept * wide(at.peepholes[k]), ratio), 16)
+            if is_normalized:
+                total = _normalized(total, wide(at.norms[k]), wide(at.biases[k]), node.needed_grid(at.norms[k]).scale)
+            return _looked_up(total, 3 if k == 2 else None)
+
+        kept = Traced(b, memory).astype(np.int32)
+        forget = gate(1, kept)
+        let_in = gate(0, kept) if 0 in gates else 2**15 - 1 - forget
+        total = _shifted(forget * kept, 15) + _shifted(let_in * gate(2, kept), 30 + power)
+        limit = _limit(node["cell_clip"], cell)
+        kept = np.clip(total, -limit, limit) if limit else fixed.saturated(total, 16)
+        y = _scaled(
+            gate(3, kept) * _looked_up(kept, 15 + power), _F(2**-15) / _F(unprojected.scale) * _F(2**-15), unprojected
+        )
+        if projection and projection.scales is not None:
+            y = Traced(b, b.dot((y - unprojected.zero_point).node, take(projection.cells)))
+            y = y + wide(at.projection_bias) if at.projection_bias in inputs else y
+            y = _scaled(y, projection.scales * _F(unprojected.scale) / _F(output.scale), output)
+            y = np.clip(y, -limit, limit) if (limit := _limit(node["projection_clip"], output)) else y
+        return [y.astype(np.int8).node, kept.astype(np.int16).node]
+
+    batch = x.shape[1]
+    state = inputs.state(at.hidden, batch, recurrent.cells.shape[0]), inputs.state(at.memory, batch, width)
+    outputs, (node.updates[at.hidden], node.updates[at.memory]) = over_time(b, step, items.node, state, False)
+    return outputs
+
+
+def _limit(clip: float, grid: Grid) -> int:
+    """In steps, where 0 is no limit."""
+    return int(min(_F(clip) / _F(grid.scale), grid.high)) if clip > 0 else 0
+
+
+def _normalized(x: Values, factors: Values, bias: Values, scale: float) -> Values:
+    """Layer norm, with ten more bits for the normal values."""
+    x, count = x.astype(np.int64), static(x.shape[1])
+    total = np.sum(x, 1, keepdims=True) * 1024
+    mean = np.where(total < 0, -(-total // count), total // count)
+    variance = (np.sum(x * x, 1, keepdims=True) * (2**20 // count) - mean * mean) >> 20
+    variance = np.where(variance < 1, max(1, int(min(10000 * _F(scale), 2**30))), variance)
+    normal = fixed.rescale(x * 1024 - mean, *fixed.inverse_root(variance)).astype(np.int32)
+    multiplier, exponent = fixed.multiplier_of(scale)
+    weighted = fixed.shift_away((normal * factors + bias).astype(np.int64), 10)
+    return fixed.saturated(fixed.rescale(weighted, multiplier, exponent + 12), 16).astype(np.int32)

@@ -1,0 +1,166 @@
+"""Convs and matrix products: in floats, in integers, or with float data and integer weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf2ir.frontend.building import reshaping, sliding
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import along, dim_list, even_share, require_rank
+from tf2ir.frontend.tflite.translators import grids
+from tf2ir.frontend.tflite.translators.grids import Grid, centred, inexact
+from tf2ir.frontend.tflite.translators.hybrid import hybrid_product
+from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.ir import Dim, Node, Window, ops, same_pads
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import DType, static_shape
+from tf2ir.ir.window import data_layout
+
+
+@dataclass(frozen=True)
+class _Product:
+    """How an op multiplies. `multiply(data, weights, dtype)` sums in `dtype`, with the channels last."""
+
+    multiply: Callable[[Node, Node, DType | None], Node]
+    channel_axis: int  # of the weights
+    is_conv: bool = True
+    asymmetric: bool = False  # how float data is rounded for integer weights
+    data_index: int = 0
+
+
+def _layer(b: FoldingBuilder, node: LiteNode, product: _Product, x: Node, weights: Node, bias: Node | None) -> Node:
+    data, grid = node.grid(product.data_index), node.grid(1)
+    if grid and grid.scales.size > 1 and grid.axis != product.channel_axis:
+        raise inexact(f"a scale for each place on axis {grid.axis} of the weights")
+    if data is None:
+        y = _in_floats(b, product, x, weights, grid)
+        return node.activated(b, _biased(b, y, bias and _real_bias(b, node, product, bias)))
+    grid, is_wide = node.needed_grid(1), x.dtype == np.int16
+    if is_wide and data.zero_point:
+        raise inexact("int16 data with a zero point")
+    is_wide = is_wide and (bias.dtype == np.int64 if bias else node.operator.options.get("bias_type") != "int32")
+    total = np.dtype(np.int64 if is_wide else np.int32)
+    narrow = np.int16 if product.is_conv else total.type
+    sums = product.multiply(centred(b, x, data, narrow), centred(b, weights, grid, narrow), total)
+    require(bias is None or bias.dtype.kind == "i", "the bias of a quantised layer must hold integers")
+    sums = _biased(b, sums, bias and b.cast(bias, total))
+    rounding = "float64" if node.op == "FULLY_CONNECTED" else "short" if is_wide else "twice"
+    return grids.requantize(b, sums, Grid.of(total, data.scale), node.result, grid.scales, rounding)
+
+
+def _in_floats(b: FoldingBuilder, product: _Product, x: Node, weights: Node, grid: Grid | None) -> Node:
+    if grid is None:
+        return product.multiply(x, b.cast(weights, x.dtype) if weights.dtype == np.float16 else weights, None)
+    require(x.dtype == np.float32, f"quantised weights need data that is quantised or float32, not {x.dtype}")
+    narrow = np.int16 if product.is_conv else np.int32
+
+    def sums(steps: Node) -> Node:
+        return product.multiply(b.cast(steps, narrow), b.cast(weights, narrow), np.dtype(np.int32))
+
+    return hybrid_product(b, x, range(1, x.rank) if product.is_conv else [-1], product.asymmetric, grid.scales, sums)
+
+
+def _real_bias(b: FoldingBuilder, node: LiteNode, product: _Product, bias: Node) -> Node:
+    """An integer bias counts in steps of the sums, whatever scale the file gives it."""
+    data, weights = (tensor and grids.grid_of(tensor) for tensor in map(node.tensor, (product.data_index, 1)))
+    if bias.dtype.kind == "f" or data is None or weights is None:
+        return b.widened(bias) if node.dtype() == np.float32 else bias
+    return b.mul(b.cast(bias, np.float32), b.constant(data.scale * weights.scales, np.float32))
+
+
+def _biased(b: FoldingBuilder, y: Node, bias: Node | None) -> Node:
+    return y if bias is None else b.add(y, along(b, b.reshape(bias, [bias.type.size]), y, -1, "the bias"))
+
+
+def read_window(options: dict[str, int | str], lengths: Sequence[Dim], size: Sequence[int]) -> Window:
+    strides, dilations = (
+        [int(options.get(f"{name}_{axis}", 1)) for axis in "dhw"[-len(size) :]] for name in ("stride", "dilation")
+    )
+    is_sound = min(*strides, *dilations, *size) >= 1 and options["padding"] in ("SAME", "VALID")
+    require(is_sound, f"a window of {list(size)} needs positive strides and dilations, and SAME or VALID padding")
+    pads = list(map(same_pads, lengths, size, strides, dilations)) if options["padding"] == "SAME" else None
+    window = Window.of(len(size), strides, pads, dilations)
+    sliding.require_room(window, lengths, size)
+    return window
+
+
+def filter_shape(x: Node, kernel: Node, rank: int) -> tuple[int, ...]:
+    require_rank(x, rank, "the input")
+    require_rank(kernel, rank, "the filter")
+    shape = static_shape(kernel.shape, "each size of the filter")
+    require(0 not in shape, f"the filter {list(shape)} must not be empty")
+    return shape
+
+
+@translates("CONV_2D", "DEPTHWISE_CONV_2D", integers="handled")
+@translates("CONV_3D")
+def conv(b: FoldingBuilder, node: LiteNode, x: Node, kernel: Node, bias: Node | None = None) -> Node:
+    order = {"CONV_2D": "OHWI", "DEPTHWISE_CONV_2D": "IHWO", "CONV_3D": "DHWIO"}[node.op]
+    sizes = dict(zip(order, filter_shape(x, kernel, len(order)), strict=True))
+    window = read_window(node.operator.options, x.shape[1:-1], [sizes[axis] for axis in "DHW" if axis in sizes])
+    groups, layout, grid = sliding.group_count(x.shape[-1], sizes["I"]), data_layout(x.rank - 2, False), node.grid(1)
+    if node.op == "DEPTHWISE_CONV_2D" and not isinstance(x.shape[-1], int):
+        groups = (node.operator.sources[0].shape or (1,))[-1]
+
+    def multiply(data: Node, weights: Node, dtype: DType | None) -> Node:
+        return b.apply(ops.Conv(window, layout, order, layout, groups, dtype=dtype), data, weights)
+
+    asymmetric = order == "IHWO" or groups > 1 or bool(grid and grid.scales.min() < grid.scales.max())
+    return _layer(b, node, _Product(multiply, order.index("O"), asymmetric=asymmetric), x, kernel, bias)
+
+
+@translates("TRANSPOSE_CONV", integers="handled")
+@translates("CONV_3D_TRANSPOSE")
+def transposed_conv(
+    b: FoldingBuilder, node: LiteNode, result_shape: Node, kernel: Node, x: Node, bias: Node | None = None
+) -> Node:
+    order = (1, 2, 0, 3) if node.op == "TRANSPOSE_CONV" else (0, 1, 2, 3, 4)
+    shape = filter_shape(x, kernel, len(order))
+    lengths = dim_list(b, result_shape, "the result's shape", x.rank)[1:-1]
+    forward = read_window(node.operator.options, lengths, [shape[axis] for axis in order[:-2]])
+
+    def multiply(data: Node, weights: Node, dtype: DType | None) -> Node:
+        layout = data_layout(x.rank - 2, False)
+        return sliding.transposed_conv(b, data, b.transpose(weights, order), forward, lengths, layout, dtype=dtype)
+
+    return _layer(b, node, _Product(multiply, 0, asymmetric=True, data_index=2), x, kernel, bias)
+
+
+@translates("FULLY_CONNECTED", integers="handled")
+def fully_connected(b: FoldingBuilder, node: LiteNode, x: Node, weights: Node, bias: Node | None = None) -> Node:
+    require_rank(weights, 2, "the weights")
+    require(not node["weights_format"], "weights that are shuffled for one processor are not supported")
+    depth = weights.shape[1]
+    if not node["keep_num_dims"]:
+        rows = even_share(b, x.type.size, depth, "the input's cell count") if isinstance(depth, int) else -1
+        x = reshaping.reshape(b, x, b.dims([rows, depth]))
+
+    def multiply(data: Node, matrix: Node, dtype: DType | None) -> Node:
+        return b.dot(data, b.transpose(matrix, (1, 0)))
+
+    product = _Product(multiply, 0, is_conv=False, asymmetric=node["asymmetric"])
+    y = _layer(b, node, product, b.with_rank(x, max(x.rank, 2)), weights, bias)
+    return b.reshape(y, (*x.shape[:-1], y.shape[-1]))
+
+
+@translates("BATCH_MATMUL", integers="handled")
+def batch_matmul(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
+    require(min(x.rank, y.rank) >= 2, f"the operands must have rank 2 or more, not {x.type} and {y.type}")
+
+    def flipped(z: Node, option: str) -> Node:
+        return b.transpose(z, (*range(z.rank - 2), z.rank - 1, z.rank - 2)) if node[option] else z
+
+    def multiply(data: Node, matrix: Node, dtype: DType | None) -> Node:
+        return b.dot(data, flipped(matrix, "adj_y"))
+
+    x = b.with_rank(flipped(x, "adj_x"), max(x.rank, y.rank))
+    if node.dtype() == np.int32 and x.dtype == np.int8:  # the sums themselves
+        x, y = (
+            centred(b, z, grid, np.int32) if (grid := node.grid(i)) else b.cast(z, np.int32)
+            for i, z in enumerate((x, y))
+        )
+        return multiply(x, y, None)
+    product = _Product(multiply, y.rank - 1 - node["adj_y"], is_conv=False, asymmetric=node["asymmetric"])
+    return _layer(b, node, product, x, y, None)

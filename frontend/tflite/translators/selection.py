@@ -1,0 +1,130 @@
+"""Ops that pick or place cells by index or by value, and spectra."""
+
+import numpy as np
+
+from tf2ir.frontend.building import boxes, diagonals, picking, reshaping, scatters, selecting, spectra
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import dim_list
+from tf2ir.frontend.building.sequences import reverse_sequence
+from tf2ir.frontend.tflite.translators import grids
+from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.ir import Node
+from tf2ir.ir.ops.base import require
+
+
+@translates("GATHER", integers="moved")
+def gather(b: FoldingBuilder, node: LiteNode, x: Node, indices: Node) -> Node:
+    return picking.gather(b, x, indices, node["axis"], node["batch_dims"])
+
+
+@translates("GATHER_ND", integers="moved")
+def gather_nd(b: FoldingBuilder, node: LiteNode, x: Node, indices: Node) -> Node:
+    return picking.gather_nd(b, x, indices)
+
+
+@translates("EMBEDDING_LOOKUP", integers="handled")
+def embedding_lookup(b: FoldingBuilder, node: LiteNode, indices: Node, table: Node) -> Node:
+    rows, grid = picking.gather(b, table, indices, 0), node.grid(1)
+    if grid is None or node.is_quantized:
+        return rows
+    if grid.axis or grid.zero_points.any():
+        raise grids.inexact("a table that has zero points, or scales along its columns,")
+    scales = grid.operands(b, table)[0]
+    return b.mul(b.cast(rows, np.float32), picking.gather(b, scales, indices, 0) if grid.scales.size > 1 else scales)
+
+
+@translates("ONE_HOT", integers="moved")
+def one_hot(b: FoldingBuilder, node: LiteNode, indices: Node, depth: Node, on: Node, off: Node) -> Node:
+    return picking.one_hot(b, indices, depth, on, off, node["axis"])
+
+
+@translates("REVERSE_SEQUENCE", integers="moved")
+def reverse_sequences(b: FoldingBuilder, node: LiteNode, x: Node, lengths: Node) -> Node:
+    return reverse_sequence(b, x, lengths, node["seq_dim"], node["batch_dim"])
+
+
+@translates("WHERE")
+def where(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
+    return selecting.true_cells(b, x)
+
+
+@translates("UNIQUE", integers="moved")
+def unique(b: FoldingBuilder, node: LiteNode, x: Node) -> tuple[Node, Node]:
+    values, indices, _ = selecting.unique(b, x)
+    return values, b.cast(indices, node.dtype(1))
+
+
+@translates("TOPK_V2", integers="moved")
+def top_k(b: FoldingBuilder, node: LiteNode, x: Node, k: Node) -> tuple[Node, Node]:
+    values, indices = selecting.top_k(b, x, k)
+    return values, b.cast(indices, node.dtype(1))
+
+
+@translates("BUCKETIZE")
+def bucketize(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
+    return b.cast(selecting.bucketize(b, x, node["boundaries"]), np.int32)
+
+
+@translates("SCATTER_ND", integers="moved")
+def scatter_nd(b: FoldingBuilder, node: LiteNode, indices: Node, updates: Node, shape: Node) -> Node:
+    zeros = reshaping.fill(b, shape, b.constant(0, updates.dtype))
+    return scatters.scatter_nd(b, zeros, indices, updates, "add")
+
+
+@translates("SPARSE_TO_DENSE", integers="moved")
+def sparse_to_dense(b: FoldingBuilder, node: LiteNode, indices: Node, shape: Node, values: Node, rest: Node) -> Node:
+    return scatters.sparse_to_dense(b, indices, shape, values, rest)
+
+
+@translates("DYNAMIC_UPDATE_SLICE", integers="moved")
+def update_slice(b: FoldingBuilder, node: LiteNode, x: Node, update: Node, starts: Node) -> Node:
+    require(starts.shape == (x.rank,), f"it needs a start for each axis of {x.type}, not {starts.type}")
+    scalars = [b.reshape(b.slice_axis(starts, 0, axis, 1), ()) for axis in range(x.rank)]
+    return scatters.dynamic_update_slice(b, x, update, scalars)
+
+
+@translates("SEGMENT_SUM")
+def segment_sum(b: FoldingBuilder, node: LiteNode, x: Node, ids: Node) -> Node:
+    return scatters.segment_reduce(b, "sum", x, ids)
+
+
+@translates("UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN")
+def unsorted_segments(b: FoldingBuilder, node: LiteNode, x: Node, ids: Node, count: Node) -> Node:
+    return scatters.segment_reduce(b, node.op.rpartition("_")[2].lower(), x, ids, count)
+
+
+@translates("MATRIX_DIAG")
+def matrix_diag(b: FoldingBuilder, node: LiteNode, diagonal: Node) -> Node:
+    return diagonals.matrix_diag(b, diagonal)
+
+
+@translates("MATRIX_SET_DIAG", integers="moved")
+def matrix_set_diag(b: FoldingBuilder, node: LiteNode, x: Node, diagonal: Node) -> Node:
+    return diagonals.matrix_set_diag(b, x, diagonal)
+
+
+@translates("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def non_max_suppression(
+    b: FoldingBuilder,
+    node: LiteNode,
+    corners: Node,
+    scores: Node,
+    limit: Node,
+    iou: Node,
+    threshold: Node,
+    sigma: Node | None = None,
+) -> list[Node]:
+    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded=True)
+    return [indices, count] if node.op.endswith("V4") else [indices, kept, count]
+
+
+@translates("RFFT2D")
+def rfft2d(b: FoldingBuilder, node: LiteNode, x: Node, lengths: Node) -> Node:
+    return spectra.rfft(b, x, dim_list(b, lengths, "fft_length", 2))
+
+
+@translates("REAL", "IMAG", "COMPLEX_ABS")
+def of_complex(b: FoldingBuilder, node: LiteNode, z: Node) -> Node:
+    require(node.operator.sources[0].dtype.startswith("complex"), "its input must be complex")
+    return spectra.magnitude(b, z) if node.op == "COMPLEX_ABS" else spectra.part(b, z, int(node.op == "IMAG"))

@@ -1,0 +1,63 @@
+"""Quantised layers against LiteRT's reference kernels, bit for bit."""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests.frontend.tflite.files import File, Spec, check, options
+from tests.frontend.tflite.random_layers import ALL, BYTES, I8, I16, LAYERS, SIGNED, U8, check_layer
+
+ROUNDS = -(-int(os.environ.get("TF2IR_QUANTIZED_LAYERS", "400")) // len(LAYERS))
+
+
+@pytest.mark.parametrize("kind", range(len(LAYERS)), ids=[f"{name}-{dtype.__name__}" for name, dtype, _ in LAYERS])
+def test_random_layers(kind, tmp_path):
+    for round_ in range(ROUNDS):
+        check_layer(kind + round_ * len(LAYERS), tmp_path)
+
+
+def next_to_ties(op, dtype, first, second):
+    """A layer that multiplies by almost 1.5, so that the last bit of its ratio decides each odd value."""
+    file, zero_point = File(), 128 if dtype == U8 else 0
+    is_product = op not in ("QUANTIZE", "RELU_N1_TO_1", "ABS", "MEAN", "SUM", "LEAKY_RELU+", "PRELU+")
+    result = Spec(dtype, first * (second if is_product else 1) / 1.5, zero_point)
+    x = file.input((np.arange(-40, 40) + zero_point).astype(dtype).reshape(1, 80, 1, 1), Spec(dtype, first, zero_point))
+    narrow = dtype if op in ("MUL", "PRELU", "PRELU+", "BATCH_MATMUL") or dtype == U8 else I8
+    one = file.constant(np.ones((1, 1) if op == "FULLY_CONNECTED" else (1, 1, 1, 1), narrow), Spec(narrow, second))
+    bias = file.constant(
+        np.zeros(1, np.int64 if dtype == I16 else np.int32),
+        Spec(np.int64 if dtype == I16 else np.int32, first * second),
+    )
+    steps = {"strideW": 1, "strideH": 1}
+    inputs, settings = {
+        "CONV_2D": ([x, one, bias], options("Conv2D", **steps)),
+        "DEPTHWISE_CONV_2D": ([x, one, bias], options("DepthwiseConv2D", depthMultiplier=1, **steps)),
+        "TRANSPOSE_CONV": ([[1, 80, 1, 1], one, x, bias], options("TransposeConv", **steps)),
+        "FULLY_CONNECTED": ([x, one, bias], options("FullyConnected")),
+        "BATCH_MATMUL": ([x, one], options("BatchMatMul")),
+        "LEAKY_RELU": ([x], options("LeakyRelu", alpha=second)),
+        **dict.fromkeys(["MEAN", "SUM"], ([x, [3]], options("Reducer"))),
+        **dict.fromkeys(["MUL", "PRELU"], ([x, one], None)),
+    }.get(op.rstrip("+"), ([x], None))
+    file.op(op.rstrip("+"), inputs, result, settings)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        (op, dtype)
+        for names, dtypes in {
+            "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED MUL": ALL,
+            "QUANTIZE MEAN SUM LEAKY_RELU LEAKY_RELU+": ALL,
+            "PRELU PRELU+ RELU_N1_TO_1": BYTES,
+            "BATCH_MATMUL ABS": SIGNED,
+        }.items()
+        for op in names.split()
+        for dtype in dtypes
+    ],
+)
+def test_a_ratio_is_formed_in_the_precision_of_litert(op, dtype, tmp_path):
+    for first, second in np.random.default_rng(0).uniform(0.01, 0.9, (6, 2)).astype(np.float32).tolist():
+        check(next_to_ties(op, dtype, first / 50, second), tmp_path, tolerance=0)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.movement import pad_and_crop
 from tf2ir.export.onnx_format.padding import are_plain, native_padding, pads_attribute, tap_slices
@@ -13,6 +15,8 @@ from tf2ir.ir.tensor_type import static, static_shape
 
 def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
     """`bias` is a vector, with a cell for each channel of the result."""
+    if result.dtype in (np.int32, np.int64) and data.rank > 2 and _sums_bytes_exactly(data, kernel):
+        return _add_bias(b, _by_bytes(b, op, result, data, kernel), bias)
     data, kernel = b.cast(data, result.dtype), b.cast(kernel, result.dtype)
     if 0 in data.shape:
         return _add_bias(b, b.full(result, 0), bias)
@@ -22,6 +26,26 @@ def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: 
         return _add_bias(b, _as_matmul(b, op, result, data, kernel), bias)
     rule = _forward if set(op.window.input_dilations) == {1} else _transposed
     return rule(b, op, result, data, kernel, bias)
+
+
+def _sums_bytes_exactly(data: Node, kernel: Node) -> bool:
+    """Whether the data has at most two bytes, and float32 holds each sum of the kernel times one of them."""
+    if data.dtype.itemsize > 2 or kernel.constant is None:
+        return False
+    return bool(np.abs(kernel.constant, dtype=np.int32).sum(tuple(range(1, kernel.rank))).max() * 255 < 2**24)
+
+
+def _by_bytes(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node:
+    """A float Conv for each byte, which is many times faster than any way to multiply in integers."""
+    cells, weights = b.cast(data, np.float32), b.widened_in_the_file(kernel, np.dtype(np.float32))
+
+    def sums(x: Node) -> Node:
+        return b.cast(b.apply(replace(op, dtype=None), x, weights), result.dtype)
+
+    if data.dtype.itemsize == 1:
+        return sums(cells)
+    high = b.elementwise("floor", b.mul(cells, 1 / 256))
+    return b.add(b.mul(sums(high), 256), sums(b.sub(cells, b.mul(high, 256))))
 
 
 def _add_bias(b: OnnxLowering, x: Node, bias: Node | None) -> Node:

@@ -24,6 +24,7 @@ _KERNELS = {
         "DepthToSpace SpaceToDepth": "f32 f64",
         "ScatterElements": "f32 f64 i8 u8 i16 u16 i32 u32 i64 u64 bool",
         "BitwiseAnd BitwiseOr BitwiseXor": "i8 u8 i16 u16 i32 u32 i64 u64",
+        "DequantizeLinear": "i8 u8 i16 u16 i32",
         "Resize": "f32 i8 u8 i32",
     }.items()
     for op_type in op_types.split()
@@ -41,10 +42,13 @@ _BEFORE: dict[str, tuple[int, list[str]]] = {
         (17, "LayerNormalization DFT", ""),
         (18, "BitwiseAnd BitwiseOr BitwiseXor", ""),
         (20, "Gelu", ""),
+        (21, "DequantizeLinear", "i8 u8 i32"),
     ]
     for op_type in op_types.split()
 }
 """The fewer dtypes that an op has below some opset."""
+
+LAST_OPSET_WITH_PAIRS = 27
 
 _WIDER = {"f16": "f32", "bool": "u8", "i32": "i64", "u32": "i64", **dict.fromkeys(("i8", "u8", "i16", "u16"), "i32")}
 
@@ -59,8 +63,10 @@ def working_dtype(op_type: str, dtype: DType, opset: int) -> DType | None:
     """The dtype in which the op gives exactly what it would in `dtype`, if there is one."""
     if op_type not in _KERNELS:
         return dtype
+    if op_type == "DequantizeLinear" and opset > LAST_OPSET_WITH_PAIRS:
+        return None
     name = DTYPE_NAMES[dtype]
-    choices = [name, _WIDER.get(name, name)]
+    choices = [name] if op_type == "DequantizeLinear" else [name, _WIDER.get(name, name)]
     if op_type in _IGNORE_SIGN and name == "u64":
         choices.append("i64")
     if op_type in _ONLY_PICK_CELLS and dtype.itemsize < 8:

@@ -30,7 +30,7 @@ class Foresight:
     """Values without a negative cell."""
     behind_transpose: set[Node] = field(default_factory=set)
     """The values to which ONNX Runtime's optimizer might push a Transpose."""
-    quantized_weights: dict[Node, tuple[ops.FakeQuantize, Sequence[Array]]] = field(default_factory=dict)
+    quantized_weights: dict[Node, tuple[ops.Op, Sequence[Array]]] = field(default_factory=dict)
     unsigned: dict[Node, Node] = field(default_factory=dict)
     """For an int8 value, the uint8 one that is 128 more."""
 
@@ -55,10 +55,14 @@ class Foresight:
         return all(x is not None for x in unknown) and all(x is not None and x.min(initial=0) >= 0 for x in unknown)
 
 
-def invites_wrong_fusion(operand: Node, reader: str, place: int) -> bool:
+def invites_wrong_fusion(reader: str, inputs: Sequence[Node | None], place: int) -> bool:
     """Whether ONNX Runtime would merge an operand's op with its reader, and change the result or fail."""
-    if not isinstance(operand.op, Native) or reader == "Max":
+    operand = inputs[place]
+    if operand is None or not isinstance(operand.op, Native) or reader == "Max":
         return False
+    weights = inputs[1] if place == 0 and reader in ("Conv", "ConvTranspose", "Gemm") else None
+    if weights is not None and op_type_of(weights) != "DequantizeLinear" and _is_dequantized(operand):
+        return True  # between pairs, it rounds float weights to 8 bits
     if operand.op.op_type == "Div":  # (1 / x) * y becomes y / x, for integers too
         dividend = operand.operands[0].constant
         return reader == "Mul" and operand.dtype.kind != "f" and dividend is not None and bool(np.all(dividend == 1))
@@ -72,3 +76,9 @@ def invites_wrong_fusion(operand: Node, reader: str, place: int) -> bool:
         op = operand.op
         return isinstance(op, Native) and op.op_type == "Pad" and len(operand.operands) == 2 and not op.attributes
     return False
+
+
+def _is_dequantized(x: Node) -> bool:
+    while op_type_of(x) in ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "MaxPool"):
+        x = x.operands[0]
+    return op_type_of(x) == "DequantizeLinear"

@@ -7,14 +7,16 @@ import numpy as np
 
 from tf2ir.export.onnx_format.cell_pairs import layer_in_context
 from tf2ir.export.onnx_format.convs import conv
+from tf2ir.export.onnx_format.integer_layers import integer_layer
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.export.onnx_format.padding import are_plain, pads_attribute
 from tf2ir.export.onnx_format.pools import native_pool, require_a_window
 from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
 from tf2ir.export.onnx_format.resizes import native_resize
-from tf2ir.ir import Dim, Graph, Node, Origin, ops
+from tf2ir.ir import Dim, Graph, Guard, Node, Origin, ops
 from tf2ir.ir.dims import product
+from tf2ir.ir.ops.base import with_item
 
 _CHANNELS = range(1, 2)
 
@@ -43,13 +45,17 @@ class Idioms:
             return None
         if isinstance(node.op, ops.Recurrent):
             return layer_in_context(self.b, self.graph, node)
+        if isinstance(node.op, ops.Requantize):
+            return integer_layer(self.b, node, node.op)
+        if isinstance(node.op, ops.Gather):
+            return self._stretch(node, node.op.axis)
         if isinstance(node.op, ops.Pool):
             return self._padded_pool(node, node.op)
         if isinstance(node.op, ops.Concat) and not self._is_inner_concat(node):
             return self._flat_concat(node)
         if isinstance(node.op, ops.Reshape) and 3 <= node.rank <= 5 and node.dtype == np.float32:
             return self._upsampling(node)
-        if node.kind in ("add", "mul"):
+        if node.kind in ("add", "mul") and node.dtype.kind == "f":
             for inner, weights in self._splits(node):
                 found = self._biased(inner, weights) if node.kind == "add" else self._norm(inner, weights, None)
                 if found:
@@ -121,6 +127,21 @@ class Idioms:
             else:
                 parts.append(self.b.lowered[part])
         return self.b.apply(node.op, *reversed(parts))
+
+    def _stretch(self, node: Node, axis: int) -> Node | None:
+        """An open size that may be 1 is gathered at `min(iota, size - 1)`, which is what Expand does to it."""
+        x, indices = node.operands
+        if indices.kind != "min" or not isinstance(indices.operands[0].op, ops.Iota):
+            return None
+        last = indices.operands[1]
+        last = last.operands[0] if last.kind == "reshape" else last
+        old, new = x.shape[axis], node.shape[axis]
+        if not isinstance(last.op, ops.Dims) or last.op.values != (old - 1,):
+            return None
+        if Guard((old - 1) * (old - new), "==", 0) not in self.graph.guards:
+            return None
+        ones: tuple[Dim, ...] = (1,) * node.rank
+        return self.b.native("Expand", node.type, self.b.lowered[x], self.b.dims(with_item(ones, axis, new)))
 
     def _upsampling(self, node: Node) -> Node | None:
         """Keras repeats each pixel by reshapes and broadcasts, an axis at a time."""

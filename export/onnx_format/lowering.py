@@ -10,7 +10,7 @@ import numpy.typing as npt
 from tf2ir.export.onnx_format.dtypes import working_dtype
 from tf2ir.export.onnx_format.foresight import Foresight, invites_wrong_fusion
 from tf2ir.export.onnx_format.natives import Enclosing, Native, Regrouped, Typed
-from tf2ir.export.onnx_format.records import Attribute
+from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import ConversionError, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, name_of
@@ -40,7 +40,7 @@ class OnnxLowering(Lowering):
         self.opset, self.qdq, self.outer = opset, qdq, outer
         self.foresight: Foresight = outer.foresight if outer else Foresight()
         self.is_exact = False
-        """Whether the functions that ONNX Runtime approximates are to be avoided."""
+        """Whether the ops that ONNX Runtime approximates are to be avoided."""
         self.places: dict[str, list[tuple[Node, int | None]]] = {}
         """For each size name of this graph, the nodes and axes that have it. Without an axis, the node holds it."""
         self.formulas: SizeFormulas[Node] | None = None
@@ -77,6 +77,8 @@ class OnnxLowering(Lowering):
             return False
         if isinstance(op, ops.FakeQuantize):
             return not self.qdq
+        if isinstance(op, ops.Dequantize):
+            return node.type.size == 1
         return isinstance(op, VIEWS) or (
             node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_CELLS
         )
@@ -129,7 +131,7 @@ class OnnxLowering(Lowering):
     def native(self, op_type: str, result: TensorType, *inputs: Node | None, **attributes: Attribute) -> Node:
         """One ONNX op, between casts where it must work in a wider dtype than its data's."""
         operands = [
-            self.fenced(node) if invites_wrong_fusion(node, op_type, place) else node
+            self.fenced(node) if invites_wrong_fusion(op_type, inputs, place) else node
             for place, node in enumerate(inputs)
             if node is not None
         ]
@@ -180,6 +182,14 @@ class OnnxLowering(Lowering):
         if not self.runs("Max", x.dtype):
             return self.elementwise("neg", self.elementwise("neg", x))
         return self.native("Max", x.type, x)
+
+    def widened_in_the_file(self, x: Node, dtype: DType) -> Node:
+        """As `cast`, but integer weights that fit in a byte are stored in one."""
+        if x.constant is None or x.constant.size <= _SHARED_CELLS or x.dtype.kind not in "iu":
+            return self.cast(x, dtype)
+        if x.dtype.itemsize > 1 and x.constant.min() >= -128 and x.constant.max() <= 127:
+            x = self.constant(x.constant.astype(np.int8))
+        return x if x.dtype == dtype else self.native("Cast", TensorType(dtype, x.shape), x, to=ELEMENT_TYPES[dtype])
 
     def regrouped(self, x: Node, shape: Shape) -> Node:
         """As `reshape`, but it never copies a constant. Only a native op may read the result."""

@@ -20,7 +20,9 @@ class Precision:
 
     def detour(self, b: OnnxLowering, graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
         """The node's value from its lowered operands, unless the plain way to write it will do."""
-        if node.kind in APPROXIMATED and self._is_exposed(node):
+        if (node.kind in APPROXIMATED and self._is_exposed(node)) or (
+            node.kind == "resize" and self._must_round_as_written(node)
+        ):
             b.is_exact = True
             result = b.apply(node.op, *operands)
             b.is_exact = False

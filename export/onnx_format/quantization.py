@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tf2ir.export.onnx_format.dtypes import LAST_OPSET_WITH_PAIRS
+from tf2ir.export.onnx_format.grids import collapsed
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import ConversionError, Node, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy
@@ -9,15 +11,13 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.arithmetic import quantization_grid
 
-_NEWEST_OPSET = 27
-
 
 def fake_quantize(
     b: OnnxLowering, op: ops.FakeQuantize, result: TensorType, x: Node, low: Node, high: Node
 ) -> Node | None:
     if not b.qdq or low.constant is None or high.constant is None:
         return None
-    ends = _collapsed(np.stack(np.broadcast_arrays(low.constant, high.constant)))
+    ends = collapsed(np.stack(np.broadcast_arrays(low.constant, high.constant)), first_axis=1)
     has_pair = op.bits == 8 and x.shape == result.shape and sum(n > 1 for n in ends.shape[1:]) <= 1
     has_pair = has_pair and bool(np.all((ends[0] < ends[1]) | ~ends.any(0)))
     if x.constant is None:
@@ -31,17 +31,9 @@ def fake_quantize(
     return weights
 
 
-def _collapsed(ends: Array) -> Array:
-    """The stacked lows and highs, with size 1 on each axis along which they do not vary."""
-    for axis in range(1, ends.ndim):
-        first = ends.take([0], axis)
-        ends = first if np.all(ends == first) else ends
-    return ends
-
-
 def _pair(b: OnnxLowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array) -> Node:
-    if b.opset > _NEWEST_OPSET:
-        remedy = Remedy("use ", Option("opset", _NEWEST_OPSET))
+    if b.opset > LAST_OPSET_WITH_PAIRS:
+        remedy = Remedy("use ", Option("opset", LAST_OPSET_WITH_PAIRS))
         raise ConversionError(f"ONNX Runtime has no QuantizeLinear in opset {b.opset}", remedy=remedy)
     step, _, zero_point = quantization_grid(op, low, high)
     is_empty = step == 0

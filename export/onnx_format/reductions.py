@@ -96,8 +96,12 @@ def fft(b: OnnxLowering, op: ops.Fft, result: TensorType, x: Node) -> Node | Non
     if not b.runs("DFT", x.dtype):
         return None
     length = x.shape[-2]
-    # At other lengths than powers of two, ONNX Runtime loses half the digits of float32.
-    wide = x if isinstance(length, int) and length.bit_count() == 1 else b.cast(x, np.float64)
+    # At other lengths than powers of two ONNX Runtime loses half the digits of float32, and divides in float32.
+    is_plain = isinstance(length, int) and length.bit_count() == 1
+    if op.inverse and x.dtype == np.float64 and not is_plain:
+        swapped = b.apply(ops.Fft(), b.reverse(x, [-1]))
+        return b.div(b.reverse(swapped, [-1]), b.cast(b.dims(length), x.dtype))
+    wide = x if is_plain else b.cast(x, np.float64)
     rows = b.with_rank(wide, max(x.rank, 3))
     axis = {"axis": rows.rank - 2} if b.opset < 20 else {}  # from then on, that is the default
     return b.cast(b.reshape(b.native("DFT", rows.type, rows, inverse=int(op.inverse), **axis), x.shape), x.dtype)
@@ -109,7 +113,7 @@ def dot(b: OnnxLowering, op: ops.Dot, result: TensorType, left: Node, right: Nod
     if right.rank == 2 and right in b.foresight.quantized_weights:
         rows = b.reshape(left, (product(left.shape[:-1]), left.shape[-1]))
         return b.reshape(gemm(b, TensorType(result.dtype, (rows.shape[0], right.shape[1])), rows, right), result.shape)
-    return b.native("MatMul", result, left, right)
+    return b.native("MatMul", result, left, b.widened_in_the_file(right, right.dtype))
 
 
 def gemm(b: OnnxLowering, result: TensorType, left: Node, right: Node, bias: Node | None = None) -> Node:

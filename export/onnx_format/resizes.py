@@ -1,7 +1,8 @@
 """Resizes, on channels-first data.
 
 ONNX's Resize rounds its coordinates otherwise than TensorFlow, and has no grid for cubic weights. It is written
-where it reads the same cells with the same weights. Elsewhere TensorFlow's arithmetic is spelled out for a Gather.
+where it reads the same cells with the same weights; and for a linear resize at open sizes, where the last bit of a
+coordinate may differ, unless a step follows. Elsewhere TensorFlow's arithmetic is spelled out for a Gather.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
-from tf2ir.passes.decompose.resizes import source_taps
+from tf2ir.passes.decompose.resizes import source_positions
 from tf2ir.runtime.plain.resize import CUBIC_GRID, resize_taps
 
 _WEIGHT_TOLERANCE = 2.0**-16  # one float32 rounding of a coordinate below 256
@@ -24,12 +25,15 @@ _PROBED_LENGTH = 1 << 15
 
 
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
+    if b.is_exact and op.method == "linear":  # TensorFlow's order of the sum keeps a flat region flat
+        return None
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
     # ONNX Runtime's optimizer moves a cubic Resize across a Transpose, and then cannot load it.
     loads = b.runs("Resize", x.dtype) and not (op.method == "cubic" and x in b.foresight.behind_transpose)
-    if loads and all(_native_agrees(op, *axis) for axis in axes):
+    may_round = op.method == "linear" and not all(isinstance(n, int) for axis in axes for n in axis)
+    if loads and (may_round or all(_native_agrees(op, *axis) for axis in axes)):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
-    return None if op.method == "nearest" else b.cast(_gathered(b, op, b.widened(x)), x.dtype)
+    return _picked(b, op, x) if op.method == "nearest" else None
 
 
 def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list[Fraction | None]) -> Node:
@@ -90,15 +94,10 @@ def _native_coordinates(op: ops.Resize, length: int, size: int, dtype: type[Any]
     return (index + half) / (dtype(size) / dtype(length)) - half
 
 
-def _gathered(b: OnnxLowering, op: ops.Resize, x: Node) -> Node:
-    """One Gather reads all the taps of an axis."""
+def _picked(b: OnnxLowering, op: ops.Resize, x: Node) -> Node:
+    """Below 2**21 cells no position can round up to the end of its axis, and past that Gather fails if one does."""
     for axis, size in enumerate(op.sizes, 2):
-        if x.shape[axis] == size:
-            continue
-        cells, weights = source_taps(b, op, x.shape[axis], size, x.dtype)
-        assert weights is not None
-        shape = (*x.shape[:axis], *cells.shape, *x.shape[axis + 1 :])
-        read = b.native("Gather", TensorType(x.dtype, shape), x, cells, axis=axis)
-        weighted = b.mul(read, b.cast(b.reshape(weights, cells.shape + (1,) * (x.rank - 1 - axis)), x.dtype))
-        x = b.along_axes("ReduceSum", TensorType(x.dtype, with_item(x.shape, axis, size)), weighted, [axis], keepdims=0)
+        if x.shape[axis] != size:
+            cells = b.cast(source_positions(b, op, x.shape[axis], size), np.int64)
+            x = b.native("Gather", TensorType(x.dtype, with_item(x.shape, axis, size)), x, cells, axis=axis)
     return x

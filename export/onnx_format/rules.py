@@ -6,6 +6,7 @@ from tf2ir.export.onnx_format import (
     cells,
     convs,
     elementwise,
+    grids,
     loops,
     movement,
     pools,
@@ -44,6 +45,10 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Resize: resizes.resize,
     ops.DepthToSpace: movement.blocks,
     ops.SpaceToDepth: movement.blocks,
+    ops.Quantize: grids.quantize,
+    ops.Dequantize: grids.dequantize,
+    ops.Requantize: grids.requantize,
+    ops.Quantized: grids.quantized,
     ops.Scan: loops.scan,
     ops.While: loops.while_,
     ops.If: loops.if_,
@@ -70,8 +75,12 @@ class _GraphLowering(OnnxLowering):
         return self.enclosing(type(self)(body, self.opset, self.qdq, self))
 
     def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
-        found = self._precision.detour(self, self._graph, node, operands) or self._idioms.match(node)
-        return found or self.apply(node.op, *operands)
+        return (
+            self._precision.detour(self, self._graph, node, operands)
+            or grids.on_unsigned(self, node.op, operands)
+            or self._idioms.match(node)
+            or self.apply(node.op, *operands)
+        )
 
 
 def lower(graph: Graph, opset: int, qdq: bool) -> Graph:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, name_of, names_in
@@ -77,6 +78,9 @@ def _named(b: OnnxLowering, name: str) -> Node:
 def _combine(b: OnnxLowering, function: str, left: Node, right: Node) -> Node:
     if function == "floordiv":  # Div rounds toward zero
         return b.div(b.sub(left, b.elementwise("mod", left, right)), right)
+    for kept, taken in ((left, right), (right, left)) if function == "add" else ():
+        if op_type_of(taken) == "Mul" and taken.operands[1] is b.dims([-1]):
+            return b.sub(kept, taken.operands[0])
     return b.elementwise(function, left, right)
 
 

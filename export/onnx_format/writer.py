@@ -81,16 +81,32 @@ def write_onnx(
     files: tuple[Path, ...] = (path,)
     pieces, data = encode(model, opset)
     if byte_count(pieces) > MAX_MESSAGE_BYTES:
-        files += (path.with_name(f"{path.name}.data"),)
+        files += _data_paths(path)
         pieces, data = encode(model, opset, files[1].name)
     with replacing(path) as file:
         write_pieces(file, pieces)
         file.flush()  # a full disk must show before the old weights are replaced
-        for data_path in files[1:]:
+        for data_path in files[1:2]:
             with replacing(data_path, like=path) as data_file:
                 write_pieces(data_file, data)
+        for link in files[2:]:
+            link.unlink(missing_ok=True)
+            link.symlink_to(os.path.relpath(files[1], link.parent.resolve()))
     op_counts = dict(Counter(node.op_type for node in model.all_nodes()).most_common())
     return OnnxSummary(model.inputs, model.outputs, op_counts, files)
+
+
+def _data_paths(path: Path) -> tuple[Path, ...]:
+    """The weights belong beside the file itself. Runtimes seek them beside the path that they get, so a link that
+    is in another folder needs a link to them too."""
+    target = Path(os.path.realpath(path)) if path.is_symlink() else path
+    data = target.with_name(f"{target.name}.data")
+    if data.parent.resolve() == path.parent.resolve():
+        return (data,)
+    link = path.with_name(data.name)
+    if target.name != path.name and link.exists() and link.resolve() != data:
+        raise ConversionError(f"cannot write {path}: {link} would be taken for its weights; write to {target} instead")
+    return data, link
 
 
 def _model(graph: Graph, opset: int, qdq: bool, *moved_ends: Sequence[str]) -> GraphRecord:

@@ -7,10 +7,11 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from tests.export.onnx_format.harness import OPSETS, build, load, weights
-from tests.support.graphs import assert_same_outputs, random_feeds
+from tests.support.graphs import assert_close, assert_same_outputs, random_feeds
 from tf2ir.export.onnx_format import to_onnx, write_onnx, writer
 from tf2ir.ir import ConversionError, Window
 from tf2ir.runtime.plain import interpret
@@ -112,3 +113,32 @@ def test_a_kernel_is_reordered_a_part_at_a_time(tmp_path, groups, spacing):
     tracemalloc.stop()
     assert peak < kernel.nbytes / 3
     assert_runs_as(tmp_path / "m.onnx", graph)
+
+
+@pytest.mark.parametrize("target", ["v1.onnx", "store/m.onnx", "store/v1.onnx"])
+def test_the_weights_follow_an_output_that_is_a_link(graph, tmp_path, low_limit, target):
+    (tmp_path / "store").mkdir()
+    (link := tmp_path / "m.onnx").symlink_to(target)
+    (tmp_path / "m.onnx.data").write_bytes(b"older weights")
+    for _ in range(2):
+        assert write_onnx(graph, link).files[1] == tmp_path / f"{target}.data"
+    assert link.is_symlink()
+    assert_runs_as(tmp_path / target, graph)
+    feeds = random_feeds(graph, batch=2)
+    assert_close(onnxruntime.InferenceSession(link).run(None, feeds)[0], interpret(graph, feeds)["y0"])
+
+
+def test_the_weights_of_another_model_beside_a_link_are_kept(graph, tmp_path, low_limit):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "m.onnx").symlink_to("store/v1.onnx")
+    (tmp_path / "v1.onnx.data").write_bytes(b"other weights")
+    with pytest.raises(ConversionError, match="would be taken for its weights"):
+        write_onnx(graph, tmp_path / "m.onnx")
+    assert (tmp_path / "v1.onnx.data").read_bytes() == b"other weights"
+
+
+def test_the_ends_can_be_made_channels_last():
+    graph = build(lambda b, x: b.conv(x, weights(b, 4, 3, 2, 2), None, "NCHW", "OIHW"), [1, 3, 5, 6])
+    feeds = random_feeds(graph)
+    got = load(to_onnx(graph, inputs_as_nhwc=["x0"], outputs_as_nhwc=["y0"]))({"x0": np.moveaxis(feeds["x0"], 1, 3)})
+    assert_close(np.moveaxis(got["y0"], 3, 1), interpret(graph, feeds)["y0"])

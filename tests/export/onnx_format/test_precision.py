@@ -7,6 +7,7 @@ import pytest
 
 from tests.export.onnx_format.harness import build, check, load, op_types, weights
 from tf2ir.export.onnx_format import to_onnx
+from tf2ir.ir import ops
 
 DEFINITIONS = {
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
@@ -74,3 +75,13 @@ def test_a_scale_is_not_folded_into_a_conv_before_a_step():
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
 def test_a_relu_before_a_clip_loads(dtype):
     check(build(lambda b, x: b.elementwise("clip", b.elementwise("relu", x), 0, 1), (dtype, [20])), tolerance=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 7, 9), (1, 1, "h", "w")])
+def test_a_flat_region_keeps_its_level_through_a_resize(shape):
+    def make(b, x):
+        return b.cast(b.apply(ops.Resize("linear", "half_pixel", (31, 23), "NCHW"), x), "int32")
+
+    resize = load(to_onnx(build(make, list(shape))))
+    for level in range(1, 256, 7):
+        assert np.unique(resize({"x0": np.full((1, 1, 7, 9), level, np.float32)})["y0"]).tolist() == [level]

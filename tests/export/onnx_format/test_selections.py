@@ -108,12 +108,13 @@ def test_layers_on_a_batch_that_the_data_decides(opset, threshold):
 
 @pytest.mark.parametrize("opset", [13, 17, 20])
 @pytest.mark.parametrize("shape", [(16,), (3, 400), (2, 0, 8), (2, 2, "n")])
-def test_fourier_transforms(shape, opset):
-    graph = build(lambda b, x: [b.apply(ops.Fft(inverse), x) for inverse in (False, True)], [*shape, 2])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-12)])
+def test_fourier_transforms(shape, opset, dtype, tolerance):
+    graph = build(lambda b, x: [b.apply(ops.Fft(inverse), x) for inverse in (False, True)], (dtype, [*shape, 2]))
     feeds, model = random_feeds(graph, n=30), to_onnx(graph, opset)
     for got, transform in zip(load(model)(feeds).values(), (np.fft.fft, np.fft.ifft), strict=True):
         want = transform(feeds["x0"] @ np.array([1, 1j]))
-        assert_close(got, np.stack([want.real, want.imag], -1), 2e-6)
+        assert_close(got, np.stack([want.real, want.imag], -1), tolerance)
     assert ("DFT" in op_types(model)) == (opset >= 17 and 0 not in shape)
 
 

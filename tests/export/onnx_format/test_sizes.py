@@ -184,3 +184,16 @@ def test_the_work_grows_as_the_count_of_inputs():
         return pstats.Stats(profile).total_calls
 
     assert calls(300) < 12 * calls(30)
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_an_open_size_that_may_be_one_is_stretched_by_expand(is_guarded):
+    def make(b, x, y):
+        (old,), (new,) = x.shape, y.shape
+        if is_guarded:
+            b.guards.equal((old - 1) * (old - new), 0, "a broadcast")
+        return b.gather(x, b.elementwise("min", b.positions(new, 0, 1), b.dims(old - 1)), 0)
+
+    sizes = [(1, 4), (4, 4), (1, 0), *[(2, 4)] * (not is_guarded)]
+    model = check(build(make, ["n"], ["m"]), *({"n": n, "m": m} for n, m in sizes))
+    assert ("Range" in op_types(model)) != is_guarded

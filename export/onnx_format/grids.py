@@ -1,0 +1,148 @@
+"""Integers on a grid, as QuantizeLinear and DequantizeLinear around float ops, which runtimes fuse to integer kernels.
+
+ONNX Runtime fuses them for uint8 alone on x86, so an int8 activation is held as the uint8 that is 128 more.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir.graph import kind_of
+from tf2ir.ir.ops.integers import OntoGrid
+from tf2ir.ir.tensor_type import DTYPES, Array, DType
+
+_FLOAT, _SIGNED, _UNSIGNED = DTYPES["f32"], DTYPES["i8"], DTYPES["u8"]
+_SHIFT = 128
+_KEEP_ORDER = {
+    *("reshape", "transpose", "broadcast", "slice", "pad", "concat", "gather", "depth_to_space", "space_to_depth"),
+    *("pool", "resize", "max", "min", "clip", "reduce"),
+}
+
+
+def quantize(b: OnnxLowering, op: ops.Quantize, result: TensorType, x: Node, scale: Node, zero: Node) -> Node | None:
+    if scale.constant is None or zero.constant is None or scale.constant.size * zero.constant.size != 1:
+        return None
+    return onto_grid(b, x, result.dtype, scale.constant.item(), zero.constant.item())
+
+
+def dequantize(
+    b: OnnxLowering, op: ops.Dequantize, result: TensorType, x: Node, scale: Node, zero: Node
+) -> Node | None:
+    if scale.constant is None or zero.constant is None or x.shape != result.shape or x.dtype.itemsize > 2:
+        return None
+    scales, zeros = collapsed(scale.constant), collapsed(zero.constant)
+    if x.constant is not None and x.constant.size > 1:
+        return weights_off_grid(b, x.constant, scales, zeros)
+    return off_grid(b, x, scales.item(), zeros.item()) if scales.size * zeros.size == 1 else None
+
+
+def requantize(b: OnnxLowering, op: ops.Requantize, result: TensorType, x: Node, factor: Node) -> Node | None:
+    if factor.constant is None or factor.constant.size != 1 or max(x.dtype.itemsize, op.dtype.itemsize) > 1:
+        return None
+    return onto_grid_of(b, op, off_grid(b, x, op.input_scale * factor.constant.item(), op.input_zero_point))
+
+
+def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands: Node) -> Node:
+    reals = []
+    for x, scale, zero in zip(operands, op.input_scales, op.input_zero_points, strict=True):
+        is_slope = x.constant is not None and op.op == ops.Elementwise("leaky_relu")
+        reals.append(_spelled_off_grid(b, x, scale, zero) if is_slope else off_grid(b, x, scale, zero))
+    return onto_grid_of(b, op, b.apply(op.op, *reals))
+
+
+def onto_grid_of(b: OnnxLowering, op: OntoGrid, x: Node) -> Node:
+    """The limits come last, since a Clip before QuantizeLinear would keep it from its layer."""
+    y, limits = onto_grid(b, x, op.dtype, op.scale, op.zero_point), np.iinfo(op.dtype)
+    if (op.low, op.high) == (limits.min, limits.max):
+        return y
+    if y in b.foresight.unsigned:
+        return _signed(b, b.elementwise("clip", b.foresight.unsigned[y], op.low + _SHIFT, op.high + _SHIFT))
+    return b.elementwise("clip", y, op.low, op.high)
+
+
+def onto_grid(b: OnnxLowering, x: Node, dtype: DType, scale: float, zero: int) -> Node:
+    if dtype == _SIGNED:
+        return _signed(b, onto_grid(b, x, _UNSIGNED, scale, zero + _SHIFT))
+    if _has_pair(b, dtype, zero):
+        return _linear(b, "QuantizeLinear", x, dtype, scale, zero)
+    steps, limits = b.add(b.elementwise("round", b.div(x, scale)), zero), np.iinfo(dtype)
+    return b.cast(b.elementwise("clip", steps, limits.min, limits.max), dtype)
+
+
+def off_grid(b: OnnxLowering, x: Node, scale: float, zero: int) -> Node:
+    if x.dtype == _SIGNED:
+        x, zero = _unsigned(b, x), zero + _SHIFT
+    if _has_pair(b, x.dtype, zero):
+        return _linear(b, "DequantizeLinear", x, x.dtype, scale, zero)
+    return _spelled_off_grid(b, x, scale, zero)
+
+
+def _spelled_off_grid(b: OnnxLowering, x: Node, scale: float, zero: int) -> Node:
+    real = b.cast(x, _FLOAT)
+    return b.mul(b.sub(real, zero) if zero else real, scale)
+
+
+def weights_off_grid(b: OnnxLowering, levels: Array, scales: Array, zeros: Array) -> Node:
+    """Constants that stay integers in the file. The three arrays have one rank."""
+    scales, zeros = np.broadcast_arrays(scales.astype(_FLOAT), zeros.astype(levels.dtype))
+    result, stored = TensorType(_FLOAT, levels.shape), b.constant(levels)
+    axes = [axis for axis, size in enumerate(scales.shape) if size > 1]
+    if len(axes) > (b.opset >= 13) or not b.runs("DequantizeLinear", levels.dtype):
+        real = b.widened_in_the_file(stored, _FLOAT)
+        return b.mul(b.sub(real, b.constant(zeros, _FLOAT)) if zeros.any() else real, b.constant(scales))
+    grid = (b.constant(part.squeeze()) for part in ([scales] if levels.dtype == np.int32 else [scales, zeros]))
+    real = b.native("DequantizeLinear", result, stored, *grid, **({"axis": axes[0]} if axes else {}))
+    b.foresight.quantized_weights[real] = ops.Dequantize(), [levels, scales, zeros]
+    return real
+
+
+def collapsed(values: Array, first_axis: int = 0) -> Array:
+    """With size 1 on each axis along which the values do not vary."""
+    for axis in range(first_axis, values.ndim):
+        first = values.take([0], axis)
+        values = first if np.all(values == first) else values
+    return values
+
+
+def on_unsigned(b: OnnxLowering, op: ops.Op, operands: tuple[Node, ...]) -> Node | None:
+    """An op that only picks cells, on the uint8 values that stand for its operands."""
+    if b.foresight.unsigned.keys().isdisjoint(operands) or kind_of(op) not in _KEEP_ORDER:
+        return None
+    if isinstance(op, ops.Reduce) and op.kind in ("sum", "prod"):
+        return None
+    if isinstance(op, ops.Pad):
+        op = replace(op, value=op.value + _SHIFT)
+    return _signed(b, b.apply(op, *(_unsigned(b, x) if x.dtype == _SIGNED else x for x in operands)))
+
+
+def _has_pair(b: OnnxLowering, dtype: DType, zero: int) -> bool:
+    return b.runs("DequantizeLinear", dtype) and np.iinfo(dtype).min <= zero <= np.iinfo(dtype).max
+
+
+def _linear(b: OnnxLowering, op_type: str, x: Node, dtype: DType, scale: float, zero: int) -> Node:
+    result = TensorType(dtype if op_type == "QuantizeLinear" else _FLOAT, x.shape)
+    return b.native(op_type, result, x, b.constant(scale, _FLOAT), b.constant(zero, dtype))
+
+
+def _signed(b: OnnxLowering, x: Node) -> Node:
+    """The int8 value that a uint8 one stands for. It is written only if something needs it as it is."""
+    if x.dtype != _UNSIGNED:
+        return x
+    signed = _shifted(b, x, _SIGNED)
+    b.foresight.unsigned[signed] = x
+    return signed
+
+
+def _unsigned(b: OnnxLowering, x: Node) -> Node:
+    return b.foresight.unsigned.get(x) or _shifted(b, x, _UNSIGNED)
+
+
+def _shifted(b: OnnxLowering, x: Node, dtype: DType) -> Node:
+    if x.constant is not None:
+        return b.constant((x.constant.view(_UNSIGNED) ^ np.uint8(_SHIFT)).view(dtype))
+    source, target = (0, _SHIFT) if dtype == _UNSIGNED else (_SHIFT, 0)
+    if not _has_pair(b, dtype, target):
+        return b.cast(b.add(b.cast(x, np.int32), target - source), dtype)
+    return _linear(b, "QuantizeLinear", _linear(b, "DequantizeLinear", x, x.dtype, 1, source), dtype, 1, target)

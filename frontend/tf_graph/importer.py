@@ -18,7 +18,7 @@ from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import LOOP_OPS, PLACEHOLDER_OPS
-from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype
+from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype, dtype_name
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.dims import names_in
 from tf2ir.ir.errors import Option, Remedy, blaming
@@ -70,6 +70,11 @@ class Translation:
             for name, value in self.values.items():
                 if source := value.node if isinstance(value, Failure) else evaluator.builder.random_source(value):
                     raise randomness_error(evaluator, self.view(), name, source)
+            for name, tensor in self.boundary.outputs.items() if evaluator.inside else ():
+                if dtype_name(declared_endpoint(self.graph, tensor).dtype).startswith("complex"):
+                    raise ConversionError(
+                        f"the output {name!r} is complex; return its real and imaginary parts instead"
+                    )
             graph = evaluator.builder.finish({name: x for name, x in self.values.items() if isinstance(x, Node)})
             try:
                 check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)

@@ -183,9 +183,7 @@ class TensorList:
 
 def size_of(b: FoldingBuilder, count: Node) -> Dim:
     """One integer as a size."""
-    count = b.reshape(count, ())
-    is_known = count.constant is not None or isinstance(count.op, ops.Dims)
-    size: Dim = b.sizes(count, "a count").item() if is_known else b.bind_size(count)
+    size = b.size(count)
     b.guards.at_least(size, 0, "a count")
     return size
 

@@ -21,7 +21,10 @@ _RESULTS = {
 }
 _RESULT_DTYPES = {op: DATA_TYPES.index(name) for name, ops in _RESULTS.items() for op in ops.split()}
 # The same for the results after the first.
-_LATER_RESULTS = {"Merge": "INT32", "TopKV2": "INT32", "FusedBatchNormV2": "FLOAT", "FusedBatchNormV3": "FLOAT"}
+_LATER_RESULTS = {
+    **dict.fromkeys(["DecodeWav", "Merge", "TopKV2"], "INT32"),
+    **dict.fromkeys(["FusedBatchNormV2", "FusedBatchNormV3"], "FLOAT"),
+}
 
 
 def declared_endpoint(graph: FlatGraph, tensor: Tensor) -> Endpoint:

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from tf2ir.ir import Graph, Node, rewrite
-from tf2ir.ir.rewriting import Rewriter, inside_bodies
+from tf2ir.ir import Dim, Graph, Node, rewrite, symbol
+from tf2ir.ir.rewriting import Rewriter, inside_bodies, specialize
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
 
@@ -18,7 +18,19 @@ def remove_duplicates(graph: Graph) -> Graph:
         earlier = first.setdefault(key, node)
         return None if earlier is node else builder.rebuilt[earlier]
 
-    return rewrite(graph, merge)
+    merged = rewrite(graph, merge)
+    aliases = _equal_sizes(merged)
+    return remove_duplicates(specialize(merged, aliases)) if aliases else merged
+
+
+def _equal_sizes(graph: Graph) -> dict[str, Dim]:
+    """Each size that is bound to the same value as an earlier one, with that one. Its own binder then dies."""
+    first: dict[Node, str] = {}
+    bound = {name: node.operands[0] for name, node in graph.binders.items() if not node.op.bound_axes}
+    unread = {name for name in bound if not graph.users[graph.binders[name]]}.difference(
+        name for node in graph.outputs.values() for name in node.op.binds
+    )
+    return {name: symbol(first[x]) for name, x in bound.items() if first.setdefault(x, name) != name and name in unread}
 
 
 def _identity(array: Array) -> Hashable:

@@ -125,3 +125,11 @@ BODY = "begin(body)\na: f32[2] = input('a')\nb = {}\noutput('b', b)\nend(body)\n
 def test_each_constraint_is_held(text, message):
     with pytest.raises(ConversionError, match=message):
         parse(f"x: f32[2] = input('x')\n{text}")
+
+
+def test_two_sizes_that_are_bound_to_one_value_become_one():
+    b = Builder()
+    count = b.input("count", np.int32, [])
+    graph = tf2ir.passes.remove_duplicates(finished(b, b.add(*(b.positions(b.bind_size(count)) for _ in range(2)))))
+    assert ([node.kind for node in graph.nodes], graph.guards) == (["input", "bind_size", "iota", "add"], ())
+    assert interpret(graph, {"count": 3})["y0"].tolist() == [0, 2, 4]

@@ -44,11 +44,15 @@ def as_term(b: FoldingBuilder, cell: Cell) -> Term:
 
 
 def one_dim(b: FoldingBuilder, value: Node, what: str) -> Dim:
-    return dim_list(b, value, what, 1)[0]
+    return dim_list(b, _as_scalar(b, value), what, 1)[0]
 
 
 def one_int(b: FoldingBuilder, value: Node, what: str) -> int:
-    return int_list(b, value, what, 1)[0]
+    return int_list(b, _as_scalar(b, value), what, 1)[0]
+
+
+def _as_scalar(b: FoldingBuilder, value: Node) -> Node:
+    return b.reshape(value, ()) if value.rank > 1 and value.type.size == 1 else value
 
 
 def dim_pairs(b: FoldingBuilder, value: Node, what: str, count: int, signed: bool = False) -> list[tuple[Dim, Dim]]:

@@ -9,6 +9,7 @@ import re
 import sys
 import tempfile
 import traceback
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +22,7 @@ import tensorflow as tf
 
 import tf2ir
 from tests.export.mlir.running import DIALECTS, compiled
+from tests.frontend.tf_graph.translators import random_detection_steps  # noqa: F401
 from tests.frontend.tf_graph.translators.random_steps import STEPS, Draw
 from tests.support.tensorflow_graphs import Traced, assert_all_give, onnx_runner, runners
 
@@ -141,7 +143,7 @@ def check(spec, values, dialect=None):
     channels_last = tf2ir.passes.optimize(imported, "NHWC")
     ways = runners(imported)
     ways["optimized for NHWC, from .tfir"] = tf2ir.compile(reloaded(channels_last), reference=True)
-    if dialect:
+    if dialect and not channels_last.binders:  # MLIR may refuse those
         ways[dialect] = compiled(channels_last, dialect)
     try:
         if len(values) % 3 == 0:
@@ -163,6 +165,7 @@ def fault(spec, values, dialect):
 
 
 def main(start, stop):
+    warnings.simplefilter("ignore", UserWarning)  # TensorFlow's, about steps that it then refuses
     failed = []
     for seed in range(start, stop):
         spec, values = draw_graph(seed)

@@ -6,24 +6,30 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import filled
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node
-from tf2ir.ir.dims import minimum
+from tf2ir.ir.dims import at_least, maximum, minimum
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import Shape
 
 
 @dataclass(frozen=True)
 class Band:
     """The diagonals from `low` to `high`; 0 is the main one. `align` says how short upper and lower ones are packed."""
 
-    low: int = 0
-    high: int = 0
+    low: Dim = 0
+    high: Dim = 0
     align: str = "RIGHT_LEFT"
 
     @property
-    def count(self) -> int:
+    def count(self) -> Dim:
         return self.high - self.low + 1
 
+    @property
+    def own_axis(self) -> Shape:
+        """A single diagonal has no axis for the diagonals."""
+        return () if self.count == 1 else (self.count,)
+
     def longest(self, rows: Dim, columns: Dim) -> Dim:
-        return minimum(rows + min(self.high, 0), columns - max(self.low, 0))
+        return minimum(rows + minimum(self.high, 0), columns - maximum(self.low, 0))
 
     def padding(self, diagonal: Term, rows: Dim, columns: Dim) -> Term:
         """How many cells come before a diagonal in its row."""
@@ -34,10 +40,9 @@ class Band:
         return (diagonal > 0).choose(upper, lower)
 
     def require_fit(self, b: FoldingBuilder, rows: Dim, columns: Dim) -> None:
-        if self.low < 0:
-            b.guards.at_least(rows, 1 - self.low, f"the matrix must have the diagonal {self.low}")
-        if self.high > 0:
-            b.guards.at_least(columns, 1 + self.high, f"the matrix must have the diagonal {self.high}")
+        for side, distance, diagonal in (rows, -self.low, self.low), (columns, self.high, self.high):
+            if not at_least(0, distance):
+                b.guards.at_least(maximum(side, 1), distance + 1, f"the matrix must have the diagonal {diagonal}")
 
 
 MAIN_DIAGONAL = Band()
@@ -53,14 +58,18 @@ def matrix_set_diag(b: FoldingBuilder, x: Node, packed: Node, band: Band = MAIN_
     *batch, rows, columns = x.shape
     band.require_fit(b, rows, columns)
     length = band.longest(rows, columns)
-    shape = (*batch, *[band.count] * (band.count > 1), length)
+    shape = (*batch, *band.own_axis, length)
     require(packed.rank == len(shape), f"the diagonals must have the shape {list(shape)}, not {list(packed.shape)}")
     for size, wanted in zip(packed.shape, shape, strict=True):
         b.guards.equal(size, wanted, "a size of the diagonals")
     row, column = (Term(b, b.positions(size, axis, 2)) for axis, size in enumerate((rows, columns)))
     diagonal = column - row
-    is_inside = (diagonal >= band.low) & (diagonal <= band.high)
-    place = (band.high - diagonal) * b.dims(length) + row.apply("min", column) + band.padding(diagonal, rows, columns)
+    is_inside = (diagonal >= b.dims(band.low)) & (diagonal <= b.dims(band.high))
+    place = (
+        (-diagonal + b.dims(band.high)) * b.dims(length)
+        + row.apply("min", column)
+        + band.padding(diagonal, rows, columns)
+    )
     cells = b.gather(b.reshape(packed, (*batch, band.count * length)), is_inside.choose(place, 0).node, -1)
     return is_inside.choose(cells, x).node
 
@@ -70,10 +79,10 @@ def matrix_diag_part(b: FoldingBuilder, x: Node, band: Band, filler: Node) -> No
     *batch, rows, columns = x.shape
     band.require_fit(b, rows, columns)
     length = band.longest(rows, columns)
-    diagonal = band.high - Term(b, b.positions(band.count, 0, 2))
+    diagonal = Term(b, b.dims(band.high)) - b.positions(band.count, 0, 2)
     step = Term(b, b.positions(length, 1, 2)) - band.padding(diagonal, rows, columns)
     row, column = step - diagonal.apply("min", 0), step + diagonal.apply("max", 0)
     is_inside = (step >= 0) & (row < b.dims(rows)) & (column < b.dims(columns))
     place = is_inside.choose(row * b.dims(columns) + column, 0)
     cells = b.gather(b.reshape(x, (*batch, rows * columns)), place.node, -1)
-    return is_inside.choose(cells, b.reshape(filler, ())).node if band.count > 1 else b.reshape(cells, (*batch, length))
+    return is_inside.choose(cells, b.reshape(filler, ())).node if band.own_axis else b.reshape(cells, (*batch, length))

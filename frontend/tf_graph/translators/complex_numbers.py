@@ -58,6 +58,11 @@ def translate_complex(b: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[
             return b.complex((p * p - q * q).node, (p * q * 2).node)
         case [p, q] if node.op == "Exp":
             return b.complex(*((p.apply("exp") * q.apply(wave)).node for wave in ("cos", "sin")))
+        case [p, q] if node.op in ("Cos", "Sin"):
+            up, down = q.apply("expm1") * 0.5, (-q).apply("expm1") * 0.5
+            sine, cosine = p.apply("sin"), p.apply("cos")
+            first, second = (sine, cosine) if node.op == "Sin" else (cosine, -sine)
+            return b.complex((first * (up + down + 1)).node, (second * (up - down)).node)
     raise ConversionError("the op is not supported on complex tensors; apply it to the real and imaginary parts")
 
 

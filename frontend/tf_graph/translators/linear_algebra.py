@@ -4,14 +4,15 @@ import numpy as np
 
 from tf2ir.frontend.building import diagonals
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.computed_sizes import Cell, Computed
 from tf2ir.frontend.building.diagonals import Band, matrix_diag, matrix_diag_part, matrix_set_diag
-from tf2ir.frontend.building.operands import filled, int_list, one_dim, require_float
+from tf2ir.frontend.building.operands import as_term, cell_list, filled, require_float
 from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.matrices import transposed_matrices
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Node
-from tf2ir.ir.dims import maximum, product
+from tf2ir.ir import Dim, Node
+from tf2ir.ir.dims import maximum, minimum, product
 from tf2ir.ir.ops.base import require
 
 _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
@@ -19,22 +20,37 @@ _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 translates("MatrixDiag")(diagonals.matrix_diag)
 
 
-def _band(b: FoldingBuilder, node: TensorFlowNode, k: Node) -> Band:
-    ends = int_list(b, k, "k")
-    require(1 <= len(ends) <= 2 and ends[0] <= ends[-1], f"k must be one diagonal, or a low and a high one, not {ends}")
+def _signed(b: FoldingBuilder, cell: Cell) -> Dim:
+    """A computed number of either sign, as the difference of two sizes."""
+    if not isinstance(cell, Computed):
+        return cell
+    number = as_term(b, cell)
+    return b.size(number.apply("max", 0).node) - b.size((-number).apply("max", 0).node)
+
+
+def _band(b: FoldingBuilder, node: TensorFlowNode, k: Node, is_single: bool = False) -> Band:
+    """Whether two computed ends are equal decides a rank, so they are held apart unless the band `is_single`."""
+    ends = [_signed(b, cell) for cell in cell_list(b, k, "k")]
+    require(1 <= len(ends) <= 2, f"k must be one diagonal, or a low and a high one, not {ends}")
+    if is_single:
+        ends = [b.guards.equal(ends[0], ends[-1], "the ends of k, for one diagonal")]
+    elif ends[0] != ends[-1]:
+        b.guards.at_least(ends[-1], ends[0] + 1, "the high end of k must be above the low one")
     return Band(ends[0], ends[-1], node.choice("align", _ALIGNMENTS, "RIGHT_LEFT" if "V3" in node.op else "LEFT_LEFT"))
 
 
 @translates("MatrixDiagV2", "MatrixDiagV3")
 def banded(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node, height: Node, width: Node, filler: Node) -> Node:
-    band = _band(b, node, k)
-    own_axes = 1 + (band.count > 1)
+    band = _band(b, node, k, is_single=x.rank == 1)
+    own_axes = 1 + len(band.own_axis)
     require(x.rank >= own_axes, f"{x.type} has too few axes for {band.count} diagonals")
-    least = x.shape[-1] - min(band.high, 0), x.shape[-1] + max(band.low, 0)
-    given = one_dim(b, height, "num_rows"), one_dim(b, width, "num_cols")
-    if given == (-1, -1):
-        given = maximum(*least), maximum(*least)
-    sizes = [low if size == -1 else size for size, low in zip(given, least, strict=True)]
+    least = x.shape[-1] - minimum(band.high, 0), x.shape[-1] + maximum(band.low, 0)
+    given = [as_term(b, cell_list(b, size, "the matrix's size", 1)[0]) for size in (height, width)]
+    is_square = (given[0] < 0) & (given[1] < 0)
+    sizes = [
+        b.size((size < 0).choose(is_square.choose(b.dims(maximum(*least)), b.dims(low)), size).node)
+        for size, low in zip(given, least, strict=True)
+    ]
     return matrix_set_diag(b, b.broadcast(b.reshape(filler, ()), (*x.shape[:-own_axes], *sizes)), x, band)
 
 
@@ -45,7 +61,7 @@ def with_diagonal(b: FoldingBuilder, x: Node, diagonal: Node) -> Node:
 
 @translates("MatrixSetDiagV2", "MatrixSetDiagV3")
 def with_band(b: FoldingBuilder, node: TensorFlowNode, x: Node, packed: Node, k: Node) -> Node:
-    return matrix_set_diag(b, x, packed, _band(b, node, k))
+    return matrix_set_diag(b, x, packed, _band(b, node, k, is_single=packed.rank < x.rank))
 
 
 @translates("MatrixDiagPart")

@@ -20,7 +20,7 @@ def select_rows(draw, shape):
         return tf.gather(x, tf.image.non_max_suppression(boxes, cells[:, -1], 3, 0.3))
 
     return draw.one(
-        lambda x: x[ids(x, 3) != 1],
+        lambda x: x[tf.not_equal(ids(x, 3), 1)],
         lambda x: tf.gather(x, tf.unique(ids(x, 2))[1]),
         lambda x: tf.concat(tf.dynamic_partition(x, ids(x, 2), 2), 0),
         lambda x: tf.repeat(x, ids(x, 2) + 1, 0),
@@ -66,7 +66,7 @@ def scatter(draw, shape):
 @step(2, [4])
 def sample(draw, shape):
     boxes, size = draw.whole(3, 4, limit=5) / 8 + 0.5, draw.ints(1, 6, 2)
-    transform = [np.float32([1, 0, 0, 0, 1, 0, 0, 0]) + draw.whole(8) * np.float32([0.1] * 6 + [0.01] * 2)]
+    transform = np.float32([1, 0, 0, 0, 1, 0, 0, 0] + draw.whole(1, 8) * ([0.1] * 6 + [0.01] * 2))
     mode, method = draw.one("CONSTANT", "REFLECT", "NEAREST"), draw.one("area", "lanczos3", "bicubic")
     return draw.one(
         lambda x: tf.image.crop_and_resize(x, boxes, [0, sizes(x)[0] - 1, 0], size),

@@ -179,7 +179,7 @@ def main(start, stop):
                 *(f"{v.name}{list(v.operands)} -> {v.shape}" for v in values[1:length]),
                 sep="\n",
             )
-            print(*traceback.format_exception(error, limit=-3), sep="", flush=True)
+            print(*traceback.format_exception(error, limit=-3, chain=False), sep="", flush=True)
     print(f"{stop - start} graphs, {len(failed)} failing: {failed}")
     return bool(failed)
 

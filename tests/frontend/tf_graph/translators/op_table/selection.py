@@ -115,14 +115,15 @@ def unranked(x):
     return tf.compat.v1.placeholder_with_default(x, None)
 
 
-def bands(version, k, **align):
+def bands(version, ends, is_computed=False, **align):
     def function(x):
+        k, open_size = (np.int32(n) + below(x[0, 0, 0], 1) if is_computed else n for n in (ends, -1))
         packed = op(f"MatrixDiagPart{version}", x, k, 9.0, **align)
-        sizes = (-1, -1), (tf.shape(x)[1], 6)
+        sizes = (open_size, open_size), (tf.shape(x)[1], 6)
         rebuilt = [op(f"MatrixDiag{version}", packed, k, *size, 7.0, **align) for size in sizes]
         return [packed, op(f"MatrixSetDiag{version}", unranked(x), -packed, k, **align), *rebuilt]
 
-    row(f"MatrixDiag{version} {k} {align}", function, "T[n,w,6]")
+    row(f"MatrixDiag{version} {ends} {align}", function, "T[n,w,6]")
 
 
 bands("V2", [-2, 1])
@@ -130,6 +131,8 @@ bands("V3", 2)
 bands("V3", [-3, -1], align="RIGHT_RIGHT")
 bands("V3", [-1, 3], align="LEFT_RIGHT")
 bands("V3", [-3, 2])
+bands("V3", [-2, 3], is_computed=True)
+bands("V3", -1, is_computed=True)
 row("Einsum of diagonals", lambda x: [tf.einsum("nii->ni", x), tf.einsum("nii,nij->j", x, x)], "T[n,3,3]")
 row("Cross", lambda x: tf.linalg.cross(x, x[::-1] + 1), "T[h,3]")
 row("MatrixDeterminant", lambda x: [tf.linalg.det(y) for y in (x, x * [1, 0, 1, 1], x * (1 - np.eye(4)))], "T[n,4,4]")

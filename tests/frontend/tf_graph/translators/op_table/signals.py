@@ -29,7 +29,10 @@ for suffix, lengths in ("", [5]), ("2D", [4, 6]), ("3D", [2, 3, 5]):
     )
 on_complex("FFT in float64", lambda z: [tf.signal.fft(z), tf.signal.irfft(z)], "f64")
 on_complex("ComplexAbs", lambda z: [tf.abs(z), tf.abs(z * 1e25), tf.abs(z * 0), tf.math.angle(z), tf.math.conj(z)])
-on_complex("complex arithmetic", lambda z: [z * z - z / (z + (1 + 2j)), tf.exp(-z), tf.square(z), tf.reduce_mean(z, 1)])
+on_complex(
+    "complex arithmetic",
+    lambda z: [z * z - z / (z + (1 + 2j)), tf.exp(-z), tf.sin(z), tf.cos(z), tf.square(z), tf.reduce_mean(z, 1)],
+)
 on_complex("complex products", lambda z: [tf.matmul(z, z, adjoint_a=True), tf.matmul(z[0], z[1], transpose_b=True)])
 on_complex("complex casts", lambda z: [tf.cast(tf.cast(z, tf.float32), tf.complex128), tf.cast(z, tf.complex128)])
 on_complex(

@@ -72,10 +72,11 @@ def _taps(b: Builder, op: ops.Resize, position: Node, length: Dim, dtype: DType)
         return cells, b.elementwise("abs", b.sub(b.sub(1, offsets), fraction))
     on_grid = b.div(b.elementwise("round", b.mul(fraction, CUBIC_GRID)), CUBIC_GRID)
     weights = _cubic(b, b.cast(b.elementwise("abs", b.sub(on_grid, offsets)), dtype), -0.5 if is_centred else -0.75)
+    weights = b.cast(weights, np.float32)
     if is_centred:
         weights = b.elementwise("select", b.elementwise("equal", cells, _clamped(b, cells, length)), weights, 0)
-        weights = b.div(weights, b.reduce("sum", weights, [0]))
-    return cells, b.cast(weights, np.float32)
+        weights = b.mul(weights, b.div(1, reduce(b.add, (b.slice_axis(weights, 0, tap, 1) for tap in range(4)))))
+    return cells, weights
 
 
 def _cubic(b: Builder, distance: Node, a: float) -> Node:

@@ -1,16 +1,16 @@
 """The general conv, on channels-first data with an OIHW kernel."""
 
 from dataclasses import replace
+from operator import mul
 
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.movement import pad_and_crop
-from tf2ir.export.onnx_format.padding import are_plain, native_padding, pads_attribute, tap_slices
-from tf2ir.ir import Dim, Node, TensorType, Window, ops
+from tf2ir.export.onnx_format.padding import are_plain, native_padding, pads_attribute
+from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, product
-from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import static, static_shape
+from tf2ir.passes.decompose.convs import pad_and_crop, without_batch_groups, without_input_dilation
 
 
 def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
@@ -21,7 +21,7 @@ def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: 
     if 0 in data.shape:
         return _add_bias(b, b.full(result, 0), bias)
     if op.batch_groups > 1:
-        data, op = _batch_to_channels(b, data, op.batch_groups), replace(op, groups=op.batch_groups, batch_groups=1)
+        return _add_bias(b, without_batch_groups(b, op, data, kernel), bias)
     if data.rank == 2 or not b.runs("Conv", result.dtype):
         return _add_bias(b, _as_matmul(b, op, result, data, kernel), bias)
     rule = _forward if set(op.window.input_dilations) == {1} else _transposed
@@ -50,11 +50,6 @@ def _by_bytes(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, ker
 
 def _add_bias(b: OnnxLowering, x: Node, bias: Node | None) -> Node:
     return x if bias is None else b.add(x, b.reshape(bias, bias.shape + (1,) * (x.rank - 2)))
-
-
-def _batch_to_channels(b: OnnxLowering, x: Node, groups: int) -> Node:
-    batch = x.shape[0] // groups
-    return b.concat([b.slice_axis(x, 0, group * batch, batch) for group in range(groups)], 1)
 
 
 def _forward(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
@@ -118,24 +113,16 @@ def _scatter_kernel(b: OnnxLowering, kernel: Node, groups: int) -> Node:
 
 def _as_matmul(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node:
     """For the dtypes that Conv lacks: the kernel times the stacked windows."""
+    if set(op.window.input_dilations) - {1}:
+        return without_input_dilation(b, op, data, kernel)
     outputs, inputs, *size = static_shape(kernel.shape)
     batch, _, *counts = result.shape
-    padded = pad_and_crop(b, _spaced(b, data, op.window), op.window.pads)
+    padded = pad_and_crop(b, data, op.window.pads)
     stackable = b.reshape(padded, (*padded.shape[:2], 1, *padded.shape[2:]))
-    windows = b.concat(list(tap_slices(b, stackable, op.window, size, counts)), 2)
+    starts = ([0, 0, 0, *map(mul, tap, op.window.dilations)] for tap in np.ndindex(*size))
+    shape, steps = (*stackable.shape[:3], *counts), (1, 1, 1, *op.window.strides)
+    windows = b.concat([b.slice(stackable, start, shape, steps) for start in starts], 2)
     depth = inputs * static(product(size))
     columns = b.reshape(windows, (batch, op.groups, depth, product(counts)))
     rows = b.regrouped(kernel, (1, op.groups, outputs // op.groups, depth))
     return b.reshape(b.dot(rows, columns), result.shape)
-
-
-def _spaced(b: OnnxLowering, x: Node, window: Window) -> Node:
-    """The data with zeros between its cells."""
-    for axis, spacing in enumerate(window.input_dilations, 2):
-        if spacing > 1:
-            shape, length = x.shape, x.shape[axis]
-            cells = b.reshape(x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
-            spread = b.pad(cells, with_item([(0, 0)] * cells.rank, axis + 1, (0, spacing - 1)))
-            merged = b.reshape(spread, with_item(shape, axis, length * spacing))
-            x = b.slice_axis(merged, axis, 0, (length - 1) * spacing + 1)
-    return x

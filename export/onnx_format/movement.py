@@ -1,11 +1,9 @@
 """Rules for the ops that move cells."""
 
-from collections.abc import Sequence
-
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Dim, Node, Symbolic, TensorType, ops
-from tf2ir.ir.dims import at_least, maximum, names_in
+from tf2ir.ir.dims import at_least, names_in
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Shape
 
@@ -104,14 +102,6 @@ def pad(b: OnnxLowering, op: ops.Pad, result: TensorType, x: Node) -> Node | Non
     if op.mode != "constant":
         return b.native("Pad", result, x, amounts, mode="reflect" if op.mode == "reflect" else "edge")
     return b.native("Pad", result, x, amounts, *([b.constant(op.value, x.dtype)] if op.value else []))
-
-
-def pad_and_crop(b: OnnxLowering, x: Node, pads: Sequence[tuple[Dim, Dim]], value: float = 0) -> Node:
-    """Pad the last axes of `x`. A pad that is negative, or turns out so at run time, crops."""
-    pads = [(0, 0)] * (x.rank - len(pads)) + list(pads)
-    sizes = [length + low + high for length, (low, high) in zip(x.shape, pads, strict=True)]
-    padded = b.pad(x, [(maximum(low, 0), maximum(high, 0)) for low, high in pads], value=value)
-    return b.slice(padded, [maximum(-low, 0) for low, _ in pads], sizes)
 
 
 def concat(b: OnnxLowering, op: ops.Concat, result: TensorType, *parts: Node) -> Node:

@@ -1,11 +1,9 @@
-"""What convs and pools share: their pads as attributes, and their windows as slices."""
+"""The pads of convs and pools, as attributes."""
 
-from collections.abc import Iterator, Sequence
-from itertools import product
+from collections.abc import Sequence
 
-from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import Attribute
-from tf2ir.ir import Dim, Node, Window, same_pads
+from tf2ir.ir import Dim, Window, same_pads
 from tf2ir.ir.tensor_type import static_shape
 
 
@@ -27,13 +25,3 @@ def native_padding(window: Window, lengths: Sequence[Dim], size: Sequence[int]) 
     if all(dilation == 1 and k >= s and pads == same_pads(n, k, s) for n, k, s, dilation, pads in axes):
         return {"auto_pad": "SAME_UPPER"}
     return None
-
-
-def tap_slices(
-    b: OnnxLowering, padded: Node, window: Window, size: Sequence[int], counts: Sequence[Dim]
-) -> Iterator[Node]:
-    """For each tap in row-major order, the cells that it reads in every window. The last axes are the spatial ones."""
-    leading = padded.shape[: padded.rank - len(size)]
-    for tap in product(*map(range, size)):
-        starts = [place * dilation for place, dilation in zip(tap, window.dilations, strict=True)]
-        yield b.slice(padded, [0] * len(leading) + starts, [*leading, *counts], (1,) * len(leading) + window.strides)

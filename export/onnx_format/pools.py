@@ -1,23 +1,22 @@
 """Pools, on channels-first data."""
 
-from functools import partial, reduce
-
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.movement import pad_and_crop
-from tf2ir.export.onnx_format.padding import native_padding, tap_slices
+from tf2ir.export.onnx_format.padding import native_padding
 from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.tensor_type import Shape
+from tf2ir.passes.decompose.convs import pad_and_crop
 from tf2ir.runtime.plain.arithmetic import extreme
 
 
-def pool(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node:
+def pool(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node | None:
     require_a_window(b, op, x.shape)
-    padding = native_padding(op.window, x.shape[2:], op.size)
-    if padding is not None and _is_native(b, op, x):
+    if len(op.size) > 3 or 0 in x.shape or not b.runs(_op_type(op), x.dtype):
+        return None
+    if (padding := native_padding(op.window, x.shape[2:], op.size)) is not None:
         return native_pool(b, op, result, x, **padding)
     if op.kind == "max":
         return _pool_padded(b, op, result, x, extreme(x.dtype, lowest=True))
@@ -29,10 +28,6 @@ def require_a_window(b: OnnxLowering, op: ops.Pool, shape: Shape) -> None:
     for length, size, (low, high) in zip(shape[2:], op.size, op.window.pads, strict=True):
         if not at_least(low + high, size - 1):
             b.require_size(length + low + high, size)
-
-
-def _is_native(b: OnnxLowering, op: ops.Pool, x: Node) -> bool:
-    return len(op.size) <= 3 and 0 not in x.shape and b.runs(_op_type(op), x.dtype)
 
 
 def _op_type(op: ops.Pool) -> str:
@@ -52,8 +47,4 @@ def _mean_of_real_cells(b: OnnxLowering, op: ops.Pool, result: TensorType, x: No
 
 def _pool_padded(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node, value: float) -> Node:
     """The max of each window with `value` for padding; or else a fixed multiple of its sum."""
-    padded = pad_and_crop(b, x, op.window.pads, value)
-    if _is_native(b, op, padded):
-        return native_pool(b, op, result, padded)
-    taps = tap_slices(b, padded, op.window, op.size, result.shape[2:])
-    return reduce(partial(b.elementwise, "max" if op.kind == "max" else "add"), taps)
+    return native_pool(b, op, result, pad_and_crop(b, x, op.window.pads, value))

@@ -1,5 +1,6 @@
 """The rule of each IR op, and the loop that applies them to a graph."""
 
+from dataclasses import replace
 from typing import Self
 
 from tf2ir.export.onnx_format import (
@@ -22,6 +23,7 @@ from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
 from tf2ir.export.onnx_format.precision import Precision
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.ir.window import data_layout, reorder
 
 RULES: dict[type[ops.Op], Rule] = {
     ops.Dims: sizes.dims,
@@ -73,6 +75,22 @@ class _GraphLowering(OnnxLowering):
 
     def inside(self, body: Graph) -> Self:
         return self.enclosing(type(self)(body, self.opset, self.qdq, self))
+
+    def natively(self, node: Node) -> Node | None:
+        moved = self._channels_first(node, node.op) if isinstance(node.op, ops.Conv | ops.Pool) else None
+        return moved or super().natively(node)
+
+    def _channels_first(self, node: Node, op: ops.Conv | ops.Pool) -> Node | None:
+        """The graph is channels first, but a decomposition need not be."""
+        first = data_layout(node.rank - 2, channels_first=True)
+        layouts = {"layout": first}
+        if isinstance(op, ops.Conv):
+            layouts |= {"kernel_layout": f"OI{first[2:]}", "result_layout": first}
+        old = [getattr(op, name) for name in layouts]
+        if old == list(layouts.values()):
+            return None
+        operands = map(self.transpose, node.operands, map(reorder, old, layouts.values()))
+        return self.transpose(self.apply(replace(op, **layouts), *operands), reorder(first, old[-1]))
 
     def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
         return (

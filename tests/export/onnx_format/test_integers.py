@@ -9,6 +9,7 @@ import pytest
 
 from tests.export.onnx_format.harness import build, check, load, op_types
 from tf2ir.export.onnx_format import to_onnx
+from tf2ir.export.onnx_format.rules import RULES
 from tf2ir.ir import Window, ops
 from tf2ir.runtime.plain import interpret
 
@@ -143,3 +144,10 @@ def test_an_integer_conv_without_a_grid_is_exact(largest):
 
     model = within_a_step(build(make, (I16, [2, 4, 4, 9])), steps=0)
     assert ("Conv" in op_types(model)) == (largest == 127)
+
+
+def test_the_exact_spelling_of_a_pool_has_a_conv_in_another_layout(monkeypatch):
+    monkeypatch.delitem(RULES, ops.Quantized)
+    pool = ops.Pool("mean", (5, 3), Window.of(2, (2, 3)), "NCHW")
+    op = ops.Quantized(*grid(I8, 0.1), pool, (0.1,), (zero_of(I8),))
+    within_a_step(build(lambda b, x: b.apply(op, x), (I8, [2, 2, 7, 9])), steps=0)

@@ -14,7 +14,7 @@ from tf2ir.ir.ops.base import Cellwise
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.passes.decompose import Lowering
-from tf2ir.runtime.fast import along_axes, conv_kernels, exact_products, products, recurrence, separable
+from tf2ir.runtime.fast import along_axes, conv_kernels, exact_sums, products, recurrence, separable
 from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
 from tf2ir.runtime.plain import KERNELS as PLAIN_KERNELS
 
@@ -43,8 +43,10 @@ class _ForNumPy(Lowering):
         if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == node.operands[0].dtype == np.float16:
             op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
             return self.in_single_precision(replace(node, op=op))
-        if isinstance(node.op, ops.Conv | ops.Dot) and (product := exact_products.in_floats(self, node)):
+        if isinstance(node.op, ops.Conv | ops.Dot) and (product := exact_sums.in_floats(self, node)):
             return product
+        if isinstance(node.op, ops.Quantized) and isinstance(node.op.op, ops.Pool):
+            return exact_sums.mean_pool(self, node.op, *node.operands)
         if isinstance(node.op, ops.Recurrent):
             return self.kept(node) if recurrence.is_usual(node.op) else None
         runs = type(node.op) in PLAIN_KERNELS or isinstance(node.op, ops.Input | Control)

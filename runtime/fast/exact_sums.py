@@ -1,4 +1,4 @@
-"""Integer convs and dense layers as float ones, which BLAS can run, where no partial sum can round."""
+"""Integer convs, dense layers and mean pools as float ones, which have fast kernels, where no partial sum can round."""
 
 from dataclasses import replace
 
@@ -21,6 +21,13 @@ def in_floats(b: Builder, node: Node) -> Node | None:
     sums = b.apply(op, *(_as_floats(b, x, dtype) for x in node.operands))
     fits = node.dtype.kind == "f" or (node.dtype.kind == "i" and largest <= np.iinfo(node.dtype).max)
     return b.cast(sums if fits else b.cast(sums, np.int64), node.dtype)  # only integers wrap
+
+
+def mean_pool(b: Builder, op: ops.Quantized, x: Node) -> Node:
+    """A cast cuts toward zero, so half a step outward first takes ties away from it."""
+    mean = b.apply(op.op, b.cast(x, np.float64))
+    rounded = b.cast(b.add(mean, b.elementwise("clip", b.mul(mean, 2), -0.5, 0.5)), np.int32)
+    return b.cast(b.elementwise("clip", rounded, op.low, op.high), op.dtype)
 
 
 def _centring(x: Node) -> tuple[Node, int]:

@@ -11,7 +11,7 @@ from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.runtime.fast.memory import aligned_copy, distinct, reshaped
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.step import largest_divisor
-from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.plain import KERNELS
 from tf2ir.runtime.plain.arithmetic import quantization_grid
 
 ROW_CELLS = 6144
@@ -46,7 +46,7 @@ def _has_kernel(function: str, dtype: DType) -> bool:
 
 
 def evaluate_into(op: ops.Op, *operands: Array, out: Array) -> None:
-    out[...] = evaluate(op, operands)
+    out[...] = KERNELS[type(op)](op, *operands)  # a plan runs with NumPy's warnings off already
 
 
 @lru_cache(256)

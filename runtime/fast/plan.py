@@ -11,6 +11,7 @@ from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.fast import layers
+from tf2ir.runtime.fast.cells import evaluate_into
 from tf2ir.runtime.fast.memory import Arena, Block, bytes_for, reshaped, stretched
 from tf2ir.runtime.fast.schedule import Schedule
 from tf2ir.runtime.fast.sink import Link, Sink, elementwise
@@ -179,6 +180,6 @@ def _put(node: Node, index: Array, item: Array, out: Array) -> None:
 
 def _run_plain(node: Node, *operands: Array, out: Array) -> None:
     try:
-        out[...] = evaluate(node.op, operands)
+        evaluate_into(node.op, *operands, out=out)
     except ConversionError as error:
         raise error.at(node.label) from None

@@ -42,10 +42,12 @@ def test_random_quantised_layers(tuning):
         y = b.apply(ops.Quantized(*grid(rng, dtype), ops.Elementwise("sub"), (0.7, 0.4), (3, 100)), x, y)
         y = b.apply(ops.Pool("max", (2, 2), Window.of(2, pads=[(1, 0)] * 2), "NHWC"), y)
         mean = ops.Pool("mean", (2, 3), Window.of(2, pads=[(1, 0)] * 2), "NHWC")
-        x = b.apply(ops.Quantized(*grid(rng, dtype), mean, (1.0,), (0,)), x)
+        pooled = b.apply(ops.Quantized(*grid(rng, dtype), mean, (1.0,), (0,)), x)
         z = b.apply(ops.Requantize(*grid(rng, np.int8), 0.9, 5), y, b.constant(np.ones((1, 1, 1, 1))))
         z = b.apply(ops.Quantized(*grid(rng, np.int8), ops.Elementwise("hard_swish"), (0.9,), (0,)), z)
-        kernels = assert_equal(b.finish({"x": x, "y": y, "z": z}), {"x": noise(rng, x.shape, dtype)}, 1 + seed % 3)
+        kernels = assert_equal(
+            b.finish({"pooled": pooled, "y": y, "z": z}), {"x": noise(rng, x.shape, dtype)}, 1 + seed % 3
+        )
         assert not any("plain" in kernel for kernel in kernels)
 
 

@@ -1,0 +1,104 @@
+"""Recognises what JAX spells in several ops, by its form. The names of a module's functions prove nothing."""
+
+import math
+from dataclasses import replace
+
+from tf2ir.frontend.stablehlo.operation import BROADCASTS, Body, Operation, matched
+
+_ON_INTEGERS = {
+    # Sizes stay formulas only if their quotients and remainders are seen whole.
+    "select(and_(NE(sign(a), sign(b)), NE(remainder(a, b), 0)), subtract(q := divide(a, b), 1), q)": "floor_divide",
+    "select(and_(NE(LT(r := remainder(a, b), 0), LT(b, 0)), NE(r, 0)), add(r, b), r)": "floor_remainder",
+}
+_ON_FLOATS = {
+    "divide(1, add(1, exponential(negate(a))))": "logistic",
+    "select(GE(a, 0), a, multiply(b, a))": "leaky_relu",
+    "select(p := GT(a, 0), a, multiply(1, exponential_minus_one(select(p, 0, a))))": "elu",
+    "select(NE(x := subtract(a, 0), x), add(a, 0), add(maximum(a, 0), log_plus_one(exponential(negate(abs(x))))))": (
+        "softplus"
+    ),
+}
+_ON_ANY = {"real_dynamic_slice(a, start := clamp(0, b, subtract(d, c)), add(start, c), 1)": "clamped_slice"}
+"""In all three, the names a, b, c and d are the operands of the new op."""
+
+_KINDS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "or": "max", "and": "min"}
+_WINDOWS = ("reduce_window", "@stablehlo.dynamic_reduce_window")
+
+
+def simplified(op: Operation) -> Operation:
+    """An operation with the same values, given that its operands are simplified."""
+    if op.name == "case" and len(op.bodies) == 2 and (found := matched("convert(x)", op.operands[0])):
+        is_if = found["x"].type.element == "i1"
+        return replace(op, name="if", operands=(found["x"], *op.operands[1:]), bodies=op.bodies[::-1]) if is_if else op
+    if len(op.types) != 1:
+        return op
+    typed = _ON_FLOATS if op.type.is_float else _ON_INTEGERS if op.type.element.startswith("i") else {}
+    for pattern, name in (*typed.items(), *_ON_ANY.items()):
+        if found := matched(pattern, op):
+            return replace(op, name=name, operands=tuple(found[key] for key in "abcd" if key in found))
+    if op.name in ("convert", "broadcast_in_dim") and op.type == op.operands[0].type and _keeps_axes(op):
+        return op.operands[0]
+    if op.name == "maximum" and op.operands[0].number == -math.inf:
+        return op.operands[1]
+    if (found := matched("shift_right_arithmetic(bitcast_convert(x), n)", op)) and _is_top_bit(found["x"], found["n"]):
+        return replace(op, name="sign_mask", operands=(found["x"],))
+    return (op.name == "divide" and (_softmax(op) or _mean_of_windows(*op.operands))) or op
+
+
+def _keeps_axes(op: Operation) -> bool:
+    return op.axes("broadcast_dimensions") == sorted(op.axes("broadcast_dimensions"))
+
+
+def _is_top_bit(x: Operation, count: Operation) -> bool:
+    return (x.type.element, count.number) in (("f16", 15), ("f32", 31), ("f64", 63))
+
+
+def reduction_kind(body: Body) -> str | None:
+    """One of sum, prod, max and min, for a body that only joins its two parameters. Bools have the last two."""
+    (result, *others), element = body.results, body.results[0].type.element
+    if others or set(result.operands) != set(body.parameters) or (result.name in ("and", "or") and element != "i1"):
+        return None
+    kind = _KINDS.get(result.name)
+    return {"sum": "max", "prod": "min"}.get(kind or "", kind) if element == "i1" else kind
+
+
+def _softmax(op: Operation) -> Operation | None:
+    found = matched("divide(powers := exponential(subtract(x, highest)), total)", op)
+    if not found or not op.type.is_float:
+        return None
+    axis = _reduced_axis(found["highest"], "max", found["x"], -math.inf)
+    if axis is None or axis != _reduced_axis(found["total"], "sum", found["powers"], 0):
+        return None
+    return replace(op, name="softmax", operands=(found["x"],), attributes={"axis": axis})
+
+
+def _reduced_axis(op: Operation, kind: str, x: Operation, start: float) -> int | None:
+    """The axis along which `op` is a reduction of `x`, stretched back to its shape."""
+    places = list(range(len(x.type.shape)))
+    while op.name in BROADCASTS:
+        op, places = op.operands[0], [places[axis] for axis in op.axes("broadcast_dimensions")]
+    if op.name != "reduce" or op.operands[0] is not x or op.operands[1].number != start:
+        return None
+    axes = op.axes("dimensions")
+    is_in_place = places == [axis for axis in range(len(x.type.shape)) if axis not in axes]
+    return axes[0] if len(axes) == 1 and is_in_place and reduction_kind(op.bodies[0]) == kind else None
+
+
+def _mean_of_windows(total: Operation, count: Operation) -> Operation | None:
+    """The sums of windows, over a constant or over the count of their cells that are no padding."""
+
+    def is_sum(op: Operation) -> bool:
+        is_window = op.name in _WINDOWS and not op.captured and len(op.operands) > 1 and len(op.bodies) == 1
+        return is_window and op.operands[1].number == 0 and reduction_kind(op.bodies[0]) == "sum"
+
+    if not is_sum(total) or not total.type.is_float:
+        return None
+    if count.number is not None:
+        return replace(total, name="window_mean", attributes={**total.attributes, "divisor": count.number})
+    if count.name in BROADCASTS and count.axes("broadcast_dimensions") == list(range(len(total.type.shape))):
+        count = count.operands[0]
+    if not is_sum(count) or count.operands[0].number != 1:
+        return None
+    if count.attributes is not total.attributes or count.operands[2:] != total.operands[2:]:
+        return None
+    return replace(total, name="window_mean", operands=(*total.operands, count.operands[0]))

@@ -1,0 +1,81 @@
+"""The table of translators, and the loop that runs a body through them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.stablehlo.bytecode import Declared
+from tf2ir.frontend.stablehlo.operation import Body, Operation, in_order
+from tf2ir.ir import ConversionError, Node
+from tf2ir.ir.errors import blaming
+from tf2ir.ir.ops.base import require
+
+Translator: TypeAlias = Callable[..., Node | Sequence[Node]]
+"""`translator(builder, operation, *operands)`."""
+F = TypeVar("F", bound=Translator)
+
+TRANSLATORS: dict[str, Translator] = {}
+_TAKE_COMPLEX = {"fft", "real", "imag", "abs", "complex", "convert", "add", "subtract", "multiply", "negate"}
+
+
+def translates(*names: str) -> Callable[[F], F]:
+    def enter(translator: F) -> F:
+        TRANSLATORS.update(dict.fromkeys(names, translator))
+        return translator
+
+    return enter
+
+
+def run(
+    b: FoldingBuilder,
+    body: Body,
+    arguments: Sequence[Node],
+    given: Mapping[Operation, Node] | None = None,
+    on_cells: bool = True,
+) -> list[Node]:
+    """A body's results. `given` holds what it reads from outside. Unless `on_cells`, a body of scalars gets tensors."""
+    values = {**(given or {}), **dict(zip(body.parameters, arguments, strict=True))}
+    tuples: dict[Operation, Sequence[Node]] = {}
+    for op in in_order([*body.checks, *body.results], values):
+        if op.name == "result":
+            values[op] = tuples[op.operands[0]][op["index"]]
+            continue
+        with blaming(f"the StableHLO op {op.name}"):
+            results = _translated(b, op, [values[x] for x in op.operands])
+            require(len(results) == len(op.types), f"it has {len(op.types)} results, not {len(results)}")
+            if on_cells:
+                results = [as_declared(b, *pair) for pair in zip(results, op.types, strict=True)]
+        if len(results) == 1:
+            values[op] = results[0]
+        tuples[op] = results
+    return [values[x] for x in body.results]
+
+
+def _translated(b: FoldingBuilder, op: Operation, operands: Sequence[Node]) -> Sequence[Node]:
+    if op.name not in TRANSLATORS:
+        raise ConversionError("it is not supported; leave that step out of the function that is exported")
+    if op.name not in _TAKE_COMPLEX and any(item.is_complex for x in (op, *op.operands) for item in x.types):
+        raise ConversionError("it is not supported on complex numbers")
+    if op.name.startswith(("@", "chlo.")):  # MLIR has verified the others
+        try:
+            inspect.signature(TRANSLATORS[op.name]).bind(b, op, *operands)
+        except TypeError:
+            raise ConversionError(f"it does not take {len(operands)} operands") from None
+    results = TRANSLATORS[op.name](b, op, *operands)
+    return [results] if isinstance(results, Node) else results
+
+
+def split(op: Operation, operands: Sequence[Node]) -> tuple[Sequence[Node], dict[Operation, Node]]:
+    """An op's own operands, and what its bodies read from outside."""
+    count = len(operands) - op.captured
+    return operands[:count], dict(zip(op.operands[count:], operands[count:], strict=True))
+
+
+def as_declared(b: FoldingBuilder, x: Node, declared: Declared) -> Node:
+    """`x`, which must have the type, with the sizes that the module states in the place of open ones."""
+    shape = (*declared.shape, 2) if declared.is_complex else declared.shape
+    stated = ", ".join("?" if size is None else str(size) for size in declared.shape)
+    require((x.dtype, x.rank) == (declared.dtype, len(shape)), f"{x.type} is no {declared.element}[{stated}]")
+    pairs = enumerate(zip(x.shape, shape, strict=True))
+    return b.reshape(x, [n if to is None else b.guards.equal(n, to, f"axis {axis}") for axis, (n, to) in pairs])

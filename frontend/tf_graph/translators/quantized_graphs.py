@@ -1,0 +1,195 @@
+"""TensorFlow 1's quantised ops, which give integers and then the two ends of their range."""
+
+import functools
+
+import numpy as np
+
+from tf2ir.frontend.building import sliding
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import along, int_list, one_int, require_rank
+from tf2ir.frontend.building.reshaping import reshape
+from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.quantized_ranges import F32, F64, Range, to_bytes
+from tf2ir.frontend.tf_graph.translators.table import translates
+from tf2ir.frontend.tf_graph.translators.window_attributes import Format, read_window
+from tf2ir.ir import Node, ops
+from tf2ir.ir.ops.base import require, with_item
+from tf2ir.ir.tensor_type import static, static_shape
+from tf2ir.ir.traced import Traced, take
+from tf2ir.runtime.plain.fixed_point import Values, round_away
+
+Ranged = tuple[Node, Node, Node]
+_INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
+
+
+@translates("QuantizeV2")
+def quantize(b: FoldingBuilder, node: TensorFlowNode, data: Node, least: Node, most: Node) -> Ranged:
+    dtype, axis = node.dtype("T"), node.integer("axis", -1)
+    require(
+        data.dtype == F32 and dtype.kind in "iu" and dtype.itemsize <= 2, f"it cannot quantise {data.dtype} to {dtype}"
+    )
+    mode = node.choice("mode", ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "MIN_COMBINED")
+    rounded = (
+        np.rint
+        if node.choice("round_mode", ("HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"), "HALF_AWAY_FROM_ZERO") == "HALF_TO_EVEN"
+        else round_away
+    )
+    x: Values = Traced(b, data)
+    low, high = (
+        Traced(b, b.reshape(end, ()) if axis == -1 else along(b, end, data, axis, "the range")) for end in (least, most)
+    )
+    least_width = np.maximum(np.maximum(np.abs(low), np.abs(high)), 1) * node.number("ensure_minimum_range", 0.01)
+    grid = Range(np.minimum(low, 0), np.maximum(np.maximum(high, np.minimum(low, 0) + least_width), 0), dtype)
+    first, last = grid.first + node.flag("narrow_range", False), grid.first + grid.count
+    if mode == "MIN_FIRST":
+        levels = grid.quantized(x)
+    elif mode == "SCALED":
+        ends = (grid.low, first), (grid.high, last)
+        scale = np.minimum(*(np.where(end * level > 0, level / end, np.finfo(F32).max) for end, level in ends))
+        grid = Range(first / scale, last / scale, dtype)
+        levels = rounded(np.clip(x, grid.low, grid.high) * scale)
+    else:
+        steps = (np.clip(x, grid.low, grid.high) - grid.low) * (grid.count / (grid.high - grid.low).astype(F64)).astype(
+            F32
+        )
+        levels = round_away(steps + grid.first) if grid.first else steps + 0.5
+    return levels.astype(dtype).node, *(b.reshape(end, () if axis == -1 else least.shape) for end in grid.nodes)
+
+
+def _used(b: FoldingBuilder, x: Node, grid: Range) -> Range:
+    """The part of a range that a tensor uses, and zero."""
+    low, high = (grid.real(Traced(b, b.reduce(kind, x, range(x.rank), keep_dims=False))) for kind in ("min", "max"))
+    return Range(np.minimum(low, 0), high, _UINT8)
+
+
+@translates("RequantizationRange")
+def used_range(b: FoldingBuilder, x: Node, low: Node, high: Node) -> tuple[Node, Node]:
+    return _used(b, x, Range.of(b, x, low, high)).nodes
+
+
+@translates("Requantize", "QuantizeDownAndShrinkRange")
+def requantize(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node, *asked: Node) -> Ranged:
+    require((x.dtype, node.dtype("out_type")) == (_INT32, _UINT8), "it takes qint32 to quint8")
+    require(len(asked) == 2 * (node.op == "Requantize"), "it has the wrong count of inputs")
+    source = Range.of(b, x, low, high)
+    target = Range.of(b, b.constant(0, _UINT8), *asked) if asked else _used(b, x, source)
+    return to_bytes(Traced(b, x), source, target).node, *target.nodes
+
+
+def _centred(b: FoldingBuilder, x: Node, low: Node, high: Node) -> tuple[Node, Range]:
+    require(x.dtype == _UINT8, f"the operands must be quint8, not {x.dtype}")
+    grid = Range.of(b, x, low, high)
+    return b.sub(b.cast(x, _INT32), grid.level_of(0).astype(_INT32).node), grid
+
+
+@translates("QuantizedConv2D", "QuantizedMatMul", "QuantizedMul")
+def product(
+    b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node, x_low: Node, x_high: Node, y_low: Node, y_high: Node
+) -> Ranged:
+    require(node.dtype("out_type", _INT32) == _INT32, "the result must be qint32")
+    (x, first), (y, second) = _centred(b, x, x_low, x_high), _centred(b, y, y_low, y_high)
+    if node.op == "QuantizedMul":
+        sums = b.mul(x, y)
+    elif node.op == "QuantizedMatMul":
+        flips = node.flag("transpose_a", False), node.flag("transpose_b", False)
+        sums = b.dot(*(b.transpose(z, (1, 0) if flip else (0, 1)) for z, flip in zip((x, y), flips, strict=True)))
+    else:
+        require_rank(x, 4, "the input")
+        require_rank(y, 4, "the filter")
+        size = static_shape(y.shape[:2], "each size of the filter")
+        sliding.require_room(window := read_window(node, Format(2), x.shape[1:3], size), x.shape[1:3], size)
+        sums = b.conv(x, y, window)
+    return sums, *first.times(second).nodes
+
+
+@translates("QuantizedBiasAdd")
+def bias_add(
+    b: FoldingBuilder, node: TensorFlowNode, x: Node, bias: Node, low: Node, high: Node, bias_low: Node, bias_high: Node
+) -> Ranged:
+    require(node.dtype("out_type") == _INT32, "the result must be qint32")
+    first, second = Range.of(b, x, low, high), Range.of(b, bias, bias_low, bias_high)
+    total, bias = first.plus(second, 17), along(b, bias, x, -1, "the bias")
+    terms = [total.quantized(grid.dequantized(Traced(b, z))) for z, grid in ((x, first), (bias, second))]
+    return (terms[0] + terms[1] + total.clamped(total.level_of(0))).node, *total.nodes
+
+
+@translates("QuantizedAdd")
+def add(b: FoldingBuilder, x: Node, y: Node, x_low: Node, x_high: Node, y_low: Node, y_high: Node) -> Ranged:
+    """A step of each operand is rounded to the sum's grid once. An operand of one cell is rounded whole."""
+    require(x.dtype == y.dtype == _UINT8, f"the operands must be quint8, not {x.dtype} and {y.dtype}")
+    first, second = Range.of(b, x, x_low, x_high), Range.of(b, y, y_low, y_high)
+    total, single = first.plus(second, 14), next((k for k, z in enumerate((x, y)) if z.type.size == 1), None)
+
+    def term(z: Node, grid: Range, is_single: bool) -> Values:
+        if is_single:
+            return total.clamped(total.level(grid.real(Traced(b, z))))
+        start, following = (total.level(grid.real(Traced(b, b.constant(level)))) for level in (0, 1))
+        return total.clamped(start + Traced(b, z).astype(np.int64) * (following - start))
+
+    return (term(x, first, single == 0) + term(y, second, single == 1)).node, *total.nodes
+
+
+@translates("QuantizedRelu", "QuantizedRelu6")
+def relu(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Ranged:
+    require(node.dtype("out_type", _UINT8) == x.dtype, "the result must have the input's dtype")
+    grid = Range.of(b, x, low, high)
+    y = np.maximum(Traced(b, x), grid.clamped(grid.level_of(0)))
+    return (y if node.op == "QuantizedRelu" else np.minimum(y, grid.clamped(grid.level_of(6)))).node, *grid.nodes
+
+
+@translates("QuantizedMaxPool", "QuantizedAvgPool")
+def pool(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Ranged:
+    require_rank(x, 4, "the input")
+    size, lengths = Format(2).steps(node.integers("ksize"), "ksize"), x.shape[1:3]
+    sliding.require_room(window := read_window(node, Format(2), lengths, size), lengths, size)
+    ends = Range.of(b, x, low, high).nodes
+    if node.op == "QuantizedMaxPool":
+        return b.apply(ops.Pool("max", tuple(size), window, "NHWC"), x), *ends
+    one = b.constant(1, _INT32)
+    sums, counts = (
+        b.conv(z, b.broadcast(one, (*size, 1, z.shape[3])), window, groups=static(z.shape[3], "the channel count"))
+        for z in (b.cast(x, _INT32), b.broadcast(one, (1, *lengths, 1)))
+    )
+    return b.cast(b.div(sums, counts), x.dtype), *ends
+
+
+@translates("QuantizedReshape")
+def reshaped(b: FoldingBuilder, x: Node, shape: Node, low: Node, high: Node) -> Ranged:
+    return reshape(b, x, shape), *Range.of(b, x, low, high).nodes
+
+
+@translates("QuantizedConcat")
+def concat(b: FoldingBuilder, axis: Node, *inputs: Node) -> Ranged:
+    count = len(inputs) // 3
+    require(count > 0 and len(inputs) == 3 * count, "it needs the two ends of a range for each tensor")
+    grids = [Range.of(b, *inputs[index::count]) for index in range(count)]
+    low = functools.reduce(np.minimum, [grid.low for grid in grids], 0)
+    high = functools.reduce(np.maximum, [grid.high for grid in grids])
+    if inputs[0].dtype.kind == "i":
+        high = np.maximum(np.abs(low), np.abs(high))
+        low = -high
+    joined, parts = Range(low, high, inputs[0].dtype), []
+    for x, grid in zip(inputs, grids, strict=False):
+        is_same = np.where(grid.low == low, grid.high == high, False)
+        parts.append(np.where(is_same, Traced(b, x), joined.quantized(grid.dequantized(Traced(b, x)))).node)
+    return b.concat(parts, one_int(b, axis, "the axis")), *joined.nodes
+
+
+@translates("QuantizedResizeBilinear")
+def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, low: Node, high: Node) -> Ranged:
+    """With weights of 7 bits."""
+    require(x.rank == 4 and x.dtype == _UINT8, f"it takes quint8 images of rank 4, not {x.type}")
+    aligned, half = node.flag("align_corners", False), F32(node.flag("half_pixel_centers", False)) / 2
+    taps, counts = [], int_list(b, size, "the size", 2)
+    for axis, length, count in zip((1, 2), static_shape(x.shape[1:3], "the images' size"), counts, strict=True):
+        require(length > 0 and 0 < count < 2**24, f"it cannot resize {length} cells to {count}")
+        corners = int(aligned and count > 1)
+        position = (np.arange(count, dtype=F32) + half) * (F32(length - corners) / F32(count - corners)) - half
+        below, above = (np.clip(end(position), 0, length - 1).astype(np.int64) for end in (np.floor, np.ceil))
+        taps.append((below, above, (position % 1 * 128).astype(_INT32).reshape(with_item((1,) * 4, axis, count))))
+    (top, bottom, down), (left, right, across) = taps
+    cells = Traced(b, x).astype(_INT32)
+    rows = take(cells, left, 2) * (128 - across) + take(cells, right, 2) * across
+    upper = take(rows, top, 1)
+    y = (upper + (take(rows, bottom, 1) - upper) / 128 * down + 64) / 128
+    return y.astype(_UINT8).node, *Range.of(b, x, low, high).nodes

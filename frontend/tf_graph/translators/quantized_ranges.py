@@ -1,0 +1,105 @@
+"""How TensorFlow 1 maps integers to real numbers: each tensor comes with a range, which may be computed at run time.
+
+Its kernels have two forms of each map, one in float32 and one in float64, and their last bits differ.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf2ir.ir import Builder, Node
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import DType
+from tf2ir.ir.traced import Traced
+from tf2ir.runtime.plain.fixed_point import Values, round_away
+
+F32, F64 = np.float32, np.float64
+_LAST_FLOAT32_IN_INT32 = 2**31 - 128
+
+
+@dataclass(frozen=True)
+class Range:
+    """The real numbers of the lowest and the highest integer of `dtype`, as traced float32 scalars."""
+
+    low: Values
+    high: Values
+    dtype: DType
+
+    @staticmethod
+    def of(b: Builder, x: Node, low: Node, high: Node) -> "Range":
+        require(x.dtype.kind in "iu" and x.dtype.itemsize <= 4, f"{x.dtype} is no quantised dtype")
+        require(low.dtype == high.dtype == F32, f"a range must be float32, not {low.dtype}")
+        return Range(Traced(b, b.reshape(low, ())), Traced(b, b.reshape(high, ())), x.dtype)
+
+    @property
+    def nodes(self) -> tuple[Node, Node]:
+        return self.low.node, self.high.node
+
+    @property
+    def first(self) -> int:
+        return int(np.iinfo(self.dtype).min)
+
+    @property
+    def count(self) -> int:
+        """Of the steps between its ends."""
+        return int(np.iinfo(self.dtype).max) - self.first
+
+    @property
+    def is_empty(self) -> Values:
+        return self.low == self.high
+
+    @property
+    def _width(self) -> Values:
+        return np.where(self.is_empty, 1, self.high - self.low).astype(F64)
+
+    def level(self, x: Values) -> Values:
+        """The int64 nearest to real numbers, in float64 and not clamped."""
+        scale = 1 / (self._width * (1 / self.count))
+        steps = round_away(x.astype(F64) * scale) - round_away(self.low.astype(F64) * scale)
+        return np.where(self.is_empty, 0, steps).astype(np.int64) + self.first
+
+    def clamped(self, levels: Values) -> Values:
+        return np.clip(levels, self.first, self.first + self.count).astype(self.dtype)
+
+    def level_of(self, number: float) -> Values:
+        return self.level(Traced(self.low.builder, self.low.builder.constant(number, F32)))
+
+    def real(self, levels: Values) -> Values:
+        """In float64, rounded to float32 at the end."""
+        step = self._width * (1 / self.count)
+        start = round_away(self.low / step.astype(F32)) * step.astype(F32)
+        return np.where(
+            self.is_empty, self.low, (start.astype(F64) + (levels.astype(F64) - self.first) * step).astype(F32)
+        )
+
+    def quantized(self, x: Values) -> Values:
+        """In float32."""
+        scale = np.where(self.is_empty, 0, self.count / self._width).astype(F32)
+        levels = round_away(x * scale) - (round_away(self.low * scale) - self.first)
+        return np.clip(levels, self.first, min(self.first + self.count, _LAST_FLOAT32_IN_INT32)).astype(self.dtype)
+
+    def dequantized(self, levels: Values) -> Values:
+        """In float32."""
+        step = (self._width / self.count).astype(F32)
+        start = round_away(self.low / step) * step - step * self.first
+        return np.where(self.is_empty, self.low, start + levels.astype(F32) * step)
+
+    def times(self, other: "Range") -> "Range":
+        """Of int32 products."""
+        step = (self.high - self.low) / self.count * ((other.high - other.low) / other.count)
+        return Range(step * -(2**31), step * 2**31, np.dtype(np.int32))
+
+    def plus(self, other: "Range", spare_bits: int) -> "Range":
+        """Of int32 sums."""
+        high = np.maximum(np.maximum(self.high, -self.low), np.maximum(other.high, -other.low)) * 2**spare_bits
+        return Range(-high, high, np.dtype(np.int32))
+
+
+def to_bytes(levels: Values, source: Range, target: Range) -> Values:
+    """From int32 to uint8, in fixed point with 16 fractional bits."""
+    width = np.where(target.is_empty, 1, target.high - target.low).astype(F64)
+    multiplier = 255.0 * 2**16 * (source.high - source.low).astype(F64) / width
+    middle = (source.low + source.high) / 2 * (255 / width).astype(F32) * 2**16
+    offset = middle.astype(np.int64) - round_away(target.low.astype(F64) * 255 * 2**16 / width).astype(np.int64)
+    result = np.clip((((levels.astype(np.int64) * multiplier.astype(np.int64)) >> 32) + offset + 2**15) >> 16, 0, 255)
+    return np.where(target.is_empty, 0, result).astype(np.uint8)

@@ -17,18 +17,16 @@ def check_guards(b: OnnxLowering, guards: Sequence[Guard]) -> Node | None:
     A broken condition makes a Gather read out of bounds. ONNX Runtime's error names that node, which is named after
     the condition. OpenVINO reads a 0 there instead, so the index is added, and `after` fails on the negative verdict.
     """
-    zero = b.dims([0])
-    verdict = zero
+    verdict = index = zero = b.dims([0])
     for text, relation, left, right in _conditions(b, guards):
         if relation == "==":
-            index = b.elementwise("select", b.elementwise("equal", left, right), zero, _BROKEN)
+            index = b.elementwise("select", b.elementwise("equal", left, right), index, _BROKEN)
         else:
-            index = b.elementwise("select", b.elementwise("less", left, right), _BROKEN, zero)
+            index = b.elementwise("select", b.elementwise("less", left, right), _BROKEN, index)
         b.origin = Origin((f"the model needs {text}",))
-        checked = b.native("Gather", zero.type, verdict, index)
+        verdict = b.native("Gather", zero.type, verdict, index)
         b.origin = Origin()
-        verdict = b.add(checked, index)
-    return None if verdict is zero else verdict
+    return None if verdict is zero else b.add(verdict, index)
 
 
 def _conditions(b: OnnxLowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str, Node, Node]]:

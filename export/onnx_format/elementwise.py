@@ -8,6 +8,7 @@ import numpy as np
 from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
 from tf2ir.ir import Node, TensorType, ops
+from tf2ir.passes.rounding import Exposure
 
 _SAME_NAME = """
     abs neg sign relu floor ceil round sqrt exp log sin cos tanh sigmoid erf elu softplus gelu hard_swish
@@ -29,7 +30,7 @@ APPROXIMATED = ("sigmoid", "silu", "tanh", "elu", "gelu", "hard_sigmoid", "hard_
 
 
 def elementwise(b: OnnxLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
-    if b.is_exact and op.function in APPROXIMATED:
+    if b.exposure == Exposure.FULL and op.function in APPROXIMATED:
         return _exactly(b, op.function, *operands)
     if op.function in NATIVE:
         op_type, attributes = NATIVE[op.function]

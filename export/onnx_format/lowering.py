@@ -16,6 +16,7 @@ from tf2ir.ir import ConversionError, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, name_of
 from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static_shape
 from tf2ir.passes.decompose import Lowering
+from tf2ir.passes.rounding import Exposure
 from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS, folded_value
 
 Rule: TypeAlias = Callable[..., Node | None]
@@ -39,8 +40,8 @@ class OnnxLowering(Lowering):
         super().__init__()
         self.opset, self.qdq, self.outer = opset, qdq, outer
         self.foresight: Foresight = outer.foresight if outer else Foresight()
-        self.is_exact = False
-        """Whether the ops that ONNX Runtime approximates are to be avoided."""
+        self.exposure = Exposure.NONE
+        """What can become of a small error in the node that is being written, if ONNX Runtime approximates it."""
         self.places: dict[str, list[tuple[Node, int | None]]] = {}
         """For each size name of this graph, the nodes and axes that have it. Without an axis, the node holds it."""
         self.formulas: SizeFormulas[Node] | None = None

@@ -15,17 +15,12 @@ class Precision:
     def __init__(self, graph: Graph) -> None:
         self._rounding = Rounding(graph)
 
-    def _is_exposed(self, node: Node) -> bool:
-        return self._rounding.exposure(node) == Exposure.FULL
-
     def detour(self, b: OnnxLowering, graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
         """The node's value from its lowered operands, unless the plain way to write it will do."""
-        if (node.kind in APPROXIMATED and self._is_exposed(node)) or (
-            node.kind == "resize" and self._must_round_as_written(node)
-        ):
-            b.is_exact = True
+        if node.kind in APPROXIMATED or (node.kind == "resize" and not is_blurred(node)):
+            b.exposure = self._rounding.exposure(node)
             result = b.apply(node.op, *operands)
-            b.is_exact = False
+            b.exposure = Exposure.NONE
             return result
         if node.kind not in ("mul", "div") or all(x.constant is None for x in operands):
             return None
@@ -37,7 +32,7 @@ class Precision:
         return b.fenced(result) if feeds_a_dot else result
 
     def _must_round_as_written(self, node: Node) -> bool:
-        return node.dtype.kind == "f" and self._is_exposed(node) and not is_blurred(node)
+        return node.dtype.kind == "f" and self._rounding.exposure(node) == Exposure.FULL and not is_blurred(node)
 
 
 def _is_a_layer(x: Node) -> bool:

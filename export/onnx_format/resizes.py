@@ -18,6 +18,7 @@ from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
 from tf2ir.passes.decompose.resizes import source_positions
+from tf2ir.passes.rounding import Exposure
 from tf2ir.runtime.plain.resize import CUBIC_GRID, resize_taps
 
 _WEIGHT_TOLERANCE = 2.0**-16  # one float32 rounding of a coordinate below 256
@@ -25,12 +26,13 @@ _PROBED_LENGTH = 1 << 15
 
 
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
-    if b.is_exact and op.method == "linear":  # TensorFlow's order of the sum keeps a flat region flat
+    if b.exposure == Exposure.FULL and op.method == "linear":  # TensorFlow's order of the sum keeps flat regions flat
         return None
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
     # ONNX Runtime's optimizer moves a cubic Resize across a Transpose, and then cannot load it.
     loads = b.runs("Resize", x.dtype) and not (op.method == "cubic" and x in b.foresight.behind_transpose)
-    may_round = op.method == "linear" and not all(isinstance(n, int) for axis in axes for n in axis)
+    is_open = not all(isinstance(n, int) for axis in axes for n in axis)
+    may_round = op.method == "linear" and is_open and b.exposure == Exposure.NONE
     if loads and (may_round or all(_native_agrees(op, *axis) for axis in axes)):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
     return _picked(b, op, x) if op.method == "nearest" else None

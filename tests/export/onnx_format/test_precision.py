@@ -85,3 +85,13 @@ def test_a_flat_region_keeps_its_level_through_a_resize(shape):
     resize = load(to_onnx(build(make, list(shape))))
     for level in range(1, 256, 7):
         assert np.unique(resize({"x0": np.full((1, 1, 7, 9), level, np.float32)})["y0"]).tolist() == [level]
+
+
+@pytest.mark.parametrize("ends_in_a_step", [False, True])
+def test_a_resize_at_open_sizes_has_tensorflows_coordinates_before_a_detector(ends_in_a_step):
+    def make(b, x):
+        y = b.apply(ops.Resize("linear", "half_pixel", (31, 23), "NCHW"), x)
+        y = b.conv(y, weights(b, 4, 3, 3, 3), None, "NCHW", "OIHW")
+        return b.elementwise("greater", y, 0) if ends_in_a_step else y
+
+    assert ("Resize" in op_types(to_onnx(build(make, [1, 3, "h", "w"])))) != ends_in_a_step

@@ -13,6 +13,8 @@ from tf2ir.ir.tensor_type import static_shape
 
 _USUAL_LENGTHS = (224, 256, 299, 512, 128, 96, 64, 32, 28)
 _LONGEST = 1024
+_SECOND = 16000
+"""Of speech, in samples."""
 
 
 def usual_sizes(graph: Graph) -> dict[str, int] | None:
@@ -25,7 +27,7 @@ def usual_sizes(graph: Graph) -> dict[str, int] | None:
     lengths = chain(_USUAL_LENGTHS, range(1, _LONGEST + 1)) if names - fixed.keys() else [1]
     usual = (dict.fromkeys(names, length) | fixed for length in lengths)
     # A first axis is named "batch" even where it is a length.
-    for sizes in chain(usual, (dict.fromkeys(names, length) for length in _USUAL_LENGTHS if names)):
+    for sizes in chain(usual, (dict.fromkeys(names, length) for length in (*_USUAL_LENGTHS, _SECOND) if names)):
         if all(_holds(substitute(guard.left - guard.right, sizes), guard.relation) for guard in guards):
             with contextlib.suppress(ConversionError):
                 specialize(graph, sizes)

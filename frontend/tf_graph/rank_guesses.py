@@ -7,7 +7,7 @@ from dataclasses import replace
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
 from tf2ir.frontend.tf_graph.importer import Translation
-from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import SHAPE_OPS, is_layer
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.reachability import closure
@@ -57,9 +57,11 @@ def _hints(translation: Translation, view: Subgraph, start: Tensor) -> tuple[lis
     """The shapes that the input's first reshapes suggest, and those that its first layers do."""
 
     def onward(tensor: Tensor) -> list[Tensor]:
-        stops = tensor != start and (is_layer(view.op(tensor)) or view.op(tensor) in SHAPE_OPS)
+        stops = tensor != start and (is_layer(view.op(tensor)) or view.op(tensor) in (*SHAPE_OPS, "AudioSpectrogram"))
         return [] if stops else view.users.get(tensor, [])
 
+    if (decoded := _decoded_shape(view.nodes[start.node], start.port)) is not None:
+        return [decoded], []
     reshaped: list[GivenShape] = []
     usual: list[GivenShape] = []
     for tensor in closure([start], onward):
@@ -78,6 +80,14 @@ def _hints(translation: Translation, view: Subgraph, start: Tensor) -> tuple[lis
     usual += [(None, None, None, 3), (None, None, None, 1), (None, None, 3), (None, 3, None, None)]
     usual += [(None,) * rank for rank in (4, 2, 3, 5, 1, 0)]
     return list(dict.fromkeys(reshaped))[:_MOST_HINTS], list(dict.fromkeys(usual))[:24]
+
+
+def _decoded_shape(node: NodeDef, port: int) -> GivenShape | None:
+    """A cut most often starts after the op that decodes a file."""
+    stated = max((node.attr[name].i for name in ("channels", "desired_channels") if name in node.attr), default=0)
+    if node.op == "DecodeWav":
+        return () if port else (max(getattr(node.attr.get("desired_samples"), "i", 0), 0) or None, max(stated, 1))
+    return (None, None, stated or 3) if node.op in ("DecodeBmp", "DecodeJpeg", "DecodePng") else None
 
 
 def _before_reshape(target: list[int | None]) -> Iterator[GivenShape]:

@@ -207,3 +207,16 @@ def test_the_options_in_a_refusal_convert_as_pasted():
 
     refusal = tf2ir_command("convert", write_graph(build), "-o", "model.onnx").err
     assert_converts(f"tf2ir convert model.pb -o model.onnx {refusal.rpartition(', use ')[2]}", IMAGE, layer(IMAGE))
+
+
+def test_a_cut_after_a_decoder_has_the_shapes_that_it_gives():
+    def build():
+        sound, rate = tf.audio.decode_wav(v1.placeholder(tf.string, [], "file"), 1, 640, name="wav")
+        features = tf.raw_ops.Mfcc(
+            spectrogram=tf.raw_ops.AudioSpectrogram(input=sound, window_size=320, stride=320), sample_rate=rate
+        )
+        tf.matmul(tf.reshape(features, [-1, 26]), numbers(26, 3), name="y")
+
+    command = inspected(write_graph(build))["suggestion"]["filled_command"]
+    assert "--inputs 'wav:0[640,1],wav:1[]'" in command
+    assert paste(command).err == ""

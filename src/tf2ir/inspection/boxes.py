@@ -93,6 +93,10 @@ class GraphBoxes:
     def _box(self, node: Node, sources: list[int]) -> Box:
         origin, runtime, cost = node.origin, self._runtime, self._costs.get(node)
         stated = self._attempt.attributes(origin.name) if self._attempt and origin.name in self._ops else {}
+        is_named = self._attempt and origin.tensor in self._attempt.tensors
+        port = (
+            self._attempt.port(str(origin.tensor)) if self._attempt and is_named and node.dtype.kind in "iu" else None
+        )
         facts = {
             **_window_facts(node),
             "Operands": "\n".join(f"{x.type}{'' if x in self._places else f'  {x.kind}'}" for x in node.operands),
@@ -101,6 +105,7 @@ class GraphBoxes:
             f"{runtime} attributes": _listed(stated) if cost or isinstance(node.op, ops.Pool | ops.Resize) else "",
             f"Holds {runtime}'s tensor": (origin.tensor or "")
             + (f"\ntransposed by {list(origin.order)}" if origin.tensor and origin.order else ""),
+            "Stands for": show_type(port) if port and port.levels else "",
             "Stays because": self._reasons.get(node, ""),
             "Parameters": f"{cost.parameters:,}" if cost else "",
             "Multiply-adds": f"{cost.multiply_adds:,}" if cost and cost.multiply_adds is not None else "",

@@ -85,7 +85,7 @@ def inspect_model(
         inputs=[replace(first.attempt.port(tensor), name=name) for name, tensor in first.attempt.inputs.items()],
         outputs=[replace(uncut.port(tensor), name=name) for name, tensor in uncut.outputs.items()],
         ops=_op_counts(nodes),
-        converted=_converted(result) if result else None,
+        converted=_with_levels(_converted(result), last.attempt) if result else None,
         suggestion=suggestion,
         problem=text(first.error),
         obstacle=obstacle,
@@ -97,6 +97,17 @@ def inspect_model(
         why_no_cut=search.why_no_cut(spell) if last.error else None,
     )
     return Inspection(findings, result, search, reader.runtime)
+
+
+def _with_levels(converted: Converted, attempt: Attempt) -> Converted:
+    """The IR's integers carry no scales."""
+
+    def ports(listed: list[Port], tensors: Mapping[str, str]) -> list[Port]:
+        return [replace(x, levels=attempt.port(tensors[x.name]).levels) if "int" in x.dtype else x for x in listed]
+
+    return replace(
+        converted, inputs=ports(converted.inputs, attempt.inputs), outputs=ports(converted.outputs, attempt.outputs)
+    )
 
 
 def _ports(values: Mapping[str, Node]) -> list[Port]:

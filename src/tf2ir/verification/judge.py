@@ -25,6 +25,8 @@ from tf2ir.verification.trial import HALF_TOLERANCE, Trial
 _SEVERITY = {"ok": 0, "drift": 1, "fault": 2}
 _ONNX_STEPS, _ONNX_SHARE = 2, 1e-3
 """How far a quantised layer of an ONNX file may be off: in steps, or as a share of its levels if that is more."""
+_VANISHING_SCALE = 1e-20
+"""Converters give such scales to a tensor that was always zero. LiteRT's rescale then overflows, to no effect."""
 
 
 class Judge:
@@ -198,7 +200,9 @@ class Judge:
             is_wrong = error > trial.limit_of(match)
             if export.format == "onnx" and trial.has_levels(match.tensor) and math.isfinite(error):
                 steps = steps_apart(got, trial.expected(match))
+                levels = self._attempt.port(match.tensor).levels
                 is_wrong = steps > max(_ONNX_STEPS, _ONNX_SHARE * 2 ** np.iinfo(got.dtype).bits)
+                is_wrong &= levels is not None and max(levels.scales) > _VANISHING_SCALE
             layer = layers[match] = layers[match].on(export.format, error, steps)
             if is_wrong and layer.status != "fault":
                 layers[match] = replace(layer, status="fault", stage=export.format)

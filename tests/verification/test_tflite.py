@@ -1,0 +1,83 @@
+"""A TFLite file is held against LiteRT's reference kernels, to the bit."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tf2ir
+from tests.frontend.tflite.files import File, Spec, options
+from tests.support.commands import tf2ir_command
+from tests.verification.networks import blame
+from tf2ir.runtime import fast
+from tf2ir.verification import backends
+
+
+def two_layers(custom=False):
+    file, rng = File(), np.random.default_rng(0)
+    x = file.input(np.zeros((512, 24), np.int8), Spec(np.int8, 0.5, -3), name="x")
+    for name, scale in (("first", 4), ("second", 32)):
+        weights = file.constant(rng.integers(-127, 127, (24, 24), np.int8), Spec(np.int8, 0.02))
+        result = file.tensor(Spec(np.int8, scale, 5), (512, 24), name=name)
+        x = file.op("FULLY_CONNECTED", [x, weights, None], result, options("FullyConnected"))
+    if custom:
+        file.op("Secret", [x], custom=True)
+    return file
+
+
+def off_by(monkeypatch, steps):
+    """In one cell of each result of ONNX Runtime."""
+
+    def run(path, feeds):
+        results = sound(path, feeds)
+        for result in results:
+            result.flat[np.abs(result.astype(int)).argmin()] += steps
+        return results
+
+    sound = backends._run_onnx
+    monkeypatch.setattr(backends, "_run_onnx", run)
+
+
+def test_onnx_is_held_in_steps(tmp_path, monkeypatch):
+    path = two_layers().save(tmp_path)
+    report = tf2ir.verify(path)
+    assert (report.ok, report.warnings) == (True, [])
+    assert [(x.name, x.own_error, x.onnx_steps <= 1) for x in report.layers] == [
+        ("first", 0, True),
+        ("second", 0, True),
+    ]
+    assert "matches LiteRT" in str(report)
+    off_by(monkeypatch, 4)
+    report = tf2ir.verify(path)
+    assert blame(report) == ("first", "onnx")
+    assert "4 steps at most on ONNX Runtime" in str(report.first_fault)
+
+
+def test_one_wrong_cell_on_numpy_is_a_fault(tmp_path, monkeypatch):
+    def run(graph, feeds):
+        results = {name: x.copy() for name, x in sound(graph, feeds).items()}
+        list(results.values())[-1].flat[0] ^= 1
+        return results
+
+    sound = fast.run
+    monkeypatch.setattr(fast, "run", run)
+    report = tf2ir.verify(two_layers().save(tmp_path))
+    assert blame(report) == ("second", "runtime")
+    assert report.first_fault.own_error < report.tolerance
+
+
+def test_a_float_model_is_not_held_against_integers(tmp_path):
+    with pytest.raises(tf2ir.ConversionError, match="verify it without dequantize=True"):
+        tf2ir.verify(two_layers().save(tmp_path), dequantize=True)
+
+
+def test_inspect_shows_the_levels_and_cuts_off_a_custom_op(tmp_path):
+    path = two_layers(custom=True).save(tmp_path)
+    report = tf2ir_command("inspect", path).out
+    assert "x  int8 [512, 24], scale 0.5, zero point -3" in report
+    assert "to   second  int8 [512, 24], scale 32, zero point 5" in report
+    found = json.loads(tf2ir_command("inspect", path, "--json", "--html", tmp_path / "page.html").out)
+    assert found["inputs"][0]["levels"] == {"scales": [0.5], "zero_points": [-3], "axis": None}
+    assert found["suggestion"]["filled_command"].endswith("--outputs second")
+    assert (found["stored_parameters"], found["converted"]["multiply_adds"]) == (2 * 24 * 24, 2 * 512 * 24 * 24)
+    assert "int8 [24, 24], scale 0.02, zero point 0" in (tmp_path / "page.html").read_text()

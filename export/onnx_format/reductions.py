@@ -4,7 +4,7 @@ import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import Dim, Node, TensorType, ops
-from tf2ir.ir.dims import product
+from tf2ir.ir.dims import at_least, product
 from tf2ir.ir.ops.base import inverse, with_item
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.runtime.plain import evaluate
@@ -23,7 +23,7 @@ _OP_TYPES = {
 }
 
 
-def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node:
+def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node | None:
     op_type = _OP_TYPES[op.kind]
     if 0 in x.shape:
         return b.full(result, evaluate(ops.Reduce(op.kind, (0,)), [np.empty(0, x.dtype)])[0])
@@ -40,6 +40,8 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
         return b.native(op_type, result, x, axis=op.axes[0])
     if op.kind == "mean" and _are_spatial(op.axes, x) and b.runs("GlobalAveragePool", x.dtype):
         return b.native("GlobalAveragePool", result, x)
+    if op.kind == "mean" and not all(at_least(x.shape[axis], 1) for axis in op.axes):
+        return None  # ONNX Runtime's mean of nothing is 0, not NaN
     if op.kind in ("sum", "mean") and len(op.axes) > 1 and not _is_short(product(x.shape[axis] for axis in op.axes)):
         return b.cast(_axis_by_axis(b, op, b.widened(x)), x.dtype)
     return b.along_axes(op_type, result, x, op.axes)

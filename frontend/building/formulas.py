@@ -79,9 +79,12 @@ def shift_right(b: FoldingBuilder, x: Node, count: Node) -> Node:
     highest = 8 * x.dtype.itemsize - 1
     if x.dtype.kind == "u":
         return b.div(x, _power_of_two(b, count, highest))
-    # The highest power is negative in a signed dtype, so the last bit takes a step of its own.
-    last_step = where(b, "less", count, highest, b.constant(1, x.dtype), 2)
-    return floor_div(b, floor_div(b, x, _power_of_two(b, count, highest - 1)), last_step)
+    power = _power_of_two(b, count, highest - 1)
+    shifted = b.div(b.sub(x, b.elementwise("mod", x, power)), power)
+    if count.constant is not None and np.all(count.constant < highest):
+        return shifted
+    # The highest power is negative in a signed dtype, and leaves only the sign.
+    return where(b, "less", count, highest, shifted, where(b, "less", x, 0, b.constant(-1, x.dtype), 0))
 
 
 def _power_of_two(b: FoldingBuilder, count: Node, highest: int) -> Node:

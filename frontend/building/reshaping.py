@@ -57,8 +57,13 @@ def _undivided_rest(b: FoldingBuilder, x: Node, divisor: Dim) -> Dim:
 
 
 def squeeze(b: FoldingBuilder, x: Node, axes: Sequence[int]) -> Node:
-    if not axes and any(isinstance(size, Symbolic) and not at_least(size, 2) for size in x.shape):
-        raise UnknownSizeError(f"it drops every axis of size 1 from {list(x.shape)}, so its rank depends on the sizes")
+    for size in () if axes else x.shape:
+        if b.is_computed(size):  # no option could pin it
+            b.guards.at_least((size - 1) * (size - 1), 1, f"with no axes named, the size {size} must not be 1")
+        elif isinstance(size, Symbolic) and not at_least(size, 2):
+            raise UnknownSizeError(
+                f"it drops every axis of size 1 from {list(x.shape)}, so its rank depends on the sizes"
+            )
     return squeezed(b, x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
 
 

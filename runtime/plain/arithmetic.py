@@ -22,18 +22,18 @@ def extreme(dtype: DType, lowest: bool) -> float:
     return np.iinfo(dtype).min if lowest else np.iinfo(dtype).max
 
 
-def _require_divisor(divisor: Array) -> None:
-    if divisor.dtype.kind != "f" and not np.all(divisor):
+def _require_divisor(dividend: Array, divisor: Array) -> None:
+    if divisor.dtype.kind != "f" and dividend.size and not np.all(divisor):
         raise ConversionError("integer division by zero")
 
 
 def _div(a: Array, b: Array) -> Any:
-    _require_divisor(b)
+    _require_divisor(a, b)
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
 def _mod(a: Array, b: Array) -> Any:
-    _require_divisor(b)
+    _require_divisor(a, b)
     return np.mod(a, b)
 
 

@@ -207,3 +207,15 @@ def bitcast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 def invert(b: FoldingBuilder, x: Node) -> Node:
     require(x.dtype.kind in "iu", f"the dtype must be an integer, not {x.dtype}")
     return b.sub(b.constant(~np.zeros((), x.dtype)), x)
+
+
+@translates("PopulationCount")
+def count_bits(b: FoldingBuilder, x: Node) -> Node:
+    table = b.constant([byte.bit_count() for byte in range(256)], np.int32)
+    octets = b.reshape(formulas.bitcast(b, x, np.dtype(np.uint8)), (*x.shape, x.dtype.itemsize))
+    return b.cast(b.reduce("sum", b.gather(table, b.cast(octets, np.int32), 0), [-1], keep_dims=False), np.uint8)
+
+
+@translates("DeepCopy", "GuaranteeConst")
+def same(b: FoldingBuilder, x: Node) -> Node:
+    return x

@@ -10,6 +10,7 @@ from tf2ir.frontend.building.selecting import true_places
 from tf2ir.frontend.building.slices import unpack
 from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
+from tf2ir.frontend.tf_graph.translators.slicing import strided_slice
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
@@ -37,6 +38,16 @@ def to_dense(b: FoldingBuilder, node: TensorFlowNode, indices: Node, shape: Node
     return scatters.sparse_to_dense(b, indices, shape, values, default)
 
 
+@translates("TensorStridedSliceUpdate")
+def update_strided(
+    b: FoldingBuilder, node: TensorFlowNode, x: Node, begin: Node, end: Node, strides: Node, value: Node
+) -> Node:
+    """Slices the numbers of the cells, to see where the values go."""
+    places = strided_slice(b, node, b.reshape(b.positions(x.type.size), x.shape), begin, end, strides)
+    flat = b.reshape(x, [x.type.size])
+    return b.reshape(scatters.scatter_rows(b, flat, places, b.broadcast(value, places.shape), "replace"), x.shape)
+
+
 @translates("XlaDynamicUpdateSlice")
 def update_slice(b: FoldingBuilder, x: Node, update: Node, starts: Node) -> Node:
     return scatters.dynamic_update_slice(b, x, update, unpack(b, starts, 0, x.rank))
@@ -47,9 +58,9 @@ def sorted_segments(b: FoldingBuilder, node: TensorFlowNode, x: Node, ids: Node)
     return scatters.segment_reduce(b, node.op.removeprefix("Segment").lower(), x, ids)
 
 
-@translates(*(f"UnsortedSegment{kind}" for kind in _KINDS))
+@translates(*(name for kind in _KINDS for name in (f"UnsortedSegment{kind}", f"Segment{kind}V2")))
 def unsorted_segments(b: FoldingBuilder, node: TensorFlowNode, x: Node, ids: Node, count: Node) -> Node:
-    return scatters.segment_reduce(b, node.op.removeprefix("UnsortedSegment").lower(), x, ids, count)
+    return scatters.segment_reduce(b, node.op.partition("Segment")[2].removesuffix("V2").lower(), x, ids, count)
 
 
 @translates(*(f"SparseSegment{kind}{suffix}" for kind in _SPARSE_KINDS for suffix in ("", "WithNumSegments")))

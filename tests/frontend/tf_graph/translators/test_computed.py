@@ -1,5 +1,6 @@
 """What the rows of the op table cannot show of sizes and indices that the data decides."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -104,3 +105,24 @@ def test_the_ops_of_tensorflow_js():
         node.op = {"conv": "FusedDepthwiseConv2dNative", "slopes": "Prelu"}.get(node.name, node.op)
     feeds = traced.feeds()
     assert_all_give(runners(traced.convert()), feeds, traced.tensorflow(feeds)[1:] * 2)
+
+
+def test_a_squeeze_of_every_axis_holds_what_was_found_to_be_no_single_cell():
+    traced = Traced(lambda x: tf.squeeze(tf.where(x > 0)), "f32[n]")
+    graph = traced.convert()
+    for values in [1, -1, 2], [-1]:
+        assert_all_give(runners(graph), feeds := {"x0:0": np.float32(values)}, traced.tensorflow(feeds))
+    with pytest.raises(ConversionError, match="must not be 1"):
+        tf2ir.run(graph, {"x0:0": np.float32([1, -1])})
+
+
+def test_nothing_divided_by_zero_is_no_error():
+    graph = Traced(lambda x: x % tf.shape(x)[0], "i32[n]").convert()
+    assert tf2ir.run(graph, {"x0:0": np.int32([])})["y0:0"].shape == (0,)
+
+
+def test_keras_weights_of_four_bits():
+    model = keras.Sequential([keras.Input((7,), dtype="int32"), keras.layers.Embedding(9, 7), keras.layers.Dense(5)])
+    model.quantize("int4")
+    graph, x = tf2ir.convert(model), np.arange(21, dtype=np.int32).reshape(3, 7) % 9
+    assert_all_give(runners(graph), dict.fromkeys(graph.inputs, x), [model(x)])

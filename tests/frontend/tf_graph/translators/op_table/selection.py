@@ -151,6 +151,19 @@ each("Asin Acos", ROWS, prepare=lambda x: [tf.clip_by_value(x / 3, -1, 1)], dtyp
 each("Atan", ROWS, prepare=lambda x: [x * x * x], dtypes=FLOATS)
 each("Atan2", ROWS, ROWS, prepare=lambda y, x: [tf.round(y), tf.round(x)], dtypes="f32 f64")
 each("BitwiseAnd BitwiseOr BitwiseXor", ROWS, "T[6]", prepare=lambda x, y: [x * 37, y * 29], dtypes="i8 i32")
+each("PopulationCount", ROWS, prepare=lambda x: [x * 29], dtypes="u8 i32")
+each("DeepCopy GuaranteeConst", ROWS)
+row(
+    "TensorStridedSliceUpdate",
+    lambda x: op("TensorStridedSliceUpdate", x, [0, -2], [9, 0], [1, -2], x[:, -2:0:-2] * 3),
+    ROWS,
+)
+row(
+    "SegmentV2",
+    lambda x: [op(f"Segment{kind}V2", x, gaps(x), 26) for kind in ("Sum", "Prod", "Max", "Min")],
+    "T[h,3]",
+    oracle=lambda x: [op(f"UnsortedSegment{kind}", x, gaps(x), 26) for kind in ("Sum", "Prod", "Max", "Min")],
+)
 each("Invert", ROWS, dtypes="u8 i64")
 each("LeftShift RightShift", ROWS, ROWS, prepare=lambda x, y: [x * 29, y], dtypes="i8 u8 i32")
 row(

@@ -23,6 +23,7 @@ from tf2ir.frontend.tf_graph.translators import (  # noqa: F401
     shapes,
     signals,
     slicing,
+    xla_modules,
 )
 from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, Translator
 

@@ -45,6 +45,7 @@ def spectrogram(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 @translates("Mfcc")
 def cepstrum(b: FoldingBuilder, node: TensorFlowNode, power: Node, sample_rate: Node) -> Node:
     require_rank(power, 3, "the spectrogram")
+    require_rank(sample_rate, 0, "the sample rate")
     low, high = node.number("lower_frequency_limit", 20.0), node.number("upper_frequency_limit", 4000.0)
     channels, kept = node.integer("filterbank_channel_count", 40), node.integer("dct_coefficient_count", 13)
     require(0 <= low < high < math.inf, f"the frequency limits {low} and {high} must rise from 0 or more")

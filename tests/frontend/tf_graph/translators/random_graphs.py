@@ -144,7 +144,7 @@ def check(spec, values, dialect=None):
     ways = runners(imported)
     ways["optimized for NHWC, from .tfir"] = tf2ir.compile(reloaded(channels_last), reference=True)
     if dialect and not channels_last.binders:  # MLIR may refuse those
-        ways[dialect] = compiled(channels_last, dialect)
+        ways["IREE"] = compiled(channels_last, "linalg" if channels_last.open_sizes else dialect)
     try:
         if len(values) % 3 == 0:
             ways["onnx with NCHW ends"] = with_channels_first_ends(channels_last)

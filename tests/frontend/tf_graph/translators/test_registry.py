@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import tf2ir
-from tf2ir.frontend.tf_graph.sources.structure import STRUCTURAL_OPS
+from tf2ir.frontend.stablehlo import translation, translators  # noqa: F401
+from tf2ir.frontend.tf_graph.sources.structure import LOOP_VARIABLE, STRUCTURAL_OPS
 from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
+from tf2ir.frontend.tflite import evaluator as lite
 
 ROOT = Path(__file__).parents[4]
 MODEL = """
@@ -75,7 +77,11 @@ def test_the_decorator_needs_a_name():
 
 
 def table_of_ops():
-    formats = {"TensorFlow": BUILT_IN.keys() | STRUCTURAL_OPS}
+    formats = {
+        "TensorFlow, TensorFlow.js": (BUILT_IN.keys() | STRUCTURAL_OPS) - {LOOP_VARIABLE},
+        "TFLite": lite.TRANSLATORS.keys() | lite._CONTROL_OPS,
+        "StableHLO, in `XlaCallModule`": {name.removeprefix("stablehlo.") for name in translation.TRANSLATORS},
+    }
     lines = [f"| {name} | {', '.join(f'`{op}`' for op in sorted(ops))} |" for name, ops in formats.items()]
     return "\n".join(["| Format | Ops |", "|---|---|", *lines, ""])
 

@@ -14,6 +14,7 @@ from tf2ir.frontend.tf_graph.translators import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    quantized_graphs,
     randomness,
     recurrent,
     reductions,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from jaxlib.mlir.dialects import stablehlo
 
 import tf2ir
 from tf2ir.frontend.stablehlo import translation, translators  # noqa: F401
@@ -76,11 +77,17 @@ def test_the_decorator_needs_a_name():
         tf2ir.register_op(lambda builder, node, inputs: None)
 
 
+def stablehlo_ops():
+    """The reader's table also holds idioms, and a comparison for each direction."""
+    known = {getattr(op, "OPERATION_NAME", "").removeprefix("stablehlo.") for op in vars(stablehlo).values()}
+    return {name for name in translation.TRANSLATORS if name in known or re.search("[@.]", name)} | {"compare"}
+
+
 def table_of_ops():
     formats = {
         "TensorFlow, TensorFlow.js": (BUILT_IN.keys() | STRUCTURAL_OPS) - {LOOP_VARIABLE},
         "TFLite": lite.TRANSLATORS.keys() | lite._CONTROL_OPS,
-        "StableHLO, in `XlaCallModule`": {name.removeprefix("stablehlo.") for name in translation.TRANSLATORS},
+        "StableHLO, in `XlaCallModule`": stablehlo_ops(),
     }
     lines = [f"| {name} | {', '.join(f'`{op}`' for op in sorted(ops))} |" for name, ops in formats.items()]
     return "\n".join(["| Format | Ops |", "|---|---|", *lines, ""])

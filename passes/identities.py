@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
-from tf2ir.ir.ops.base import Order, T, inverse, permute
+from tf2ir.ir.ops.base import Order, T, inverse, permute, with_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import spatial_letters
@@ -50,6 +50,10 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
             b.origin = merged_origin([node, x])
             source, order = x.operands[0], permute(inner, outer)
             return _as_reshape(b, source, order) or b.transpose(source, order)
+        case ops.Transpose(order), ops.Concat(axis) if all(y.op == ops.Transpose(inverse(order)) for y in x.operands):
+            return b.concat([y.operands[0] for y in x.operands], order.index(axis))
+        case ops.Slice() as cut, ops.Concat(axis) if part := _joined_part(cut, x, axis):
+            return part
         case ops.Transpose(order), _:
             return _as_reshape(b, x, order)
         case ops.Slice() as second, ops.Slice() as first:
@@ -76,6 +80,16 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
             return b.concat(parts, axis) if 0 < len(parts) < max(len(operands), 2) else None
         case ops.Elementwise() | ops.Cast(), _:
             return _without_neutral(node, operands) or _before_broadcast(b, node, operands)
+    return None
+
+
+def _joined_part(cut: ops.Slice, joined: Node, axis: int) -> Node | None:
+    """The operand of a concat that a slice takes out again."""
+    starts: Shape = (0,) * joined.rank
+    for part in joined.operands:
+        if cut == ops.Slice(starts, part.shape, (1,) * joined.rank):
+            return part
+        starts = with_item(starts, axis, starts[axis] + part.shape[axis])
     return None
 
 

@@ -7,6 +7,8 @@ from tf2ir.passes.duplicates import remove_duplicates
 from tf2ir.passes.identities import simplify
 from tf2ir.passes.loops.hoisting import hoist
 from tf2ir.passes.loops.inlining import inline_single_runs
+from tf2ir.passes.loops.joined_states import split_joined_states
+from tf2ir.passes.loops.last_items import take_last_states
 from tf2ir.passes.loops.pruning import prune
 from tf2ir.passes.loops.recurrent import extract_cells
 
@@ -14,7 +16,7 @@ from tf2ir.passes.loops.recurrent import extract_cells
 def simplified(graph: Graph) -> Graph:
     if not graph.depth:
         return graph
-    graph = prune(map_bodies(prune(graph), lambda body: simplified(_tidy(body))))
+    graph = prune(map_bodies(prune(take_last_states(split_joined_states(graph))), lambda body: simplified(_tidy(body))))
     while (extracted := extract_cells(graph)) is not graph:  # a stack of cells in one loop leaves it layer by layer
         graph = prune(extracted)
     return _tidy(inline_single_runs(prune(hoist(graph))))

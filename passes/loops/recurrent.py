@@ -56,6 +56,12 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
         rest = Ports.of(node.op.with_bodies([body]), operands)
         count = len(rest.outlets)
         rest.add(Inlet("scanned", sequence, rest.outlets[taken[0]]))
+        inputs, (output,) = list(body.inputs.values()), rest.outlets[taken[0]]
+        for place in rest.carried():
+            if mask and place not in taken and _repeating(body, place, output, inputs[taken[0]]):
+                counts = b.apply(ops.Cumulate(0, "sum"), b.cast(_live_rows(b, mask, trips), np.int32))
+                values = b.elementwise("select", b.elementwise("greater", counts, 0), sequence, operands[place])
+                rest.add(Inlet("scanned", values, rest.outlets[place]))
         for place, value in zip(taken, last, strict=True):
             rest.results[place] = value
             del rest.inlets[place], rest.outlets[place]
@@ -73,19 +79,41 @@ def _unmasked(new: Node, state: Node, trips: AllTrips) -> tuple[Node, _Mask | No
 
 
 def _reading_output(body: Graph, new: Node, output: Node, mask: _Mask | None) -> Graph:
-    """The body in which whatever takes the new state under the cell's mask takes it from the cell's output."""
+    """The body in which what needs the new state only in the rows that take a step reads the cell's output."""
     if mask is None:
         return body
-    b, rebuilt, place = Builder(body.guards), dict[Node, Node](), 1 if mask.live else 2
-    readers = {x for x in body.users[new] if x.kind == "select" and x.operands[::place][:2] == (mask.condition, new)}
+    readers = {x for x in body.users[new] if x is not output and _ends_under(mask, body, new, x)}
+    b, rebuilt = Builder(body.guards), dict[Node, Node]()
     # The output may stand after those readers, but all that it needs stands before them.
     order = sorted(body.nodes, key=closure([output], lambda node: node.operands).__contains__, reverse=True)
     for node in (*body.inputs.values(), *(node for node in order if not isinstance(node.op, ops.Input))):
-        operands, b.origin = [rebuilt[x] for x in node.operands], node.origin
-        if node in readers and node is not output and output in rebuilt:
-            operands[place] = rebuilt[output]
-        rebuilt[node] = b.apply(node.op, *operands)
+        operands = (output if x is new and node in readers else x for x in node.operands)
+        rebuilt[node] = b.repeat(node, *map(rebuilt.__getitem__, operands))
     return b.finish({name: rebuilt[node] for name, node in body.outputs.items()})
+
+
+def _ends_under(mask: _Mask, body: Graph, value: Node, reader: Node) -> bool:
+    """Whether all that a reader makes of a value stays in its row until the mask takes or leaves that row."""
+
+    def is_masked(x: Node, user: Node) -> bool:
+        return user.kind == "select" and user.operands[0] is mask.condition and user.operands[1 + mask.live] is not x
+
+    def onward(read: tuple[Node, Node]) -> list[tuple[Node, Node]]:
+        return [] if is_masked(*read) else [(read[1], user) for user in body.users[read[1]]]
+
+    for x, user in closure([(value, reader)], onward):
+        maps = zip(user.operands, user.op.axis_maps([y.type for y in user.operands]), strict=True)
+        keeps_rows = user.rank == 2 and all(axes.passes(0, 0) for y, axes in maps if y is x)
+        if not is_masked(x, user) and (not keeps_rows or user in body.outputs.values()):
+            return False
+    return True
+
+
+def _repeating(body: Graph, place: int, output: Node, state: Node) -> bool:
+    """Whether a carried value is the cell's output on a live step, and else stays, as Keras's last output does."""
+    old, new = list(body.inputs.values())[place], list(body.outputs.values())[place]
+    wanted = tuple(old if x is state else output if x.dtype != bool else x for x in output.operands)
+    return output.kind == new.kind == "select" and new.operands == wanted and body.sole_user(old) is new
 
 
 def _is_read_inside(body: Graph, taken: list[int]) -> bool:
@@ -122,13 +150,17 @@ def _recurrent(
     forward = _unreversed(b, x)
     backward = [] if forward is None else [0]
     if mask is not None:
-        rows = trips.stack(mask.condition)
-        live = b.broadcast(b.reshape(rows, rows.shape[:2]), (trips.length, batch))
-        operands.append(b.reverse(live if mask.live else b.elementwise("not", live), backward))
+        rows = _live_rows(b, mask, trips)
+        operands.append(b.reverse(b.broadcast(b.reshape(rows, rows.shape[:2]), (trips.length, batch)), backward))
     is_after = cell.recurrent_bias is not None
     op = ops.Recurrent(cell.kind, cell.activations, bool(backward), is_after, bool(cell.peepholes), mask is not None)
     sequence, *last = b.results(b.apply(op, forward or x, *operands))
     return [b.reverse(sequence, backward), *last]
+
+
+def _live_rows(b: Builder, mask: _Mask, trips: AllTrips) -> Node:
+    rows = trips.stack(mask.condition)
+    return rows if mask.live else b.elementwise("not", rows)
 
 
 def _unreversed(b: Builder, x: Node) -> Node | None:

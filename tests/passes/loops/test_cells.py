@@ -72,6 +72,16 @@ def two_layers(s, x, h, c, upper):
     return h, c, s.relu(s.dense(h, upper))
 
 
+def upper_layer_mixes_the_rows(s, x, h, c, upper):
+    h, c = one_matrix_lstm(s, x, h, c)
+    return h, c, s.relu(s.dense(s.sub(h, s.b.reduce("mean", h, [0])), upper))
+
+
+def with_its_last_output(s, x, h, c, last):
+    h, c = one_matrix_lstm(s, x, h, c)
+    return h, c, h
+
+
 def early_peephole(s, x, h, c):
     return peephole_lstm(s, x, h, c, late=False)
 
@@ -130,8 +140,9 @@ def test_a_cell_becomes_one_node(step, backward, masked):
     assert not graph.depth
 
 
-def test_a_stack_of_cells_is_taken_apart():
-    graph = simplified(scanned(two_layers))
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_stack_of_cells_is_taken_apart(masked):
+    graph = simplified(scanned(two_layers, masked))
     assert [node.op.cell for node in graph.nodes if node.kind == "recurrent"] == ["lstm", "rnn"]
     assert not graph.depth
 
@@ -146,3 +157,21 @@ def test_a_lookalike_stays_a_loop_without_the_inputs_product(step):
 @pytest.mark.parametrize(("cell", "attributes"), CELLS)
 def test_what_is_expanded_keeps_its_values(cell, attributes):
     assert simplified(passes.expand_composites(recurrent(cell, **attributes))).depth == 1
+
+
+def test_a_masked_row_that_other_rows_read_keeps_its_loop():
+    assert count(simplified(scanned(upper_layer_mixes_the_rows, masked=True)), "recurrent") == 0
+
+
+def test_a_repeated_output_needs_no_loop():
+    assert not simplified(scanned(with_its_last_output, masked=True)).depth
+
+
+def test_a_state_in_one_tensor_is_taken_apart():
+    b = Builder()
+    x, first = b.input("x", np.float32, ["t", "n", 2]), b.input("state", np.float32, ["n", 2 * UNITS])
+    s = Step(b.body())
+    c, h = s.split(s.b.input("state", np.float32, first.shape))
+    h, c = one_matrix_lstm(s, s.b.input("x", np.float32, ["n", 2]), h, c)
+    graph = simplified(finished(b, *b.scan(finished(s.b, s.b.concat([c, h], 1), h), x.shape[0], [first], [x])))
+    assert (count(graph, "recurrent"), graph.depth) == (1, 0)

@@ -1,0 +1,48 @@
+"""Carries the parts of a state that each trip joins and the next takes apart, as old LSTM cells do."""
+
+from tf2ir.ir import Builder, Dim, Graph, Node, Origin, ops, rewrite
+from tf2ir.ir.rewriting import Rewriter
+
+
+def split_joined_states(graph: Graph) -> Graph:
+    return rewrite(graph, _split, lambda node: isinstance(node.op, ops.Scan) and not node.op.sizes)
+
+
+def _split(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+    assert isinstance(node.op, ops.Scan)
+    op, body = node.op, node.op.body
+    inputs, outputs = list(body.inputs.values()), list(body.outputs.values())
+    joins = {
+        place: new
+        for place, (old, new) in enumerate(zip(inputs[: op.carried], outputs, strict=False))
+        if new.op == ops.Concat(1) and all(isinstance(user.op, ops.Slice) for user in body.users[old])
+    }
+    if not joins:
+        return None
+    inner, rebuilt, first = Builder(body.guards), dict[Node, Node](), list[Node]()
+    for place, (name, old) in enumerate(body.inputs.items()):
+        inner.origin = Origin(old.origin.nodes)
+        parts = joins[place].operands if place in joins else (old,)
+        given = [inner.apply(ops.Input(f"{name}/{k}", x.type)) for k, x in enumerate(parts)]
+        rebuilt[old] = inner.concat(given, 1) if place in joins else given[0]
+        first += _parts(b, operands[place], parts) if place in joins else [operands[place]]
+    for step in body.nodes:
+        if step not in rebuilt:
+            rebuilt[step] = inner.repeat(step, *(rebuilt[x] for x in step.operands))
+    groups = [x.operands if place in joins else (x,) for place, x in enumerate(outputs)]
+    flat = [rebuilt[x] for group in groups for x in group]
+    carried = sum(map(len, groups[: op.carried]))
+    scan = ops.Scan(inner.finish({f"out{k}": x for k, x in enumerate(flat)}), op.length, carried, op.scanned)
+    results = iter(b.results(b.apply(scan, *first)))
+    return b.pack(
+        [b.concat([next(results) for _ in group], 1) if len(group) > 1 else next(results) for group in groups]
+    )
+
+
+def _parts(b: Builder, joined: Node, like: tuple[Node, ...]) -> list[Node]:
+    start: Dim = 0
+    parts = []
+    for x in like:
+        parts.append(b.slice_axis(joined, 1, start, x.shape[1]))
+        start += x.shape[1]
+    return parts

@@ -75,10 +75,10 @@ def error(got, want):
     return np.abs(got.astype(np.float64) - want).max() / max(np.abs(want).max(), 1e-30)
 
 
-def measure(graph, dialect, feeds, expected):
+def measure(graph, dialect, layout, feeds, expected):
     """The largest error, and the seconds that writing and compiling took."""
     start = time.perf_counter()
-    text = tf2ir.to_mlir(graph, dialect)
+    text = tf2ir.to_mlir(graph, dialect, layout)
     written = time.perf_counter()
     binary = iree.compiler.compile_str(text, extra_args=FLAGS)
     compiled = time.perf_counter()
@@ -93,6 +93,7 @@ def main():
     parser.set_defaults(networks=["MobileNetV2", "EfficientNetB0"])
     parser.add_argument("--cases", type=Path, help="a folder that holds case folders")
     parser.add_argument("--as-declared", action="store_true", help="leave unknown sizes, such as the batch, unknown")
+    parser.add_argument("--layout", choices=["NHWC", "NCHW"], help="of the convs and pools")
     options = parser.parse_args()
     if options.cases and not any(options.cases.rglob("case.json")):
         parser.error(f"there is no case.json under {options.cases}")
@@ -107,7 +108,7 @@ def main():
         graph = tf2ir.convert(model.path, inputs=model.shapes, outputs=model.outputs)
         for dialect in DIALECTS:
             try:
-                worst, writing, compiling = measure(graph, dialect, model.feeds, expected)
+                worst, writing, compiling = measure(graph, dialect, options.layout, model.feeds, expected)
             except (tf2ir.ConversionError, iree.compiler.CompilerToolError) as refusal:
                 if options.as_declared and "in StableHLO only the batch" in str(refusal):
                     print(f"| {model.name} | {dialect} | needs --inputs | | |", flush=True)

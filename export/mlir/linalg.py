@@ -95,7 +95,7 @@ LINALG = Dialect(
     rules={
         ops.Dot: [arithmetic.dot_as_matmul],
         ops.Slice: [movement.reverse_apart],
-        ops.Conv: [linalg_windows.grouped_1d_as_2d],
+        ops.Conv: [linalg_windows.grouped_1d_as_2d, linalg_windows.kernel_as_named],
         ops.Scatter: [control.unknown_scatter_as_reduction],
     },
     writers={

@@ -31,6 +31,7 @@ FUNCTIONS: dict[str, dict[str, str]] = {
     "mod": _by_kind("arith.remf", "arith.remsi", "arith.remui"),
     "max": _by_kind("arith.maximumf", "arith.maxsi", "arith.maxui"),
     "min": _by_kind("arith.minimumf", "arith.minsi", "arith.minui"),
+    **{f"bit_{name}": dict.fromkeys("iu", f"arith.{name}i") for name in ("and", "or", "xor")},
     "and": {"b": "arith.andi"},
     "or": {"b": "arith.ori"},
     "select": dict.fromkeys("fiub", "arith.select"),

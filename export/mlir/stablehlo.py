@@ -6,10 +6,13 @@ from tf2ir.export.mlir import stablehlo_control
 from tf2ir.export.mlir import stablehlo_forms as hlo
 from tf2ir.export.mlir.function import REDUCERS, Dialect, Function, Value
 from tf2ir.export.mlir.lowering import control, fences, for_stablehlo, movement
+from tf2ir.export.mlir.lowering.convs_and_pools import spatial_axes
 from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, Row, SumPool, WithRow
 from tf2ir.export.mlir.syntax import listed
 from tf2ir.ir import TensorType, ops
 from tf2ir.ir.tensor_type import DType
+from tf2ir.ir.window import spatial_letters
+from tf2ir.passes.decompose.convs import on_spatial_axes
 
 COMPARISONS = {
     "equal": "EQ",
@@ -19,6 +22,8 @@ COMPARISONS = {
     "greater": "GT",
     "greater_equal": "GE",
 }
+_FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
+"""By default a TPU multiplies float32 as bfloat16, and a GPU as TensorFloat-32."""
 _LACKING = {("pow", "i"), ("pow", "u"), ("abs", "u"), ("sign", "u"), ("neg", "u")}
 
 
@@ -56,7 +61,8 @@ def _dot(f: Function, op: ops.Dot, result: TensorType, a: Value, b: Value) -> Va
     batch = list(range(b.type.rank - 2))
     batching = f"lhs_batching_dimensions = {batch}, rhs_batching_dimensions = {batch}, " if batch else ""
     contracting = f"lhs_contracting_dimensions = [{a.type.rank - 1}], rhs_contracting_dimensions = [{len(batch)}]"
-    return hlo.op(f, "dot_general", result, a, b, dot_dimension_numbers=f"#stablehlo.dot<{batching}{contracting}>")
+    numbers = f"#stablehlo.dot<{batching}{contracting}>"
+    return hlo.op(f, "dot_general", result, a, b, dot_dimension_numbers=numbers, precision_config=_FULL_PRECISION)
 
 
 def _slice(f: Function, op: ops.Slice, result: TensorType, x: Value) -> Value:
@@ -94,26 +100,30 @@ def _scatter(f: Function, op: ops.Scatter, result: TensorType, x: Value, indices
 def _conv(f: Function, op: ops.Conv, result: TensorType, data: Value, kernel: Value) -> Value:
     if not data.type.is_static and (op.groups > 1 or result.rank > 5):
         return stablehlo_control.for_each_sample(f, result, data, lambda one, sample: _conv(f, op, one, sample, kernel))
-    axes = listed(range(result.rank - 2))
+    letters = {"N": "b", "C": "f", "I": "i", "O": "o"} | {z: k for k, z in enumerate(spatial_letters(result.rank - 2))}
+    axes, kernel_axes = (listed(map(letters.get, layout)) for layout in (op.layout, op.kernel_layout))
     return hlo.op(
         f,
         "convolution",
         result,
         data,
         kernel,
-        dimension_numbers=f"#stablehlo.conv<[b, {axes}, f]x[{axes}, i, o]->[b, {axes}, f]>",
+        dimension_numbers=f"#stablehlo.conv<[{axes}]x[{kernel_axes}]->[{axes}]>",
         window_strides=hlo.i64(op.window.strides),
         padding=hlo.pairs(op.window.pads),
         lhs_dilation=hlo.i64(op.window.input_dilations),
         rhs_dilation=hlo.i64(op.window.dilations),
         feature_group_count=f"{op.groups} : i64",
         batch_group_count="1 : i64",
+        precision_config=_FULL_PRECISION,
     )
 
 
 def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
-    if not x.type.is_static and (x.dtype != np.float32 or result.rank not in (4, 5)):
+    if not x.type.is_static and (x.dtype != np.float32 or op.layout not in ("NHWC", "NDHWC")):
         return stablehlo_control.for_each_sample(f, result, x, lambda one, sample: _pool(f, op, one, sample))
+    steps = (dict(zip(spatial_axes(op), part, strict=True)) for part in (op.size, op.window.strides))
+    size, strides = ([placed.get(axis, 1) for axis in range(result.rank)] for placed in steps)
     return hlo.op(
         f,
         "reduce_window",
@@ -121,9 +131,9 @@ def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
         x,
         hlo.scalar(f, movement.neutral(op.kind, x.dtype), x.dtype),
         region=hlo.combiner(f, REDUCERS[op.kind], x.dtype),
-        window_dimensions=hlo.i64((1, *op.size, 1)),
-        window_strides=hlo.i64((1, *op.window.strides, 1)),
-        padding=hlo.pairs(((0, 0), *op.window.pads, (0, 0))),
+        window_dimensions=hlo.i64(size),
+        window_strides=hlo.i64(strides),
+        padding=hlo.pairs(on_spatial_axes(op.layout, op.window.pads)),
     )
 
 

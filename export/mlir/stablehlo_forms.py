@@ -16,6 +16,7 @@ SIZE = TensorType(np.dtype(np.int64), ())
 FUNCTIONS = {
     **{name: name for name in ("abs", "sign", "floor", "ceil", "sqrt", "rsqrt", "log", "tanh", "add")},
     **{name: name for name in ("not", "and", "or", "select")},
+    **{f"bit_{name}": name for name in ("and", "or", "xor")},
     "neg": "negate",
     "round": "round_nearest_even",
     "exp": "exponential",

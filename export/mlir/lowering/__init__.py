@@ -30,12 +30,18 @@ SHARED_RULES: Rules = {
     ops.Gather: [movement.check_constant_indices],
     ops.Conv: [
         convs_and_pools.add_spatial_axis,
+        convs_and_pools.in_usual_layout,
         convs_and_pools.fit_single_windows,
         convs_and_pools.crop_first,
         convs_and_pools.batch_groups_to_feature_groups,
         convs_and_pools.accumulator_dtype,
     ],
-    ops.Pool: [arithmetic.widen_half, convs_and_pools.fit_single_windows, convs_and_pools.mean_pool],
+    ops.Pool: [
+        convs_and_pools.in_usual_layout,
+        arithmetic.widen_half,
+        convs_and_pools.fit_single_windows,
+        convs_and_pools.mean_pool,
+    ],
     ops.Scatter: [control.scatter_rows],
     ops.Scan: [control.require_known_results, control.carry_stacks],
     ops.While: [control.require_known_results],
@@ -44,9 +50,11 @@ SHARED_RULES: Rules = {
 }
 
 
-def lower(graph: Graph, has: Callable[[Node], bool], rules: Rules) -> Graph:
-    """The graph, channels last, in the ops that a dialect `has`, and that neither its rules nor the shared replace."""
-    graph = normalize_layout(fold_constants(solve_equalities(graph), quantized=True), "NHWC")
+def lower(
+    graph: Graph, has: Callable[[Node], bool], rules: Rules, layout: str = "NHWC", kernel_layout: str | None = None
+) -> Graph:
+    """The graph in the ops that a dialect `has`, and that neither its rules nor the shared ones replace."""
+    graph = normalize_layout(fold_constants(solve_equalities(graph), quantized=True), layout, kernel_layout)
     b = _ToDialect(graph.guards, has, rules)
     return remove_dead_nodes(b.finish(b.lower(graph)))
 

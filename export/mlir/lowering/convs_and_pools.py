@@ -1,40 +1,48 @@
-"""Rules for convs and pools. They are channels last by now."""
+"""Rules for convs and pools. The first puts the batch in front, and the channels last or next to it."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from tf2ir.export.mlir.lowering.extra_ops import SumPool
-from tf2ir.ir import Builder, Node, Window, ops
+from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.dims import at_least, ceil_div, maximum
-from tf2ir.ir.window import data_layout, kernel_layout
+from tf2ir.ir.ops.base import permute
+from tf2ir.ir.ops.spatial import in_standard_order
+from tf2ir.ir.window import data_layout, layout_axes, reorder
+from tf2ir.passes.decompose.convs import with_unit_axis, without_batch_groups
+
+
+def in_usual_layout(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Node | None:
+    """The layout pass has seen to this, but for the ops that decompositions make."""
+    (data, *kernel), count = node.operands, node.rank - 2
+    layout, old = data_layout(count, is_channels_first(op)), getattr(op, "result_layout", op.layout)
+    if op.layout == old == layout:
+        return None
+    moved = replace(op, layout=layout, result_layout=layout) if isinstance(op, ops.Conv) else replace(op, layout=layout)
+    return b.transpose(b.apply(moved, b.transpose(data, reorder(op.layout, layout)), *kernel), reorder(layout, old))
+
+
+def is_channels_first(op: ops.Conv | ops.Pool) -> bool:
+    return op.layout.startswith("NC")
+
+
+def spatial_axes(op: ops.Conv | ops.Pool) -> tuple[int, ...]:
+    return layout_axes(op.layout)[2:]
+
+
+def kernel_sizes(op: ops.Conv, kernel: Node) -> tuple[Dim, ...]:
+    """The outputs, the inputs of one group, and the taps."""
+    return in_standard_order(kernel.shape, op.kernel_layout, "OI")
 
 
 def add_spatial_axis(b: Builder, op: ops.Conv, node: Node) -> Node | None:
     """A conv over no spatial axis becomes one over a single cell."""
-    return None if op.window.strides else with_unit_axis(b, op, node)
-
-
-def with_unit_axis(b: Builder, op: ops.Conv, node: Node) -> Node:
-    """The same conv with one more spatial axis, of size 1."""
-    data, kernel = node.operands
-    old, count = op.window, node.rank - 1
-    window = Window((1, *old.strides), ((0, 0), *old.pads), (1, *old.dilations), (1, *old.input_dilations))
-    layout = data_layout(count, channels_first=False)
-    op = replace(op, window=window, layout=layout, kernel_layout=kernel_layout(count, False), result_layout=layout)
-    image = b.reshape(data, (data.shape[0], 1, *data.shape[1:]))
-    return b.reshape(b.apply(op, image, b.with_rank(kernel, count + 2)), node.shape)
+    return None if op.window.strides else with_unit_axis(b, op, *node.operands)
 
 
 def batch_groups_to_feature_groups(b: Builder, op: ops.Conv, node: Node) -> Node | None:
-    if op.batch_groups == 1:
-        return None
-    data, kernel = node.operands
-    groups, batch, (*lengths, channels) = op.batch_groups, node.shape[0], data.shape[1:]
-    parts = b.reshape(data, (groups, batch, *lengths, channels))
-    beside_channels = b.transpose(parts, (*range(1, data.rank), 0, data.rank))
-    grouped = b.reshape(beside_channels, (batch, *lengths, groups * channels))
-    return b.apply(replace(op, groups=groups, batch_groups=1), grouped, kernel)
+    return None if op.batch_groups == 1 else without_batch_groups(b, op, *node.operands)
 
 
 def accumulator_dtype(b: Builder, op: ops.Conv, node: Node) -> Node | None:
@@ -53,7 +61,9 @@ def mean_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
         return None
     (x,) = node.operands
     count = b.constant(1, np.int64)
-    for axis, (size, stride, (low, high)) in enumerate(zip(op.size, op.window.strides, op.window.pads, strict=True), 1):
+    for axis, size, stride, (low, high) in zip(
+        spatial_axes(op), op.size, op.window.strides, op.window.pads, strict=True
+    ):
         if low == high == 0:
             count = b.mul(count, size)
         else:
@@ -66,16 +76,16 @@ def mean_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
 def fit_single_windows(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Node | None:
     """An axis with one window loses the cells after it. IREE takes them for more taps, and reads past the kernel."""
     data, *kernel = node.operands
-    window, pads = op.window, list(op.window.pads)
-    taps = op.size if isinstance(op, ops.Pool) else kernel[0].shape[:-2]
+    window, axes, pads = op.window, spatial_axes(op), list(op.window.pads)
+    taps = op.size if isinstance(op, ops.Pool) else kernel_sizes(op, kernel[0])[2:]
     # At stride 1, each cell after the first window begins one more.
-    counts = replace(window, strides=(1,) * len(pads)).result_lengths(data.shape[1:-1], taps)
-    for axis, (count, (low, high)) in enumerate(zip(counts, window.pads, strict=True), 1):
+    counts = replace(window, strides=(1,) * len(pads)).result_lengths(permute(data.shape, axes), taps)
+    for axis, count, (low, high) in zip(axes, counts, window.pads, strict=True):
         if node.shape[axis] == 1 and isinstance(count, int):
             high -= count - 1
             if isinstance(op, ops.Pool):  # which takes no negative pad
                 data, high = b.slice_axis(data, axis, 0, data.shape[axis] - maximum(-high, 0)), maximum(high, 0)
-            pads[axis - 1] = low, high
+            pads[axes.index(axis)] = low, high
     if data is node.operands[0] and tuple(pads) == window.pads:
         return None
     return b.apply(replace(op, window=replace(window, pads=tuple(pads))), data, *kernel)
@@ -85,7 +95,7 @@ def crop_first(b: Builder, op: ops.Conv, node: Node) -> Node | None:
     """Negative pads become a slice of the data. XLA on the CPU computes some convs that have them wrongly."""
     data, kernel = node.operands
     pads = []
-    for axis, (spacing, pair) in enumerate(zip(op.window.input_dilations, op.window.pads, strict=True), 1):
+    for axis, spacing, pair in zip(spatial_axes(op), op.window.input_dilations, op.window.pads, strict=True):
         first, last = (ceil_div(maximum(-pad, 0), spacing) for pad in pair)
         length = data.shape[axis] - first - last
         if at_least(0, length):

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from tf2ir.export.mlir.lowering.arithmetic import dot_as_matmul
+from tf2ir.export.mlir.lowering.convs_and_pools import kernel_sizes
 from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive
 from tf2ir.export.mlir.lowering.movement import neutral
 from tf2ir.ir import Builder, Dim, Node, Symbolic, Window, ops
 from tf2ir.ir.dims import maximum, product
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.ops.base import with_item
+from tf2ir.passes.decompose.convs import on_spatial_axes
 
 
 def require_known_window(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> None:
@@ -27,7 +29,7 @@ def pad_before_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
     """With an unknown batch, IREE compiles only a `reduce_window` that has no padding."""
     if node.type.is_static or set(op.window.pads) == {(0, 0)}:
         return None
-    padded = b.pad(node.operands[0], [(0, 0), *op.window.pads, (0, 0)], value=neutral(op.kind, node.dtype))
+    padded = b.pad(node.operands[0], on_spatial_axes(op.layout, op.window.pads), value=neutral(op.kind, node.dtype))
     return b.apply(replace(op, window=Window.of(len(op.size), op.window.strides)), padded)
 
 
@@ -85,7 +87,7 @@ def unknown_reshape_as_pick(b: Builder, op: ops.Reshape, node: Node) -> Node | N
 def widen_depthwise(b: Builder, op: ops.Conv, node: Node) -> Node | None:
     """IREE reads a depthwise kernel's bytes as if they had the result's dtype."""
     data, kernel = node.operands
-    if data.dtype == node.dtype or kernel.shape[-2:] != (1, op.groups):
+    if data.dtype == node.dtype or kernel_sizes(op, kernel)[:2] != (op.groups, 1):
         return None
     return b.apply(op, b.cast(data, node.dtype), b.cast(kernel, node.dtype))
 

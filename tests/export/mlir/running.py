@@ -22,9 +22,9 @@ TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-11}
 in_both_dialects = pytest.mark.parametrize("dialect", DIALECTS)
 
 
-def compiled(graph, dialect):
+def compiled(graph, dialect, **layouts):
     """A function from feeds to outputs by name."""
-    binary = iree.compiler.compile_str(tf2ir.to_mlir(graph, dialect), extra_args=FLAGS)
+    binary = iree.compiler.compile_str(tf2ir.to_mlir(graph, dialect, **layouts), extra_args=FLAGS)
     module = iree.runtime.load_vm_flatbuffer(binary, driver="local-sync")
 
     def run(feeds):
@@ -46,8 +46,8 @@ def assert_agrees(name, got, want):
         raise AssertionError(f"{name!r} differs: {error}") from None
 
 
-def assert_runs_as_the_runtime(graph, dialect, *all_feeds):
-    run = compiled(graph, dialect)
+def assert_runs_as_the_runtime(graph, dialect, *all_feeds, **layouts):
+    run = compiled(graph, dialect, **layouts)
     for feeds in all_feeds:
         results = run(feeds)
         for name, want in interpret(graph, feeds).items():

@@ -12,6 +12,7 @@ from tests.export.mlir.running import assert_runs_as_the_runtime, in_both_dialec
 from tf2ir.ir import Window, ops
 from tf2ir.ir.ops.base import permute
 from tf2ir.ir.window import spatial_letters
+from tf2ir.passes import normalize_layout
 
 SEEDS = range(int(os.environ.get("TF2IR_MLIR_SEEDS", "1")))
 STYLES = {  # groups, batch groups, and the input and output channels of each group
@@ -83,13 +84,50 @@ def test_one_window_with_cells_to_spare(dialect):
     assert_runs_as_the_runtime(c.graph(), dialect, c.feeds())
 
 
-def linalg_of(count, groups, inputs, outputs, **window):
+@in_both_dialects
+@pytest.mark.parametrize("seed", SEEDS)
+def test_channels_first(dialect, seed):
+    c, batch = Cases(seed), "n" if seed % 2 else 2
+    add_round(c, seed + 1, ["grouped", "multiplied", "depthwise", "plain"][: 3 + (seed > 0)], batch=batch)
+    count, (kind, dtype) = (
+        (seed + 1) % 3 + 1,
+        [("mean", "float32"), ("max", "float32"), ("max", "uint8"), ("max", "int8")][seed % 4],
+    )
+    pool = ops.Pool(
+        kind, (3, 2, 2)[:count], Window.of(count, [2] * count, [(1, 0)] * count), f"N{spatial_letters(count)}C"
+    )
+    c.case("pool", c.apply(pool, c.fed(dtype, [batch, *(5, 6, 4)[:count], 3])))
+    kernels = None if seed < 2 else "".join(c.rng.permutation(list("OIHW")))
+    assert_runs_as_the_runtime(c.graph(), dialect, c.feeds(n=3), layout="NCHW", kernel_layout=kernels)
+
+
+def test_the_layouts_that_were_asked_for_stay():
+    c = Cases()
+    x = c.conv(c.fed("float32", [1, 5, 6, 2]), c.constant(c.random("float32", [3, 2, 2, 4])))
+    c.case("y", c.apply(ops.Pool("max", (2, 3), Window.of(2), "NHWC"), x))
+    embedded = normalize_layout(c.graph(), "NHWC", kernel_layout="OHWI")
+    for layout, numbers, size, named in [
+        (None, "[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]", "1, 2, 3, 1", {"conv_2d_nhwc_hwcf", "pooling_nhwc_max"}),
+        ("NHWC", "[b, 0, 1, f]x[o, 0, 1, i]->[b, 0, 1, f]", "1, 2, 3, 1", {"conv_2d_nhwc_fhwc", "pooling_nhwc_max"}),
+        ("NCHW", "[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]", "1, 1, 2, 3", {"conv_2d_nchw_fchw", "pooling_nchw_max"}),
+    ]:
+        text = tf2ir.to_mlir(embedded, "stablehlo", layout)
+        assert numbers in text
+        assert f"window_dimensions = array<i64: {size}>" in text
+        assert "precision_config = [#stablehlo<precision HIGHEST>" in text
+        assert set(re.findall(r"linalg\.((?:conv|pool)\w+)", tf2ir.to_mlir(embedded, "linalg", layout))) == named
+    assert_runs_as_the_runtime(embedded, "linalg", c.feeds(), layout="NHWC")
+    with pytest.raises(tf2ir.ConversionError, match="the layout must be 'NCHW' or 'NHWC'"):
+        tf2ir.to_mlir(embedded, layout="CHWN")
+
+
+def linalg_of(count, groups, inputs, outputs, layout=None, **window):
     """For a channels-first conv, which must be moved to the layout of the named ops."""
     c = Cases()
     x, kernel = c.fed("float32", [1, groups * inputs, *[7] * count]), c.random("f4", [outputs, inputs, *[3] * count])
     letters = spatial_letters(count)
     c.case("y", c.conv(x, c.constant(kernel), Window.of(count, **window), f"NC{letters}", f"OI{letters}", groups))
-    return tf2ir.to_mlir(c.graph(), "linalg")
+    return tf2ir.to_mlir(c.graph(), "linalg", layout)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +146,15 @@ def linalg_of(count, groups, inputs, outputs, **window):
         ((2, 2, 2, 6), "conv_2d_nhwgc_gfhwc"),
         ((3, 2, 2, 6), "generic"),
         ((4, 1, 2, 4), "generic"),
+        ((1, 1, 2, 4, "NCHW"), "conv_1d_ncw_fcw"),
+        ((2, 1, 2, 4, "NCHW"), "conv_2d_nchw_fchw"),
+        ((3, 1, 2, 4, "NCHW"), "conv_3d_ncdhw_fcdhw"),
+        ((1, 4, 1, 4, "NCHW"), "depthwise_conv_1d_ncw_cw"),
+        ((2, 4, 1, 4, "NCHW"), "depthwise_conv_2d_nchw_chw"),
+        ((3, 4, 1, 4, "NCHW"), "depthwise_conv_3d_ncdhw_cdhw"),
+        ((1, 4, 1, 8, "NCHW"), "conv_2d_ngchw_gfchw"),
+        ((2, 2, 2, 6, "NCHW"), "conv_2d_ngchw_gfchw"),
+        ((3, 2, 2, 6, "NCHW"), "generic"),
     ],
 )
 def test_linalg_names_each_conv_that_has_a_name(sizes, name):

@@ -18,6 +18,7 @@ from tf2ir.ir.dims import names_in, upper_bound
 from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array, DType, static
 from tf2ir.runtime.plain import evaluate
@@ -26,6 +27,7 @@ from tf2ir.runtime.plain.constants import folded_value
 MAX_COMPUTED_FORMULA = 200
 """A longer formula over sizes that the data decides is computed at run time, or gets a name of its own."""
 
+_NEVER_FOLDED = (Control, ops.BindSize, ops.NonZero, ops.NonMaxSuppression, ops.TopK, ops.Recurrent)
 _MONOTONIC = {"add", "sub", "mul", "floor", "less", "less_equal", "greater", "greater_equal"}
 
 
@@ -65,20 +67,20 @@ class FoldingBuilder(Builder):
         return inner
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
-        self.stretcher.names.update(op.binds, *map(names_in, op.type.shape if isinstance(op, ops.Input) else ()))
-        if isinstance(op, ops.Input) and not self._is_body:
-            self._overflow.add_input(op.type)
-            self._input_sizes.update(*map(names_in, op.type.shape))
-        if isinstance(op, ops.Constant | ops.Input):
+        if isinstance(op, ops.Constant):
+            return super().apply(op, *operands)
+        if isinstance(op, ops.Input):
+            self._add_input(op.type)
             return super().apply(op, *operands)
         plain = op.op if isinstance(op, ops.Quantized) else op
         if isinstance(plain, ops.Elementwise | ops.Dot) and len({x.shape for x in operands}) > 1:
             operands = self._aligned(plain, operands)
-        if any(operand in self._random for operand in operands):
+        if self._random and not self._random.keys().isdisjoint(operands):
             return self._apply_to_random(op, operands)
         if isinstance(op, ops.Result) and (value := folded_value(op, operands)) is not None:
             return self.constant(value)
-        if op.binds or op.bodies or isinstance(op, ops.TopK | ops.Recurrent):
+        if isinstance(op, _NEVER_FOLDED):
+            self.stretcher.names.update(op.binds)
             return super().apply(op, *operands)
         is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
         if is_data_free and not isinstance(op, ops.FakeQuantize | ops.Dequantize):
@@ -189,6 +191,13 @@ class FoldingBuilder(Builder):
                 self._guards_if_needed[node] = (*self._guards_if_needed.get(node, ()), *self.guards.all())
         finally:
             self.guards = outer
+
+    def _add_input(self, type_: TensorType) -> None:
+        names = set[str]().union(*map(names_in, type_.shape))
+        self.stretcher.names |= names
+        if not self._is_body:
+            self._overflow.add_input(type_)
+            self._input_sizes |= names
 
     def _is_unwieldy(self, size: Dim) -> bool:
         return isinstance(size, Symbolic) and len(size.text) > MAX_COMPUTED_FORMULA and self.is_computed(size)

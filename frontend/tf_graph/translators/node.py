@@ -8,9 +8,10 @@ import numpy as np
 from tf2ir.frontend.tf_graph.sources.tensors import DeclaredShape, decode_dtype, decode_shape, decode_tensor, dtype_name
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array, DType
-from tf2ir.wire.tensorflow_schema import Proto
+from tf2ir.wire.tensorflow_schema import DATA_TYPES, Proto
 
 COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
+_COMPLEX_CODES = {DATA_TYPES.index(name.upper()) for name in COMPLEX_PARTS}
 
 _KINDS = {"i": "integer", "f": "float", "b": "bool", "s": "string", "type": "dtype"}
 
@@ -66,7 +67,7 @@ class TensorFlowNode:
     @property
     def is_complex(self) -> bool:
         """Whether any of its dtypes is."""
-        return any(value.type and dtype_name(value.type) in COMPLEX_PARTS for value in self._attributes.values())
+        return any(value.type in _COMPLEX_CODES for value in self._attributes.values())
 
     def shape(self, name: str) -> DeclaredShape:
         """The sizes, with None for an unknown one; or None for an unknown rank."""

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.tf_graph.translators import BUILT_IN, Translator
-from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
+from tf2ir.frontend.tf_graph.translators import Translator, whole_table
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
-from tf2ir.frontend.tf_graph.translators.table import TAKE_COMPLEX
+from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, TAKE_COMPLEX
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.errors import UsageError
 
@@ -29,7 +28,7 @@ def register_op(op: str) -> Callable[[Translator], Translator]:
 
 
 def find_translator(op: str) -> Translator | None:
-    return _REGISTERED.get(op) or BUILT_IN.get(op)
+    return _REGISTERED.get(op) or BUILT_IN.get(op) or whole_table().get(op)
 
 
 def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> tuple[Node, ...]:
@@ -38,6 +37,8 @@ def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[No
     if translator is None:
         raise ConversionError(f"the op {node.op} has no translator; add one with tf2ir.register_op")
     if node.is_complex and node.op not in TAKE_COMPLEX and node.op not in _REGISTERED:
+        from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
+
         translator = translate_complex
     result = translator(builder, node, inputs)
     outputs = tuple(result) if isinstance(result, tuple | list) else (result,)

@@ -3,6 +3,8 @@
 import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -99,3 +101,10 @@ def test_the_manual_lists_every_op():
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(current)
     assert table_of_ops() in page.read_text(), "run this test with UPDATE_DOCS=1"
+
+
+def test_a_plain_conv_net_does_not_import_the_rare_families(small_model):
+    code = "import sys, tf2ir; tf2ir.convert('model.pb'); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert "translators.convolutions" in loaded
+    assert "translators.detection" not in loaded

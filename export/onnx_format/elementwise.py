@@ -1,6 +1,7 @@
 """Rules for the functions of single cells."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -32,6 +33,8 @@ APPROXIMATED = ("sigmoid", "silu", "tanh", "elu", "gelu", "hard_sigmoid", "hard_
 def elementwise(b: OnnxLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
     if b.exposure == Exposure.FULL and op.function in APPROXIMATED:
         return _exactly(b, op.function, *operands)
+    if result.dtype == np.float64 and (kept := _nearly_neutral(b, op.function, result, operands)):
+        return kept
     if op.function in NATIVE:
         op_type, attributes = NATIVE[op.function]
         if b.runs(op_type, operands[0].dtype):
@@ -46,6 +49,19 @@ def _exactly(b: OnnxLowering, function: str, x: Node) -> Node | None:
         wide = b.widened(x)
         return b.cast(b.mul(b.mul(wide, 0.5), b.elementwise("erfc", b.mul(wide, -math.sqrt(0.5)))), x.dtype)
     return None
+
+
+def _nearly_neutral(b: OnnxLowering, function: str, result: TensorType, operands: Sequence[Node]) -> Node | None:
+    """ONNX Runtime drops an op whose constant would change nothing once it is rounded to float32."""
+    neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(function)
+    values = (float(value.item()) for value in map(scalar, operands) if value is not None)
+    if neutral is None or not any(abs(x) < 2 and x != neutral == np.float32(x) for x in values):
+        return None
+    x, y = operands
+    if neutral:
+        flipped = (b.elementwise("neg", z) if z.constant is not None else z for z in operands)
+        return b.elementwise("neg", b.elementwise(function, *flipped))
+    return b.native("Sum", result, x, y if function == "add" else b.elementwise("neg", y))
 
 
 def cast(b: OnnxLowering, op: ops.Cast, result: TensorType, x: Node) -> Node:

@@ -4,6 +4,8 @@ The `onnx` package takes longer to import than most models take to convert, and 
 copy of every weight. Here a weight stays an array until it is written.
 """
 
+from functools import lru_cache
+
 from tf2ir.export.onnx_format.records import (
     ELEMENT_TYPES,
     IR_VERSIONS,
@@ -65,6 +67,7 @@ class _Encoder:
         return [text_field(5, header + entries + integer_field(14, 1))]
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _attribute(name: str, value: Attribute) -> bytes:
     """A list has the field and the kind of its items, plus 5."""
     is_list = isinstance(value, tuple)

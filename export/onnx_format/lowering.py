@@ -104,6 +104,12 @@ class OnnxLowering(Lowering):
     def _add(self, op: Typed, *operands: Node) -> Node:
         return self.kept(Node(op, operands, op.type, self.origin))
 
+    def dims(self, values: Dim | Sequence[Dim], dtype: npt.DTypeLike = np.int64) -> Node:
+        make = super().dims
+        if isinstance(values, list | tuple):
+            return self.shared((repr(values), dtype), lambda: make(values, dtype))
+        return make(values, dtype)
+
     def shared(self, key: object, make: Callable[[], Node]) -> Node:
         """The node that `make` gives, which is called once for each key."""
         if (node := self._shared.get(key)) is None:

@@ -1,7 +1,7 @@
 """The rule of each IR op, and the loop that applies them to a graph."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from tf2ir.export.onnx_format import (
     cells,
@@ -83,7 +83,7 @@ class _GraphLowering(OnnxLowering):
     def _channels_first(self, node: Node, op: ops.Conv | ops.Pool) -> Node | None:
         """The graph is channels first, but a decomposition need not be."""
         first = data_layout(node.rank - 2, channels_first=True)
-        layouts = {"layout": first}
+        layouts: dict[str, Any] = {"layout": first}
         if isinstance(op, ops.Conv):
             layouts |= {"kernel_layout": f"OI{first[2:]}", "result_layout": first}
         old = [getattr(op, name) for name in layouts]
@@ -97,8 +97,17 @@ class _GraphLowering(OnnxLowering):
             self._precision.detour(self, self._graph, node, operands)
             or grids.on_unsigned(self, node.op, operands)
             or self._idioms.match(node)
-            or self.apply(node.op, *operands)
+            or self._by_rule(node, operands)
         )
+
+    def _by_rule(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        """As `apply`, without working out a type that is known."""
+        if isinstance(node.op, ops.Result) or any(
+            x.type != y.type for x, y in zip(operands, node.operands, strict=True)
+        ):
+            return self.apply(node.op, *operands)
+        same = Node(node.op, operands, node.type, self.origin)
+        return self.natively(same) or self.decomposed(same)
 
 
 def lower(graph: Graph, opset: int, qdq: bool) -> Graph:

@@ -12,7 +12,10 @@ _COMBINES_FROM = {"replace": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
 
 
 def gather(b: OnnxLowering, op: ops.Gather, result: TensorType, x: Node, indices: Node) -> Node:
-    return b.native("Gather", result, x, checked_indices(b, indices), axis=op.axis)
+    indices = checked_indices(b, indices)
+    if op.axis == x.rank - 1 >= 3 and indices.constant is None:  # four times as fast as Gather on an image's columns
+        return b.native("GatherElements", result, x, b.broadcast(indices, result.shape), axis=op.axis)
+    return b.native("Gather", result, x, indices, axis=op.axis)
 
 
 def scatter(b: OnnxLowering, op: ops.Scatter, result: TensorType, x: Node, indices: Node, updates: Node) -> Node | None:

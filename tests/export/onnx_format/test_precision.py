@@ -95,3 +95,14 @@ def test_a_resize_at_open_sizes_has_tensorflows_coordinates_before_a_detector(en
         return b.elementwise("greater", y, 0) if ends_in_a_step else y
 
     assert ("Resize" in op_types(to_onnx(build(make, [1, 3, "h", "w"])))) != ends_in_a_step
+
+
+@pytest.mark.parametrize(
+    ("function", "value"), [("add", 1e-50), ("sub", 1e-50), ("mul", 1 + 2e-10), ("div", 1 + 2e-10)]
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_constant_that_only_float64_tells_from_neutral_is_kept(function, value, order):
+    def make(b, x):
+        return b.elementwise("abs", b.elementwise(function, *[b.elementwise("abs", x), value][::order]))
+
+    check(build(lambda b, x: make(b, b.mul(x, 1e-49)), ("float64", [5])), tolerance=0)

@@ -133,3 +133,18 @@ def test_top_k_survives_onnx_runtimes_quantiser(tmp_path):
     quantize_dynamic(tmp_path / "m.onnx", tmp_path / "dynamic.onnx")
     for name in ("static.onnx", "dynamic.onnx"):
         assert load(tmp_path / name)(feeds)["y1"].tolist() == [[19, 18, 17, 16, 15]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "bool"])
+def test_the_columns_of_an_image_are_gathered_cell_by_cell(dtype):
+    graph = build(lambda b, x, i: b.gather(x, i, 3), (dtype, ["n", 2, 3, "w"]), ("int32", ["m"]))
+    model = check(graph, *({"n": n, "w": w, "m": m} for n, w, m in [(2, 9, 5), (0, 9, 5), (2, 9, 0), (2, 0, 0)]))
+    assert "GatherElements" in op_types(model)
+    for index in (-1, 9):
+        with pytest.raises(Exception, match="GatherElements"):
+            load(model)({"x0": np.ones((1, 2, 3, 9), dtype), "x1": np.int32([0, index])})
+
+
+def test_many_rows_are_summed_as_a_matrix():
+    model = check(build(lambda b, x: b.reduce("sum", x, [1]), [1, 256, 256]))
+    assert op_types(model) == ["Reshape", "ReduceSum", "Reshape"]

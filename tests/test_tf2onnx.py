@@ -83,6 +83,15 @@ def test_from_graph_def_as_a_large_model(tmp_path):
     assert_gives(str(tmp_path / "__MODEL_PROTO.onnx"), {"x:0": IMAGE}, {"edges": layer(IMAGE, kernel, 0.5)})
 
 
+def test_from_tflite(tmp_path):
+    function = tf.function(lambda x: layer(x), autograph=False).get_concrete_function(
+        tf.TensorSpec(IMAGE.shape, name="x")
+    )
+    (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([function]).convert())
+    proto, _ = tf2onnx.convert.from_tflite(str(tmp_path / "m.tflite"))
+    assert_gives(proto, {"x": IMAGE}, {"Identity": layer(IMAGE)})
+
+
 def test_what_would_change_the_result_is_not_ignored():
     with pytest.raises(ConversionError, match="custom_ops is not supported; translate"):
         tf2onnx.convert.from_graph_def(frozen_layer(), None, ["x:0"], ["y:0"], custom_ops={"Relu": "mine"})

@@ -27,7 +27,6 @@ _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$", re.IGNORECASE)
 _ONNX = "it is an ONNX model; give the TensorFlow model that it was made from"
 _OTHER_FORMATS = {
-    rb"....TFL3": "it is a TensorFlow Lite model; give the SavedModel or frozen graph that it was made from",
     rb"\x89HDF": "it is an HDF5 file; if it is a Keras model, give it the suffix .h5",
     rb"PK\x03\x04": "it is a zip archive; unpack it, or if it is a Keras model, give it the suffix .keras",
     rb"\x1f\x8b|.{257}ustar": "it is an archive; unpack it first",
@@ -136,8 +135,8 @@ def _parse_binary(path: Path) -> Proto:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             return scanning.parse_without_weights(data, _kind_of_binary(data, path))
-        except DecodeError as error:
-            if "MaxDepth" in str(error):
+        except (DecodeError, RecursionError, UnicodeDecodeError) as error:  # the last two, from protobuf in pure Python
+            if "MaxDepth" in str(error) or isinstance(error, RecursionError):
                 raise ConversionError("its messages are nested past protobuf's limit of 100 levels") from None
             raise ConversionError(f"it is not a TensorFlow model, or is cut short or damaged: {error}") from None
 

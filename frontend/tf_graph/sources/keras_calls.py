@@ -21,6 +21,8 @@ class KerasTrace(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     layer_results: Mapping[str, list[list[Any]]]
+    owner: object
+    """Of the variables, which the function holds only weakly."""
 
 
 class KerasCall:
@@ -81,7 +83,7 @@ class KerasCall:
                 "it treats integers otherwise than floats, and Keras does not record which it was called with",
                 remedy=ask_for_dtypes(self.inputs, unknown),
             )
-        return KerasTrace(function, list(self.inputs), self._output_names(function), results)
+        return KerasTrace(function, list(self.inputs), self._output_names(function), results, self._model)
 
     def _output_names(self, function: Any) -> list[str]:
         if isinstance(function.structured_outputs, Mapping):

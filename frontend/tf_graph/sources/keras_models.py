@@ -1,5 +1,6 @@
 """Keras models, in memory or as .keras and .h5 files, traced for inference."""
 
+import re
 import shutil
 import sys
 from importlib.util import find_spec
@@ -82,7 +83,7 @@ def _read_trace(trace: KerasTrace, label: str, options: Options) -> Model:
     model = read_function(trace.function, label, "Keras model", outputs)
     traced, names = model.signatures[DEFAULT_SIGNATURE], trace.inputs
     # A Sequential with no Input makes up a name when it is first called; the caller's is the better one.
-    if len(names) == len(options.inputs or ()) == 1 and names[0].startswith("keras_tensor"):
+    if len(names) == len(options.inputs or ()) == 1 and re.fullmatch("keras_tensor.*|.*_input", names[0]):
         node = Tensor.parse(*options.inputs or ()).node
         names = names if node in model.nodes or node in trace.layer_results else [node]
     aliases: dict[str, Endpoint] = {}

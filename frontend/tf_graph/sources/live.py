@@ -23,7 +23,7 @@ from tf2ir.frontend.tf_graph.sources.structure import VARIABLE_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import Array, weight_dtype
 from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError
 
-TRACING_ADVICE = Remedy("give the shapes to trace it with, as in ", Option("inputs", {"image": [None, 224, 224, 3]}))
+TRACING_ADVICE = Remedy("give the shapes to trace it with, by name, in ", Option("inputs"))
 
 
 def read_object(source: Any, label: str, options: Options) -> Model:

@@ -102,9 +102,12 @@ def _misfit(shards: list[Path], found: int, needed: int) -> ConversionError:
 
 
 def _count(entry: Any) -> int:
-    if not all(type(size) is int and size >= 0 for size in entry["shape"]) or len(entry["shape"]) > 32:
+    if (
+        not all(type(size) in (int, float) and size >= 0 and size % 1 == 0 for size in entry["shape"])
+        or len(entry["shape"]) > 32
+    ):
         raise ConversionError(f"the weight {entry['name']!r} has the impossible shape {str(entry['shape'])[:100]}")
-    return int(math.prod(entry["shape"]))
+    return math.prod(map(int, entry["shape"]))
 
 
 def _stored_dtype(entry: Any) -> np.dtype[Any]:
@@ -126,7 +129,7 @@ def _read(entry: Any, data: bytes, position: int) -> tuple[Array | list[bytes], 
                 raise ConversionError(f"the strings of {entry['name']!r} end past their shards; copy those again")
             strings.append(data[start:position])
         return strings, position
-    stored = np.frombuffer(data, _stored_dtype(entry), _count(entry), position).reshape(entry["shape"])
+    stored = np.frombuffer(data, _stored_dtype(entry), _count(entry), position).reshape([*map(int, entry["shape"])])
     values, levels = stored, entry.get("quantization")
     if levels and levels["dtype"] != "float16":
         values = stored * np.float64(float(levels["scale"])) + float(levels["min"])  # in double, as JavaScript does

@@ -81,7 +81,9 @@ def assert_computes(graph, feeds, expected):
     assert (list(graph.inputs), list(graph.outputs)) == (list(feeds), list(expected))
     results = interpret(graph, feeds)
     for name, value in expected.items():
-        np.testing.assert_allclose(results[name], np.asarray(value), rtol=1e-4, atol=1e-5, strict=True)
+        value = np.asarray(value)
+        assert (results[name].dtype, results[name].shape) == (value.dtype, value.shape)
+        np.testing.assert_allclose(results[name], value, rtol=1e-4, atol=1e-5)
 
 
 def refusal(source, **options):

@@ -36,4 +36,4 @@ def trace_file(path: Path, options: Options) -> KerasTrace | None:
     network.finish()
     function = tf.function(lambda *xs: network(list(xs), False), autograph=False).get_concrete_function(*specs.values())
     names = [] if isinstance(network.outputs, Mapping) else network.output_layers
-    return KerasTrace(function, list(specs), names, network.results)
+    return KerasTrace(function, list(specs), names, network.results, network)

@@ -67,7 +67,7 @@ UNREADABLE = [
     (b"# nothing\n", "no nodes"),
     (TEXT.encode("utf-16"), "UTF-16"),
     (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n", "git lfs pull"),
-    (b"\x1c\0\0\0TFL3" + bytes(100), "TensorFlow Lite"),
+    (b"\x1c\0\0\0TFL3" + bytes(100), "schema has the version 0"),
     (b"\x08\x08\x12\x02tf\x3a\x03\x12\x01g\x42\x02\x10\x12", "ONNX"),
     (b"\n<!DOCTYPE html><html>", "web page"),
     (b"\x1f\x8b\x08" + bytes(50), "archive"),

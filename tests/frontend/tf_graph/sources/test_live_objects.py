@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -100,7 +102,7 @@ def test_keras_files(two_heads, tmp_path, suffix):
 
 def test_a_keras_export(two_heads, tmp_path):
     model, feeds, expected = two_heads
-    model.export(tmp_path, verbose=False)
+    model.export(str(tmp_path))
     outputs = {f"output_{k}": value for k, value in enumerate(expected.values())}
     assert_computes(import_model(tmp_path), dict(sorted(feeds.items())), outputs)
 
@@ -141,7 +143,7 @@ def test_code_in_a_keras_file_is_not_run(tmp_path, suffix):
     touching = keras.layers.Lambda(lambda x, path: open(path, "w").close() or x, arguments={"path": str(marker)})
     keras.Sequential([keras.Input((2,)), touching]).save(tmp_path / f"model{suffix}")
     marker.unlink()
-    assert "safe mode" in refusal(tmp_path / f"model{suffix}")
+    assert re.search("safe mode|never run", refusal(tmp_path / f"model{suffix}"))
     assert not marker.exists()
 
 
@@ -171,7 +173,10 @@ def subclassed(body):
 def test_a_subclassed_model_whose_dtype_matters_asks_for_it(dtype, body):
     model, x = subclassed(body), np.array([[255, 0, 7]]).astype(dtype)
     expected = {"output_0": model(x)}
-    assert "inputs={'input': tf.TensorSpec([None, 3], DTYPE)}" in refusal(model)
+    if keras.__version__.startswith("2."):  # which records it
+        assert_computes(import_model(model), {"input": x}, expected)
+    else:
+        assert "inputs={'input': tf.TensorSpec([None, 3], DTYPE)}" in refusal(model)
     assert_computes(import_model(model, inputs={"input": tf.TensorSpec([None, 3], dtype)}), {"input": x}, expected)
 
 

@@ -40,8 +40,10 @@ class Tried:
         return {name: (self.options.inputs or {}).get(name) for name in self.attempt.inputs}
 
     @property
-    def has_layers(self) -> bool:
-        return any(tensor.role == "layer" for tensor in self.attempt.tensors.values())
+    def substance(self) -> int:
+        """2 if it holds a layer, 1 if it computes anything, or else 0."""
+        roles = {tensor.role for tensor in self.attempt.tensors.values()}
+        return 2 if "layer" in roles else int(not roles <= {"input", "pinned", "weight", "copy"})
 
 
 class Search:
@@ -63,7 +65,7 @@ class Search:
                 break
             if not self.is_cut:
                 self.uncut = self.last
-        if self.is_cut and self.uncut.has_layers and not self.last.has_layers:
+        if self.is_cut and self.last.substance < max(self.uncut.substance, 1):
             self.last, self.starts, self.ends_were_cut = self.uncut, [], False  # what is left holds none of the network
 
     @property

@@ -8,19 +8,23 @@ from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
-from tf2ir.frontend.tf_graph.sources.structure import SHAPE_OPS, is_layer
+from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS, SHAPE_OPS, SWITCH_OPS, is_layer
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.reachability import closure
 
 _MOST_SEARCHED_INPUTS = 8
 _MOST_HINTS = 3
+_STEERING_OPS = SHAPE_OPS | {"Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual", "Range"}
+_STEERED_OPS = SWITCH_OPS | {"CropAndResize", "Gather", "GatherV2", "Pad", "Reshape", "Slice", "StridedSlice", "Tile"}
 
 
 def guess_ranks(translation: Translation, options: Options, names: Sequence[str]) -> dict[str, list[GivenShape]]:
     """For each named input, the shapes with which the most nodes can be translated, the likeliest first."""
     view = translation.view()
     listed = {name: (options.inputs or {}).get(name) for name in translation.inputs}
-    hints = {name: _hints(translation, view, translation.inputs[name].tensor) for name in names}
+    starts = {name: translation.inputs[name].tensor for name in names}
+    hints = {name: _hints(translation, view, tensor) for name, tensor in starts.items()}
+    hints |= {name: ([], [(), (None,), (None, None)]) for name, tensor in starts.items() if is_setting(view, tensor)}
     found = {name: [*reshaped, *usual][:1] for name, (reshaped, usual) in hints.items()}
 
     def progress(name: str, shape: GivenShape) -> float:
@@ -43,6 +47,20 @@ def guess_ranks(translation: Translation, options: Options, names: Sequence[str]
         if len(translation.inputs) > 1 and () not in found[name] and progress(name, ()) == best:
             found[name].append(())  # beside other inputs it may be a setting, such as a threshold
     return found
+
+
+def is_setting(view: Subgraph, start: Tensor) -> bool:
+    """Whether an input of a network only steers it, as a threshold or a scale does, and reaches no layer as data."""
+
+    def onward(tensor: Tensor) -> Iterator[Tensor]:
+        for user in view.users.get(tensor, ()):
+            op = view.op(user)
+            takes_data_first = op in _STEERED_OPS or op.startswith("Resize")
+            if op not in _STEERING_OPS and not (takes_data_first and view.sources[user][0] != tensor):
+                yield user
+
+    layers = view.made_by(is_layer)
+    return bool(layers) and layers.keys().isdisjoint(closure([start], onward)) and view.op(start) in PLACEHOLDER_OPS
 
 
 def _is_doubtful(trial: Translation) -> bool:

@@ -1,5 +1,6 @@
 """TensorFlow's graphs behind the reader interface."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +11,14 @@ from tf2ir.frontend.tf_graph.attributes import show_attributes
 from tf2ir.frontend.tf_graph.bodies import outermost_bodies
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.importer import Translation
-from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks
+from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks, is_setting
 from tf2ir.frontend.tf_graph.sources import load_model
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Tensor, choose_signature
 from tf2ir.frontend.tf_graph.sources.structure import IDENTITY_OPS, NEXT_OPS, SHAPE_OPS, VARIABLE_OPS, is_layer
 from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.frontend.tf_graph.translators.registry import find_translator
 from tf2ir.ir import Graph
-from tf2ir.ir.errors import blaming
+from tf2ir.ir.errors import Option, Remedy, blaming
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(["Placeholder", "PlaceholderV2"], "input"),
@@ -26,6 +27,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(SHAPE_OPS, "shape"),
     **dict.fromkeys(["Gather", "GatherV2", "Slice", "Split", "SplitV", "StridedSlice", "Unpack"], "split"),
     **dict.fromkeys(NEXT_OPS, "carry"),
+    **dict.fromkeys(["XlaCallModule", "BlockLSTM", "BlockLSTMV2", "CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"], "layer"),
 }
 
 
@@ -38,7 +40,17 @@ class TensorFlowReader(Reader):
         self.label, self.format, self.tags = model.label, model.format, model.tags
 
     def attempt(self, options: Options) -> Attempt:
-        return _TensorFlowAttempt(self._source, Translation(self._model, options), options)
+        attempt = _TensorFlowAttempt(self._source, Translation(self._model, options), options)
+        if not (shapes := attempt.shapes_of_settings()):
+            return attempt
+        inputs = {name: shapes.get(name, (options.inputs or {}).get(name)) for name in attempt.inputs}
+        ranked = replace(options, inputs=inputs, outputs=tuple(attempt.outputs))
+        if (translation := Translation(self._model, ranked)).failures:
+            return attempt
+        attempt = _TensorFlowAttempt(self._source, translation, ranked)
+        taken = Option("inputs", {name: None if shape is None else list(shape) for name, shape in inputs.items()})
+        attempt.notes = [Remedy(f"the model gives no rank for {', '.join(shapes)}, so it was taken as ", taken)]
+        return attempt
 
     def signatures(self) -> dict[str, SignatureEnds]:
         return {
@@ -119,9 +131,21 @@ class _TensorFlowAttempt(Attempt):
         found = open_flags(evaluator, view, self._translation.failures) or against_randomness(evaluator, view)
         return {str(tensor): value for tensor, value in sorted(found.items())}
 
-    def likely_shapes(self) -> dict[str, list[GivenShape]]:
+    def _without_rank(self) -> list[str]:
         ports = {name: self.port(tensor) for name, tensor in self.inputs.items()}
-        names = [name for name, port in ports.items() if port.shape is None and port.dtype != "string"]
+        return [name for name, port in ports.items() if port.shape is None and port.dtype != "string"]
+
+    def shapes_of_settings(self) -> dict[str, GivenShape]:
+        """Where only thresholds and the like lack a rank, the lowest that fits. Another is refused when it is fed."""
+        if not self._translation.failures or not (names := self._without_rank()) or self.inference_constants():
+            return {}
+        view = self._translation.view()
+        if not all(is_setting(view, self._translation.inputs[name].tensor) for name in names):
+            return {}
+        return {name: shapes[0] for name, shapes in self.likely_shapes().items()}
+
+    def likely_shapes(self) -> dict[str, list[GivenShape]]:
+        names = self._without_rank()
         return guess_ranks(self._translation, self._options, names) if names else {}
 
 

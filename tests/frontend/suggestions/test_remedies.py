@@ -59,3 +59,19 @@ def test_a_cut_comes_with_all_else_that_the_model_needs():
     options = advised(opened.graph)
     assert options == {"constants": {"rate": 0}, "inputs": {"x:0": [None, None, None, 3]}, "outputs": ["dropped:0"]}
     assert_computes(import_model(opened.graph, **options), {"x:0": IMAGE}, {"dropped:0": layer(IMAGE)})
+
+
+def test_a_setting_without_a_rank_gets_the_lowest_that_fits():
+    with session() as opened:
+        floor, limits = (v1.placeholder(tf.float32, None, name) for name in ("floor", "limits"))
+        tf.maximum(layer(image_input()), floor + limits[1], name="y")
+    graph = import_model(opened.graph)
+    assert {name: node.rank for name, node in graph.inputs.items()} == {"floor:0": 0, "limits:0": 1, "x:0": 4}
+    feeds = {"floor:0": 0.25, "limits:0": [9, 0.25], "x:0": IMAGE}
+    assert_computes(graph, feeds, {"y:0": tf.maximum(layer(IMAGE), 0.5)})
+
+
+def test_no_cut_is_advised_that_leaves_nothing():
+    with session() as opened:
+        tf.identity(tf.random.shuffle(image_input()), "y")
+    assert refusal(opened.graph).endswith("use tf2ir.register_op")

@@ -1,4 +1,4 @@
-"""The steps of random graphs that select, scatter, sample or transform. Importing this file enters them."""
+"""The steps of random graphs that select, scatter, sample, transform or loop. Importing this file enters them."""
 
 import numpy as np
 import tensorflow as tf
@@ -87,3 +87,23 @@ def transform(draw, shape):
         lambda x: tf.linalg.set_diag(x, -tf.linalg.diag_part(x)),
         lambda x: tf.image.adjust_hue(x, 0.3),
     )
+
+
+@step(1, range(2, 5))
+def loop(draw, shape):
+    kernel, trips = draw.kernel(shape[-1], shape[-1]), draw.ints(0, 3)
+
+    def layer(x):
+        return tf.tanh(tf.tensordot(x, kernel, 1))
+
+    return draw.one(
+        lambda x: tf.while_loop(lambda i, _: i < trips, lambda i, y: (i + 1, layer(y) + x), (0, x))[1],
+        lambda x: tf.scan(lambda state, row: layer(state) + row, x),
+        lambda x: tf.map_fn(layer, x),
+    )
+
+
+@step(1, range(2, 6), needs_exact=True)
+def branch(draw, shape):
+    constant = draw.beside(shape)
+    return lambda x: tf.cond(ids(x, 2)[0] > 0, lambda: tf.nn.relu(x) * constant, lambda: tf.reverse(x, [0]) + 1)

@@ -143,7 +143,7 @@ def check(spec, values, dialect=None):
     channels_last = tf2ir.passes.optimize(imported, "NHWC")
     ways = runners(imported)
     ways["optimized for NHWC, from .tfir"] = tf2ir.compile(reloaded(channels_last), reference=True)
-    if dialect and not channels_last.binders:  # MLIR may refuse those
+    if dialect and not any(node.op.binds or node.op.bodies for node in channels_last.nodes):  # MLIR may refuse those
         ways["IREE"] = compiled(channels_last, "linalg" if channels_last.open_sizes else dialect)
     try:
         if len(values) % 3 == 0:

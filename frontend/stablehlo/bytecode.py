@@ -104,7 +104,8 @@ class _Reader:
     def _statement(self, op: Any) -> Statement:
         results = self._defined(op.results)
         is_unreadable = op.name == "stablehlo.constant" and any(x.is_complex for x in results.values())
-        named = () if is_unreadable else tuple((name, op.attributes[name]) for name in op.attributes)
+        attributes = [op.attributes[index] for index in range(0 if is_unreadable else len(op.attributes))]
+        named = tuple((item.name, item.attr) for item in attributes)
         if named not in self._attributes:
             self._attributes[named] = self._mapping(named)
         regions = [self.block(region.blocks[0]) for region in op.regions]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control import branch, while_loop
@@ -10,6 +11,7 @@ from tf2ir.frontend.building.operands import dim_list
 from tf2ir.frontend.stablehlo.operation import Body, Operation, in_order, matched
 from tf2ir.frontend.stablehlo.translation import run, split, translates
 from tf2ir.ir import Dim, Node, TensorType, ops
+from tf2ir.ir.dims import maximum
 
 
 @translates("case", "if")
@@ -22,9 +24,8 @@ def _branches(b: FoldingBuilder, op: Operation, index: Node, *captured: Node) ->
         index, middle = values[0], (first + stop) // 2
         if op.name == "case":
             index = inner.elementwise("equal", index, inner.elementwise("clip", index, first, middle - 1))
-        return branch(
-            inner, index, lambda *args: among(*args, first, middle), lambda *args: among(*args, middle, stop), values
-        )
+        lower, upper = partial(among, first=first, stop=middle), partial(among, first=middle, stop=stop)
+        return branch(inner, index, lower, upper, values)
 
     return among(b, [index, *captured], 0, len(op.bodies))
 
@@ -58,7 +59,7 @@ def _counted(
     limit = _outside_value(b, found["limit"], outside)
     steps_by_one = starts[place].constant == 0 and matched("add(counter, 1)", body.results[place], counter=counter)
     is_size = limit.dtype.kind == "i" and (isinstance(limit.op, ops.Dims) or (limit.constant or 0) > 0)
-    return (counter, b.size(limit)) if steps_by_one and is_size else None
+    return (counter, maximum(b.size(limit), 0)) if steps_by_one and is_size else None
 
 
 def _is_fixed(loop: Operation, x: Operation) -> bool:

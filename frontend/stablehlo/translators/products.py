@@ -12,7 +12,7 @@ from tf2ir.ir import Dim, Node, Window, ops, same_pads
 from tf2ir.ir.dims import ceil_div, product
 from tf2ir.ir.ops.base import permute
 from tf2ir.ir.ops.spatial import in_standard_order
-from tf2ir.ir.tensor_type import static_shape
+from tf2ir.ir.tensor_type import DType, static_shape
 from tf2ir.ir.window import layout_axes, spatial_letters
 
 
@@ -27,7 +27,7 @@ def _dot(b: FoldingBuilder, op: Operation, x: Node, y: Node) -> Node:
 
     def matrices(z: Node, *groups: Sequence[int]) -> Node:
         ordered = b.transpose(z, [axis for group in groups for axis in group])
-        numbers = b.cast(ordered, "int32" if op.type.dtype == bool else op.type.dtype)
+        numbers = b.cast(ordered, _working_dtype(op))
         return b.reshape(numbers, [product(permute(z.shape, group)) for group in groups])
 
     # Against one matrix the rows need no merging, which keeps an image an image.
@@ -40,7 +40,7 @@ def _dot(b: FoldingBuilder, op: Operation, x: Node, y: Node) -> Node:
 
 @translates("convolution", "dynamic_conv")
 def _conv(b: FoldingBuilder, op: Operation, x: Node, kernel: Node, *given: Node) -> Node:
-    count, dtype = x.rank - 2, op.type.dtype
+    count, dtype = x.rank - 2, _working_dtype(op)
     letters = {"b": "N", "f": "C", "i": "I", "o": "O"} | {str(k): z for k, z in enumerate(spatial_letters(count))}
     layout, kernel_layout, result_layout = ("".join(map(letters.__getitem__, axes)) for axes in op["dimension_numbers"])
     flips = zip(layout_axes(kernel_layout, "OI")[2:], op.axes("window_reversal"), strict=False)
@@ -55,7 +55,13 @@ def _conv(b: FoldingBuilder, op: Operation, x: Node, kernel: Node, *given: Node)
         x, kernel = b.cast(x, dtype), b.cast(kernel, dtype)
     groups = op["feature_group_count"], op["batch_group_count"]
     conv = ops.Conv(window, layout, kernel_layout, result_layout, *groups, None if dtype == x.dtype else dtype)
-    return b.apply(conv, x, kernel)
+    return b.cast(b.apply(conv, x, kernel), op.type.dtype)
+
+
+def _working_dtype(op: Operation) -> DType:
+    """The result's, unless that is bool or would drop an operand's digits."""
+    floats = [x.type.dtype for x in (op, *op.operands[:2]) if x.type.is_float]
+    return np.result_type(*floats) if floats else np.dtype(np.int32) if op.type.dtype.kind == "b" else op.type.dtype
 
 
 def fixed_pads(op: Operation, count: int) -> list[tuple[Dim, Dim]]:

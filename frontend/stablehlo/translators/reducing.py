@@ -67,6 +67,7 @@ def _extreme_with_place(op: Operation) -> str | None:
 @translates("chlo.top_k", "@mhlo.topk", "@stablehlo.dynamic_top_k")
 def _top_k(b: FoldingBuilder, op: Operation, x: Node, *k: Node) -> list[Node]:
     require(len(op.types) == 2 and (bool(k) or isinstance(op.attributes.get("k"), int)), "it needs k and two results")
+    require(op.attributes.get("largest", True) is True, "it must pick the largest cells")
     results = top_k(b, b.cast(x, np.int32) if x.dtype == bool else x, k[0] if k else op["k"])
     return [b.cast(result, declared.dtype) for result, declared in zip(results, op.types, strict=True)]
 

@@ -27,7 +27,17 @@ def _iota(f: Function, op: ops.Iota, result: TensorType) -> Value:
 
 
 def _elementwise(f: Function, op: ops.Elementwise, result: TensorType, *operands: Value) -> Value:
-    return tensors.mapped(f, result, scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], *operands)
+    computation, cell = scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], f.element(result.dtype)
+    if op.function not in ("div", "mod") or result.dtype.kind == "f":
+        return tensors.mapped(f, result, computation, *operands)
+    # IREE fills the spare lanes of a vector with zeros, and the processor traps on those divisors.
+    body = (
+        f"%is_zero = arith.cmpi eq, %in1, {tensors.scalar(f, 0, result.dtype)} : {cell}",
+        f"%divisor = arith.select %is_zero, {tensors.scalar(f, 1, result.dtype)}, %in1 : {cell}",
+        f"%result = {computation} %in0, %divisor : {cell}",
+    )
+    place = [f"d{axis}" for axis in range(result.rank)]
+    return tensors.generic(f, operands, tensors.empty(f, result), [place, place], 0, *body)
 
 
 def _cast(f: Function, op: ops.Cast, result: TensorType, x: Value) -> Value:

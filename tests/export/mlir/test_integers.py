@@ -13,6 +13,7 @@ from tf2ir.ir import Builder, ops
 SEEDS = range(int(os.environ.get("TF2IR_MLIR_SEEDS", "1")))
 EXACT = [number for number, (_, dtype, _) in enumerate(LAYERS) if dtype != np.float32]
 GROUP = 3
+FIRST_GROUP = 11  # it divides by a constant for each channel, on which IREE once trapped
 
 
 @in_both_dialects
@@ -21,7 +22,7 @@ def test_random_layers(dialect, seed, tmp_path):
     """A group is one module, since one compilation costs IREE much more than one more layer."""
     b, outputs, feeds, wanted = Builder(), {}, {}, {}
     groups = -(-len(EXACT) // GROUP)
-    for number in EXACT[seed % groups :: groups]:
+    for number in EXACT[(seed + FIRST_GROUP) % groups :: groups]:
         file = random_layer(number + seed // groups * len(LAYERS))
         graph, prefix, copies = tf2ir.convert(file.save(tmp_path)), f"{number} {LAYERS[number][0]} ", {}
         for node in graph.nodes:

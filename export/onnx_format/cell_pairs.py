@@ -4,6 +4,8 @@ import numpy as np
 
 from tf2ir.export.onnx_format.cells import Direction, is_native, native_layers
 from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.movement import same_axis
+from tf2ir.export.onnx_format.reductions import varies_only_along
 from tf2ir.ir import Graph, Node, Origin, ops
 
 _MOST_NODES_AHEAD = 64
@@ -62,19 +64,21 @@ def _lower_operands(b: OnnxLowering, graph: Graph, later: Node, current: Node) -
 
 def _is_prefix(mask: Node) -> bool:
     """Whether a mask of [steps, batch] compares the number of each step with a length."""
-    axis, is_live = 0, True
-    while mask.kind in ("not", "transpose"):
+    axis: int | None = 0
+    is_live = True
+    while axis is not None and mask.kind in ("not", "transpose", "reshape", "broadcast"):
+        (source,) = mask.operands
         if isinstance(mask.op, ops.Transpose):
             axis = mask.op.order[axis]
-        else:
-            is_live = not is_live
-        mask = mask.operands[0]
-    if mask.kind not in ("less", "less_equal", "greater", "greater_equal"):
+        elif isinstance(mask.op, ops.Reshape):
+            axis = same_axis(mask.shape, axis, source.shape)
+        mask, is_live = source, is_live != (mask.kind == "not")
+    if axis is None or mask.kind not in ("less", "less_equal", "greater", "greater_equal"):
         return False
     steps, lengths = mask.operands if mask.kind.startswith("less") == is_live else mask.operands[::-1]
-    if lengths.shape[axis] != 1 or steps.shape[1 - axis] != 1:
+    if lengths.shape[axis] != 1 or not varies_only_along(steps, range(axis, axis + 1)):
         return False
-    while steps.kind == "reshape":
+    while steps.kind == "reshape" or (steps.kind == "cast" and steps.dtype.itemsize >= 4):
         steps = steps.operands[0]
     rises = steps.constant is not None and np.array_equal(steps.constant.ravel(), np.arange(steps.constant.size))
     return rises or isinstance(steps.op, ops.Iota)

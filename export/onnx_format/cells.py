@@ -145,8 +145,10 @@ def _direction(b: OnnxLowering, x: Node, axis: int, place: int, batch: Dim) -> N
 
 
 def _live_steps_first(b: OnnxLowering, x: Node, mask: Node) -> Node:
-    """TopK keeps equal cells in their order."""
-    _, order = b.results(b.apply(ops.TopK(x.shape[0]), b.cast(b.transpose(mask, (1, 0)), np.float32)))
+    """No two keys are equal, since not every runtime's TopK keeps the order of those that are."""
+    steps, live = x.shape[0], b.cast(b.transpose(mask, (1, 0)), np.int32)
+    keys = b.sub(b.mul(live, b.dims(steps, np.int32)), b.positions(steps, 1, 2, np.int32))
+    _, order = b.results(b.apply(ops.TopK(steps), keys))
     return _steps_at(b, x, b.transpose(order, (1, 0)))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from tf2ir.export.onnx_format.convs import conv
 from tf2ir.export.onnx_format.grids import collapsed, off_grid, on_unsigned, onto_grid_of, weights_off_grid
 from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.movement import same_axis
 from tf2ir.export.onnx_format.reductions import gemm, varies_only_along
 from tf2ir.ir import Node, Origin, TensorType, ops
 from tf2ir.ir.dims import product
@@ -91,9 +92,7 @@ def _find_sums(node: Node) -> _Sums | None:
 def _axis_after(move: Node, axis: int) -> int | None:
     if isinstance(move.op, ops.Transpose):
         return move.op.order.index(axis)
-    old, new = move.operands[0].shape, move.shape
-    kept = (place for place, size in enumerate(new) if size == old[axis])
-    return next((place for place in kept if product(new[place:]) == product(old[axis:])), None)
+    return same_axis(move.operands[0].shape, axis, move.shape)
 
 
 def _uncentred(b: OnnxLowering, node: Node) -> tuple[Node, int] | None:

@@ -1,5 +1,7 @@
 """Exports a graph, checks the file, and runs it on ONNX Runtime."""
 
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -36,6 +38,15 @@ def load(model, threads=1):
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def load_in_openvino(model):
+    sys.modules.setdefault("openvino_telemetry", None)  # which would report the import
+    import openvino
+
+    core = openvino.Core()
+    run = core.compile_model(core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return lambda feeds: dict(zip((output.name for output in model.graph.output), run(feeds).values(), strict=True))
 
 
 def check(graph, *sizes, tolerance=1e-5, **options):

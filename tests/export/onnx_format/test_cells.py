@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.export.onnx_format.harness import attributes, build, check, op_types, weights
+from tests.export.onnx_format.harness import attributes, build, check, load_in_openvino, op_types, weights
 from tests.support.control_graphs import CELLS, recurrent
+from tests.support.graphs import assert_same_outputs, random_feeds
+from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import ops
 from tf2ir.ir.ops.sequences import ACTIVATIONS, GATES
+from tf2ir.ir.rewriting import specialize
+from tf2ir.runtime.plain import interpret
 
 SIZES = [{"t": t, "n": n} for t, n in [(6, 5), (1, 4), (3, 1), (0, 2), (2, 0)]]
 USUAL = {"lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}
@@ -50,8 +54,10 @@ def test_a_layer_of_known_sizes_needs_no_other_work():
 @pytest.mark.parametrize("backward_first", [False, True])
 def test_two_directions_are_one_node(cell, masking, backward_first):
     def make(b, x, holes, lengths, start):
-        beyond = b.elementwise("greater_equal", b.positions(x.shape[0], 0, 2), lengths)
-        mask = {"none": None, "holes": holes, "lengths": b.elementwise("not", beyond)}[masking]
+        beyond = b.elementwise(
+            "greater_equal", b.positions(x.shape[0], 0, 3), b.reshape(lengths, (lengths.shape[0], 1))
+        )
+        mask = {"none": None, "holes": holes, "lengths": b.reshape(b.elementwise("not", beyond), holes.shape)}[masking]
         first = [b.elementwise("neg", y) for y in layer(b, x, cell, mask, reverse=backward_first)]
         hard = ("hard_sigmoid", "linear", "hard_sigmoid_fifth")[: len(USUAL[cell])]
         return first + layer(b, x, cell, mask, b.mul(start, 2), 1, reverse=not backward_first, activations=hard)
@@ -60,6 +66,12 @@ def test_two_directions_are_one_node(cell, masking, backward_first):
     (node,) = (node for node in model.graph.node if node.op_type == cell.upper())
     assert attributes(node)["direction"] == b"bidirectional"
     assert ("TopK" in op_types(model)) == (masking == "holes")
+
+
+def test_openvino_gets_a_mask_with_holes_right():
+    graph = specialize(recurrent("lstm", masked=True, reverse=True), {"t": 40, "n": 3})
+    feeds = random_feeds(graph)
+    assert_same_outputs(load_in_openvino(to_onnx(graph))(feeds), interpret(graph, feeds), 1e-4)
 
 
 def test_a_mask_that_starts_late_is_no_length():

@@ -3,12 +3,11 @@
 import cProfile
 import itertools
 import pstats
-import sys
 
 import numpy as np
 import pytest
 
-from tests.export.onnx_format.harness import build, check, load, op_types
+from tests.export.onnx_format.harness import build, check, load, load_in_openvino, op_types
 from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Window, ops
@@ -155,22 +154,16 @@ def test_one_name_is_one_size():
     ],
     ids=["a slice", "the input's shape", "a scalar", "a vector", "a constant"],
 )
-def test_openvino_fails_on_a_broken_guard_too(make, monkeypatch):
-    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)
-    openvino = pytest.importorskip("openvino")
-
+def test_openvino_fails_on_a_broken_guard_too(make):
     def guarded(b, x):
         b.guards.at_least(x.shape[1], 8, "eight columns")
         b.guards.at_least(20, x.shape[1], "twenty at most")
         return make(b, x)
 
     graph = build(guarded, [1, "n"])
-    core = openvino.Core()
-    run = core.compile_model(
-        core.read_model(to_onnx(graph).SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
-    )
+    run = load_in_openvino(to_onnx(graph))
     feeds = random_feeds(graph, n=9)
-    assert_close(run(feeds)[0], interpret(graph, feeds)["y0"])
+    assert_close(run(feeds)["y0"], interpret(graph, feeds)["y0"])
     for length in (5, 21):
         with pytest.raises(RuntimeError):
             run(random_feeds(graph, n=length))

@@ -120,8 +120,8 @@ def _input_shape(
     if end.shape is not None:
         return end.shape
     if isinstance(value := uncut().value(end.tensor), Failure):
-        stated, pinned = Option("inputs", {name: [None, 224, 224, 3]}), Option("constants", {name: ...})
-        remedy = Remedy("state its shape, as in ", stated, ", or pin it with ", pinned)
+        stated, pinned = Option("inputs", {name: ...}), Option("constants", {name: ...})
+        remedy = Remedy("state its shape with ", stated, ", or pin it with ", pinned)
         raise ConversionError("the model does not give its rank", remedy=remedy)
     return tuple(n if isinstance(n, int) else None for n in value.shape)
 

@@ -212,8 +212,7 @@ class Evaluator:
 
     def _alias(self, scope: Scope, tensor: Tensor, source: Tensor, *conditions: Tensor) -> Step[Value]:
         # In a loop, a condition may be decided one way before the first trip and another after it.
-        earlier = self._chosen.get(tensor)
-        self._chosen[tensor] = (source, *conditions) if earlier is None else (*{*earlier, source, *conditions},)
+        self._chosen[tensor] = tuple(dict.fromkeys([*self._chosen.get(tensor, ()), source, *conditions]))
         value: Value = yield scope, self._existing(source)
         if scope is self._main:
             self.aliases[tensor] = self.aliases.get(source, source)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.grappler import tf_optimizer
 
 from tests.frontend.tf_graph.models import session
 from tests.support.tensorflow_graphs import SIZES, Traced, assert_all_give, runners
@@ -14,14 +14,16 @@ every_form = pytest.mark.parametrize("form", FORMS)
 
 
 def traced_in(form, function, *inputs):
-    """Freezing lowers While and If to frames and Switches, but keeps the TensorLists."""
+    """Freezing runs the pass that lowers While and If to frames and Switches, but keeps the TensorLists."""
     with session(control_flow_v2=form != "frames"):
         traced = Traced(function, *inputs)
     if form == "frozen":
-        definition = traced.graph_def
-        wrapped = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(definition, name=""), [])
-        frozen = convert_variables_to_constants_v2(wrapped.prune(list(traced.shapes), traced.outputs))
-        traced.graph_def = frozen.graph.as_graph_def()
+        config, whole = tf.compat.v1.ConfigProto(), tf.compat.v1.MetaGraphDef(graph_def=traced.graph_def)
+        config.graph_options.rewrite_options.optimizers.append("function")
+        config.graph_options.rewrite_options.min_graph_nodes = -1
+        whole.collection_def["train_op"].node_list.value.extend([*traced.shapes, *traced.outputs])
+        traced.graph_def = tf_optimizer.OptimizeGraph(config, whole)
+        assert not any(node.op.endswith(("While", "If", "Case")) for node in traced.graph_def.node)
     return traced
 
 

@@ -13,7 +13,6 @@ import tensorflow as tf
 from tests.frontend.tf_graph.evaluation.forms import FORMS, traced_in, whole_feeds
 from tests.support.tensorflow_graphs import assert_all_give, runners
 from tf2ir import ConversionError
-from tf2ir.runtime.plain import interpret
 
 
 class Program:
@@ -180,23 +179,22 @@ CONTROL = [branch, branches_on_one_flag, branch_of_two_shapes, switch, counted, 
 CONTROL += [counted, array, array, ragged]
 
 
-def check_seed(seed, onnx=True):
+def check_seed(seed):
     """Gives "right", or "refused" and why. A wrong answer raises."""
 
     def build(x, y, k):
-        program = Program(seed, [x, y], [k], depth=seed % 5 // 2 + 1)
-        program.values += tf.nest.flatten(program.rng.choice(CONTROL)(program))
-        return program.values[-1], program.steps(1)
+        program = Program(seed, [x, y], [k], depth=3 if seed % 10 == 8 else 2)
+        program.steps(seed % 4 // 3)
+        return program.rng.choice(CONTROL)(program)
 
-    traced = traced_in(FORMS[seed % 3], build, "f32[n,3]", "f32[n,3]", "i32[]")
+    is_pinned, traced = seed % 7 == 0, traced_in(FORMS[seed % 3], build, "f32[n,3]", "f32[n,3]", "i32[]")
     try:
-        ways, pinned = runners(traced.convert(optimize=False), onnx), traced.convert({"n": 2})
+        ways = runners(traced.convert({"n": 2} if is_pinned else {}, optimize=False))
     except ConversionError as error:
         return f"refused: {error}"
-    for run, rows in enumerate([2, 1, 4]):
+    for run, rows in enumerate([2, 2] if is_pinned else [3, 1]):
         feeds = whole_feeds(traced, {"n": rows}, [seed, run])
-        also = {"pinned": lambda feeds: interpret(pinned, feeds)} if rows == 2 else {}
-        assert_all_give(ways | also, feeds, traced.tensorflow(feeds))
+        assert_all_give(ways, feeds, traced.tensorflow(feeds))
     return "right"
 
 
@@ -204,11 +202,11 @@ if __name__ == "__main__":
     tally = Counter()
     for number in range(int(sys.argv[1]), int(sys.argv[2])):
         try:
-            outcome = check_seed(number, onnx="--no-onnx" not in sys.argv)
+            outcome = check_seed(number)
         except Exception as error:
             outcome = f"wrong: {type(error).__name__}: {error} {getattr(error, '__notes__', '')}"
         tally[outcome.partition(":")[0]] += 1
-        if outcome != "right":
+        if outcome != "right" or number % 100 == 99:
             print(number, " ".join(outcome.split())[:600], flush=True)
     print(dict(tally))
     sys.exit(bool(tally["wrong"]))

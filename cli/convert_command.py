@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--qdq", action="store_true", default=None, help="write 8-bit FakeQuant as QuantizeLinear and DequantizeLinear")
     add("--dialect", choices=["stablehlo", "linalg"], help="the MLIR dialect (default: stablehlo)")
     add("--layout", type=str.lower, choices=["nchw", "nhwc"], help="of the convs in a .tfir, .mlir or .pb file")
-    add("--kernel-layout", metavar="ORDER", help="of the kernels in a .tfir file, such as OHWI")
+    add("--kernel-layout", metavar="ORDER", help="of the kernels in a .tfir or .mlir file, such as OHWI")
     for side in ("inputs", "outputs"):
         for layout, place in (("nchw", "first"), ("nhwc", "last")):
             summary = f"{side} to make channels {place}"
@@ -59,9 +59,9 @@ def main(args: argparse.Namespace) -> int:
         sources = filter(os.path.exists, (path, os.path.join(path, "saved_model.pb")))
         if os.path.exists(target) and any(os.path.samefile(source, target) for source in sources):
             raise UsageError(f"the result would replace the model {path}; give it another name")
-    with progress(f"converting {path}", args.verbose):
+    with progress(f"converting {path}", args.verbose) as shown:
         layout = args.layout or ("NHWC" if suffix == ".pb" else "NCHW")
-        graph, notes = convert_with_notes(path, Options.of(**options), layout)
+        graph, notes = convert_with_notes(path, Options.of(**options), layout, announce=shown.announce)
     if args.saved_model and not args.use_graph_names:  # as tf2onnx does, which has dense_10 before dense_9
         graph = with_sorted_keys(graph, inputs=not args.inputs, outputs=not args.outputs)
     result = renamed(graph, args.rename_inputs, args.rename_outputs)

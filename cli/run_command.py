@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tf2ir.api import convert
+from tf2ir.api import convert_with_notes
 from tf2ir.cli.arrays import write_arrays
 from tf2ir.cli.feed_options import add_feed_options, read_feeds
 from tf2ir.cli.model_options import add_model_options, model_options, model_path
 from tf2ir.cli.terminal import printable, progress
 from tf2ir.export.files import check_output
+from tf2ir.frontend.options import Options
 from tf2ir.ir.errors import UsageError
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast import LayerTime, compile
@@ -35,8 +36,9 @@ def main(args: argparse.Namespace) -> int:
         if suffix not in (".npz", ".npy"):
             raise UsageError(f"cannot tell which format {args.output} should have; end its name in .npz or .npy")
         check_output(args.output)
-    with progress(f"reading {path}", args.verbose):
-        graph = convert(path, layout="NHWC", optimize=not args.reference, **model_options(args))
+    with progress(f"converting {path}", args.verbose) as shown:
+        options = Options.of(**model_options(args))
+        graph, _ = convert_with_notes(path, options, "NHWC", not args.reference, shown.announce)
     if suffix == ".npy" and len(graph.outputs) != 1:
         raise UsageError(f"a .npy file holds one array, but the outputs are {list(graph.outputs)}; write a .npz")
     feeds, program = read_feeds(args, graph), compile(graph, reference=args.reference)

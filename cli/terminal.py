@@ -40,9 +40,12 @@ class Progress:
         self.task, self.detail = task, ""
         self.start = time.perf_counter()
 
+    def announce(self, step: str) -> None:
+        self.detail = step
+
     def redraw_until(self, done: threading.Event) -> None:
         while not done.wait(_REDRAW_SECONDS):
-            line = f"{self.task} {time.perf_counter() - self.start:.0f} s {self.detail}"
+            line = f"{time.perf_counter() - self.start:.0f} s  {self.task[:40]}{self.detail and ': '}{self.detail}"
             print(f"\r\x1b[K{printable(line)[:79]}", end="", file=sys.stderr, flush=True)
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 

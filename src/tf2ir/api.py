@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +27,7 @@ FilePath = str | os.PathLike[str]
 BOUNDARY_OPTIONS = ("inputs_as_nchw", "outputs_as_nchw", "inputs_as_nhwc", "outputs_as_nhwc")
 EXPORT_OPTIONS = {
     ".onnx": ("opset", "qdq", *BOUNDARY_OPTIONS),
-    ".mlir": ("dialect", "layout", *BOUNDARY_OPTIONS),
+    ".mlir": ("dialect", "layout", "kernel_layout", *BOUNDARY_OPTIONS),
     ".tfir": ("layout", "kernel_layout", *BOUNDARY_OPTIONS),
     ".pb": ("layout", *BOUNDARY_OPTIONS),
 }
@@ -124,16 +124,21 @@ def convert(
 
 @_collector_paused()
 def convert_with_notes(
-    source: object, options: Options, layout: str, optimize: bool = True
+    source: object, options: Options, layout: str, optimize: bool = True, announce: Callable[[str], object] = str
 ) -> tuple[Graph, Sequence[str | Remedy]]:
-    """The graph, and what its user should know of it."""
+    """The graph, and what its user should know of it. `announce` is told of each step as it starts."""
     is_channels_first(layout)
-    graph, notes = (_narrowed(source, options), ()) if is_archive(source) else _imported(source, options)
+    announce("reading")
+    graph, notes = (_narrowed(source, options), ()) if is_archive(source) else _imported(source, options, announce)
+    announce(f"optimising {len(graph.nodes):,} nodes")
     return passes.optimize(graph, layout) if optimize else graph, notes
 
 
-def _imported(source: object, options: Options) -> tuple[Graph, Sequence[str | Remedy]]:
+def _imported(
+    source: object, options: Options, announce: Callable[[str], object]
+) -> tuple[Graph, Sequence[str | Remedy]]:
     reader = open_model(source, options)
+    announce("translating")
     attempt = reader.attempt(options)
     return finished(reader, options, attempt), attempt.notes
 
@@ -159,7 +164,7 @@ def save(graph: Graph, path: FilePath, **options: Any) -> None:
     """Write a graph as .onnx, .mlir, .tfir or .pb, by the suffix. The file is written whole or not at all.
 
     Every format takes `inputs_as_nchw`, `outputs_as_nchw`, `inputs_as_nhwc` and `outputs_as_nhwc`. All but ONNX take
-    `layout`. A .tfir file takes `kernel_layout` too. The other options are those of `to_onnx` and `to_mlir`.
+    `layout`. MLIR and .tfir take `kernel_layout` too. The other options are those of `to_onnx` and `to_mlir`.
     """
     write(graph, path, options)
 

@@ -196,3 +196,19 @@ def test_renames_in_python():
     assert (list(graph.inputs), list(graph.outputs)) == (["pixels"], ["soft"])
     with pytest.raises(tf2ir.ConversionError, match="give rename_outputs= one distinct name"):
         tf2ir.convert("model.pb", rename_outputs=["a", "b"])
+
+
+def test_the_summary_says_where_a_tflite_conversion_differs():
+    import tensorflow as tf
+
+    function = tf.function(lambda x: tf.nn.conv2d(x, np.ones((1, 1, 3, 2), "f"), 1, "SAME"), autograph=False)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function(np.load("image.npy"))])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: [[np.load("image.npy")]]
+    Path("m.tflite").write_bytes(converter.convert())
+    outs = [
+        tf2ir_command("convert", "--tflite", "m.tflite", "-o", *more).out
+        for more in (["m.onnx"], ["m.onnx", "--dequantize"], ["m.tfir"])
+    ]
+    assert all("wrote" in out for out in outs)
+    assert ["note     ONNX does not round as TFLite does" in out for out in outs] == [True, False, False]

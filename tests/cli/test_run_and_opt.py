@@ -1,4 +1,5 @@
 import io
+import re
 import sys
 import threading
 from pathlib import Path
@@ -133,9 +134,11 @@ def test_progress_shows_on_a_terminal_and_is_wiped(monkeypatch):
             drawn.set()
 
     monkeypatch.setattr(sys, "stderr", Terminal())
-    with progress("working"):
+    with progress("working on " + "a/long/path/" * 9) as shown:
+        shown.announce("second step")
+        drawn.clear()
         assert drawn.wait(30)
-    assert "working" in sys.stderr.getvalue()
+    assert re.search(r"\d s  working on a/long/path.*: second step", sys.stderr.getvalue())
     assert sys.stderr.getvalue().endswith("\r\x1b[K")
 
 

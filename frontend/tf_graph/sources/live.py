@@ -151,7 +151,12 @@ def read_function(function: Any, label: str, format: str, output_names: Sequence
     model = Model(label, format, _graph_def(graph))
     model.effects = [op.name for op in graph.control_outputs]
     count = len(graph.inputs) - len(function.captured_inputs)
-    variables = {id(variable.handle): variable for variable in function.variables}
+    try:
+        variables = {id(variable.handle): variable for variable in function.variables}
+    except AssertionError:
+        raise ConversionError(
+            "its variables have been freed; keep the model that owns them until it is converted"
+        ) from None
     for placeholder, captured in zip(graph.inputs[count:], function.captured_inputs, strict=True):
         model.variables[placeholder.op.name] = partial(_captured_value, variables.get(id(captured), captured))
     structure = graph.structured_outputs

@@ -235,3 +235,10 @@ def test_bfloat16_weights_keep_their_values(tmp_path):
     tf.saved_model.save(module, tmp_path)
     for source in (module.f, tmp_path):
         assert_computes(import_model(source), {}, {"a": values, "b": np.float32(-1.25), "c": values})
+
+
+def test_a_function_whose_variables_were_freed():
+    owner = [tf.Variable(BIAS)]
+    function = tf.function(lambda: owner[0] + 1, autograph=False).get_concrete_function()
+    owner.clear()
+    assert "its variables have been freed" in refusal(function)

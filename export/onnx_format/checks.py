@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.export.onnx_format.sizes import measure, size
-from tf2ir.ir import Guard, Node, Origin, TensorType, symbol
+from tf2ir.ir import Dim, Guard, Node, Origin, TensorType, symbol
 
 _BROKEN = -3  # no index into one cell, and no size for Expand even with 1 added
 
@@ -47,8 +48,10 @@ def after(b: OnnxLowering, verdict: Node, x: Node) -> Node:
     return b.along_axes("Squeeze", x.type, b.native("Expand", TensorType(x.dtype, (1, *x.shape)), x, ones), [0])
 
 
-def checked_indices(b: OnnxLowering, indices: Node) -> Node:
+def checked_indices(b: OnnxLowering, indices: Node, length: Dim) -> Node:
     """ONNX counts a negative index from the end. Here it goes so far out of range that the op fails."""
-    if b.foresight.are_natural(indices):
+    # The last cell of an empty axis is negative, but that index fails as it is.
+    is_capped = op_type_of(indices) == "Min" and indices.operands[1] is b.dims([length - 1])
+    if b.foresight.are_natural(indices.operands[0] if is_capped else indices):
         return indices
     return b.elementwise("select", b.elementwise("less", indices, 0), np.iinfo(indices.dtype).max, indices)

@@ -13,8 +13,8 @@ _KERNELS = {
         "Erf Elu Softplus Gelu HardSigmoid HardSwish LeakyRelu PRelu": "f32",
         "Relu": "f32",  # in float64 it runs, but a file in which a Clip follows it does not load
         "Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Pow": "f32 f64",
-        "DFT Softmax LogSoftmax Gemm ReduceMean ReduceSum ReduceProd": "f32 f64",
-        "Neg CumSum TopK": "f32 f64 i32 i64",
+        "DFT Softmax LogSoftmax Gemm ReduceMean ReduceProd": "f32 f64",
+        "Neg CumSum TopK ReduceSum": "f32 f64 i32 i64",
         "Add Sub Mul Div Mod Abs Sign MatMul": "f32 f64 i32 i64 u32 u64",
         "Max Min Clip Pad": "f32 f64 i8 u8 i32 i64 u32 u64",
         "Equal Less LessOrEqual Greater GreaterOrEqual": "f32 f64 i32 i64 u32 u64 bool",

@@ -23,7 +23,8 @@ _CHANNELS = range(1, 2)
 
 def _repeat(node: Node, shape: Sequence[Dim]) -> tuple[int, int] | None:
     """If a node's cells, seen in `shape`, are its operand's repeated along a spatial axis: the axis, and how often."""
-    if not isinstance(node.op, ops.Broadcast):
+    is_stack = isinstance(node.op, ops.Concat) and len(set(node.operands)) == node.operands[0].shape[node.op.axis] == 1
+    if not (is_stack or isinstance(node.op, ops.Broadcast)):
         return None
     stretched = [axis for axis, size in enumerate(node.operands[0].shape) if size != node.shape[axis]]
     if len(stretched) != 1 or not isinstance(copies := node.shape[stretched[0]], int):
@@ -144,7 +145,7 @@ class Idioms:
         return self.b.native("Expand", node.type, self.b.lowered[x], self.b.dims(with_item(ones, axis, new)))
 
     def _upsampling(self, node: Node) -> Node | None:
-        """Keras repeats each pixel by reshapes and broadcasts, an axis at a time."""
+        """Keras repeats each pixel by reshapes and broadcasts, an axis at a time; detectors stack copies instead."""
         x, shape, scales = node, list(node.shape), [1] * node.rank
         while isinstance(x.op, ops.Reshape) and (found := _repeat(x.operands[0], shape)) and scales[found[0]] == 1:
             axis, copies = found

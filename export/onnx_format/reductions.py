@@ -3,6 +3,7 @@
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, product
 from tf2ir.ir.ops.base import inverse, with_item
@@ -27,7 +28,8 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
     op_type = _OP_TYPES[op.kind]
     if 0 in x.shape:
         return b.full(result, evaluate(ops.Reduce(op.kind, (0,)), [np.empty(0, x.dtype)])[0])
-    if op.kind in ("sum", "prod") and x.dtype.kind != "f":
+    is_count = op_type_of(x) == "Cast" and x.operands[0].dtype == bool and x.dtype in (np.int32, np.int64)
+    if op.kind in ("sum", "prod") and x.dtype.kind != "f" and not (is_count and op.kind == "sum"):
         # ONNX Runtime's own reductions take integers through float64, which neither holds them all nor wraps.
         for axis in op.axes:
             x = _integer_sum(b, x, axis) if op.kind == "sum" else _integer_product(b, x, axis)

@@ -12,7 +12,7 @@ _COMBINES_FROM = {"replace": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
 
 
 def gather(b: OnnxLowering, op: ops.Gather, result: TensorType, x: Node, indices: Node) -> Node:
-    indices = checked_indices(b, indices)
+    indices = checked_indices(b, indices, x.shape[op.axis])
     if op.axis == x.rank - 1 >= 3 and indices.constant is None:  # four times as fast as Gather on an image's columns
         return b.native("GatherElements", result, x, b.broadcast(indices, result.shape), axis=op.axis)
     return b.native("Gather", result, x, indices, axis=op.axis)
@@ -23,7 +23,7 @@ def scatter(b: OnnxLowering, op: ops.Scatter, result: TensorType, x: Node, indic
         return x
     if b.opset < _COMBINES_FROM[op.combine]:
         return None
-    indices = checked_indices(b, indices)
+    indices = checked_indices(b, indices, x.shape[op.axis])
     if (op.combine, op.axis, indices.shape) == ("replace", 0, (1,)):
         return b.native("ScatterND", result, x, b.cast(b.reshape(indices, (1, 1)), INT64), updates)
     # ONNX Runtime's ScatterND works in threads, which lose updates where indices repeat.

@@ -31,6 +31,11 @@ def repeated(b, x, axis, copies, whole_axis=False):
     return b.reshape(stretched, (*x.shape[:axis], x.shape[axis] * copies, *x.shape[axis + 1 :]))
 
 
+def stacked(b, x, axis):
+    column = b.reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+    return b.reshape(b.concat([column] * 2, axis + 1), (*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :]))
+
+
 def dense(b, x):
     return b.add(b.dot(b.reshape(x, (x.shape[0], 144)), weights(b, 144, 5)), weights(b, 5))
 
@@ -51,6 +56,8 @@ def dense(b, x):
         (dense, 13, "Flatten Gemm"),
         (lambda b, x: repeated(b, repeated(b, x, 2, 7), 3, 3), 13, "Resize"),
         (lambda b, x: repeated(b, repeated(b, x, 1, 2), 3, 2), 13, "Reshape Expand Reshape Resize"),
+        (lambda b, x: stacked(b, stacked(b, x, 3), 2), 13, "Resize"),
+        (lambda b, x: b.reduce("sum", b.cast(b.elementwise("less", x, 0), "int32"), [1]), 13, "Less Cast ReduceSum"),
         (lambda b, x: repeated(b, x, 2, 2), 13, "Reshape Expand Reshape"),
         (lambda b, x: repeated(b, x, 3, 2, whole_axis=True), 13, "Reshape Expand Reshape"),
         (lambda b, x: b.elementwise("clip", x, 0, 6), 13, "Clip"),

@@ -22,8 +22,8 @@ def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, a
     }
     changes = [Option("constants", constants)] if constants else []
     if search.last.error:
-        if constants and not search.is_cut and not search.shapes:
-            cause = str(search.last.error).removeprefix(f"{reader.label}: ")
+        if constants:
+            cause = (search.uncut.error or search.last.error).cause.removeprefix(f"{reader.label}: ")
             error.remedy = Remedy("it is refused for inference too, with ", *changes, f": {cause}")
         return
     if advised.inputs and advised.inputs != options.inputs:

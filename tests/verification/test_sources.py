@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 import tf2ir
-from tests.verification.networks import blame, frozen, numbers, three_convs, v1
+from tests.frontend.tf_graph.sources.test_tfjs import write_model
+from tests.verification.networks import alter, blame, frozen, numbers, three_convs, v1
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph import reader
 from tf2ir.frontend.tf_graph.evaluation.control_flow import ControlFlow
@@ -149,3 +150,25 @@ def test_a_keras_model_that_was_traced_in_the_wrong_dtype_is_not_ok(monkeypatch)
     monkeypatch.setattr(reader, "load_model", lambda source, options: as_floats)
     with pytest.raises(tf2ir.ConversionError, match="computes otherwise on uint8"):
         tf2ir.verify(model)
+
+
+def test_a_tensorflow_js_model_with_an_op_that_tensorflow_lacks(tmp_path, monkeypatch):
+    graph_def = frozen(lambda x: tf.multiply(two_convs(x, *kernels()), numbers(3), "prelu"), SHAPE)
+    (node,) = (node for node in graph_def.node if node.name == "prelu")
+    node.op = "Prelu"
+    path = write_model(tmp_path, graph_def)
+    options = {"inputs": ["x"], "outputs": ["prelu"]}
+    report = tf2ir.verify(path, **options)
+    assert (report.ok, report.warnings) == (True, [])
+    alter(monkeypatch, "Prelu", lambda b, x: b.mul(x, 1.01))
+    assert blame(tf2ir.verify(path, **options)) == ("prelu", "translation")
+
+
+@pytest.mark.parametrize("saver", [{"reshape": True}, {"write_version": 1, "sharded": True}], ids=str)
+def test_other_kinds_of_checkpoint(tmp_path, saver):
+    with tf.Graph().as_default(), v1.Session() as session:
+        two_convs(v1.placeholder(tf.float32, SHAPE, "x"), *(v1.Variable(k, use_resource=False) for k in kernels()))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver(**saver).save(session, str(tmp_path / "model"))
+    report = tf2ir.verify(tmp_path / "model.meta", outputs=["y"])
+    assert (report.ok, report.warnings) == (True, [])

@@ -63,7 +63,12 @@ class GraphBoxes:
         """`given` holds the operand for each input of a body, `outer` its scope, and `own` its node's name in parts."""
         ends = set() if bodies else set(graph.outputs.values())
         for node in graph.nodes:
-            if isinstance(node.op, ops.Input) and bodies:
+            sized_by = (
+                [graph.binders[x] for x in sorted(node.op.named_sizes()) if x in graph.binders] if graph.binders else []
+            )
+            if isinstance(node.op, ops.Dims | ops.Iota) and sized_by and node not in ends:
+                self._places[node] = max(self._places[binder] for binder in sized_by)
+            elif isinstance(node.op, ops.Input) and bodies:
                 if given[node] in self._places:
                     self._places[node] = self._places[given[node]]
             elif (
@@ -71,6 +76,7 @@ class GraphBoxes:
                 or node in self._costs
                 or isinstance(node.op, ops.Input)
                 or (node.operands and not is_weight(node))
+                or node.op.binds
                 or node in self._reasons
             ):
                 parts = node.origin.name.split("/")
@@ -85,6 +91,7 @@ class GraphBoxes:
                     operands = node.operands[len(node.operands) - len(body.inputs) :]
                     self._add(body, dict(zip(body.inputs.values(), operands, strict=True)), scope, depths, parts)
                     reads += tuple(body.outputs.values())
+                reads += tuple(binder for binder in sized_by if isinstance(binder.op, ops.BindSize))
                 box = self._box(node, [self._places[x] for x in reads if x in self._places])
                 box.scope, box.bodies = ([], []) if box.kind == "end" else (scope, depths)
                 if node not in self.boxes:  # two loops can share a body

@@ -29,7 +29,7 @@ function show(drawing) {
   for (const tab of byId("tabs").children) tab.setAttribute("aria-pressed", tab.textContent === drawing.title);
   byId("folding").hidden = !drawing.scopes.length;
   const counted = Map.groupBy(boxes.filter((box) => box.counted_as), (box) => box.counted_as);
-  const entries = [...counted].map(([label, alike]) => button(`${alike.length} ${label}`, alike[0].kind, () => list(alike)));
+  const entries = [...counted].map(([label, alike]) => button(`${alike.length} ${alike.length > 1 ? label : label.replace(/^(layer|transpose)s$/, "$1")}`, alike[0].kind, () => list(alike)));
   byId("legend").replaceChildren(...entries);
   lay(arrange(boxes));
   camera.zoom = Math.max(widthZoom(), 0.75);

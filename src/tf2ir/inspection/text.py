@@ -55,7 +55,7 @@ def _sections(findings: Findings, all_rows: bool, width: int = _WIDTH - _INDENT)
             "transposes",
             count + _shortened([f"{t.order}: {t.reason}" for t in converted.transposes], most) or ["none"],
         )
-        yield "conditions", _shortened(converted.conditions, most and 3)
+        yield "conditions", _shortened([textwrap.shorten(line, 400) for line in converted.conditions], most and 3)
 
 
 def _shortened(lines: list[str], most: int | None) -> list[str]:

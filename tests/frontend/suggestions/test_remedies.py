@@ -75,3 +75,12 @@ def test_no_cut_is_advised_that_leaves_nothing():
     with session() as opened:
         tf.identity(tf.random.shuffle(image_input()), "y")
     assert refusal(opened.graph).endswith("use tf2ir.register_op")
+
+
+def test_a_flag_that_would_not_be_enough_is_not_advised():
+    with session() as opened:
+        dropped = tf.nn.dropout(image_input(), v1.placeholder(tf.float32, [], "rate"))
+        layer(dropped, v1.Variable(KERNEL, name="kernel"), name="y")
+    message = refusal(opened.graph.as_graph_def(), outputs=["y"])
+    assert "for inference, add" not in message
+    assert "no stored value" in message

@@ -70,6 +70,9 @@ class SourceTensor:
 class Reference(ExitStack):
     """The source's own runtime. `notes` and `warnings` gather, as ordered sets, what a report should say of it."""
 
+    least_tolerance: float = 0
+    """For a source that computes more coarsely than the dtypes of its graph say."""
+
     def __init__(self) -> None:
         super().__init__()
         self.notes: dict[str, None] = {}

@@ -30,6 +30,11 @@ def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, a
         changes.append(Option("inputs", {name: x if x is None else list(x) for name, x in advised.inputs.items()}))
     if advised.outputs and advised.outputs != options.outputs:
         changes.append(Option("outputs", list(advised.outputs)))
+    if not changes:  # the error's own remedy was enough
+        return
+    changes += [
+        Option(name, True) for name, value in vars(advised).items() if value is True and not vars(options)[name]
+    ]
     if search.is_cut:
         part = "between" if search.starts and search.ends_were_cut else "after" if search.starts else "before"
         lead = f"to convert the part {part} them, use "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.reader import Attempt, Reader
@@ -95,6 +96,7 @@ class Search:
             unsupported = [name for name, tensor in self.last.attempt.tensors.items() if not tensor.is_supported]
             return (
                 self._pin_flags()
+                or self._switch_on()
                 or self._cut(unsupported)
                 or self._give_ranks()
                 or self._pin_sizes()
@@ -119,6 +121,17 @@ class Search:
         constants = {**options.constants, **{name.removesuffix(":0"): value for name, value in pinned.items()}}
         self.last = self._try(replace(options, inputs=inputs or None, constants=constants))
         return True
+
+    def _switch_on(self) -> bool:
+        """An option such as `expose_state`, where the error names it."""
+        options, remedy = self.last.options, self.last.error and self.last.error.remedy
+        named = (
+            [part.name for part in remedy.parts if isinstance(part, Option) and part.value is True] if remedy else []
+        )
+        switches: dict[str, Any] = {name: True for name in named if getattr(options, name, None) is False}
+        if switches:
+            self.last = self._try(replace(options, **switches))
+        return bool(switches)
 
     def _cut(self, refused: list[str]) -> bool:
         options, attempt = self.last.options, self.last.attempt

@@ -220,3 +220,13 @@ def test_a_cut_after_a_decoder_has_the_shapes_that_it_gives():
     command = inspected(write_graph(build))["suggestion"]["filled_command"]
     assert "--inputs 'wav:0[640,1],wav:1[]'" in command
     assert paste(command).err == ""
+
+
+def test_state_is_handed_to_the_caller():
+    module = tf.Module()
+    module.total = tf.Variable(numbers(4))
+    add = tf.function(lambda x: tf.tanh(module.total.assign_add(x)), [tf.TensorSpec([4])], autograph=False)
+    tf.saved_model.save(module, "saved", add)
+    command = inspected("saved")["suggestion"]["command"]
+    assert command.endswith("--expose-state")
+    assert paste(command).err == ""

@@ -20,8 +20,10 @@ from tf2ir.frontend.tf_graph.sources.keras_models import is_keras_model
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
+from tf2ir.wire.tensorflow_schema import DATA_TYPES
 
 _LARGEST_INNER_BYTES = 16 << 20
+_BFLOAT16_TOLERANCE = 8 * 2**-7
 
 
 class TensorFlowReference(Reference):
@@ -31,6 +33,14 @@ class TensorFlowReference(Reference):
         self._model = translation.graph.model
         self._kernels = self.enter_context(Kernels(self._model.producer))
         self._substitutes: dict[str, str] = {}
+        attributes = (translation.graph.nodes[tensor.node].attr for tensor in translation.needed)
+        if any(
+            attr[key].type == DATA_TYPES.index("BFLOAT16") for attr in attributes for key in attr.keys() & {"T", "DstT"}
+        ):
+            self.least_tolerance = _BFLOAT16_TOLERANCE
+            self.notes[
+                "TensorFlow rounds to bfloat16 after each op, so the tolerance is 8 of its epsilons at least"
+            ] = None
 
     @cached_property
     def _loaded(self) -> Loaded:

@@ -9,6 +9,7 @@ import numpy as np
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.oracle.kernels import Kernels
+from tf2ir.frontend.tf_graph.oracle.library import as_in_the_ir
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.translators.registry import find_translator
 from tf2ir.ir import ConversionError
@@ -39,7 +40,7 @@ def replay(
         return values[tensor]
 
     nodes = [translation.graph.nodes[name] for name in evaluator.results if name in needed]
-    values = {t: array for t, array in evaluator.constants.items() if t in translation.needed} | dict(fed)
+    values = {t: as_in_the_ir(array) for t, array in evaluator.constants.items() if t in translation.needed} | dict(fed)
     substitutes = {}
     reads = Counter(start(tensor) for node in nodes for tensor in node.inputs)
     given = set(values)

@@ -57,6 +57,7 @@ class Verifier:
         with silenced():
             reference = self.attempt.reference()
         with reference:
+            tolerance = max(tolerance, reference.least_tolerance)
             judge = Judge(graph, self.faithful, self.attempt, reference, self._runtime, tolerance, exports, announce)
             if len(choices) == 1 and choices[0] != fixed:
                 reference.notes["found only one size that the model takes"] = None

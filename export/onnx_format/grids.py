@@ -15,6 +15,8 @@ from tf2ir.ir.tensor_type import DTYPES, Array, DType
 
 _FLOAT, _SIGNED, _UNSIGNED = DTYPES["f32"], DTYPES["i8"], DTYPES["u8"]
 _SHIFT = 128
+_COARSE_IN_16_BITS = ("exp", "log", "rsqrt", "softmax", "resize")
+"""TFLite's own results lie hundreds of steps from the true ones, so its arithmetic is spelled out."""
 _KEEP_ORDER = {
     *("reshape", "transpose", "broadcast", "slice", "pad", "concat", "gather", "depth_to_space", "space_to_depth"),
     *("pool", "resize", "max", "min", "clip", "reduce"),
@@ -44,7 +46,10 @@ def requantize(b: OnnxLowering, op: ops.Requantize, result: TensorType, x: Node,
     return onto_grid_of(b, op, off_grid(b, x, op.input_scale * factor.constant.item(), op.input_zero_point))
 
 
-def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands: Node) -> Node:
+def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands: Node) -> Node | None:
+    has_known_sizes = all(isinstance(size, int) for size in operands[0].shape[1:] + result.shape[1:])
+    if op.dtype.itemsize > 1 and kind_of(op.op) in _COARSE_IN_16_BITS and has_known_sizes:
+        return None
     reals = []
     for x, scale, zero in zip(operands, op.input_scales, op.input_zero_points, strict=True):
         is_slope = x.constant is not None and op.op == ops.Elementwise("leaky_relu")

@@ -101,6 +101,14 @@ def test_the_largest_products_do_not_saturate():
     assert load(to_onnx(build(make, (I8, [1, 64]))))({"x0": np.full((1, 64), 127, I8)})["y0"].tolist() == [[100] * 4]
 
 
+@pytest.mark.parametrize(
+    "inner", [ops.Elementwise("rsqrt"), ops.Resize("linear", "half_pixel", (7, 9), "NCHW")], ids=str
+)
+def test_what_tflite_computes_coarsely_in_16_bits_is_exact(inner):
+    op = ops.Quantized(*grid(I16, 1e-3), inner, (1e-3,), (0,))
+    within_a_step(build(lambda b, x: b.apply(op, b.elementwise("max", x, 1)), (I16, ["n", 2, 3, 5])), steps=0)
+
+
 def test_a_product_of_two_activations():
     def make(b, x):
         centred = b.sub(b.cast(x, np.int32), 3)

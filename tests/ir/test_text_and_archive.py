@@ -13,9 +13,10 @@ import tf2ir
 from tests.support.every_op import every_op_graph
 from tests.support.graphs import assert_same_outputs
 from tests.support.random_ir import ALL_KINDS, RandomGraph
-from tf2ir.ir import Builder, ConversionError, Origin
+from tf2ir.ir import Builder, ConversionError, Origin, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.parser import parse
+from tf2ir.ir.rewriting import all_nodes
 from tf2ir.ir.tensor_type import DTYPES
 from tf2ir.runtime.plain import interpret
 
@@ -83,6 +84,13 @@ def test_the_file_of_version_1_still_opens_whole():
     assert_same_outputs(interpret(graph, {"image:0": stored.pop("image:0")}), stored)
     assert graph.nodes[2].origin == Origin(("conv 'é'\n", "norm"), "norm:0", (0, 3, 1, 2))
     assert list(map(str, graph.guards)) == ["h == 2*((h + 1)//2)"]
+
+
+def test_the_file_of_version_2_still_opens_whole():
+    """These stored results are ONNX Runtime's too."""
+    graph, stored = tf2ir.load(HERE / "version_2.tfir"), dict(np.load(HERE / "version_2.npz"))
+    assert_same_outputs(interpret(graph, {name: stored.pop(name) for name in graph.inputs}), stored)
+    assert {type(node.op) for node in all_nodes(graph)} >= set(ops.ALL_OPS) - set(ops.CORE_OPS)
 
 
 def test_the_logical_functions_in_a_file_of_version_1_open():
@@ -162,8 +170,9 @@ def outcome(read):
     return "read"
 
 
-def test_fuzzed_text_is_read_or_refused():
-    rng, text = random.Random(0), str(every_op_graph())
+@pytest.mark.parametrize("version", [1, 2])
+def test_fuzzed_text_is_read_or_refused(version):
+    rng, text = random.Random(0), str(tf2ir.load(HERE / f"version_{version}.tfir"))
     assert {outcome(lambda: parse(mutated(text, rng))) for _ in range(FUZZ_ROUNDS)} == {"read", "refused"}
 
 

@@ -1,5 +1,6 @@
 """Works out what a Keras model is called with, and traces that call."""
 
+import inspect
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
@@ -34,6 +35,7 @@ class KerasCall:
         self._model, self._tf = model, tf
         given = {name.removesuffix(":0"): spec for name, spec in given.items()}
         self._results_of_layers: dict[str, list[list[Any]]] = {}
+        self._is_guessed = False
         self._was_called = bool(model.built)
         self._shapes_called_with: list[Any] = []
         if declared := getattr(model, "inputs", None):
@@ -53,7 +55,9 @@ class KerasCall:
             if len(given) == len(recorded) and not any(isinstance(argument, Mapping) for argument in arguments):
                 recorded = dict(zip(given, recorded.values(), strict=True))
             elif not recorded or all(spec.shape is not None for spec in given.values()):
-                arguments, recorded = [_one_or_all(list(given))], dict.fromkeys(given, self._tf.TensorSpec(None))
+                is_apart = len(given) == required_arguments(self._model) > 1
+                arguments = list(given) if is_apart else [_one_or_all(list(given))]
+                recorded, self._is_guessed = dict.fromkeys(given, self._tf.TensorSpec(None)), True
         inputs = {}
         for name, spec in recorded.items():
             stated = given.get(name, InputSpec(None))
@@ -75,6 +79,12 @@ class KerasCall:
                 function = self._traced({})
             results = dict(self._results_of_layers)
         except ConversionError as error:
+            if self._is_guessed:  # it takes no tensor and no list, so perhaps a dict
+                self._is_guessed, self.arguments = False, [{name: name for name in self.inputs}]
+                self.inputs = dict(sorted(self.inputs.items()))
+                self._shapes_called_with = [None] * len(self.inputs)
+                with suppress(ConversionError):
+                    return self.trace(layer_names)
             if unknown:
                 error.remedy = Remedy("if it takes no float32, ", *ask_for_dtypes(self.inputs, unknown).parts)
             raise
@@ -162,6 +172,12 @@ class KerasCall:
         feeds = [tf.cast(value, x.dtype) for value, x in zip(values, function.inputs, strict=False)]
         with _state_kept(self._model):
             return [np.asarray(result) for result in tf.nest.flatten(function(*feeds)) if result is not None]
+
+
+def required_arguments(model: Any) -> int:
+    """How many arguments its `call` must be given."""
+    parameters = inspect.signature(model.call).parameters.values()
+    return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
 def _alike(a: Any, b: Any) -> bool:

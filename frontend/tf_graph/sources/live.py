@@ -1,5 +1,6 @@
 """Objects in memory. Only those that TensorFlow made can need it, so it is never imported for the others."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -188,5 +189,5 @@ def _captured_value(captured: Any) -> Array:
 
 def summary(error: Exception) -> str:
     """Another library's error on one line."""
-    text = " ".join(str(error).split())
+    text = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())  # Keras prints parts in bold
     return f"{type(error).__name__}: {text if len(text) < 600 else f'{text[:300]} ... {text[-300:]}'}"

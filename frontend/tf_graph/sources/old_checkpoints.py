@@ -3,6 +3,7 @@
 import math
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -49,7 +50,8 @@ class OldCheckpoint:
             extents = message_class("Slice").FromString(stated).extent
             if len(extents) != len(shape):
                 raise DecodeError("a slice does not fit its variable")
-            cells = value[*place_of(extents), ...]
+            place: Any = (*place_of(extents), ...)  # a view, of a scalar too
+            cells = value[place]
             tensor = message_class("TensorProto").FromString(data)
             tensor.dtype = whole.dtype
             tensor.ClearField("tensor_shape")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from tf2ir.wire.tensorflow_schema import Proto, message_class
 
 FORMAT = "TensorFlow.js"
 MAX_JSON_BYTES = 256 << 20
+_LARGEST_FLOAT = 3.4028235e38, 3.4028234663852886e38
 OLD_GRAPH, OLD_MANIFEST = "tensorflowjs_model.pb", "weights_manifest.json"
 
 
@@ -66,15 +68,15 @@ def _read_json(path: Path) -> Any:
     if len(data) > MAX_JSON_BYTES:
         raise ConversionError(f"the limit for a JSON file is {MAX_JSON_BYTES >> 20} MiB")
     try:
-        return json.loads(data, object_hook=_with_base64)
+        return json.loads(data, object_hook=_for_protobuf, parse_constant=str)
     except RecursionError:
         raise ConversionError("its JSON is nested too deeply to be a TensorFlow.js model") from None
     except ValueError as error:
         raise ConversionError(f"it is not JSON, or is cut short or damaged: {error}") from None
 
 
-def _with_base64(item: dict[str, Any]) -> dict[str, Any]:
-    """Early converters wrote a string as the list of its bytes."""
+def _for_protobuf(item: dict[str, Any]) -> dict[str, Any]:
+    """Early converters wrote a string as the list of its bytes. Protobuf refuses its own spelling of the top float."""
 
     def spelled(value: Any) -> Any:
         is_bytes = isinstance(value, list) and value and all(type(byte) is int for byte in value)
@@ -82,6 +84,8 @@ def _with_base64(item: dict[str, Any]) -> dict[str, Any]:
 
     if isinstance(item.get("s"), list):
         item["s"] = spelled([spelled(entry) for entry in item["s"]])
+    if isinstance(item.get("f"), float) and abs(item["f"]) == _LARGEST_FLOAT[0]:
+        item["f"] = math.copysign(_LARGEST_FLOAT[1], item["f"])
     return item
 
 

@@ -107,7 +107,8 @@ class _Export:
             signature = (model.save_spec() or [None])[0]
         if signature is None:
             graph = self._converted(model, None, None)
-            return self._result(graph, _keras_outputs(model, graph))
+            tensors = {f"Identity_{k}:0" if k else "Identity:0": name for k, name in enumerate(graph.outputs)}
+            return self._result(graph, _keras_outputs(model, graph), tensors)
 
         def call(*args: Any) -> Any:
             return model(*_keras_arguments(model, args, tf), training=False)

@@ -242,3 +242,18 @@ def test_a_function_whose_variables_were_freed():
     function = tf.function(lambda: owner[0] + 1, autograph=False).get_concrete_function()
     owner.clear()
     assert "its variables have been freed" in refusal(function)
+
+
+def test_a_model_that_was_never_called_gets_a_dict_or_several_arguments():
+    class Apart(keras.Model):
+        def call(self, b, a):
+            return b - a
+
+    class Keyed(keras.Model):
+        def call(self, x):
+            return x["b"] - x["a"]
+
+    feeds = {"b": numbers(2, 3), "a": numbers(2, 3, seed=1)}
+    for model in (Apart(), Keyed()):
+        graph = import_model(model, inputs=dict.fromkeys(feeds, (2, 3)))
+        assert_computes(graph, feeds, {"output_0": feeds["b"] - feeds["a"]})

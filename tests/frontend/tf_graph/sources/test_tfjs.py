@@ -120,6 +120,17 @@ def test_its_own_fused_ops(tmp_path):
     assert_computes(import_model(write_model(tmp_path, graph_def)), {"photo": IMAGE}, {"edges": wanted})
 
 
+@pytest.mark.parametrize("alpha", [3.4028235e38, -np.inf])
+def test_the_largest_floats_in_attributes(tmp_path, alpha):
+    with tf.Graph().as_default() as graph:
+        tf.nn.leaky_relu(image_input(), 0.5, name="y")
+    path = write_model(tmp_path, graph.as_graph_def())
+    edited(path, lambda model: model["modelTopology"]["node"][-1]["attr"]["alpha"].update(f=alpha))
+    with np.errstate(over="ignore"):
+        wanted = np.where(IMAGE > 0, IMAGE, IMAGE * np.float32(alpha))
+    assert_computes(import_model(path), {"photo": IMAGE}, {"edges": wanted})
+
+
 def first_shard(name):
     return lambda model: model["weightsManifest"][0]["paths"].__setitem__(0, name)
 

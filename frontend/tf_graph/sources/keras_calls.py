@@ -12,7 +12,7 @@ from tf2ir.frontend.options import InputSpec
 from tf2ir.frontend.tf_graph.sources.live import TRACING_ADVICE, ask_for_dtypes, tracing
 from tf2ir.ir.errors import ConversionError, Remedy
 
-_INTEGERS = ("uint8", "int32", "int64")
+_INTEGERS = ("int64", "int32", "uint8")
 
 
 class KerasTrace(NamedTuple):
@@ -144,25 +144,29 @@ class KerasCall:
             if name in unknown and users and all(op.type == "Cast" and op.outputs[0].dtype.is_integer for op in users):
                 return True  # indices, as of an Embedding
         for names in [unknown, *([name] for name in unknown if 1 < len(unknown) <= 8)]:
+            agreeing = []
             for dtype in _INTEGERS:
                 try:
                     on_integers = self._traced(dict.fromkeys(names, dtype))
                 except Exception:  # the model's own code refuses this dtype, so it was called with another
                     continue
-                if not self._agree(on_floats, on_integers):
+                # With the same ops and scales as a wider integer that agrees, it could differ only by overflow.
+                ops = [_work_of(op) for op in on_integers.graph.get_operations() if op.type != "Cast"]
+                if ops not in agreeing and not self._agree(on_floats, on_integers):
                     return True
+                agreeing.append(ops)
         return False
 
     def _agree(self, first: Any, second: Any) -> bool:
-        """Whether two traces give the same results on whole numbers: pixels, or else zeros and ones."""
+        """Whether two traces give the same values on small whole numbers, or else on zeros and ones."""
         shapes = [
             [size or (old[axis] if old and len(old) == len(spec.shape or ()) else None) or (32 if axis else 1)
              for axis, size in enumerate(spec.shape or ())]
             for spec, old in zip(self.inputs.values(), self._shapes_called_with, strict=True)
         ]  # fmt: skip
-        for limit in (256, 2):
+        for low, high in ((1, 10), (0, 2)):
             random = np.random.default_rng(0)
-            values = [limit - 1 - random.integers(limit, size=shape) for shape in shapes]
+            values = [random.integers(low, high, shape) for shape in shapes]
             with suppress(self._tf.errors.OpError):
                 return all(map(_alike, self._results(first, values), self._results(second, values)))
         return False
@@ -180,8 +184,14 @@ def required_arguments(model: Any) -> int:
     return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
+def _work_of(op: Any) -> tuple[str, bytes]:
+    """An op's type, with its value if it is a constant of floats."""
+    is_scale = op.type == "Const" and op.outputs[0].dtype.is_floating
+    return op.type, op.get_attr("value").SerializeToString() if is_scale else b""
+
+
 def _alike(a: Any, b: Any) -> bool:
-    if a.shape != b.shape or a.dtype != b.dtype:
+    if a.shape != b.shape:
         return False
     scale = np.abs(a[np.isfinite(a)].astype(float)).max(initial=0)
     return np.allclose(a.astype(float), b.astype(float), rtol=0, atol=1e-4 * scale, equal_nan=True)

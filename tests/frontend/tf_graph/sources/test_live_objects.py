@@ -257,3 +257,10 @@ def test_a_model_that_was_never_called_gets_a_dict_or_several_arguments():
     for model in (Apart(), Keyed()):
         graph = import_model(model, inputs=dict.fromkeys(feeds, (2, 3)))
         assert_computes(graph, feeds, {"output_0": feeds["b"] - feeds["a"]})
+
+
+@pytest.mark.filterwarnings("ignore:.*does not have a `build")
+def test_a_model_that_integers_would_only_overflow_takes_floats():
+    model, x = subclassed(lambda self, x: x * 100 - 128), numbers(2, 3)
+    expected = {"output_0": model(x)}
+    assert_computes(import_model(model), {"input": x}, expected)

@@ -94,7 +94,7 @@ class FoldingBuilder(Builder):
         node = super().apply(op, *operands)
         if is_data_free and (op.symbolic_dims() or not self._from_sizes.isdisjoint(operands)):
             self._from_sizes.add(node)
-        if node.dtype.kind == "i" and (cells := self.computed.follow(node)) is not None:
+        if node.dtype.kind == "i" and not is_data_free and (cells := self.computed.follow(node)) is not None:
             return self.reshape(self.dims(cells, node.dtype), node.shape)
         if isinstance(op, ops.Concat) and self._is_unwieldy(length := node.shape[op.axis]):
             named = self.bind_size(self.dims(length))

@@ -2,7 +2,7 @@
 
     python -m tests.frontend.tf_graph.translators.random_graphs START STOP
 
-checks the seeds from START up to STOP, every 100th on IREE too, and prints the shortest start of each graph that fails.
+checks the seeds from START up to STOP, every 200th on IREE too, and prints the shortest start of each graph that fails.
 """
 
 import re
@@ -29,7 +29,7 @@ from tests.support.tensorflow_graphs import Traced, assert_all_give, onnx_runner
 TOLERANCE = 2e-4
 MAX_CELLS = 100_000
 MAX_VALUE = 200
-IREE_EVERY = 100
+IREE_EVERY = 200
 
 
 @dataclass

@@ -103,9 +103,10 @@ class _Reader:
 
     def _statement(self, op: Any) -> Statement:
         results = self._defined(op.results)
-        is_unreadable = op.name == "stablehlo.constant" and any(x.is_complex for x in results.values())
-        attributes = [op.attributes[index] for index in range(0 if is_unreadable else len(op.attributes))]
-        named = tuple((item.name, item.attr) for item in attributes)
+        if op.name == "stablehlo.constant" and (declared := next(iter(results.values()))).is_complex:
+            value = _complex_array(op.get_asm(use_local_scope=True), declared)  # the bindings give no such attribute
+            return Statement("constant", [], results, {"value": value}, [])
+        named = tuple((item.name, item.attr) for item in map(op.attributes.__getitem__, range(len(op.attributes))))
         if named not in self._attributes:
             self._attributes[named] = self._mapping(named)
         regions = [self.block(region.blocks[0]) for region in op.regions]
@@ -157,6 +158,17 @@ class _Reader:
         if declared.element == "bf16":
             return np.array([attribute[index] for index in range(len(attribute))], np.float32).reshape(shape)
         return np.array(attribute, declared.dtype).reshape(shape)
+
+
+def _complex_array(text: str, declared: Declared) -> Array:
+    """Pairs of floats. MLIR prints a long constant as its bytes, and a float that is not finite as its bits."""
+    dtype, cells = declared.dtype, text.partition("dense<")[2].partition(">")[0]
+    if cells.startswith('"'):
+        parts = np.frombuffer(bytes.fromhex(cells[3:-1]), dtype)
+    else:
+        words, bits = re.findall(r"[^\[\](), ]+", cells), f"u{dtype.itemsize}"
+        parts = np.array([np.array(int(x, 16), bits).view(dtype) if "x" in x else float(x) for x in words], dtype)
+    return parts if parts.size == 2 else parts.reshape([*(size or 0 for size in declared.shape), 2])
 
 
 def _parsed(text: str) -> Any:

@@ -1,5 +1,6 @@
 """Recognises what JAX spells in several ops, by its form. The names of a module's functions prove nothing."""
 
+import hashlib
 import math
 from dataclasses import replace
 
@@ -20,6 +21,10 @@ _ON_FLOATS = {
 }
 _ON_ANY = {"real_dynamic_slice(a, start := clamp(0, b, subtract(d, c)), add(start, c), 1)": "clamped_slice"}
 """In all three, the names a, b, c and d are the operands of the new op."""
+
+_ERFC_DIGEST = "c1420956245c6ecdab3020740f48895c"
+"""Of the float32 polynomials that JAX 0.4.34 and 0.10 write for erfc, and so for the exact GELU."""
+_MOST_STEPS = 200
 
 _KINDS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "or": "max", "and": "min"}
 _WINDOWS = ("reduce_window", "@stablehlo.dynamic_reduce_window")
@@ -42,7 +47,24 @@ def simplified(op: Operation) -> Operation:
         return op.operands[1]
     if (found := matched("shift_right_arithmetic(bitcast_convert(x), n)", op)) and _is_top_bit(found["x"], found["n"]):
         return replace(op, name="sign_mask", operands=(found["x"],))
+    if (found := matched("select(LT(abs(x), 1), _, _)", op)) and _digest(op, found["x"]) == _ERFC_DIGEST:
+        return replace(op, name="erfc", operands=(found["x"],))
     return (op.name == "divide" and (_softmax(op) or _mean_of_windows(*op.operands))) or op
+
+
+def _digest(op: Operation, x: Operation) -> str:
+    """Of the ops and numbers that lead from `x` to `op`, unless those are more than any idiom has."""
+    steps, places = [op], {x: 0, op: 1}
+    for step in steps:
+        for operand in step.operands if step.number is None and len(steps) < _MOST_STEPS else ():
+            if operand not in places:
+                places[operand] = len(places)
+                steps.append(operand)
+    rows = [
+        (step.type.element, step.number) if step.number is not None else (step.name, [*map(places.get, step.operands)])
+        for step in steps
+    ]
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:32]
 
 
 def _keeps_axes(op: Operation) -> bool:

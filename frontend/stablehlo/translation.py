@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.spectra import part
 from tf2ir.frontend.stablehlo.bytecode import Declared
 from tf2ir.frontend.stablehlo.operation import Body, Operation, in_order
 from tf2ir.ir import ConversionError, Node
@@ -16,7 +17,10 @@ Translator: TypeAlias = Callable[..., Node | Sequence[Node]]
 F = TypeVar("F", bound=Translator)
 
 TRANSLATORS: dict[str, Translator] = {}
-_TAKE_COMPLEX = {"fft", "real", "imag", "abs", "complex", "convert", "add", "subtract", "multiply", "negate"}
+_ON_EACH_PART = {"reshape", "broadcast_in_dim", "transpose", "reverse", "concatenate", "slice", "pad", "gather"}
+_ON_EACH_PART |= {f"dynamic_{name}" for name in _ON_EACH_PART} | {"real_dynamic_slice", "clamped_slice", "select"}
+_ON_EACH_PART |= {"add", "subtract", "negate"}
+_TAKE_COMPLEX = {"constant", "fft", "real", "imag", "abs", "complex", "convert", "multiply"}
 
 
 def translates(*names: str) -> Callable[[F], F]:
@@ -56,13 +60,20 @@ def _translated(b: FoldingBuilder, op: Operation, operands: Sequence[Node]) -> S
     if op.name not in TRANSLATORS:
         raise ConversionError("it is not supported; leave that step out of the function that is exported")
     if op.name not in _TAKE_COMPLEX and any(item.is_complex for x in (op, *op.operands) for item in x.types):
-        raise ConversionError("it is not supported on complex numbers")
+        require(op.name in _ON_EACH_PART, "it is not supported on complex numbers")
+        pairs = list(zip(operands, op.operands, strict=True))
+        parts = ([part(b, z, which) if x.type.is_complex else z for z, x in pairs] for which in (0, 1))
+        real, imaginary = (_listed(TRANSLATORS[op.name](b, op, *given))[0] for given in parts)
+        return [b.complex(real, imaginary)]
     if op.name.startswith(("@", "chlo.")):  # MLIR has verified the others
         try:
             inspect.signature(TRANSLATORS[op.name]).bind(b, op, *operands)
         except TypeError:
             raise ConversionError(f"it does not take {len(operands)} operands") from None
-    results = TRANSLATORS[op.name](b, op, *operands)
+    return _listed(TRANSLATORS[op.name](b, op, *operands))
+
+
+def _listed(results: Node | Sequence[Node]) -> Sequence[Node]:
     return [results] if isinstance(results, Node) else results
 
 

@@ -18,7 +18,7 @@ from tf2ir.ir.ops.base import require
 
 _FUNCTIONS = {
     **{name: name for name in ("abs", "sign", "floor", "ceil", "sqrt", "rsqrt", "log", "tanh", "atan2", "select")},
-    **{name: name for name in ("leaky_relu", "elu", "softplus")},
+    **{name: name for name in ("leaky_relu", "elu", "softplus", "erfc")},
     **{f"{prefix}.{name}": name for prefix in ("chlo", "@mhlo") for name in ("erf", "asin", "acos")},
     "negate": "neg",
     "round_nearest_even": "round",
@@ -53,6 +53,7 @@ _ON_BOOLS = {
     "multiply": "and",
     "minimum": "and",
 }
+_ON_COMPLEX = ("complex", "abs", "convert", "real", "imag", "multiply")
 _DIVISIONS: dict[str, Callable[[FoldingBuilder, Node, Node], Node]] = {
     "divide": FoldingBuilder.div,
     "remainder": formulas.truncate_mod,
@@ -65,7 +66,7 @@ def _cellwise(*names: str) -> Callable[[Callable[..., Node]], None]:
     """StableHLO stretches each operand first. The IR's ops broadcast, so the result is stretched instead."""
 
     def translator(build: Callable[..., Node], b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
-        if any(x.type.is_complex for x in (op, *op.operands)):
+        if op.name in _ON_COMPLEX and any(x.type.is_complex for x in (op, *op.operands)):
             return _on_complex(b, op, operands)
         full = [b.with_rank(x, max(y.rank for y in operands)) for x in operands]
         compact = [x.operands[0] if isinstance(x.op, ops.Broadcast) and not b.random_source(x) else x for x in full]
@@ -201,10 +202,8 @@ def _on_complex(b: FoldingBuilder, op: Operation, operands: Sequence[Node]) -> N
         case "real" | "imag" | "convert":
             require(op.type.dtype.kind == "f", f"a complex number cannot be converted to {op.type.element}")
             return b.cast(spectra.part(b, x, int(op.name == "imag")), op.type.dtype)
-        case "multiply":
-            (p, q), (r, s) = ([Term(b, spectra.part(b, z, which)) for which in (0, 1)] for z in (x, y))
-            return b.complex((p * r - q * s).node, (p * s + q * r).node)
-    return b.elementwise(_FUNCTIONS[op.name], *operands)
+    (p, q), (r, s) = ([Term(b, spectra.part(b, z, which)) for which in (0, 1)] for z in (x, y))
+    return b.complex((p * r - q * s).node, (p * s + q * r).node)
 
 
 @translates("fft")

@@ -17,7 +17,7 @@ from tf2ir.passes.decompose.convs import pad_and_crop, spaced
 @translates("constant")
 def _constant(b: FoldingBuilder, op: Operation) -> Node:
     dtype = op.type.dtype
-    return b.broadcast(b.constant(op["value"], dtype), _shape(b, op, ()))
+    return b.broadcast(b.constant(op["value"], dtype), [*_shape(b, op, ()), *[2] * op.type.is_complex])
 
 
 @translates("get_dimension_size")

@@ -1,5 +1,7 @@
 """JAX functions, each with the types of its arguments. `b`, `h` and `w` are open sizes."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +9,19 @@ from jax import lax, nn
 
 _rng = np.random.default_rng(0)
 KERNEL, MATRIX, GATES, STATE = (_rng.normal(size=s).astype("f") for s in [(3, 3, 3, 6), (3, 5), (3, 12), (4, 12)])
+TURNS = np.exp(1j * np.arange(5)).astype("F")
 LAST = ("NHWC", "HWIO", "NHWC")
-ACTIVATIONS = [nn.relu6, nn.gelu, nn.silu, nn.elu, nn.softplus, nn.leaky_relu, nn.hard_swish, nn.softmax]
+ACTIVATIONS = [
+    partial(nn.gelu, approximate=False),
+    nn.relu6,
+    nn.gelu,
+    nn.silu,
+    nn.elu,
+    nn.softplus,
+    nn.leaky_relu,
+    nn.hard_swish,
+    nn.softmax,
+]
 
 
 def floats(x):
@@ -123,7 +136,13 @@ def control(x, i):
 
 def spectra(x):
     z = jnp.fft.rfft(x)
-    return [jnp.abs(z), jnp.fft.irfft(z * z), jnp.fft.fft2(x).imag]
+    return [
+        jnp.abs(z),
+        jnp.fft.irfft(z * z),
+        jnp.fft.fft2(x).imag,
+        (z[:, 1:].T * (2 - 1j) + z[0, :3]).imag,
+        (z * TURNS).real,
+    ]
 
 
 FUNCTIONS = {

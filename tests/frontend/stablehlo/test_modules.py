@@ -77,6 +77,7 @@ def test_what_jax_spells_out_is_one_op_again():
     assert kinds == {
         "conv",
         "clip",
+        "gelu",
         "gelu_tanh",
         "silu",
         "elu",

@@ -11,6 +11,8 @@ from tf2ir.ir.tensor_type import Array
 
 _OUTPUT_CHANNELS = {("Conv", 1, 0), ("Gemm", 1, 0), ("ConvTranspose", 1, 1)}
 
+_STOP_A_TRANSPOSE = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Shape")
+
 _NEVER_NEGATIVE = {"Shape", "Range", "NonZero", "NonMaxSuppression", "ArgMax", "ArgMin", "Relu"}
 _SIGN_FROM = {
     **dict.fromkeys(("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"), slice(1)),
@@ -28,16 +30,19 @@ class Foresight:
 
     naturals: set[Node] = field(default_factory=set)
     """Values without a negative cell."""
-    behind_transpose: set[Node] = field(default_factory=set)
-    """The values to which ONNX Runtime's optimizer might push a Transpose."""
+    behind_transpose: dict[Node, bool] = field(default_factory=dict)
+    """The values to which ONNX Runtime's optimizer might push a Transpose, and whether it is NHWC to NCHW."""
     quantized_weights: dict[Node, tuple[ops.Op, Sequence[Array]]] = field(default_factory=dict)
     unsigned: dict[Node, Node] = field(default_factory=dict)
     """For an int8 value, the uint8 one that is 128 more."""
 
     def note(self, node: Node, op: Native) -> None:
         op_type, operands = op.op_type, node.operands
-        if op_type == "Transpose" or ("Conv" not in op_type and not self.behind_transpose.isdisjoint(operands)):
-            self.behind_transpose.add(node)
+        pushed = [self.behind_transpose[x] for x in operands if x in self.behind_transpose]
+        if op_type == "Transpose":
+            self.behind_transpose[node] = not pushed and op.attributes["perm"] == (0, 3, 1, 2)
+        elif pushed and op_type not in _STOP_A_TRANSPOSE:
+            self.behind_transpose[node] = all(pushed)
         if op_type in _SIGN_FROM:
             could_wrap = op_type == "Cast" and node.dtype.itemsize < 4
             is_natural = not could_wrap and self.are_natural(*operands[_SIGN_FROM[op_type]])

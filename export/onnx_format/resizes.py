@@ -29,8 +29,10 @@ def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node
     if b.exposure == Exposure.FULL and op.method == "linear":  # TensorFlow's order of the sum keeps flat regions flat
         return None
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
-    # ONNX Runtime's optimizer moves a cubic Resize across a Transpose, and then cannot load it.
-    loads = b.runs("Resize", x.dtype) and not (op.method == "cubic" and x in b.foresight.behind_transpose)
+    # ONNX Runtime's optimizer moves Resize across a Transpose, where a linear one runs only channels last.
+    is_channels_last = b.foresight.behind_transpose.get(x)
+    survives = is_channels_last is None or op.method == "nearest" or (op.method == "linear" and is_channels_last)
+    loads = b.runs("Resize", x.dtype) and survives
     is_open = not all(isinstance(n, int) for axis in axes for n in axis)
     may_round = op.method == "linear" and is_open and b.exposure == Exposure.NONE
     if loads and (may_round or all(_native_agrees(op, *axis) for axis in axes)):

@@ -82,3 +82,13 @@ def test_the_usual_resizes_are_one_node(method, coordinates, lengths, sizes):
 def test_a_tie_that_float32_breaks_downward_is_gathered():
     # Cell 11 of 22 lies at exactly 13 of 26, but 11 * float32(26 / 22) is below 13.
     assert op_types(check(resized("nearest", "asymmetric", [1, 26], lambda h, w: (1, 22)))) == ["Gather"]
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 3, 2)])
+def test_a_resize_between_any_transposes_runs(method, order):
+    def make(b, x):
+        y = b.apply(ops.Resize(method, "half_pixel", (12, 12), "NCHW"), b.elementwise("neg", b.transpose(x, order)))
+        return b.transpose(y, (0, 2, 3, 1))
+
+    check(build(make, [2, 3, 6, 6]))

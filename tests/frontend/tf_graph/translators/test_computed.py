@@ -9,6 +9,7 @@ import tf2ir
 from tests.support.graphs import count
 from tests.support.tensorflow_graphs import Traced, assert_all_give, op, runners, weights
 from tf2ir import ConversionError
+from tf2ir.frontend.building.builder import FoldingBuilder
 
 OPS_TRIED = "ResourceGather ResourceGatherNd Prelu FusedDepthwiseConv2dNative"
 
@@ -126,3 +127,11 @@ def test_keras_weights_of_four_bits():
     model.quantize("int4")
     graph, x = tf2ir.convert(model), np.arange(21, dtype=np.int32).reshape(3, 7) % 9
     assert_all_give(runners(graph), dict.fromkeys(graph.inputs, x), [model(x)])
+
+
+def test_a_long_formula_of_found_sizes_can_be_reshaped():
+    b = FoldingBuilder()
+    x = b.input("x", np.int64, [30])
+    total = sum(b.sizes(x, "the counts").flat)
+    graph = b.finish({"y": b.reshape(b.dims(total), [1, 1])})
+    assert tf2ir.run(graph, {"x": np.arange(30)})["y"].tolist() == [[435]]

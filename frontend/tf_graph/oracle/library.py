@@ -29,7 +29,7 @@ def session_config() -> Any:
 
 def as_in_the_ir(value: Any) -> Array:
     """A quantised array as its integers, a complex one as pairs, and bfloat16 as float32."""
-    array = np.asarray(value)
+    array: Array = np.asarray(value)
     if array.dtype.kind == "c":
         return np.asarray(np.stack([array.real, array.imag], -1))
     if array.dtype.name == "bfloat16":
@@ -42,5 +42,5 @@ def as_in_tensorflow(array: Array, dtype: Any) -> Array:
     if dtype.is_complex:
         return np.asarray(array[..., 0] + 1j * array[..., 1], dtype.as_numpy_dtype)
     if dtype.is_quantized:
-        return array.view(dtype.as_numpy_dtype)
+        return np.asarray(array.view(dtype.as_numpy_dtype))
     return array.astype(dtype.as_numpy_dtype) if dtype.name == "bfloat16" else array

@@ -64,7 +64,7 @@ def scan(b: GraphDefLowering, op: ops.Scan, result: TupleType, *operands: Node) 
         b.opaque(
             "TensorListReserve",
             VARIANT,
-            b.integers([size if isinstance(size, int) else -1 for size in stack.shape[1:]]),
+            b.integers([-1 if name_of(size) in found else size for size in stack.shape[1:]]),
             count,
             element_dtype=stack.dtype,
             shape_type=INT32,

@@ -10,6 +10,7 @@ from tf2ir.ir.errors import ConversionError
 from tf2ir.wire.tensorflow_schema import Proto
 
 _BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
+_RANGED = ("output", "output_min", "output_max")
 _CUDNN = ("output", "output_h", "output_c", "reserve_space", "host_reserved")
 # A function's body names a tensor node:result:index, and a frozen graph does not say in which order results come.
 RESULT_NAMES = {
@@ -17,7 +18,7 @@ RESULT_NAMES = {
     **dict.fromkeys(["Switch", "RefSwitch"], ("output_false", "output_true")),
     **dict.fromkeys(["Merge", "RefMerge"], ("output", "value_index")),
     **dict.fromkeys(["TopK", "TopKV2"], ("values", "indices")),
-    **dict.fromkeys(["QuantizeV2", "Requantize"], ("output", "output_min", "output_max")),
+    **dict.fromkeys(["QuantizeV2", "Requantize"], _RANGED),
     "StatelessRandomGetKeyCounter": ("key", "counter"),
     "ListDiff": ("out", "idx"),
     "MaxPoolWithArgmax": ("output", "argmax"),
@@ -25,6 +26,18 @@ RESULT_NAMES = {
     "NonMaxSuppressionV4": ("selected_indices", "valid_outputs"),
     "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),
     "CombinedNonMaxSuppression": ("nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"),
+    **dict.fromkeys(["SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"], ("loss", "backprop")),
+    "CTCGreedyDecoder": ("decoded_indices", "decoded_values", "decoded_shape", "log_probability"),
+    "RequantizationRange": ("output_min", "output_max"),
+    **dict.fromkeys(["QuantizeDownAndShrinkRange", "QuantizedConcat", "QuantizedReshape"], _RANGED),
+    **dict.fromkeys(
+        ["QuantizedAvgPool", "QuantizedConv2D", "QuantizedMaxPool"], ("output", "min_output", "max_output")
+    ),
+    **dict.fromkeys(["QuantizedAdd", "QuantizedMul"], ("z", "min_z", "max_z")),
+    **dict.fromkeys(["QuantizedRelu", "QuantizedRelu6"], ("activations", "min_activations", "max_activations")),
+    "QuantizedBiasAdd": ("output", "min_out", "max_out"),
+    "QuantizedMatMul": ("out", "min_out", "max_out"),
+    "QuantizedResizeBilinear": ("resized_images", "out_min", "out_max"),
     "TensorArrayV3": ("handle", "flow"),
     "TensorArrayConcatV3": ("value", "lengths"),
     "TensorListPopBack": ("output_handle", "tensor"),
@@ -33,7 +46,7 @@ RESULT_NAMES = {
     "GRUBlockCell": ("r", "u", "c", "h"),
     **dict.fromkeys(["CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"], _CUDNN),
     **dict.fromkeys(["DynamicPartition", "_SwitchN"], ("outputs",)),
-    **dict.fromkeys(["IdentityN", "ShapeN", "Split", "SplitV", "Unpack"], ("output",)),
+    **dict.fromkeys(["IdentityN", "ShapeN", "Split", "SplitV", "Unpack", "XlaCallModule"], ("output",)),
     **dict.fromkeys(CALL_OPS | IF_OPS | CASE_OPS | WHILE_OPS, ("output",)),
 }
 _FUNCTION_ATTRIBUTES = {

@@ -21,7 +21,6 @@ from tf2ir.frontend.tf_graph.sources.tensors import decode_tensor
 from tf2ir.frontend.tf_graph.translators import BUILT_IN
 from tf2ir.inspection.inspector import inspect_model
 from tf2ir.inspection.page import write_page
-from tf2ir.inspection.request import Request
 from tf2ir.wire.tensorflow_schema import message_class
 
 ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", "200"))
@@ -197,7 +196,7 @@ def test_mutated_graphs(meta_graph):
 
 def test_inspecting_mutated_graphs(meta_graph, tmp_path):
     def attempt(rng):
-        inspection = inspect_model(Request(str(write_mutant(meta_graph, rng))))
+        inspection = inspect_model(str(write_mutant(meta_graph, rng)), {}, command=repr, spell=str)
         write_page(tmp_path / "page.html", inspection)
         if inspection.findings.obstacle:
             raise ConversionError(inspection.findings.obstacle)

@@ -60,7 +60,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def reshape(self, shape: Sequence[Dim]) -> Traced:
         return Traced(self.builder, self.builder.reshape(self.node, shape))
 
-    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         return self.__array_function__(function, (), operands, options) if method == "__call__" else NotImplemented
 
     def __array_function__(self, function: Any, types: object, operands: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -84,6 +84,11 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         if function is np.where:
             nodes.insert(0, operands[0].node if isinstance(operands[0], Traced) else b.constant(operands[0]))
         return Traced(b, b.elementwise(_FUNCTIONS[function], *nodes))
+
+
+def as_array(b: Builder, node: Node) -> Any:
+    """Untyped, since NumPy's annotations know only arrays."""
+    return Traced(b, node)
 
 
 def take(x: Any, indices: Any, axis: int = 0) -> Any:

@@ -109,12 +109,9 @@ class LiteEvaluator:
         """Translate one operator, whose outputs join the run's values."""
         try:
             self._spend()
-            inputs = [tensor and self.value(run, tensor) for tensor in operator.inputs]
+            inputs = [self.value(run, tensor) if tensor else None for tensor in operator.inputs]
             run.b.origin = Origin((operator.name,))
             results = self._translate(run, operator, inputs)
-            require(
-                len(results) >= len(operator.outputs), f"it has {len(results)} results, not {len(operator.outputs)}"
-            )
             for tensor, result in zip(operator.outputs, results, strict=False):
                 is_real = self.in_floats and grid_of(tensor) is not None
                 if isinstance(result, Node) and not is_real and not tensor.dtype.startswith("complex"):
@@ -223,10 +220,10 @@ class LiteEvaluator:
             return [*results, *state.values()]
 
         def holds(b: FoldingBuilder, current: Sequence[Any]) -> Node:
-            verdict, *state = through(first, b, current) or [None]
-            is_sound = isinstance(verdict, Node) and state == list(current[len(places) :])
-            require(is_sound, "its condition must give one tensor, and change no variable")
-            return verdict  # type: ignore[return-value]
+            match through(first, b, current):
+                case [Node() as verdict, *state] if state == list(current[len(places) :]):
+                    return verdict
+            raise ConversionError("its condition must give one tensor, and change no variable")
 
         first, second = operator.subgraphs
         if condition is None:

@@ -40,7 +40,7 @@ def translate_foreign(b: FoldingBuilder, operator: Operator, inputs: Sequence[An
 
 def _tensorflow_node(operator: Operator) -> TensorFlowNode:
     op = operator.op.removeprefix(_FLEX)
-    options = flex_value(operator) if operator.custom_options else operator.options
+    options: Any = flex_value(operator) if operator.custom_options else operator.options
     if op != operator.op:
         try:
             return TensorFlowNode(operator.name, op, message_class("NodeDef").FromString(options[1]).attr)

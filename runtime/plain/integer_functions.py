@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from tf2ir.ir.traced import take
 from tf2ir.runtime.plain import fixed_point as fixed
 from tf2ir.runtime.plain.fixed_point import Values, round_away
 from tf2ir.runtime.plain.special import erfc
+
+TABLES_KEPT = 512
 
 _F = np.float32
 
@@ -61,6 +63,7 @@ def _bounded(function: str, op: ops.Quantized) -> Callable[[Array], Array]:
     return lambda x: np.where(x > 0, _TABULATED[function](x), _F(end - op.zero_point) * _F(op.scale))
 
 
+@lru_cache(TABLES_KEPT)
 def _byte_table(function: str, op: ops.Quantized, dtype: DType) -> Array:
     x = np.arange(256) + np.iinfo(dtype).min - op.input_zero_points[0]
     with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ Most take `Traced` nodes as well as arrays, and so are their own decompositions.
 """
 
 import math
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from tf2ir.ir.window import layout_axes
 from tf2ir.runtime.plain import fixed_point as fixed
 from tf2ir.runtime.plain import windows
 from tf2ir.runtime.plain.fixed_point import Values, multiplier_of, rescale, round_away
-from tf2ir.runtime.plain.integer_functions import function_of_one, interpolated, word_table
+from tf2ir.runtime.plain.integer_functions import TABLES_KEPT, function_of_one, interpolated, word_table
 
 _F = np.float32
 
@@ -101,12 +102,19 @@ def _mean_or_sum(op: ops.Quantized, x: Values, axes: tuple[int, ...], is_mean: b
     return rescale(np.sum(centred(x, op.input_zero_points[0]), axes, keepdims=True), multiplier, exponent)
 
 
-def _byte_softmax(op: ops.Quantized, differences: Values, axis: int, log: bool) -> Values:
-    """Differences are Q5.26, and one that does not fit gives the lowest level. Their powers are summed in Q12.19."""
-    multiplier, exponent = map(int, multiplier_of(min(op.input_scales[0] * 2**26, 2**31 - 1)))
-    radius, limits = (31 << 26) >> max(exponent, 0), np.iinfo(op.dtype)
+@lru_cache(TABLES_KEPT)
+def _powers_below_peak(scale: float) -> tuple[Array, Array, int, tuple[Values, Values]]:
+    """For each distance: its Q5.26 and the power of that. Then the last one that fits, and the way back to steps."""
+    multiplier, exponent = map(int, multiplier_of(min(scale * 2**26, 2**31 - 1)))
+    radius = (31 << 26) >> max(exponent, 0)
     scaled = rescale(-np.minimum(np.arange(256), radius), multiplier, exponent)
     powers = np.where(np.arange(256) <= radius, fixed.exp_of_negative(scaled, 5), 0)
+    return scaled, powers, radius, multiplier_of(2.0 ** (31 - exponent) / max(multiplier, 1))
+
+
+def _byte_softmax(op: ops.Quantized, differences: Values, axis: int, log: bool) -> Values:
+    """A difference that does not fit Q5.26 gives the lowest level. The powers are summed in Q12.19."""
+    (scaled, powers, radius, to_steps), limits = _powers_below_peak(op.input_scales[0]), np.iinfo(op.dtype)
     total = np.sum(take(fixed.shift_away(powers, 12), -differences), axis, keepdims=True)
     total = np.clip(total, 1, 2**31 - 1)
     if not log:
@@ -114,20 +122,28 @@ def _byte_softmax(op: ops.Quantized, differences: Values, axis: int, log: bool) 
         shares = fixed.times(take(powers, -differences), inverse)
         return fixed.shift_away(shares, np.maximum(count + 12 - limits.bits, 0)) + limits.min
     logarithm = fixed.log_of_sum(total)
-    least = np.maximum(rescale(logarithm - 2**31, *multiplier_of(2.0 ** (31 - exponent) / multiplier)), -radius - 1)
+    least = np.maximum(rescale(logarithm - 2**31, *to_steps), -radius - 1)
     levels = fixed.shift_away(take(scaled, -differences) - logarithm, 22) + limits.max
     return np.where(differences > least, levels, limits.min)
 
 
-def _word_softmax(op: ops.Quantized, differences: Values, axis: int) -> Values:
-    """From a table of `exp` on -10 to 0, and one of `1 / (1 + x)` on 0 to 1."""
+@cache
+def _softmax_tables() -> tuple[Array, Array]:
+    """Of `exp` on -10 to 0, and of `1 / (1 + x)` on 0 to 1."""
     step = np.float64(1 / 65535)
+    return word_table(np.exp, 10 * step, 2 * step, 2**15 - 1), word_table(
+        lambda x: 1 / (1 + x), step, 2 * step, -(2**15)
+    )
+
+
+def _word_softmax(op: ops.Quantized, differences: Values, axis: int) -> Values:
+    exponentials, inverses = _softmax_tables()
     scaled = rescale(differences, *multiplier_of(op.input_scales[0] / (10 / 65535)))
-    powers = interpolated(word_table(np.exp, 10 * step, 2 * step, 2**15 - 1), fixed.saturated(scaled + 2**15 - 1, 16))
+    powers = interpolated(exponentials, fixed.saturated(scaled + 2**15 - 1, 16))
     total = np.clip(np.sum(powers.astype(np.int64), axis, keepdims=True), 1, 2**31 - 1)
     length = fixed.bit_length(total)
     excess = fixed.saturated(fixed.shift_up(total << 31 - length, 14) - 3 * 2**15, 16)
-    inverse = interpolated(word_table(lambda x: 1 / (1 + x), step, 2 * step, -(2**15)), excess)
+    inverse = interpolated(inverses, excess)
     return fixed.shift_up(powers.astype(np.int64) * inverse.astype(np.int64), length - 1)
 
 

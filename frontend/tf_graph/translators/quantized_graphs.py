@@ -15,7 +15,7 @@ from tf2ir.frontend.tf_graph.translators.window_attributes import Format, read_w
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import static, static_shape
-from tf2ir.ir.traced import Traced, take
+from tf2ir.ir.traced import as_array, take
 from tf2ir.runtime.plain.fixed_point import Values, round_away
 
 Ranged = tuple[Node, Node, Node]
@@ -34,9 +34,10 @@ def quantize(b: FoldingBuilder, node: TensorFlowNode, data: Node, least: Node, m
         if node.choice("round_mode", ("HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"), "HALF_AWAY_FROM_ZERO") == "HALF_TO_EVEN"
         else round_away
     )
-    x: Values = Traced(b, data)
+    x = as_array(b, data)
     low, high = (
-        Traced(b, b.reshape(end, ()) if axis == -1 else along(b, end, data, axis, "the range")) for end in (least, most)
+        as_array(b, b.reshape(end, ()) if axis == -1 else along(b, end, data, axis, "the range"))
+        for end in (least, most)
     )
     least_width = np.maximum(np.maximum(np.abs(low), np.abs(high)), 1) * node.number("ensure_minimum_range", 0.01)
     grid = Range(np.minimum(low, 0), np.maximum(np.maximum(high, np.minimum(low, 0) + least_width), 0), dtype)
@@ -53,12 +54,13 @@ def quantize(b: FoldingBuilder, node: TensorFlowNode, data: Node, least: Node, m
             F32
         )
         levels = round_away(steps + grid.first) if grid.first else steps + 0.5
-    return levels.astype(dtype).node, *(b.reshape(end, () if axis == -1 else least.shape) for end in grid.nodes)
+    least, most = (b.reshape(end, () if axis == -1 else least.shape) for end in grid.nodes)
+    return levels.astype(dtype).node, least, most
 
 
 def _used(b: FoldingBuilder, x: Node, grid: Range) -> Range:
     """The part of a range that a tensor uses, and zero."""
-    low, high = (grid.real(Traced(b, b.reduce(kind, x, range(x.rank), keep_dims=False))) for kind in ("min", "max"))
+    low, high = (grid.real(as_array(b, b.reduce(kind, x, range(x.rank), keep_dims=False))) for kind in ("min", "max"))
     return Range(np.minimum(low, 0), high, _UINT8)
 
 
@@ -73,7 +75,7 @@ def requantize(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high
     require(len(asked) == 2 * (node.op == "Requantize"), "it has the wrong count of inputs")
     source = Range.of(b, x, low, high)
     target = Range.of(b, b.constant(0, _UINT8), *asked) if asked else _used(b, x, source)
-    return to_bytes(Traced(b, x), source, target).node, *target.nodes
+    return to_bytes(as_array(b, x), source, target).node, *target.nodes
 
 
 def _centred(b: FoldingBuilder, x: Node, low: Node, high: Node) -> tuple[Node, Range]:
@@ -109,7 +111,7 @@ def bias_add(
     require(node.dtype("out_type") == _INT32, "the result must be qint32")
     first, second = Range.of(b, x, low, high), Range.of(b, bias, bias_low, bias_high)
     total, bias = first.plus(second, 17), along(b, bias, x, -1, "the bias")
-    terms = [total.quantized(grid.dequantized(Traced(b, z))) for z, grid in ((x, first), (bias, second))]
+    terms = [total.quantized(grid.dequantized(as_array(b, z))) for z, grid in ((x, first), (bias, second))]
     return (terms[0] + terms[1] + total.clamped(total.level_of(0))).node, *total.nodes
 
 
@@ -122,9 +124,9 @@ def add(b: FoldingBuilder, x: Node, y: Node, x_low: Node, x_high: Node, y_low: N
 
     def term(z: Node, grid: Range, is_single: bool) -> Values:
         if is_single:
-            return total.clamped(total.level(grid.real(Traced(b, z))))
-        start, following = (total.level(grid.real(Traced(b, b.constant(level)))) for level in (0, 1))
-        return total.clamped(start + Traced(b, z).astype(np.int64) * (following - start))
+            return total.clamped(total.level(grid.real(as_array(b, z))))
+        start, following = (total.level(grid.real(as_array(b, b.constant(level)))) for level in (0, 1))
+        return total.clamped(start + as_array(b, z).astype(np.int64) * (following - start))
 
     return (term(x, first, single == 0) + term(y, second, single == 1)).node, *total.nodes
 
@@ -133,7 +135,7 @@ def add(b: FoldingBuilder, x: Node, y: Node, x_low: Node, x_high: Node, y_low: N
 def relu(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Ranged:
     require(node.dtype("out_type", _UINT8) == x.dtype, "the result must have the input's dtype")
     grid = Range.of(b, x, low, high)
-    y = np.maximum(Traced(b, x), grid.clamped(grid.level_of(0)))
+    y = np.maximum(as_array(b, x), grid.clamped(grid.level_of(0)))
     return (y if node.op == "QuantizedRelu" else np.minimum(y, grid.clamped(grid.level_of(6)))).node, *grid.nodes
 
 
@@ -171,7 +173,7 @@ def concat(b: FoldingBuilder, axis: Node, *inputs: Node) -> Ranged:
     joined, parts = Range(low, high, inputs[0].dtype), []
     for x, grid in zip(inputs, grids, strict=False):
         is_same = np.where(grid.low == low, grid.high == high, False)
-        parts.append(np.where(is_same, Traced(b, x), joined.quantized(grid.dequantized(Traced(b, x)))).node)
+        parts.append(np.where(is_same, as_array(b, x), joined.quantized(grid.dequantized(as_array(b, x)))).node)
     return b.concat(parts, one_int(b, axis, "the axis")), *joined.nodes
 
 
@@ -188,7 +190,7 @@ def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, low: No
         below, above = (np.clip(end(position), 0, length - 1).astype(np.int64) for end in (np.floor, np.ceil))
         taps.append((below, above, (position % 1 * 128).astype(_INT32).reshape(with_item((1,) * 4, axis, count))))
     (top, bottom, down), (left, right, across) = taps
-    cells = Traced(b, x).astype(_INT32)
+    cells = as_array(b, x).astype(_INT32)
     rows = take(cells, left, 2) * (128 - across) + take(cells, right, 2) * across
     upper = take(rows, top, 1)
     y = (upper + (take(rows, bottom, 1) - upper) / 128 * down + 64) / 128

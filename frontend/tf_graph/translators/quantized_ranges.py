@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.ir import Builder, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
-from tf2ir.ir.traced import Traced
+from tf2ir.ir.traced import as_array
 from tf2ir.runtime.plain.fixed_point import Values, round_away
 
 F32, F64 = np.float32, np.float64
@@ -29,7 +29,7 @@ class Range:
     def of(b: Builder, x: Node, low: Node, high: Node) -> "Range":
         require(x.dtype.kind in "iu" and x.dtype.itemsize <= 4, f"{x.dtype} is no quantised dtype")
         require(low.dtype == high.dtype == F32, f"a range must be float32, not {low.dtype}")
-        return Range(Traced(b, b.reshape(low, ())), Traced(b, b.reshape(high, ())), x.dtype)
+        return Range(as_array(b, b.reshape(low, ())), as_array(b, b.reshape(high, ())), x.dtype)
 
     @property
     def nodes(self) -> tuple[Node, Node]:
@@ -62,7 +62,7 @@ class Range:
         return np.clip(levels, self.first, self.first + self.count).astype(self.dtype)
 
     def level_of(self, number: float) -> Values:
-        return self.level(Traced(self.low.builder, self.low.builder.constant(number, F32)))
+        return self.level(as_array(self.low.builder, self.low.builder.constant(number, F32)))
 
     def real(self, levels: Values) -> Values:
         """In float64, rounded to float32 at the end."""

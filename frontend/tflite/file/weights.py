@@ -45,7 +45,7 @@ def array_of(tensor: LiteTensor) -> Array:
     if data.size < size:
         raise damaged(f"the constant {tensor.name!r} needs {size} bytes, but has {data.size}")
     if bits < 8:  # the first value is in the lowest bits
-        cells = ((data[:size, None] << np.arange(8 - bits, -1, -bits, np.uint8)).view(dtype) >> 8 - bits).ravel()[
+        cells = ((data[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype) >> 8 - bits).ravel()[
             :count
         ]
     elif tensor.dtype == "bfloat16":
@@ -53,7 +53,7 @@ def array_of(tensor: LiteTensor) -> Array:
     else:
         cells = data[:size] != 0 if dtype.kind == "b" else np.require(data[:size].view(dtype), requirements="A")
     if places is None:
-        return cells.reshape(shape)
+        return np.reshape(cells, shape)
     dense = np.zeros(math.prod(shape), dtype)
     dense[places] = cells
     return dense.reshape(shape)

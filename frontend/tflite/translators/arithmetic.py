@@ -98,8 +98,8 @@ def squared_difference(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> N
 
 @translates("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", integers="handled")
 def compare(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
-    if node.grid(0) or node.grid(1):
-        node.require_dtype(x, "int8", "uint8")
+    is_raw = x.dtype == np.int16 and node.op not in ("EQUAL", "NOT_EQUAL")  # LiteRT orders these as they are
+    if (node.grid(0) or node.grid(1)) and not is_raw:
         if max(node.needed_grid(0).scale, node.needed_grid(1).scale) >= 1:
             raise inexact("a comparison at a scale of 1 or more")
         x, y = _on_common_grid(b, node, x, y, 8, 1)

@@ -21,7 +21,7 @@ _FUNCTIONS: dict[str, tuple[str, tuple[str, ...]]] = {
     "LOGISTIC": ("sigmoid", (*_BYTES, "int16")),
     "TANH": ("tanh", (*_BYTES, "int16")),
     "HARD_SWISH": ("hard_swish", _BYTES),
-    "GELU": ("gelu", _BYTES),
+    "GELU": ("gelu", (*_BYTES, "int16")),
     "ELU": ("elu", ("int8",)),
 }
 
@@ -69,7 +69,7 @@ def quantize(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
         return node.real(b, 0, x)
     if x.dtype.kind == "f":
         return grids.quantize(b, b.cast(x, np.float32), result)
-    source = tensor and grids.grid_of(tensor, any_width=True)
+    source = grids.grid_of(tensor, any_width=True) if tensor else None
     if source is None:
         raise inexact(f"QUANTIZE of plain {x.dtype}")
     return x if source.matches(result) else grids.requantize(b, x, source, result)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import numpy.typing as npt
 
 from tf2ir.frontend.tflite.file.model import LiteTensor
 from tf2ir.frontend.tflite.file.weights import dtype_of
@@ -98,7 +99,7 @@ def dequantize(b: Builder, x: Node, grid: Grid) -> Node:
     return b.apply(ops.Dequantize(), x, *grid.operands(b, x))
 
 
-def centred(b: Builder, x: Node, grid: Grid, dtype: type[np.integer]) -> Node:
+def centred(b: Builder, x: Node, grid: Grid, dtype: npt.DTypeLike) -> Node:
     """`x` less its zero points, in a dtype that holds the difference."""
     wide = b.cast(x, dtype)
     return b.sub(wide, b.cast(grid.operands(b, x)[1], dtype)) if grid.zero_points.any() else wide
@@ -112,11 +113,6 @@ def requantize(
     factors = np.array(factor, np.float64, ndmin=x.rank)
     _try_out(op, [np.zeros((1,) * x.rank, x.dtype), factors])
     return b.apply(op, x, b.constant(factors))
-
-
-def rescale(b: Builder, x: Node, source: Grid, result: Grid, ratio: Array | np.float32) -> Node:
-    """By a ratio that LiteRT forms in float32. The factor holds what that adds to the ratio of the scales."""
-    return requantize(b, x, source, result, np.asarray(ratio, np.float64) * result.scale / source.scale)
 
 
 def in_fixed_point(b: Builder, op: ops.Op, result: Grid, *operands: tuple[Node, Grid]) -> Node:

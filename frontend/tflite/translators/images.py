@@ -32,7 +32,7 @@ def _on_own_grid(b: FoldingBuilder, node: LiteNode, op: ops.Op, x: Node) -> Node
 @translates("MAX_POOL_2D", integers="handled")
 def max_pool(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     y = b.apply(_pool(node, "max", x), x)
-    if node.is_quantized and node.limits != LIMITS["NONE"]:
+    if node.is_quantized and node.limits != LIMITS["NONE"] and y.dtype == node.dtype():
         return b.elementwise("clip", y, node.result.low, node.result.high)
     return node.activated(b, y)
 

@@ -9,10 +9,10 @@ import numpy as np
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tflite.translators.cells import Inputs, LstmInputs, Take, over_time
-from tf2ir.frontend.tflite.translators.grids import Grid, centred, grid_of, inexact, rescale
+from tf2ir.frontend.tflite.translators.grids import Grid, centred, grid_of, inexact, requantize
 from tf2ir.ir import Node
 from tf2ir.ir.tensor_type import Array, static
-from tf2ir.ir.traced import Traced
+from tf2ir.ir.traced import as_array
 from tf2ir.ir.traced import take as look_up
 from tf2ir.runtime.plain import fixed_point as fixed
 from tf2ir.runtime.plain.fixed_point import Values
@@ -33,9 +33,9 @@ def _looked_up(x: Values, integer_bits: int | None) -> Values:
 
 
 def _scaled(x: Values, ratio: Array | np.float32, grid: Grid = _WHOLE) -> Values:
-    """As int32, within the limits of a grid."""
-    result = replace(grid, dtype=_WHOLE.dtype)
-    return Traced(x.builder, rescale(x.builder, x.node, _WHOLE, result, ratio))
+    """Times a ratio that was formed in float32; as int32, with the zero point and the limits of a grid."""
+    result = replace(grid, dtype=_WHOLE.dtype, scales=_WHOLE.scales)
+    return as_array(x.builder, requantize(x.builder, x.node, _WHOLE, result, np.asarray(ratio)))
 
 
 def _shifted(x: Values, count: int) -> Values:
@@ -48,7 +48,7 @@ def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> 
     data, output, cell = node.needed_grid(0), node.needed_grid(at.hidden), node.needed_grid(at.memory)
     gates, is_normalized = range(0 if at.weights[0] in inputs else 1, 4), at.norms[1] in inputs
     power = round(math.log2(cell.scale))
-    is_known = (x.dtype, cell.dtype, len(inner_grids)) == (np.int8, np.int16, 5) and -15 <= power <= -9
+    is_known = (x.dtype.name, cell.dtype.name, len(inner_grids)) == ("int8", "int16", 5) and -15 <= power <= -9
     if not is_known or inner_grids[4] is None or (is_normalized and not all(inner_grids[k] for k in gates)):
         raise inexact("an integer LSTM that is not of int8 data, int16 memory and five inner scales")
     # Before a projection, LiteRT gives the zero point the other sign, and so saturates elsewhere.
@@ -68,18 +68,18 @@ def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> 
 
     sums = b.dot(centred(b, x, data, np.int32), weights.cells)
     sums = sums if is_normalized else b.add(sums, b.concat([inputs[at.biases[k]] for k in gates], 0))
-    items = _scaled(Traced(b, sums), weights.scales * _F(data.scale) / column_units, Grid.of(cell.dtype, 1))
+    items = _scaled(as_array(b, sums), weights.scales * _F(data.scale) / column_units, Grid.of(cell.dtype, 1))
 
     def step(b: FoldingBuilder, take: Take, item: Node, hidden: Node, memory: Node) -> list[Node]:
         def wide(index: int) -> Values:
-            return Traced(b, b.cast(take(inputs[index]), np.int32))
+            return as_array(b, b.cast(take(inputs[index]), np.int32))
 
-        product = Traced(b, b.dot(centred(b, hidden, output, np.int32), take(recurrent.cells)))
-        joined = fixed.saturated(_scaled(product, recurrent_ratios) + Traced(b, item), 16)
+        product = as_array(b, b.dot(centred(b, hidden, output, np.int32), take(recurrent.cells)))
+        joined = fixed.saturated(_scaled(product, recurrent_ratios) + as_array(b, item), 16)
         sums = dict(zip(gates, slices.split(b, joined.node, 1, len(gates)), strict=True))
 
         def gate(k: int, kept: Values) -> Values:
-            total: Values = Traced(b, sums[k])
+            total = as_array(b, sums[k])
             if at.peepholes[k] in inputs:
                 ratio = _F(2.0**power) * _F(node.needed_grid(at.peepholes[k]).scale) / units[k]
                 total = fixed.saturated(total + _scaled(kept * wide(at.peepholes[k]), ratio), 16)
@@ -87,7 +87,7 @@ def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> 
                 total = _normalized(total, wide(at.norms[k]), wide(at.biases[k]), node.needed_grid(at.norms[k]).scale)
             return _looked_up(total, 3 if k == 2 else None)
 
-        kept = Traced(b, memory).astype(np.int32)
+        kept = as_array(b, memory).astype(np.int32)
         forget = gate(1, kept)
         let_in = gate(0, kept) if 0 in gates else 2**15 - 1 - forget
         total = _shifted(forget * kept, 15) + _shifted(let_in * gate(2, kept), 30 + power)
@@ -97,7 +97,7 @@ def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> 
             gate(3, kept) * _looked_up(kept, 15 + power), _F(2**-15) / _F(unprojected.scale) * _F(2**-15), unprojected
         )
         if projection and projection.scales is not None:
-            y = Traced(b, b.dot((y - unprojected.zero_point).node, take(projection.cells)))
+            y = as_array(b, b.dot((y - unprojected.zero_point).node, take(projection.cells)))
             y = y + wide(at.projection_bias) if at.projection_bias in inputs else y
             y = _scaled(y, projection.scales * _F(unprojected.scale) / _F(output.scale), output)
             y = np.clip(y, -limit, limit) if (limit := _limit(node["projection_clip"], output)) else y
@@ -111,7 +111,7 @@ def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> 
 
 def _limit(clip: float, grid: Grid) -> int:
     """In steps, where 0 is no limit."""
-    return int(min(_F(clip) / _F(grid.scale), grid.high)) if clip > 0 else 0
+    return int(min(float(_F(clip) / _F(grid.scale)), grid.high)) if clip > 0 else 0
 
 
 def _normalized(x: Values, factors: Values, bias: Values, scale: float) -> Values:
@@ -120,7 +120,7 @@ def _normalized(x: Values, factors: Values, bias: Values, scale: float) -> Value
     total = np.sum(x, 1, keepdims=True) * 1024
     mean = np.where(total < 0, -(-total // count), total // count)
     variance = (np.sum(x * x, 1, keepdims=True) * (2**20 // count) - mean * mean) >> 20
-    variance = np.where(variance < 1, max(1, int(min(10000 * _F(scale), 2**30))), variance)
+    variance = np.where(variance < 1, max(1, int(min(float(10000 * _F(scale)), 2**30))), variance)
     normal = fixed.rescale(x * 1024 - mean, *fixed.inverse_root(variance)).astype(np.int32)
     multiplier, exponent = fixed.multiplier_of(scale)
     weighted = fixed.shift_away((normal * factors + bias).astype(np.int64), 10)

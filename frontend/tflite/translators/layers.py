@@ -42,7 +42,7 @@ def _layer(b: FoldingBuilder, node: LiteNode, product: _Product, x: Node, weight
         raise inexact("int16 data with a zero point")
     is_wide = is_wide and (bias.dtype == np.int64 if bias else node.operator.options.get("bias_type") != "int32")
     total = np.dtype(np.int64 if is_wide else np.int32)
-    narrow = np.int16 if product.is_conv else total.type
+    narrow = np.dtype(np.int16) if product.is_conv else total
     sums = product.multiply(centred(b, x, data, narrow), centred(b, weights, grid, narrow), total)
     require(bias is None or bias.dtype.kind == "i", "the bias of a quantised layer must hold integers")
     sums = _biased(b, sums, bias and b.cast(bias, total))
@@ -64,7 +64,7 @@ def _in_floats(b: FoldingBuilder, product: _Product, x: Node, weights: Node, gri
 
 def _real_bias(b: FoldingBuilder, node: LiteNode, product: _Product, bias: Node) -> Node:
     """An integer bias counts in steps of the sums, whatever scale the file gives it."""
-    data, weights = (tensor and grids.grid_of(tensor) for tensor in map(node.tensor, (product.data_index, 1)))
+    data, weights = (grids.grid_of(tensor) if tensor else None for tensor in map(node.tensor, (product.data_index, 1)))
     if bias.dtype.kind == "f" or data is None or weights is None:
         return b.widened(bias) if node.dtype() == np.float32 else bias
     return b.mul(b.cast(bias, np.float32), b.constant(data.scale * weights.scales, np.float32))

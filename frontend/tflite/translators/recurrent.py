@@ -8,9 +8,8 @@ import numpy as np
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import even_share, require_rank
-from tf2ir.frontend.tflite.translators import grids
 from tf2ir.frontend.tflite.translators.cells import Inputs, LstmInputs, Take, activate, over_time, time_major
-from tf2ir.frontend.tflite.translators.grids import Grid, centred, inexact
+from tf2ir.frontend.tflite.translators.grids import Grid, centred, inexact, requantize
 from tf2ir.frontend.tflite.translators.integer_lstm import integer_lstm
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates
@@ -109,12 +108,16 @@ def two_ways(b: FoldingBuilder, node: LiteNode, x: Node, first: Node | None = No
     node.require_dtype(x, "float32")
     inputs, is_lstm = Inputs(b, node, [x, first, *others]), node.op.endswith("LSTM")
     second, count = (39, 4) if is_lstm else (9, 1)
+    if node.grid(2) and not (is_lstm and (node["time_major"] or not node["merge_outputs"])):
+        raise inexact("this two-way layer of int8 weights, whose buffers LiteRT mixes up,")
     outputs = []
     for way in (0, 1):
         at = LstmInputs.starting_at(1 + 17 * way, 35 + 2 * way, None)
         own, extra = at.weights if is_lstm else [1 + 4 * way], [second + 1 + count * way + k for k in range(count)]
         has_second = second in inputs and inputs[second].type.size != 0
         is_fed_twice = has_second and extra[-1] in inputs
+        is_read = is_lstm or node["time_major"] or is_fed_twice or not has_second
+        require(is_read, "LiteRT misreads a second sequence without weights, unless time is the first axis")
         feeds = [(time_major(b, node, inputs[second] if way and has_second and not is_fed_twice else x), own)]
         feeds += [(time_major(b, node, inputs[second]), extra)] if is_fed_twice else []
         run: Callable[..., Node] = _lstm if is_lstm else _rnn
@@ -143,12 +146,11 @@ def svdf(
     units, matrix = even_share(b, filters, node["rank"], "the count of filters"), inputs.matrix([1])
     past = b.slice_axis(b.reshape(inputs.state(4, batch, filters * memory), (batch, filters, memory)), 2, 1, memory - 1)
     if data := node.grid():
-        if (x.dtype, past.dtype) != (np.int8, np.int16):
+        if (x.dtype.name, past.dtype.name) != ("int8", "int16"):
             raise inexact(f"SVDF of {x.dtype} with a state of {past.dtype}")
         s_features, s_time, s_state = (node.needed_grid(index).scale for index in (1, 2, 4))
         sums, whole = b.dot(centred(b, x, data, np.int32), matrix.cells), np.dtype(np.int32)
-        ratio = data.scale * s_features / s_state
-        latest = grids.rescale(b, sums, Grid.of(whole, data.scale), Grid.of(past.dtype, float(s_state)), ratio)
+        latest = requantize(b, sums, Grid.of(whole, data.scale), Grid.of(past.dtype, s_state), s_features)
     else:
         latest = matrix.times(b, x)
     history = b.concat([past, b.reshape(latest, (batch, filters, 1))], 2)
@@ -159,4 +161,4 @@ def svdf(
     if not data:
         return y if x.dtype != node.dtype() else activate(b, node, y)  # the integer kernel applies no activation
     result = Grid.of(x.dtype, node.result.scale, node.result.zero_point)
-    return grids.rescale(b, y, Grid.of(whole, float(s_state * s_time)), result, s_state * s_time / result.scale)
+    return requantize(b, y, Grid.of(whole, s_state), result, s_time)

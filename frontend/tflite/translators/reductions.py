@@ -1,14 +1,18 @@
 """Ops that work along whole axes."""
 
+import math
+
 import numpy as np
 
-from tf2ir.frontend.building import formulas, selecting
+from tf2ir.frontend.building import formulas, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, int_list, one_int
-from tf2ir.frontend.tflite.translators.grids import Grid, in_fixed_point
+from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int
+from tf2ir.frontend.tflite.translators.grids import Grid, centred, in_fixed_point, requantize
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, ops
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import static
 from tf2ir.ir.traced import traced
 from tf2ir.runtime.plain import fixed_point as fixed
 
@@ -19,9 +23,29 @@ def _axes(b: FoldingBuilder, x: Node, axes: Node) -> tuple[int, ...]:
 
 
 @translates("REDUCE_MAX", "REDUCE_MIN", integers="moved")
-@translates("REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
+@translates("REDUCE_ANY", "REDUCE_ALL")
 def reduce(b: FoldingBuilder, node: LiteNode, x: Node, axes: Node) -> Node:
     return b.reduce(node.op.removeprefix("REDUCE_").lower(), x, _axes(b, x, axes), node["keep_dims"])
+
+
+@translates("REDUCE_PROD", integers="handled")
+def product(b: FoldingBuilder, node: LiteNode, x: Node, axes_operand: Node) -> Node:
+    """Quantised, each factor in turn brings its share of the change of scale."""
+    axes = _axes(b, x, axes_operand)
+    y = b.reduce("prod", x, axes, node["keep_dims"])
+    if not node.is_quantized:
+        return y
+    source, result, whole = node.needed_grid(), node.result, Grid.of(np.dtype(np.int32), 1)
+    count = limit_pieces(
+        math.prod(static(x.shape[axis], "the count of factors") for axis in axes), "the count of factors"
+    )
+    require(count > 0, "a quantised product needs a factor")
+    rows = b.reshape(b.transpose(x, [*axes, *(axis for axis in range(x.rank) if axis not in axes)]), (count, *y.shape))
+    total, *factors = slices.unpack(b, centred(b, rows, source, np.int64), 0, count)
+    share = source.scale / result.scale ** (1 / count)
+    for factor in factors:
+        total = b.cast(requantize(b, b.mul(total, factor), whole, whole, share, "short"), np.int64)
+    return requantize(b, total, Grid.of(whole.dtype, result.scale), result, share, "short")
 
 
 @translates("MEAN", "SUM", integers="handled")

@@ -10,6 +10,7 @@ from tf2ir.frontend.tflite.translators import grids
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node
+from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
 
 
@@ -121,7 +122,11 @@ def non_max_suppression(
 
 @translates("RFFT2D")
 def rfft2d(b: FoldingBuilder, node: LiteNode, x: Node, lengths: Node) -> Node:
-    return spectra.rfft(b, x, dim_list(b, lengths, "fft_length", 2))
+    """Unlike TensorFlow's op, it pads an axis that is too short."""
+    sizes = dim_list(b, lengths, "fft_length", 2)
+    require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
+    lacking = [(0, maximum(size - length, 0)) for size, length in zip(sizes, x.shape[-2:], strict=True)]
+    return spectra.rfft(b, b.pad(x, [*[(0, 0)] * (x.rank - 2), *lacking]), sizes)
 
 
 @translates("REAL", "IMAG", "COMPLEX_ABS")

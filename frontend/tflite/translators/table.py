@@ -28,6 +28,7 @@ class LiteTranslator(NamedTuple):
         require(is_open or len(inputs) <= most, f"it takes at most {most} inputs, not {len(inputs)}")
         needed = inputs[:least] if self.function.__defaults__ else inputs
         require(len(needed) >= least and None not in needed, "it lacks an input")
+        require(not operator.has_unknown_options, "it has options that this release does not know")
         tensors = (*operator.sources, *operator.outputs)
         if self.integers == "refused" and not node.in_floats and any(map(grid_of, tensors)):
             raise inexact(f"{node.op} of quantised tensors")

@@ -81,6 +81,7 @@ class File:
         """An input is a tensor's index, None, or the array of a constant. A list of results gives a list."""
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, "CUSTOM" if custom else name)
+        code.version = 2 if name == "BROADCAST_TO" else 1
         code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), name if custom else None
         operator.opcodeIndex, operator.intermediates = len(self.model.operatorCodes), intermediates
         operator.inputs = [-1 if x is None else x if type(x) is int else self.constant(x) for x in inputs]

@@ -148,7 +148,8 @@ def matmul(m, name):
 
 @layer("ADD SUB MUL MAXIMUM MINIMUM", ALL)
 @layer("SQUARED_DIFFERENCE", (I8,))
-@layer("PRELU EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", BYTES)
+@layer("PRELU", BYTES)
+@layer("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", ALL)
 def of_two(m, name):
     shape, first, second, result = m.image(least=6), m.spec(), m.spec(m.pick(0.5, 8, 8)), m.spec(24)
     other = m.pick(shape, shape, shape[3:], (1, 1, shape[2], 1), ())
@@ -162,12 +163,14 @@ def of_two(m, name):
         if settings.potScaleInt16:
             first, second, result = (Spec(I16, 2.0**-power) for power in (12, m.count(12, 15), 12))
             other = shape
-    y = m.pick(m.input, m.constant)(m.levels(other), second)
-    m.op(name, [m.data(shape, first), y], result, settings)
+    y = m.pick(m.input, m.constant)(
+        m.levels(other) // (shrink := 64 if result.dtype is bool and m.dtype == I16 else 1), second
+    )
+    m.op(name, [m.input(m.levels(shape) // shrink, first), y], result, settings)
 
 
-@layer("LOGISTIC TANH RELU RELU6 LEAKY_RELU", ALL)
-@layer("HARD_SWISH GELU RELU_N1_TO_1 RELU_0_TO_1", BYTES)
+@layer("LOGISTIC TANH RELU RELU6 LEAKY_RELU GELU", ALL)
+@layer("HARD_SWISH RELU_N1_TO_1 RELU_0_TO_1", BYTES)
 @layer("ABS EXP LOG RSQRT SQRT", SIGNED)
 @layer("ELU", (I8,))
 def of_one(m, name):
@@ -222,6 +225,12 @@ def reduction(m, name):
         result = m.pick(data, m.spec(60 if name == "SUM" else 4)) if name in ("MEAN", "SUM") else data
         axes = m.pick([1, 2], [1, 2], [-1], [0, 2], [1], [0, 1, 2, 3])
         m.op(name, [x, axes], result, options("Reducer", keepDims=m.count(0, 1)))
+
+
+@layer("REDUCE_PROD", SIGNED)
+def product(m, name):
+    x = m.data((m.count(1, 2), 30, m.count(1, 3)), m.spec(3))
+    m.op(name, [x, m.pick([2], [0, 2])], m.spec(6), options("Reducer", keepDims=m.count(0, 1)))
 
 
 @layer("AVERAGE_POOL_2D MAX_POOL_2D", ALL)

@@ -1,17 +1,21 @@
 """Quantised layers against LiteRT's reference kernels, bit for bit."""
 
+import itertools
 import os
 
 import numpy as np
 import pytest
 
+import tf2ir
 from tests.frontend.tflite.files import File, Spec, check, options
-from tests.frontend.tflite.random_layers import ALL, BYTES, I8, I16, LAYERS, SIGNED, U8, check_layer
+from tests.frontend.tflite.random_layers import ALL, BYTES, I8, I16, LAYERS, SIGNED, U8, check_layer, random_layer
+from tf2ir.ir.rewriting import all_nodes
 
+IDS = [f"{name}-{dtype.__name__}" for name, dtype, _ in LAYERS]
 ROUNDS = -(-int(os.environ.get("TF2IR_QUANTIZED_LAYERS", "400")) // len(LAYERS))
 
 
-@pytest.mark.parametrize("kind", range(len(LAYERS)), ids=[f"{name}-{dtype.__name__}" for name, dtype, _ in LAYERS])
+@pytest.mark.parametrize("kind", range(len(LAYERS)), ids=IDS)
 def test_random_layers(kind, tmp_path):
     for round_ in range(ROUNDS):
         check_layer(kind + round_ * len(LAYERS), tmp_path)
@@ -61,3 +65,40 @@ def next_to_ties(op, dtype, first, second):
 def test_a_ratio_is_formed_in_the_precision_of_litert(op, dtype, tmp_path):
     for first, second in np.random.default_rng(0).uniform(0.01, 0.9, (6, 2)).astype(np.float32).tolist():
         check(next_to_ties(op, dtype, first / 50, second), tmp_path, tolerance=0)
+
+
+def has_room(file):
+    """An LSTM's random inner grids may saturate, which a float one does not."""
+    inputs, tensors = file.graph.operators[0].inputs, file.graph.tensors
+    if len(inputs) < 24:
+        return True
+    hidden, memory = (tensors[index].quantization for index in inputs[18:20])
+    reach = (127 - abs(hidden.zeroPoint[0])) * hidden.scale[0]
+    return inputs[16] == inputs[21] == -1 and reach >= 1 and memory.scale[0] >= 2**-12
+
+
+# LiteRT does not compare int16 by the real numbers.
+BY_VALUE = [kind for kind, name in enumerate(IDS) if not name.endswith(("EQUAL-int16", "LESS-int16", "GREATER-int16"))]
+
+
+@pytest.mark.parametrize("kind", BY_VALUE, ids=IDS.__getitem__)
+def test_a_float_model_stays_within_a_few_steps(kind, tmp_path):
+    file = next(filter(has_room, map(random_layer, itertools.count(kind, len(LAYERS)))))
+    if LAYERS[kind][0] == "LOG":
+        file.feeds["t0"] = file.feeds["t0"][file.feeds["t0"] >= file.graph.tensors[0].quantization.zeroPoint[0]]
+        file.graph.tensors[0].shapeSignature = [-1]
+    graph = tf2ir.convert(file.save(tmp_path), dequantize=True)
+    assert not {"requantize", "quantized"} & {node.kind for node in all_nodes(graph)}
+    ((name, expected),) = file.on_litert().items()
+    result = tf2ir.run(graph, file.feeds)[name]
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    error = np.abs(result.astype(float) - expected).mean()
+    assert error <= (0.02 * np.abs(expected).max() if expected.dtype.kind in "fb" else 256**expected.itemsize / 200)
+
+
+def test_a_rule_that_is_not_matched_offers_a_float_model(tmp_path):
+    file, spec = File(), Spec(I8, 0.5)
+    file.op("DIV", [file.input(np.int8([6, -100]), spec), file.constant(np.int8([4, 1]), spec)], spec)
+    with pytest.raises(tf2ir.ConversionError, match=r"'t2' \(DIV\): .*not matched.*dequantize=True"):
+        tf2ir.convert(file.save(tmp_path))
+    assert tf2ir.run(tf2ir.convert(file.save(tmp_path), dequantize=True), file.feeds)["t2"].tolist() == [3, -128]

@@ -1,0 +1,156 @@
+"""Loops, branches, calls, variables and signatures."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import tf2ir
+from tests.frontend.tflite.files import FLOAT, File, Spec, assert_close, check, options
+from tf2ir.frontend import open_model
+from tf2ir.frontend.options import Options
+
+BOOL, INT, HANDLE = Spec(bool), Spec(np.int32), Spec("resource")
+X = np.float32([1, -2, 3])
+
+
+def subgraph(file, inputs, build):
+    outer, index = file.graph, file.begin()
+    file.graph.outputs = build(*(file.input(x) for x in inputs))
+    file.graph = outer
+    return index
+
+
+def loop(file, starts, specs, likes, condition, body):
+    indices = {"condSubgraphIndex": subgraph(file, likes, condition), "bodySubgraphIndex": subgraph(file, likes, body)}
+    return file.op("WHILE", starts, specs, options("While", **indices))
+
+
+def count_up(file, i):
+    return file.op("ADD", [i, np.int32(1)], INT)
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_loop_whose_value_grows(trips, tmp_path):
+    file, count = File(), np.int32(trips)
+    loop(
+        *(file, [np.int32(0), file.input(count), file.input(X)], [INT, INT, FLOAT], [count, count, X]),
+        lambda i, n, x: [file.op("LESS", [i, n], BOOL)],
+        lambda i, n, x: [
+            count_up(file, i),
+            n,
+            file.op("CONCATENATION", [x, file.op("TANH", [x])], FLOAT, options("Concatenation")),
+        ],
+    )
+    check(file, tmp_path)
+
+
+@pytest.mark.parametrize("verdict", [True, False])
+def test_a_branch(verdict, tmp_path):
+    file = File()
+    arms = [subgraph(file, [X], lambda x, op=op: [file.op(op, [x])]) for op in ("NEG", "SQUARE")]
+    settings = options("If", thenSubgraphIndex=arms[0], elseSubgraphIndex=arms[1])
+    file.op("IF", [file.input([verdict]), file.input(X)], FLOAT, settings)
+    check(file, tmp_path)
+
+
+def test_a_composite_is_its_decomposition(tmp_path):
+    file = File()
+    index = subgraph(file, [X], lambda x: [file.op("SQUARE", [x])])
+    settings = options("StableHLOComposite", name="square", decompositionSubgraphIndex=index)
+    file.op("STABLEHLO_COMPOSITE", [file.input(X)], FLOAT, settings)
+    check(file, tmp_path, {"t1": X * X})
+
+
+def running_total():
+    """Each call adds its input to a variable twice, in a loop, and gives the sum from before."""
+    file = File()
+
+    def handle():
+        return file.op("VAR_HANDLE", [], HANDLE, options("VarHandle", sharedName="total"))
+
+    def start():
+        return file.op("ASSIGN_VARIABLE", [handle(), np.float32([10, 20, 30])], [])
+
+    def add(i, x):
+        total = handle()
+        file.op("ASSIGN_VARIABLE", [total, file.op("ADD", [file.op("READ_VARIABLE", [total]), x])], [])
+        return [count_up(file, i), x]
+
+    file.op("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=subgraph(file, [], start)))
+    before = file.op("READ_VARIABLE", [handle()], file.tensor(FLOAT, (3,), name="before"))
+    zero = np.int32(0)
+    loop(
+        file,
+        [zero, file.input(X, name="x")],
+        [INT, FLOAT],
+        [zero, X],
+        lambda i, x: [file.op("LESS", [i, np.int32(2)], BOOL)],
+        add,
+    )
+    file.graph.outputs = [before, file.op("READ_VARIABLE", [handle()], file.tensor(FLOAT, (3,), name="after"))]
+    return file
+
+
+def test_variables_start_afresh_and_the_notes_say_so(tmp_path):
+    check(file := running_total(), tmp_path)
+    attempt = open_model(file.save(tmp_path), Options.of()).attempt(Options.of())
+    attempt.finish()
+    assert [note.worded() for note in attempt.notes] == [
+        "each call starts from fresh state; expose_state=True hands it to the caller"
+    ]
+
+
+def test_exposed_variables(tmp_path):
+    file, total = running_total(), np.float32([10, 20, 30])
+    graph, calls = tf2ir.convert(file.save(tmp_path), expose_state=True), [{"x": X}, {"x": X * 7}]
+    for feeds, expected in zip(calls, file.on_litert(calls), strict=True):
+        results = tf2ir.run(graph, feeds | {"total": total})
+        total = results.pop("total_next")
+        assert_close(results, expected)
+
+
+def two_signatures():
+    file = File()
+    file.model.signatureDefs = []
+    for index, op in enumerate(["NEG", "SQUARE"]):
+        x = file.input(X, name=f"{op}_x:0", shapeSignature=[-1])
+        y = file.op(op, [x], file.tensor(name=f"{op}:0"))
+        ends = [[schema.TensorMapT(name, tensor)] for name, tensor in (("x", x), ("y", y))]
+        file.model.signatureDefs.append(schema.SignatureDefT(*ends, op.lower(), index))
+        file.begin()
+    return file
+
+
+def test_the_ends_have_a_signatures_keys_only_if_it_is_asked_for(tmp_path):
+    path = two_signatures().save(tmp_path)
+    assert_close(tf2ir.run(tf2ir.convert(path), {"NEG_x:0": X[:2]}), {"NEG:0": -X[:2]})
+    assert_close(tf2ir.run(tf2ir.convert(path, signature="square"), {"x": X}), {"y": X * X})
+    by_tensor = tf2ir.convert(path, inputs={"SQUARE_x:0": [3]}, outputs=["SQUARE:0"], signature="square")
+    assert_close(tf2ir.run(by_tensor, {"SQUARE_x:0": X}), {"SQUARE:0": X * X})
+    with pytest.raises(tf2ir.ConversionError, match="no signature 'cube'; it has 'neg', 'square'"):
+        tf2ir.convert(path, signature="cube")
+
+
+def test_cuts_and_constants(tmp_path):
+    file = File()
+    odd = file.op("Odd", [file.input(X, name="x")], file.tensor(FLOAT, (3,), name="odd"), custom=True)
+    file.op("MUL", [odd, file.input(X, name="gain")], file.tensor(name="y"))
+    with pytest.raises(tf2ir.ConversionError, match="not supported:\n  Odd x1, as in node 'odd'"):
+        tf2ir.convert(file.save(tmp_path))
+    graph = tf2ir.convert(file.save(tmp_path), inputs=["odd"], constants={"gain": 2})
+    assert_close(tf2ir.run(graph, {"odd": X}), {"y": 2 * X})
+
+
+def test_a_subgraph_that_calls_itself_is_refused(tmp_path):
+    file = File()
+    file.op("IF", [flag := file.input([True]), flag], BOOL, options("If"))
+    with pytest.raises(tf2ir.ConversionError, match="limit of 16"):
+        tf2ir.convert(file.save(tmp_path))
+
+
+@pytest.mark.parametrize("op", ["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"])
+def test_random_numbers_are_refused(op, tmp_path):
+    file = File()
+    file.op("ADD", [file.input(X), file.op(op, [[3]])])
+    with pytest.raises(tf2ir.ConversionError, match="random numbers"):
+        tf2ir.convert(file.save(tmp_path))

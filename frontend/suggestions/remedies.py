@@ -40,4 +40,4 @@ def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, a
         lead = f"to convert the part {part} them, use "
     else:
         lead = "give the shape that it was made for; this one converts: " if search.shapes else "for inference, add "
-    error.remedy = Remedy(lead, *[part for change in changes for part in (" ", change)][1:])
+    error.remedy = Remedy(lead, *changes)

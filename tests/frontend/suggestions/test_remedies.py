@@ -56,6 +56,7 @@ def test_a_cut_comes_with_all_else_that_the_model_needs():
     with session() as opened:
         features = layer(v1.placeholder(tf.float32, None, "x"), name="features")
         tf.as_string(tf.identity(tf.nn.dropout(features, v1.placeholder(tf.float32, None, "rate")), "dropped"))
+    assert "constants={'rate': 0}, inputs=" in refusal(opened.graph)
     options = advised(opened.graph)
     assert options == {"constants": {"rate": 0}, "inputs": {"x:0": [None, None, None, 3]}, "outputs": ["dropped:0"]}
     assert_computes(import_model(opened.graph, **options), {"x:0": IMAGE}, {"dropped:0": layer(IMAGE)})

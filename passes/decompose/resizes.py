@@ -15,34 +15,32 @@ from tf2ir.runtime.plain.resize import CUBIC_GRID, axes_in_turn
 def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
     ones: tuple[Dim, ...] = (1,) * x.rank
     for axis, size in axes_in_turn(op):
-        if x.shape[axis] == size:
+        if (length := x.shape[axis]) == size:
             continue
-        b.guards.at_least(x.shape[axis], 1, "a resized image must not be empty")
-        cells, weights = source_taps(b, op, x.shape[axis], size, x.dtype)
-        if weights is None:
-            x = b.gather(x, cells, axis)
+        b.guards.at_least(length, 1, "a resized image must not be empty")
+        position, last, along = source_positions(b, op, length, size), b.dims([length - 1]), with_item(ones, axis, size)
+        if op.method == "nearest":
+            x = b.gather(x, b.elementwise("min", b.cast(position, np.int64), last), axis)
             continue
-        parts, shares = [], []
-        for tap in range(2 if op.method == "linear" else 4):
-            at, weight = (b.slice_axis(table, 0, tap, 1) for table in (cells, b.cast(weights, x.dtype)))
-            parts.append(b.gather(x, b.reshape(at, [size]), axis))
-            shares.append(b.reshape(weight, with_item(ones, axis, size)))
+        is_centred = op.coordinates == "half_pixel"
+        position = b.sub(position, 0.5) if is_centred else position
+        below = b.elementwise("floor", position)
+        fraction, first = b.sub(position, below), b.cast(below, np.int64)
+        cells = [b.add(first, tap) if tap else first for tap in ((0, 1) if op.method == "linear" else (-1, 0, 1, 2))]
+        inside = [b.elementwise("max", at, 0) if is_centred or op.method == "cubic" else at for at in cells]
+        inside = [b.elementwise("min", at, last) for at in inside]
+        parts = [b.gather(x, at, axis) for at in inside]
         if op.method == "linear":
-            x = b.add(parts[0], b.mul(b.sub(parts[1], parts[0]), shares[1]))
-        else:
-            x = reduce(b.add, map(b.mul, parts, shares))
+            x = b.add(parts[0], b.mul(b.sub(parts[1], parts[0]), b.reshape(b.cast(fraction, x.dtype), along)))
+            continue
+        weights = _cubic_weights(b, fraction, x.dtype, -0.5 if is_centred else -0.75)
+        if is_centred:
+            are_real = (b.elementwise("equal", *pair) for pair in zip(cells, inside, strict=True))
+            weights = [b.elementwise("select", real, w, 0) for real, w in zip(are_real, weights, strict=True)]
+            share = b.div(1, reduce(b.add, weights))
+            weights = [b.mul(weight, share) for weight in weights]
+        x = reduce(b.add, map(b.mul, parts, (b.reshape(b.cast(weight, x.dtype), along) for weight in weights)))
     return x
-
-
-def source_taps(b: Builder, op: ops.Resize, length: Dim, size: Dim, dtype: DType) -> tuple[Node, Node | None]:
-    """For one axis, the cells that each result cell reads and their float32 weights, both [taps, size].
-
-    The nearest cell has no weight, and its table is [size].
-    """
-    position, weights = source_positions(b, op, length, size), None
-    if op.method != "nearest":
-        position, weights = _taps(b, op, position, length, dtype)
-    return b.cast(_clamped(b, position, length), np.int64), weights
 
 
 def source_positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node:
@@ -60,23 +58,12 @@ def source_positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node
     return position
 
 
-def _taps(b: Builder, op: ops.Resize, position: Node, length: Dim, dtype: DType) -> tuple[Node, Node]:
-    """The cells that each result cell reads, which may lie outside, and their float32 weights: both [taps, size]."""
-    is_centred = op.coordinates == "half_pixel"
-    position = b.sub(position, 0.5) if is_centred else position
-    below = b.elementwise("floor", position)
-    fraction = b.sub(position, below)
-    offsets = b.constant([[0], [1]] if op.method == "linear" else [[-1], [0], [1], [2]], np.float32)
-    cells = b.add(below, offsets)
-    if op.method == "linear":
-        return cells, b.elementwise("abs", b.sub(b.sub(1, offsets), fraction))
+def _cubic_weights(b: Builder, fraction: Node, dtype: DType, a: float) -> list[Node]:
+    """The float32 weight of each of the four cells around a position."""
     on_grid = b.div(b.elementwise("round", b.mul(fraction, CUBIC_GRID)), CUBIC_GRID)
-    weights = _cubic(b, b.cast(b.elementwise("abs", b.sub(on_grid, offsets)), dtype), -0.5 if is_centred else -0.75)
-    weights = b.cast(weights, np.float32)
-    if is_centred:
-        weights = b.elementwise("select", b.elementwise("equal", cells, _clamped(b, cells, length)), weights, 0)
-        weights = b.mul(weights, b.div(1, reduce(b.add, (b.slice_axis(weights, 0, tap, 1) for tap in range(4)))))
-    return cells, weights
+    distances = b.elementwise("abs", b.sub(on_grid, b.constant([[-1], [0], [1], [2]], np.float32)))
+    table = b.cast(_cubic(b, b.cast(distances, dtype), a), np.float32)
+    return [b.reshape(b.slice_axis(table, 0, tap, 1), fraction.shape) for tap in range(4)]
 
 
 def _cubic(b: Builder, distance: Node, a: float) -> Node:
@@ -89,7 +76,3 @@ def _cubic(b: Builder, distance: Node, a: float) -> Node:
 
 def _as_float(b: Builder, dim: Dim) -> Node:
     return b.cast(b.dims([dim]), np.float32)
-
-
-def _clamped(b: Builder, cells: Node, length: Dim) -> Node:
-    return b.elementwise("clip", cells, 0, _as_float(b, length - 1))

@@ -32,7 +32,8 @@ def measure_latency(options, case, folder):
 
     onnxruntime.set_default_logger_severity(4)
     feeds = case.feeds() | case.constants
-    graph = tf2ir.convert(case.model, dict.fromkeys(feeds), case.outputs)
+    shapes = dict.fromkeys(case.inputs) | {name: x.shape for name, x in case.constants.items()}
+    graph = tf2ir.convert(case.model, shapes, case.outputs)
     tf2ir.save(graph, ours := folder / "ours.onnx")
     runs = {"NumPy": partial(tf2ir.compile(graph), feeds), "Our ONNX": loaded(ours, feeds)}
     wanted = runs["NumPy"]()
@@ -66,7 +67,7 @@ def main():
     ]
     report.print_table("Conversion", ["Model", "tf2ir, s", "ovc, s", "tf2ir, MB", "ovc, MB"], rows)
     columns = ("NumPy", "Our ONNX", "tf2onnx's")
-    rows = [[name, *(f"{t[x] * 1e3:.1f}" if x in t else "wrong" for x in columns)] for name, t in seconds.items()]
+    rows = [[name, *(f"{t[x] * 1e3:.1f}" if x in t else "fails" for x in columns)] for name, t in seconds.items()]
     report.print_table("One image, in ms", ["Model", *columns], rows)
     targets = [
         (f"{name}: our ONNX / tf2onnx's", times["Our ONNX"] / times["tf2onnx's"], 1)

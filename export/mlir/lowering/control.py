@@ -7,11 +7,13 @@ import numpy as np
 
 from tf2ir.export.mlir.lowering.extra_ops import Row, Trips, WithRow
 from tf2ir.export.mlir.lowering.movement import neutral
-from tf2ir.ir import Builder, ConversionError, Graph, Node, ops
+from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, ops
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.ops.base import inverse
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import TupleType
+
+_MOST_SPARE_ROWS = 1 << 16
 
 
 def require_known_results(b: Builder, op: Control, node: Node) -> None:
@@ -27,10 +29,11 @@ def require_known_results(b: Builder, op: Control, node: Node) -> None:
 def carry_stacks(b: Builder, op: ops.Scan, node: Node) -> Node | None:
     """Leave only the number of the trip to scan. The body reads its items by it, and writes its own into stacks."""
     count, stop, operands = op.carried, op.carried + op.scanned, node.operands
-    if op.scanned and isinstance(operands[count].op, Trips):
+    if op.sizes or (op.scanned and isinstance(operands[count].op, Trips)):
         return None
     assert isinstance(node.type, TupleType)
-    stacks = [b.broadcast(b.constant(0, stack.dtype), stack.shape) for stack in node.type.items[count:]]
+    room = _most_trips(b, op.length)
+    stacks = [b.broadcast(b.constant(0, stack.dtype), (room, *stack.shape[1:])) for stack in node.type.items[count:]]
     if op.length == 0:
         return b.pack([*operands[:count], *stacks])
     inner, old = b.enclosing(Builder(op.body.guards)), list(op.body.inputs.values())
@@ -42,7 +45,16 @@ def carry_stacks(b: Builder, op: ops.Scan, node: Node) -> Node | None:
     filled = [inner.apply(WithRow(), stack, trip, x) for stack, x in zip(so_far, outputs[count:], strict=True)]
     body = inner.finish({str(index): x for index, x in enumerate([*outputs[:count], *filled])})
     op = replace(op, body=body, carried=len(outputs), scanned=1)
-    return b.apply(op, *operands[:count], *stacks, b.apply(Trips(op.length, trip.dtype)), *operands[count:])
+    results = b.results(
+        b.apply(op, *operands[:count], *stacks, b.apply(Trips(op.length, trip.dtype)), *operands[count:])
+    )
+    return b.pack([*results[:count], *(b.slice_axis(stack, 0, 0, op.length) for stack in results[count:])])
+
+
+def _most_trips(b: Builder, length: Dim) -> Dim:
+    """A known count if a guard sets one, as where the longest sequence of a batch decides how many trips there are."""
+    limits = [guard.left - guard.right + length for guard in b.guards.all() if guard.relation == ">="]
+    return min((n for n in limits if isinstance(n, int) and 0 < n <= _MOST_SPARE_ROWS), default=length)
 
 
 def _inputs(b: Builder, prefix: str, like: Iterable[Node]) -> list[Node]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tf2ir.export.mlir.lowering.extra_ops import SumPool
-from tf2ir.ir import Builder, Dim, Node, ops
+from tf2ir.ir import Builder, Dim, Node, Window, ops
 from tf2ir.ir.dims import at_least, ceil_div, maximum
 from tf2ir.ir.ops.base import permute
 from tf2ir.ir.ops.spatial import in_standard_order
@@ -107,3 +107,14 @@ def crop_first(b: Builder, op: ops.Conv, node: Node) -> Node | None:
     if data is node.operands[0]:
         return None
     return b.broadcast(b.apply(replace(op, window=replace(op.window, pads=tuple(pads))), data, kernel), node.shape)
+
+
+def slice_for_one_cell(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Node | None:
+    """A strided window of one cell is a slice. IREE fuses it with its producer, which then skips the other cells."""
+    (data, *kernel), window = node.operands, op.window
+    cells = op.size if isinstance(op, ops.Pool) else kernel_sizes(op, kernel[0])[1:]
+    if {*cells, *window.input_dilations} != {1} or set(window.pads) != {(0, 0)} or set(window.strides) == {1}:
+        return None
+    for axis, stride in zip(spatial_axes(op), window.strides, strict=True):
+        data = b.slice_axis(data, axis, 0, node.shape[axis], stride)
+    return b.apply(replace(op, window=Window.of(len(window.strides))), data, *kernel) if kernel else data

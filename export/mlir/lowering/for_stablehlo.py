@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.export.mlir.lowering.arithmetic import dot_as_matmul
 from tf2ir.export.mlir.lowering.convs_and_pools import kernel_sizes
-from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive
+from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, WithRow
 from tf2ir.export.mlir.lowering.movement import neutral
 from tf2ir.ir import Builder, Dim, Node, Symbolic, Window, ops
 from tf2ir.ir.dims import maximum, product
@@ -25,12 +25,32 @@ def require_known_window(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Non
             )
 
 
+def require_known_trips(b: Builder, op: ops.Scan, node: Node) -> None:
+    """IREE fails on the ops around a recurrent layer whose length is read from a tensor."""
+    if isinstance(op.length, Symbolic) and any(isinstance(x.op, WithRow) for x in op.body.outputs.values()):
+        raise UnknownSizeError("in StableHLO the count of its trips must be known, though the dialect linalg takes it")
+
+
 def pad_before_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
     """With an unknown batch, IREE compiles only a `reduce_window` that has no padding."""
     if node.type.is_static or set(op.window.pads) == {(0, 0)}:
         return None
     padded = b.pad(node.operands[0], on_spatial_axes(op.layout, op.window.pads), value=neutral(op.kind, node.dtype))
     return b.apply(replace(op, window=Window.of(len(op.size), op.window.strides)), padded)
+
+
+def unknown_pad_as_gather(b: Builder, op: ops.Pad, node: Node) -> Node | None:
+    """IREE needs the amounts of a pad to be known. One cell of padding is added, which the others then read."""
+    axes = [axis for axis, pair in enumerate(op.pads) if any(isinstance(pad, Symbolic) for pad in pair)]
+    if not axes:
+        return None
+    (x,) = node.operands
+    padded = b.pad(x, [(0, 1) if axis in axes else pair for axis, pair in enumerate(op.pads)], value=op.value)
+    for axis in axes:
+        places, end = b.sub(b.positions(node.shape[axis]), b.dims(op.pads[axis][0])), b.dims(x.shape[axis])
+        places = b.elementwise("select", b.elementwise("less", places, 0), end, b.elementwise("min", places, end))
+        padded = b.gather(padded, places, axis)
+    return padded
 
 
 def unknown_dot_as_matmul(b: Builder, op: ops.Dot, node: Node) -> Node | None:

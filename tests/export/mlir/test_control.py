@@ -29,19 +29,23 @@ def add_nested_loops(c):
     c.case("nested", c.loop(body, [c.elementwise("greater", trips, 0), trips, x], [rows])[2])
 
 
-def add_stacks(c):
+def add_stacks(c, dialect):
     step, x = c.body(), c.fed("int32", [3, 2])
     row = step.input("row", "int32", [2])
     body = finished(step, step.elementwise("less", row, 0), step.reduce("max", row, [0], keep_dims=False))
     for index, stack in enumerate([*c.scan(body, 3, [], [x]), *c.scan(body, 0, [], [c.slice_axis(x, 0, 0, 0)])]):
         c.case(f"stack {index}", stack)
+    if dialect == "linalg":
+        count = c.bind_size(c.elementwise("min", c.graph().inputs["trips"], 3))
+        c.guards.at_least(3, count, "the trips")
+        c.case("as many as the data says", c.scan(body, count, [], [c.slice_axis(x, 0, 0, count)])[1])
 
 
 @in_both_dialects
 def test_nested_loops_and_stacks(dialect):
     c = Cases()
     add_nested_loops(c)
-    add_stacks(c)
+    add_stacks(c, dialect)
     runs = [c.feeds(t=length) | {"trips": np.array(trips, np.int32)} for length, trips in [(2, 0), (3, 4), (1, 1)]]
     assert_runs_as_the_runtime(c.graph(), dialect, *runs)
 
@@ -67,7 +71,8 @@ def test_ops_that_select(dialect):
     ties = c.elementwise("mod", c.fed("int32", ["n", 5]), 3)
     c.case("top", c.concat([c.cast(x, "int32") for x in c.results(c.apply(ops.TopK(2), ties))], 1))
     c.case("running", c.apply(ops.Cumulate(1, "sum"), ties))
-    c.case("bound", c.slice_axis(ties, 1, 0, c.bind_size(c.input("count", "int32", []))))
+    count = c.bind_size(c.input("count", "int32", []))
+    c.case("bound", c.slice_axis(ties, 1, 0, count))
     good = c.feeds(n=3) | {"count": np.array(2, np.int32)}
     run = assert_runs_as_the_runtime(c.graph(), dialect, good)
     for count, message in [(-1, "must not be negative"), (6, "must stay inside")]:

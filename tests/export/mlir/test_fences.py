@@ -46,6 +46,21 @@ def test_known_clashes(dialect):
     assert_runs_as_the_runtime(c.graph(), dialect, c.feeds(n=3))
 
 
+def test_a_window_of_one_cell_leaves_its_data_whole():
+    c, window = Cases(), Window.of(2, [3, 2])
+    kernel = c.constant(c.random("float32", [1, 1, 1, 4]))
+    for name in ("pool", "conv"):
+        x = c.elementwise("tanh", c.gather(c.fed("float32", ["n", "h", "w", 4]), c.given([2, 0, 1, 1, 0], "int32"), 1))
+        c.case(
+            name,
+            c.conv(x, kernel, window, groups=4)
+            if name == "conv"
+            else c.apply(ops.Pool("max", (1, 1), window, "NHWC"), x),
+        )
+        c.case(f"beside the {name}", c.mul(x, kernel))
+    assert_runs_as_the_runtime(c.graph(), "linalg", c.feeds(n=2, h=3, w=5))
+
+
 @in_both_dialects
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_chains(dialect, seed):

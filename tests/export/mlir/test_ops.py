@@ -70,6 +70,7 @@ def add_unsigned_variants(c):
 def add_edges(c):
     x, nothing = c.fed("int32", ["n", 3]), c.fed("int32", [0, 3])
     c.case("input", x)
+    c.case("open pads", c.pad(x, [(1, 0), (x.shape[0], 2)], value=7))
     c.case("gather", c.gather(c.concat([nothing, x], 0), c.given([2, 0], "int32"), 1))
     c.case("sum of nothing", c.reduce("sum", nothing, [0]))
     c.case("splat", c.constant(np.broadcast_to(c.random("int16", [2]), [50, 2])))

@@ -82,7 +82,7 @@ BAD_FILES = {
     "not a TensorFlow model": np.random.default_rng(0).bytes(100_000),
     "cut short": BINARY[:-150],
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
-    "TensorFlow Lite": b"\x1c\0\0\0TFL3" + bytes(100),
+    "its schema has the version 0": b"\x1c\0\0\0TFL3" + bytes(100),
     "an ONNX model": onnx.helper.make_model(onnx.helper.make_graph([], "empty", [], [])).SerializeToString(),
     "'f0' calls itself": calling([[0]]),
     "limit of 1,000,000 nodes": calling([[k + 1] * 2 for k in range(40)], function_text("f40", result="a")),

@@ -74,7 +74,8 @@ def has_room(file):
         return True
     hidden, memory = (tensors[index].quantization for index in inputs[18:20])
     reach = (127 - abs(hidden.zeroPoint[0])) * hidden.scale[0]
-    return inputs[16] == inputs[21] == -1 and reach >= 1 and memory.scale[0] >= 2**-12
+    is_narrow = tensors[inputs[0]].shape[-1] <= 4  # so that no gate passes Q3.12
+    return inputs[16] == inputs[21] == -1 and is_narrow and reach >= 1 and memory.scale[0] >= 2**-12
 
 
 # LiteRT does not compare int16 by the real numbers.

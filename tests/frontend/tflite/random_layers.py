@@ -305,7 +305,11 @@ def integer_lstm(m, name):
     else:
         settings = options("UnidirectionalSequenceLSTM", timeMajor=m.count(0, 1), **settings)
         shape = (steps, batch, depth) if settings.timeMajor else (batch, steps, depth)
-    m.op(name, [m.data(shape, m.spec(4)), *weights, *state, *norms], output, settings, inner)
+    data, tensors = m.spec(4), m.graph.tensors
+    for matrix, bias in zip(weights[:4], weights[11:15], strict=True):
+        if bias is not None:
+            tensors[bias].quantization.scale = tensors[matrix].quantization.scale * np.float32(data.scale)
+    m.op(name, [m.data(shape, data), *weights, *state, *norms], output, settings, inner)
 
 
 def random_layer(seed):

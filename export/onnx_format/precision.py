@@ -6,7 +6,10 @@ from tf2ir.export.onnx_format.elementwise import APPROXIMATED
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Graph, Node
+from tf2ir.ir.reachability import closure
 from tf2ir.passes.rounding import Exposure, Rounding, is_blurred
+
+_SUMS = ("add", "sub", "conv", "dot", "recurrent")
 
 
 class Precision:
@@ -14,11 +17,14 @@ class Precision:
 
     def __init__(self, graph: Graph) -> None:
         self._rounding = Rounding(graph)
+        self._shown = closure(graph.outputs.values(), lambda node: () if node.kind in _SUMS else node.operands)
+        """The values that reach an output with no larger one added, so that all their digits show."""
 
     def detour(self, b: OnnxLowering, graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
         """The node's value from its lowered operands, unless the plain way to write it will do."""
         if node.kind in APPROXIMATED or (node.kind == "resize" and not is_blurred(node)):
-            b.exposure = self._rounding.exposure(node)
+            is_probability = node.kind == "sigmoid" and node in self._shown
+            b.exposure = Exposure.FULL if is_probability else self._rounding.exposure(node)
             result = b.apply(node.op, *operands)
             b.exposure = Exposure.NONE
             return result

@@ -134,11 +134,11 @@ def test_terms_that_cancel_leave_rounding_and_no_fault(monkeypatch, op, reduce):
     assert blame(tf2ir.verify(model)) == ("zero", "translation")
 
 
-def test_a_probability_near_zero_needs_few_digits(monkeypatch):
-    model = frozen(lambda x: tf.sigmoid(x * 2 - 14, "probability"))
+def test_a_probability_near_zero_is_held_to_its_own_digits(monkeypatch):
+    model = frozen(lambda x: tf.sigmoid(x * 2 - 16, "probability"))
+    assert tf2ir.verify(model).ok
     alter(monkeypatch, "Sigmoid", lambda b, x: b.elementwise("sigmoid", b.add(x.operands[0], 0.01)))
-    assert tf2ir.verify(model).first_fault is None
-    assert blame(tf2ir.verify(frozen(lambda x: tf.sigmoid(x, "probability")))) == ("probability", "translation")
+    assert blame(tf2ir.verify(model)) == ("probability", "translation")
 
 
 def test_the_tolerance_decides(monkeypatch):

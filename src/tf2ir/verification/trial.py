@@ -227,17 +227,8 @@ class Trial:
         return relative_error(got, self.expected(match), least_scale=self._least_scale(match))
 
     def _least_scale(self, match: Match) -> float:
-        """Where terms cancel, as in the mean of normalised data, the result is their rounding and nothing else.
-
-        Nor does a final probability near 0 need many digits.
-        """
+        """Where terms cancel, as in the mean of normalised data, the result is their rounding and nothing else."""
         work = [step for step in match.steps if not isinstance(step.op, ops.Reshape | ops.Transpose)]
-        last = match.node
-        while isinstance(last.op, ops.Reshape | ops.Transpose):
-            last = last.operands[0]
-        if last.kind == "sigmoid":
-            later = closure(self.static.users[last], self.static.users.__getitem__)
-            return _CANCELLED_SHARE * all(isinstance(node.op, ops.Reshape | ops.Transpose) for node in later)
         if len(work) != 1 or not isinstance(op := work[0].op, ops.Reduce) or op.kind not in ("sum", "mean"):
             return 0
         terms = [self._known[node] for node in _read_by(work[0].operands, self._known)]

@@ -38,6 +38,12 @@ def test_tiny_scores_keep_their_order():
     np.testing.assert_array_equal(got, logits.argmax(1))
 
 
+def test_a_final_probability_keeps_its_digits():
+    logits = np.arange(-40, -10, dtype=np.float32)
+    got = run(lambda b, x: b.mul(b.elementwise("sigmoid", x), 100), logits)
+    np.testing.assert_allclose(got, [100 * DEFINITIONS["sigmoid"](x) for x in logits.tolist()], 1e-5)
+
+
 def test_tanh_never_passes_one():
     got = run(lambda b, x: b.elementwise("sqrt", b.sub(1, b.elementwise("tanh", x))), np.arange(7, 10, 1e-3, "f"))
     assert np.isfinite(got).all()

@@ -15,6 +15,8 @@ from tf2ir.ir.tensor_type import DTYPES, Array, DType
 
 _FLOAT, _SIGNED, _UNSIGNED = DTYPES["f32"], DTYPES["i8"], DTYPES["u8"]
 _SHIFT = 128
+_MOST_POOLED_GAIN = 256
+"""Between scales that lie further apart, ONNX Runtime fuses a mean into a kernel that can refuse them."""
 _COARSE_IN_16_BITS = ("exp", "log", "rsqrt", "softmax", "resize")
 """TFLite's own results lie hundreds of steps from the true ones, so its arithmetic is spelled out."""
 _KEEP_ORDER = {
@@ -54,6 +56,8 @@ def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands:
     for x, scale, zero in zip(operands, op.input_scales, op.input_zero_points, strict=True):
         is_slope = x.constant is not None and op.op == ops.Elementwise("leaky_relu")
         reals.append(_spelled_off_grid(b, x, scale, zero) if is_slope else off_grid(b, x, scale, zero))
+    if isinstance(op.op, ops.Reduce) and not 1 / _MOST_POOLED_GAIN <= op.input_scales[0] / op.scale < _MOST_POOLED_GAIN:
+        reals = [b.fenced(reals[0])]
     return onto_grid_of(b, op, b.apply(op.op, *reals))
 
 

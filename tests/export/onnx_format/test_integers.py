@@ -159,3 +159,10 @@ def test_the_exact_spelling_of_a_pool_has_a_conv_in_another_layout(monkeypatch):
     pool = ops.Pool("mean", (5, 3), Window.of(2, (2, 3)), "NCHW")
     op = ops.Quantized(*grid(I8, 0.1), pool, (0.1,), (zero_of(I8),))
     within_a_step(build(lambda b, x: b.apply(op, x), (I8, [2, 2, 7, 9])), steps=0)
+
+
+def test_a_mean_onto_a_much_finer_grid():
+    op = ops.Quantized(np.dtype(np.int8), 1e-4, 0, -128, 127, ops.Reduce("mean", (2, 3)), (1.0,), (0,))
+    cells = np.int8([[[[3, -3], [1, -1]], [[0, 0], [0, 1]]]])
+    model = to_onnx(build(lambda b, x: b.apply(op, x), (np.int8, cells.shape)))
+    assert load(model)({"x0": cells})["y0"].ravel().tolist() == [0, 127]

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,7 @@ from tests.export.mlir.running import DIALECTS, compiled
 from tests.frontend.tf_graph.translators import random_detection_steps  # noqa: F401
 from tests.frontend.tf_graph.translators.random_steps import STEPS, Draw
 from tests.support.tensorflow_graphs import Traced, assert_all_give, onnx_runner, runners
+from tf2ir.ir.errors import UnknownSizeError
 
 TOLERANCE = 2e-4
 MAX_CELLS = 100_000
@@ -144,7 +146,8 @@ def check(spec, values, dialect=None):
     ways = runners(imported)
     ways["optimized for NHWC, from .tfir"] = tf2ir.compile(reloaded(channels_last), reference=True)
     if dialect and not any(node.op.binds or node.op.bodies for node in channels_last.nodes):  # MLIR may refuse those
-        ways["IREE"] = compiled(channels_last, "linalg" if channels_last.open_sizes else dialect)
+        with suppress(UnknownSizeError):  # and some ops at open sizes
+            ways["IREE"] = compiled(channels_last, "linalg" if channels_last.open_sizes else dialect)
     try:
         if len(values) % 3 == 0:
             ways["onnx with NCHW ends"] = with_channels_first_ends(channels_last)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from tf2ir.export.graph_def import movement
 from tf2ir.export.graph_def.lowering import INT32, NO_VALUE, GraphDefLowering
-from tf2ir.export.graph_def.tensorflow_ops import VARIANT, Attribute, Function, ShapeAttribute, data_type
+from tf2ir.export.graph_def.tensorflow_ops import VARIANT, Attribute, Function, ShapeAttribute, TensorFlowOp, data_type
 from tf2ir.ir import Dim, Graph, Node, TensorType, TupleType, ops, symbol
 from tf2ir.ir.dims import name_of
 
 _COUNTER = TensorType(INT32, ())
+_INLINED = "_lower_using_switch_merge"
 
 
 class _FunctionBuilder:
@@ -35,6 +36,13 @@ class _FunctionBuilder:
         return [self.b.outer_sizes.get(name) or self.argument(False, _COUNTER) for name in names]
 
 
+def _inlining(*bodies: Graph) -> dict[str, Attribute]:
+    """oneDNN takes over channels-first kernels only in the main graph, so TensorFlow must put such bodies there."""
+    written = [node.op.attributes for body in bodies for node in body.nodes if isinstance(node.op, TensorFlowOp)]
+    needed = any(_INLINED in x or x.get("data_format") in ("NCHW", "NCDHW") for x in written)
+    return {_INLINED: True} if needed else {}
+
+
 def branch(b: GraphDefLowering, op: ops.If, result: TupleType, condition: Node, *operands: Node) -> Node:
     builders = [_FunctionBuilder(b, operands, [x.type for x in body.inputs.values()]) for body in op.bodies]
     bodies = [f.finish(body, f.run(body, f.arguments)) for f, body in zip(builders, op.bodies, strict=True)]
@@ -47,7 +55,16 @@ def branch(b: GraphDefLowering, op: ops.If, result: TupleType, condition: Node, 
     dtypes: dict[str, Attribute] = {"Tin": [x.dtype for x in inputs], "Tout": [x.dtype for x in result.items]}
     shapes: Attribute = [ShapeAttribute(x.shape) for x in result.items]
     return b.op(
-        "If", result, condition, *inputs, T=None, Tcond=condition.dtype, output_shapes=shapes, **dtypes, **functions
+        "If",
+        result,
+        condition,
+        *inputs,
+        T=None,
+        Tcond=condition.dtype,
+        output_shapes=shapes,
+        **_inlining(*bodies),
+        **dtypes,
+        **functions,
     )
 
 
@@ -133,4 +150,5 @@ def _loop(
         cond=Function("cond", test.arguments, test.finish(Graph((), {}), [goes_on])),
         body=Function("body", arguments, Graph(body.nodes, {str(index): x for index, x in enumerate(results)})),
         output_shapes=[ShapeAttribute(x.shape) for x in types],
+        **_inlining(body),
     )[: len(carried)]

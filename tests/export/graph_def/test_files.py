@@ -56,3 +56,15 @@ def test_it_is_written_without_tensorflow(tmp_path):
     script = "import sys, tf2ir; tf2ir.save(tf2ir.load('m.tfir'), 'm.pb'); assert 'tensorflow' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert b"Conv2DBackpropInput" in (tmp_path / "m.pb").read_bytes()
+
+
+@pytest.mark.parametrize(("layout", "is_inlined"), [("NCHW", True), ("NHWC", False)])
+def test_channels_first_convs_in_a_loop_are_brought_where_onednn_finds_them(tmp_path, layout, is_inlined):
+    def repeated(x):
+        return tf.while_loop(
+            lambda k, y: k < 3, lambda k, y: (k + 1, tf.nn.conv2d(y, weights(2, 2, 2, 2), 1, "SAME")), (0, x)
+        )[1]
+
+    written = Written(Traced(repeated, "f32[1,4,4,2]").convert(), tmp_path, layout)
+    (loop,) = (node for node in written.nodes.values() if node.op == "While")
+    assert loop.attr["_lower_using_switch_merge"].b == is_inlined

@@ -1,6 +1,7 @@
 """Loops, branches, recurrent layers and sizes that the data decides."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -124,7 +125,10 @@ def test_a_broken_condition_on_a_bound_size_is_named():
         program({"x": [0, 1, 0, 0, 0], "y": [[1], [2]]})
 
 
-def test_an_interrupt_stops_a_loop_that_never_ends():
+def test_an_interrupt_stops_a_loop_that_never_ends(request):
+    # A process that was started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     b = Builder()
     inner = b.body()
     inner.input("go", bool, [])

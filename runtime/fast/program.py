@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tf2ir.ir import ConversionError, Graph
+from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.errors import InvalidGraphError, UsageError
 from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.decompose import lower
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast import layers
 from tf2ir.runtime.fast.call import Call, LayerTime
@@ -20,7 +21,7 @@ from tf2ir.runtime.fast.plan import Plan
 from tf2ir.runtime.fast.stages import Stages
 from tf2ir.runtime.fast.stretch import Stretch
 from tf2ir.runtime.fast.threads import default_threads, single_threaded_blas
-from tf2ir.runtime.plain import bind, interpret, trace
+from tf2ir.runtime.plain import KERNELS, bind, interpret, trace
 
 Feeds = Mapping[str, npt.ArrayLike]
 
@@ -38,6 +39,7 @@ class Program:
         self.graph = graph
         self._threads = threads
         self._runner = None if reference else _runner(layers.prepare(graph))
+        self._plain = lower(graph, _has_plain_kernel) if reference else graph
         self._idle: dict[tuple[object, Hashable], list[Plan]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,7 +58,7 @@ class Program:
         is one layer.
         """
         if self._runner is None:
-            return list(_plain_profile(self.graph, feeds))
+            return list(_plain_profile(self._plain, feeds))
         runs: list[dict[Hashable, LayerTime]] = [{} for _ in range(1 + PROFILED_RUNS)]
         for lines in runs:
             self._run(feeds, lines)
@@ -67,7 +69,7 @@ class Program:
         call = Call(self._threads or default_threads(), self._idle, profile)
         try:
             if self._runner is None:
-                return interpret(self.graph, arrays)
+                return interpret(self._plain, arrays)
             with single_threaded_blas(), np.errstate(all="ignore"):
                 results = self._runner(list(arrays.values()), sizes, call)
             if isinstance(self._runner, Stages):
@@ -86,6 +88,11 @@ class Program:
 def _runner(graph: Graph) -> Stretch | Stages:
     rounding = Rounding(graph)
     return Stages(graph, rounding) if any(map(is_cut, graph.nodes)) else Stretch(graph, rounding.may_add_noise)
+
+
+def _has_plain_kernel(node: Node) -> bool:
+    """An op that has none is defined by its decomposition."""
+    return type(node.op) in KERNELS or bool(node.op.bodies)
 
 
 def _plain_profile(graph: Graph, feeds: Feeds) -> Iterator[LayerTime]:

@@ -234,7 +234,9 @@ def test_a_graph_of_10000_nodes_opens_folded_and_draws_only_what_is_near(open_pa
     for branch in range(100):
         last = "x"
         for k in range(100):
-            last = graph_def.node.add(name=f"class{branch}/step{k}", op="Tanh" if k else "Custom", input=[last]).name
+            last = graph_def.node.add(
+                name=f"class{branch}/step{k}", op="Tanh" if k < 99 else "Custom", input=[last]
+            ).name
     graph_def.node.add(name="y", op="AddN", input=[f"class{branch}/step99" for branch in range(100)])
     Path("model.pb").write_bytes(graph_def.SerializeToString())
     inspected("model.pb", "--html", "page.html")

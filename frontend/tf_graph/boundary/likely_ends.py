@@ -28,6 +28,7 @@ _HOUSEKEEPING = re.compile(
     r"|IsVariableInitialized|Queue(Enqueue|Close|Size).*|MakeIterator|IteratorToStringHandle|InitializeTable.*"
 )
 _WIDE = 8
+_OWN_NAME = re.compile(r"(/exit)?/[^/]*$")  # freezing names an Exit `while/exit/_7`
 _HANDLES = ("resource", "variant")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _READERS = re.compile(r"IteratorGetNext.*|QueueDequeue.*")
@@ -120,9 +121,9 @@ def _without_loop_remains(graph: FlatGraph, view: Subgraph, sinks: list[Tensor],
         return view.users[tensor]
 
     def loop_of(sink: Tensor) -> str:
-        scope = sink.node.rpartition("/")[0]
+        scope = _OWN_NAME.sub("", sink.node) if "/" in sink.node else ""
         end = next(iter(view.sources[sink]), sink) if view.op(sink) == "Identity" and scope else sink
-        is_own = view.op(end) in WHILE_OPS | EXIT_OPS and scope in (end.node, end.node.rpartition("/")[0])
+        is_own = view.op(end) in WHILE_OPS | EXIT_OPS and scope in (end.node, _OWN_NAME.sub("", end.node))
         return scope if is_own else ""
 
     closure(data, deeper)

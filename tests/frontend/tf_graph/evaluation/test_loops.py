@@ -117,8 +117,8 @@ def test_a_variable_that_no_output_needs_may_be_unsupported():
 
 @every_form
 def test_an_unsupported_op_in_a_body_is_named(form):
-    traced = traced_in(form, lambda x: tf.map_fn(lambda row: tf.linalg.det(row, "odd"), x), "f32[n,2,2]")
-    with pytest.raises(ConversionError, match=r"MatrixDeterminant x1, as in node '.*while/.*odd'"):
+    traced = traced_in(form, lambda x: tf.map_fn(lambda row: tf.linalg.cholesky(row, "odd"), x), "f32[n,2,2]")
+    with pytest.raises(ConversionError, match=r"Cholesky x1, as in node '.*while/.*odd'"):
         traced.convert()
 
 
@@ -157,7 +157,7 @@ def test_the_variables_that_a_loop_leaves_over_are_no_outputs(form):
     def both(x):
         return tf.map_fn(tf.tanh, x), tf.while_loop(lambda a, b: a < x[0], lambda a, b: (a + 1, b), [0.0, x])[0]
 
-    assert list(import_model(traced_in(form, both, "f32[n]").graph_def).outputs) == ["y0:0", "y1:0"]
+    assert sorted(import_model(traced_in(form, both, "f32[n]").graph_def).outputs) == ["y0:0", "y1:0"]
 
 
 def frame():

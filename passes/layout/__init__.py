@@ -7,7 +7,6 @@ from tf2ir.ir.rewriting import Rewriter, all_nodes, map_bodies, rewrite
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, cells, place_spatial
-from tf2ir.passes.layout.edges import cross_edge
 from tf2ir.passes.layout.kernels import checked_kernel_layout, with_kernel_layout
 from tf2ir.passes.layout.rebuild import rebuild
 
@@ -25,6 +24,7 @@ def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | No
     if (key := (normalize_layout, channels_first)) in graph.settled:
         return graph
     if graph.depth:
+        from tf2ir.passes.layout.edges import cross_edge  # which a plain conv net need not import
 
         def cross(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
             inner = (x for body in node.op.bodies for x in all_nodes(body))

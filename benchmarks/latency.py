@@ -17,18 +17,19 @@ OURS, BATCHED = "tf2ir", f"tf2ir, batch {networks.RECORDED_BATCH}"
 STOCK, ONEDNN, ORT = "TensorFlow", "TensorFlow, oneDNN", "ONNX Runtime"
 
 
-def measure_latency(network, rounds):
+def measure_latency(network, options):
     with tempfile.TemporaryDirectory() as folder:
         export = Path(folder) / "model.onnx"
         processes.measure(*processes.TF2IR, "convert", network.frozen, "-o", export)
         engines = {
             OURS: Engine("tf2ir", network.saved_model, network),
             STOCK: Engine("tensorflow", network.saved_model, network),
-            ONEDNN: Engine("tensorflow-onednn", network.saved_model, network),
             ORT: Engine("onnxruntime", export, network),
         }
+        if options.onednn:
+            engines[ONEDNN] = Engine("tensorflow-onednn", network.saved_model, network)
         contenders = {name: (engine, 1) for name, engine in engines.items()}
-        seconds = take_turns(contenders | {BATCHED: (engines[OURS], networks.RECORDED_BATCH)}, rounds)
+        seconds = take_turns(contenders | {BATCHED: (engines[OURS], networks.RECORDED_BATCH)}, options.rounds)
         for engine in engines.values():
             engine.close()
     return seconds
@@ -63,6 +64,7 @@ def plot(seconds, path):
     from matplotlib.figure import Figure
 
     colours = {OURS: "#1f6fd0", STOCK: "#5c5c5c", ONEDNN: "#b5b5b5", ORT: "#e69f00"}
+    colours = {name: colour for name, colour in colours.items() if all(name in times for times in seconds.values())}
     figure = Figure(figsize=(9, 4.6), layout="constrained")
     for axes, (network, times) in zip(figure.subplots(2, 3, sharey=True).flat, seconds.items(), strict=False):
         bars = axes.barh(list(colours), [times[name] * 1e3 for name in colours], color=list(colours.values()))
@@ -78,16 +80,20 @@ def main():
     parser = networks.argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=7, help="turns that each engine takes")
     parser.add_argument("--plot", type=Path, help="write a chart of the latencies to this file")
+    parser.add_argument("--onednn", action="store_true", help="also TensorFlow with oneDNN, which can take minutes")
     options = parser.parse_args()
     chosen = networks.prepare(options)
     report.print_machine()
-    seconds = {network.name: measure_latency(network, options.rounds) for network in chosen}
-    ratios = {peer: [times[OURS] / times[peer] for times in seconds.values()] for peer in (STOCK, ONEDNN, ORT)}
+    seconds = {network.name: measure_latency(network, options) for network in chosen}
+    peers = (STOCK, ONEDNN, ORT) if options.onednn else (STOCK, ORT)
+    ratios = {peer: [times[OURS] / times[peer] for times in seconds.values()] for peer in peers}
     rows = [
         [name, *(f"{times[x] * 1e3:.1f}" for x in (OURS, *ratios)), *(f"{times[OURS] / times[x]:.2f}" for x in ratios)]
         for name, times in seconds.items()
     ]
-    rows.append(["Geometric mean", *[""] * 4, *(f"{geometric_mean(values):.2f}" for values in ratios.values())])
+    rows.append(
+        ["Geometric mean", *[""] * (1 + len(peers)), *(f"{geometric_mean(values):.2f}" for values in ratios.values())]
+    )
     report.print_table("Batch 1, in ms", ["Network", OURS, *ratios, *(f"Ours / {peer}" for peer in ratios)], rows)
     targets = [
         ("Latency / TensorFlow's, geometric mean", geometric_mean(ratios[STOCK]), 0.5),

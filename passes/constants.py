@@ -79,13 +79,13 @@ def _move_quantized(builder: Builder, op: ops.Op, weight: Node, others: tuple[No
     shape = static_shape(weight.shape)
     indices = [other.constant for other in others if other.constant is not None]
     ends = [np.broadcast_to(end.constant, shape) for end in weight.operands[1:] if end.constant is not None]
-    low, high = (builder.constant(_collapsed(evaluate(op, [end, *indices]))) for end in ends)
+    low, high = (builder.constant(collapsed(evaluate(op, [end, *indices]))) for end in ends)
     return builder.apply(weight.op, builder.constant(moved), low, high)
 
 
-def _collapsed(array: Array) -> Array:
-    """The smallest array that broadcasts to this one."""
-    for axis in range(array.ndim):
+def collapsed(array: Array, first_axis: int = 0) -> Array:
+    """The smallest array that broadcasts to this one. The axes before `first_axis` stay whole."""
+    for axis in range(first_axis, array.ndim):
         first = array[(slice(None),) * axis + (slice(1),)]
         if np.all(array == first):
             array = first

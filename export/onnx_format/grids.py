@@ -12,6 +12,7 @@ from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.graph import kind_of
 from tf2ir.ir.ops.integers import OntoGrid
 from tf2ir.ir.tensor_type import DTYPES, Array, DType
+from tf2ir.passes.constants import collapsed
 
 _FLOAT, _SIGNED, _UNSIGNED = DTYPES["f32"], DTYPES["i8"], DTYPES["u8"]
 _SHIFT = 128
@@ -105,14 +106,6 @@ def weights_off_grid(b: OnnxLowering, levels: Array, scales: Array, zeros: Array
     real = b.native("DequantizeLinear", result, stored, *grid, **({"axis": axes[0]} if axes else {}))
     b.foresight.quantized_weights[real] = ops.Dequantize(), [levels, scales, zeros]
     return real
-
-
-def collapsed(values: Array, first_axis: int = 0) -> Array:
-    """With size 1 on each axis along which the values do not vary."""
-    for axis in range(first_axis, values.ndim):
-        first = values.take([0], axis)
-        values = first if np.all(values == first) else values
-    return values
 
 
 def on_unsigned(b: OnnxLowering, op: ops.Op, operands: tuple[Node, ...]) -> Node | None:

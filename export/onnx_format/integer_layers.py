@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.export.onnx_format.convs import conv
-from tf2ir.export.onnx_format.grids import collapsed, off_grid, on_unsigned, onto_grid_of, weights_off_grid
+from tf2ir.export.onnx_format.grids import off_grid, on_unsigned, onto_grid_of, weights_off_grid
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.movement import same_axis
 from tf2ir.export.onnx_format.reductions import gemm, varies_only_along
@@ -14,6 +14,7 @@ from tf2ir.ir import Node, Origin, TensorType, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DTYPES, Array
+from tf2ir.passes.constants import collapsed
 
 _MOVES = ("transpose", "reshape")
 _FLOAT = DTYPES["f32"]

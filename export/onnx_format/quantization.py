@@ -3,11 +3,11 @@
 import numpy as np
 
 from tf2ir.export.onnx_format.dtypes import LAST_OPSET_WITH_PAIRS
-from tf2ir.export.onnx_format.grids import collapsed
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import ConversionError, Node, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.constants import collapsed
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.arithmetic import quantization_grid
 

@@ -5,7 +5,6 @@ import json
 import re
 from typing import Any
 
-from tf2ir.cli.arrays import read_array
 from tf2ir.ir.errors import UsageError
 
 _MODEL_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras", "--tflite", "--tfjs")
@@ -112,6 +111,8 @@ def _assignment(text: str) -> tuple[str, str]:
 
 def _constant(name: str, text: str) -> object:
     if text.lower().endswith(".npy"):
+        from tf2ir.cli.arrays import read_array
+
         return read_array(text, name)
     for read in (json.loads, float):
         try:

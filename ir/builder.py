@@ -40,13 +40,16 @@ class Builder:
     @origin.setter
     def origin(self, origin: Origin) -> None:
         self._origin = origin
-        self.guards.where = f"{origin.name}: " if origin.nodes else ""
+        self.guards.where = f"{origin.nodes[0]}: " if origin.nodes else ""
         self._fresh = set()
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
         if picked := picked_from_pack(op, operands):
             return picked
-        node = Node(op, operands, infer_type(op, [operand.type for operand in operands], self.guards), self._origin)
+        return self._added(op, operands, infer_type(op, [operand.type for operand in operands], self.guards))
+
+    def _added(self, op: ops.Op, operands: tuple[Node, ...], result: TensorType) -> Node:
+        node = Node(op, operands, result, self._origin)
         self._nodes.append(node)
         self._fresh.add(node)
         return node
@@ -62,9 +65,7 @@ class Builder:
             if new.type is not old.type and new.type != old.type:
                 self.origin = node.origin
                 return self.apply(node.op, *operands)
-        if picked := picked_from_pack(node.op, operands):
-            return picked
-        return self.adopt(Node(node.op, operands, node.type, node.origin))
+        return picked_from_pack(node.op, operands) or self.adopt(Node(node.op, operands, node.type, node.origin))
 
     def mark(self, node: Node, tensor: str | None, order: tuple[int, ...] | None = None) -> None:
         """Record the TensorFlow tensor that a node holds, if the node was made since `origin` was last set."""
@@ -96,9 +97,9 @@ class Builder:
     def elementwise(self, function: str, *operands: Operand) -> Node:
         """One of the elementwise functions. Operands broadcast as in NumPy."""
         values = operands[1:] if function == "select" else operands
-        typed = [operand for operand in values if isinstance(operand, Node)]
-        require(bool(typed), f"{function} needs a node among its values, to give them a dtype")
-        rank = max(operand.rank for operand in operands if isinstance(operand, Node))
+        if not (typed := [operand for operand in values if isinstance(operand, Node)]):
+            raise InvalidGraphError(f"{function} needs a node among its values, to give them a dtype")
+        rank = max([operand.rank for operand in operands if isinstance(operand, Node)])
         nodes = [
             self.with_rank(x, rank) if isinstance(x, Node) else self.constant(np.full((1,) * rank, x, typed[0].dtype))
             for x in operands
@@ -134,7 +135,7 @@ class Builder:
 
     def with_rank(self, x: Node, rank: int) -> Node:
         """`x` with axes of size 1 in front, up to `rank`."""
-        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+        return x if x.rank == rank else self.reshape(x, (1,) * (rank - x.rank) + x.shape)
 
     def transpose(self, x: Node, order: Sequence[int]) -> Node:
         return x if list(order) == list(range(x.rank)) else self.apply(ops.Transpose(tuple(order)), x)

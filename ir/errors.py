@@ -1,14 +1,14 @@
 """The errors that a model or an option can cause."""
 
-import difflib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
+from tf2ir.ir.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Option:
     """A keyword argument of the Python interface, with the value to give it where one is known."""
 
@@ -90,5 +90,7 @@ def blaming(place: str) -> Iterator[None]:
 
 def near_names(name: str, known: Iterable[str]) -> str:
     """A clause that suggests the known names nearest to a mistyped one, or nothing."""
+    import difflib
+
     matches = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
     return f"; did you mean {', '.join(map(repr, matches))}?" if matches else ""

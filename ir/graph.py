@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import MappingProxyType
 from typing import Any
 
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guard
-from tf2ir.ir.ops import Constant, Elementwise, Input, Op
+from tf2ir.ir.ops import CORE_OPS, Constant, Elementwise, Input, Op
 from tf2ir.ir.printer import to_text
 from tf2ir.ir.tensor_type import Array, DType, Shape, TensorType
 
+_CORE = frozenset(CORE_OPS)
 
-@dataclass(frozen=True)
+
+@frozen
 class Origin:
     """The TensorFlow `nodes` that were merged into a node, the main one first.
 
@@ -28,6 +31,14 @@ class Origin:
     @property
     def name(self) -> str:
         return self.nodes[0] if self.nodes else ""
+
+    @property
+    def without_tensor(self) -> Origin:
+        """For a node that stands in for this one, but may hold another value."""
+        return _of_nodes(self.nodes)
+
+
+_of_nodes = lru_cache(8192)(Origin)  # each pass asks again
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -57,7 +68,7 @@ class Node:
     @property
     def kind(self) -> str:
         """The op's name as it is printed: "conv", "reshape", or an elementwise function such as "add"."""
-        return kind_of(self.op)
+        return op.function if isinstance(op := self.op, Elementwise) else op.mnemonic
 
     @property
     def label(self) -> str:
@@ -101,7 +112,7 @@ class Graph:
     @cached_property
     def binders(self) -> Mapping[str, Node]:
         """The node that gives its value to each size that the data decides."""
-        return {name: node for node in self.nodes for name in node.op.binds}
+        return {name: node for node in self._beyond_the_core for name in node.op.binds}
 
     @cached_property
     def open_sizes(self) -> frozenset[str]:
@@ -117,12 +128,17 @@ class Graph:
     @cached_property
     def depth(self) -> int:
         """How deep loops and branches are nested."""
-        return max((1 + body.depth for node in self.nodes for body in node.op.bodies), default=0)
+        return max((1 + body.depth for node in self._beyond_the_core for body in node.op.bodies), default=0)
+
+    @cached_property
+    def _beyond_the_core(self) -> list[Node]:
+        """Only these can have bodies or bind sizes."""
+        return [node for node in self.nodes if type(node.op) not in _CORE]
 
     def sole_user(self, node: Node) -> Node | None:
         """The one node that reads `node`, unless others do too or it is an output."""
         users = self.users[node]
-        alone = users and all(user is users[0] for user in users) and node not in self._output_nodes
+        alone = users and users.count(users[0]) == len(users) and node not in self._output_nodes
         return users[0] if alone else None
 
     @cached_property

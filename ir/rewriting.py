@@ -43,7 +43,7 @@ def rewrite(
         operands = tuple(map(rebuilt.__getitem__, node.operands)) if is_changed else node.operands
         result = None
         if only is None or only(node):
-            builder.origin = node.origin if node.origin.tensor is None else Origin(node.origin.nodes)
+            builder.origin = node.origin.without_tensor
             result = rule(builder, node, operands)
         if result is None:
             result = builder.adopt(node) if operands == node.operands else builder.repeat(node, *operands)

@@ -38,6 +38,11 @@ def _checked(given: Shape) -> Shape:
     return shape
 
 
+@lru_cache(4096)  # rules word their errors before they know whether there is one
+def _spelled(dtype: DType, shape: Shape) -> str:
+    return f"{DTYPE_NAMES[dtype]}[{', '.join(map(str, shape))}]"
+
+
 @dataclass(frozen=True, repr=False)
 class TensorType:
     dtype: DType
@@ -49,7 +54,7 @@ class TensorType:
         object.__setattr__(self, "shape", _checked(tuple(self.shape)))
 
     def __repr__(self) -> str:
-        return f"{DTYPE_NAMES[self.dtype]}[{', '.join(map(str, self.shape))}]"
+        return _spelled(self.dtype, self.shape)
 
     @property
     def rank(self) -> int:

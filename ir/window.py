@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from tf2ir.ir.dims import Dim, ceil_div, lower_bound, maximum, upper_bound
 from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 
 _SPATIAL_LETTERS = "VUTDHW"
 
@@ -19,12 +19,14 @@ def spatial_letters(count: int) -> str:
     return _SPATIAL_LETTERS[len(_SPATIAL_LETTERS) - count :]
 
 
+@cache
 def data_layout(spatial_count: int, channels_first: bool) -> str:
     """NCHW or NHWC, for any number of spatial axes."""
     letters = spatial_letters(spatial_count)
     return f"NC{letters}" if channels_first else f"N{letters}C"
 
 
+@cache
 def kernel_layout(spatial_count: int, channels_first: bool) -> str:
     """OIHW or HWIO, for any number of spatial axes."""
     letters = spatial_letters(spatial_count)
@@ -62,7 +64,7 @@ def same_pads(length: Dim, kernel: int, stride: int, dilation: int = 1) -> tuple
     return low, reach - low
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """Per spatial axis: result cell `j`, tap `t` reads cell `j*stride + t*dilation - low` of the dilated data.
 

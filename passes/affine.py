@@ -1,17 +1,21 @@
 """Folds what scales and shifts a layer's channels, batch norm above all, into the layer."""
 
+from collections.abc import Container
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import Rewriter, merged_origin
+from tf2ir.ir.spare import spare_constants
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import can_copy_weights
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
 
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _LARGEST_CANCELLED = 256
 """Adding and removing a shift that is this many times what remains is a way to round, which folding would undo."""
 
@@ -31,7 +35,12 @@ def fold_affine(graph: Graph) -> Graph:
     return Rounding(graph).applied(_fold_chains)
 
 
-def _fold_chains(graph: Graph, rounding: Rounding) -> Graph:
+def fold_affine_in_place(graph: Graph) -> Graph:
+    """The same for a graph that is not used again: weights that a reader has left spare are scaled where they lie."""
+    return Rounding(graph).applied(partial(_fold_chains, spare=spare_constants(graph)))
+
+
+def _fold_chains(graph: Graph, rounding: Rounding, spare: Container[Node] = ()) -> Graph:
     can_copy = can_copy_weights(graph)
     chains = (_chain_after(graph, node, can_copy) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))
     by_last_step = {
@@ -39,7 +48,13 @@ def _fold_chains(graph: Graph, rounding: Rounding) -> Graph:
         for chain in chains
         if chain.steps and not _is_plain_bias(chain) and rounding.may_respell(chain.steps[-1], chain.layer)
     }
-    return rewrite(graph, lambda b, node, operands: _rebuild(b, by_last_step[node]), by_last_step.__contains__)
+
+    def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
+        chain = by_last_step[node]
+        data, weights = chain.layer.operands
+        return _rebuild(b, chain, weights in spare and weights is not data and bool(graph.sole_user(weights)))
+
+    return rewrite(graph, rule, by_last_step.__contains__)
 
 
 def _channel_axes(layer: Node) -> tuple[int, int]:
@@ -61,12 +76,12 @@ def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
     value, largest_shift = layer, np.zeros(1)
     while layer.dtype.kind == "f" and (user := graph.sole_user(value)) and user.type == layer.type:
         step = _step(user, value, _channel_axes(layer)[0], chain.shift)
-        if step is None or not (can_scale or np.all(step[0] == 1)):
+        if step is None or not (can_scale or (step[0] == 1).all()):
             break
         scale, shift = chain.scale * step[0], step[1]
         remains = np.maximum(np.abs(shift), np.abs(scale))
         largest_shift = np.maximum(largest_shift * np.abs(step[0]), np.abs(shift))
-        if not np.all((remains < np.finfo(np.float32).max) & (largest_shift <= _LARGEST_CANCELLED * remains)):
+        if not (remains.max(initial=0) < _LARGEST_FLOAT and (largest_shift <= _LARGEST_CANCELLED * remains).all()):
             break
         chain.steps.append(user)
         chain.scale, chain.shift, value = scale, shift, user
@@ -95,7 +110,7 @@ def _is_plain_bias(chain: _Chain) -> bool:
     return len(chain.steps) == 1 and chain.steps[0].kind == "add" and chain.steps[0].operands[0] is chain.layer
 
 
-def _rebuild(b: Rewriter, chain: _Chain) -> Node | None:
+def _rebuild(b: Rewriter, chain: _Chain, may_overwrite: bool) -> Node | None:
     layer = chain.layer
     result_axis, weight_axis = _channel_axes(layer)
     data, weights = (b.rebuilt[operand] for operand in layer.operands)
@@ -103,10 +118,10 @@ def _rebuild(b: Rewriter, chain: _Chain) -> Node | None:
     try:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
             bias = _along(chain.shift, result_axis, layer.rank)
-            if weights.constant is not None and np.any(chain.scale != 1):
-                scaled = weights.constant * _along(chain.scale, weight_axis, weights.rank).astype(weights.dtype)
+            if weights.constant is not None and (chain.scale != 1).any():
+                scale = _along(chain.scale, weight_axis, weights.rank).astype(weights.dtype)
                 b.origin = merged_origin([weights])
-                weights = b.constant(scaled)
+                weights = b.constant(_scaled(weights.constant, scale, may_overwrite))
                 b.origin = merged_origin([layer, *chain.steps])
                 result = b.apply(layer.op, data, weights)
     except FloatingPointError:
@@ -115,6 +130,17 @@ def _rebuild(b: Rewriter, chain: _Chain) -> Node | None:
         return result
     b.origin = merged_origin(reversed(chain.steps))
     return b.add(result, b.constant(bias))
+
+
+def _scaled(weights: Array, scale: Array, may_overwrite: bool) -> Array:
+    """An overflow keeps the layer as it was, so the weights are overwritten only if there can be none."""
+    out = None
+    if may_overwrite and weights.flags.c_contiguous and weights.size:
+        largest = float(max(weights.max(), -weights.min())) * float(np.abs(scale).max())
+        if largest < float(np.finfo(weights.dtype).max) / 2:
+            out = weights.view()
+            out.flags.writeable = True
+    return np.asarray(np.multiply(weights, scale, out=out))
 
 
 def _along(channels: Array, axis: int, rank: int) -> Array:

@@ -9,6 +9,7 @@ from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import folded_value
 
 _ON_A_GRID = (ops.FakeQuantize, ops.Dequantize)
+_KEEPS_WEIGHTS = (*_ON_A_GRID, ops.Broadcast)
 
 MAX_COPIED_BYTES = 2**31
 """The caller still holds the graph that a pass was given, so a pass that rewrites weights holds them twice."""
@@ -39,14 +40,14 @@ def _may_fold(node: Node) -> bool:
     """Whether the node is worth a look as it stands. Others may follow once it is folded."""
     if isinstance(node.op, ops.Result):
         return _may_fold(node.operands[0])
-    return bool(node.operands or isinstance(node.op, ops.Dims | ops.Iota)) and all(map(is_weight, node.operands))
+    return all(map(is_weight, node.operands)) if node.operands else isinstance(node.op, (ops.Dims, ops.Iota))
 
 
 def is_weight(node: Node) -> bool:
     """Whether a node is a constant, or a quantised or stretched one: its axes can be moved at no cost."""
-    if isinstance(node.op, (*_ON_A_GRID, ops.Broadcast)):
+    if isinstance(node.op, _KEEPS_WEIGHTS):
         return all(operand.constant is not None for operand in node.operands)
-    return node.constant is not None
+    return isinstance(node.op, ops.Constant)
 
 
 def can_copy_weights(graph: Graph) -> bool:

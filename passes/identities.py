@@ -7,7 +7,7 @@ import numpy as np
 from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
 from tf2ir.ir.ops.base import Order, T, inverse, permute, with_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
-from tf2ir.ir.tensor_type import Shape
+from tf2ir.ir.tensor_type import Array, Shape
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes.constants import apply_folded, is_weight
 
@@ -39,6 +39,8 @@ def long_axes(shape: Shape, order: Order) -> Order:
 def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
     if not operands:
         return None
+    if isinstance(node.op, (ops.Elementwise, ops.Cast)) and not (node.kind == "cast" and operands[0].type == node.type):
+        return _without_neutral(node, operands) or _before_broadcast(b, node, operands)
     x = operands[0]
     match node.op, x.op:
         case ops.Reshape(), ops.Reshape():
@@ -78,8 +80,6 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
         case ops.Concat(axis), _:
             parts = [part for part in operands if part.shape[axis] != 0]
             return b.concat(parts, axis) if 0 < len(parts) < max(len(operands), 2) else None
-        case ops.Elementwise() | ops.Cast(), _:
-            return _without_neutral(node, operands) or _before_broadcast(b, node, operands)
     return None
 
 
@@ -116,14 +116,18 @@ def _without_neutral(node: Node, operands: tuple[Node, ...]) -> Node | None:
     if node.kind not in _NEUTRAL:
         return None
     for x, other in (operands, operands[::-1]) if node.kind in ("add", "mul") else (operands,):
-        if x.type == node.type and other.constant is not None and (other.constant == _NEUTRAL[node.kind]).all():
+        if other.constant is not None and _is_all(other.constant, _NEUTRAL[node.kind]) and x.type == node.type:
             return x
     return None
 
 
+def _is_all(array: Array, number: float) -> bool:
+    return not array.size or (array.item(0) == number and bool((array == number).all()))
+
+
 def _before_broadcast(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
     """Compute on the small operands, and stretch the result."""
-    small = tuple(x.operands[0] if isinstance(x.op, ops.Broadcast) else x for x in operands)
+    small = tuple([x.operands[0] if isinstance(x.op, ops.Broadcast) else x for x in operands])
     return None if small == operands else b.broadcast(apply_folded(b, node.op, *small), node.shape)
 
 

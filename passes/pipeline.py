@@ -6,7 +6,7 @@ from tf2ir.ir import ConversionError, Graph, ops, verify
 from tf2ir.ir.errors import UsageError, near_names
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes.activations import fuse_activations
-from tf2ir.passes.affine import fold_affine
+from tf2ir.passes.affine import fold_affine, fold_affine_in_place
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.decompose import expand_composites
 from tf2ir.passes.duplicates import remove_duplicates
@@ -20,11 +20,20 @@ Pass = Callable[[Graph], Graph]
 
 def optimize(graph: Graph, layout: str = "NCHW") -> Graph:
     """The whole pipeline that `convert` runs."""
-    graph = _fuse_and_fold(simplify_loops(simplify(fold_constants(remove_dead_nodes(graph)))))
+    return _optimize(graph, layout, fold_affine)
+
+
+def optimize_own(graph: Graph, layout: str) -> Graph:
+    """The same for a graph that was just imported, and is not used again. Its weights are not held twice."""
+    return _optimize(graph, layout, fold_affine_in_place)
+
+
+def _optimize(graph: Graph, layout: str, fold: Pass) -> Graph:
+    graph = _fuse_and_fold(simplify_loops(simplify(fold_constants(remove_dead_nodes(graph)))), fold)
     had_transposes = any(isinstance(node.op, ops.Transpose) for node in all_nodes(graph))
     graph = normalize_layout(graph, layout)
     # The model's own transposes may have stood between a conv and its pad or its batch norm.
-    return normalize_layout(_fuse_and_fold(graph), layout) if had_transposes else graph
+    return normalize_layout(_fuse_and_fold(graph, fold), layout) if had_transposes else graph
 
 
 def simplify_loops(graph: Graph) -> Graph:
@@ -36,8 +45,8 @@ def simplify_loops(graph: Graph) -> Graph:
     return loops.simplified(graph)
 
 
-def _fuse_and_fold(graph: Graph) -> Graph:
-    for step in (remove_duplicates, fuse_normalization, fuse_activations, simplify, fold_affine, merge_pads):
+def _fuse_and_fold(graph: Graph, fold: Pass) -> Graph:
+    for step in (remove_duplicates, fuse_normalization, fuse_activations, simplify, fold, merge_pads):
         graph = step(graph)
     return graph
 

@@ -4,16 +4,18 @@ There are two known reasons why a change in the last bits does no harm: nothing 
 bits are already unspecified, since they come from a long sum that each back end takes in another order.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.ops.control import Control, Loop
 from tf2ir.ir.rewriting import map_bodies
+from tf2ir.ir.tensor_type import Array
 
 LARGEST_GAIN = 2.0**12
 """A larger factor makes a step of a smooth curve, and adding a larger constant is a way to round."""
@@ -157,11 +159,18 @@ def is_trained(layer: Node) -> bool:
     outputs = weights.shape[layer.op.kernel_layout.index("O") if isinstance(layer.op, ops.Conv) else -1]
     if weights.dtype.kind != "f" or not weights.size or weights.size < 3 * outputs:
         return False
-    scattered = np.arange(min(weights.size, _SAMPLED_WEIGHTS)) * 1_000_003 % weights.size
-    sample = np.abs(weights[np.unravel_index(scattered, weights.shape)], dtype=np.float64)
-    if not np.isfinite(sample).all() or len(set(sample.tolist())) < (8 if weights.size >= 8 * outputs else 16):
+    sample = np.abs(weights[_scattered(weights.shape)], dtype=np.float64)
+    largest, distinct = float(sample.max()), 8 if weights.size >= 8 * outputs else 16
+    if not math.isfinite(largest) or not any(len(set(part.tolist())) >= distinct for part in (sample[:32], sample)):
         return False
-    return bool(np.any(np.ldexp(sample, 12 - np.frexp(sample.max())[1]) % 1))
+    on_grid = np.ldexp(sample, 12 - math.frexp(largest)[1])
+    return bool((on_grid != np.floor(on_grid)).any())
+
+
+@lru_cache(256)
+def _scattered(shape: tuple[int, ...]) -> tuple[Array, ...]:
+    size = math.prod(shape)
+    return np.unravel_index(np.arange(min(size, _SAMPLED_WEIGHTS)) * 1_000_003 % size, shape)
 
 
 def is_blurred(node: Node) -> bool:

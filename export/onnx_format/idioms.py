@@ -1,7 +1,7 @@
 """Runs of IR nodes that ONNX has one op for. Each is found from its last node."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,7 @@ def _repeat(node: Node, shape: Sequence[Dim]) -> tuple[int, int] | None:
     return next(((axis, copies) for axis in fits if shape[axis] % copies == 0), None)
 
 
-@dataclass(frozen=True)
-class Idioms:
+class Idioms(NamedTuple):
     """`b.lowered` holds the nodes of `graph` so far. The nodes that an idiom swallows are left unread there."""
 
     b: OnnxLowering

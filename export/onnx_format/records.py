@@ -1,7 +1,6 @@
 """An ONNX model as plain records. They refer to the weight arrays, and copy none."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -65,8 +64,7 @@ class Initializer(NamedTuple):
     array: Array
 
 
-@dataclass(frozen=True)
-class GraphRecord:
+class GraphRecord(NamedTuple):
     name: str
     inputs: Mapping[str, TensorType]
     outputs: Mapping[str, TensorType]

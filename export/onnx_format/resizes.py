@@ -7,8 +7,7 @@ coordinate may differ, unless a step follows. Elsewhere TensorFlow's arithmetic 
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +19,9 @@ from tf2ir.ir.ops.base import with_item
 from tf2ir.passes.decompose.resizes import source_positions
 from tf2ir.passes.rounding import Exposure
 from tf2ir.runtime.plain.resize import CUBIC_GRID, resize_taps
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 _WEIGHT_TOLERANCE = 2.0**-16  # one float32 rounding of a coordinate below 256
 _PROBED_LENGTH = 1 << 15
@@ -40,7 +42,7 @@ def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node
     return _picked(b, op, x) if op.method == "nearest" else None
 
 
-def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list[Fraction | None]) -> Node:
+def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: "list[Fraction | None]") -> Node:
     attributes: dict[str, Attribute] = {"mode": op.method, "coordinate_transformation_mode": op.coordinates}
     if op.method == "nearest":
         attributes["nearest_mode"] = "floor" if op.coordinates == "asymmetric" else "round_prefer_ceil"
@@ -60,8 +62,10 @@ def native_resize(
     return b.native("Resize", result, x, unused, b.constant(scales, np.float32), **modes)
 
 
-def _ratio(length: Dim, size: Dim) -> Fraction | None:
+def _ratio(length: Dim, size: Dim) -> "Fraction | None":
     """`size / length`, where that is constant."""
+    from fractions import Fraction  # which a net without a resize need not wait for
+
     ratio = Fraction(terms_of(size)[0][1], terms_of(length)[0][1])
     return ratio if size * ratio.denominator == length * ratio.numerator else None
 

@@ -77,7 +77,7 @@ class _GraphLowering(OnnxLowering):
         return self.enclosing(type(self)(body, self.opset, self.qdq, self))
 
     def natively(self, node: Node) -> Node | None:
-        moved = self._channels_first(node, node.op) if isinstance(node.op, ops.Conv | ops.Pool) else None
+        moved = self._channels_first(node, node.op) if isinstance(node.op, (ops.Conv, ops.Pool)) else None
         return moved or super().natively(node)
 
     def _channels_first(self, node: Node, op: ops.Conv | ops.Pool) -> Node | None:
@@ -93,6 +93,8 @@ class _GraphLowering(OnnxLowering):
         return self.transpose(self.apply(replace(op, **layouts), *operands), reorder(first, old[-1]))
 
     def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        if not operands:
+            return self._by_rule(node, operands)
         return (
             self._precision.detour(self, self._graph, node, operands)
             or grids.on_unsigned(self, node.op, operands)
@@ -103,7 +105,7 @@ class _GraphLowering(OnnxLowering):
     def _by_rule(self, node: Node, operands: tuple[Node, ...]) -> Node:
         """As `apply`, without working out a type that is known."""
         if isinstance(node.op, ops.Result) or any(
-            x.type != y.type for x, y in zip(operands, node.operands, strict=True)
+            x.type is not y.type and x.type != y.type for x, y in zip(operands, node.operands, strict=True)
         ):
             return self.apply(node.op, *operands)
         same = Node(node.op, operands, node.type, self.origin)

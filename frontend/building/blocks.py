@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_pairs, even_share, int_list
@@ -17,8 +18,7 @@ Places = dict[int, int]
 """For each axis that is blocked, padded or cropped: where it stands in a value between the two ops."""
 
 
-@dataclass(frozen=True)
-class _Batched:
+class _Batched(NamedTuple):
     """What a SpaceToBatchND was given, with a block and pads for every axis."""
 
     source: Node

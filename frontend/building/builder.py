@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -28,11 +27,11 @@ MAX_COMPUTED_FORMULA = 200
 """A longer formula over sizes that the data decides is computed at run time, or gets a name of its own."""
 
 _NEVER_FOLDED = (Control, ops.BindSize, ops.NonZero, ops.NonMaxSuppression, ops.TopK, ops.Recurrent)
+_OFTEN_ON_WEIGHTS = (ops.Elementwise, ops.Reshape, ops.Transpose)
 _MONOTONIC = {"add", "sub", "mul", "floor", "less", "less_equal", "greater", "greater_equal"}
 
 
-@dataclass(frozen=True)
-class _Random:
+class _Random(NamedTuple):
     source: str
     ends: tuple[Array, Array] | None = None
     """The values at the lowest and the highest draw, where all others lie between them."""
@@ -69,11 +68,13 @@ class FoldingBuilder(Builder):
     def apply(self, op: ops.Op, *operands: Node) -> Node:
         if isinstance(op, ops.Constant):
             return super().apply(op, *operands)
+        if isinstance(op, _OFTEN_ON_WEIGHTS) and (value := self._on_weights(op, operands)) is not None:
+            return self.constant(value)
         if isinstance(op, ops.Input):
             self._add_input(op.type)
             return super().apply(op, *operands)
         plain = op.op if isinstance(op, ops.Quantized) else op
-        if isinstance(plain, ops.Elementwise | ops.Dot) and len({x.shape for x in operands}) > 1:
+        if isinstance(plain, (ops.Elementwise, ops.Dot)) and len({x.shape for x in operands}) > 1:
             operands = self._aligned(plain, operands)
         if self._random and not self._random.keys().isdisjoint(operands):
             return self._apply_to_random(op, operands)
@@ -89,7 +90,7 @@ class FoldingBuilder(Builder):
                 return self.constant(value)
             with suppress(UnknownSizeError):
                 return self._apply_to_sizes(op, operands, result)
-        if isinstance(op, ops.Elementwise | ops.Cast) and (simpler := self._simplified(op, operands)):
+        if isinstance(op, (ops.Elementwise, ops.Cast)) and (simpler := self._simplified(op, operands)):
             return simpler
         node = super().apply(op, *operands)
         if is_data_free and (op.symbolic_dims() or not self._from_sizes.isdisjoint(operands)):
@@ -104,7 +105,7 @@ class FoldingBuilder(Builder):
     def constant(self, value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Node:
         array = np.asarray(value, dtype)
         if array.dtype.kind != "c":
-            return super().constant(array)
+            return self._added(op := ops.Constant(array), (), op.infer((), self.guards))
         return self.complex(self.constant(array.real), self.constant(array.imag))
 
     def complex(self, real: Node, imaginary: Node) -> Node:
@@ -192,6 +193,16 @@ class FoldingBuilder(Builder):
         finally:
             self.guards = outer
 
+    def _on_weights(self, op: ops.Op, operands: Sequence[Node]) -> Array | None:
+        """The short way for most of a frozen graph's nodes, which compute a batch norm's factors."""
+        arrays = [operand.op.value for operand in operands if isinstance(operand.op, ops.Constant)]
+        if len(arrays) < len(operands):
+            return None
+        result = infer_type(op, [operand.type for operand in operands], self.guards)
+        if result is operands[0].type or (len(operands) == 1 and result.is_static):  # so it does not grow
+            return evaluate(op, arrays)
+        return folded_value(op, operands, result)
+
     def _add_input(self, type_: TensorType) -> None:
         names = set[str]().union(*map(names_in, type_.shape))
         self.stretcher.names |= names
@@ -203,9 +214,10 @@ class FoldingBuilder(Builder):
         return isinstance(size, Symbolic) and len(size.text) > MAX_COMPUTED_FORMULA and self.is_computed(size)
 
     def _aligned(self, op: ops.Elementwise | ops.Dot, operands: tuple[Node, ...]) -> tuple[Node, ...]:
-        if isinstance(op, ops.Elementwise):
+        open_sizes = {size for x in operands for size in x.shape if isinstance(size, Symbolic)}
+        if isinstance(op, ops.Elementwise) and 1 in map(upper_bound, open_sizes):
             operands = tuple(map(self._stretchable, operands))
-        if len({x.rank for x in operands}) > 1:
+        if not open_sizes or len({x.rank for x in operands}) > 1:
             return operands
         return tuple(self.stretcher.aligned(operands, operands[0].rank - 2 * isinstance(op, ops.Dot)))
 
@@ -298,4 +310,4 @@ def _unstretched(node: Node) -> Node:
 
 def _is_all(node: Node, number: int) -> bool:
     array = node.constant
-    return array is not None and array.size > 0 and array.flat[0] == number and bool(np.all(array == number))
+    return array is not None and array.size > 0 and array.item(0) == number and bool(np.all(array == number))

@@ -9,6 +9,7 @@ from tf2ir.frontend.building.computed_sizes import Cell
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import ConversionError, Dim, Node, Symbolic
 from tf2ir.ir.builder import Operand
+from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import static
 
@@ -20,7 +21,8 @@ MAX_LIST_LENGTH = 1 << 16
 
 def cell_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Cell]:
     """The cells of an integer scalar or vector."""
-    require(value.rank <= 1, f"{what} must be a scalar or a vector, not {value.type}")
+    if value.rank > 1:
+        raise InvalidGraphError(f"{what} must be a scalar or a vector, not {value.type}")
     count = static(value.type.size, f"the length of {what}")
     require(length in (None, count), f"{what} must have {length} entries, not {count}")
     require(count <= MAX_LIST_LENGTH, f"{what} has {count} entries, and the limit is {MAX_LIST_LENGTH}")

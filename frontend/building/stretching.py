@@ -27,8 +27,10 @@ class Stretcher:
 
     def common_size(self, sizes: Sequence[Dim]) -> Dim | None:
         """What sizes on one axis broadcast to; None where the IR's own rule serves, which holds them equal."""
-        distinct = sorted(set(sizes) - {1}, key=simplicity)
-        if len(distinct) < 2 or not any(self._may_stretch(size, other) for size in distinct for other in distinct):
+        if len(others := set(sizes) - {1}) < 2:
+            return None
+        distinct = sorted(others, key=simplicity)
+        if not any(self._may_stretch(size, other) for size in distinct for other in distinct):
             return None
         result = next((size for size in distinct if not _may_be_one(size)), None)
         if result is None and any(map(self._is_computed, distinct)):

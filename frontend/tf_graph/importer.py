@@ -1,7 +1,6 @@
 """From a model in any form to an IR graph that computes what it does, op for op."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from functools import cache, cached_property
 
 from tf2ir.frontend.building.builder import FoldingBuilder
@@ -130,7 +129,7 @@ def _uncut_evaluator(graph: FlatGraph, boundary: Boundary) -> Evaluator:
     """Translates from the model's own inputs, to find the shape that the part before a cut gives to it."""
     ends = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
     inputs = {str(end.tensor): end for end in ends if end.shape is not None and end.tensor not in boundary.pinned}
-    return _start_evaluator(graph, replace(boundary, inputs=inputs), {})
+    return _start_evaluator(graph, boundary._replace(inputs=inputs), {})
 
 
 def _size_names(nodes: Iterable[Node]) -> set[str]:

@@ -198,7 +198,7 @@ class LiteEvaluator:
         self, run: Run, operator: Operator, arguments: list[LiteValue], condition: Node | None
     ) -> list[LiteValue]:
         """A branch, or without a condition a loop. State passes through it after its values; handles go round."""
-        from tf2ir.frontend.building.control import branch, while_loop
+        from tf2ir.frontend.building.control.functions import branch, while_loop
 
         names = list(run.state) if touches_state(self.model, [operator]) else []
         places = [place for place, x in enumerate(arguments) if not isinstance(x, str)]

@@ -1,11 +1,14 @@
 """Ops that compute on cells or along whole axes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from tf2ir.ir.dims import Symbolic
+from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
     AlongAxis,
@@ -58,7 +61,7 @@ REDUCTIONS: dict[str, str] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Elementwise(Cellwise):
     """One of `FUNCTIONS`, cell by cell, on operands of one rank whose axes of size 1 stretch.
 
@@ -72,19 +75,25 @@ class Elementwise(Cellwise):
     arity = None
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
-        require_choice(self.function, list(FUNCTIONS), "function")
+        require_choice(self.function, FUNCTIONS, "function")
         arity, kinds, gives_bool = FUNCTIONS[self.function]
-        require(len(operands) == arity, f"it takes {arity} operands, not {len(operands)}")
+        if len(operands) != arity:
+            raise InvalidGraphError(f"it takes {arity} operands, not {len(operands)}")
         values = operands
         if self.function == "select":
             common_dtype(operands[:1], "b")
             values = operands[1:]
         dtype = common_dtype(values, kinds)
         shape = broadcast_shapes([operand.shape for operand in operands], guards)
-        return TensorType(np.dtype(bool) if gives_bool else dtype, shape)
+        if gives_bool or shape != values[0].shape:
+            return TensorType(np.dtype(bool) if gives_bool else dtype, shape)
+        return values[0]
+
+    def symbolic_dims(self) -> list[Symbolic]:
+        return []
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Cellwise):
     """Changes the dtype. A float becomes an integer by rounding toward zero, and integers wrap."""
 
@@ -95,7 +104,7 @@ class Cast(Cellwise):
         return TensorType(self.dtype, operands[0].shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class FakeQuantize(Cellwise):
     """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast.
 
@@ -120,7 +129,7 @@ class FakeQuantize(Cellwise):
         return int(self.narrow_range), 2**self.bits - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Op):
     """One of `REDUCTIONS` over `axes`, which stay with size 1. `argmax` and `argmin` give the first int64 index."""
 
@@ -146,7 +155,7 @@ class Reduce(Op):
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalize(Op):
     """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the heart of layer, instance and group norm."""
 
@@ -168,7 +177,7 @@ class Normalize(Op):
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(AlongAxis):
     """Softmax along `axis`, or its logarithm."""
 
@@ -181,7 +190,7 @@ class Softmax(AlongAxis):
         return operands[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Dot(Op):
     """`[..., m, k]` times `[k, n]`, or times `[..., k, n]` of the same rank with leading axes that broadcast."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -195,7 +195,7 @@ def require_axes(axes: Sequence[int], rank: int) -> None:
         raise InvalidGraphError(f"the axes {list(axes)} must be ascending, distinct and from 0 to {rank - 1}")
 
 
-def require_choice(value: str, choices: Sequence[str], what: str) -> None:
+def require_choice(value: str, choices: Collection[str], what: str) -> None:
     if value not in choices:
         raise InvalidGraphError(f"the {what} {value!r} is not one of {', '.join(choices)}")
 
@@ -206,8 +206,9 @@ _KIND_NAMES = {"f": "float", "i": "signed integer", "u": "unsigned integer", "b"
 def common_dtype(operands: Sequence[TensorType], kinds: str = "fiub") -> DType:
     """The dtype that the operands share, which must be of one of NumPy's `kinds`."""
     dtype = operands[0].dtype
-    if any(operand.dtype != dtype for operand in operands):
-        raise InvalidGraphError(f"the operands {list(operands)} must have one dtype")
+    for operand in operands:
+        if operand.dtype != dtype:
+            raise InvalidGraphError(f"the operands {list(operands)} must have one dtype")
     if dtype.kind not in kinds:
         raise InvalidGraphError(f"the dtype must be {' or '.join(_KIND_NAMES[kind] for kind in kinds)}, not {dtype}")
     return dtype
@@ -221,7 +222,7 @@ def broadcast_shapes(shapes: Sequence[Shape], guards: Guards) -> Shape:
             raise InvalidGraphError(f"the shapes {list(result)} and {list(shape)} must have one rank")
         if shape != result:
             result = tuple(
-                b if a == 1 else a if b == 1 or a == b else guards.equal(a, b, f"axis {axis} of the operands")
+                a if b == 1 else b if a == 1 else a if a == b else guards.equal(a, b, f"axis {axis} of the operands")
                 for axis, (a, b) in enumerate(zip(result, shape, strict=True))
             )
     return result

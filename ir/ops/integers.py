@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.arithmetic import Elementwise, Reduce, Softmax
 from tf2ir.ir.ops.base import (
@@ -33,7 +34,7 @@ QUANTIZED_FUNCTIONS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantize(Cellwise):
     """`x / scale` in float32, rounded with `ties` away from zero or to even, plus `zero_point`.
 
@@ -52,7 +53,7 @@ class Quantize(Cellwise):
         return TensorType(dtype, broadcast_shapes([operand.shape for operand in operands], guards))
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Cellwise):
     """`(x - zero_point) * scale` in float32, for the operands `x, scale, zero_point`, which broadcast."""
 
@@ -65,7 +66,7 @@ class Dequantize(Cellwise):
         return TensorType(_FLOAT32, broadcast_shapes([operand.shape for operand in operands], guards))
 
 
-@dataclass(frozen=True)
+@frozen
 class OntoGrid(Op):
     """An op whose result has a `dtype`, a `scale` and a `zero_point`, and is clamped from `low` to `high`."""
 
@@ -86,7 +87,7 @@ class OntoGrid(Op):
             require(abs(zero_point) < 2**16, f"the zero point {zero_point} is too large")
 
 
-@dataclass(frozen=True)
+@frozen
 class Requantize(OntoGrid, Cellwise):
     """Multiplies `x - input_zero_point` by `input_scale * factor / scale`, rounds, and adds the zero point.
 
@@ -113,7 +114,7 @@ class Requantize(OntoGrid, Cellwise):
         return TensorType(self.dtype, broadcast_shapes([x.shape, factor.shape], guards))
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantized(OntoGrid):
     """The float `op` on quantised operands of 8 or 16 bits, in the fixed point of LiteRT's reference kernel for it.
 

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tf2ir.ir.dims import Dim
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisRule, Op, require
 from tf2ir.ir.tensor_type import Array, DType, TensorType, static_shape
@@ -15,7 +17,7 @@ class _Leaf(Op):
     arity = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Input(_Leaf):
     """A value that the caller feeds."""
 
@@ -36,14 +38,17 @@ class Constant(_Leaf):
 
     def __post_init__(self) -> None:
         view = self.value.view()
-        view.flags.writeable = False
+        view.setflags(write=False)
         object.__setattr__(self, "value", view)
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
-        return TensorType(self.value.dtype, self.value.shape)
+        return _array_type(self.value.dtype, self.value.shape)
 
 
-@dataclass(frozen=True)
+_array_type = lru_cache(1024)(TensorType)
+
+
+@frozen
 class Dims(_Leaf):
     """Sizes as data: an integer tensor of static shape that holds `values` in row-major order."""
 
@@ -58,7 +63,7 @@ class Dims(_Leaf):
         return self.type
 
 
-@dataclass(frozen=True)
+@frozen
 class Iota(_Leaf):
     """The vector 0, 1, ..., length - 1."""
 

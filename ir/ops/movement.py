@@ -1,12 +1,13 @@
 """Ops that move cells without changing them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from tf2ir.ir.dims import Dim, at_least, product
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
     AlongAxis,
@@ -27,7 +28,7 @@ from tf2ir.ir.ops.base import (
 from tf2ir.ir.tensor_type import DType, Shape, TensorType
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Op):
     """The same cells in row-major order, in another shape."""
 
@@ -43,7 +44,7 @@ class Reshape(Op):
         return result
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Op):
     """Axis `i` of the result is axis `order[i]` of the operand."""
 
@@ -60,7 +61,7 @@ class Transpose(Op):
         return (AxisMap(inverse(self.order)),)
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcast(Cellwise):
     """Stretches axes of size 1 to `shape`, which has the operand's rank."""
 
@@ -79,7 +80,7 @@ class Broadcast(Cellwise):
         return replace(self, shape=permute(self.shape, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice(Op):
     """On each axis, the cells `start + i*step` for `i` below `size`. Negative steps reverse; nothing wraps."""
 
@@ -107,7 +108,7 @@ class Slice(Op):
         return type(self)(permute(self.starts, order), permute(self.sizes, order), permute(self.steps, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Op):
     """Adds cells before and after each axis: `value`, or a mirror without (reflect) or with (symmetric) the edge."""
 
@@ -143,7 +144,7 @@ def _holds(dtype: DType, value: float) -> bool:
     return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Concat(AlongAxis):
     """Joins operands along `axis`."""
 
@@ -163,7 +164,7 @@ class Concat(AlongAxis):
         return TensorType(common_dtype(operands), shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(AlongAxis):
     """Picks cells along `axis` by a vector of indices from 0 to its size - 1."""
 

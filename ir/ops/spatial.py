@@ -1,9 +1,10 @@
 """Ops that tell batch, channel and spatial axes apart, by a layout such as NCHW."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tf2ir.ir.dims import Dim, at_least
+from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisMap, AxisRule, Op, common_dtype, inverse, permute, require, require_choice
 from tf2ir.ir.tensor_type import DType, Shape, TensorType, static_shape
@@ -12,7 +13,8 @@ from tf2ir.ir.window import Window, layout_axes, reorder
 
 def in_standard_order(shape: Shape, layout: str, leading: str = "NC") -> Shape:
     """A shape as batch, channels, spatial sizes; or, with `leading` "OI", a kernel's."""
-    require(len(shape) == len(layout), f"the shape {list(shape)} does not fit the layout {layout}")
+    if len(shape) != len(layout):
+        raise InvalidGraphError(f"the shape {list(shape)} does not fit the layout {layout}")
     return permute(shape, layout_axes(layout, leading))
 
 
@@ -45,7 +47,7 @@ class _ImageOp(Op):
         return (_image_map(self.layout, self.layout, self._kept_axes),)
 
 
-@dataclass(frozen=True)
+@frozen
 class Conv(Op):
     """The general correlation of data with a kernel. Depthwise is `groups`; transposed is input dilation.
 
@@ -82,17 +84,20 @@ class Conv(Op):
     def result_shape(self, data: Shape, kernel: Shape, guards: Guards) -> Shape:
         batch, channels, *lengths = in_standard_order(data, self.layout)
         outputs, inputs, *taps = in_standard_order(kernel, self.kernel_layout, "OI")
-        require(len(taps) == len(lengths), f"the data {list(data)} and the kernel {list(kernel)} must have one rank")
-        require(0 not in taps, f"the kernel {list(kernel)} must have at least one tap on each spatial axis")
-        counts = f"groups={self.groups} and batch_groups={self.batch_groups}"
-        require(min(self.groups, self.batch_groups) == 1, f"{counts} must be positive, and one of them 1")
+        if len(taps) != len(lengths):
+            raise InvalidGraphError(f"the data {list(data)} and the kernel {list(kernel)} must have one rank")
+        if 0 in taps:
+            raise InvalidGraphError(f"the kernel {list(kernel)} must have at least one tap on each spatial axis")
+        if min(self.groups, self.batch_groups) != 1:
+            counts = f"groups={self.groups} and batch_groups={self.batch_groups}"
+            raise InvalidGraphError(f"{counts} must be positive, and one of them 1")
         guards.equal(channels, inputs * self.groups, f"the data's channels and {self.groups} x the kernel's {inputs}")
         _split(outputs, self.groups * self.batch_groups, guards, "the kernel's output channel count")
         batch = _split(batch, self.batch_groups, guards, "the batch")
         return _in_layout(self.result_layout, batch, outputs, *self.window.result_lengths(lengths, taps))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(_ImageOp):
     """The `max` or `mean` of each window of `size`. Padding never wins, and is not counted."""
 
@@ -116,7 +121,7 @@ class Pool(_ImageOp):
         return TensorType(dtype, _in_layout(self.layout, batch, channels, *counts))
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(_ImageOp):
     """Resamples the spatial axes to `sizes` as TensorFlow does, with its float32 coordinates.
 
@@ -139,7 +144,7 @@ class Resize(_ImageOp):
         return TensorType(dtype, _in_layout(self.layout, batch, channels, *self.sizes))
 
 
-@dataclass(frozen=True)
+@frozen
 class _BlockOp(_ImageOp):
     block: int
     layout: str
@@ -150,7 +155,7 @@ class _BlockOp(_ImageOp):
         return in_standard_order(operand.shape, self.layout)
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthToSpace(_BlockOp):
     """Channel `(i*block + j)*C + c` of pixel `(y, x)` becomes channel `c` of pixel `(y*block + i, x*block + j)`."""
 
@@ -163,7 +168,7 @@ class DepthToSpace(_BlockOp):
         return TensorType(operands[0].dtype, shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToDepth(_BlockOp):
     """The inverse of `DepthToSpace`."""
 

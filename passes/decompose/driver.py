@@ -61,7 +61,7 @@ class Lowering(Builder):
         self.lowered = lowered = dict(given)
         for node in graph.nodes:
             if node not in lowered:
-                self.origin = Origin(node.origin.nodes)
+                self.origin = node.origin.without_tensor
                 try:
                     lowered[node] = self.lower_node(node, tuple(map(lowered.__getitem__, node.operands)))
                 except ConversionError as error:

@@ -36,7 +36,7 @@ def move_boundary(
         b.origin = node.origin
         return b.transpose(moved, inverse(order))
 
-    graph = rewrite(graph, move_input)
+    graph = rewrite(graph, move_input, lambda node: isinstance(node.op, Input))
     builder = Builder(graph.guards)
     for node in graph.nodes:
         builder.adopt(node)

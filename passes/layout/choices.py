@@ -1,8 +1,9 @@
 """What each op would read and write when labelled channels first or last, and the cheapest labels."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,7 @@ TYPICAL_SIZE = 64
 _PER_TRANSPOSE, _PER_CELL, _MOST_CELLS = 1 << 160, 1 << 32, 1 << 64
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """One way to run a node: `op`, on operands transposed by `operands`, gives the result transposed by `result`."""
 
     op: ops.Op
@@ -69,9 +69,12 @@ class LayoutChoices:
 
         labelling = Labelling[Node]()
         for node, placements in self.placements.items():
+            if node.constant is not None:
+                continue
             want(node, [placement.result for placement in placements], node)
             for index, operand in enumerate(node.operands):
-                want(operand, [placement.operands[index] for placement in placements], node)
+                if operand.constant is None:
+                    want(operand, [placement.operands[index] for placement in placements], node)
             if len(placements) == 2 and self._is_natural_last(node):
                 labelling.charge_if_any([node], True, 1)
         for output in self.graph.outputs.values():
@@ -110,7 +113,7 @@ class LayoutChoices:
         if isinstance(op, ops.Reshape) and self._can_copy_weights and (readers := self._dense_readers(node)):
             self.flattened[node] = readers
             image = self._roles_of(node.operands[0])
-            return tuple(replace(as_it_is(node), operands=(image.order(first),)) for first in (False, True))
+            return tuple(as_it_is(node)._replace(operands=(image.order(first),)) for first in (False, True))
         if roles is None or not node.operands:
             return (as_it_is(node),)
         source = carry(node, roles, node.shape, node.operands[0].shape)
@@ -144,7 +147,7 @@ def _is_dense_weight(node: Node) -> bool:
 
 
 def as_it_is(node: Node) -> Placement:
-    return Placement(node.op, tuple(tuple(range(x.rank)) for x in node.operands), tuple(range(node.rank)))
+    return Placement(node.op, tuple([tuple(range(x.rank)) for x in node.operands]), tuple(range(node.rank)))
 
 
 def place_spatial(node: Node, channels_first: bool) -> Placement:

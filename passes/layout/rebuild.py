@@ -34,6 +34,9 @@ class _Rebuilder:
 
     def place(self, node: Node, placement: Placement) -> None:
         b, op = self.builder, placement.op
+        if not node.operands:
+            self._held[node] = {placement.result: b.adopt(node)}
+            return
         is_reshape = isinstance(op, ops.Reshape)
         operands = [
             self.fetch(x, order, is_reshape) for x, order in zip(node.operands, placement.operands, strict=True)
@@ -49,7 +52,7 @@ class _Rebuilder:
             operands[1] = apply_folded(b, ops.Reshape(operands[1].shape + (1,) * (node.rank - 2)), operands[1])
         is_shuffled = node in self._columns and not isinstance(op, ops.Dot)
         b.origin = Origin(node.origin.nodes) if is_shuffled else transposed_origin(node.origin, placement.result)
-        self._held[node] = {placement.result: b.apply(op, *operands) if operands else b.adopt(node)}
+        self._held[node] = {placement.result: b.apply(op, *operands)}
 
     def fetch(self, value: Node, order: Order, any_shape: bool = False) -> Node:
         """The value transposed by `order`; with `any_shape`, the same cells in the same sequence will do."""

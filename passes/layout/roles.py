@@ -5,8 +5,8 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tf2ir.ir import Graph, Node, ops
@@ -27,6 +27,7 @@ class Roles(NamedTuple):
     spatial: Order
 
     @staticmethod
+    @cache
     def of(layout: str) -> Roles:
         axes = layout_axes(layout)
         return Roles(axes[:1], axes[1:2], axes[2:])
@@ -36,7 +37,7 @@ class Roles(NamedTuple):
 
     def is_a_layout(self, shape: Shape) -> bool:
         """Whether a value of this shape is channels first or channels last as it stands."""
-        return any(list(axes := long_axes(shape, self.order(first))) == sorted(axes) for first in (False, True))
+        return _is_a_layout(self, shape)
 
     def after(self, order: Order) -> Roles:
         """The roles of the value once it is transposed."""
@@ -47,8 +48,12 @@ class Roles(NamedTuple):
         return Roles(*(permute(order, run) for run in self))
 
 
-@dataclass(frozen=True)
-class View:
+@lru_cache(1024)
+def _is_a_layout(roles: Roles, shape: Shape) -> bool:
+    return any(list(axes := long_axes(shape, roles.order(first))) == sorted(axes) for first in (False, True))
+
+
+class View(NamedTuple):
     """A value with its transposes erased: it is `root` transposed by `order`."""
 
     root: Node
@@ -81,6 +86,7 @@ def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bol
     Only a `bold` search goes through a transpose that does more than change the layout, such as a swap of H and W.
     """
     readers: dict[Node, list[tuple[Node, Node]]] = {node: [] for node in graph.nodes}
+    linked = {node: _linked_operands(node) for node in graph.nodes}
     claims: list[tuple[_Doubt, int, Node, Roles]] = []
     arrival = itertools.count()
     found: dict[Node, Roles] = {}
@@ -89,13 +95,13 @@ def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bol
         view = views[value]
         if roles is None or view.root in found or is_weight(view.root):
             return
-        roles = roles.before(view.order)
+        roles = roles if view.root is value else roles.before(view.order)
         if bold or roles.is_a_layout(view.root.shape):
             doubt = doubt if view.root is value else max(doubt, _Doubt.MOVED)
             heapq.heappush(claims, (doubt, next(arrival), view.root, roles))
 
     for node in graph.nodes:
-        for operand in _linked_operands(node):
+        for operand in linked[node]:
             readers[views[operand].root].append((node, operand))
         if layouts := spatial_layouts(node.op):
             claim(node, Roles.of(layouts[1]), _Doubt.NONE)
@@ -107,10 +113,13 @@ def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bol
         if value in found:
             continue
         found[value] = roles
-        for operand in _linked_operands(value):
-            claim(operand, carry(value, roles, value.shape, operand.shape), _doubt(value, roles, value, operand))
+        for operand in linked[value]:
+            if operand.constant is None and operand not in found:
+                claim(operand, carry(value, roles, value.shape, operand.shape), _doubt(value, roles, value, operand))
         for reader, operand in readers[value]:
-            seen = roles.after(views[operand].order)
+            if reader in found:
+                continue
+            seen = roles if operand is value else roles.after(views[operand].order)
             doubt = max(_doubt(reader, seen, operand, reader), _Doubt.NONE if operand is value else _Doubt.MOVED)
             claim(reader, carry(reader, seen, operand.shape, reader.shape), doubt)
     return found
@@ -118,6 +127,8 @@ def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bol
 
 def spatial_layouts(op: ops.Op) -> tuple[str, str] | None:
     """The layouts of a SPATIAL op's data and of its result."""
+    if op.axis_rule is not AxisRule.SPATIAL:
+        return None
     if isinstance(op, ops.Quantized):
         return spatial_layouts(op.op)
     if isinstance(op, ops.Conv):
@@ -144,9 +155,9 @@ def carry(node: Node, roles: Roles, source: Shape, target: Shape) -> Roles | Non
 
 
 def _linked_operands(node: Node) -> tuple[Node, ...]:
-    return (
-        node.operands if isinstance(node.op, ops.Reshape) else tuple(itertools.compress(node.operands, follows(node)))
-    )
+    if not node.operands or isinstance(node.op, (ops.Reshape, Cellwise)):
+        return node.operands
+    return tuple(itertools.compress(node.operands, follows(node)))
 
 
 def follows(node: Node) -> list[bool]:
@@ -163,6 +174,8 @@ def _doubt(node: Node, roles: Roles, source: Node, target: Node) -> _Doubt:
     if isinstance(node.op, ops.Reshape):
         is_image = long_axes(source.shape, roles.channels) and long_axes(source.shape, roles.spatial)
         return _Doubt.MOVED if is_image else _Doubt.GUESSED
+    if source.shape == target.shape:
+        return _Doubt.NONE
     grows = any(old == 1 and new != 1 for old, new in zip(source.shape, target.shape, strict=True))
     return _Doubt.GUESSED if grows else _Doubt.NONE
 

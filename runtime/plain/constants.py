@@ -24,7 +24,7 @@ def folded_value(op: ops.Op, operands: Sequence[Node], result: TensorType | None
         source = operands[0]
         results = _folded(source.op, source.operands) if isinstance(source.op, ops.TopK) else None
         return None if results is None else evaluate(op, [results])
-    return None if isinstance(op, ops.TopK | ops.Recurrent) else _folded(op, operands, result)
+    return None if isinstance(op, (ops.TopK, ops.Recurrent)) else _folded(op, operands, result)
 
 
 def _folded(op: ops.Op, operands: Sequence[Node], result: TensorType | None = None) -> Array | None:
@@ -32,8 +32,7 @@ def _folded(op: ops.Op, operands: Sequence[Node], result: TensorType | None = No
     if len(arrays) < len(operands) or type(op) not in KERNELS or op.binds or op.symbolic_dims():
         return None
     cells = static((result or infer_type(op, [operand.type for operand in operands], Guards())).size)
-    distinct = {id(array): array.size for array in arrays}
-    if cells > max(SMALL_CONSTANT_CELLS, sum(distinct.values())):
+    if cells > SMALL_CONSTANT_CELLS and cells > sum({id(array): array.size for array in arrays}.values()):
         return None
     if cells * _reads_per_cell(op, arrays) > MAX_FOLDED_MULTIPLY_ADDS:
         return None

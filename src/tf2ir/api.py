@@ -21,6 +21,7 @@ from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes import signature as ends
 from tf2ir.passes.layout import is_channels_first
+from tf2ir.passes.pipeline import optimize_own
 
 FilePath = str | os.PathLike[str]
 
@@ -131,7 +132,7 @@ def convert_with_notes(
     announce("reading")
     graph, notes = (_narrowed(source, options), ()) if is_archive(source) else _imported(source, options, announce)
     announce(f"optimising {len(graph.nodes):,} nodes")
-    return passes.optimize(graph, layout) if optimize else graph, notes
+    return optimize_own(graph, layout) if optimize else graph, notes
 
 
 def _imported(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.control import branch, while_loop
+from tf2ir.frontend.building.control.functions import branch, while_loop
 from tf2ir.frontend.building.control.regions import Region, with_inputs
 from tf2ir.frontend.building.operands import dim_list
 from tf2ir.frontend.stablehlo.operation import Body, Operation, in_order, matched

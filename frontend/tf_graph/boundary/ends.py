@@ -3,9 +3,8 @@
 import math
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +20,7 @@ from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming
 _NAMES_TO_COMPARE = 2000
 
 
-@dataclass(frozen=True)
-class Boundary:
+class Boundary(NamedTuple):
     """`inputs` may hold more than the outputs need; those named in `kept` stay inputs all the same."""
 
     inputs: dict[str, Endpoint]
@@ -115,7 +113,7 @@ class _Names:
         if end.tensor.node not in self._graph.nodes:
             raise ConversionError(f"the signature's {key!r} is no dense tensor of the graph")
         declared = declared_endpoint(self._graph, end.tensor)
-        return replace(end, dtype=end.dtype or declared.dtype, shape=declared.shape if end.shape is None else end.shape)
+        return end._replace(dtype=end.dtype or declared.dtype, shape=declared.shape if end.shape is None else end.shape)
 
     @cached_property
     def _inlined(self) -> dict[str, list[str]]:
@@ -152,7 +150,7 @@ def _typed(graph: FlatGraph, name: str, end: Endpoint, dtype: str) -> Endpoint:
     own = dtype_name(end.dtype)
     if dtype not in DTYPE_CODES or (dtype != own and graph.nodes[end.tensor.node].op in PLACEHOLDER_OPS):
         raise ConversionError(f"input {name!r}: the dtype {dtype} contradicts the model's {own}")
-    return replace(end, dtype=DTYPE_CODES[dtype])
+    return end._replace(dtype=DTYPE_CODES[dtype])
 
 
 def _last_parts(name: str, count: int) -> str:

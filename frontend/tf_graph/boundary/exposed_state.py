@@ -1,7 +1,6 @@
 """Makes the variables that a call updates into inputs and outputs, by giving each read the value that it sees."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tf2ir.frontend.tf_graph.boundary.declared import DTYPE_CODES, declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.ends import Boundary
@@ -50,7 +49,7 @@ def expose_state(evaluator: Evaluator, boundary: Boundary) -> Boundary:
                 _check_not_in_loop(evaluator, read, read.inputs[place], "reads a variable after its update")
                 node = changed.get(read.name, read)
                 sources = [versions[seen] if source == read.inputs[place] else source for source in node.inputs]
-                changed[read.name] = replace(node, inputs=tuple(sources))
+                changed[read.name] = node._replace(inputs=tuple(sources))
         name = _name(graph.nodes[variable.node])
         while name in inputs or name in results or f"{name}_next" in inputs or f"{name}_next" in results:
             name += f"_{len(inputs)}"

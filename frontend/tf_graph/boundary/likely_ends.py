@@ -49,17 +49,20 @@ def likely_inputs(
     """
     nodes, model = graph.nodes, graph.model
 
+    def is_open(tensor: Tensor) -> bool:
+        is_given = tensor in known or tensor in pinned or tensor in defaulted
+        return tensor.node in model.nodes and tensor.node not in model.variables and not tensor.port and not is_given
+
+    everywhere = [*filter(is_open, (Tensor(node.name) for node in model.nodes.values() if node.op in PLACEHOLDER_OPS))]
+    if len(everywhere) < 2 and all(nodes[tensor.node].op == "Placeholder" for tensor in everywhere):
+        return everywhere
+
     def before(tensor: Tensor) -> tuple[Tensor, ...]:
         node = nodes[tensor.node]
         return () if tensor in known or tensor in pinned else _sources(node, tensor.port, node.controls)
 
     view = Subgraph(nodes, outputs, before)
-    placeholders = [
-        tensor
-        for tensor in view.made_by(PLACEHOLDER_OPS.__contains__)
-        if tensor.node in model.nodes and tensor.node not in model.variables and not tensor.port
-        if tensor not in known and tensor not in pinned and tensor not in defaulted
-    ]
+    placeholders = [*filter(is_open, view.made_by(PLACEHOLDER_OPS.__contains__))]
     found = [tensor for tensor in placeholders if view.op(tensor) != "PlaceholderWithDefault"]
     has_data = bool(known) or any(_is_data(graph, view, tensor) for tensor in found)
     for tensor in placeholders:
@@ -77,7 +80,11 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     used = {tensor.node for node in nodes.values() for tensor in node.inputs}
     ends = [Tensor(node.name, port) for node in nodes.values() if node.name not in used for port in _ports(node)]
     view = Subgraph(nodes, ends, lambda tensor: _sources(nodes[tensor.node], tensor.port))
-    data = [tensor for tensor in view.sources if tensor in inputs or (not inputs and _is_data(graph, view, tensor))]
+    if inputs:
+        data = [tensor for tensor in view.sources if tensor in inputs]
+    else:
+        entries = view.made_by(lambda op: op in PLACEHOLDER_OPS or bool(_READERS.fullmatch(op)))
+        data = [tensor for tensor in entries if _is_data(graph, view, tensor)]
     fed = view.fed_by(data)
     results = dict.fromkeys(fed.keys() - data)
     updates = view.made_by(is_state_update)
@@ -136,7 +143,7 @@ def _sources(node: NodeDef, port: int, controls: tuple[str, ...] = ()) -> tuple[
     """The results of a wide node reach its inputs through one made-up port, so that the edges add and not multiply."""
     if port >= 0 and len(node.inputs) + len(controls) > _WIDE:
         return (Tensor(node.name, -1),)
-    return (*node.inputs, *map(Tensor, controls))
+    return (*node.inputs, *map(Tensor, controls)) if controls else node.inputs
 
 
 def _check_no_cycle(view: Subgraph) -> None:

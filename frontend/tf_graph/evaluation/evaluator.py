@@ -71,6 +71,7 @@ class Evaluator:
         self._growth = Growth(graph.model)
         self._chosen: dict[Tensor, tuple[Tensor, ...]] = {}
         self._steps_in_bodies = 0
+        self._control_ops = {*SWITCH_OPS, *MERGE_OPS, *WHILE_OPS, *EXIT_OPS, *graph.library.calling_ops}
 
     def value(self, tensor: Tensor) -> Node | Failure:
         (answer,) = self._run(values_of(self._main, [tensor]))
@@ -149,7 +150,7 @@ class Evaluator:
         # These are no Failures, since going on would take yet more memory or time.
         if excess := self._growth.excess:
             raise failure_at(node, ConversionError(excess)).error
-        if self._steps_in_bodies > _STEPS_IN_BODIES + _STEPS_FOR_EACH_NODE * len(self.graph.nodes):
+        if scope.parent and self._steps_in_bodies > _STEPS_IN_BODIES + _STEPS_FOR_EACH_NODE * len(self.graph.nodes):
             raise ConversionError(
                 f"the loops in {scope.label or node.name!r} are nested too deeply to find their types"
             )
@@ -170,7 +171,9 @@ class Evaluator:
         model, op, port = self.graph.model, node.op, tensor.port
         if tensor in self.pinned:
             return self._constant(scope, tensor, self.pinned[tensor])
-        if control := self._control(scope, node, tensor):
+        if op == "Const" and not port and op not in model.functions:
+            return self._constant(scope, tensor, model.constant(node))
+        if op in self._control_ops and (control := self._control(scope, node, tensor)):
             found = yield from control
             if isinstance(found, tuple):
                 return (yield from self._alias(scope, tensor, *found))
@@ -179,8 +182,6 @@ class Evaluator:
         if op == "IdentityN":
             return (yield from self._alias(scope, tensor, item(node.inputs, port, "result")))
         if port == 0:
-            if op == "Const":
-                return self._constant(scope, tensor, model.constant(node))
             if initial := model.initial_values.get(node.name):
                 # Where loading would draw a variable at random again, the stored draw is the one to keep.
                 value = yield scope, self._existing(initial)
@@ -212,7 +213,8 @@ class Evaluator:
 
     def _alias(self, scope: Scope, tensor: Tensor, source: Tensor, *conditions: Tensor) -> Step[Value]:
         # In a loop, a condition may be decided one way before the first trip and another after it.
-        self._chosen[tensor] = tuple(dict.fromkeys([*self._chosen.get(tensor, ()), source, *conditions]))
+        chosen = (*self._chosen.get(tensor, ()), source, *conditions)
+        self._chosen[tensor] = tuple(dict.fromkeys(chosen)) if len(chosen) > 1 else chosen
         value: Value = yield scope, self._existing(source)
         if scope is self._main:
             self.aliases[tensor] = self.aliases.get(source, source)
@@ -247,7 +249,7 @@ class Evaluator:
                 )
             for port, result in enumerate(results):
                 if isinstance(result, Node):
-                    self._growth.add_computed([result])
+                    self._growth.add_computed(result)
                     b.mark(result, f"{node.name}:{port}")
             scope.results[node.name] = results
         return item(scope.results[node.name], tensor.port, "result")
@@ -258,7 +260,7 @@ class Evaluator:
     def _apply(self, b: FoldingBuilder, node: NodeDef, operands: list[Node]) -> tuple[Node, ...]:
         if find_translator(node.op) is None:
             raise _why_no_value(node, self.graph.model.format)
-        if not all(isinstance(operand, Node) for operand in operands):
+        if not set(map(type, operands)) <= {Node}:
             raise ConversionError("it takes tensors, and gets a list")
         return translate(b, TensorFlowNode(node.name, node.op, node.attr), operands)
 

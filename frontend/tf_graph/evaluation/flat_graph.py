@@ -1,7 +1,6 @@
 """A model's nodes in one namespace, with functions inlined as they are needed."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from tf2ir.frontend.tf_graph.evaluation.frames import Frames, Loop, LoopVariable
 from tf2ir.frontend.tf_graph.evaluation.functions import Body, Library
@@ -94,7 +93,7 @@ class FlatGraph:
             return ()
         if node.op == "IdentityN":
             return node.inputs[tensor.port : tensor.port + 1]
-        if not (bodies := self.bodies(node)):
+        if node.op not in self.library.calling_ops or not (bodies := self.bodies(node)):
             return node.inputs
         if node.op in WHILE_OPS:
             loop = self.loop(node)
@@ -137,7 +136,7 @@ class FlatGraph:
         while any(f"{stem}_{index}" in self.nodes for index in range(len(node.inputs))):
             stem += f"_{len(self.nodes)}"
         current = tuple(Tensor(f"{stem}_{index}") for index in range(len(node.inputs)))
-        test, body = (self._inline(replace(node, inputs=current), part) for part in (0, 1))
+        test, body = (self._inline(node._replace(inputs=current), part) for part in (0, 1))
         if (len(test.results), len(body.results)) != (1, len(current)):
             raise ConversionError(f"its condition must have one result and its body {len(current)}, as it has inputs")
         self._bodies[node.name, 0], self._bodies[node.name, 1] = test, body

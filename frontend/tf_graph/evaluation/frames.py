@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
 from tf2ir.ir.errors import ConversionError
 
 
-@dataclass(frozen=True)
-class LoopVariable:
+class LoopVariable(NamedTuple):
     """The condition and the body read it as `current`. `ends` are its names after the loop."""
 
     start: Tensor

@@ -1,8 +1,8 @@
 """A model's library of functions: what they call, how large they grow, and how their bodies name tensors."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from typing import NamedTuple
 
 from tf2ir.frontend.tf_graph.sources.model import Model, NodeDef, Tensor, attributes_of
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS, is_state_update
@@ -56,8 +56,7 @@ _FUNCTION_ATTRIBUTES = {
 }
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(NamedTuple):
     """A function's nodes as one call sees them. `effects` run even when no result needs them."""
 
     nodes: tuple[NodeDef, ...]
@@ -73,6 +72,11 @@ class Library:
         self._sizes: dict[str, int] = {}
         self._result_places = cache(self._result_places_of)
         self._attributes: dict[str, list[dict[str, Proto]]] = {}
+
+    @cached_property
+    def calling_ops(self) -> set[str]:
+        """The ops that have `callees`."""
+        return {*_FUNCTION_ATTRIBUTES, *CASE_OPS, *self._model.functions}
 
     def callees(self, op: str, attr: Mapping[str, Proto]) -> list[str]:
         """What a node calls: its function, its branches as its condition counts them, or its condition and body."""

@@ -1,12 +1,9 @@
 """Keeps a small file from filling the memory with constants that are computed from one another."""
 
-from collections.abc import Iterable
-
-import numpy as np
-
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.ir import Node
+from tf2ir.ir.spare import owner_of
 
 MAX_COMPUTED_BYTES = 1 << 30
 COMPUTED_PER_STORED_BYTE = 16
@@ -23,12 +20,12 @@ class Growth:
     def add_read(self, array: Array) -> None:
         self._read += self._new_bytes(array)
 
-    def add_computed(self, values: Iterable[Node]) -> None:
-        self._computed += sum(self._new_bytes(value.constant) for value in values if value.constant is not None)
+    def add_computed(self, value: Node) -> None:
+        if (array := value.constant) is not None:
+            self._computed += self._new_bytes(array)
 
     def _new_bytes(self, array: Array) -> int:
-        while isinstance(array.base, np.ndarray):
-            array = array.base
+        array = owner_of(array)
         is_new = id(array) not in self._seen
         self._seen.add(id(array))
         return array.nbytes if is_new else 0
@@ -36,6 +33,8 @@ class Growth:
     @property
     def excess(self) -> str | None:
         """The message for a model that is past the limit."""
+        if self._computed <= MAX_COMPUTED_BYTES:
+            return None
         stored = max(self._read - self._model.repeated_bytes, 0)
         if self._computed <= MAX_COMPUTED_BYTES + COMPUTED_PER_STORED_BYTE * stored:
             return None

@@ -22,6 +22,9 @@ from tf2ir.ir.reachability import closure
 
 def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: Iterable[Tensor]) -> None:
     """Control edges are dropped, which is sound only if nothing behind them writes what the outputs read."""
+    graph = evaluator.graph
+    if not graph.model.variables and VARIABLE_OPS.isdisjoint(node.op for node in graph.nodes.values()):
+        return
     if not any(_is_variable(evaluator, tensor) for tensor in needed):
         return
     if not (updates := find_updates(evaluator, outputs)):

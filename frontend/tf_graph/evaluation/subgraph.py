@@ -1,6 +1,7 @@
 """A part of a graph, and what reaches what within it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
@@ -25,17 +26,27 @@ class Subgraph:
             return self.sources[tensor]
 
         self.ends = [end for end in ends if end.node in nodes]
-        self.users: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in closure(self.ends, visit)}
+        self._reached = closure(self.ends, visit)
+
+    @cached_property
+    def users(self) -> dict[Tensor, list[Tensor]]:
+        users: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in self._reached}
         for tensor, before in self.sources.items():
             for source in before:
-                self.users[source].append(tensor)
+                users[source].append(tensor)
+        return users
 
     def op(self, tensor: Tensor) -> str:
         return self.nodes[tensor.node].op
 
     def made_by(self, wanted: Callable[[str], bool]) -> Tensors:
         """The tensors whose op passes a test."""
-        return {tensor: None for tensor in self.sources if wanted(self.op(tensor))}
+        ops = set(filter(wanted, set(self._ops.values())))
+        return {tensor: None for tensor, op in self._ops.items() if op in ops} if ops else {}
+
+    @cached_property
+    def _ops(self) -> dict[Tensor, str]:
+        return {tensor: self.nodes[tensor.node].op for tensor in self.sources}
 
     def upstream(self, seeds: Iterable[Tensor]) -> Tensors:
         """The seeds and all that they are computed from."""

@@ -1,10 +1,10 @@
-"""Reads each form of a model into a Model."""
+"""Reads each form of a model into a Model. The code for a form is imported only when a source has it."""
 
 import os
 from pathlib import Path
 
 from tf2ir.frontend.options import Options
-from tf2ir.frontend.tf_graph.sources import files, keras_models, live
+from tf2ir.frontend.tf_graph.sources import files
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.ir.errors import ConversionError, Option, Remedy, UsageError, blaming
 
@@ -18,11 +18,15 @@ def load_model(source: object, options: Options | None = None) -> Model:
         raise UsageError("the model's path is empty")
     with blaming(label):
         if not is_path:
+            from tf2ir.frontend.tf_graph.sources import keras_models, live
+
             read = keras_models.read_keras_model if keras_models.is_keras_model(source) else live.read_object
             return _checked(read(source, label, options), options)
         path = files.locate(Path(label))
         if path.suffix.lower() in files.KERAS_SUFFIXES:
-            return _checked(keras_models.read_keras_file(path, label, options), options)
+            from tf2ir.frontend.tf_graph.sources.keras_models import read_keras_file
+
+            return _checked(read_keras_file(path, label, options), options)
         return _checked(files.read_file(path, label, options.tag), options)
 
 

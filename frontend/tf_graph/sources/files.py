@@ -6,15 +6,12 @@ import sys
 from itertools import islice
 from pathlib import Path
 
-from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from tf2ir.frontend.tf_graph.sources import scanning, tfjs
-from tf2ir.frontend.tf_graph.sources.bundle import Bundle
-from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph, describe
+from tf2ir.frontend.tf_graph.sources import scanning
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.frontend.tf_graph.sources.sorted_table import is_table
-from tf2ir.frontend.tf_graph.sources.stored import StoredFile, any_case, read_head
+from tf2ir.frontend.tf_graph.sources.stored import OLD_TFJS_GRAPH, Span, StoredFile, any_case, read_head
 from tf2ir.ir.errors import ConversionError, near_names
 from tf2ir.wire.protobuf import DELIMITED, VARINT
 from tf2ir.wire.tensorflow_schema import Proto, message_class
@@ -91,25 +88,30 @@ def read_file(path: Path, label: str, tag: str | None) -> Model:
     """Read a GraphDef, a SavedModel or a checkpoint, in binary or as text."""
     stored = StoredFile(path)
     head = read_head(path, _HEAD)
-    if tfjs.is_tfjs(path, head):
-        return tfjs.read_tfjs(path, label)
+    if path.suffix.lower() == ".json" or path.name == OLD_TFJS_GRAPH or re.match(rb"(\xef\xbb\xbf)?\s*\{", head):
+        from tf2ir.frontend.tf_graph.sources.tfjs import read_tfjs
+
+        return read_tfjs(path, label)
     for pattern, message in _OTHER_FORMATS.items():
         if re.match(pattern, head, re.DOTALL):
             raise ConversionError(message)
     # A binary graph shows a control character at once: the tag of its first node's op.
     is_text = not _CONTROL_CHARACTER.search(head)
-    message = _parse_text(path, _kind_of_text(head)) if is_text else _parse_binary(path)
-    match message.DESCRIPTOR.name:
-        case "SavedModel":
-            meta_graph = choose_meta_graph(message, tag)
-            model = Model(label, "SavedModel", meta_graph.graph_def, stored.read)
-            model.tags = [list(graph.meta_info_def.tags) for graph in message.meta_graphs]
-            describe(model, meta_graph, Bundle(path.parent / "variables" / "variables"))
-        case "MetaGraphDef":
-            model = Model(label, "checkpoint", message.graph_def, stored.read)
-            describe(model, message, Bundle(path.with_suffix("")))
-        case _:
-            model = Model(label, "text GraphDef" if is_text else "GraphDef", message, stored.read)
+    message, spans = (_parse_text(path, _kind_of_text(head)), []) if is_text else _parse_binary(path)
+    stored.read_ahead(spans)
+    if message.DESCRIPTOR.name == "GraphDef":
+        return Model(label, "text GraphDef" if is_text else "GraphDef", message, stored.read)
+    from tf2ir.frontend.tf_graph.sources.bundle import Bundle
+    from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph, describe
+
+    if message.DESCRIPTOR.name == "SavedModel":
+        meta_graph = choose_meta_graph(message, tag)
+        model = Model(label, "SavedModel", meta_graph.graph_def, stored.read)
+        model.tags = [list(graph.meta_info_def.tags) for graph in message.meta_graphs]
+        describe(model, meta_graph, Bundle(path.parent / "variables" / "variables"))
+    else:
+        model = Model(label, "checkpoint", message.graph_def, stored.read)
+        describe(model, message, Bundle(path.with_suffix("")))
     return model
 
 
@@ -120,6 +122,8 @@ def _kind_of_text(head: bytes) -> str:
 
 
 def _parse_text(path: Path, kind: str) -> Proto:
+    from google.protobuf import text_format
+
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ConversionError(f"the limit for a text file is {MAX_TEXT_BYTES >> 20} MiB; save the graph in binary")
     try:
@@ -131,7 +135,7 @@ def _parse_text(path: Path, kind: str) -> Proto:
     raise ConversionError(f"it is not a TensorFlow graph in UTF-8 text, or is cut short or damaged: {cause}")
 
 
-def _parse_binary(path: Path) -> Proto:
+def _parse_binary(path: Path) -> tuple[Proto, list[Span]]:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             return scanning.parse_without_weights(data, _kind_of_binary(data, path))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from tf2ir.frontend.options import loaded_names
@@ -16,6 +16,7 @@ from tf2ir.frontend.tf_graph.sources.tensors import (
     view_bytes,
 )
 from tf2ir.ir.errors import ConversionError, Option, Remedy
+from tf2ir.ir.frozen import frozen
 from tf2ir.wire.tensorflow_schema import Proto
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -39,8 +40,7 @@ class Tensor(NamedTuple):
         return f"{self.node}:{self.port}"
 
 
-@dataclass(frozen=True, slots=True)
-class NodeDef:
+class NodeDef(NamedTuple):
     """A TensorFlow node. `controls` are the nodes that must run before it, and `attr` holds AttrValue messages."""
 
     name: str
@@ -56,8 +56,7 @@ class NodeDef:
         return self.attr[name]
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(NamedTuple):
     """An input or output of a signature. `dtype` is a DataType number."""
 
     tensor: Tensor
@@ -65,7 +64,7 @@ class Endpoint:
     shape: DeclaredShape
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """Named inputs and outputs, in order. `aliases` are further names of tensors."""
 
@@ -118,9 +117,9 @@ class Model:
     def constant(self, node: NodeDef) -> Array:
         """The value of a Const node. The inlined copies of a function share one array."""
         attribute = node.required("value")
-        if id(attribute) not in self._constants:
-            self._constants[id(attribute)] = attribute, self._decode(attribute.tensor)
-        return self._constants[id(attribute)][1]
+        if (known := self._constants.get(id(attribute))) is None:
+            known = self._constants[id(attribute)] = attribute, self._decode(attribute.tensor)
+        return known[1]
 
     def _decode(self, tensor: Proto) -> Array:
         if self._read_span and tensor.HasField("span"):
@@ -155,16 +154,20 @@ def in_natural_order(endpoints: Mapping[str, Endpoint]) -> dict[str, Endpoint]:
 def _read_nodes(protos: Iterable[Proto]) -> dict[str, NodeDef]:
     nodes: dict[str, NodeDef] = {}
     for proto in protos:
-        name, references = proto.name, proto.input[:]
-        if not name or not proto.op:
+        name, op, references = proto.name, proto.op, proto.input[:]
+        if not name or not op:
             raise ConversionError(f"node {len(nodes)} has no {'op' if name else 'name'}, so this is no sound graph")
         if name in nodes:
             raise ConversionError(f"two nodes are named {name!r}")
         if len(nodes) == MAX_NODES:
             raise ConversionError(f"the graph has more nodes than the limit of {MAX_NODES:,}")
-        inputs = tuple(Tensor.parse(text) for text in references if text[:1] != "^")
-        controls = tuple(text[1:] for text in references if text[:1] == "^")
-        nodes[name] = NodeDef(name, proto.op, inputs, controls, attributes_of(proto))
+        inputs, controls = [], []
+        for text in references:
+            if text[:1] == "^":
+                controls.append(text[1:])
+            else:
+                inputs.append(Tensor.parse(text) if ":" in text else Tensor(text))
+        nodes[name] = NodeDef(name, op, tuple(inputs), tuple(controls), attributes_of(proto))
     if not nodes:
         raise ConversionError("the graph has no nodes")
     return nodes

@@ -12,6 +12,7 @@ from tf2ir.wire.tensorflow_schema import Proto, message_class
 Bytes: TypeAlias = bytes | mmap
 
 _FIXED_WIDTHS = {FIXED64: 8, FIXED32: 4}
+_WIRE_TYPES = {VARINT, DELIMITED, *_FIXED_WIDTHS}
 _SMALL = 8192  # a field below this many bytes is cheaper to copy than to look into
 
 # The ways from a file down to the contents of its constants.
@@ -42,6 +43,8 @@ class Field(NamedTuple):
 def read_varint(data: Bytes, position: int) -> tuple[int, int]:
     """The number at a position, and the position after it."""
     value = 0
+    if position < len(data) and (byte := data[position]) < 0x80:
+        return byte, position + 1
     for count, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
@@ -49,13 +52,13 @@ def read_varint(data: Bytes, position: int) -> tuple[int, int]:
     raise DecodeError("a number is cut short")
 
 
-def fields(data: Bytes, position: int, end: int) -> Iterator[Field]:
-    """The fields of the message between two offsets."""
+def fields(data: Bytes, position: int, end: int, smallest: int = 0) -> Iterator[Field]:
+    """The fields of the message between two offsets, but for those of fewer than `smallest` bytes."""
     while position < end:
         tag = position
         key, start = read_varint(data, tag)
         number, wire_type = divmod(key, 8)
-        if not number or wire_type not in (VARINT, DELIMITED, *_FIXED_WIDTHS):
+        if not number or wire_type not in _WIRE_TYPES:
             raise DecodeError(f"no protobuf field starts at byte {tag:,}")
         if wire_type == DELIMITED:
             length, start = read_varint(data, start)
@@ -64,28 +67,32 @@ def fields(data: Bytes, position: int, end: int) -> Iterator[Field]:
             position = read_varint(data, start)[1] if wire_type == VARINT else start + _FIXED_WIDTHS[wire_type]
         if position > end:
             raise DecodeError(f"the field at byte {tag:,} is cut short: {position - end:,} bytes are missing")
-        yield Field(number, wire_type, tag, start, position)
+        if position - start >= smallest:
+            yield Field(number, wire_type, tag, start, position)
 
 
-def parse_without_weights(data: Bytes, kind: str) -> Proto:
-    """Parse a message, giving each large Const a `span` of `data` in place of its `tensor_content`."""
-    return message_class(kind).FromString(_without_weights(data, 0, len(data), kind))
+def parse_without_weights(data: Bytes, kind: str) -> tuple[Proto, list[tuple[int, int]]]:
+    """A message in which each large Const has a `span` of `data` in place of its `tensor_content`, and those spans."""
+    spans: list[tuple[int, int]] = []
+    return message_class(kind).FromString(_without_weights(data, 0, len(data), kind, spans)), spans
 
 
-def _without_weights(data: Bytes, start: int, end: int, kind: str) -> bytes:
+def _without_weights(data: Bytes, start: int, end: int, kind: str, spans: list[tuple[int, int]]) -> bytes:
     if kind == "NodeDef" and not any(
         field.number == _NODE_OP and data[field.start : field.end] == b"Const" for field in fields(data, start, end)
     ):
         return data[start:end]
     pieces, copied, ways = [], start, _WAYS_TO_WEIGHTS[kind]
-    for field in fields(data, start, end):
-        if field.end - field.start < _SMALL or field.number not in ways:
+    for field in fields(data, start, end, _SMALL):
+        if field.number not in ways:
             continue
         pieces.append(data[copied : field.tag])
         copied = field.end
         if ways[field.number] == "content":
+            spans.append((field.start, field.end - field.start))
             span = {"start": field.start, "length": field.end - field.start}
             pieces.append(message_class("TensorProto")(span=span).SerializeToString())
         else:
-            pieces.append(text_field(field.number, _without_weights(data, field.start, field.end, ways[field.number])))
+            inner = _without_weights(data, field.start, field.end, ways[field.number], spans)
+            pieces.append(text_field(field.number, inner))
     return b"".join([*pieces, data[copied:end]])

@@ -1,11 +1,29 @@
 """A file that weights are read from on demand."""
 
+from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.spare import SpareBytes
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+Span: TypeAlias = tuple[int, int]
+"""A start and a length, in bytes."""
+
+MAX_BYTES_AHEAD = 256 << 20
+"""No more than this is read in vain, where the outputs need only a part of the model."""
+
+_WORTH_A_TASK, _WORTH_A_THREAD = 1 << 19, 1 << 24
+
+OLD_TFJS_GRAPH = "tensorflowjs_model.pb"
+"""Up to version 0.15, TensorFlow.js had a binary graph, whose constants would read as zeros."""
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -37,6 +55,19 @@ class StoredFile:
         self._path = path.absolute()
         self._state = self._current_state()
         self._size = self._unread = self._state[0]
+        self._ahead: dict[Span, Future[Array]] = {}
+
+    def read_ahead(self, spans: Iterable[Span]) -> None:
+        """Start to read the largest spans on another thread, while this one translates the graph."""
+        largest = sorted((span for span in spans if span[1] >= _WORTH_A_TASK), key=lambda span: -span[1])
+        totals = accumulate(length for _, length in largest)
+        chosen = [span for span, total in zip(largest, totals, strict=True) if total <= MAX_BYTES_AHEAD]
+        if sum(length for _, length in chosen) >= _WORTH_A_THREAD:
+            from concurrent.futures import ThreadPoolExecutor
+
+            reader = ThreadPoolExecutor(1, "tf2ir")
+            self._ahead = {span: reader.submit(self._load, *span) for span in chosen}
+            reader.shutdown(wait=False)
 
     def read(self, start: int, length: int) -> Array:
         """The bytes of a span, which is read once."""
@@ -48,10 +79,17 @@ class StoredFile:
         self._unread -= length
         if self._unread < 0:
             raise ConversionError(f"{name} is damaged: its tensors overlap")
-        data = np.fromfile(self._path, np.uint8, length, offset=start)
-        if self._current_state() != self._state:
+        early = self._ahead.pop((start, length), None)
+        data = self._load(start, length) if early is None or early.cancel() else early.result()
+        if len(data) != length or self._current_state() != self._state:
             raise ConversionError(f"{name} changed while it was being read; try again")
         return data
+
+    def _load(self, start: int, length: int) -> Array:
+        data = SpareBytes(length, np.uint8)
+        with self._path.open("rb") as file:
+            file.seek(start)
+            return np.asarray(data)[: file.readinto(data.data)]
 
     def _current_state(self) -> tuple[int, int]:
         status = self._path.stat()

@@ -1,13 +1,14 @@
 """TensorFlow's dtypes, shapes and tensors, as NumPy's."""
 
 import math
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tf2ir.ir.errors import ConversionError
-from tf2ir.wire.tensorflow_schema import DATA_TYPES, REFERENCE_OFFSET, Proto
+from tf2ir.wire.tensorflow_schema import DATA_TYPES, REFERENCE_OFFSET, Proto, message_class
 
 Array: TypeAlias = NDArray[Any]
 DeclaredShape: TypeAlias = tuple[int | None, ...] | None
@@ -65,8 +66,13 @@ def decode_shape(shape: Proto) -> DeclaredShape:
 
 def decode_layout(dtype_code: int, shape: Proto) -> tuple[np.dtype[Any], tuple[int, ...], int]:
     """The dtype, sizes and byte count of a tensor as it is stored."""
+    return _layout(dtype_code, shape.SerializeToString())
+
+
+@lru_cache(1024)  # a network's tensors have few distinct shapes
+def _layout(dtype_code: int, shape: bytes) -> tuple[np.dtype[Any], tuple[int, ...], int]:
     dtype = _BFLOAT16 if dtype_name(dtype_code) == "bfloat16" else weight_dtype(dtype_code)
-    declared = decode_shape(shape)
+    declared = decode_shape(message_class("Shape").FromString(shape))
     sizes = tuple(size for size in declared or () if size is not None)
     if sizes != declared:
         raise ConversionError("a stored tensor has an unknown shape")
@@ -79,14 +85,14 @@ def view_bytes(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Arr
     """Stored bytes as a read-only tensor, with no copy."""
     if data.nbytes != math.prod(shape) * dtype.itemsize:
         raise ConversionError(f"{data.nbytes} bytes do not make a {dtype} tensor of shape {list(shape)}")
-    return finished_tensor((data != 0 if dtype == np.bool_ else data.view(dtype)).reshape(shape))
+    return finished_tensor((data != 0 if dtype.kind == "b" else data.view(dtype)).reshape(shape))
 
 
 def finished_tensor(array: Array) -> Array:
     """Read-only, and with bfloat16 as the upper halves of float32."""
     if array.dtype == _BFLOAT16:
         array = np.asarray(array.view(np.uint16).astype(np.uint32) * np.uint32(1 << 16), np.uint32).view(np.float32)
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 
@@ -96,9 +102,14 @@ def repeated_bytes(tensor: Proto) -> int:
     return size - len(_listed(tensor, dtype)) * dtype.itemsize
 
 
+@lru_cache(32)  # NumPy works out a dtype's name anew each time
+def _value_field(dtype: np.dtype[Any]) -> str:
+    return _VALUE_FIELDS[dtype.name]
+
+
 def _listed(tensor: Proto, dtype: np.dtype[Any]) -> Any:
     if dtype.kind != "c":
-        return getattr(tensor, _VALUE_FIELDS[dtype.name])
+        return getattr(tensor, _value_field(dtype))
     parts = (tensor.scomplex_val if dtype == np.complex64 else tensor.dcomplex_val)[:]
     return list(map(complex, parts[::2], parts[1::2]))
 
@@ -121,6 +132,8 @@ def decode_tensor(tensor: Proto, room: int = MAX_REPEATED_BYTES) -> Array:
     else:  # narrow integers are listed as int32
         values = np.array(listed[:], np.int32 if dtype.itemsize < 4 else dtype).astype(dtype, copy=False)
     values = finished_tensor(values)
+    if len(values) == count:
+        return values.reshape(shape)
     array = np.full(shape, values[-1] if len(values) else 0, values.dtype)
     array.reshape(-1)[: len(values)] = values
     return finished_tensor(array)

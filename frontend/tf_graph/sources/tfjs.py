@@ -3,13 +3,13 @@
 import base64
 import json
 import math
-import re
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
 
 from tf2ir.frontend.tf_graph.sources.model import DEFAULT_SIGNATURE, Endpoint, Model, Signature, Tensor
+from tf2ir.frontend.tf_graph.sources.stored import OLD_TFJS_GRAPH
 from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_shape, dtype_name, weight_dtype
 from tf2ir.frontend.tf_graph.sources.tfjs_weights import damage, read_weights, unpacked
@@ -19,12 +19,7 @@ from tf2ir.wire.tensorflow_schema import Proto, message_class
 FORMAT = "TensorFlow.js"
 MAX_JSON_BYTES = 256 << 20
 _LARGEST_FLOAT = 3.4028235e38, 3.4028234663852886e38
-OLD_GRAPH, OLD_MANIFEST = "tensorflowjs_model.pb", "weights_manifest.json"
-
-
-def is_tfjs(path: Path, head: bytes) -> bool:
-    """Up to version 0.15 the graph was binary, and its constants would read as zeros."""
-    return path.suffix.lower() == ".json" or path.name == OLD_GRAPH or bool(re.match(rb"(\xef\xbb\xbf)?\s*\{", head))
+OLD_MANIFEST = "weights_manifest.json"
 
 
 def read_tfjs(path: Path, label: str) -> Model:
@@ -44,7 +39,7 @@ def read_tfjs(path: Path, label: str) -> Model:
 
 def fill_graph_def(path: Path, graph_def: Proto) -> Any:
     """Read the graph with its weights into an empty message, ours or TensorFlow's, and give the rest of the JSON."""
-    if path.name == OLD_GRAPH:
+    if path.name == OLD_TFJS_GRAPH:
         stated = {"weightsManifest": _read_json(path.with_name(OLD_MANIFEST))}
         with damage("its graph"):
             graph_def.ParseFromString(path.read_bytes())

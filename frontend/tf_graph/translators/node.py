@@ -67,7 +67,7 @@ class TensorFlowNode:
     @property
     def is_complex(self) -> bool:
         """Whether any of its dtypes is."""
-        return any(value.type in _COMPLEX_CODES for value in self._attributes.values())
+        return not _COMPLEX_CODES.isdisjoint([value.type for value in self._attributes.values()])
 
     def shape(self, name: str) -> DeclaredShape:
         """The sizes, with None for an unknown one; or None for an unknown rank."""
@@ -92,9 +92,8 @@ class TensorFlowNode:
 
     def unread(self) -> list[str]:
         """The attributes that may change the result, and that were neither read nor ignored."""
-        return sorted(
-            name for name, value in self._attributes.items() if name not in self._read and not _is_harmless(name, value)
-        )
+        pairs = self._attributes.items()
+        return sorted([name for name, value in pairs if name not in self._read and not _is_harmless(name, value)])
 
     def _single(self, name: str, field: str, default: object = None) -> Any:
         if name not in self:
@@ -119,5 +118,6 @@ class TensorFlowNode:
 
 
 def _is_harmless(name: str, value: Proto) -> bool:
-    is_operand_dtype = name.startswith("T") and (value.WhichOneof("value") == "type" or bool(value.list.type))
-    return name.startswith("_") or name in _HARMLESS or is_operand_dtype
+    if name.startswith("T"):  # an operand's dtype
+        return bool(value.type or value.WhichOneof("value") == "type" or value.list.type)
+    return name.startswith("_") or name in _HARMLESS

@@ -41,8 +41,8 @@ def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[No
 
         translator = translate_complex
     result = translator(builder, node, inputs)
-    outputs = tuple(result) if isinstance(result, tuple | list) else (result,)
-    if not all(isinstance(output, Node) for output in outputs):
+    outputs = tuple(result) if isinstance(result, (tuple, list)) else (result,)
+    if not isinstance(result, Node) and not all(isinstance(output, Node) for output in outputs):
         raise ConversionError(f"its translator must return a value of the builder or a tuple of them, not {result!r}")
     if unread := node.unread():
         raise ConversionError(

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.ir import Node
-from tf2ir.ir.ops.base import require
+from tf2ir.ir.errors import InvalidGraphError
 
 Outputs: TypeAlias = Node | Sequence[Node]
 Translator: TypeAlias = Callable[[FoldingBuilder, TensorFlowNode, Sequence[Node]], Outputs]
@@ -30,8 +30,8 @@ def translates(*ops: str, complex_too: bool = False) -> Callable[[F], F]:
         count, is_open = code.co_argcount - 1 - takes_node, bool(code.co_flags & inspect.CO_VARARGS)
 
         def translator(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> Outputs:
-            fits = len(inputs) >= count if is_open else len(inputs) == count
-            require(fits, f"it takes {count}{' or more' if is_open else ''} inputs, not {len(inputs)}")
+            if len(inputs) < count if is_open else len(inputs) != count:
+                raise InvalidGraphError(f"it takes {count}{' or more' if is_open else ''} inputs, not {len(inputs)}")
             return function(builder, node, *inputs) if takes_node else function(builder, *inputs)
 
         BUILT_IN.update(dict.fromkeys(ops, translator))

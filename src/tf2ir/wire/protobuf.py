@@ -14,7 +14,8 @@ Piece: TypeAlias = bytes | Array
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = 2**31 - 1
-_COPIED_BYTES = 1 << 20  # the most that is copied at once, to put a view in row-major order
+_COPIED_BYTES = 1 << 21  # the most that is copied at once, to put a view in row-major order
+_CACHED_BYTES = 1 << 17
 
 
 @lru_cache(1024)
@@ -59,11 +60,22 @@ def write_pieces(file: IO[bytes], pieces: Iterable[Piece]) -> None:
 
 def _write_array(file: IO[bytes], array: Array) -> None:
     if array.nbytes <= _COPIED_BYTES:
-        # Gathered in its own memory order first, a transposed kernel is reordered within the cache: twice as fast.
-        gathered = array if array.flags.c_contiguous else array.copy("K")
+        is_transposed = array.nbytes > _CACHED_BYTES and array.strides[0] < max(array.strides)
+        gathered = _first_axis_innermost(array) if is_transposed else array
         file.write(np.ascontiguousarray(gathered, array.dtype.newbyteorder("<")).data)
     elif len(array) == 1:
         _write_array(file, array[0])
     else:
         for half in np.array_split(array, 2):
             _write_array(file, half)
+
+
+def _first_axis_innermost(array: Array) -> Array:
+    """A copy from which a transposed kernel is put in order three times as fast.
+
+    Each row of the result is then read at one stride, within the cache. A power of two would use few of its sets.
+    """
+    rows = np.empty((*array.shape[1:], len(array) | 16), array.dtype)
+    copy = np.moveaxis(rows[..., : len(array)], -1, 0)
+    copy[...] = array
+    return copy

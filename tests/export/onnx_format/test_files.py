@@ -1,6 +1,7 @@
 """The bytes, the files and the options."""
 
 import errno
+import io
 import subprocess
 import sys
 import tracemalloc
@@ -142,3 +143,11 @@ def test_the_ends_can_be_made_channels_last():
     feeds = random_feeds(graph)
     got = load(to_onnx(graph, inputs_as_nhwc=["x0"], outputs_as_nhwc=["y0"]))({"x0": np.moveaxis(feeds["x0"], 1, 3)})
     assert_close(np.moveaxis(got["y0"], 3, 1), interpret(graph, feeds)["y0"])
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 256, 300), (1, 1, 2048, 512), (3, 3, 70_000, 1), (1, 1, 3, 64)])
+def test_a_large_transposed_kernel_is_written_in_order(shape):
+    kernel = np.arange(np.prod(shape), dtype=np.float32).reshape(shape).transpose(3, 2, 0, 1)
+    for view in (kernel, kernel[::-1]):
+        writer.write_pieces(file := io.BytesIO(), [view])
+        assert file.getvalue() == view.tobytes()

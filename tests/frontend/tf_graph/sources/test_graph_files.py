@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -123,6 +124,24 @@ def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path):
     path.write_bytes(bytes(len(BINARY) + 1))
     with pytest.raises(ConversionError, match="changed while"):
         Translation(model, Options.of()).finish()
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_weights_that_are_read_ahead_are_the_files(tmp_path, monkeypatch, is_changed):
+    monkeypatch.setattr("tf2ir.frontend.tf_graph.sources.stored._WORTH_A_THREAD", 1)
+    weights = {f"w{k}:0": numbers(400, 400 + k) + k for k in range(8)}
+    with tf.Graph().as_default() as graph:
+        for name, value in weights.items():
+            tf.constant(value, name=name[:-2])
+    path = tmp_path / "model.pb"
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    translate = partial(Translation, load_model(path), Options.of(outputs=weights))
+    if is_changed:
+        path.write_bytes(b"gone")
+        with pytest.raises(ConversionError, match="changed while"):
+            translate().finish()
+    else:
+        assert_computes(translate().finish(), {}, weights)
 
 
 def test_a_graph_def_is_left_as_it_was():

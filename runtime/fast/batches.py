@@ -5,11 +5,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tf2ir.ir import Builder, Dim, Graph, Node, ops
+from tf2ir.ir import Builder, Graph, Node, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Array, Shape, TensorType, static
-from tf2ir.ir.window import layout_axes
-from tf2ir.runtime.fast.step import CELL_NANOSECONDS, even_parts
+from tf2ir.runtime.fast.layers import nanoseconds
+from tf2ir.runtime.fast.step import even_parts
 
 CHUNK_CELLS = 1 << 20
 """A chunk holds as many items as keep its largest value to about this size."""
@@ -34,7 +34,7 @@ class Workload:
         self._batch = _separable_batch(graph) or 1
         computed = [node for node in graph.nodes if node.operands]
         self._largest = max((static(node.type.size) for node in computed), default=0)
-        self._nanoseconds = sum(map(_nanoseconds, computed))
+        self._nanoseconds = sum(map(nanoseconds, computed))
         self._layers = sum(not isinstance(node.op, ops.Elementwise | ops.Reshape) for node in computed) or 1
 
     def jobs(self, threads: int) -> tuple[list[Job], list[Job]]:
@@ -65,16 +65,6 @@ class Workload:
     def graph_of(self, job: Job) -> Graph:
         size = job.items.stop - job.items.start
         return self.graph if size == self._batch else _with_batch(self.graph, self._batch, size)
-
-
-def _nanoseconds(node: Node) -> float:
-    depth: Dim = 0
-    if isinstance(node.op, ops.Conv):
-        kernel = node.operands[1]
-        depth = static(kernel.type.size) // max(static(kernel.shape[layout_axes(node.op.kernel_layout, "OI")[0]]), 1)
-    elif isinstance(node.op, ops.Dot):
-        depth = node.operands[0].shape[-1]
-    return static(node.type.size) * CELL_NANOSECONDS * (2 + static(depth) / 6)
 
 
 def _separable_batch(graph: Graph) -> int | None:

@@ -19,7 +19,7 @@ from tf2ir.runtime.fast.step import CELL_NANOSECONDS, Region, Step, extent
 RUN_NANOSECONDS = 3
 """The cost of starting to copy a run of cells."""
 
-WORTHWHILE = 0.85
+WORTHWHILE = 0.9
 """A kernel that approximates must cost less than this share of the direct one."""
 
 
@@ -106,7 +106,7 @@ def _im2col_cost(pixels: int, kernel: tuple[int, ...], slides: Sequence[Slide], 
     width = last.taps if run == 1 else (run - 1) * last.stride + (last.taps - 1) * last.dilation + 1
     depth, copies = math.prod(taps[:-1]) * width * inputs, math.prod(taps[:-1])
     gather = depth * CELL_NANOSECONDS + copies * (width if run == 1 and last.dilation > 1 else 1) * RUN_NANOSECONDS
-    fetch = depth * outputs * run * products.WEIGHT_NANOSECONDS
+    fetch = products.fetch_nanoseconds(depth * outputs * run)
     return pixels / run * gather + products.product_nanoseconds(pixels / run, depth, outputs * run) + fetch
 
 
@@ -139,7 +139,7 @@ def _im2col(
     leading, depth, outputs = sink.out.shape[: x.ndim - 1], math.prod(kernel.shape[:-1]), kernel.shape[-1]
     pixels, columns = math.prod(leading), outputs // groups
     cost = groups * (products.product_nanoseconds(pixels, depth, columns) + pixels * depth * CELL_NANOSECONDS)
-    cost += kernel.size * products.WEIGHT_NANOSECONDS
+    cost += products.fetch_nanoseconds(kernel.size)
     if groups == 1 and sink.out.ndim == x.ndim and products.shares_columns(step, leading, outputs):
         for part, owned in step.by_channels(outputs, cost):
             _im2col(part, sink.channels(owned), x, kernel[..., owned], slides, 1)

@@ -10,11 +10,12 @@ import numpy as np
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.products import gather_rows
+from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
 from tf2ir.runtime.fast.slides import Slide, padded, patches, reach
 from tf2ir.runtime.fast.step import TILE_CELLS, Step, largest_divisor
 
-TAP_NANOSECONDS = 0.17
+TAP_NANOSECONDS = 0.19
 RUN_CELLS = 2048
 """The inner loop's length: enough to hide its start, while the repeated weights stay in the nearest cache."""
 
@@ -55,3 +56,13 @@ def depthwise(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[
             np.einsum, f"...{taps}wc,{taps}c->...wc", view, weights, out=result.reshape(*result.shape[:-2], *runs)
         )
         tile.finish(lane, result)
+
+
+def along_rows(step: Step, lane: Lane, windows: Array, kernels: Array, out: Array) -> None:
+    """For [plane, batch, row, pixel, tap, channel], where each plane has a kernel [tap, channel] of its own."""
+    *leading, width, channels = out.shape
+    run = largest_divisor(width, RUN_CELLS // channels)
+    runs = (width // run, run * channels)
+    view = view_as(windows.swapaxes(3, 4), *leading, kernels.shape[1], *runs)
+    weights = step.packed(run, partial(_repeated, kernels, run))
+    lane.call(np.einsum, "pbrtwc,ptc->pbrwc", view, weights, out=view_as(out, *leading, *runs))

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir import passes
-from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir import Dim, Graph, Node, ops
 from tf2ir.ir.ops.base import Cellwise
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import static, static_shape
+from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose import Lowering
 from tf2ir.runtime.fast import along_axes, conv_kernels, exact_sums, products, recurrence, separable
-from tf2ir.runtime.fast.step import VECTOR_CELLS, Region
+from tf2ir.runtime.fast.step import CELL_NANOSECONDS, VECTOR_CELLS, Region
 from tf2ir.runtime.plain import KERNELS as PLAIN_KERNELS
 
 KERNELS: dict[type[ops.Op], Callable[..., str]] = {
@@ -77,6 +78,17 @@ def has_fast_kernel(node: Node) -> bool:
     if isinstance(op, ops.Conv):
         return op.batch_groups == 1 and node.operands[1].constant is not None and node.dtype == node.operands[0].dtype
     return True
+
+
+def nanoseconds(node: Node) -> float:
+    """A rough cost on one thread, before any kernel is chosen."""
+    depth: Dim = 0
+    if isinstance(node.op, ops.Conv):
+        kernel = node.operands[1]
+        depth = static(kernel.type.size) // max(static(kernel.shape[layout_axes(node.op.kernel_layout, "OI")[0]]), 1)
+    elif isinstance(node.op, ops.Dot):
+        depth = node.operands[0].shape[-1]
+    return static(node.type.size) * CELL_NANOSECONDS * (2 + static(depth) / 6)
 
 
 def fuse(graph: Graph) -> list[list[Node]]:

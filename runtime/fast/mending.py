@@ -70,8 +70,8 @@ def after_noise(lane: Lane, x: Array, kernel: Array, slides: Sequence[Slide], pi
 
     def mend(data: Array, out: Array) -> None:
         energies = np.einsum("...c,...c->...", data, data)
-        floor = energies.max() / LARGEST_CONTRAST**2
-        if not energies.min() > floor and data.any():
+        floor = energies.item(energies.argmax()) / LARGEST_CONTRAST**2  # `max` would hold up other threads for longer
+        if not energies.item(energies.argmin()) > floor and data.any():
             tile.recompute(~tile.any_in_window(energies > floor), out)
 
     lane.call(mend, tile.data, out=out)

@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array, static_shape
-from tf2ir.runtime.fast import layers
+from tf2ir.runtime.fast import forks, layers
 from tf2ir.runtime.fast.cells import evaluate_into
 from tf2ir.runtime.fast.memory import Arena, Block, bytes_for, reshaped, stretched
 from tf2ir.runtime.fast.schedule import Schedule
@@ -42,15 +42,17 @@ class Plan:
         self.inputs = [buffers.allocate(node) for node in graph.inputs.values()]
         buffers.spare.update(list(graph.inputs.values())[:spare])
         positions = {node: position for position, node in enumerate(graph.nodes)}
-        for layer in layers.fuse(graph):
+        fused = layers.fuse(graph)
+        for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
             head = layer[0]
-            step = Step(self.schedule.lanes, positions[head], cache, positions[head] in noisy)
+            step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy)
             kernel = _plan_layer(step, layer, buffers)
             if kernel is not None:
-                self.schedule.end_step()
+                self.schedule.end_step(side)
                 self.layers.append(PlannedLayer(positions[head], kernel))
                 self._weights += step.weights
-                buffers.end_step()
+                if side is None:  # the sides do not wait for each other, so neither may get a buffer of the other's
+                    buffers.end_step()
             buffers.release_operands(layer)
         self.outputs = [buffers.arrays[node] for node in graph.outputs.values()]
         self.size = buffers.arena.size + sum(x.nbytes for lane in self.schedule.lanes for x in lane.frames.values())

@@ -19,9 +19,6 @@ SMALL_PRODUCT = 10**6
 KERNEL_ROWS = 6
 """The small kernels compute this many rows at a time."""
 
-WEIGHT_NANOSECONDS = 0.1
-"""The cost of fetching a weight from main memory."""
-
 REPACK_NANOSECONDS = 0.15
 """Without small kernels, BLAS copies each cell of both matrices in every call."""
 
@@ -31,7 +28,12 @@ def product_nanoseconds(rows: float, depth: int, columns: int) -> float:
     if blas_has_small_kernels():
         return rows * (-(-columns // VECTOR_CELLS) * VECTOR_CELLS + 4) * (depth + 6) / 95
     half = VECTOR_CELLS // 2
-    return rows * -(-columns // half) * half * (depth + 8) / 47 + (rows + columns) * depth * REPACK_NANOSECONDS
+    return rows * -(-columns // half) * half * (depth + 12) / 49 + (rows + columns) * depth * REPACK_NANOSECONDS
+
+
+def fetch_nanoseconds(weights: int) -> float:
+    """The cost of bringing weights from main memory. Small kernels compute meanwhile, but repacking only waits."""
+    return weights * (0.1 if blas_has_small_kernels() else 0.3)
 
 
 def pack(step: Step, shape: tuple[int, ...], rows: int, weights: Callable[[], Array]) -> Array:
@@ -74,17 +76,18 @@ def suits_blas(x: Array) -> bool:
 
 def gather_rows(lane: Lane, source: Array, shape: tuple[int, ...]) -> Array:
     """A contiguous copy of `source`, in `shape`."""
-    copy = lane.scratch(source.shape, source.dtype)
-    # NumPy pays for each contiguous run that it copies, unless the run is one item.
+    return copy_runs(lane, source, lane.scratch(source.shape, source.dtype)).reshape(shape)
+
+
+def copy_runs(lane: Lane, source: Array, out: Array) -> Array:
+    """NumPy pays for each contiguous run that it copies, unless the run is one item."""
     for axis in range(1, source.ndim):
-        runs = reshaped(source, (*source.shape[:axis], -1))
-        if runs is not None and runs.strides[-1] == runs.itemsize:
+        runs, target = (reshaped(x, (*x.shape[:axis], -1)) for x in (source, out))
+        if runs is not None and target is not None and runs.strides[-1] == target.strides[-1] == runs.itemsize:
             item = np.dtype((np.void, runs.shape[-1] * runs.itemsize))
-            lane.copy(runs.view(item), copy.reshape(runs.shape).view(item))
-            break
-    else:
-        lane.copy(source, copy)
-    return copy.reshape(shape)
+            lane.copy(runs.view(item), target.view(item))
+            return out
+    return lane.copy(source, out)
 
 
 def shares_columns(step: Step, leading: tuple[int, ...], columns: int) -> bool:
@@ -102,7 +105,7 @@ def dense(step: Step, sink: Sink, x: Array, weights: Array) -> None:
     """`x[..., depth] @ weights`, for constant weights."""
     (depth, columns), leading = weights.shape, x.shape[:-1]
     count = math.prod(leading)
-    cost = product_nanoseconds(count, depth, columns) + weights.size * WEIGHT_NANOSECONDS + sink.nanoseconds
+    cost = product_nanoseconds(count, depth, columns) + fetch_nanoseconds(weights.size) + sink.nanoseconds
     if shares_columns(step, leading, columns):
         for part, owned in step.by_channels(columns, cost):
             dense(part, sink.channels(owned), x, weights[:, owned])

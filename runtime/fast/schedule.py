@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,13 @@ _PASTIME = np.ones(2000)
 """Its sine fills about 20 microseconds between two looks, and leaves the interpreter's lock to the other threads."""
 
 Span = tuple[int, int]
+
+
+class Side(NamedTuple):
+    """One half of the threads in a fork: a run of steps in which neither half touches a cell that the other writes."""
+
+    fork: int
+    is_second: bool
 
 
 @dataclass
@@ -113,12 +121,17 @@ class Schedule:
 
     def __init__(self, threads: int) -> None:
         self.lanes = [Lane(threads == 1) for _ in range(threads)]
-        self.steps = 0
+        self._sides: list[Side | None] = []
         pairs = list(itertools.permutations(self.lanes, 2))
         self._signals: dict[tuple[Lane, ...], SimpleQueue[bool]] = {pair: SimpleQueue() for pair in pairs}
         self._awaited: dict[tuple[Lane, ...], int] = dict.fromkeys(pairs, -1)
 
-    def end_step(self) -> None:
+    def lanes_of(self, side: Side | None) -> list[Lane]:
+        middle = len(self.lanes) - len(self.lanes) // 2
+        return self.lanes if side is None else self.lanes[middle:] if side.is_second else self.lanes[:middle]
+
+    def end_step(self, side: Side | None = None) -> None:
+        self._sides.append(side)
         busy = [lane for lane in self.lanes if lane.share.calls]
         for lane in busy:
             lane.share.reads, lane.share.writes = _merged(lane.share.reads), _merged(lane.share.writes)
@@ -127,13 +140,15 @@ class Schedule:
                     self._wait_for_clash(lane, other)
         for lane in busy:
             lane.shares.append(lane.share)
-        self.steps += 1
         for lane in self.lanes:
-            lane.share, lane.scratch_used = Share(self.steps), 0
+            lane.share, lane.scratch_used = Share(len(self._sides)), 0
 
     def _wait_for_clash(self, lane: Lane, other: Lane) -> None:
         """Make the lane's new share wait for the last of the other's that touches the same memory."""
-        for lead, earlier in enumerate(reversed(other.shares)):
+        side = self._sides[-1]
+        opposite = side and Side(side.fork, not side.is_second)
+        shares = (share for share in reversed(other.shares) if not opposite or self._sides[share.step] != opposite)
+        for lead, earlier in enumerate(shares):
             if earlier.step <= self._awaited[other, lane]:
                 return
             if lead >= MAX_LEAD or lane.share.clashes_with(earlier):
@@ -155,8 +170,8 @@ class Schedule:
         return [call for share in self.lanes[0].shares for call in share.calls] if len(self.lanes) == 1 else [self.run]
 
     def time_steps(self) -> Array:
-        """Run, and give the seconds by which each step delays the end."""
-        ends = np.zeros((len(self.lanes), self.steps + 1))
+        """Run, and give the seconds by which each step delays the end. A fork's are divided by how long each took."""
+        ends = np.zeros((len(self.lanes), len(self._sides) + 1))
         ends[:, 0] = time.perf_counter()
 
         def follow(lane: Lane) -> None:
@@ -167,7 +182,12 @@ class Schedule:
                 row[share.step + 1] = time.perf_counter()
 
         self._run(follow)
-        return np.diff(np.maximum.accumulate(ends.max(0)))
+        ends = np.maximum.accumulate(ends, 1)
+        delays, durations = np.diff(ends.max(0)), np.diff(ends).max(0)
+        forks = np.array([side.fork if side else -1 for side in self._sides])
+        for steps in (forks == fork for fork in set(forks.tolist()) - {-1}):
+            delays[steps] = delays[steps].sum() * durations[steps] / durations[steps].sum()
+        return np.asarray(delays)
 
     def _run(self, follow: Callable[[Lane], None]) -> None:
         def abandon() -> None:

@@ -49,23 +49,24 @@ class Transform:
 
 
 @lru_cache(64)
-def matrices(transform: Transform) -> tuple[Array, Array, Array]:
-    """`spread`, `weigh` and `finish`, in float32."""
+def matrices(down: Transform, across: Transform | None) -> tuple[Array, ...]:
+    """`spread`, `weigh` and `finish`, in float32. With two axes, they take a tile's cells in row-major order."""
+    exact = map(np.kron, _matrices(down), _matrices(across)) if across else _matrices(down)
+    return tuple(np.broadcast_to(np.array(m, np.float32, order="C"), m.shape) for m in exact)
+
+
+def _matrices(transform: Transform) -> tuple[Array, Array, Array]:
     finish, weigh = transform._evaluation(transform.cells).T, transform._evaluation(transform.taps)
     cell, tap = np.indices((transform.cells, transform.taps)).reshape(2, -1)
     reads = (cell + tap - transform.skipped)[:, None] == np.arange(transform.span)
-    spread = np.linalg.lstsq(finish[cell] * weigh.T[tap], reads.astype(np.float64), rcond=None)[0]
-    first, second, third = (
-        np.broadcast_to(np.array(m, np.float32, order="C"), m.shape) for m in (spread, weigh, finish)
-    )
-    return first, second, third
+    return np.linalg.lstsq(finish[cell] * weigh.T[tap], reads.astype(np.float64), rcond=None)[0], weigh, finish
 
 
 def candidates(slide: Slide, length: int, count: int) -> list[Transform]:
     """The transforms worth weighing for an axis of `length` data cells and `count` results."""
     taps = slide.taps
     if taps == 1:
-        return [Transform(1, 1, 1, 1)]
+        return []
     sizes = {n - taps + 1 for n in (4, 5, MAX_REAL_POINTS)} | ({6, 7, 8, 10, 14} if taps > 3 else set())
     tiled = [Transform(n, taps, n + taps - 1, n + taps - 1) for n in sorted(sizes) if 2 <= n <= count]
     # When one tile holds the whole axis, the products may wrap around into the padding.

@@ -1,31 +1,37 @@
-"""Winograd's method for 2-D convs of stride 1, dense and depthwise. Every transform is a matrix product."""
+"""Winograd's method for 2-D convs of stride 1: on square tiles, or on strips whose other axis is done directly.
+
+Each transform is a few wide matrix products. BLAS takes a lock for each product, so threads would queue for small ones.
+"""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.fast import mending, products
-from tf2ir.runtime.fast.memory import aligned_copy, reshaped
+from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.fast import depthwise, mending, products
+from tf2ir.runtime.fast.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
-from tf2ir.runtime.fast.slides import Slide, padded
-from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, Region, Step, balance, extent
-from tf2ir.runtime.fast.threads import blas_has_small_kernels
-from tf2ir.runtime.fast.transforms import Transform, candidates, matrices
+from tf2ir.runtime.fast.slides import Slide, padded, patches, reach
+from tf2ir.runtime.fast.step import CELL_NANOSECONDS, TILE_CELLS, VECTOR_CELLS, Step, balance
+from tf2ir.runtime.fast.transforms import MAX_REAL_POINTS, Transform, candidates, matrices
 
 FIXED_NANOSECONDS = 20_000
 """What the extra calls cost, which also keeps small layers on the direct kernels."""
 
+_MOVE_NANOSECONDS = 2 * CELL_NANOSECONDS
+
 
 class Choice(NamedTuple):
+    """Strips have no transform `across`. They may be `upright`: then height and width trade places first."""
+
     nanoseconds: float
     down: Transform
-    across: Transform
+    across: Transform | None = None
+    upright: bool = False
 
 
 def choose(x: Array, kernel: Array, slides: Sequence[Slide], shape: tuple[int, ...]) -> Choice | None:
@@ -34,120 +40,126 @@ def choose(x: Array, kernel: Array, slides: Sequence[Slide], shape: tuple[int, .
         return None
     if not np.isfinite(kernel).all() or not mending.all_windows_hold_data(x, slides, shape):
         return None
-    pairs = itertools.product(*map(candidates, slides, x.shape[1:], shape[1:]))
-    choices = [Choice(_cost(kernel, shape, *pair), *pair) for pair in pairs]
-    return min(choices, key=lambda choice: choice.nanoseconds, default=None)
+    return min(_choices(x, kernel, slides, shape), key=lambda choice: choice.nanoseconds, default=None)
 
 
-def _cost(kernel: Array, shape: tuple[int, ...], down: Transform, across: Transform) -> float:
-    def transform(count: float, rows: int, depth: int, columns: int) -> float:
-        call = 40 if blas_has_small_kernels() else 100
-        return 0 if rows == depth == 1 else count * (call + products.product_nanoseconds(rows, depth, columns))
-
+def _choices(x: Array, kernel: Array, slides: Sequence[Slide], shape: tuple[int, ...]) -> Iterator[Choice]:
     batch, height, width, outputs = shape
-    inputs, points = int(kernel.shape[2]), down.points * across.points
-    tiles = batch * -(-height // down.cells) * -(-width // across.cells)
-    cost = FIXED_NANOSECONDS + tiles * down.cells * across.cells * inputs * CELL_NANOSECONDS
-    cost += transform(tiles, down.points, down.span, across.cells * inputs)
-    cost += transform(tiles * down.points, across.points, across.span, inputs)
-    cost += transform(tiles, down.cells, down.points, across.points * outputs)
-    cost += transform(tiles * down.cells, across.cells, across.points, outputs)
+    downs, acrosses = map(candidates, slides, x.shape[1:], (height, width))
+    for down in downs:
+        yield Choice(_cost(kernel, shape, down, None), down)
+    for across in acrosses:
+        cost = _cost(kernel.swapaxes(0, 1), (batch, width, height, outputs), across, None)
+        yield Choice(cost + x.size * CELL_NANOSECONDS, across, upright=True)
+    for down, across in itertools.product(downs, acrosses) if kernel.ndim == 4 else ():
+        if max(down.points, across.points) <= MAX_REAL_POINTS:
+            yield Choice(_cost(kernel, shape, down, across), down, across)
+
+
+def _cost(kernel: Array, shape: tuple[int, ...], down: Transform, across: Transform | None) -> float:
+    batch, height, width, outputs = shape
+    inputs, direct_taps = int(kernel.shape[2]), 1 if across else int(kernel.shape[1])
+    other = across or Transform(1, 1, 1, 1)
+    points, span, cells = down.points * other.points, down.span * other.span, down.cells * other.cells
+    tiles = batch * -(-height // down.cells) * -(-width // other.cells)
+    moved = 2 * cells * inputs + (span * inputs + cells * outputs if across else 0)  # to pad, check, gather and scatter
+    cost = FIXED_NANOSECONDS + tiles * moved * _MOVE_NANOSECONDS
+    cost += products.product_nanoseconds(points, span, tiles * inputs)
+    cost += products.product_nanoseconds(cells, points, tiles * outputs)
+    depth = direct_taps * inputs
     if kernel.ndim == 3:
-        return cost + points * inputs * (tiles * CELL_NANOSECONDS + products.WEIGHT_NANOSECONDS)
-    fetch = inputs * outputs * products.WEIGHT_NANOSECONDS
-    return cost + points * (products.product_nanoseconds(tiles, inputs, outputs) + fetch)
+        return cost + points * tiles * depth * depthwise.TAP_NANOSECONDS
+    gather = tiles * depth * _MOVE_NANOSECONDS if direct_taps > 1 else 0
+    fetch = products.fetch_nanoseconds(depth * outputs)
+    return cost + points * (products.product_nanoseconds(tiles, depth, outputs) + gather + fetch)
 
 
 def winograd(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Slide], choice: Choice) -> None:
-    cost, down, across = choice
+    cost, down, across, upright = choice
+    if upright:
+        turned = sink.viewed(lambda array: array.swapaxes(1, 2)), x.swapaxes(1, 2), kernel.swapaxes(0, 1)
+        winograd(step.part("upright"), *turned, slides[::-1], choice._replace(upright=False))
+        return
     batch, height, width, outputs = sink.out.shape
-    grid = (batch, -(-height // down.cells), -(-width // across.cells))
-    is_depthwise, points = kernel.ndim == 3, down.points * across.points
-    threads = len(step.lanes)
+    windows = [_windows(slides[0], down), _windows(slides[1], across) if across else slides[1]]
+    cells = windows[0].stride, windows[1].stride
+    grid = (batch, -(-height // cells[0]), -(-width // cells[1]))
+    is_depthwise, threads = kernel.ndim == 3, len(step.lanes)
     if threads > 1 and (balance(batch * grid[1], threads) < 0.85 if is_depthwise else outputs >= 4 * math.prod(grid)):
         for part, owned in step.by_channels(outputs, cost):
-            winograd(
-                part, sink.channels(owned), x[..., owned] if is_depthwise else x, kernel[..., owned], slides, choice
-            )
+            data = x[..., owned] if is_depthwise else x
+            winograd(part, sink.channels(owned), data, kernel[..., owned], slides, choice)
         return
+    spread, weigh, finish = matrices(down, across)
+    points, taps = weigh.shape
+    keyed, depth = step.part((down, across)), kernel.size // outputs // taps
 
-    def weigh() -> Array:
-        both = np.kron(matrices(down)[1], matrices(across)[1])
-        return np.asarray(both @ kernel.reshape(both.shape[1], -1)).reshape(points, *kernel.shape[2:])
+    def weighed() -> Array:
+        return np.asarray(weigh @ kernel.reshape(taps, -1)).reshape(points, depth, outputs)
 
-    keyed = step.part((down, across))
-    size = 2 * TILE_CELLS // (points * (x.shape[-1] + outputs))
+    size = 2 * TILE_CELLS // (points * (outputs + (outputs if is_depthwise else depth)))
     if is_depthwise:
-        weights = keyed.packed(None, lambda: aligned_copy(weigh()))
+        weights = keyed.packed(None, lambda: aligned_copy(weighed()))
     else:
-        weights = products.pack(keyed, (points, *kernel.shape[2:]), 2, weigh)
+        weights = products.pack(keyed, (points, depth, outputs), 2, weighed)
         size = max(size, 64 if weights.size > 2 * TILE_CELLS else 24)
-    for lane, region in step.tiles(grid, size, cost):
-        spread = _spread(lane, x, slides, (down, across), region)
-        rows = spread.reshape(-1, points, x.shape[-1])
+    for lane, region in step.tiles(grid, size if across else max(size, width), cost):
+        source = padded(lane, x, reach(windows, region), is_dense=not across)
+        at_points = (_spread_tiles if across else _spread_strips)(lane, spread, source, windows)
+        mixed = _planes(lane, (*at_points.shape[:4], outputs), x.dtype)
         if is_depthwise:
-            mixed = lane.call(np.multiply, rows, weights, out=rows)
+            depthwise.along_rows(keyed, lane, at_points, weights, mixed)
         else:
-            mixed = lane.scratch((len(rows), points, outputs), x.dtype)
-            products.multiply(lane, rows.swapaxes(0, 1), weights, mixed.swapaxes(0, 1))
-        axes = zip(region[1:], (down, across), (height, width), strict=True)
-        pixels = (region[0], *(slice(part.start * t.cells, min(part.stop * t.cells, n)) for part, t, n in axes))
+            shape = (points, -1, depth)
+            rows = view_as(at_points, *shape) if depth == x.shape[-1] else products.gather_rows(lane, at_points, shape)
+            products.multiply(lane, rows, weights, view_as(mixed, points, -1, outputs))
+        axes = zip(region[1:], cells, (height, width), strict=True)
+        pixels = (region[0], *(slice(part.start * n, min(part.stop * n, length)) for part, n, length in axes))
         tile = sink[pixels]
-        result = _finish(lane, mixed.reshape(*spread.shape[:-1], outputs), down, across, tile)
+        result = _finish(lane, finish, mixed, cells, tile)
         mending.after_noise(lane, x, kernel, slides, pixels, result)
         tile.finish(lane, result)
 
 
-def _spread(lane: Lane, x: Array, slides: Sequence[Slide], transforms: Sequence[Transform], tiles: Region) -> Array:
-    """A region of tiles at each point: [batch, tile row, tile column, point down, point across, channel]."""
-    down, across = transforms
-    reads = [
-        Slide(slide.first + t.skipped, t.cells, t.span).reach(part)
-        for slide, t, part in zip(slides, transforms, tiles[1:], strict=True)
-    ]
-    source = padded(lane, x, (tiles[0], *reads))
-    batch, rows, columns = extent(tiles)
-    strips = _windows(source, 1, rows, down)
-    if down.points > 1:
-        spread = lane.scratch((batch, rows, down.points, *source.shape[2:]), x.dtype)
-        strips = _transform_planes(lane, matrices(down)[0], strips, spread)
-    result = lane.scratch((batch, rows, columns, down.points, across.points, x.shape[-1]), x.dtype)
-    _transform(lane, matrices(across)[0], _windows(strips, 3, columns, across), result.swapaxes(2, 3))
-    return result
+def _windows(slide: Slide, transform: Transform) -> Slide:
+    """The cells that each tile reads on one axis."""
+    return Slide(slide.first + transform.skipped, transform.cells, transform.span)
 
 
-def _finish(lane: Lane, mixed: Array, down: Transform, across: Transform, sink: Sink) -> Array:
-    batch, rows, columns, _, _, channels = mixed.shape
-    if down.points > 1:
-        partly = lane.scratch((batch, rows, columns, down.cells, across.points, channels), mixed.dtype)
-        mixed = _transform_planes(lane, matrices(down)[2], mixed, partly)
-    shape = (batch, rows * down.cells, columns * across.cells, channels)
+def _planes(lane: Lane, shape: Sequence[int], dtype: DType) -> Array:
+    """Scratch whose first axis steps by an odd number of cache lines, so that a transform's rows share no cache set."""
+    cells = math.prod(shape[1:])
+    return view_as(lane.scratch((shape[0], (-(-cells // VECTOR_CELLS) | 1) * VECTOR_CELLS), dtype)[:, :cells], *shape)
+
+
+def _spread_tiles(lane: Lane, spread: Array, source: Array, windows: Sequence[Slide]) -> Array:
+    """[point, batch, tile row, tile column, 1, channel]"""
+    tiles = np.moveaxis(patches(source, windows), (3, 4), (0, 1))
+    gathered, result = (_planes(lane, (n, *tiles.shape[2:]), source.dtype) for n in spread.shape[::-1])
+    products.copy_runs(lane, tiles, view_as(gathered, *tiles.shape))
+    lane.call(np.matmul, spread, view_as(gathered, len(gathered), -1), out=view_as(result, len(result), -1))
+    return result[..., None, :]
+
+
+def _spread_strips(lane: Lane, spread: Array, source: Array, windows: Sequence[Slide]) -> Array:
+    """[point, batch, strip, column, tap across, channel]"""
+    strips = patches(view_as(source, *source.shape[:2], -1), windows[:1])
+    result = _planes(lane, (len(spread), *strips.shape[:2], *source.shape[2:]), source.dtype)
+    lane.call(np.matmul, spread, strips, out=np.moveaxis(view_as(result, *result.shape[:3], -1), 0, 2))
+    return patches(result, [Slide(0, 1, 1)] * 2 + [windows[1]])[:, :, :, :, 0, 0]
+
+
+def _finish(lane: Lane, finish: Array, mixed: Array, cells: tuple[int, int], sink: Sink) -> Array:
+    points, batch, rows, columns, channels = mixed.shape
+    shape = (batch, rows * cells[0], columns * cells[1], channels)
     fits = shape == sink.out.shape
     result = sink.buffer(lane) if fits else lane.scratch(shape, mixed.dtype)
-    tiled = result.reshape(batch, rows, down.cells, columns, across.cells, channels)
-    _transform(lane, matrices(across)[2], mixed, tiled.swapaxes(2, 3))
+    if cells[1] == 1:
+        strips = np.moveaxis(view_as(mixed, points, batch, rows, -1), 0, 2)
+        lane.call(np.matmul, finish, strips, out=result.reshape(batch, rows, cells[0], -1))
+    else:
+        tiles = _planes(lane, (len(finish), *mixed.shape[1:]), mixed.dtype)
+        lane.call(np.matmul, finish, view_as(mixed, points, -1), out=view_as(tiles, len(tiles), -1))
+        in_order = view_as(tiles, *cells, *tiles.shape[1:]).transpose(2, 3, 0, 4, 1, 5)
+        products.copy_runs(lane, in_order, result.reshape(in_order.shape))
     return result if fits else result[:, : sink.out.shape[1], : sink.out.shape[2]]
-
-
-def _windows(x: Array, axis: int, count: int, transform: Transform) -> Array:
-    """A view in which an axis becomes two: the tile, and the cells that it reads."""
-    shape = (*x.shape[:axis], count, transform.span, *x.shape[axis + 1 :])
-    return as_strided(x, shape, (*x.strides[:axis], x.strides[axis] * transform.cells, *x.strides[axis:]))
-
-
-def _transform(lane: Lane, matrix: Array, x: Array, out: Array) -> None:
-    """Apply a matrix along the last axis but one."""
-    if matrix.size == 1:
-        lane.copy(x, out)
-    else:
-        lane.call(np.matmul, matrix, x, out=out)
-
-
-def _transform_planes(lane: Lane, matrix: Array, x: Array, out: Array) -> Array:
-    """Apply a matrix along the last axis but two: to whole planes at once, if that makes small products."""
-    planes = reshaped(x, (*x.shape[:-2], -1))
-    if planes is not None and matrix.size * planes.shape[-1] <= products.SMALL_PRODUCT:
-        _transform(lane, matrix, planes, out.reshape(*out.shape[:-2], -1))
-    else:
-        _transform(lane, matrix, x.swapaxes(-2, -3), out.swapaxes(-2, -3))
-    return out

@@ -38,6 +38,7 @@ def tuning(request, monkeypatch):
         FIXED_NANOSECONDS=-(10**9),
         MIN_SHARE_NANOSECONDS=1e-3,
         MIN_THREADED_NANOSECONDS=0,
+        SHARING_NANOSECONDS=10**6,
         MIN_THREADED_LAYER_NANOSECONDS=0,
         aligned_bytes=dirty,
         blas_has_small_kernels=lambda: request.param.endswith("small_kernels"),

@@ -10,6 +10,8 @@ from tf2ir.runtime.plain import interpret
 
 LAYERS = {
     "winograd": ((3, 3, 64, 64), 1, 30),
+    "winograd, in strips": ((7, 1, 64, 64), 1, 30),
+    "winograd, in upright strips": ((1, 7, 64, 64), 1, 30),
     "depthwise winograd": ((7, 7, 1, 32), 32, 28),
     "wide im2col": ((3, 3, 3, 3), 1, 64),
 }
@@ -25,7 +27,7 @@ def network(kernel, ending):
     (shape, groups, side), b, rng = LAYERS[kernel], Builder(), np.random.default_rng(0)
     x = b.input("x", np.float32, [1, side, side, shape[2] * groups])
     weights = b.constant(rng.normal(0, 0.05, shape), np.float32)
-    y = b.conv(x, weights, Window.of(2, pads=[(shape[0] // 2,) * 2] * 2), groups=groups)
+    y = b.conv(x, weights, Window.of(2, pads=[(taps // 2,) * 2 for taps in shape[:2]]), groups=groups)
     head = b.constant(rng.normal(size=(1, 1, shape[3], 16)), np.float32)
     graph = b.finish({"y": ending(b, y, lambda: b.conv(y, head))})
     data = rng.normal(size=x.shape).astype(np.float32)
@@ -34,7 +36,7 @@ def network(kernel, ending):
 
 def run_both(graph, data, kernel):
     program = tf2ir.compile(graph, 2)
-    assert program.profile({"x": data})[0].kernel.startswith(kernel)
+    assert program.profile({"x": data})[0].kernel.startswith(kernel.partition(",")[0])
     return program({"x": data})["y"], interpret(graph, {"x": data})["y"]
 
 

@@ -57,8 +57,11 @@ def _is_short(cells: Dim) -> bool:
 
 
 def _axis_by_axis(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
-    """ONNX Runtime adds strided cells one after the other, which loses digits over a whole image."""
-    for axis in op.axes:
+    """ONNX Runtime adds strided cells one after the other, which loses digits over a whole image.
+
+    The last axis goes first, since it adds neighbouring cells ten times as fast.
+    """
+    for axis in reversed(op.axes):
         x = b.reduce(op.kind, x, [axis])
     return x
 

@@ -9,7 +9,7 @@ import numpy as np
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.window import Window, kernel_layout, reorder
-from tf2ir.runtime.fast import depthwise, mending, products, winograd
+from tf2ir.runtime.fast import depthwise, mending, products, winograd, winograd_choice
 from tf2ir.runtime.fast.memory import stretched, view_as
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink, elementwise
@@ -78,8 +78,8 @@ def _direct(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Sl
             n: _im2col_cost(sink.out.size // outputs, kernel.shape, slides, n) for n in range(2, 33) if width % n == 0
         }
         run = min(costs, key=costs.__getitem__, default=1)
-        run_cost = costs.get(run, cost) + winograd.FIXED_NANOSECONDS
-        choice = winograd.choose(x, kernel, slides, sink.out.shape)
+        run_cost = costs.get(run, cost) + winograd_choice.FIXED_NANOSECONDS
+        choice = winograd_choice.choose(x, kernel, slides, sink.out.shape)
         if choice and choice.nanoseconds < min(WORTHWHILE * cost, run_cost):
             winograd.winograd(step, sink, x, kernel, slides, choice)
             return "winograd"
@@ -91,7 +91,7 @@ def _direct(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Sl
 
 
 def _depthwise(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Slide]) -> str:
-    choice = winograd.choose(x, kernel, slides, sink.out.shape) if step.may_approximate else None
+    choice = winograd_choice.choose(x, kernel, slides, sink.out.shape) if step.may_approximate else None
     if choice and choice.nanoseconds < WORTHWHILE * depthwise.cost(sink, kernel):
         winograd.winograd(step, sink, x, kernel, slides, choice)
         return "depthwise winograd"

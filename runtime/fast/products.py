@@ -31,6 +31,11 @@ def product_nanoseconds(rows: float, depth: int, columns: int) -> float:
     return rows * -(-columns // half) * half * (depth + 12) / 49 + (rows + columns) * depth * REPACK_NANOSECONDS
 
 
+def call_nanoseconds() -> float:
+    """The cost of starting a product. But for its small kernels, BLAS takes a lock for each, at which threads queue."""
+    return 40 if blas_has_small_kernels() else 300
+
+
 def fetch_nanoseconds(weights: int) -> float:
     """The cost of bringing weights from main memory. Small kernels compute meanwhile, but repacking only waits."""
     return weights * (0.1 if blas_has_small_kernels() else 0.3)
@@ -76,18 +81,17 @@ def suits_blas(x: Array) -> bool:
 
 def gather_rows(lane: Lane, source: Array, shape: tuple[int, ...]) -> Array:
     """A contiguous copy of `source`, in `shape`."""
-    return copy_runs(lane, source, lane.scratch(source.shape, source.dtype)).reshape(shape)
-
-
-def copy_runs(lane: Lane, source: Array, out: Array) -> Array:
-    """NumPy pays for each contiguous run that it copies, unless the run is one item."""
+    copy = lane.scratch(source.shape, source.dtype)
+    # NumPy pays for each contiguous run that it copies, unless the run is one item.
     for axis in range(1, source.ndim):
-        runs, target = (reshaped(x, (*x.shape[:axis], -1)) for x in (source, out))
-        if runs is not None and target is not None and runs.strides[-1] == target.strides[-1] == runs.itemsize:
+        runs = reshaped(source, (*source.shape[:axis], -1))
+        if runs is not None and runs.strides[-1] == runs.itemsize:
             item = np.dtype((np.void, runs.shape[-1] * runs.itemsize))
-            lane.copy(runs.view(item), target.view(item))
-            return out
-    return lane.copy(source, out)
+            lane.copy(runs.view(item), copy.reshape(runs.shape).view(item))
+            break
+    else:
+        lane.copy(source, copy)
+    return copy.reshape(shape)
 
 
 def shares_columns(step: Step, leading: tuple[int, ...], columns: int) -> bool:

@@ -49,17 +49,16 @@ class Transform:
 
 
 @lru_cache(64)
-def matrices(down: Transform, across: Transform | None) -> tuple[Array, ...]:
-    """`spread`, `weigh` and `finish`, in float32. With two axes, they take a tile's cells in row-major order."""
-    exact = map(np.kron, _matrices(down), _matrices(across)) if across else _matrices(down)
-    return tuple(np.broadcast_to(np.array(m, np.float32, order="C"), m.shape) for m in exact)
-
-
-def _matrices(transform: Transform) -> tuple[Array, Array, Array]:
+def matrices(transform: Transform) -> tuple[Array, Array, Array]:
+    """`spread`, `weigh` and `finish`, in float32."""
     finish, weigh = transform._evaluation(transform.cells).T, transform._evaluation(transform.taps)
     cell, tap = np.indices((transform.cells, transform.taps)).reshape(2, -1)
     reads = (cell + tap - transform.skipped)[:, None] == np.arange(transform.span)
-    return np.linalg.lstsq(finish[cell] * weigh.T[tap], reads.astype(np.float64), rcond=None)[0], weigh, finish
+    spread = np.linalg.lstsq(finish[cell] * weigh.T[tap], reads.astype(np.float64), rcond=None)[0]
+    first, second, third = (
+        np.broadcast_to(np.array(m, np.float32, order="C"), m.shape) for m in (spread, weigh, finish)
+    )
+    return first, second, third
 
 
 def candidates(slide: Slide, length: int, count: int) -> list[Transform]:

@@ -11,6 +11,7 @@ from tests.support.random_ir import ALL_KINDS, RandomGraph
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.window import data_layout, kernel_layout
+from tf2ir.runtime.fast import winograd_choice
 from tf2ir.runtime.plain import interpret
 
 CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", 25))
@@ -134,6 +135,25 @@ def test_random_layers(layer, tuning):
         graph = problem.finish(getattr(problem, layer)())
         print(seed, repr(graph))
         assert_fast_is_plain(graph, random_feeds(graph, seed), threads=1 + seed % 3)
+
+
+@pytest.mark.parametrize("form", ["tiles", "strips", "upright"])
+def test_each_form_of_winograds_method_whatever_it_costs(form, tuning, monkeypatch):
+    choices, rng, taken = winograd_choice._choices, np.random.default_rng(0), set()
+
+    def any_of_the_form(x, kernel, *rest):
+        found = choices(x, kernel, *rest)
+        fitting = [c for c in found if form == ("tiles" if c.across else "upright" if c.upright else "strips")]
+        taken.update([kernel.ndim] if fitting else [])
+        return [fitting[rng.integers(len(fitting))]._replace(nanoseconds=1)] if fitting else []
+
+    monkeypatch.setattr(winograd_choice, "_choices", any_of_the_form)
+    for seed in range(CASES):
+        problem = Problem(seed)
+        graph = problem.finish(problem.unit_stride_conv())
+        print(seed, repr(graph))
+        assert_fast_is_plain(graph, random_feeds(graph, seed), threads=1 + seed % 3)
+    assert taken == {3, 4}  # depthwise and dense
 
 
 def test_random_graphs(tuning):

@@ -42,8 +42,11 @@ class Plan:
         self.inputs = [buffers.allocate(node) for node in graph.inputs.values()]
         buffers.spare.update(list(graph.inputs.values())[:spare])
         positions = {node: position for position, node in enumerate(graph.nodes)}
-        fused = layers.fuse(graph)
+        fused, fork = layers.fuse(graph), None
         for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
+            if side and side.fork != fork:
+                fork = side.fork
+                buffers.end_step()
             head = layer[0]
             step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy)
             kernel = _plan_layer(step, layer, buffers)
@@ -51,7 +54,7 @@ class Plan:
                 self.schedule.end_step(side)
                 self.layers.append(PlannedLayer(positions[head], kernel))
                 self._weights += step.weights
-                if side is None:  # the sides do not wait for each other, so neither may get a buffer of the other's
+                if side is None:  # a fork counts as one step, or one side could get a buffer that the other still reads
                     buffers.end_step()
             buffers.release_operands(layer)
         self.outputs = [buffers.arrays[node] for node in graph.outputs.values()]

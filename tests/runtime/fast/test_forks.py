@@ -38,10 +38,14 @@ def sides_of(graph, threads):
     return [side for layer, side in zip(fused, forks.sides(fused, threads), strict=True) if layer[0].operands]
 
 
+def plan_of(program):
+    (plan,) = (plan for plans in program._idle.values() for plan in plans)
+    return plan
+
+
 def hold_up(program, rng):
     """Make one thread late at some of its steps."""
-    (plan,) = (plan for plans in program._idle.values() for plan in plans)
-    for share in rng.choice(plan.schedule.lanes).shares:
+    for share in rng.choice(plan_of(program).schedule.lanes).shares:
         share.calls.insert(rng.randrange(len(share.calls)), partial(time.sleep, rng.choice([0, 0.001])))
 
 
@@ -88,3 +92,18 @@ def test_the_profile_gives_both_sides_their_time():
     graph = two_branches((2, 2))
     lines = tf2ir.compile(graph, 2).profile(random_feeds(graph))
     assert [line.seconds > 0 for line in lines] == [True] * 4
+
+
+@pytest.mark.parametrize("tuning", ["tiny_tiles"], indirect=True)
+def test_a_row_of_forks_reuses_its_buffers(tuning):
+    def memory(count):
+        b, rng = Builder(), np.random.default_rng(0)
+        x = b.input("x", np.float32, [1, 6, 6, 32])
+        for _ in range(count):
+            x = b.concat([conv(b, conv(b, x, 1, 32, rng), 1, 16, rng) for _ in range(2)], -1)
+        program = tf2ir.compile(graph := b.finish({"y": x}), 2)
+        feeds = random_feeds(graph)
+        assert_same_outputs(program(feeds), interpret(graph, feeds), 2e-5)
+        return plan_of(program).size
+
+    assert memory(40) == memory(10)

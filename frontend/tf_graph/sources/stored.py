@@ -1,6 +1,7 @@
 """A file that weights are read from on demand."""
 
 from collections.abc import Iterable
+from io import BufferedReader
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -20,7 +21,7 @@ Span: TypeAlias = tuple[int, int]
 MAX_BYTES_AHEAD = 256 << 20
 """No more than this is read in vain, where the outputs need only a part of the model."""
 
-_WORTH_A_TASK, _WORTH_A_THREAD = 1 << 19, 1 << 24
+_WORTH_A_TASK, _WORTH_A_THREAD = 1 << 17, 1 << 24
 
 OLD_TFJS_GRAPH = "tensorflowjs_model.pb"
 """Up to version 0.15, TensorFlow.js had a binary graph, whose constants would read as zeros."""
@@ -65,8 +66,10 @@ class StoredFile:
         if sum(length for _, length in chosen) >= _WORTH_A_THREAD:
             from concurrent.futures import ThreadPoolExecutor
 
-            reader = ThreadPoolExecutor(1, "tf2ir")
-            self._ahead = {span: reader.submit(self._load, *span) for span in chosen}
+            # After each system call the thread must wait its turn for the interpreter, so it opens the file once.
+            reader, file = ThreadPoolExecutor(1, "tf2ir"), self._path.open("rb")
+            self._ahead = {span: reader.submit(_load, file, *span) for span in chosen}
+            reader.submit(file.close)
             reader.shutdown(wait=False)
 
     def read(self, start: int, length: int) -> Array:
@@ -80,17 +83,21 @@ class StoredFile:
         if self._unread < 0:
             raise ConversionError(f"{name} is damaged: its tensors overlap")
         early = self._ahead.pop((start, length), None)
-        data = self._load(start, length) if early is None or early.cancel() else early.result()
+        if early is None or early.cancel():
+            with self._path.open("rb") as file:
+                data = _load(file, start, length)
+        else:
+            data = early.result()
         if len(data) != length or self._current_state() != self._state:
             raise ConversionError(f"{name} changed while it was being read; try again")
         return data
 
-    def _load(self, start: int, length: int) -> Array:
-        data = SpareBytes(length, np.uint8)
-        with self._path.open("rb") as file:
-            file.seek(start)
-            return np.asarray(data)[: file.readinto(data.data)]
-
     def _current_state(self) -> tuple[int, int]:
         status = self._path.stat()
         return status.st_size, status.st_mtime_ns
+
+
+def _load(file: BufferedReader, start: int, length: int) -> Array:
+    data = SpareBytes(length, np.uint8)
+    file.seek(start)
+    return np.asarray(data)[: file.readinto(data.data)]

@@ -1,7 +1,7 @@
 """Protobuf's wire format, written by hand so that a weight stays an array until it reaches the file."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import IO, TypeAlias
 
@@ -16,6 +16,7 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = 2**31 - 1
 _COPIED_BYTES = 1 << 21  # the most that is copied at once, to put a view in row-major order
 _CACHED_BYTES = 1 << 17
+_WORTH_A_THREAD = 1 << 24
 
 
 @lru_cache(1024)
@@ -50,24 +51,42 @@ def byte_count(pieces: Iterable[Piece]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
 
 
-def write_pieces(file: IO[bytes], pieces: Iterable[Piece]) -> None:
+def write_pieces(file: IO[bytes], pieces: Sequence[Piece]) -> None:
+    """In a large file, another thread writes one batch while this one puts the next in order."""
+    if byte_count(pieces) < _WORTH_A_THREAD:
+        for batch in _batches(pieces):
+            file.writelines(batch)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, "tf2ir") as writer:
+        written = writer.submit(file.writelines, ())
+        for batch in _batches(pieces):
+            written.result()
+            written = writer.submit(file.writelines, batch)
+        written.result()
+
+
+def _batches(pieces: Iterable[Piece]) -> Iterator[list[memoryview]]:
+    batch: list[memoryview] = []
+    size = 0
     for piece in pieces:
-        if isinstance(piece, bytes):
-            file.write(piece)
-        elif piece.size:
-            _write_array(file, piece)
+        for block in [memoryview(piece)] if isinstance(piece, bytes) else _in_order(piece):
+            batch.append(block)
+            if (size := size + block.nbytes) >= _COPIED_BYTES:
+                yield batch
+                batch, size = [], 0
+    yield batch
 
 
-def _write_array(file: IO[bytes], array: Array) -> None:
-    if array.nbytes <= _COPIED_BYTES:
+def _in_order(array: Array) -> Iterator[memoryview]:
+    if array.nbytes > _COPIED_BYTES:
+        for part in np.array_split(array, 2) if len(array) > 1 else array:
+            yield from _in_order(part)
+    elif array.size:
         is_transposed = array.nbytes > _CACHED_BYTES and array.strides[0] < max(array.strides)
         gathered = _first_axis_innermost(array) if is_transposed else array
-        file.write(np.ascontiguousarray(gathered, array.dtype.newbyteorder("<")).data)
-    elif len(array) == 1:
-        _write_array(file, array[0])
-    else:
-        for half in np.array_split(array, 2):
-            _write_array(file, half)
+        yield np.ascontiguousarray(gathered, array.dtype.newbyteorder("<")).data
 
 
 def _first_axis_innermost(array: Array) -> Array:

@@ -145,9 +145,26 @@ def test_the_ends_can_be_made_channels_last():
     assert_close(np.moveaxis(got["y0"], 3, 1), interpret(graph, feeds)["y0"])
 
 
-@pytest.mark.parametrize("shape", [(3, 3, 256, 300), (1, 1, 2048, 512), (3, 3, 70_000, 1), (1, 1, 3, 64)])
-def test_a_large_transposed_kernel_is_written_in_order(shape):
+@pytest.fixture(params=[0, 2**40], ids=["two threads", "one thread"])
+def either_writer(request, monkeypatch):
+    monkeypatch.setattr("tf2ir.wire.protobuf._WORTH_A_THREAD", request.param)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 256, 300), (1, 1, 2048, 512), (3, 3, 70_000, 1), (1, 1, 3, 64), (1, 1, 0, 2)])
+def test_a_large_transposed_kernel_is_written_in_order(shape, either_writer):
     kernel = np.arange(np.prod(shape), dtype=np.float32).reshape(shape).transpose(3, 2, 0, 1)
-    for view in (kernel, kernel[::-1]):
-        writer.write_pieces(file := io.BytesIO(), [view])
-        assert file.getvalue() == view.tobytes()
+    writer.write_pieces(file := io.BytesIO(), [b"a", kernel, b"b", kernel[::-1], b"c"])
+    assert file.getvalue() == b"a" + kernel.tobytes() + b"b" + kernel[::-1].tobytes() + b"c"
+
+
+@pytest.mark.parametrize("room", [0, 3 << 20, (8 << 20) + 1])
+def test_a_failed_write_is_raised_wherever_it_falls(room, either_writer):
+    class SmallDisk(io.BytesIO):
+        def writelines(self, blocks):
+            before = self.tell()
+            super().writelines(blocks)
+            if before <= room < self.tell():
+                raise OSError("no space left")
+
+    with pytest.raises(OSError, match="no space"):
+        writer.write_pieces(SmallDisk(), [np.zeros(8 << 20, np.uint8), b"end"])

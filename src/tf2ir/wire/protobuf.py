@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = 2**31 - 1
 _COPIED_BYTES = 1 << 21  # the most that is copied at once, to put a view in row-major order
 _CACHED_BYTES = 1 << 17
-_WORTH_A_THREAD = 1 << 24
+_BATCH_BYTES, _WORTH_A_THREAD = 1 << 19, 1 << 24
 
 
 @lru_cache(1024)
@@ -53,44 +54,42 @@ def byte_count(pieces: Iterable[Piece]) -> int:
 
 def write_pieces(file: IO[bytes], pieces: Sequence[Piece]) -> None:
     """In a large file, another thread writes one batch while this one puts the next in order."""
+    blocks = chain.from_iterable(map(_in_order, pieces))
     if byte_count(pieces) < _WORTH_A_THREAD:
-        for batch in _batches(pieces):
-            file.writelines(batch)
+        file.writelines(blocks)
         return
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1, "tf2ir") as writer:
         written = writer.submit(file.writelines, ())
-        for batch in _batches(pieces):
+        while batch := _next_batch(blocks):
             written.result()
             written = writer.submit(file.writelines, batch)
         written.result()
 
 
-def _batches(pieces: Iterable[Piece]) -> Iterator[list[memoryview]]:
-    batch: list[memoryview] = []
-    size = 0
-    for piece in pieces:
-        for block in [memoryview(piece)] if isinstance(piece, bytes) else _in_order(piece):
-            batch.append(block)
-            if (size := size + block.nbytes) >= _COPIED_BYTES:
-                yield batch
-                batch, size = [], 0
-    yield batch
+def _next_batch(blocks: Iterator[memoryview]) -> list[memoryview]:
+    batch, size = [], 0
+    while size < _BATCH_BYTES and (block := next(blocks, None)) is not None:
+        batch.append(block)
+        size += block.nbytes
+    return batch
 
 
-def _in_order(array: Array) -> Iterator[memoryview]:
-    if array.nbytes > _COPIED_BYTES:
-        for part in np.array_split(array, 2) if len(array) > 1 else array:
+def _in_order(piece: Piece) -> Iterator[memoryview]:
+    if isinstance(piece, bytes):
+        yield memoryview(piece)
+    elif piece.nbytes > _COPIED_BYTES:
+        for part in np.array_split(piece, 2) if len(piece) > 1 else piece:
             yield from _in_order(part)
-    elif array.size:
-        is_transposed = array.nbytes > _CACHED_BYTES and array.strides[0] < max(array.strides)
-        gathered = _first_axis_innermost(array) if is_transposed else array
-        yield np.ascontiguousarray(gathered, array.dtype.newbyteorder("<")).data
+    elif piece.size:
+        is_turned = piece.nbytes > _CACHED_BYTES and len(piece) >= 16 and piece.strides[0] < max(piece.strides)
+        little_endian = piece.dtype.newbyteorder("<")
+        yield np.ascontiguousarray(_first_axis_innermost(piece) if is_turned else piece, little_endian).data
 
 
 def _first_axis_innermost(array: Array) -> Array:
-    """A copy from which a transposed kernel is put in order three times as fast.
+    """A copy from which a transposed kernel is put in order up to three times as fast.
 
     Each row of the result is then read at one stride, within the cache. A power of two would use few of its sets.
     """

@@ -145,6 +145,7 @@ def lower_bound(dim: Dim) -> float:
     return _lower_bound(dim, _MAX_CASE_SPLITS)
 
 
+@lru_cache(4096)
 def upper_bound(dim: Dim) -> float:
     return -lower_bound(-dim)
 

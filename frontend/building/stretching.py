@@ -48,8 +48,8 @@ class Stretcher:
 
     def aligned(self, operands: Sequence[Node], count: int) -> list[Node]:
         """Operands of one rank, stretched so that the IR's rule fits their first `count` axes."""
-        for axis in range(count):
-            if (size := self.common_size([x.shape[axis] for x in operands])) is not None:
+        for axis, sizes in zip(range(count), zip(*[x.shape for x in operands], strict=True), strict=False):
+            if (size := self.common_size(sizes)) is not None:
                 operands = [self._stretched(x, axis, size) for x in operands]
         return list(operands)
 

@@ -24,18 +24,19 @@ def sizes_used(node: Node) -> set[str]:
     return names
 
 
-def in_turn(graph: Graph, varying: Set[str], is_body: bool) -> Iterator[Node | list[Node]]:
+def in_turn(graph: Graph, varying: Set[str], is_body: bool, alone: Set[Node]) -> Iterator[Node | list[Node]]:
     """The nodes that have operands: each to run alone, or in a list to be planned together.
 
     A plan costs as much as many plain runs of a small op. So it starts at a conv, and takes in what follows from it.
     Other layers start one only outside bodies, and where the data cannot ask for a new one at each call.
+    The nodes in `alone` are never planned.
     """
     phase_of: dict[Node, int] = {}
     phases: dict[int, list[Node]] = {}
     for node in graph.nodes:
         if node.operands:
             names = sizes_used(node)
-            kind = _CUT if is_cut(node) else _STEADY if varying.isdisjoint(names) else _VARYING
+            kind = _CUT if is_cut(node) or node in alone else _STEADY if varying.isdisjoint(names) else _VARYING
             needs = (*node.operands, *(graph.binders[name] for name in names if name in graph.binders))
             earliest = max(phase_of.get(x, 0) for x in needs)
             phase_of[node] = earliest + (kind - earliest) % 3

@@ -10,14 +10,14 @@ import numpy as np
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array, static_shape
-from tf2ir.runtime.fast import forks, layers
+from tf2ir.runtime.fast import forks, layers, lists
 from tf2ir.runtime.fast.cells import evaluate_into
 from tf2ir.runtime.fast.memory import Arena, Block, bytes_for, reshaped, stretched
 from tf2ir.runtime.fast.schedule import Schedule
 from tf2ir.runtime.fast.sink import Link, Sink, elementwise
 from tf2ir.runtime.fast.step import Step, WeightCache
 from tf2ir.runtime.plain import evaluate
-from tf2ir.runtime.plain.movement import require_inside
+from tf2ir.runtime.plain.selection import scatter_in_place
 
 REUSE_DELAY = 2
 """With several threads, a dead buffer rests for this many steps, so that a writer need not wait for its readers."""
@@ -39,8 +39,7 @@ class Plan:
         self.layers: list[PlannedLayer] = []
         self._weights: list[Array] = []
         buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0)
-        self.inputs = [buffers.allocate(node) for node in graph.inputs.values()]
-        buffers.spare.update(list(graph.inputs.values())[:spare])
+        self.inputs = [buffers.allocate_input(node, k < spare) for k, node in enumerate(graph.inputs.values())]
         positions = {node: position for position, node in enumerate(graph.nodes)}
         fused, fork = layers.fuse(graph), None
         for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
@@ -70,9 +69,18 @@ class _Buffers:
         self.homes = layers.find_homes(graph)
         self._blocks: dict[Node, Block | None] = {}
         self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
-        self._reads.update([*graph.inputs.values(), *graph.outputs.values()])
-        self.spare: set[Node] = set()
+        self._reads.update(graph.outputs.values())
+        self._spare: set[Block] = set()
         self._resting: deque[list[Block]] = deque([] for _ in range(delay + 1))
+
+    def allocate_input(self, node: Node, is_spare: bool) -> Array:
+        """The plan itself holds the block, so that it is never used for another value."""
+        array, block = self.arena.allocate(static_shape(node.shape), node.dtype)
+        block.holders += 1
+        self._hold(node, array, block)
+        if is_spare:
+            self._spare.add(block)
+        return array
 
     def allocate(self, node: Node) -> Array:
         """The node's buffer, which may be a part of a concat's."""
@@ -96,9 +104,10 @@ class _Buffers:
             block.holders += 1
 
     def can_overwrite(self, node: Node) -> bool:
-        """Whether a spare input has one reader left, and no view."""
+        """Whether it has one reader left, and is the last value that lives in a spare input's block."""
         block = self._blocks[node]
-        return node in self.spare and self._reads[node] == 2 and block is not None and block.holders == 1
+        is_last = block is not None and block in self._spare and block.holders == 2
+        return is_last and self._reads[node] == 1 and self.arrays[node].flags.c_contiguous
 
     def release_operands(self, layer: list[Node]) -> None:
         for operand in (operand for node in layer for operand in node.operands):
@@ -128,8 +137,7 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
         return None
     if isinstance(op, layers.VIEWS):
         return _plan_view(step, head, operands[0], buffers)
-    is_put = isinstance(op, ops.Scatter) and op.combine == "replace" and len(operands[1]) == 1
-    if is_put and head not in buffers.homes and buffers.can_overwrite(head.operands[0]):
+    if lists.is_write(head) and head not in buffers.homes and buffers.can_overwrite(head.operands[0]):
         # Or a loop that fills a list would copy it on each trip.
         buffers.view(head, step.lanes[0].call(_put, head, *operands[1:], out=operands[0]), head.operands[0])
         return "scatter in place"
@@ -176,11 +184,10 @@ def _sink(out: Array, chain: list[Node], buffers: _Buffers) -> Sink:
     return Sink(out, links)
 
 
-def _put(node: Node, index: Array, item: Array, out: Array) -> None:
+def _put(node: Node, indices: Array, items: Array, out: Array) -> None:
     assert isinstance(node.op, ops.Scatter)
     with blaming(node.label):
-        require_inside(index, out.shape[node.op.axis])
-    out.swapaxes(0, node.op.axis)[index] = item.swapaxes(0, node.op.axis)
+        scatter_in_place(node.op, out, indices, items)
 
 
 def _run_plain(node: Node, *operands: Array, out: Array) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.control import Control, Loop
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.rounding import Rounding
-from tf2ir.runtime.fast import cutting, loops, recurrence, selecting
+from tf2ir.runtime.fast import cutting, lists, loops, recurrence, selecting
 from tf2ir.runtime.fast.call import Call, LayerTime
 from tf2ir.runtime.fast.stretch import Stretch
 from tf2ir.runtime.plain.control import bound_sizes, run_control
@@ -42,6 +43,8 @@ class _Stage(NamedTuple):
     guards: list[Guard]
     """Those that can be checked once it has run."""
     last_reads: list[Node]
+    spent: int | None = None
+    """If it may change lists: the count of its first operands that it needs only once."""
 
 
 class Stages:
@@ -53,7 +56,8 @@ class Stages:
         self._stages: list[_Stage] = []
         self._rounding, self._varying = rounding, graph.binders.keys() | (varying or set())
         self._made = {*self._inputs, *self._constants}
-        for part in cutting.in_turn(graph, self._varying, is_body=varying is not None):
+        self._updates = set() if varying is None else lists.updates(graph)
+        for part in cutting.in_turn(graph, self._varying, varying is not None, self._updates):
             if isinstance(part, Node):
                 self._add_single(part)
             else:
@@ -75,8 +79,15 @@ class Stages:
 
     def _add_single(self, node: Node) -> None:
         self._add_leaves(node.operands)
-        run = partial(_blamed, node.label, self._control(node.op)) if isinstance(node.op, Control) else _single(node)
-        self._stages.append(_Stage(run, node.operands, node, (), [], []))
+        run: Runner
+        if isinstance(op := node.op, Control):
+            run = partial(_blamed, node.label, self._control(op))
+            spent = op.carried_count if isinstance(op, Loop) else len(node.operands)
+        elif node in self._updates:
+            run, spent = _single(node, lists.KERNELS[type(op)]), 1
+        else:
+            run, spent = _single(node, _kernel(node)), None
+        self._stages.append(_Stage(run, node.operands, node, (), [], [], spent))
 
     def _add_stretch(self, part: Graph, originals: Mapping[Node, Node]) -> None:
         stretch = Stretch(part, lambda node: self._rounding.may_add_noise(originals[node]))
@@ -98,8 +109,12 @@ class Stages:
         values: dict[Node, Any] = {**self._constants, **dict(zip(self._inputs, arrays, strict=True))}
         sizes = dict(given)
         _check(self._guards, sizes)
-        for run, operands, node, results, guards, last_reads in self._stages:
+        for run, operands, node, results, guards, last_reads, spent in self._stages:
             arrays = [values[operand] for operand in operands]
+            for done in last_reads:
+                del values[done]
+            if spent is not None:
+                arrays = lists.protected(arrays, chain(values.values(), arrays[spent:]))
             if node is None:
                 values.update(zip(results, run(arrays, sizes, call), strict=True))
             else:
@@ -107,8 +122,6 @@ class Stages:
                 if node.op.binds:
                     sizes |= bound_sizes(node.op, values[node])
                     _check(guards, sizes)
-            for done in last_reads:
-                del values[done]
         return [values[node] for node in self._outputs]
 
 
@@ -124,10 +137,14 @@ def _check(guards: Sequence[Guard], sizes: Mapping[str, int]) -> None:
             Guards().add_at(guard, sizes)
 
 
-def _single(node: Node) -> Runner:
+def _kernel(node: Node) -> Callable[..., Any]:
+    kind = type(node.op)
+    return recurrence.kernel_for(node) if kind is ops.Recurrent else _FASTER.get(kind, KERNELS[kind])
+
+
+def _single(node: Node, kernel: Callable[..., Any]) -> Runner:
     """Runs one op at once. Its rules are checked again only at sizes that it has not met."""
     op = node.op
-    kernel = recurrence.kernel_for(node) if isinstance(op, ops.Recurrent) else _FASTER.get(type(op), KERNELS[type(op)])
     is_sure = isinstance(op, ops.Elementwise | ops.Cast) and any(x.shape == node.shape for x in node.operands)
     names = () if is_sure or isinstance(op, ops.Result) else tuple(cutting.sizes_used(node))
     checked: dict[tuple[int, ...], ops.Op] = {(): op}

@@ -70,15 +70,20 @@ def _apart(table: Array, limit: int, most_overlap: Array) -> list[int]:
 
 
 def scatter(op: ops.Scatter, x: Array, indices: Array, updates: Array) -> Array:
+    return scatter_in_place(op, np.array(widened(x)), indices, updates).astype(x.dtype, copy=False)
+
+
+def scatter_in_place(op: ops.Scatter, x: Array, indices: Array, updates: Array) -> Array:
     require_inside(indices, x.shape[op.axis])
-    result = np.array(widened(x))
-    target, cells = np.moveaxis(result, op.axis, 0), np.moveaxis(updates, op.axis, 0)
-    if op.combine == "replace":
+    target, cells = x.swapaxes(0, op.axis), updates.swapaxes(0, op.axis)
+    if op.combine != "replace":
+        _UFUNCS[op.combine].at(target, indices, cells)
+    elif len(indices) == 1:
+        target[indices] = cells
+    else:
         places, from_end = np.unique(indices[::-1], return_index=True)
         target[places] = cells[len(indices) - 1 - from_end]
-    else:
-        _UFUNCS[op.combine].at(target, indices, cells)
-    return result.astype(x.dtype, copy=False)
+    return x
 
 
 def cumulate(op: ops.Cumulate, x: Array) -> Any:

@@ -13,7 +13,7 @@ from tf2ir.frontend.building.size_arithmetic import cells_of, evaluate_sizes
 from tf2ir.frontend.building.stretching import Stretcher
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
-from tf2ir.ir.dims import names_in, upper_bound
+from tf2ir.ir.dims import MAX_EXPRESSION_LENGTH, names_in, upper_bound
 from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
@@ -80,6 +80,9 @@ class FoldingBuilder(Builder):
             return self._apply_to_random(op, operands)
         if isinstance(op, ops.Result) and (value := folded_value(op, operands)) is not None:
             return self.constant(value)
+        if isinstance(op, ops.Concat) and len(operands) > 2 and _formula_length(operands) > MAX_EXPRESSION_LENGTH / 2:
+            halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]  # each gets a name for its length
+            return self.concat([self.concat(half, op.axis) for half in halves], op.axis)
         if isinstance(op, _NEVER_FOLDED):
             self.stretcher.names.update(op.binds)
             return super().apply(op, *operands)
@@ -301,6 +304,11 @@ class EagerBuilder(FoldingBuilder):
             return super().apply(op)
         infer_type(op, [operand.type for operand in operands], self.guards)
         return self.constant(evaluate(op, [self.known(operand, "an operand") for operand in operands]))
+
+
+def _formula_length(parts: Sequence[Node]) -> int:
+    """At most this long is the sum of their sizes on any axis, but for its coefficients."""
+    return sum(len(size.text) + 3 for size in {n for x in parts for n in x.shape} if isinstance(size, Symbolic))
 
 
 def _unstretched(node: Node) -> Node:

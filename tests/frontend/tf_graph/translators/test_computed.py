@@ -135,3 +135,12 @@ def test_a_long_formula_of_found_sizes_can_be_reshaped():
     total = sum(b.sizes(x, "the counts").flat)
     graph = b.finish({"y": b.reshape(b.dims(total), [1, 1])})
     assert tf2ir.run(graph, {"x": np.arange(30)})["y"].tolist() == [[435]]
+
+
+def test_the_finds_of_600_classes_can_be_joined():
+    b = FoldingBuilder()
+    x = b.input("x", np.int64, [5])
+    graph = b.finish({"y": b.concat([b.non_zero(b.elementwise("less", x, k)) for k in range(600)], 0)})
+    scores = np.int64([590, 3, 700, 299, 3])
+    wanted = np.concatenate([np.argwhere(scores < k) for k in range(600)])
+    assert_all_give(runners(graph), {"x": scores}, [wanted])

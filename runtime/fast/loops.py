@@ -10,10 +10,10 @@ from tf2ir.ir.ops.control import Loop
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.fast.call import Call
 from tf2ir.runtime.fast.cutting import is_cut
+from tf2ir.runtime.fast.helpers import run_together
 from tf2ir.runtime.fast.memory import new_array, span_of
 from tf2ir.runtime.fast.plan import Plan
 from tf2ir.runtime.fast.stretch import Stretch
-from tf2ir.runtime.fast.threads import run_together
 from tf2ir.runtime.plain.control import run_control
 
 

@@ -14,17 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.fast.helpers import run_together, stay_awake
 from tf2ir.runtime.fast.memory import HUGE_PAGE, aligned_bytes, bytes_for, span_of, typed
-from tf2ir.runtime.fast.threads import run_together
 
 MAX_LEAD = 16
 """A thread waits for steps this far behind it in any case, which bounds the search for clashes."""
-
-POLLS = 6
-"""A thread looks for its signal this often before it sleeps, since most waits are shorter than waking up takes."""
-
-_PASTIME = np.ones(2000)
-"""Its sine fills about 20 microseconds between two looks, and leaves the interpreter's lock to the other threads."""
 
 Span = tuple[int, int]
 
@@ -108,10 +102,7 @@ class _AbandonedError(Exception):
 
 
 def _wait(signals: SimpleQueue[bool]) -> None:
-    for _ in range(POLLS):
-        if not signals.empty():
-            break
-        np.sin(_PASTIME)
+    stay_awake(lambda: not signals.empty())
     if not signals.get():
         raise _AbandonedError
 

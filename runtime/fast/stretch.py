@@ -11,10 +11,10 @@ from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.fast.batches import Job, Workload
 from tf2ir.runtime.fast.call import MAX_IDLE_PLANS, Call, LayerTime
+from tf2ir.runtime.fast.helpers import run_together
 from tf2ir.runtime.fast.memory import new_array
 from tf2ir.runtime.fast.plan import Plan
 from tf2ir.runtime.fast.step import WeightCache
-from tf2ir.runtime.fast.threads import run_together
 
 
 class Stretch:

@@ -1,22 +1,18 @@
-"""Runs work on several threads, with BLAS held to one thread meanwhile.
+"""How many threads a call may use, with BLAS held to one thread meanwhile.
 
 BLAS's own threads would spread only the matrix products, and spin on the cores that everything else needs.
 """
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 MAX_DEFAULT_THREADS = 8
 """Every NumPy call starts and ends under the interpreter's lock, so more threads mostly wait for each other."""
-
-UFUNC_BUFFER_CELLS = 1024
-"""NumPy copies an operand whose rows are shorter than its buffer. With the default, that doubles a bias's cost."""
 
 
 @cache
@@ -84,33 +80,3 @@ if hasattr(os, "register_at_fork"):
 def default_threads() -> int:
     """As many as BLAS may use, so that OMP_NUM_THREADS and threadpoolctl's limits apply."""
     return min(_LIMIT.usual_threads(), MAX_DEFAULT_THREADS)
-
-
-def run_together(jobs: Sequence[Callable[[], object]], abandon: Callable[[], object]) -> None:
-    """Run the first job on this thread and each other on a new one. If one fails, `abandon` must make all return."""
-    errors: list[BaseException] = []
-
-    def guarded(job: Callable[[], object]) -> None:
-        usual = np.setbufsize(UFUNC_BUFFER_CELLS)
-        try:
-            with np.errstate(all="ignore"):
-                job()
-        except BaseException as error:
-            errors.append(error)
-            abandon()
-        finally:
-            np.setbufsize(usual)
-
-    def lead() -> None:
-        for job in jobs[1:]:
-            helper = threading.Thread(target=guarded, args=(job,), name="tf2ir")
-            helper.start()
-            helpers.append(helper)
-        jobs[0]()
-
-    helpers: list[threading.Thread] = []
-    guarded(lead)
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]

@@ -140,7 +140,7 @@ def _im2col(
     pixels, columns = math.prod(leading), outputs // groups
     cost = groups * (products.product_nanoseconds(pixels, depth, columns) + pixels * depth * CELL_NANOSECONDS)
     cost += products.fetch_nanoseconds(kernel.size)
-    if groups == 1 and sink.out.ndim == x.ndim and products.shares_columns(step, leading, outputs):
+    if groups == 1 and sink.out.ndim == x.ndim and products.shares_columns(step, pixels, depth, outputs):
         for part, owned in step.by_channels(outputs, cost):
             _im2col(part, sink.channels(owned), x, kernel[..., owned], slides, 1)
         return

@@ -69,9 +69,9 @@ def after_noise(lane: Lane, x: Array, kernel: Array, slides: Sequence[Slide], pi
     tile = _Tile(x, kernel, slides, pixels)
 
     def mend(data: Array, out: Array) -> None:
-        energies = np.einsum("...c,...c->...", data, data)
+        energies = np.matmul(data[..., None, :], data[..., None])
         floor = energies.item(energies.argmax()) / LARGEST_CONTRAST**2  # `max` would hold up other threads for longer
         if not energies.item(energies.argmin()) > floor and data.any():
-            tile.recompute(~tile.any_in_window(energies > floor), out)
+            tile.recompute(~tile.any_in_window(energies[..., 0, 0] > floor), out)
 
     lane.call(mend, tile.data, out=out)

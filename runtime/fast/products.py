@@ -19,6 +19,9 @@ SMALL_PRODUCT = 10**6
 KERNEL_ROWS = 6
 """The small kernels compute this many rows at a time."""
 
+MIN_SHARE_ROWS = 16
+"""Fewer are not worth a thread's pass over all the weights."""
+
 REPACK_NANOSECONDS = 0.15
 """Without small kernels, BLAS copies each cell of both matrices in every call."""
 
@@ -94,10 +97,10 @@ def gather_rows(lane: Lane, source: Array, shape: tuple[int, ...]) -> Array:
     return copy.reshape(shape)
 
 
-def shares_columns(step: Step, leading: tuple[int, ...], columns: int) -> bool:
-    """Whether threads should divide the weights between them, and not the rows."""
-    rows = math.prod(leading)
-    return len(step.lanes) > 1 and columns >= 4 * VECTOR_CELLS and (rows < 64 or columns > rows)
+def shares_columns(step: Step, rows: int, depth: int, columns: int) -> bool:
+    """Whether threads should divide the weights, and not the rows, which would stay in a core from layer to layer."""
+    weights_dominate = rows < MIN_SHARE_ROWS * len(step.lanes) or depth * columns > 4 * TILE_CELLS
+    return len(step.lanes) > 1 and columns >= 4 * VECTOR_CELLS and columns > rows and weights_dominate
 
 
 def tile_rows(depth: int, columns: int) -> int:
@@ -110,7 +113,7 @@ def dense(step: Step, sink: Sink, x: Array, weights: Array) -> None:
     (depth, columns), leading = weights.shape, x.shape[:-1]
     count = math.prod(leading)
     cost = product_nanoseconds(count, depth, columns) + fetch_nanoseconds(weights.size) + sink.nanoseconds
-    if shares_columns(step, leading, columns):
+    if shares_columns(step, count, depth, columns):
         for part, owned in step.by_channels(columns, cost):
             dense(part, sink.channels(owned), x, weights[:, owned])
         return

@@ -1,12 +1,14 @@
 """Time and memory at ten times the nodes, the trips of a loop, and the boxes of a suppression."""
 
 import argparse
+import gc
 import multiprocessing
 import statistics
 import tempfile
-import time
+import timeit
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,44 +78,56 @@ def write(build, count, path):
         return y.name, x.astype(np.float32), session.run(y, {"x:0": x})
 
 
-def measure(model, is_conversion, rounds, output, x, expected):
-    """The seconds and the peak of allocated bytes in a warm process: starting Python would flatter the ratio."""
+def job_on(model, is_conversion, output, x, expected):
+    """The work to measure, once its result has been checked."""
 
     def convert():
         tf2ir.save(tf2ir.convert(model, outputs=[output]), model.with_suffix(".onnx"))
 
-    def run():
-        return program({"x:0": x})[output]
+    if is_conversion:
+        convert()
+        report.require_match(engines.load_onnxruntime(model.with_suffix(".onnx"))[1](x), expected, model.stem)
+        return convert
+    run = partial(tf2ir.compile(tf2ir.convert(model, outputs=[output])), {"x:0": x})
+    report.require_match(run()[output], expected, model.stem)
+    return run
 
-    program = None if is_conversion else tf2ir.compile(tf2ir.convert(model, outputs=[output]))
-    work, times = convert if is_conversion else run, []
-    for _ in range(rounds if is_conversion else 5 * rounds):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
+
+def peak_bytes(work):
     tracemalloc.start()
     work()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    got = engines.load_onnxruntime(model.with_suffix(".onnx"))[1](x) if is_conversion else run()
-    report.require_match(got, expected, model.stem)
-    return statistics.median(times), peak
+    return peak
+
+
+def measure(samples, is_conversion, rounds):
+    """Each size's seconds and peak of allocated bytes, in a warm process: starting Python would flatter the ratio.
+
+    The machine's speed drifts, so the sizes take turns, in which the small one runs ten times.
+    """
+    small, large = (job_on(model, is_conversion, *sample) for model, sample in samples)
+    turns = [
+        (timeit.timeit(small, gc.enable, number=10) / 10, timeit.timeit(large, gc.enable, number=1))
+        for _ in range(rounds if is_conversion else 3 * rounds)
+    ]
+    return list(zip(map(statistics.median, zip(*turns, strict=True)), map(peak_bytes, (small, large)), strict=True))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each size takes")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each size takes")
     options = parser.parse_args()
     report.print_machine()
     rows, targets = [], []
     # TensorFlow's objects would slow every collection of garbage, so a new process does the timing.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         for job, (build, base) in JOBS.items():
-            found = []
-            for count in (base, 10 * base):
-                sample = write(build, count, model := Path(folder) / f"{build.__name__}_{count}.pb")
-                found.append(pool.submit(measure, model, build is chain, options.rounds, *sample).result())
-                rows.append([job, f"{count:,}", f"{found[-1][0]:.3g}", f"{found[-1][1] / 1e6:.3g}"])
+            models = {count: Path(folder) / f"{build.__name__}_{count}.pb" for count in (base, 10 * base)}
+            samples = [(model, write(build, count, model)) for count, model in models.items()]
+            found = pool.submit(measure, samples, build is chain, options.rounds).result()
+            for count, (seconds, peak) in zip(models, found, strict=True):
+                rows.append([job, f"{count:,}", f"{seconds:.3g}", f"{peak / 1e6:.3g}"])
             for what, small, large in zip(("time", "memory"), *found, strict=True):
                 targets.append((f"{job}: {what} at ten times the count", large / small, 12))
     report.print_table("Scaling", ["Job", "Count", "Seconds", "MB"], rows)

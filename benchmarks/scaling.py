@@ -1,11 +1,8 @@
 """Time and memory at ten times the nodes, the trips of a loop, and the boxes of a suppression."""
 
 import argparse
-import gc
 import multiprocessing
-import statistics
 import tempfile
-import timeit
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -78,19 +75,18 @@ def write(build, count, path):
         return y.name, x.astype(np.float32), session.run(y, {"x:0": x})
 
 
-def job_on(model, is_conversion, output, x, expected):
-    """The work to measure, once its result has been checked."""
+def conversion(model, output, x):
+    """The work to measure, and a function that gives its result."""
+    path = model.with_suffix(".onnx")
+    return (
+        lambda: tf2ir.save(tf2ir.convert(model, outputs=[output]), path),
+        lambda: engines.load_onnxruntime(path)[1](x),
+    )
 
-    def convert():
-        tf2ir.save(tf2ir.convert(model, outputs=[output]), model.with_suffix(".onnx"))
 
-    if is_conversion:
-        convert()
-        report.require_match(engines.load_onnxruntime(model.with_suffix(".onnx"))[1](x), expected, model.stem)
-        return convert
+def execution(model, output, x):
     run = partial(tf2ir.compile(tf2ir.convert(model, outputs=[output])), {"x:0": x})
-    report.require_match(run()[output], expected, model.stem)
-    return run
+    return run, lambda: run()[output]
 
 
 def peak_bytes(work):
@@ -101,17 +97,17 @@ def peak_bytes(work):
     return peak
 
 
-def measure(samples, is_conversion, rounds):
-    """Each size's seconds and peak of allocated bytes, in a warm process: starting Python would flatter the ratio.
-
-    The machine's speed drifts, so the sizes take turns, in which the small one runs ten times.
-    """
-    small, large = (job_on(model, is_conversion, *sample) for model, sample in samples)
-    turns = [
-        (timeit.timeit(small, gc.enable, number=10) / 10, timeit.timeit(large, gc.enable, number=1))
-        for _ in range(rounds if is_conversion else 3 * rounds)
-    ]
-    return list(zip(map(statistics.median, zip(*turns, strict=True)), map(peak_bytes, (small, large)), strict=True))
+def measure(prepare, samples, rounds):
+    """Each size's seconds and peak of allocated bytes, in a warm process: starting Python would flatter the ratio."""
+    works, results = {}, {}
+    for model, (output, x, _) in samples.items():
+        works[model], results[model] = prepare(model, output, x)
+    seconds = engines.take_turns_here(works, rounds)
+    found = [(seconds[model], peak_bytes(work)) for model, work in works.items()]
+    # Checked last, so that a call which spoils the next one shows.
+    for model, (_, _, expected) in samples.items():
+        report.require_match(results[model](), expected, model.stem)
+    return found
 
 
 def main():
@@ -124,8 +120,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         for job, (build, base) in JOBS.items():
             models = {count: Path(folder) / f"{build.__name__}_{count}.pb" for count in (base, 10 * base)}
-            samples = [(model, write(build, count, model)) for count, model in models.items()]
-            found = pool.submit(measure, samples, build is chain, options.rounds).result()
+            samples = {model: write(build, count, model) for count, model in models.items()}
+            found = pool.submit(measure, conversion if build is chain else execution, samples, options.rounds).result()
             for count, (seconds, peak) in zip(models, found, strict=True):
                 rows.append([job, f"{count:,}", f"{seconds:.3g}", f"{peak / 1e6:.3g}"])
             for what, small, large in zip(("time", "memory"), *found, strict=True):

@@ -19,7 +19,7 @@ from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import Array, DType, static
+from tf2ir.ir.tensor_type import Array, DType, Shape, static
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import folded_value
 
@@ -51,6 +51,8 @@ class FoldingBuilder(Builder):
         self.computed = ComputedSizes(self)
         self.complex_parts: dict[Node, tuple[Node, Node]] = {}
         """For the pairs of floats that are known to hold a complex tensor, its real and imaginary parts."""
+        self.inferred_sizes: dict[tuple[Shape, Shape], Dim] = {}
+        """What the -1 of a reshape stands for, by the operand's shape and the other sizes."""
         self._input_sizes: set[str] = set()
         self._is_body = False
         self._true_cells: dict[Node, Node] = {}

@@ -10,10 +10,9 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Cell, Computed
 from tf2ir.frontend.building.formulas import floor_div
 from tf2ir.frontend.building.operands import as_term, cell_list, dim_list, even_share, squeezed
-from tf2ir.frontend.building.size_arithmetic import at_usual_sizes
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, Symbolic
-from tf2ir.ir.dims import at_least, exact_quotient, maximum, product, terms_of
+from tf2ir.ir.dims import at_least, exact_quotient, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.ops.base import broadcast_shapes, require
 
@@ -29,7 +28,7 @@ def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
         factor = math.gcd(*(coefficient for _, coefficient in terms_of(divisor)))
         multiple = exact_quotient(cells, divisor // factor)
         what = f"the cell count of {list(x.shape)}, to fit {sizes}"
-        rest = _undivided_rest(b, x, divisor) if multiple is None else even_share(b, multiple, factor, what)
+        rest = _computed_rest(b, x, given) if multiple is None else even_share(b, multiple, factor, what)
         sizes[sizes.index(-1)] = rest
     return b.reshape(x, sizes)
 
@@ -47,13 +46,18 @@ def _shape_to_take(b: FoldingBuilder, x: Node, cells: list[Cell]) -> list[Dim]:
     ]
 
 
-def _undivided_rest(b: FoldingBuilder, x: Node, divisor: Dim) -> Dim:
-    """The -1 beside sizes such as `h//8, 8`, which divide `x` only at round sizes. The reshape's guard checks it."""
-    for count in range(0 if b.is_computed(divisor) else x.rank):
-        leading = product(x.shape[:count])
-        if at_usual_sizes(leading * divisor - x.type.size) == 0:
-            return leading
-    return b.size((as_term(b, x.type.size) / as_term(b, maximum(divisor, 1))).node)
+def _computed_rest(b: FoldingBuilder, x: Node, given: Sequence[Dim]) -> Dim:
+    """The -1 beside sizes that do not divide those of `x` as polynomials, such as `h//8, 8` or another batch."""
+    key = x.shape, tuple(given)
+    if key not in b.inferred_sizes:  # so that the queries, keys and values of an attention layer share one name
+
+        def nonzero_product(sizes: Sequence[Dim]) -> Term:
+            return functools.reduce(Term.__mul__, (as_term(b, size).apply("max", 1) for size in sizes), as_term(b, 1))
+
+        has_zero = as_term(b, product(given)).apply("equal", 0)
+        count = has_zero.choose(nonzero_product(x.shape), as_term(b, x.type.size))
+        b.inferred_sizes[key] = b.size((count / nonzero_product(given)).node)
+    return b.inferred_sizes[key]
 
 
 def squeeze(b: FoldingBuilder, x: Node, axes: Sequence[int]) -> Node:

@@ -151,10 +151,14 @@ def test_an_image_of_unknown_size_is_cut_into_windows():
     def windows(x):
         return tf.reshape(x, [-1, tf.shape(x)[1] // 3, 3, tf.shape(x)[2] // 3, 3, 2])
 
-    traced = Traced(windows, "f32[n,h,w,2]")
-    graph = assert_matches_tensorflow(traced, [{"n": 1, "h": 6, "w": 9}, {"n": 2, "h": 3, "w": 6}])
-    with pytest.raises(ConversionError, match="cell counts"):  # TensorFlow would make a batch of 4
-        interpret(graph, traced.feeds({"n": 3, "h": 4, "w": 3}))
+    sizes = [{"n": 1, "h": 6, "w": 9}, {"n": 2, "h": 3, "w": 6}, {"n": 3, "h": 4, "w": 3}]  # the last has a batch of 4
+    assert_matches_tensorflow(Traced(windows, "f32[n,h,w,2]"), sizes)
+
+
+def test_the_rest_of_a_reshape_after_a_broadcast_is_not_the_batch():
+    traced = Traced(lambda x, mask: tf.reshape(x + mask, (tf.shape(x)[0], -1, 4)), "f32[a,b,4]", "f32[c,d,1]")
+    sizes = [(2, 7, 2, 7), (3, 3, 3, 3), (1, 5, 3, 5), (3, 1, 1, 2), (0, 5, 0, 5), (2, 0, 1, 0)]
+    assert_matches_tensorflow(traced, [dict(zip("abcd", each, strict=True)) for each in sizes])
 
 
 def test_a_roll_takes_an_empty_axis():

@@ -55,8 +55,8 @@ class Rounding:
         """The graph after a pass, which also runs on each body. The bodies go last, so that their nodes are known."""
         return map_bodies(step(graph or self._graph, self), lambda body: self.applied(step, body))
 
-    def exposure(self, node: Node) -> Exposure:
-        return self._exposures.get(node, Exposure.NONE)
+    def exposure(self, node: Node, if_unknown: Exposure = Exposure.NONE) -> Exposure:
+        return self._exposures.get(node, if_unknown)
 
     def may_respell(self, node: Node, source: Node) -> bool:
         """Whether the node may be computed from `source` by a formula that is equal but for its rounding."""

@@ -10,6 +10,8 @@ from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering, Rule
 from tf2ir.export.graph_def.tensorflow_ops import TensorFlowOp, op_name
 from tf2ir.ir import Node, TensorType, TupleType, ops
 from tf2ir.ir.tensor_type import DType
+from tf2ir.passes.decompose.axes import narrowed_reduction
+from tf2ir.passes.rounding import Exposure
 
 _SAME_NAME = """
     abs acos asin atan atan2 ceil cos elu equal erf erfc exp expm1 floor greater greater_equal less less_equal log log1p
@@ -44,6 +46,8 @@ def in_working_dtype(rule: Rule) -> Rule:
         found = b.results(b.apply(op, *(b.cast(x, wide) if x.dtype == narrow else x for x in operands)))
         if isinstance(result, TupleType):
             return b.pack([b.cast(x, wanted.dtype) for x, wanted in zip(found, result.items, strict=True)])
+        if isinstance(op, ops.Reduce):
+            return narrowed_reduction(b, op, operands[0], found[0], result.dtype)
         return b.cast(found[0], result.dtype)
 
     return widened
@@ -67,7 +71,9 @@ def elementwise(b: GraphDefLowering, op: ops.Elementwise, result: TensorType, *o
     name = {"div": "RealDiv" if is_float else "TruncateDiv", "select": "SelectV2"}.get(
         function, _FUNCTIONS.get(function)
     )
-    if name is None or (x.dtype == np.uint64 and function in ("abs", "neg", "sign", "pow")):
+    if name is None or (function == "elu" and b.exposure == Exposure.FULL):  # Elu computes exp(x) - 1
+        return None
+    if x.dtype == np.uint64 and function in ("abs", "neg", "sign", "pow"):
         return None
     dtype = None if name.startswith("Logical") else operands[-1].dtype
     return b.op(name, result, *_without_leading_ones(b, operands), T=dtype)

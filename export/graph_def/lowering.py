@@ -29,6 +29,7 @@ class GraphDefLowering(Lowering):
     """Its nodes are inputs, constants, `TensorFlowOp`s and their results."""
 
     target = "TensorFlow"
+    approximated = ("elu",)
 
     def __init__(self, rules: Mapping[type[ops.Op], Rule]) -> None:
         super().__init__()
@@ -44,7 +45,9 @@ class GraphDefLowering(Lowering):
         }
 
     def body(self) -> Self:
-        return self.enclosing(type(self)(self._rules))
+        inner = self.enclosing(type(self)(self._rules))
+        inner.rounding = self.rounding
+        return inner
 
     def natively(self, node: Node) -> Node | None:
         op, operands = node.op, node.operands

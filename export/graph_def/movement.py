@@ -4,8 +4,8 @@ import numpy as np
 
 from tf2ir.export.graph_def.arithmetic import in_working_dtype
 from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering
-from tf2ir.ir import Builder, Node, Symbolic, TensorType, TupleType, ops
-from tf2ir.ir.dims import at_least
+from tf2ir.ir import Builder, Dim, Node, Symbolic, TensorType, TupleType, ops
+from tf2ir.ir.dims import at_least, minimum, product
 from tf2ir.ir.ops.base import inverse
 
 _MOST_BROADCAST_AXES = 5
@@ -89,8 +89,15 @@ def scatter(b: GraphDefLowering, op: ops.Scatter, result: TensorType, x: Node, i
         return None
     order = (op.axis, *(axis for axis in range(x.rank) if axis != op.axis))
     x, new, places = b.transpose(x, order), b.transpose(new, order), b.reshape(indices, (*indices.shape, 1))
+    if not at_least(row_size := product(x.shape[1:]), 1):  # TensorFlow refuses indices where the rows are empty
+        count = indices.shape[0] * minimum(row_size, 1)
+        places, new = (b.op("Slice", y.type, y, *_first_rows(b, y, count), Index=INT32) for y in (places, new))
     name = f"TensorScatter{_SCATTERS[op.combine]}"
     return b.transpose(b.op(name, x.type, x, places, new, Tindices=indices.dtype), inverse(order))
+
+
+def _first_rows(b: GraphDefLowering, x: Node, count: Dim) -> tuple[Node, Node]:
+    return b.integers([0] * x.rank), b.integers([count, *[-1] * (x.rank - 1)])
 
 
 def bind_size(b: GraphDefLowering, op: ops.BindSize, result: TensorType, x: Node) -> Node:

@@ -1,6 +1,5 @@
 """Rules for the functions of single cells."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,6 +8,7 @@ import numpy as np
 from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
 from tf2ir.ir import Node, TensorType, ops
+from tf2ir.passes.decompose.activations import gelu_by_erf
 from tf2ir.passes.rounding import Exposure
 
 _SAME_NAME = """
@@ -45,9 +45,6 @@ def elementwise(b: OnnxLowering, op: ops.Elementwise, result: TensorType, *opera
 def _exactly(b: OnnxLowering, function: str, x: Node) -> Node | None:
     if function == "tanh":
         return b.elementwise("clip", b.native("Tanh", x.type, x), -1, 1)
-    if function == "gelu":
-        wide = b.widened(x)
-        return b.cast(b.mul(b.mul(wide, 0.5), b.elementwise("erfc", b.mul(wide, -math.sqrt(0.5)))), x.dtype)
     return None
 
 
@@ -123,6 +120,7 @@ _CHOICES: dict[str, Rule] = {
     "select": _select,
     "mod": _mod,
     "rsqrt": _rsqrt,
+    "gelu": lambda b, result, x: gelu_by_erf(b, x),
     # Opset 11 lacks the first two, and the others on integers.
     "less_equal": partial(_or_equal, "less"),
     "greater_equal": partial(_or_equal, "greater"),

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from tf2ir.export.onnx_format.dtypes import working_dtype
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, product
 from tf2ir.ir.ops.base import inverse, with_item
 from tf2ir.ir.tensor_type import static_shape
+from tf2ir.passes.decompose.axes import narrowed_reduction
 from tf2ir.runtime.plain import evaluate
 
 _LONGEST_SUM = 1 << 16
@@ -40,6 +42,8 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
         return _in_signed_order(b, op, x)
     if op.kind.startswith("arg"):
         return b.native(op_type, result, x, axis=op.axes[0])
+    if x.dtype.kind == "i" and (wide := working_dtype(op_type, x.dtype, b.opset)) and wide != x.dtype:
+        return narrowed_reduction(b, op, x, b.apply(op, b.cast(x, wide)), x.dtype)
     if op.kind == "mean" and _are_spatial(op.axes, x) and b.runs("GlobalAveragePool", x.dtype):
         return b.native("GlobalAveragePool", result, x)
     if op.kind == "mean" and not all(at_least(x.shape[axis], 1) for axis in op.axes):

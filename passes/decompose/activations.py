@@ -48,7 +48,13 @@ def _softplus(b: Builder, x: Node) -> Node:
 
 @decomposes("gelu", composite=True)
 def _gelu(b: Builder, x: Node) -> Node:
-    return b.mul(b.mul(x, b.add(b.elementwise("erf", b.div(x, math.sqrt(2))), 1)), 0.5)
+    return b.mul(b.mul(x, 0.5), b.elementwise("erfc", b.mul(x, -math.sqrt(0.5))))
+
+
+def gelu_by_erf(b: Builder, x: Node) -> Node:
+    """The cheaper form where a back end has erf but no erfc. `1 + erf` cancels the digits of the negative tail."""
+    wide = b.widened(x)
+    return b.cast(b.mul(b.mul(wide, b.add(b.elementwise("erf", b.div(wide, math.sqrt(2))), 1)), 0.5), x.dtype)
 
 
 @decomposes("gelu_tanh", composite=True)

@@ -1,7 +1,10 @@
 """Ops that compute along whole axes."""
 
+import numpy as np
+
 from tf2ir.ir import Builder, Node, ops
-from tf2ir.ir.dims import product
+from tf2ir.ir.dims import at_least, product
+from tf2ir.ir.tensor_type import DType
 from tf2ir.passes.decompose.table import decomposes
 
 
@@ -33,3 +36,13 @@ def _reduce(b: Builder, op: ops.Reduce, x: Node) -> Node | None:
         wins = b.elementwise("or", wins, b.elementwise("not_equal", x, x))
     places = b.positions(count, op.axes[0], x.rank)
     return b.reduce("min", b.elementwise("select", wins, places, b.dims(count)), op.axes)
+
+
+def narrowed_reduction(b: Builder, op: ops.Reduce, x: Node, wide: Node, dtype: DType) -> Node:
+    """Cast back a reduction of `x` that was computed in a wider dtype.
+
+    The maximum or minimum of no elements is a limit of that wider dtype, which would wrap to 0 or -1 in a signed one.
+    """
+    if op.kind in ("max", "min") and dtype.kind == "i" and not all(at_least(x.shape[axis], 1) for axis in op.axes):
+        wide = b.elementwise(op.kind, wide, np.iinfo(dtype).min if op.kind == "max" else np.iinfo(dtype).max)
+    return b.cast(wide, dtype)

@@ -1,6 +1,6 @@
 """Lowers a graph to what a back end has natively, by decomposing the rest."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import Self
 
@@ -8,6 +8,7 @@ from tf2ir.ir import Builder, ConversionError, Graph, Guard, Node, Origin, ops
 from tf2ir.ir.builder import infer_type, picked_from_pack
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes.decompose.table import decompose
+from tf2ir.passes.rounding import Exposure, Rounding
 
 _EVERYWHERE = (ops.Input, ops.Constant, ops.Result)
 
@@ -16,6 +17,11 @@ class Lowering(Builder):
     """A builder that lowers each op as it is applied, so that a rule or a decomposition may apply any op."""
 
     target = "the back end"
+    approximated: Collection[str] = ()
+    """The functions whose usual form in the back end loses the digits of small results."""
+    exposure = Exposure.NONE
+    """What can become of a small error in the node that is being lowered, if it is one of those."""
+    rounding: Rounding | None = None
 
     def natively(self, node: Node) -> Node | None:
         """What stands for a node that is not in the graph yet, or None if the back end lacks it."""
@@ -53,11 +59,16 @@ class Lowering(Builder):
 
     def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
         """What stands for a node of the source graph, given what stands for its operands."""
-        return self.apply(node.op, *operands)
+        if self.rounding and node.kind in self.approximated:
+            self.exposure = self.rounding.exposure(node, if_unknown=Exposure.FULL)
+        result = self.apply(node.op, *operands)
+        self.exposure = Exposure.NONE
+        return result
 
     def lower(self, graph: Graph, given: Mapping[Node, Node] = MappingProxyType({})) -> dict[str, Node]:
         """What stands for each output. `lowered` then holds that for each node, starting from those `given`."""
         self._rebuilt_from.append(graph)
+        self.rounding = self.rounding or Rounding(graph)
         self.lowered = lowered = dict(given)
         for node in graph.nodes:
             if node not in lowered:

@@ -21,7 +21,12 @@ Rules: TypeAlias = Mapping[type[ops.Op], Sequence[Rule]]
 
 SHARED_RULES: Rules = {
     ops.Constant: [movement.compact_constant],
-    ops.Elementwise: [arithmetic.widen_half, arithmetic.spell_function, arithmetic.broadcast_operands],
+    ops.Elementwise: [
+        arithmetic.widen_half,
+        arithmetic.spell_function,
+        arithmetic.sine_of_magnitude,
+        arithmetic.broadcast_operands,
+    ],
     Primitive: [arithmetic.broadcast_operands],
     ops.Cast: [arithmetic.spell_cast],
     ops.Reduce: [arithmetic.widen_half, arithmetic.sum_in_stages],
@@ -63,13 +68,16 @@ def lower(
 
 class _ToDialect(Lowering):
     target = "MLIR"
+    approximated = ("gelu", "sin")
 
     def __init__(self, guards: Iterable[Guard], has: Callable[[Node], bool], rules: Rules) -> None:
         super().__init__(guards)
         self._has, self._rules = has, rules
 
     def body(self) -> Self:
-        return self.enclosing(type(self)((), self._has, self._rules))
+        inner = self.enclosing(type(self)((), self._has, self._rules))
+        inner.rounding = self.rounding
+        return inner
 
     def natively(self, node: Node) -> Node | None:
         op = node.op
@@ -77,7 +85,7 @@ class _ToDialect(Lowering):
         if _worth_folding(node) and (value := folded_value(op, node.operands)) is not None:
             return self.constant(value)
         if (filled := movement.skip_empty(self, op, node)) or not self._has(node):
-            return filled
+            return filled or arithmetic.cheap_gelu(self, node)
         rules = (*SHARED_RULES.get(type(op), ()), *self._rules.get(type(op), ()), fences.fence_moves)
         return next(filter(None, (rule(self, op, node) for rule in rules)), None) or self.kept(node)
 

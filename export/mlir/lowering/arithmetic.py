@@ -8,6 +8,8 @@ from tf2ir.export.mlir.lowering.extra_ops import Primitive
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.dims import at_least, product, simplicity
 from tf2ir.passes.decompose import Lowering
+from tf2ir.passes.decompose.activations import gelu_by_erf
+from tf2ir.passes.rounding import Exposure
 
 _LONGEST_RUNNING_SUM = 4096
 _EXACT_IN_HALF = {"add", "sub", "mul", "div", "neg", "abs", "max", "min", "select"}
@@ -66,6 +68,18 @@ def spell_function(b: Builder, op: ops.Elementwise, node: Node) -> Node | None:
     """Spell out the functions that the dialects define otherwise than the IR."""
     spelling = {"mod": _mod, "pow": _float_power}.get(op.function)
     return spelling(b, *node.operands) if spelling else None
+
+
+def cheap_gelu(b: Lowering, node: Node) -> Node | None:
+    return gelu_by_erf(b, *node.operands) if node.kind == "gelu" and b.exposure != Exposure.FULL else None
+
+
+def sine_of_magnitude(b: Lowering, op: ops.Elementwise, node: Node) -> Node | None:
+    """IREE adds a quarter turn to a negative angle, which takes the digits of a small one."""
+    if op.function != "sin" or b.exposure != Exposure.FULL:
+        return None
+    (x,) = node.operands
+    return b.mul(b.elementwise("sign", x), b.apply(Primitive("sin"), b.elementwise("abs", x)))
 
 
 def _mod(b: Builder, x: Node, divisor: Node) -> Node:

@@ -44,6 +44,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--ignore_default", type=names, default=[], metavar="NAMES", help="PlaceholderWithDefault nodes to make inputs")
     add("--dequantize", action="store_true", help="make a float model of a quantised TFLite one")
     add("--expose-state", action="store_true", help="make inputs and outputs of the state that a call updates")
+    add("--fresh-state", action="store_true", help="start each call from the stored state, and keep no update")
     add("--use-graph-names", action="store_true", help="name a signature's ends as the graph does")
 
 
@@ -67,7 +68,7 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
         "tag": args.tag,
         "use_default": args.use_default,
         "ignore_default": args.ignore_default,
-        **{name: True for name in ("dequantize", "expose_state", "use_graph_names") if vars(args)[name]},
+        **{name: True for name in ("dequantize", "expose_state", "fresh_state", "use_graph_names") if vars(args)[name]},
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from tf2ir.ir.errors import UsageError
+from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.frozen import frozen
 
 GivenShape: TypeAlias = tuple[int | str | None, ...]
@@ -47,6 +47,7 @@ class Options:
     """The names of the dtypes that the caller stated for inputs."""
     dequantize: bool = False
     expose_state: bool = False
+    fresh_state: bool = False
     use_graph_names: bool = False
 
     @classmethod
@@ -62,10 +63,14 @@ class Options:
         tag: str | None = None,
         dequantize: bool = False,
         expose_state: bool = False,
+        fresh_state: bool = False,
         use_graph_names: bool = False,
     ) -> "Options":
         if not isinstance(constants, Mapping | None):
             raise UsageError(f"constants must be a dict from names to values, not {type(constants).__name__}")
+        if expose_state and fresh_state:
+            remedy = Remedy("keep ", Option("expose_state", True), " or ", Option("fresh_state", True))
+            raise UsageError("state cannot both be handed to the caller and start afresh", remedy=remedy)
         _names("constants", constants)
         listed = _listed(inputs)
         names = _names("inputs", [getattr(item, "name", None) or item for item in listed])
@@ -82,6 +87,7 @@ class Options:
             {name: _dtype_name(spec) for name, spec in given.items() if _is_typed(spec)},
             bool(dequantize),
             bool(expose_state),
+            bool(fresh_state),
             bool(use_graph_names),
         )
 

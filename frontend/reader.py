@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.ir import ConversionError, Graph, Node
-from tf2ir.ir.errors import Remedy
+from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array
 
@@ -148,6 +148,17 @@ class Reader(ABC):
 
     @abstractmethod
     def signatures(self) -> dict[str, SignatureEnds]: ...
+
+
+def state_error(cause: str) -> ConversionError:
+    """The error for a model that carries state from call to call, when the caller has not said what to do with it."""
+    remedy = Remedy(
+        "make its state inputs and outputs with ",
+        Option("expose_state", True),
+        ", or start each call from the stored state with ",
+        Option("fresh_state", True),
+    )
+    return ConversionError(f"{cause}, which the outputs read, so the result depends on earlier calls", remedy=remedy)
 
 
 def unsupported_ops_error(ops: Mapping[str, str], *hints: str) -> ConversionError:

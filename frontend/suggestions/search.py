@@ -1,5 +1,6 @@
 """Finds the options with which a model converts, by trying them."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -123,15 +124,19 @@ class Search:
         return True
 
     def _switch_on(self) -> bool:
-        """An option such as `expose_state`, where the error names it."""
+        """The first that applies of the options that the error names, such as `expose_state` and `fresh_state`."""
         options, remedy = self.last.options, self.last.error and self.last.error.remedy
         named = (
             [part.name for part in remedy.parts if isinstance(part, Option) and part.value is True] if remedy else []
         )
-        switches: dict[str, Any] = {name: True for name in named if getattr(options, name, None) is False}
-        if switches:
-            self.last = self._try(replace(options, **switches))
-        return bool(switches)
+        if any(getattr(options, name, None) is True for name in named):
+            return False
+        for name in [name for name in named if getattr(options, name, None) is False]:
+            switch: dict[str, Any] = {name: True}
+            with contextlib.suppress(ConversionError):
+                self.last = self._try(replace(options, **switch))
+                return True
+        return False
 
     def _cut(self, refused: list[str]) -> bool:
         options, attempt = self.last.options, self.last.attempt

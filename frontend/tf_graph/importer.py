@@ -10,7 +10,7 @@ from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.tf_graph.advice.diagnosis import diagnose, randomness_error
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.ends import Boundary, find_boundary
-from tf2ir.frontend.tf_graph.boundary.exposed_state import expose_state
+from tf2ir.frontend.tf_graph.boundary.exposed_state import expose_state, start_afresh
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates
@@ -28,12 +28,15 @@ class Translation:
     """A model translated as far as it can be. Only wrong names and a broken structure are refused at once."""
 
     def __init__(self, model: Model, options: Options) -> None:
+        self._is_fresh = options.fresh_state
         with blaming(model.label):
             self.graph = FlatGraph(model)
             self.boundary = find_boundary(self.graph, options)
             self._translate(options)
             if options.expose_state:
                 self.boundary = expose_state(self.evaluator, self.boundary)
+                self._translate(options)
+            elif options.fresh_state and start_afresh(self.evaluator, self.boundary):
                 self._translate(options)
 
     def _translate(self, options: Options) -> None:
@@ -76,7 +79,8 @@ class Translation:
                     )
             graph = evaluator.builder.finish({name: x for name, x in self.values.items() if isinstance(x, Node)})
             try:
-                check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)
+                if not self._is_fresh:
+                    check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)
             except ConversionError as error:
                 raise diagnose(evaluator, self.view(), [Failure("", error)]) from None
             return _with_inputs(graph, set(self.inputs))

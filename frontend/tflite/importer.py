@@ -3,7 +3,7 @@
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.input_shapes import check_shape, name_sizes
 from tf2ir.frontend.options import GivenShape, Options
-from tf2ir.frontend.reader import unsupported_ops_error
+from tf2ir.frontend.reader import state_error, unsupported_ops_error
 from tf2ir.frontend.tflite.boundary import LiteBoundary
 from tf2ir.frontend.tflite.evaluator import LiteEvaluator, Run, translator_of
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
@@ -13,6 +13,7 @@ from tf2ir.frontend.tflite.translators import grids
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.reachability import closure
 
 
 class LiteTranslation:
@@ -25,9 +26,10 @@ class LiteTranslation:
         self.evaluator = LiteEvaluator(model, boundary.subgraph, options.dequantize)
         self.run = run = Run(FoldingBuilder(), boundary.subgraph, {})
         self.refusals: dict[Operator | str, ConversionError] = {}
-        """By operator, or by the name of an input."""
+        """By operator, by the name of an input, or under an empty name for the state."""
         shapes = options.inputs or {}
         self._taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
+        self._state_inputs: dict[str, Node] = {}
         lost: set[LiteTensor] = set()
         for name, tensor in boundary.inputs.items():
             if (given := shapes.get(name)) is not None and tensor in boundary.subgraph.inputs and tensor.shape:
@@ -46,7 +48,7 @@ class LiteTranslation:
             self.first_state = dict(run.state)
             for name, (tensor, like) in exposed.items():
                 shape = tuple(size if isinstance(size, int) else None for size in like.shape)
-                run.state[name] = self._input(name, tensor, shape, name)
+                run.state[name] = self._state_inputs[name] = self._input(name, tensor, shape, name)
         except ConversionError as error:
             self.refusals[""] = error
             return
@@ -63,6 +65,18 @@ class LiteTranslation:
         """The variables that a call changes. One that is set before it is ever read is no state."""
         updated = self.evaluator.updated
         return {name: (updated[name], self.run.state[name]) for name in updated if name in self.first_state}
+
+    def state_read(self) -> list[str]:
+        """The exposed variables whose value from the call before may reach an output."""
+        if self.refusals:
+            return list(self.exposed)
+        outputs = (self.run.values.get(x, self.run.state.get(x.name)) for x in self.boundary.outputs.values())
+        live = closure((x for x in outputs if isinstance(x, Node)), lambda node: node.operands)
+        return [
+            name
+            for name, (_, last) in self.exposed.items()
+            if self._state_inputs[name] in live or last.shape != self.first_state[name].shape
+        ]
 
     def unsupported(self) -> dict[str, str]:
         operators = self.model.reachable(self.boundary.operators)
@@ -106,7 +120,13 @@ class LiteTranslation:
 
 
 def translate(model: LiteModel, boundary: LiteBoundary, options: Options) -> LiteTranslation:
-    """Only a run shows which variables change, so exposing them takes a second one."""
+    """Only a run shows which variables change, so exposing them or tracing their use takes a second one."""
     translation = LiteTranslation(model, boundary, options, {})
-    state = translation.updated_state() if options.expose_state and not translation.refusals else {}
-    return LiteTranslation(model, boundary, options, state) if state else translation
+    if options.fresh_state or translation.refusals or not (state := translation.updated_state()):
+        return translation
+    exposed = LiteTranslation(model, boundary, options, state)
+    if options.expose_state:
+        return exposed
+    if carried := exposed.state_read():
+        translation.refusals[""] = state_error(f"each call updates the variable {carried[0]!r}")
+    return translation

@@ -45,7 +45,7 @@ class TfLiteReader(Reader):
 
 class _TfLiteAttempt(Attempt):
     def __init__(self, label: str, translation: LiteTranslation, options: Options) -> None:
-        self._label, self._translation, self._options = label, translation, options
+        self._label, self._translation = label, translation
         self._boundary = boundary = translation.boundary
         self.signature = options.signature
         self.inputs = {name: x.name for name, x in boundary.inputs.items()} | {
@@ -57,16 +57,10 @@ class _TfLiteAttempt(Attempt):
     def finish(self) -> Graph:
         with blaming(self._label):
             graph = self._translation.finish()
-        notes: list[str | Remedy] = []
-        if self._translation.updated_state() and not self._options.expose_state:
-            notes.append(
-                Remedy("each call starts from fresh state; ", Option("expose_state", True), " hands it to the caller")
-            )
         if len(keys := self._translation.model.signatures) > 1 and not self.signature:
-            notes.append(
+            self.notes = [
                 Remedy(f"this is the first of the signatures {', '.join(keys)}; choose with ", Option("signature"))
-            )
-        self.notes = notes
+            ]
         return graph
 
     @cached_property

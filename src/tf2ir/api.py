@@ -85,6 +85,7 @@ def convert(
     ignore_default: Iterable[str] = (),
     dequantize: bool = False,
     expose_state: bool = False,
+    fresh_state: bool = False,
     use_graph_names: bool = False,
     rename_inputs: ends.NewNames | None = None,
     rename_outputs: ends.NewNames | None = None,
@@ -104,6 +105,7 @@ def convert(
         ignore_default: PlaceholderWithDefault nodes that become inputs.
         dequantize: Make a float model of a quantised TFLite one.
         expose_state: State that a call updates becomes inputs and outputs.
+        fresh_state: Each call starts from the stored state, and its updates are not kept.
         use_graph_names: Name a signature's inputs and outputs as the graph does, not by their keys.
         rename_inputs: New names: one for each input in order, or a dict from old names to new ones.
         rename_outputs: The same for the outputs.
@@ -118,6 +120,7 @@ def convert(
         ignore_default=ignore_default,
         dequantize=dequantize,
         expose_state=expose_state,
+        fresh_state=fresh_state,
         use_graph_names=use_graph_names,
     )
     return ends.renamed(convert_with_notes(source, options, layout, optimize)[0], rename_inputs, rename_outputs)

@@ -230,3 +230,5 @@ def test_state_is_handed_to_the_caller():
     command = inspected("saved")["suggestion"]["command"]
     assert command.endswith("--expose-state")
     assert paste(command).err == ""
+    assert paste(command.replace("--expose-state", "--fresh-state")).err == ""
+    assert "--fresh-state starts each call" in paste("tf2ir inspect saved").out

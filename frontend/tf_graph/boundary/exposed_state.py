@@ -1,4 +1,4 @@
-"""Makes the variables that a call updates into inputs and outputs, by giving each read the value that it sees."""
+"""Takes the updates of variables out of a graph, by giving each read the value that it sees."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,6 +29,28 @@ _START = "^"
 
 def expose_state(evaluator: Evaluator, boundary: Boundary) -> Boundary:
     """The boundary with the state added. It changes the evaluator's graph, which then needs a new evaluator."""
+    inputs, results = dict(boundary.inputs), dict(boundary.outputs)
+    last_values, changed = _versioned(evaluator, boundary, keeps_updates=True)
+    for variable, last in last_values.items():
+        name = _name(evaluator.graph.nodes[variable.node])
+        while name in inputs or name in results or f"{name}_next" in inputs or f"{name}_next" in results:
+            name += f"_{len(inputs)}"
+        inputs[name], results[f"{name}_next"] = _endpoint(evaluator, variable), last
+    evaluator.graph.nodes.update(changed)
+    return Boundary(inputs, boundary.kept | (inputs.keys() - boundary.inputs.keys()), results, boundary.pinned)
+
+
+def start_afresh(evaluator: Evaluator, boundary: Boundary) -> bool:
+    """Make each call start from the stored values. True if that changed the graph, which then needs a new evaluator."""
+    _, changed = _versioned(evaluator, boundary, keeps_updates=False)
+    evaluator.graph.nodes.update(changed)
+    return bool(changed)
+
+
+def _versioned(
+    evaluator: Evaluator, boundary: Boundary, keeps_updates: bool
+) -> tuple[dict[Tensor, Tensor], dict[str, NodeDef]]:
+    """The last value of each variable of the state, and the nodes that replace its writes and reads."""
     graph, outputs = evaluator.graph, list(boundary.outputs.values())
     updates = find_updates(evaluator, outputs)
     needed = values_read(evaluator, outputs)
@@ -38,24 +60,26 @@ def expose_state(evaluator: Evaluator, boundary: Boundary) -> Boundary:
         needed |= values_read(evaluator, (t for variable in found for node in updates[variable] for t in node.inputs))
     reads = _reads(evaluator, [graph.nodes[name] for name in {t.node: None for t in needed} if name in graph.nodes])
     order = _Order(evaluator, [tensor.node for tensor in outputs] + graph.model.effects)
-    inputs, results, changed = dict(boundary.inputs), dict(boundary.outputs), {}
+    last_values: dict[Tensor, Tensor] = {}
+    changed: dict[str, NodeDef] = {}
     for variable in [Tensor(name) for name in graph.nodes if Tensor(name) in state]:
         writes = order.sorted(updates[variable])
+        for write in writes:  # a read that comes first in a loop's body still sees the iteration before
+            _check_not_in_loop(evaluator, write, write.inputs[0], "updates a variable")
+        seen_by = [(read, place, order.count_before(read, writes)) for read, place in reads.get(variable, ())]
+        if not keeps_updates and not any(Tensor(write.name) in needed for write in writes):  # Assign has a result
+            writes = writes[: max((seen for _, _, seen in seen_by), default=0)]
         versions = [variable, *(Tensor(write.name) for write in writes)]
         for write, old in zip(writes, versions, strict=False):
             changed[write.name] = _new_value(evaluator, write, old)
-        for read, place in reads.get(variable, ()):
-            if seen := order.count_before(read, writes):
+        for read, place, seen in seen_by:
+            if seen:
                 _check_not_in_loop(evaluator, read, read.inputs[place], "reads a variable after its update")
                 node = changed.get(read.name, read)
                 sources = [versions[seen] if source == read.inputs[place] else source for source in node.inputs]
                 changed[read.name] = node._replace(inputs=tuple(sources))
-        name = _name(graph.nodes[variable.node])
-        while name in inputs or name in results or f"{name}_next" in inputs or f"{name}_next" in results:
-            name += f"_{len(inputs)}"
-        inputs[name], results[f"{name}_next"] = _endpoint(evaluator, variable), versions[-1]
-    graph.nodes.update(changed)
-    return Boundary(inputs, boundary.kept | (inputs.keys() - boundary.inputs.keys()), results, boundary.pinned)
+        last_values[variable] = versions[-1]
+    return last_values, changed
 
 
 def _reads(evaluator: Evaluator, nodes: Sequence[NodeDef]) -> dict[Tensor, list[tuple[NodeDef, int]]]:
@@ -124,8 +148,7 @@ class _Order:
 
 def _new_value(evaluator: Evaluator, write: NodeDef, old: Tensor) -> NodeDef:
     if write.op not in _NEW_VALUES or len(write.inputs) != 2:
-        raise ConversionError(f"{describe(write)} cannot be exposed: only assign, assign_add and assign_sub can")
-    _check_not_in_loop(evaluator, write, write.inputs[0], "updates a variable")
+        raise ConversionError(f"{describe(write)} cannot be converted: only assign, assign_add and assign_sub can")
     if evaluator.runs(write.name) is None or len(variables_behind(evaluator, write.inputs[:1])[write.inputs[0]]) > 1:
         raise ConversionError(
             f"{describe(write)} updates a variable in only one branch; pin the condition, or assign the result of the "

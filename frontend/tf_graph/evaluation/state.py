@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from tf2ir.frontend.reader import state_error
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
@@ -16,7 +17,6 @@ from tf2ir.frontend.tf_graph.sources.structure import (
     condition_of,
     is_state_update,
 )
-from tf2ir.ir.errors import ConversionError, Option, Remedy
 from tf2ir.ir.reachability import closure
 
 
@@ -32,14 +32,7 @@ def check_no_updates(evaluator: Evaluator, outputs: Sequence[Tensor], needed: It
     for variable in sorted(updates.keys() & values_read(evaluator, outputs)):
         if all(_writes_back(evaluator, update, variable) for update in updates[variable]):
             continue
-        raise ConversionError(
-            f"{describe(updates[variable][0])} updates the variable {variable.node!r}, which the outputs read, so the "
-            "result depends on earlier calls",
-            remedy=Remedy(
-                "export the model for inference, or make its state inputs and outputs with ",
-                Option("expose_state", True),
-            ),
-        )
+        raise state_error(f"{describe(updates[variable][0])} updates the variable {variable.node!r}")
 
 
 def _writes_back(evaluator: Evaluator, update: NodeDef, variable: Tensor) -> bool:

@@ -93,10 +93,11 @@ class TensorFlowReference(Reference):
                 ends[ours] = theirs
             else:
                 self._warn_unread(f"the output {name!r}", "it cannot fetch a tensor inside a function")
-        inner = [t for t, x in values.items() if t.node in outer and x.nbytes <= _LARGEST_INNER_BYTES and not state]
+        updates = bool(state) or self._options.fresh_state
+        inner = [t for t, x in values.items() if t.node in outer and x.nbytes <= _LARGEST_INNER_BYTES and not updates]
         compile_calls = any(name not in outer for name in self._substitutes)
         loaded = replace(loaded, variables=loaded.variables | before)
-        effects = self._model.effects if state else None
+        effects = self._model.effects if updates else None
         native = run_native(loaded, given, ends.values(), inner, compile_calls, effects)
         found = {} if state else {str(tensor): array for tensor, array in native.items()}
         return found | {str(ours): native[theirs] for ours, theirs in ends.items()}

@@ -66,6 +66,7 @@ class Findings:
     problem: str | None
     obstacle: str | None
     is_cut: bool = False
+    has_state: bool = False
     stored_parameters: int | None = None
     tags: list[list[str]] = field(default_factory=list)
     signatures: dict[str, SignatureEnds] = field(default_factory=dict)

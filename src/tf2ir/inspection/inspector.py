@@ -90,6 +90,7 @@ def inspect_model(
         problem=text(first.error),
         obstacle=obstacle,
         is_cut=search.is_cut,
+        has_state=(last.options.expose_state, last.options.fresh_state) != (options.expose_state, options.fresh_state),
         stored_parameters=_stored_parameters(uncut),
         tags=list(reader.tags),
         signatures=signatures,

@@ -126,6 +126,8 @@ def _suggestion(findings: Findings) -> Iterator[str]:
         yield from filter(None, [findings.why_no_cut])
         return
     yield suggestion.command
+    if findings.has_state:
+        yield "  It has state: --expose-state hands that to the caller; --fresh-state starts each call from the file's."
     for blank in suggestion.blanks:
         yield f"  {blank.marker} is {blank.meaning}. Likely:"
         yield from (f"      {choice or '(nothing: a scalar)'}" for choice in blank.choices)

@@ -29,6 +29,7 @@ def verify(
     ignore_default: Iterable[str] = (),
     dequantize: bool = False,
     expose_state: bool = False,
+    fresh_state: bool = False,
     dialect: str | None = None,
 ) -> Report:
     """Convert a model, and compare the NumPy runtime and the exported ONNX with TensorFlow, or LiteRT.
@@ -50,6 +51,7 @@ def verify(
         ignore_default=ignore_default,
         dequantize=dequantize,
         expose_state=expose_state,
+        fresh_state=fresh_state,
     )
     graph = passes.optimize(verifier.faithful, layout) if optimize else verifier.faithful
     return verifier.check(graph, feeds, tolerance, usual_exports(dialect))

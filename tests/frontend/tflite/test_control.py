@@ -6,8 +6,6 @@ from ai_edge_litert import schema_py_generated as schema
 
 import tf2ir
 from tests.frontend.tflite.files import FLOAT, File, Spec, assert_close, check, options
-from tf2ir.frontend import open_model
-from tf2ir.frontend.options import Options
 
 BOOL, INT, HANDLE = Spec(bool), Spec(np.int32), Spec("resource")
 X = np.float32([1, -2, 3])
@@ -91,13 +89,23 @@ def running_total():
     return file
 
 
-def test_variables_start_afresh_and_the_notes_say_so(tmp_path):
-    check(file := running_total(), tmp_path)
-    attempt = open_model(file.save(tmp_path), Options.of()).attempt(Options.of())
-    attempt.finish()
-    assert [note.worded() for note in attempt.notes] == [
-        "each call starts from fresh state; expose_state=True hands it to the caller"
-    ]
+def test_state_is_refused_until_the_caller_chooses(tmp_path):
+    with pytest.raises(tf2ir.ConversionError, match=r"'total'.*earlier calls.*expose_state=True.*fresh_state=True"):
+        tf2ir.convert(running_total().save(tmp_path))
+    check(running_total(), tmp_path, fresh_state=True)
+
+
+def test_a_variable_that_each_call_sets_before_it_reads_it_is_no_state(tmp_path):
+    file = File()
+
+    def handle():
+        return file.op("VAR_HANDLE", [], HANDLE, options("VarHandle", sharedName="scratch"))
+
+    start = subgraph(file, [], lambda: file.op("ASSIGN_VARIABLE", [handle(), X * 5], []))
+    file.op("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=start))
+    file.op("ASSIGN_VARIABLE", [handle(), file.input(X, name="x")], [])
+    file.graph.outputs = [file.op("READ_VARIABLE", [handle()], file.tensor(FLOAT, (3,), name="y"))]
+    check(file, tmp_path)
 
 
 def test_exposed_variables(tmp_path):

@@ -83,9 +83,9 @@ def test_a_call_from_fresh_state(name, seed, tmp_path):
     is_mixed_up = name.endswith("RNN") or (file.settings.get("mergeOutputs") and not file.settings["timeMajor"])
     if name.startswith("BI") and file.is_hybrid and is_mixed_up:
         with pytest.raises(tf2ir.ConversionError, match="dequantize=True"):
-            check(file, tmp_path)
+            check(file, tmp_path, fresh_state=True)
     else:
-        check(file, tmp_path)
+        check(file, tmp_path, fresh_state=True)
 
 
 INTEGER_CELLS = [kind for kind, (name, _, _) in enumerate(LAYERS) if name.endswith(("SVDF", "LSTM"))]

@@ -71,3 +71,29 @@ def test_an_update_in_a_loop_or_in_one_branch_is_refused():
         traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([]))
         assert "earlier calls" in refusal(traced)
         assert reason in refusal(traced, expose_state=True)
+        assert reason in refusal(traced, fresh_state=True)
+
+
+def test_fresh_state_gives_the_first_call_every_time():
+    model = keras.Sequential([keras.Input(batch_shape=(2, 2)), keras.layers.Reshape((2, 1))])
+    model.add(keras.layers.SimpleRNN(2, stateful=True))
+    model(numbers(2, 2, seed=1))  # the stored state is not zero
+    total, table = tf.Variable(numbers(2, 2)), tf.Variable(numbers(2, 2, seed=2))
+
+    @tf.function(input_signature=[tf.TensorSpec([2, 2])], autograph=False)
+    def step(x):
+        before = total * table
+        total.assign_add(x)
+        table.scatter_nd_update([[0]], x[:1])
+        return before - total
+
+    x = numbers(2, 2, seed=3)
+    for source in (model, step):
+        assert "fresh_state=True" in refusal(source)
+        graph = tf2ir.convert(source, fresh_state=True)
+        results = [y for _ in range(2) for y in tf2ir.run(graph, dict.fromkeys(graph.inputs, x)).values()]
+        report = tf2ir.verify(source, fresh_state=True)
+        assert report.ok, report
+        assert not report.warnings
+        np.testing.assert_allclose(results, [source(x)] * 2, rtol=1e-5, atol=1e-6)
+    assert "cannot both" in refusal(step, fresh_state=True, expose_state=True)

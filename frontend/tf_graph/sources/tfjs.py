@@ -12,6 +12,7 @@ from tf2ir.frontend.tf_graph.sources.model import DEFAULT_SIGNATURE, Endpoint, M
 from tf2ir.frontend.tf_graph.sources.stored import OLD_TFJS_GRAPH
 from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_shape, dtype_name, weight_dtype
+from tf2ir.frontend.tf_graph.sources.tfjs_semantics import rewrite_ops, widen_dtypes
 from tf2ir.frontend.tf_graph.sources.tfjs_weights import damage, read_weights, unpacked
 from tf2ir.ir.errors import ConversionError, blaming
 from tf2ir.wire.tensorflow_schema import Proto, message_class
@@ -38,7 +39,10 @@ def read_tfjs(path: Path, label: str) -> Model:
 
 
 def fill_graph_def(path: Path, graph_def: Proto) -> Any:
-    """Read the graph with its weights into an empty message, ours or TensorFlow's, and give the rest of the JSON."""
+    """Read the graph with its weights into an empty message, ours or TensorFlow's, and give the rest of the JSON.
+
+    Its ops then mean what they do in TensorFlow.
+    """
     if path.name == OLD_TFJS_GRAPH:
         stated = {"weightsManifest": _read_json(path.with_name(OLD_MANIFEST))}
         with damage("its graph"):
@@ -48,6 +52,7 @@ def fill_graph_def(path: Path, graph_def: Proto) -> Any:
         topology = _topology(stated)
         with damage("its graph"):
             json_format.ParseDict(topology, graph_def, ignore_unknown_fields=True)
+    widen_dtypes(graph_def)
     weights = read_weights(path, stated.get("weightsManifest") or [])
     scopes = [("", graph_def.node), *((f"{f.signature.name}/", f.node_def) for f in graph_def.library.function)]
     for prefix, nodes in scopes:
@@ -55,6 +60,7 @@ def fill_graph_def(path: Path, graph_def: Proto) -> Any:
             if node.op == "Const":
                 with blaming(f"node {node.name!r}"):
                     _fill(node.attr["value"].tensor, weights.get(prefix + node.name, weights.get(node.name)))
+        rewrite_ops(nodes, is_function=bool(prefix))
     return stated
 
 
@@ -125,5 +131,6 @@ def _endpoints(model: Model, infos: dict[str, Any]) -> dict[str, Endpoint]:
         # TensorFlow.js goes by the placeholder, and signatures are often edited by hand.
         if (node := model.nodes.get(tensor.node)) and node.op in PLACEHOLDER_OPS and "shape" in node.attr:
             shape = decode_shape(node.attr["shape"].shape) or shape
-        found[key] = Endpoint(tensor, info.dtype, shape)
+        dtype = node.attr["dtype"].type if node and "dtype" in node.attr else info.dtype
+        found[key] = Endpoint(tensor, dtype, shape)
     return found

@@ -64,7 +64,10 @@ def _step(b: FoldingBuilder, node: TensorFlowNode, step: str, x: Node, arguments
         case "Relu6":
             return relu6(b, x)
         case "Prelu":
-            return prelu(b, x, *arguments)
+            (slopes,) = arguments
+            if node.text("data_format", "NHWC") == "NCHW" and slopes.rank == 1:
+                slopes = b.reshape(slopes, (*slopes.shape, 1, 1))
+            return prelu(b, x, slopes)
         case "LeakyRelu" | "Leakyrelu":
             return b.elementwise("leaky_relu", x, node.number("leakyrelu_alpha", 0.2))
     if step not in _ACTIVATIONS:

@@ -8,6 +8,7 @@ from typing import Any
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.reader import Attempt, Reader
 from tf2ir.frontend.suggestions.cuts import Cutter
+from tf2ir.frontend.suggestions.trial_run import runs
 from tf2ir.frontend.suggestions.usual_sizes import pinned_shapes, shape_at, usual_sizes
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, UnknownSizeError
@@ -61,12 +62,17 @@ class Search:
         self.starts: list[str] = []
         self.ends_were_cut = False
         self.shapes: dict[str, tuple[str, list[GivenShape]]] = {}
-        self.uncut = self.last = first
+        self.uncut = self.last = self._before_guesses = first
         for _ in range(_MOST_STEPS):
             if not self.last.error or not self._step():
                 break
             if not self.is_cut:
                 self.uncut = self.last
+            if not self.shapes:
+                self._before_guesses = self.last
+        if not self._guesses_hold():
+            self.last, self.shapes = self._before_guesses, {}
+            self.uncut = self.uncut if self.is_cut else self.last
         if self.is_cut and self.last.substance < max(self.uncut.substance, 1):
             self.last, self.starts, self.ends_were_cut = self.uncut, [], False  # what is left holds none of the network
 
@@ -87,6 +93,11 @@ class Search:
                 f"no cut helps: the network runs inside {min(shared)!r} with what is refused, and a body cannot be cut"
             )
         return "no cut helps: none leaves out what is refused and keeps some of the network"
+
+    def _guesses_hold(self) -> bool:
+        """A scalar has no sizes to get wrong, so a failed run would only show that the made-up data is unfit."""
+        has_sizes = any(shapes[0] for _, shapes in self.shapes.values())
+        return not has_sizes or self.last.graph is None or runs(self.last.graph)
 
     def _try(self, options: Options) -> Tried:
         return Tried.of(self._reader, options, self._check)
@@ -175,7 +186,7 @@ class Search:
             return False
         attempt = self.last.attempt
         for shapes in pinned_shapes({name: attempt.port(tensor) for name, tensor in attempt.inputs.items()}):
-            if not (tried := self._with_shapes(shapes)).error:
+            if not (tried := self._with_shapes(shapes)).error and tried.graph and runs(tried.graph):
                 self.last = tried
                 self.shapes |= {name: ("whose sizes must be pinned", [shape]) for name, shape in shapes.items()}
                 return True

@@ -1,12 +1,12 @@
 """Likely values for the sizes that a model leaves open."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from tf2ir.frontend.options import GivenShape
 from tf2ir.frontend.reader import Port
-from tf2ir.ir import ConversionError, Graph, Node
+from tf2ir.ir import ConversionError, Graph, Guard, Node
 from tf2ir.ir.dims import name_of, names_in, substitute
 from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import static_shape
@@ -17,18 +17,20 @@ _SECOND = 16000
 """Of speech, in samples."""
 
 
-def usual_sizes(graph: Graph) -> dict[str, int] | None:
-    """A batch of one and, for every other unknown size, one length that the graph takes; None if there is none."""
+def usual_sizes(graph: Graph, preferred: Sequence[int] = ()) -> dict[str, int] | None:
+    """A batch of one and, for every other unknown size, a length that the graph takes; None if none is found."""
     inputs = graph.inputs.values()
     names = {name for node in inputs for dim in node.shape for name in names_in(dim)}
     leading = {name_of(node.shape[0]) for node in inputs if node.rank > 3}
     fixed = {name: 3 if "channels" in name else 1 for name in names if name in leading or _is_no_length(name)}
     guards = [guard for guard in graph.guards if guard.names <= names]
-    lengths = chain(_USUAL_LENGTHS, range(1, _LONGEST + 1)) if names - fixed.keys() else [1]
+    lengths = chain(preferred, _USUAL_LENGTHS, range(1, _LONGEST + 1)) if names - fixed.keys() else [1]
     usual = (dict.fromkeys(names, length) | fixed for length in lengths)
     # A first axis is named "batch" even where it is a length.
-    for sizes in chain(usual, (dict.fromkeys(names, length) for length in (*_USUAL_LENGTHS, _SECOND) if names)):
-        if all(_holds(substitute(guard.left - guard.right, sizes), guard.relation) for guard in guards):
+    equal = (dict.fromkeys(names, length) for length in (*_USUAL_LENGTHS, _SECOND) if names)
+    unequal = (_adjusted(dict.fromkeys(names, length) | fixed, guards) for length in (*preferred, *_USUAL_LENGTHS))
+    for sizes in chain(usual, equal, unequal):
+        if all(_holds(guard, sizes) for guard in guards):
             with contextlib.suppress(ConversionError):
                 specialize(graph, sizes)
                 return sizes
@@ -39,8 +41,22 @@ def _is_no_length(name: str) -> bool:
     return "batch" in name or "channels" in name
 
 
-def _holds(excess: object, relation: str) -> bool:
-    return isinstance(excess, int) and (excess == 0 or (excess > 0 and relation == ">="))
+def _holds(guard: Guard, sizes: Mapping[str, int]) -> bool:
+    excess = substitute(guard.left - guard.right, sizes)
+    return isinstance(excess, int) and (excess == 0 or (excess > 0 and guard.relation == ">="))
+
+
+def _adjusted(sizes: dict[str, int], guards: Sequence[Guard]) -> dict[str, int]:
+    """Solve each broken guard for one size, as if it were linear in that, and keep the guards before it."""
+    for index, guard in enumerate(guards):
+        for name in () if _holds(guard, sizes) else sorted(guard.names):
+            here, further = (substitute(guard.left - guard.right, sizes | {name: sizes[name] + k}) for k in (0, 1))
+            if isinstance(here, int) and isinstance(further, int) and here != further:
+                solved = sizes | {name: sizes[name] - here // (further - here)}
+                if solved[name] > 0 and all(_holds(earlier, solved) for earlier in guards[: index + 1]):
+                    sizes = solved
+                    break
+    return sizes
 
 
 def shape_at(node: Node, sizes: Mapping[str, int]) -> tuple[int, ...]:

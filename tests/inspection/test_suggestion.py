@@ -232,3 +232,86 @@ def test_state_is_handed_to_the_caller():
     assert paste(command).err == ""
     assert paste(command.replace("--expose-state", "--fresh-state")).err == ""
     assert "--fresh-state starts each call" in paste("tf2ir inspect saved").out
+
+
+def rankless(name, dtype=tf.float32):
+    return v1.placeholder(dtype, None, name)
+
+
+def suggested_shapes(build, control_flow_v2=True):
+    with session(control_flow_v2) as opened:
+        tf.identity(build(), "y")
+    Path("model.pb").write_bytes(opened.graph.as_graph_def().SerializeToString())
+    suggestion = inspected("model.pb", "--outputs", "y")["suggestion"]
+    return suggestion and list(choices(suggestion).values())
+
+
+@both_forms
+def test_what_broadcasts_into_a_condition_is_a_scalar(control_flow_v2):
+    def looped():
+        x, limit = v1.placeholder(tf.float32, [2, 2], "x"), rankless("limit")
+        return tf.while_loop(lambda y: tf.reduce_sum(y) < limit * 2, lambda y: [y + 1], [x])[0]
+
+    def branched():
+        x = v1.placeholder(tf.float32, [2, 2], "x")
+        return tf.cond(tf.reduce_sum(x) > rankless("limit"), lambda: -x, lambda: x)
+
+    assert suggested_shapes(looped, control_flow_v2) == suggested_shapes(branched, control_flow_v2) == [[""]]
+
+
+def test_inputs_that_are_stacked_into_a_shape_are_scalars():
+    repeats = lambda: tf.stack([rankless("rows", tf.int32), rankless("columns", tf.int32)])  # noqa: E731
+    assert suggested_shapes(lambda: tf.tile(numbers(2, 3), repeats())) == [[""], [""]]
+
+
+def test_a_reshape_to_the_inputs_own_batch_gives_its_size():
+    def build():
+        x = rankless("x")
+        rows = tf.reshape(x, [tf.shape(x)[0], 4, 6])
+        return tf.raw_ops.MatMul(a=rows[:, 0], b=numbers(6, 2))
+
+    assert suggested_shapes(build) == [["-1,24", "-1,4,6"]]
+
+
+def test_no_image_is_suggested_for_a_model_that_takes_any_rank():
+    assert suggested_shapes(lambda: rankless("x") * 2 + 1)[0][0] == "-1"
+
+
+def test_no_shape_is_suggested_with_which_the_model_cannot_run():
+    def contradictory():
+        x = rankless("x")
+        return tf.reshape(x, [tf.shape(x)[0], 6]) + tf.reduce_sum(tf.reshape(x, [tf.shape(x)[0], 7]))
+
+    def endless():
+        y = tf.raw_ops.MatMul(a=rankless("x"), b=np.ones((3, 2), np.float32))
+        return tf.while_loop(lambda y: tf.reduce_sum(y) > 0, lambda y: [y + 1], [y])[0]
+
+    for build in (contradictory, endless):
+        assert suggested_shapes(build) is None
+        assert "this one converts" not in tf2ir_command("convert", "model.pb", "--outputs", "y", "-o", "m.onnx").err
+
+
+def test_sizes_that_must_differ_are_found():
+    def build():
+        x, y = rankless("x"), v1.placeholder(tf.float32, [None], "y_in")
+        return tf.stack([tf.concat([x, x, x], 0), y])
+
+    assert suggested_shapes(build)[0][0] == "-1"
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize("kind", ["assigned", "regression"])
+def test_the_output_of_a_checkpoint_is_not_its_savers(kind, sharded):
+    with session() as opened:
+        x, weight = v1.placeholder(tf.float32, [3], "x"), v1.Variable(2.0, use_resource=sharded)
+        y = tf.add(x * weight, 1, "y")
+        if kind == "assigned":
+            v1.assign(v1.Variable(tf.zeros([3]), use_resource=sharded), y)
+        else:
+            loss = tf.reduce_sum((y - v1.placeholder(tf.float32, [3], "label")) ** 2) + weight**2
+            v1.train.GradientDescentOptimizer(0.1).minimize(loss)
+        opened.run(v1.global_variables_initializer())
+        v1.train.Saver(sharded=sharded).save(opened, "./model")
+    found = inspected("model.meta")
+    assert [port["name"] for port in found["outputs"]] == ["y:0"]
+    assert_converts(found["suggestion"]["command"], numbers(3), numbers(3) * 2 + 1)

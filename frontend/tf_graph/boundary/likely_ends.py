@@ -10,6 +10,7 @@ from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
     ENTER_OPS,
     EXIT_OPS,
+    IDENTITY_OPS,
     LOOP_OPS,
     PLACEHOLDER_OPS,
     RANDOM_OPS,
@@ -95,6 +96,7 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
         ignored |= view.downstream([*updates, *gradients])
         weights = view.fed_by(view.made_by(VARIABLE_OPS.__contains__)).keys() - fed.keys()
         layers = {t: None for t in view.made_by(is_layer) if t not in ignored and weights & {*view.sources[t]}}
+        layers = layers or {t: None for t in _readers_of_variables(view) if t in fed and t not in ignored}
         results, losses = view.fed_by(layers), _losses(graph, view, layers)
         ignored |= view.downstream(losses)
         predictions = [t for loss in losses for t in view.sources[loss] if t in results and t not in ignored]
@@ -103,13 +105,15 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
         predictions = [t for t in predictions if t in layers or reworked.keys().isdisjoint(view.sources[t])]
 
     awaited = {name for node in nodes.values() for name in node.controls}
-    sinks = [end for end in ends if end not in ignored and not _is_pivot(view, end)]
+    sinks = [end for end in ends if end not in ignored and not _is_pivot(view, end) and not _awaits_saver(view, end)]
     sinks = _without_loop_remains(graph, view, sinks, data)
     found = [sink for sink in sinks if sink in results and sink.node not in awaited]
     behind = view.upstream(source for tensor in found + predictions for source in view.sources[tensor])
     found += [tensor for tensor in predictions if tensor not in behind]
     if not found:
         watched = [source for tensor in ignored if "Summary" in view.op(tensor) for source in view.sources[tensor]]
+        if not gradients:  # a result that is only assigned, saved or asserted is a result all the same
+            watched += [tensor for tensor in results if view.users[tensor] and ignored.keys() >= {*view.users[tensor]}]
         found = [tensor for tensor in sinks + watched if tensor in results and tensor not in ignored]
     if not found:
         _check_no_cycle(view)
@@ -180,6 +184,19 @@ def _is_pivot(view: Subgraph, tensor: Tensor) -> bool:
     """tf.cond leaves an Identity on each side of its Switch, for constants to hang from."""
     before = view.sources[tensor] if view.op(tensor) == "Identity" else [tensor]
     return any(view.op(source) in SWITCH_OPS for source in before)
+
+
+def _awaits_saver(view: Subgraph, tensor: Tensor) -> bool:
+    """A saver's result is the name of its file, which only a control edge ties to the saving."""
+    awaited = (view.nodes[name].op for name in view.nodes[tensor.node].controls if name in view.nodes)
+    return any(op.startswith("Save") or op == "MergeV2Checkpoints" for op in awaited)
+
+
+def _readers_of_variables(view: Subgraph) -> list[Tensor]:
+    """The ops that take a variable as it is. They are the layers of a model with no conv or matrix product."""
+    variables = view.made_by(VARIABLE_OPS.__contains__)
+    copies = closure(variables, lambda t: (user for user in view.users[t] if view.op(user) in IDENTITY_OPS))
+    return [user for tensor in copies for user in view.users[tensor]]
 
 
 def _losses(graph: FlatGraph, view: Subgraph, layers: Tensors) -> Tensors:

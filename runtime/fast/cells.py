@@ -22,6 +22,17 @@ _ERF_POLYNOMIAL = (
     *(1.7561713008e-09, -1.3226335791e-07, 3.9647446295e-06, -5.5306194766e-05),
     *(-3.2594973265e-05, 3.6333084572e-02, 7.9788494146e-01),
 )
+
+# The logit of the normal distribution is x * (a + s * (b + n1 / (s + d1 + n2 / (s + d2 + ...)))), where s is x * x. It
+# is a minimax fit on [0, 13.2], past which gelu underflows. No polynomial of this cost keeps the tail's digits.
+_LOGIT_A, _LOGIT_B = 1.595774987, 7.73611997e-3
+_LOGIT_FRACTION = (
+    (9.003634111, 286.3548960),
+    (-17715.09745, 119.7450383),
+    (-301.9505086, 20.38553511),
+    (182.4338926, -0.1335254125),
+)
+
 _GELU_TANH_POLYNOMIAL = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
 
 
@@ -150,8 +161,16 @@ def _erf(lane: Lane, out: Array, x: Array) -> Array:
     return lane.call(np.tanh, _odd_polynomial(lane, x, scaled), out=out)
 
 
-def _gelu(coefficients: Sequence[float], lane: Lane, out: Array, x: Array) -> Array:
-    return _over_one_plus_exp(lane, out, x, _odd_polynomial(lane, x, [-2 * c for c in coefficients]))
+def _gelu(lane: Lane, out: Array, x: Array) -> Array:
+    square, t = lane.call(np.square, x, out=_spare(lane, x)), _spare(lane, x)
+    for depth, (numerator, offset) in enumerate(reversed(_LOGIT_FRACTION)):
+        divide(lane, t, numerator, add(lane, t, add(lane, t, t, square) if depth else square, offset))
+    multiply(lane, t, add(lane, t, t, _LOGIT_B), square)
+    return _over_one_plus_exp(lane, out, x, multiply(lane, t, subtract(lane, t, -_LOGIT_A, t), x))
+
+
+def _gelu_tanh(lane: Lane, out: Array, x: Array) -> Array:
+    return _over_one_plus_exp(lane, out, x, _odd_polynomial(lane, x, [-2 * c for c in _GELU_TANH_POLYNOMIAL]))
 
 
 def _hard_sigmoid(lane: Lane, out: Array, x: Array) -> Array:
@@ -197,8 +216,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "sigmoid": _sigmoid,
     "silu": _silu,
     "erf": _erf,
-    "gelu": partial(_gelu, _ERF_POLYNOMIAL),
-    "gelu_tanh": partial(_gelu, _GELU_TANH_POLYNOMIAL),
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
     "hard_sigmoid": _hard_sigmoid,
     "hard_swish": lambda lane, out, x: multiply(lane, out, x, _hard_sigmoid(lane, _spare(lane, out), x)),
 }

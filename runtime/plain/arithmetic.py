@@ -47,6 +47,11 @@ def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
+def _gelu_tanh(x: Array) -> Any:
+    """As a sigmoid, since `1 + tanh` would cancel in the negative tail."""
+    return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+
+
 def _hard_sigmoid(x: Array) -> Any:
     return np.clip(x + 3, 0, 6) / 6
 
@@ -79,7 +84,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softplus": lambda x: np.logaddexp(x, 0),
     "silu": lambda x: x * _sigmoid(x),
     "gelu": lambda x: 0.5 * x * erfc(x * -math.sqrt(0.5)),
-    "gelu_tanh": lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    "gelu_tanh": _gelu_tanh,
     "hard_sigmoid": _hard_sigmoid,
     "hard_swish": lambda x: x * _hard_sigmoid(x),
     "add": np.add,

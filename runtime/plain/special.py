@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.ir.tensor_type import Array
 
-UNDERFLOW = 26.0  # erfc is below 1e-295 from here on
+UNDERFLOW = 26.55  # From here on, erfc is below the smallest normal float64.
 
 
 @cache

@@ -1,5 +1,6 @@
 """Holds each fast kernel against the plain one. Set TF2IR_RUNTIME_CASES for a longer run."""
 
+import math
 import os
 
 import numpy as np
@@ -203,6 +204,49 @@ def test_each_function_over_the_whole_range(function, dtype):
     with np.errstate(invalid="ignore"):
         is_near = abs(got.astype(float) - wanted) <= 8 * np.finfo(dtype).eps * abs(wanted) + 2 * slack
     assert ((is_near & np.isfinite(wanted)) | (got == wanted) | (np.isnan(got) & np.isnan(wanted))).all()
+
+
+def _logistic(x):
+    return math.exp(x) / (1 + math.exp(x)) if x < 0 else 1 / (1 + math.exp(-x))
+
+
+TAILS = {
+    "gelu": (lambda x: x * math.erfc(-x / math.sqrt(2)) / 2, 12.9, 6e-5),
+    "gelu_tanh": (lambda x: x * _logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)), 9.9, 3e-5),
+    "erf": (math.erf, 30, 1e-6),
+    "erfc": (math.erfc, 9, 1e-6),
+    "sigmoid": (_logistic, 87, 1e-6),
+    "silu": (lambda x: x * _logistic(x), 87, 1e-6),
+    "softplus": (lambda x: math.log1p(math.exp(x)), 87, 1e-6),
+    "elu": (lambda x: x if x > 0 else math.expm1(x), 87, 1e-6),
+    "tanh": (math.tanh, 30, 1e-6),
+}
+
+
+@pytest.mark.parametrize("reference", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", TAILS)
+def test_small_results_keep_their_digits_until_they_underflow(function, dtype, reference):
+    exact, reach, tolerance = TAILS[function]
+    tiny = np.logspace(-30, 0, 61)
+    values = np.concatenate([np.linspace(-reach, reach, 4001), tiny, -tiny]).astype(dtype)
+    b = Builder()
+    graph = b.finish({"y": b.elementwise(function, b.input("x", dtype, values.shape))})
+    got = tf2ir.run(graph, {"x": values}, reference=reference)["y"]
+    wanted, central = np.array(list(map(exact, values.tolist()))), values > -1
+    np.testing.assert_allclose(got, wanted, tolerance if dtype == np.float32 else 1e-12)
+    np.testing.assert_allclose(got[central], wanted[central], 2e-6)
+
+
+@pytest.mark.parametrize("reference", [False, True])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_an_empty_reduction_gives_the_identity_of_its_own_dtype(dtype, reference):
+    identities = {"max": np.iinfo(dtype).min, "min": np.iinfo(dtype).max, "sum": 0, "prod": 1}
+    b = Builder()
+    x = b.input("x", dtype, ["n", 2])
+    graph = b.finish({kind: b.reduce(kind, x, [0]) for kind in identities})
+    for kind, got in tf2ir.run(graph, {"x": np.zeros((0, 2), dtype)}, reference=reference).items():
+        assert (got.dtype, got.ravel().tolist()) == (dtype, [identities[kind]] * 2)
 
 
 @pytest.mark.parametrize("by_inverse", [False, True])

@@ -1,8 +1,9 @@
-"""Frozen dataclasses that are quick to define."""
+"""Frozen dataclasses that are quick to define, and the values that they cache."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Generic, TypeVar, cast, dataclass_transform
 
 T = TypeVar("T")
 
@@ -17,6 +18,17 @@ def frozen(cls: type[T]) -> type[T]:
     if "__repr__" not in vars(made):
         made.__repr__ = _shown
     return cls
+
+
+class cached_property(Generic[T]):
+    """As that of `functools`, without the lock that it takes in Python 3.11, which a forked child would wait for."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        found = self if instance is None else vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return cast(T, found)
 
 
 def _shown(value: Any) -> str:

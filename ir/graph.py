@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 
-from tf2ir.ir.frozen import frozen
+from tf2ir.ir.frozen import cached_property, frozen
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops import CORE_OPS, Constant, Elementwise, Input, Op
 from tf2ir.ir.printer import to_text

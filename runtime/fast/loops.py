@@ -10,7 +10,7 @@ from tf2ir.ir.ops.control import Loop
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.fast.call import Call
 from tf2ir.runtime.fast.cutting import is_cut
-from tf2ir.runtime.fast.helpers import run_together
+from tf2ir.runtime.fast.helpers import run_alone
 from tf2ir.runtime.fast.memory import new_array, span_of
 from tf2ir.runtime.fast.plan import Plan
 from tf2ir.runtime.fast.stretch import Stretch
@@ -60,7 +60,7 @@ def _trips(op: Loop, plan: Plan, operands: Sequence[Array], length: int | None) 
                 target[...] = source
             step += 1
 
-    run_together([go_round], lambda: None)
+    run_alone(go_round)
     return (*(np.array(x) for x in carried), *stacks)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.fast.blas import blas_has_small_kernels
 from tf2ir.runtime.fast.memory import aligned_copy, reshaped, stretched, view_as
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
 from tf2ir.runtime.fast.step import TILE_CELLS, VECTOR_CELLS, Step
-from tf2ir.runtime.fast.threads import blas_has_small_kernels
 
 SMALL_PRODUCT = 10**6
 """Up to this many multiply-adds, OpenBLAS's small kernels read both matrices in place. Beyond, it repacks them."""

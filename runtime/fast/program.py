@@ -17,10 +17,11 @@ from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast import layers
 from tf2ir.runtime.fast.call import Call, LayerTime
 from tf2ir.runtime.fast.cutting import is_cut
+from tf2ir.runtime.fast.interrupts import keeping_numpy_settings
 from tf2ir.runtime.fast.plan import Plan
 from tf2ir.runtime.fast.stages import Stages
 from tf2ir.runtime.fast.stretch import Stretch
-from tf2ir.runtime.fast.threads import default_threads, single_threaded_blas
+from tf2ir.runtime.fast.threads import with_single_threaded_blas
 from tf2ir.runtime.plain import KERNELS, bind, interpret, trace
 
 Feeds = Mapping[str, npt.ArrayLike]
@@ -49,7 +50,7 @@ class Program:
         return f"<Program of {self.graph!r}>"
 
     def __call__(self, feeds: Feeds) -> dict[str, Array]:
-        return self._run(feeds, None)
+        return keeping_numpy_settings(lambda: self._run(feeds, None))
 
     def profile(self, feeds: Feeds) -> list[LayerTime]:
         """The time of each layer, in the order in which they run: the median of a few runs, after one to warm up.
@@ -57,6 +58,9 @@ class Program:
         A layer holds the ops that are fused to it. Reshapes and other views take no time, and are left out. A loop
         is one layer.
         """
+        return keeping_numpy_settings(lambda: self._profile(feeds))
+
+    def _profile(self, feeds: Feeds) -> list[LayerTime]:
         if self._runner is None:
             return list(_plain_profile(self._plain, feeds))
         runs: list[dict[Hashable, LayerTime]] = [{} for _ in range(1 + PROFILED_RUNS)]
@@ -66,12 +70,17 @@ class Program:
 
     def _run(self, feeds: Feeds, profile: dict[Hashable, LayerTime] | None) -> dict[str, Array]:
         arrays, sizes = bind(self.graph, feeds)
-        call = Call(self._threads or default_threads(), self._idle, profile)
+
+        def run_plans(default_threads: int) -> list[Array]:
+            assert self._runner is not None
+            call = Call(self._threads or default_threads, self._idle, profile)
+            with np.errstate(all="ignore"):
+                return self._runner(list(arrays.values()), sizes, call)
+
         try:
             if self._runner is None:
                 return interpret(self._plain, arrays)
-            with single_threaded_blas(), np.errstate(all="ignore"):
-                results = self._runner(list(arrays.values()), sizes, call)
+            results = with_single_threaded_blas(run_plans)
             if isinstance(self._runner, Stages):
                 results = [np.array(result, order="C") for result in results]
         except InvalidGraphError:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.ir.tensor_type import Array, DType
-from tf2ir.runtime.fast.helpers import run_together, stay_awake
+from tf2ir.runtime.fast.helpers import AbandonedError, run_together, stay_awake
 from tf2ir.runtime.fast.memory import HUGE_PAGE, aligned_bytes, bytes_for, span_of, typed
 
 MAX_LEAD = 16
@@ -97,14 +97,10 @@ def _assign(source: Array | float, out: Array) -> None:
     out[...] = source
 
 
-class _AbandonedError(Exception):
-    """Another thread has failed."""
-
-
 def _wait(signals: SimpleQueue[bool]) -> None:
     stay_awake(lambda: not signals.empty())
     if not signals.get():
-        raise _AbandonedError
+        raise AbandonedError
 
 
 class Schedule:

@@ -1,29 +1,21 @@
 """How many threads a call may use, with BLAS held to one thread meanwhile.
 
-BLAS's own threads would spread only the matrix products, and spin on the cores that everything else needs.
+BLAS's own threads would spread only the matrix products, and spin on the cores that everything else needs. A fork while
+OpenBLAS's threads are at work also hangs them.
 """
 
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Callable
+from threading import RLock, get_ident
+from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from tf2ir.runtime.fast.blas import ThreadCount, thread_counts
+from tf2ir.runtime.fast.interrupts import with_cleanup
+
+T = TypeVar("T")
 
 MAX_DEFAULT_THREADS = 8
 """Every NumPy call starts and ends under the interpreter's lock, so more threads mostly wait for each other."""
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@cache
-def blas_has_small_kernels() -> bool:
-    """Whether BLAS multiplies small matrices where they lie, as OpenBLAS does with AVX-512."""
-    return any(info.get("architecture") in ("SkylakeX", "Cooperlake", "SapphireRapids") for info in _blas().info())
 
 
 def _allowed_cores() -> int:
@@ -33,50 +25,61 @@ def _allowed_cores() -> int:
 
 
 class _BlasLimit:
-    """BLAS's thread count is the process's: the first call to start lowers it, and the last to end restores it."""
+    """A thread's own count is restored when it leaves, and a shared one when the last thread does.
+
+    A count is noted before it is lowered, and forgotten after it is restored. So `release` can follow any part of
+    `hold` or of itself, whether an interrupt or a fork has cut that short.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._calls = 0
-        self._usual = 1
-        self._undo = ExitStack()
+        self._lock = RLock()
+        self._holders: set[int] = set()
+        self._usual: dict[tuple[str, int | None], tuple[ThreadCount, int]] = {}
+        """The lowered counts, by library and by the thread that owns them, if one does."""
 
-    def usual_threads(self) -> int:
+    def hold(self) -> int:
+        """Gives the number of threads that BLAS would use otherwise."""
+        counts, thread, usual = thread_counts(), get_ident(), []
         with self._lock:
-            return self._usual if self._calls else self._present_threads()
+            self._holders.add(thread)
+            for library, count in counts.items():
+                key = library, None if count.is_shared else thread
+                if (present := count.get()) > 1:
+                    self._usual[key] = count, present
+                    count.set(1)
+                usual.append(self._usual[key][1] if key in self._usual else 1)
+        return min(usual, default=0) or _allowed_cores()
 
-    @staticmethod
-    def _present_threads() -> int:
-        return int(min((library.num_threads for library in _blas().lib_controllers), default=0)) or _allowed_cores()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    def release(self) -> None:
+        thread = get_ident()
         with self._lock:
-            if not self._calls:
-                self._usual = self._present_threads()
-                for library in _blas().lib_controllers:
-                    self._undo.callback(library.set_num_threads, library.num_threads)
-                    library.set_num_threads(1)
-            self._calls += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._calls -= 1
-                if not self._calls:
-                    self._undo.close()
+            self._holders.discard(thread)
+            for (library, owner), (count, usual) in list(self._usual.items()):
+                if owner == thread or (owner is None and not self._holders):
+                    if not count.is_shared or count.get() == 1:  # A count that the host has set meanwhile stays.
+                        count.set(usual)
+                    self._usual.pop((library, owner), None)
+
+    def unlock(self) -> None:
+        """An interrupt at the edge of a `with` block can leave the lock taken."""
+        while self._lock._is_owned():  # type: ignore[attr-defined]
+            self._lock.release()
 
     def forget_other_threads(self) -> None:
-        self._lock, self._calls = threading.Lock(), 0
-        self._undo.close()
+        self._lock, self._holders = RLock(), set()
+        self.release()
+        self._usual.clear()
 
 
 _LIMIT = _BlasLimit()
-single_threaded_blas = _LIMIT.held
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_LIMIT.forget_other_threads)
 
 
-def default_threads() -> int:
-    """As many as BLAS may use, so that OMP_NUM_THREADS and threadpoolctl's limits apply."""
-    return min(_LIMIT.usual_threads(), MAX_DEFAULT_THREADS)
+def with_single_threaded_blas(work: Callable[[int], T]) -> T:
+    """`work` is told how many threads to use by default: as many as BLAS may, so that the host's limits apply."""
+    try:
+        return with_cleanup(lambda: work(min(_LIMIT.hold(), MAX_DEFAULT_THREADS)), _LIMIT.release)
+    except BaseException:
+        _LIMIT.unlock()
+        raise

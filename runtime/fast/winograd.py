@@ -10,12 +10,12 @@ import numpy as np
 
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast import depthwise, mending, products
+from tf2ir.runtime.fast.blas import blas_has_small_kernels
 from tf2ir.runtime.fast.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.schedule import Lane
 from tf2ir.runtime.fast.sink import Sink
 from tf2ir.runtime.fast.slides import Slide, padded, patches, reach
 from tf2ir.runtime.fast.step import TILE_CELLS, Step, balance, largest_divisor
-from tf2ir.runtime.fast.threads import blas_has_small_kernels
 from tf2ir.runtime.fast.transforms import Transform, matrices
 from tf2ir.runtime.fast.winograd_choice import Choice
 

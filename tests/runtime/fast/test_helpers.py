@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from tf2ir.runtime.fast import helpers
 from tf2ir.runtime.fast.helpers import run_together
 
 
@@ -16,7 +17,7 @@ def meet(count):
     barrier, seen = threading.Barrier(count, timeout=10), set()
 
     def job():
-        seen.add(threading.current_thread())
+        seen.add(threading.get_native_id())
         barrier.wait()
 
     run_together([job] * count, barrier.abort)
@@ -48,12 +49,14 @@ def test_a_sleeping_helper_keeps_no_buffer():
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_an_error_is_raised_once_all_jobs_have_ended(order):
-    abandoned, ended = threading.Event(), []
+    started, abandoned, ended = threading.Event(), threading.Event(), []
 
     def fail():
+        started.wait(10)
         raise KeyboardInterrupt
 
     def linger():
+        started.set()
         ended.append((abandoned.wait(10), threading.Event().wait(0.05)))
 
     with pytest.raises(KeyboardInterrupt):
@@ -65,7 +68,7 @@ def test_an_error_is_raised_once_all_jobs_have_ended(order):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_ends_the_sleeping_helpers_and_both_processes_start_new_ones():
-    (helper,) = meet(2) - {threading.current_thread()}
+    before = meet(2)
     if (child := os.fork()) == 0:
         count = 0
         try:
@@ -73,5 +76,11 @@ def test_a_fork_ends_the_sleeping_helpers_and_both_processes_start_new_ones():
         finally:
             os._exit(count)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
-    assert not helper.is_alive()
-    assert len(meet(2)) == 2
+    assert not helpers._IDLE
+    assert meet(2) & before == {threading.get_native_id()}
+
+
+def test_a_helper_whose_handle_is_lost_ends():
+    meet(2)
+    ended = helpers._IDLE.pop().ended
+    assert ended.get(timeout=10) is None

@@ -12,7 +12,7 @@ import tf2ir
 from tests.support.every_op import SIZES, every_op_graph
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, Origin, Window, ops
-from tf2ir.runtime.fast import call, threads
+from tf2ir.runtime.fast import call
 from tf2ir.runtime.plain import interpret
 
 
@@ -155,11 +155,3 @@ def test_the_reference_runs_the_graph_as_it_stands(monkeypatch):
     for result in (program({"x": x}), tf2ir.run(graph, {"x": x}, reference=True)):
         np.testing.assert_array_equal(result["y"], x / np.float32(49))
     assert [layer.kernel for layer in program.profile({"x": x})] == ["plain dot", "plain div"]
-
-
-@pytest.mark.parametrize(("limit", "wanted"), [("", 6), ("3", 3)])
-def test_a_blas_that_cannot_be_asked_leaves_the_cores_in_use(limit, wanted, monkeypatch):
-    monkeypatch.setattr(threads, "_blas", lambda: threadpoolctl.ThreadpoolController().select(user_api="none"))
-    monkeypatch.setattr("os.cpu_count", lambda: 6)
-    monkeypatch.setenv("OMP_NUM_THREADS", limit)
-    assert threads.default_threads() == wanted

@@ -9,12 +9,15 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.regions import Region
 from tf2ir.frontend.building.control.tensor_lists import size_of
 from tf2ir.ir import Dim, Node, ops
-from tf2ir.ir.dims import names_in
+from tf2ir.ir.dims import names_in, substitute
 from tf2ir.ir.reachability import closure
+from tf2ir.ir.tensor_type import static
 
 MAX_SCANNED_TRIPS = 1 << 24
 """A longer loop stays a `while`, which holds nothing for each trip."""
 _MAX_STEP = 1 << 16
+_LARGEST_SIZE = (1 << 30) - 1
+"""No loop that ends in practice counts further than this, or over a longer axis."""
 _MAX_LIMIT_DEPTH = 8
 # The way in which a counter on the left must go to end the loop, and whether it makes a trip at the limit itself.
 _COMPARISONS = {"less": (1, False), "less_equal": (1, True), "greater": (-1, False), "greater_equal": (-1, True)}
@@ -79,23 +82,61 @@ def trip_count(
         if counter is None or limit is None:
             return None
         if counter.step * way < 0:
+            if _may_wrap(counter, counter.start, abs(counter.step) * _LARGEST_SIZE):
+                return None
             may_not_start = True
-            continue
-        low, high = (b.cast(b.reshape(end, ()), np.int64) for end in (counter.start, limit)[::way])
-        if high.constant is not None and high.constant > 1 << 62:  # no limit at all, and the sums below would wrap
+        elif (count := _count_to_limit(b, counter, limit, is_inclusive)) is not None:
+            counts.append(count)
+        else:
             return None
-        distance = high if low.constant == 0 else b.sub(high, low)
-        if slack := abs(counter.step) - 1 + is_inclusive:
-            distance = b.div(b.add(distance, slack), abs(counter.step))
-        counts.append(distance)
     if not counts:
         return None
     least = counts[0]
     for other in counts[1:]:
         least = b.elementwise("min", least, other)
     least = b.elementwise("max", least, 0)
-    count = size_of(b, b.elementwise("select", first, least, 0) if may_not_start else least)
-    return None if isinstance(count, int) and count > MAX_SCANNED_TRIPS else count
+    size = size_of(b, b.elementwise("select", first, least, 0) if may_not_start else least)
+    return None if isinstance(size, int) and size > MAX_SCANNED_TRIPS else size
+
+
+def _count_to_limit(b: FoldingBuilder, counter: Counter, limit: Node, is_inclusive: bool) -> Node | None:
+    """As an int64, which is not positive if the counter starts past the limit. None if either could wrap."""
+    step = abs(counter.step)
+    overshoot = step - 1 + is_inclusive
+    ends = (counter.start, limit) if counter.step > 0 else (limit, counter.start)
+    (least_low, most_low), (least_high, most_high) = map(_bounds, ends)
+    largest = np.iinfo(np.int64).max
+    if _may_wrap(counter, limit, overshoot) or most_high + overshoot - min(least_low, 0) > largest:
+        return None
+    if least_high > largest // 2:  # no limit at all
+        return None
+    low, high = (b.cast(b.reshape(end, ()), np.int64) for end in ends)
+    high = b.add(high, overshoot) if overshoot else high
+    if least_high - most_low < -largest:
+        high = b.elementwise("max", high, low)
+    distance = high if low.constant == 0 else b.sub(high, low)
+    return distance if step == 1 else b.div(distance, step)
+
+
+def _may_wrap(counter: Counter, value: Node, distance: int) -> bool:
+    """Whether the counter could leave its dtype by going this far beyond a value."""
+    (least, most), limits = _bounds(value), np.iinfo(counter.start.dtype)
+    return most + distance > limits.max if counter.step > 0 else least - distance < limits.min
+
+
+def _bounds(x: Node) -> tuple[int, int]:
+    """The least and the greatest value of one integer."""
+    if x.constant is not None:
+        return x.constant.item(), x.constant.item()
+    if isinstance(x.op, ops.Dims):
+        (size,) = x.op.values
+        if abs(static(substitute(size, dict.fromkeys(names_in(size), 1)))) <= _MAX_STEP:
+            return -_LARGEST_SIZE, _LARGEST_SIZE
+    if x.kind == "reshape" or (
+        x.kind == "cast" and x.operands[0].dtype.kind in "iu" and np.can_cast(x.operands[0].dtype, x.dtype)
+    ):
+        return _bounds(x.operands[0])
+    return int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max)
 
 
 def _outside(outer: Region, region: Region, node: Node, local: set[str], depth: int) -> Node | None:

@@ -32,6 +32,8 @@ def non_max_suppression(
         indices = squeezed(b, b.slice_axis(rows, 1, 2, 1), [1])
         kept = b.gather(scores, indices, 0)
     else:
+        length = b.guards.equal(boxes.shape[0], wide.shape[0], "the count of boxes and of scores")
+        boxes, wide = b.reshape(boxes, (length, boxes.shape[1])), b.reshape(wide, [length])
         numbers = (scalar(b, x, np.float32) for x in (iou, sigma))
         indices, kept = _greedy(b, wide, limit, threshold, _soft_weights, [boxes, *numbers])
     count = indices.shape[0]
@@ -59,6 +61,9 @@ def suppression_by_overlaps(
 
     require_rank(overlaps, 2, "the overlaps")
     require_rank(scores, 1, "the scores")
+    for side in overlaps.shape:
+        b.guards.equal(side, scores.shape[0], "a side of the overlaps, and the count of scores")
+    overlaps = b.reshape(overlaps, scores.shape * 2)
     return b.cast(_greedy(b, scores, limit, threshold, weights, [overlaps, scalar(b, most, np.float32)])[0], np.int32)
 
 

@@ -13,13 +13,13 @@ from tf2ir.frontend.building.size_arithmetic import cells_of, evaluate_sizes
 from tf2ir.frontend.building.stretching import Stretcher
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
-from tf2ir.ir.dims import MAX_EXPRESSION_LENGTH, names_in, upper_bound
+from tf2ir.ir.dims import MAX_EXPRESSION_LENGTH, at_least, names_in
 from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import Array, DType, Shape, static
+from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import folded_value
 
@@ -54,6 +54,8 @@ class FoldingBuilder(Builder):
         self.inferred_sizes: dict[tuple[Shape, Shape], Dim] = {}
         """What the -1 of a reshape stands for, by the operand's shape and the other sizes."""
         self._input_sizes: set[str] = set()
+        self._axis_sizes: set[Dim] = set()
+        self._nodes_seen = 0
         self._is_body = False
         self._true_cells: dict[Node, Node] = {}
         self._overflow = Overflow()
@@ -175,6 +177,16 @@ class FoldingBuilder(Builder):
         """Whether a size is decided by more than the sizes of the model's inputs."""
         return not names_in(size) <= self._input_sizes
 
+    def is_never_negative(self, size: Dim) -> bool:
+        """Also true of `h - 2` once a tensor has that size, since the model fails where such a size is negative."""
+        if at_least(size, 0):
+            return True
+        for node in self._nodes[self._nodes_seen :]:
+            if not isinstance(node.type, TupleType):
+                self._axis_sizes.update(axis for axis in node.shape if isinstance(axis, Symbolic))
+        self._nodes_seen = len(self._nodes)
+        return any(at_least(size, axis) for axis in self._axis_sizes)
+
     def random(self, dtype: DType, shape: Sequence[Dim], ends: tuple[float, float] | None = None) -> Node:
         """A stand-in for random numbers from `ends[0]` to `ends[1]`. No output may depend on them."""
         node = super().apply(ops.Broadcast(tuple(shape)), self.constant(np.zeros((1,) * len(shape), dtype)))
@@ -220,17 +232,9 @@ class FoldingBuilder(Builder):
 
     def _aligned(self, op: ops.Elementwise | ops.Dot, operands: tuple[Node, ...]) -> tuple[Node, ...]:
         open_sizes = {size for x in operands for size in x.shape if isinstance(size, Symbolic)}
-        if isinstance(op, ops.Elementwise) and 1 in map(upper_bound, open_sizes):
-            operands = tuple(map(self._stretchable, operands))
         if not open_sizes or len({x.rank for x in operands}) > 1:
             return operands
         return tuple(self.stretcher.aligned(operands, operands[0].rank - 2 * isinstance(op, ops.Dot)))
-
-    def _stretchable(self, x: Node) -> Node:
-        """Only a size that is known to be 1 broadcasts, so one that is never more than 1 is held to that."""
-        ones = {size for size in x.shape if isinstance(size, Symbolic) and upper_bound(size) == 1}
-        ones = {size for size in ones if not self.is_computed(size)}
-        return self.reshape(x, [self.guards.equal(n, 1, "a size that broadcasts") if n in ones else n for n in x.shape])
 
     def _cells(self, node: Node) -> Array:
         if isinstance(node.op, ops.Dims):

@@ -34,9 +34,11 @@ def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
 
 
 def _shape_to_take(b: FoldingBuilder, x: Node, cells: list[Cell]) -> list[Dim]:
-    """Unless another cell is -1, any computed one may be."""
-    if -1 in cells or not any(isinstance(cell, Computed) for cell in cells):
+    """Unless another cell is -1, any computed one may be, and so may a formula such as `n - 1`."""
+    if -1 in cells:
         return [b.computed.size(cell) for cell in cells]
+    if not any(isinstance(cell, Computed) for cell in cells):
+        return _with_inferred_formula(b, x, [b.computed.size(cell) for cell in cells])
     terms = [as_term(b, cell) for cell in cells]
     others = functools.reduce(Term.__mul__, (each.apply("max", 1) for each in terms))
     rest = as_term(b, x.type.size) / others
@@ -44,6 +46,16 @@ def _shape_to_take(b: FoldingBuilder, x: Node, cells: list[Cell]) -> list[Dim]:
         b.size(given.apply("equal", -1).choose(rest, given).node) if isinstance(cell, Computed) else cell
         for cell, given in zip(cells, terms, strict=True)
     ]
+
+
+def _with_inferred_formula(b: FoldingBuilder, x: Node, sizes: list[Dim]) -> list[Dim]:
+    for axis, size in enumerate(sizes):
+        if isinstance(size, Symbolic) and not b.is_never_negative(size):
+            rest = exact_quotient(x.type.size, product(sizes[:axis] + sizes[axis + 1 :]))
+            if rest is not None:
+                b.guards.equal((size + 1) * (size - rest), 0, f"the size {size} must be -1 or fit {list(x.shape)}")
+                sizes[axis] = rest
+    return sizes
 
 
 def _computed_rest(b: FoldingBuilder, x: Node, given: Sequence[Dim]) -> Dim:

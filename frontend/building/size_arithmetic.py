@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from tf2ir.ir import Dim, ops
-from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum, names_in, product, substitute
+from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, DType, static
 from tf2ir.runtime.plain import evaluate
 
-_USUAL_SIZE = 2**10 * 3**2 * 5 * 7  # a multiple of the strides, blocks and windows that models have
 _MAX_FRACTION_TERM = 4096
 _FLOAT32_INTEGERS = 1 << 23
 """Up to here, float32 holds halves exactly, and a rounded quotient stays between the same two integers."""
@@ -41,11 +40,6 @@ class Ratio:
 def cells_of(value: Array) -> Array:
     """A constant as a tensor of sizes."""
     return _map(_ratio_of, value) if value.dtype.kind == "f" else value.astype(object)
-
-
-def at_usual_sizes(dim: Dim) -> int:
-    """A size's value for a large, round input. It can choose between readings, of which a guard then holds one."""
-    return static(substitute(dim, dict.fromkeys(names_in(dim), _USUAL_SIZE)))
 
 
 def evaluate_sizes(op: ops.Op, operands: Sequence[Array], dtypes: Sequence[DType], guards: Guards) -> Array:
@@ -188,8 +182,19 @@ def _cast(cell: Any, source: DType, target: DType, guards: Guards) -> Dim | Rati
         return _derived(cell, 1) if target.kind == "f" else cell
     if target.kind == "f":
         _need(cell.is_exact or target == source)
-        return cell
+        if target.itemsize <= source.itemsize:
+            return cell
+    _keep_exact(cell, source, guards)
+    return (
+        Ratio(cell.top, cell.bottom, frozenset({cell.top})) if target.kind == "f" else _quotient(cell.top, cell.bottom)
+    )
+
+
+def _keep_exact(cell: Ratio, dtype: DType, guards: Guards) -> None:
+    # A product of sizes, such as a large image's count of pixels, passes the limit of float32 in ordinary use.
+    is_linear = all(len(monomial) < 2 for peak in cell.peaks for monomial, _ in terms_of(peak))
+    _need(is_linear or dtype == np.float64)
+    limit = 1 << np.finfo(dtype).nmant
     for peak in sorted(cell.peaks, key=str):
         if not any(other != peak and at_least(other, peak) and at_least(peak, 0) for other in cell.peaks):
-            guards.at_least(_FLOAT32_INTEGERS, maximum(peak, -peak), "a size that is computed as a float stays exact")
-    return _quotient(cell.top, cell.bottom)
+            guards.at_least(limit, maximum(peak, -peak), "a size that is computed as a float stays exact")

@@ -19,14 +19,16 @@ from tf2ir.frontend.building.operands import (
     limit_pieces,
     squeezed,
 )
-from tf2ir.frontend.building.size_arithmetic import at_usual_sizes
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, Symbolic
-from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum, upper_bound
+from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum
 from tf2ir.ir.ops.base import require
 
 _ENDLESS = 2**31 - 1
 """An index this large is how a program says "to the end"."""
+
+_MAX_SIGNED_FORMULA = 80
+"""Past this length, with its axis, an index of either sign is resolved at run time: a formula would repeat both."""
 
 
 class _Cut(NamedTuple):
@@ -55,7 +57,13 @@ def slice_(b: FoldingBuilder, x: Node, begin: Node, size: Node) -> Node:
 def _size_or_rest(b: FoldingBuilder, cell: Cell, rest: Dim) -> Dim:
     """A size of -1 stands for the rest."""
     if not isinstance(cell, Computed):
-        return rest if cell == -1 else cell
+        if isinstance(cell, int) or b.is_never_negative(cell):
+            return rest if cell == -1 else cell
+        b.guards.at_least(cell, -1, "the slice's size")
+        if at_least(cell + 1, rest) and not b.is_computed(cell):  # so where it is -1, nothing is left
+            return maximum(cell, 0)
+        if not _needs_computing(b, cell, rest):
+            return cell + _is_negative(cell) * (rest + 1)
     given = as_term(b, cell)
     return b.size(given.apply("equal", -1).choose(b.dims(rest), given).node)
 
@@ -102,16 +110,16 @@ def strided_slice(b: FoldingBuilder, x: Node, begin: Node, end: Node, strides: N
     return b.reshape(_apply_cuts(b, x, cuts), shape)
 
 
-def _counts_from_end(b: FoldingBuilder, index: Dim) -> bool:
-    """Whether an index is negative. One that could have either sign is held to the one that it has at usual sizes."""
-    is_negative = at_usual_sizes(index) < 0
-    b.guards.at_least(-1 - index if is_negative else index, 0, f"the index {index} must keep its sign")
-    return is_negative
+def _is_negative(index: Dim) -> Dim:
+    """1 or 0."""
+    return maximum(-index, 0) - maximum(-index - 1, 0)
 
 
-def _has_open_sign(b: FoldingBuilder, index: Dim) -> bool:
-    """Sizes that the data decides have no usual value to go by."""
-    return b.is_computed(index) and not (at_least(index, 0) or at_least(-1, index))
+def _needs_computing(b: FoldingBuilder, index: Cell | None, length: Dim) -> bool:
+    """Whether an index is resolved when the model runs, and not by a formula."""
+    if isinstance(index, Symbolic) and (b.is_computed(index) or len(f"{index}{length}") > _MAX_SIGNED_FORMULA):
+        return not (b.is_never_negative(index) or at_least(-1, index))
+    return isinstance(index, Computed)
 
 
 def _from_start(b: FoldingBuilder, index: Cell, length: Dim) -> Term:
@@ -120,18 +128,21 @@ def _from_start(b: FoldingBuilder, index: Cell, length: Dim) -> Term:
 
 
 def _cell(b: FoldingBuilder, index: Cell, length: Dim) -> Cell:
-    if isinstance(index, Computed) or _has_open_sign(b, index):
+    if isinstance(index, Computed) or _needs_computing(b, index, length):
         return Computed(_from_start(b, index, length).node)
-    is_negative = _counts_from_end(b, index)
-    b.guards.at_least(length, -index if is_negative else index + 1, f"the axis must hold the index {index}")
-    return index + length if is_negative else index
+    # The index `length - 1` is negative only on an empty axis, which holds no index at all.
+    is_forward = b.is_never_negative(index) or at_least(index + 1, length)
+    place = index if is_forward else index + _is_negative(index) * length
+    b.guards.at_least(place, 0, f"the axis must hold the index {index}")
+    b.guards.at_least(length, place + 1, f"the axis must hold the index {index}")
+    return place
 
 
 def _run(b: FoldingBuilder, begin: Cell | None, end: Cell | None, step: Cell, length: Dim) -> _Cut:
     """`axis[begin:end:step]`."""
     if not isinstance(step, int) or isinstance(begin, Computed) or isinstance(end, Computed):
         return _computed_run(b, begin, end, step, length)
-    if any(index is not None and _has_open_sign(b, index) for index in (begin, end)):
+    if _needs_computing(b, begin, length) or _needs_computing(b, end, length):
         return _computed_run(b, begin, end, step, length)
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
@@ -139,16 +150,19 @@ def _run(b: FoldingBuilder, begin: Cell | None, end: Cell | None, step: Cell, le
         if index is None or (isinstance(index, int) and abs(index) >= _ENDLESS and isinstance(length, Symbolic)):
             return high if (is_upper if index is None else at_least(index, 0)) else low
         # A bound that overshoots the other way leaves the run empty, whether it is clamped or not.
-        if _counts_from_end(b, index):
+        if at_least(-1, index):
             return index + length if is_upper else maximum(index + length, low)
+        if b.is_never_negative(index):
+            b.guards.at_least(index, 0, "a bound that is the size of a tensor")
+        elif at_least(index + 2 + low, length):  # negative only where the axis is too short for it to count back
+            index = maximum(index, low)
+        else:
+            index = maximum(index + _is_negative(index) * length, low)
         return minimum(index, high) if is_upper else index
 
     start, stop = position(begin, step < 0), position(end, step > 0)
     span = stop - start if step > 0 else start - stop
     size = ceil_div(span if span == length else maximum(span, 0), abs(step))
-    if isinstance(size, Symbolic) and upper_bound(size) == 1 and not b.is_computed(size):
-        # Only a size that is known to be 1 broadcasts without a copy.
-        size = b.guards.equal(size, 1, "the axis must hold the cell that is cut from it")
     return _Cut(0, 0) if size == 0 else _Cut(start, size, 1 if size == 1 else step)
 
 

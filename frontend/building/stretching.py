@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tf2ir.frontend.building.size_arithmetic import at_usual_sizes
 from tf2ir.ir import Builder, Dim, Node, Symbolic, ops
-from tf2ir.ir.dims import lower_bound, maximum, names_in, simplicity, terms_of, upper_bound
+from tf2ir.ir.dims import at_least, lower_bound, maximum, minimum, names_in, simplicity, terms_of, upper_bound
+from tf2ir.ir.ops.base import with_item
 
 MAX_OPEN_SIZES = 4
-"""More sizes than this that meet on one axis are held to be equal, since the formula for the result grows."""
+MAX_FORMULA_LENGTH = 150
+"""Where more or longer sizes than this meet on one axis, the result gets a name, since its formula would grow."""
 
 
 class Stretcher:
@@ -24,6 +25,7 @@ class Stretcher:
         self._is_computed = is_computed
         self._b = builder
         self._met: dict[Dim, frozenset[Dim]] = {}
+        self._results: dict[frozenset[Dim], Dim] = {}
 
     def common_size(self, sizes: Sequence[Dim]) -> Dim | None:
         """What sizes on one axis broadcast to; None where the IR's own rule serves, which holds them equal."""
@@ -32,16 +34,9 @@ class Stretcher:
         distinct = sorted(others, key=simplicity)
         if not any(self._may_stretch(size, other) for size in distinct for other in distinct):
             return None
-        result = next((size for size in distinct if not _may_be_one(size)), None)
-        if result is None and any(map(self._is_computed, distinct)):
-            result = self._b.bind_size(functools.reduce(self._other_if_one, map(self._b.dims, distinct)))
-        elif result is None:
-            met = frozenset().union(*(self._met.get(size, [size]) for size in distinct))
-            if len(met) > MAX_OPEN_SIZES:
-                return None
-            is_any_empty = maximum(0, *(1 - size for size in met))
-            result = maximum(0, *(size - is_any_empty for size in met))
-            self._met[result] = met
+        result = next((size for size in distinct if all(self._prevails(size, other) for other in distinct)), None)
+        if result is None:
+            result = self._combined(distinct)
         for size in distinct:
             self._require_fit(size, result)
         return result
@@ -64,10 +59,28 @@ class Stretcher:
     def _may_stretch(self, size: Dim, other: Dim) -> bool:
         if not isinstance(size, Symbolic) or other in (size, 1) or not names_in(size) <= self.names:
             return False
-        # The two paths of a skip connection differ only by rounding, and are meant to agree.
-        usual = at_usual_sizes(size)
-        is_skip = names_in(size) == names_in(other) and 8 * abs(usual - at_usual_sizes(other)) <= usual
-        return not is_skip and _may_be_one(size) and not self._b.guards.holds_equal(size, other)
+        return _may_be_one(size) and not self._b.guards.holds_equal(size, other)
+
+    def _prevails(self, size: Dim, other: Dim) -> bool:
+        """Whether `size` is the result wherever the two broadcast, because it is 1 only when `other` is."""
+        if not _may_be_one(size) or self._members(other) <= self._members(size):
+            return True
+        return at_least(size, other) and at_least(other, minimum(size, 1))
+
+    def _members(self, size: Dim) -> frozenset[Dim]:
+        return self._met.get(size, frozenset([size]))
+
+    def _combined(self, sizes: Sequence[Dim]) -> Dim:
+        met = frozenset[Dim]().union(*map(self._members, sizes))
+        if met not in self._results:
+            is_long = len(met) > MAX_OPEN_SIZES or sum(len(str(size)) for size in met) > MAX_FORMULA_LENGTH
+            if is_long or any(map(self._is_computed, sizes)):
+                result = self._b.bind_size(functools.reduce(self._other_if_one, map(self._b.dims, sizes)))
+            else:
+                is_any_empty = maximum(0, *(1 - size for size in met))
+                result = maximum(0, *(size - is_any_empty for size in met))
+            self._results[met], self._met[result] = result, met
+        return self._results[met]
 
     def _other_if_one(self, size: Node, other: Node) -> Node:
         return self._b.elementwise("select", self._b.elementwise("equal", size, 1), other, size)
@@ -82,6 +95,8 @@ class Stretcher:
         b, old = self._b, x.shape[axis]
         if old == size or isinstance(old, int):
             return x
+        if upper_bound(old) == 1 and at_least(size, 1):  # it can only be 1, which broadcasts without a copy
+            return b.reshape(x, with_item(x.shape, axis, 1))
         return b.gather(x, b.elementwise("min", b.apply(ops.Iota(size, np.dtype(np.int64))), b.dims(old - 1)), axis)
 
 

@@ -1,47 +1,69 @@
 import ast
 import itertools
+import operator
+import os
 import random
 
 import pytest
 
 from tests.support.loops import same_pads_loop
 from tf2ir.ir import ConversionError, Window, literals, same_pads, symbol
-from tf2ir.ir.dims import at_least, ceil_div, exact_quotient, lower_bound, maximum, minimum, substitute
+from tf2ir.ir.dims import at_least, ceil_div, exact_quotient, lower_bound, maximum, minimum, substitute, upper_bound
+from tf2ir.ir.guards import Guard, Guards
 
+FORMULAS = int(os.environ.get("TF2IR_SIZE_FORMULAS", 400))
 h, w = symbol("h"), symbol("w")
 
 
+NAMES = ("h", "w", "n")
+POINTS = [dict(zip(NAMES, point, strict=True)) for point in itertools.product([0, 1, 2, 5, 12], [0, 1, 7], [0, 1, 3])]
+
+
 def random_size(rng, depth):
-    """A symbolic size, and the same arithmetic as a function of plain integers."""
+    """A symbolic size, and what the same arithmetic on plain integers gives at each of the points."""
     if not depth:
-        constant = rng.randint(-4, 6)
-        return rng.choice([(h, lambda a, b: a), (w, lambda a, b: b), (constant, lambda a, b: constant)])
-    (x, f), (y, g), k = (
-        random_size(rng, depth - 1),
-        random_size(rng, rng.randrange(depth)),
-        rng.choice([2, 3, 4, 6, -2]),
-    )
-    return rng.choice(
-        [
-            lambda: (x + y, lambda a, b: f(a, b) + g(a, b)),
-            lambda: (x - y, lambda a, b: f(a, b) - g(a, b)),
-            lambda: (x * y, lambda a, b: f(a, b) * g(a, b)),
-            lambda: (x * k, lambda a, b: f(a, b) * k),
-            lambda: (x // k, lambda a, b: f(a, b) // k),
-            lambda: (x % k, lambda a, b: f(a, b) % k),
-            lambda: (maximum(x, y), lambda a, b: max(f(a, b), g(a, b))),
-            lambda: (minimum(x, y), lambda a, b: min(f(a, b), g(a, b))),
-        ]
-    )()
+        leaf = rng.choice([*NAMES, rng.randint(-4, 6), 1])
+        return symbol(leaf) if leaf in NAMES else leaf, [point.get(leaf, leaf) for point in POINTS]
+    (x, xs), (y, ys) = random_size(rng, depth - 1), random_size(rng, rng.randrange(depth))
+    k = rng.choice([2, 3, 4, 6, -2])
+    alike = [operator.add, operator.sub, operator.mul, lambda a, _: a * k, lambda a, _: a // k, lambda a, _: a % k]
+    symbolic, plain = rng.choice([*zip(alike, alike, strict=True), (maximum, max), (minimum, min)])
+    return symbolic(x, y), list(map(plain, xs, ys))
 
 
 def test_normal_forms_bounds_and_text_agree_with_integer_arithmetic():
     rng = random.Random(0)
-    for _ in range(400):
-        size, plain = random_size(rng, 4)
+    for _ in range(FORMULAS):
+        size, values = random_size(rng, 4)
         assert literals.dim(ast.parse(str(size), mode="eval").body) == size
-        for a, b in itertools.product([0, 1, 2, 5, 12], [0, 3, 7]):
-            assert substitute(size, {"h": a, "w": b}) == plain(a, b) >= lower_bound(size), (size, a, b)
+        assert [substitute(size, point) for point in POINTS] == values, size
+        assert lower_bound(size) <= min(values) <= max(values) <= upper_bound(size), size
+
+
+def test_proofs_quotients_and_guards_agree_with_integer_arithmetic():
+    rng = random.Random(1)
+    for _ in range(FORMULAS):
+        (x, xs), (y, ys) = random_size(rng, 3), random_size(rng, 2)
+        assert not at_least(x, y) or all(map(operator.ge, xs, ys)), (x, y)
+        assert y == 0 or exact_quotient(x * y, y) == x
+        if (quotient := exact_quotient(x, y)) is not None:
+            assert [substitute(quotient, point) * b for point, b in zip(POINTS, ys, strict=True)] == xs, (x, y)
+        for relation, holds in ("==", operator.eq), (">=", operator.ge):
+            try:
+                is_proved = not Guards([Guard(x, relation, y)]).all()
+            except ConversionError:
+                assert not any(map(holds, xs, ys)), (x, relation, y)
+            else:
+                assert not is_proved or all(map(holds, xs, ys)), (x, relation, y)
+
+
+def test_a_formula_in_place_of_a_name_agrees_with_integer_arithmetic():
+    rng = random.Random(2)
+    for _ in range(FORMULAS // 4):
+        (size, _), (inner, values) = random_size(rng, 3), random_size(rng, 2)
+        composed = substitute(size, {"h": maximum(inner, 0)})
+        for point, value in zip(POINTS, values, strict=True):
+            assert substitute(composed, point) == substitute(size, point | {"h": max(value, 0)}), (size, inner)
 
 
 def test_identities_of_strided_convs_are_proved():

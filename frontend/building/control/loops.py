@@ -48,7 +48,11 @@ def repeat(
         return list(starts)
     variables = [Variable(outer, start, axes) for start, axes in zip(starts, open_axes, strict=True)]
     while True:
-        region = outer.inner(stretches=any(variable.stretches for variable in variables))
+        # The batches of a state and of the data are held equal, so that the state keeps its shape.
+        has_state = any(
+            not x.type.is_static for variable in variables if isinstance(variable.start, Node) for x in variable.starts
+        )
+        region = outer.inner(stretches=not has_state or any(variable.stretches for variable in variables))
         current = [variable.enter(region) for variable in variables]
         following = yield from body(region, current)
         if isinstance(goes_on := (yield from holds(region, current)), Failure):

@@ -30,18 +30,82 @@ def test_a_counted_loop_is_a_scan_with_nothing_else_carried(form):
 @pytest.mark.parametrize(("test", "step"), [(tf.less, 2), (tf.less_equal, 3), (tf.greater, -1), (tf.greater_equal, -2)])
 def test_counts_from_the_data(test, step):
     def loop(start, limit):
+        start, limit = tf.cast(start, tf.int32), tf.cast(limit, tf.int32)  # far from where the counter wraps
         return tf.while_loop(lambda i, total: test(i, limit), lambda i, total: (i + step, total * 2 + i), [start, 1])
 
     feeds = [{"x0:0": start, "x1:0": limit} for start in (-3, 0, 4) for limit in (-4, 0, 3, 4)]
-    assert "while" not in kinds(check(traced_in("functional", loop, "i32[]", "i32[]"), feeds=feeds))
+    assert "while" not in kinds(check(traced_in("functional", loop, "i16[]", "i16[]"), feeds=feeds))
+
+
+@pytest.mark.parametrize("dtype", ["i32", "i64"])
+@pytest.mark.parametrize(
+    ("test", "step"),
+    [
+        (tf.less, 1),
+        (tf.less, 3),
+        (tf.less_equal, 1),
+        (tf.less, -1),
+        (tf.greater, -1),
+        (tf.greater_equal, -2),
+        (tf.greater, 1),
+    ],
+)
+def test_a_counter_wraps_at_the_ends_of_its_dtype(dtype, test, step):
+    def loop(start, limit):
+        return [
+            tf.while_loop(lambda i, end=end: test(i, end), lambda i: [i + step], [first], maximum_iterations=9)
+            for first, end in [(start, limit), (tf.zeros([], start.dtype), limit), (start, -2)]
+        ]
+
+    traced = traced_in("functional", loop, f"{dtype}[]", f"{dtype}[]")
+    limits = np.iinfo(traced.dtypes["x0:0"])
+    values = [limits.min, limits.min + 2, -3, 4, limits.max - 2, limits.max]
+    check(traced, feeds=[{"x0:0": start, "x1:0": limit} for start in values for limit in values])
+
+
+def test_a_fed_limit_that_the_counter_cannot_pass_gives_a_scan():
+    def loop(limit):
+        return tf.while_loop(lambda i, x: i < limit, lambda i, x: (i + 1, x * 2), [np.int64(5), 1])
+
+    feeds = [{"x0:0": limit} for limit in (np.iinfo(np.int64).min, 0, 8)]
+    assert "while" not in kinds(check(traced_in("functional", loop, "i64[]"), feeds=feeds))
+
+
+def test_a_dynamic_size_of_one_broadcasts_inside_a_map():
+    traced = traced_in("functional", lambda x, y: tf.map_fn(lambda row: row + y, x), "f32[n,a]", "f32[b]")
+    check(traced, [{"n": 2, "a": 3, "b": 1}, {"n": 2, "a": 1, "b": 4}, {"n": 1, "a": 2, "b": 2}])
+
+
+SUPPRESSIONS = {
+    "soft": lambda boxes, scores: tf.image.non_max_suppression_with_scores(boxes, scores, 3, 0.6, soft_nms_sigma=0.5)[
+        0
+    ],
+    "by overlaps": lambda boxes, scores: tf.image.non_max_suppression_overlaps(
+        boxes @ tf.transpose(boxes), scores, 3, 2.0
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SUPPRESSIONS)
+def test_suppression_of_boxes_and_scores_that_are_counted_apart(name):
+    def best(item):
+        boxes, scores = item
+        kept = tf.math.top_k(scores, tf.math.count_nonzero(scores > 0, dtype=tf.int32))[0]
+        return tf.reduce_sum(SUPPRESSIONS[name](boxes[scores > 0], kept) + 1)
+
+    def function(boxes, scores):
+        return tf.map_fn(best, (boxes, scores), fn_output_signature=tf.int32), SUPPRESSIONS[name](boxes[0], scores[0])
+
+    traced = traced_in("functional", function, "f32[n,a,4]", "f32[n,b]")
+    check(traced, feeds=[traced.feeds({"n": 2, "a": count, "b": count}) for count in (9, 1)])
 
 
 def test_a_limit_that_the_counter_leaves_only_decides_whether_the_loop_starts():
     def loop(start, flag):
-        return tf.while_loop(lambda i: (i < 6) & (i >= 3) & flag, lambda i: [i + 1], [start])
+        return tf.while_loop(lambda i: (i < 6) & (i >= 3) & flag, lambda i: [i + 1], [tf.cast(start, tf.int32)])
 
     feeds = [{"x0:0": start, "x1:0": flag} for start in (2, 3, 7) for flag in (False, True)]
-    assert "while" not in kinds(check(traced_in("frames", loop, "i32[]", "bool[]"), feeds=feeds))
+    assert "while" not in kinds(check(traced_in("frames", loop, "i16[]", "bool[]"), feeds=feeds))
 
 
 @pytest.mark.parametrize("form", ["frames", "functional"])

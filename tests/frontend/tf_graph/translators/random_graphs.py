@@ -3,6 +3,7 @@
     python -m tests.frontend.tf_graph.translators.random_graphs START STOP
 
 checks the seeds from START up to STOP, every 200th on IREE too, and prints the shortest start of each graph that fails.
+TensorFlow has run every input, so a refusal or a broken guard is a failure, as a wrong value is.
 """
 
 import re
@@ -24,7 +25,7 @@ import tensorflow as tf
 import tf2ir
 from tests.export.mlir.running import DIALECTS, compiled
 from tests.frontend.tf_graph.translators import random_detection_steps  # noqa: F401
-from tests.frontend.tf_graph.translators.random_steps import STEPS, Draw
+from tests.frontend.tf_graph.translators.random_steps import STEPS, Draw, broadcast_and_reshape
 from tests.support.tensorflow_graphs import Traced, assert_all_give, onnx_runner, runners
 from tf2ir.ir.errors import UnknownSizeError
 
@@ -32,6 +33,7 @@ TOLERANCE = 2e-4
 MAX_CELLS = 100_000
 MAX_VALUE = 200
 IREE_EVERY = 200
+ENOUGH_FOR_EVERY_STEP = 1000
 
 
 @dataclass
@@ -59,11 +61,11 @@ class Value:
         ]
 
 
-def draw_graph(seed):
-    """The type of the input, and the values of the graph in order. The first is the input."""
-    draw = Draw(seed)
+def draw_inputs(draw):
+    """The types of the inputs, and their values. Several inputs have sizes of their own, which broadcast."""
     names = draw.one("nhw", "nhw", "nhw", "nhw", "nhw", "nw", "ndhw")
-    unknown = draw.one("", "n", names, names)
+    count = draw.one(1, 1, 1, 2, 3)
+    unknown = names if count > 1 else draw.one("", "n", names, names)
     # The last choice is not run by tf2ir: it is large, so that no size that varies looks fixed.
     choices = [
         {name: draw.ints(1, 3) if name == "n" else draw.ints(4, 22 - 3 * len(names)) for name in names}
@@ -71,20 +73,39 @@ def draw_graph(seed):
     ]
     choices.append({"n": 5, "d": 11, "h": 23, "w": 29})
     channels = draw.one(1, 3, 4, 4, 6, 8)
-    shapes = [[(sizes if name in unknown else choices[0])[name] for name in names] + [channels] for sizes in choices]
     style = draw.one("noise", "noise", "whole", "whole", "zeros", "ties", "outlier")
-    values = [Value([tf.constant(draw.data(style, shape)) for shape in shapes[: 3 if unknown else 1]], is_exact=True)]
+    specs, values = [], []
+    for index in range(count):
+        last = draw.one(channels, 1) if index else channels
+        shapes = [[(sizes if name in unknown else choices[0])[name] for name in names] + [last] for sizes in choices]
+        if count > 1:
+            shapes[1][:-1] = [draw.one(size, size, 1) for size in shapes[1][:-1]]
+        specs.append(f"f32{[f'{name}{index}' if name in unknown else choices[0][name] for name in names] + [last]}")
+        samples = [tf.constant(draw.data(style, shape)) for shape in shapes[: 3 if unknown else 1]]
+        values.append(Value(samples, is_exact=True))
+    return specs, values
+
+
+def draw_graph(seed):
+    """The types of the inputs, and the values of the graph in order. The first are the inputs."""
+    draw = Draw(seed)
+    specs, values = draw_inputs(draw)
+    for index in range(1, len(specs)):
+        values += filter(None, [apply_step(draw, broadcast_and_reshape, values, [draw.ints(0, index - 1), index])])
     length = draw.ints(4, 16)
     for _ in range(40 * length):
-        if len(values) <= length and (value := draw_value(draw, values)):
+        if len(values) < len(specs) + length and (value := draw_value(draw, draw.one(*STEPS), values)):
             values.append(value)
-    return f"f32{[name if name in unknown else choices[0][name] for name in names] + [channels]}", values
+    return specs, values
 
 
-def draw_value(draw, values):
-    step = draw.one(*STEPS)
+def draw_value(draw, step, values):
     indices = [draw.one(-1, -1, -1, draw.ints(0, len(values) - 1)) % len(values), draw.ints(0, len(values) - 1)]
-    indices = draw.rng.permutation(indices[: step.operands]).tolist()
+    return apply_step(draw, step, values, draw.rng.permutation(indices[: step.operands]).tolist())
+
+
+def apply_step(draw, step, values, indices):
+    """None if the step does not suit these operands."""
     operands = [values[index] for index in indices]
     is_exact = all(x.is_exact for x in operands)
     if any(len(x.shape) not in step.ranks for x in operands) or (step.needs_exact and not is_exact):
@@ -106,20 +127,20 @@ def draw_value(draw, values):
     return value if all(0.05 < x < (np.inf if value.is_exact else MAX_VALUE) for x in value.largest) else None
 
 
-def trace(spec, values):
+def trace(specs, values):
     """The graph and its outputs, which are the values that nothing reads and one that is read."""
     read = {index for value in values for index in value.operands}
-    outputs = [index for index in range(1, len(values)) if index not in read or index == 7]
+    outputs = [index for index in range(len(specs), len(values)) if index not in read or index == 7]
 
-    def function(x):
-        tensors = [x]
-        for value in values[1:]:
+    def function(*inputs):
+        tensors = list(inputs)
+        for value in values[len(inputs) :]:
             with tf.name_scope(f"{value.name}{len(tensors)}"):
                 tensors.append(value.function(*(tensors[index] for index in value.operands)))
             tensors[-1].set_shape(value.shape)  # steps read sizes from it
         return [tensors[index] for index in outputs]
 
-    return Traced(function, spec), [values[index] for index in outputs]
+    return Traced(function, *specs), [values[index] for index in outputs]
 
 
 def with_channels_first_ends(graph):
@@ -127,7 +148,7 @@ def with_channels_first_ends(graph):
     run = onnx_runner(graph, inputs_as_nchw=["x0:0"], outputs_as_nchw=images)
 
     def channels_last(feeds):
-        results = run({"x0:0": np.ascontiguousarray(np.moveaxis(feeds["x0:0"], -1, 1))})
+        results = run(feeds | {"x0:0": np.ascontiguousarray(np.moveaxis(feeds["x0:0"], -1, 1))})
         return {name: np.moveaxis(y, 1, -1) if name in images else y for name, y in results.items()}
 
     return channels_last
@@ -139,8 +160,8 @@ def reloaded(graph):
         return tf2ir.load(f"{folder}/graph.tfir")
 
 
-def check(spec, values, dialect=None):
-    traced, outputs = trace(spec, values)
+def check(specs, values, dialect=None):
+    traced, outputs = trace(specs, values)
     imported = traced.convert(strip=True, optimize=False)
     channels_last = tf2ir.passes.optimize(imported, "NHWC")
     ways = runners(imported)
@@ -155,13 +176,14 @@ def check(spec, values, dialect=None):
         if not re.search("as.nchw", str(error)):
             raise
     tolerances = [0 if y.is_exact else y.tolerance or TOLERANCE for y in outputs]
-    for choice, x in enumerate(values[0].samples[:2]):
-        assert_all_give(ways, {"x0:0": x.numpy()}, [y.samples[choice] for y in outputs], tolerances)
+    for choice in range(len(values[0].samples[:2])):
+        feeds = {f"x{index}:0": values[index].samples[choice].numpy() for index in range(len(specs))}
+        assert_all_give(ways, feeds, [y.samples[choice] for y in outputs], tolerances)
 
 
-def fault(spec, values, dialect):
+def fault(specs, values, dialect):
     try:
-        check(spec, values, dialect)
+        check(specs, values, dialect)
     except Exception as error:
         return error
     return None
@@ -169,22 +191,23 @@ def fault(spec, values, dialect):
 
 def main(start, stop):
     warnings.simplefilter("ignore", UserWarning)  # TensorFlow's, about steps that it then refuses
-    failed = []
+    failed, undrawn = [], {step.__name__ for step in STEPS}
     for seed in range(start, stop):
-        spec, values = draw_graph(seed)
+        specs, values = draw_graph(seed)
+        undrawn -= {value.name for value in values}
         dialect = None if seed % IREE_EVERY else list(DIALECTS)[seed // IREE_EVERY % 2]
-        if fault(spec, values, dialect):
+        if fault(specs, values, dialect):
             failed.append(seed)
-            faults = ((n, fault(spec, values[:n], dialect)) for n in range(2, len(values) + 1))
+            faults = ((n, fault(specs, values[:n], dialect)) for n in range(len(specs) + 1, len(values) + 1))
             length, error = next(pair for pair in faults if pair[1])
             print(
-                f"=== seed {seed}: {spec}",
-                *(f"{v.name}{list(v.operands)} -> {v.shape}" for v in values[1:length]),
+                f"=== seed {seed}: {specs}",
+                *(f"{v.name}{list(v.operands)} -> {v.shape}" for v in values[len(specs) : length]),
                 sep="\n",
             )
             print(*traceback.format_exception(error, limit=-3, chain=False), sep="", flush=True)
-    print(f"{stop - start} graphs, {len(failed)} failing: {failed}")
-    return bool(failed)
+    print(f"{stop - start} graphs, {len(failed)} failing: {failed}; steps never drawn: {sorted(undrawn)}")
+    return bool(failed or (undrawn and stop - start >= ENOUGH_FOR_EVERY_STEP))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ class Draw:
             else self.numbers(*shape)
         )
         if style in ("whole", "zeros"):
-            x[:, : self.ints(1, shape[1] - 1)] = 0
+            x[:, : self.ints(0 if shape[1] == 1 else 1, shape[1] - 1)] = 0
         if style == "outlier":
             x.flat[self.ints(0, x.size - 1)] = self.one(1e5, -1e7, 1e12)
         return x
@@ -262,6 +262,45 @@ def combine(draw, shape, other):
     if any(a != b and 1 not in (a, b) for a, b in zip(shape[::-1], other[::-1], strict=False)):
         return None
     return draw.one(tf.add, tf.add, tf.multiply, tf.subtract, tf.maximum, tf.math.squared_difference)
+
+
+@step(3, range(2, 6), operands=2)
+def broadcast_and_reshape(draw, shape, other):
+    """As attention does with its mask. The new shape takes sizes from an operand, which the result may exceed."""
+    if any(a != b and 1 not in (a, b) for a, b in zip(shape[::-1], other[::-1], strict=False)):
+        return None
+    function, source, last = draw.one(tf.add, tf.multiply, tf.maximum), draw.ints(0, 2), draw.one(shape[-1] or 1, 1)
+    new_shape = draw.one(
+        lambda given: [given[0], -1, last],
+        lambda given: [-1, given[1], last],
+        lambda given: [given[0], given[1], -1],
+        lambda given: [given[1], -1, 1, given[0]],
+        lambda given: [-1, *given[1:]],
+        lambda given: [given[0] * given[1], -1],
+    )
+
+    def apply(x, y):
+        z = function(x, y)
+        return tf.reshape(z, new_shape(sizes((x, y, z)[source])))
+
+    return apply
+
+
+@step(4, operands=2, keeps_exact=True)
+def slice_by_sizes(draw, shape, other):
+    """Bounds that are worked out from sizes, and so may have either sign."""
+    axis, source, k = draw.axes(shape)[0], draw.axes(other)[0], draw.one(1, 2, 3, 5, 10)
+    cut = draw.one(
+        lambda n, m: np.s_[n - k :],
+        lambda n, m: np.s_[: n - k],
+        lambda n, m: np.s_[n - m :],
+        lambda n, m: np.s_[-m:],
+        lambda n, m: np.s_[: m - k],
+        lambda n, m: np.s_[n // 2 - k :: -1],
+        lambda n, m: np.s_[(n - m) // 2 : (n + m) // 2 : 2],
+        lambda n, m: n - k,
+    )
+    return lambda x, y: x[(*[slice(None)] * axis, cut(sizes(x)[axis], sizes(y)[source]))]
 
 
 @step(4, operands=2, keeps_exact=True)

@@ -1,5 +1,6 @@
 """Arithmetic on shapes is done at import, exactly, or the model is refused."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -76,6 +77,17 @@ def test_a_size_too_large_for_its_float_is_refused():
         interpret(traced.convert(), {"x0:0": np.zeros((2**24 + 1, 0), np.uint8)})
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: tf.cast(tf.shape(x)[0] / 3, tf.int32),
+        lambda x: tf.cast(tf.cast(tf.shape(x)[0] * tf.shape(x)[1], tf.float32) * 0.75, tf.int32),
+    ],
+)
+def test_a_double_or_a_count_of_pixels_may_pass_the_integers_of_float32(formula):
+    assert_matches_tensorflow(Traced(formula, "u8[h,w,0]"), [{"h": 2**24 + 1, "w": 3}])
+
+
 def test_an_axis_that_depends_on_data_names_the_tensor_to_pin():
     with pytest.raises(ConversionError, match=r"depends on the data.*constants=.*x1:0"):
         Traced(tf.reduce_sum, "f32[6,2]", "i32[1]").convert()
@@ -105,11 +117,9 @@ def draw_index(rng):
 def test_slices_are_pythons_at_every_length(seed):
     rng = np.random.default_rng(seed)
     indices = [draw_index(rng) for _ in range(40)]
-    # A run that never has more than one cell is held to one, so that it broadcasts.
-    indices = [index for index in indices if max(len(range(length)[index]) for length in range(20)) != 1]
     traced = Traced(lambda x: [x[index] for index in indices], "f32[h]")
     ways = runners(traced.convert(optimize=False))
-    for length in range(1, 11):
+    for length in range(11):
         feeds = traced.feeds({"h": length})
         wanted = [feeds["x0:0"][index] for index in indices]
         assert_all_give(ways, feeds, wanted)
@@ -120,7 +130,9 @@ def test_slices_are_pythons_at_every_length(seed):
 
 
 def test_one_cell_cut_from_an_unknown_axis_broadcasts():
-    assert_matches_tensorflow(Traced(lambda x: x - x[:, :1] + x[-1:], "f32[h,w]"))
+    assert_matches_tensorflow(
+        Traced(lambda x: x - x[:, :1] + x[-1:], "f32[h,w]"), [{"h": h, "w": w} for h in (0, 1, 3) for w in (0, 1, 4)]
+    )
 
 
 def test_slices_by_computed_indices():
@@ -129,6 +141,40 @@ def test_slices_by_computed_indices():
         return [x[h // 2 :, : w - 2], x[: -(h // 3), w // 2], x[:w, h::-1]]
 
     assert_matches_tensorflow(Traced(function, "f32[h,w]"))
+
+
+OF_EITHER_SIGN = {
+    "the last ten": lambda x, n, m: x[n - 10 :],
+    "all but some": lambda x, n, m: [x[: n - 1], x[1 : n - 2], x[n - 1 :], x[n - 2 :], x[: n - 3]],
+    "backwards": lambda x, n, m: [x[n - 1 :: -1], x[n - 2 :: -1], x[: n - 2 : -1], x[n - 4 : m - 3 : -2]],
+    "an end that may be 0": lambda x, n, m: [x[: -(n // 3)], x[-m:]],
+    "the difference of two sizes": lambda x, n, m: x[n - m :][: m - n][m - 2 :][: n - 4],
+    "one element": lambda x, n, m: x[n - 3],
+    "an element by another size": lambda x, n, m: x[m - 2],
+    "a size of -1": lambda x, n, m: tf.slice(x, [1], [m - 2]),
+    "a size of -1 that leaves nothing": lambda x, n, m: tf.slice(x, [1], [n - 2]),
+    "a shape of -1": lambda x, n, m: tf.reshape(x, [m - 1, 1]),
+}
+
+
+@pytest.mark.parametrize("name", OF_EITHER_SIGN)
+def test_an_index_from_sizes_may_have_either_sign(name):
+    traced = Traced(lambda x, y: OF_EITHER_SIGN[name](x, tf.shape(x)[0], tf.shape(y)[0]), "f32[n]", "f32[m]")
+    ways = runners(traced.convert(optimize=False))
+    for n, m in itertools.product([0, 1, 2, 3, 4, 7, 12], [0, 1, 2, 5]):
+        feeds = traced.feeds({"n": n, "m": m})
+        try:
+            wanted = traced.tensorflow(feeds)
+        except tf.errors.InvalidArgumentError:
+            with pytest.raises(ConversionError):
+                ways["imported"](feeds)
+        else:
+            assert_all_give(ways, feeds, wanted)
+
+
+def test_a_crop_to_the_size_of_another_tensor_stays_a_short_formula():
+    traced = Traced(lambda x: x[:, : tf.shape(tf.nn.max_pool1d(x, 5, 1, "VALID"))[1]], "f32[n,w,2]")
+    assert str(assert_matches_tensorflow(traced).outputs["y0:0"].shape[1]) == "max(0, w - 4)"
 
 
 def test_a_pooled_size_that_is_never_more_than_one_broadcasts():
@@ -224,9 +270,19 @@ def test_an_open_size_of_one_broadcasts_against_a_constant():
     assert_matches_tensorflow(Traced(lambda x: x - weights(3), "f32[n,c]"), [{"n": 2, "c": 1}, {"n": 1, "c": 3}])
 
 
-def test_a_skip_connection_and_a_bias_are_not_stretched():
-    def function(x):
-        small = tf.nn.max_pool2d(x, 2, 2, "SAME")
-        return tf.nn.bias_add(x + tf.image.resize(small, tf.shape(small)[1:3] * 2), weights(3))
+def test_a_bias_is_not_stretched():
+    assert count(Traced(lambda x: tf.nn.bias_add(x, weights(3)), "f32[n,h,w,c]").convert(), "gather") == 0
 
-    assert count(Traced(function, "f32[n,h,w,c]").convert(), "gather") == 0
+
+def test_sizes_that_differ_by_rounding_or_by_a_constant_broadcast():
+    def skip_connection(x):
+        small = tf.nn.max_pool2d(x, 2, 2, "SAME")
+        return x + tf.image.resize(small, tf.shape(small)[1:3] * 2)
+
+    assert_matches_tensorflow(Traced(skip_connection, "f32[1,h,w,2]"), [{"h": 4, "w": 6}, {"h": 1, "w": 2}])
+    assert_matches_tensorflow(Traced(lambda x: x[1:] + x, "f32[n]"), [{"n": 2}, {"n": 1}, {"n": 0}])
+
+
+def test_any_number_of_dynamic_sizes_broadcast():
+    traced = Traced(lambda *xs: sum(xs), *(f"f32[{name}]" for name in "abcdef"))
+    assert_matches_tensorflow(traced, [dict.fromkeys("abcdef", 1) | {name: 3} for name in "aef"])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import expanded, one_dim, pad_axis, require_rank, scalar, squeezed
 from tf2ir.frontend.building.selecting import top_k
 from tf2ir.frontend.building.terms import Term
-from tf2ir.ir import Node, ops
+from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.base import require
 
 
@@ -22,8 +23,12 @@ def non_max_suppression(
     threshold: Node,
     sigma: Node | None = None,
     padded: bool = False,
+    soft_drops: bool = False,
 ) -> tuple[Node, Node, Node]:
-    """The int32 indices of the boxes that stay, their scores and their count. `padded` fills up to `limit` with 0."""
+    """The int32 indices of the boxes that stay, their scores and their count. `padded` fills up to `limit` with 0.
+
+    With `soft_drops`, an overlap above `iou` drops a box in soft suppression too.
+    """
     require_rank(boxes, 2, "the boxes")
     require_rank(scores, 1, "the scores")
     boxes, wide = b.cast(boxes, np.float32), b.cast(scores, np.float32)
@@ -35,7 +40,7 @@ def non_max_suppression(
         length = b.guards.equal(boxes.shape[0], wide.shape[0], "the count of boxes and of scores")
         boxes, wide = b.reshape(boxes, (length, boxes.shape[1])), b.reshape(wide, [length])
         numbers = (scalar(b, x, np.float32) for x in (iou, sigma))
-        indices, kept = _greedy(b, wide, limit, threshold, _soft_weights, [boxes, *numbers])
+        indices, kept = _greedy(b, wide, limit, threshold, partial(_soft_weights, soft_drops), [boxes, *numbers])
     count = indices.shape[0]
     spare = one_dim(b, limit, "max_output_size") - count if padded else 0
     indices, kept = (pad_axis(b, x, 0, (0, spare)) for x in (b.cast(indices, np.int32), b.cast(kept, scores.dtype)))
@@ -67,13 +72,15 @@ def suppression_by_overlaps(
     return b.cast(_greedy(b, scores, limit, threshold, weights, [overlaps, scalar(b, most, np.float32)])[0], np.int32)
 
 
-def _soft_weights(b: FoldingBuilder, taken: Node, boxes: Node, most: Node, sigma: Node) -> tuple[Term, Term]:
-    overlap, is_soft = _overlap(b, boxes, b.gather(boxes, taken, 0)).reshape(boxes.shape[:1]), Term(b, sigma) > 0
+def _soft_weights(
+    drops: bool, b: FoldingBuilder, taken: Node, boxes: Node, most: Node, sigma: Node
+) -> tuple[Term, Term]:
+    shared, is_soft = overlap(b, boxes, b.gather(boxes, taken, 0)).reshape(boxes.shape[:1]), Term(b, sigma) > 0
     scale = is_soft.choose(-0.5 / Term(b, sigma), 0)
-    return (scale * overlap * overlap).apply("exp"), ~is_soft & (overlap > most)
+    return (scale * shared * shared).apply("exp"), shared > most if drops else ~is_soft & (shared > most)
 
 
-def _overlap(b: FoldingBuilder, first: Node, second: Node) -> Term:
+def overlap(b: Builder, first: Node, second: Node) -> Term:
     """The intersection over the union. Corners come in any order, and a box without area overlaps nothing."""
 
     def corners(boxes: Node) -> tuple[Term, Term]:

@@ -11,6 +11,7 @@ from tf2ir.frontend.tflite.translators import (  # noqa: F401
     recurrent,
     reductions,
     selection,
+    suppression,
 )
 from tf2ir.frontend.tflite.translators.table import TRANSLATORS
 

@@ -38,7 +38,10 @@ def extreme(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
 
 @translates("FLOOR_DIV")
 def floor_div(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
-    return formulas.floor_div(b, x, y)
+    if x.dtype.kind != "f":
+        return formulas.floor_div(b, x, y)
+    # In float32, 1 / 0.1 would round up to 10.
+    return b.cast(formulas.floor_div(b, b.cast(x, np.float64), b.cast(y, np.float64)), x.dtype)
 
 
 @translates("RIGHT_SHIFT")
@@ -98,11 +101,11 @@ def squared_difference(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> N
 
 @translates("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", integers="handled")
 def compare(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
-    is_raw = x.dtype == np.int16 and node.op not in ("EQUAL", "NOT_EQUAL")  # LiteRT orders these as they are
-    if (node.grid(0) or node.grid(1)) and not is_raw:
-        if max(node.needed_grid(0).scale, node.needed_grid(1).scale) >= 1:
-            raise inexact("a comparison at a scale of 1 or more")
-        x, y = _on_common_grid(b, node, x, y, 8, 1)
+    if node.grid(0) or node.grid(1):
+        scale = max(node.needed_grid(0).scale, node.needed_grid(1).scale)
+        if x.dtype != np.int16 and scale >= 1:
+            raise inexact("a comparison of 8 bits at a scale of 1 or more")
+        x, y = _on_common_grid(b, node, x, y, *((14, 2 * scale) if x.dtype == np.int16 else (8, 1)))
     return b.elementwise(node.op.lower(), x, y)
 
 

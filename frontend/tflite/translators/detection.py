@@ -5,6 +5,8 @@ import numpy as np
 from tf2ir.frontend.building import boxes, picking, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import limit_pieces, pad_axis, require_rank
+from tf2ir.frontend.building.terms import Term
+from tf2ir.frontend.tflite.translators import heaps
 from tf2ir.frontend.tflite.translators.custom_options import FlexOptions
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates
@@ -48,7 +50,7 @@ def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node
         labels, places, width = b.gather(labels, best, 0), b.gather(places, best, 0), 1
     else:
         _, places = suppressed(b.reduce("max", scores, [1], keep_dims=False), most)
-        found, labels = selecting.top_k(b, b.gather(scores, places, 0), min(per_box, classes))
+        found, labels = _best_classes(b, b.gather(scores, places, 0), min(per_box, classes))
         width = per_box
     count, taken = places.shape[0], min(width, classes)
 
@@ -59,6 +61,26 @@ def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node
     kept = b.broadcast(b.reshape(b.gather(corners, places, 0), (count, 1, 4)), (count, taken, 4))
     each = [padded(b.reshape(x, (count, taken))) for x in (labels, found)]
     return [padded(kept, 4), *each, b.cast(b.dims([count]), np.float32)]
+
+
+def _best_classes(b: FoldingBuilder, scores: Node, count: int) -> tuple[Node, Node]:
+    """The highest scores of each row, and their classes. LiteRT ranks more than one by a heap, which decides ties."""
+    rows, classes = scores.shape
+    if count == 1:
+        return selecting.top_k(b, scores, 1)
+    ranked, labels = selecting.top_k(b, scores, min(count + 1, static(classes)))
+    higher, lower = (b.slice_axis(ranked, 1, start, ranked.shape[1] - 1) for start in (0, 1))
+    tied = selecting.true_places(b, b.reduce("any", b.elementwise("equal", higher, lower), [1], keep_dims=False))
+
+    def rank_again(labels: Term, done: Term, keys: Term, tied: Term, total: Term) -> tuple[Term, Term]:
+        row = heaps.at(tied, done)
+        order = heaps.partial_sort(heaps.at(keys, row).reshape([classes]), count)
+        return heaps.put(labels, row, order.reshape([1, count])), done + 1
+
+    state = [Term(b, b.slice_axis(labels, 1, 0, count)), heaps.number(b, 0)]
+    fixed = [-Term(b, scores), Term(b, tied), heaps.number(b, tied.shape[0])]
+    best, _ = heaps.repeated(lambda _, done, *fixed: done < fixed[-1], rank_again, state, fixed)
+    return b.slice_axis(ranked, 1, 0, count), b.reshape(best.node, (rows, count))
 
 
 def _decoded(b: FoldingBuilder, options: FlexOptions, encodings: Node, anchors: Node) -> Node:

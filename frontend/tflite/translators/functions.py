@@ -4,12 +4,14 @@ import numpy as np
 
 from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.operands import where
 from tf2ir.frontend.tflite.translators import grids
 from tf2ir.frontend.tflite.translators.grids import Grid, in_fixed_point, inexact
 from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import DType
 
 _BYTES, _SIGNED = ("int8", "uint8"), ("int8", "int16")
 
@@ -93,8 +95,20 @@ def cast(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     source, result = (
         grids.grid_of(end) if node.in_floats else None for end in (*node.operator.sources, *node.operator.outputs[:1])
     )
-    y = b.cast(grids.quantize(b, x, source) if source else x, node.dtype())
+    y = _converted(b, grids.quantize(b, x, source) if source else x, node.dtype())
     return grids.dequantize(b, y, result) if result else y
+
+
+def _converted(b: FoldingBuilder, x: Node, dtype: DType) -> Node:
+    """Floats saturate at an integer dtype's limits, and NaN becomes the highest. float16 is reached through float32."""
+    if dtype == np.float16 != x.dtype:
+        return b.cast(b.cast(x, np.float32), dtype)
+    plain = b.cast(x, dtype)
+    if x.dtype.kind != "f" or dtype.kind not in "iu" or isinstance(plain.op, ops.Dims):  # guards hold sizes in range
+        return plain
+    x, limits = b.widened(x), np.iinfo(dtype)
+    inside = b.cast(b.elementwise("max", x, float(limits.min)), dtype)
+    return where(b, "less", x, float(limits.max + 1), inside, b.constant(limits.max, dtype))
 
 
 @translates("BITCAST")

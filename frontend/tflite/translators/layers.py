@@ -1,7 +1,7 @@
 """Convs and matrix products: in floats, in integers, or with float data and integer weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,13 +31,13 @@ class _Product:
 
 
 def _layer(b: FoldingBuilder, node: LiteNode, product: _Product, x: Node, weights: Node, bias: Node | None) -> Node:
-    data, grid = node.grid(product.data_index), node.grid(1)
+    data, (weights, bias, grid) = node.grid(product.data_index), _as_litert_reads(b, node, product, weights, bias)
     if grid and grid.scales.size > 1 and grid.axis != product.channel_axis:
         raise inexact(f"a scale for each place on axis {grid.axis} of the weights")
     if data is None:
         y = _in_floats(b, product, x, weights, grid)
         return node.activated(b, _biased(b, y, bias and _real_bias(b, node, product, bias)))
-    grid, is_wide = node.needed_grid(1), x.dtype == np.int16
+    grid, is_wide = grid or node.needed_grid(1), x.dtype == np.int16
     if is_wide and data.zero_point:
         raise inexact("int16 data with a zero point")
     is_wide = is_wide and (bias.dtype == np.int64 if bias else node.operator.options.get("bias_type") != "int32")
@@ -48,6 +48,31 @@ def _layer(b: FoldingBuilder, node: LiteNode, product: _Product, x: Node, weight
     sums = _biased(b, sums, bias and b.cast(bias, total))
     rounding = "float64" if node.op == "FULLY_CONNECTED" else "short" if is_wide else "twice"
     return grids.requantize(b, sums, Grid.of(total, data.scale), node.result, grid.scales, rounding)
+
+
+def _as_litert_reads(
+    b: FoldingBuilder, node: LiteNode, product: _Product, weights: Node, bias: Node | None
+) -> tuple[Node, Node | None, Grid | None]:
+    """The weights, the bias and the weights' quantization parameters, which a float model does not have."""
+    data, stored = node.operator.inputs[product.data_index], node.operator.inputs[1]
+    assert data and stored
+    grid = grids.grid_of(stored)
+    if grid is None and weights.dtype in (np.int8, np.uint8) and stored.scales.size:
+        # Each scale is 0, so the weights stand for zeros, and so does an integer bias.
+        dtype = np.dtype(np.float32) if node.in_floats else weights.dtype
+        unit = None if node.in_floats else Grid.of(dtype, 1)
+        return (
+            b.constant(np.zeros(static_shape(weights.shape), dtype)),
+            bias if bias and bias.dtype.kind == "f" else None,
+            unit,
+        )
+    # Of the kernels for signed weights, only the integer matrix products with one scale subtract a zero point.
+    is_centred = not product.is_conv and stored.scales.size == 1 and grids.grid_of(data)
+    if grid and grid.dtype == np.int8 and grid.zero_points.any() and not is_centred:
+        if node.in_floats:
+            weights = b.add(weights, b.constant(np.multiply(*grid.arrays(weights.rank))))
+        grid = replace(grid, zero_points=np.zeros(1, np.int64))
+    return weights, bias, None if node.in_floats else grid
 
 
 def _in_floats(b: FoldingBuilder, product: _Product, x: Node, weights: Node, grid: Grid | None) -> Node:

@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tf2ir.frontend.building import reshaping, slices
+from tf2ir.frontend.building import reshaping, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, dim_list, expanded, int_list, one_int
+from tf2ir.frontend.building.operands import axis_in, dim_list, expanded, int_list, one_int, where
+from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tflite.translators.grids import Grid, inexact
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import Outputs, translates
 from tf2ir.ir import Node
+from tf2ir.ir.ops.base import require
+from tf2ir.ir.tensor_type import static
 from tf2ir.ir.traced import traced
 from tf2ir.runtime.plain.fixed_point import Values, round_away
 
@@ -49,7 +52,12 @@ def zeros_like(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 
 @translates("RANGE")
 def range_(b: FoldingBuilder, node: LiteNode, start: Node, limit: Node, delta: Node) -> Node:
-    return reshaping.range_(b, start, limit, delta)
+    exact = reshaping.range_(b, start, limit, delta)
+    if exact.dtype.kind != "f":
+        return exact
+    # LiteRT adds `delta` again and again, and rounds each time.
+    terms = where(b, "equal", b.positions(exact.shape[0]), 0, b.reshape(start, ()), b.reshape(delta, ()))
+    return selecting.running_total(b, terms, "sum", 0)
 
 
 @translates("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
@@ -60,7 +68,8 @@ def random(b: FoldingBuilder, node: LiteNode, shape: Node) -> Node:
 
 @translates("RESHAPE", integers="moved")
 def reshape(b: FoldingBuilder, node: LiteNode, x: Node, shape: Node | None = None) -> Node:
-    if shape is None or shape.rank != 1:  # old files have an option, in which [0] means a scalar
+    # Old files have an option, in which [0] means a scalar. Only a vector of int32 overrules it.
+    if shape is None or shape.rank != 1 or (shape.dtype != np.int32 and node["new_shape"]):
         shape = b.constant([] if node["new_shape"] == [0] else node["new_shape"], np.int32)
     return reshaping.reshape(b, x, shape)
 
@@ -73,7 +82,26 @@ def transpose(b: FoldingBuilder, node: LiteNode, x: Node, order: Node) -> Node:
 @translates("STRIDED_SLICE", integers="moved")
 def strided_slice(b: FoldingBuilder, node: LiteNode, x: Node, begin: Node, end: Node, strides: Node) -> Node:
     masks = [node[f"{name}_mask"] for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
-    return slices.strided_slice(b, x, begin, b.add(begin, end) if node["offset"] else end, strides, masks)
+    if not node["offset"] and not node["begin_mask"] & node["shrink_axis_mask"]:
+        return slices.strided_slice(b, x, begin, end, strides, masks)
+    entries = range(static(begin.type.size, "the count of indices"))
+    is_masked = Term(b, b.constant([node["begin_mask"] >> entry & 1 for entry in entries], bool))
+    is_forward = Term(b, strides) > 0
+    begin = is_masked.choose(is_forward.choose(b.constant(0, begin.dtype), -1), begin).node  # on a shrunk axis too
+    if not node["offset"]:
+        return slices.strided_slice(b, x, begin, end, strides, masks)
+    is_plain = len(entries) == x.rank and not node["ellipsis_mask"] | node["new_axis_mask"]
+    require(is_plain, "with `offset`, LiteRT misreads its sizes unless each axis has one index, and no axis is new")
+    # `end` counts from the start, once that lies inside the axis, and alone decides the result's shape.
+    first, step, span = (Term(b, b.cast(z, np.int64)) for z in (begin, strides, end))
+    lengths, low = b.dims(x.shape), is_forward.choose(b.dims(0), -1)
+    start = (first < 0).choose(first + lengths, first).apply("clip", low, low + lengths)
+    y = slices.strided_slice(b, x, begin, (start + span).node, strides, masks)
+    counts = dim_list(b, ((span + step - step.apply("sign")) / step).apply("max", 0).node, "the sizes")
+    sizes = [count for axis, count in enumerate(counts) if not node["shrink_axis_mask"] >> axis & 1]
+    for found, size in zip(y.shape, sizes, strict=True):
+        b.guards.equal(found, size, "a slice with `offset` must fill its size, or LiteRT's result is undefined")
+    return b.reshape(y, sizes)
 
 
 @translates("PAD", "PADV2", integers="moved")

@@ -84,6 +84,12 @@ class LiteNode:
             return b.constant(grid.real(x.constant))
         return dequantize(b, x, grid) if grid else x
 
+    def without_nan(self, b: Builder, x: Node, lowest: bool) -> Node:
+        """The first input, with an infinity for each NaN, which never wins in LiteRT's searches for an extreme."""
+        if x.dtype.kind != "f" or grid_of(self.operator.sources[0]):
+            return x
+        return b.elementwise("select", b.elementwise("equal", x, x), x, -math.inf if lowest else math.inf)
+
     def require_dtype(self, x: Node, *dtypes: str) -> None:
         if x.dtype.name not in dtypes:
             raise inexact(f"{self.op} of {x.dtype}")

@@ -60,7 +60,7 @@ def mean_or_sum(b: FoldingBuilder, node: LiteNode, x: Node, axes_operand: Node) 
 
 @translates("ARG_MAX", "ARG_MIN", integers="moved")
 def index_of_extreme(b: FoldingBuilder, node: LiteNode, x: Node, axis: Node) -> Node:
-    x = b.cast(x, np.int32) if x.dtype == bool else x
+    x = b.cast(x, np.int32) if x.dtype == bool else node.without_nan(b, x, lowest=node.op == "ARG_MAX")
     kind = node.op.replace("_", "").lower()
     return b.cast(b.reduce(kind, x, [one_int(b, axis, "the axis")], keep_dims=False), node.dtype())
 

@@ -1,8 +1,10 @@
 """Ops that pick or place cells by index or by value, and spectra."""
 
+import math
+
 import numpy as np
 
-from tf2ir.frontend.building import boxes, diagonals, picking, reshaping, scatters, selecting, spectra
+from tf2ir.frontend.building import diagonals, picking, reshaping, scatters, selecting, spectra
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list
 from tf2ir.frontend.building.sequences import reverse_sequence
@@ -37,7 +39,7 @@ def embedding_lookup(b: FoldingBuilder, node: LiteNode, indices: Node, table: No
 
 @translates("ONE_HOT", integers="moved")
 def one_hot(b: FoldingBuilder, node: LiteNode, indices: Node, depth: Node, on: Node, off: Node) -> Node:
-    return picking.one_hot(b, indices, depth, on, off, node["axis"])
+    return picking.one_hot(b, b.cast(indices, np.int32), depth, on, off, node["axis"])
 
 
 @translates("REVERSE_SEQUENCE", integers="moved")
@@ -58,7 +60,11 @@ def unique(b: FoldingBuilder, node: LiteNode, x: Node) -> tuple[Node, Node]:
 
 @translates("TOPK_V2", integers="moved")
 def top_k(b: FoldingBuilder, node: LiteNode, x: Node, k: Node) -> tuple[Node, Node]:
-    values, indices = selecting.top_k(b, x, k)
+    numbers = node.without_nan(b, x, lowest=True)
+    values, indices = selecting.top_k(b, numbers, k)
+    if numbers is not x:  # each NaN comes last
+        count = b.reduce("sum", b.cast(b.elementwise("equal", x, x), np.int64), [-1])
+        values = b.elementwise("select", b.elementwise("less", b.positions(values.shape[-1]), count), values, math.nan)
     return values, b.cast(indices, node.dtype(1))
 
 
@@ -92,7 +98,9 @@ def segment_sum(b: FoldingBuilder, node: LiteNode, x: Node, ids: Node) -> Node:
 
 @translates("UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN")
 def unsorted_segments(b: FoldingBuilder, node: LiteNode, x: Node, ids: Node, count: Node) -> Node:
-    return scatters.segment_reduce(b, node.op.rpartition("_")[2].lower(), x, ids, count)
+    kind = node.op.rpartition("_")[2].lower()
+    x = node.without_nan(b, x, lowest=kind == "max") if kind in ("max", "min") else x
+    return scatters.segment_reduce(b, kind, x, ids, count)
 
 
 @translates("MATRIX_DIAG")
@@ -103,21 +111,6 @@ def matrix_diag(b: FoldingBuilder, node: LiteNode, diagonal: Node) -> Node:
 @translates("MATRIX_SET_DIAG", integers="moved")
 def matrix_set_diag(b: FoldingBuilder, node: LiteNode, x: Node, diagonal: Node) -> Node:
     return diagonals.matrix_set_diag(b, x, diagonal)
-
-
-@translates("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def non_max_suppression(
-    b: FoldingBuilder,
-    node: LiteNode,
-    corners: Node,
-    scores: Node,
-    limit: Node,
-    iou: Node,
-    threshold: Node,
-    sigma: Node | None = None,
-) -> list[Node]:
-    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded=True)
-    return [indices, count] if node.op.endswith("V4") else [indices, kept, count]
 
 
 @translates("RFFT2D")

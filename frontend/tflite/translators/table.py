@@ -16,6 +16,12 @@ F = TypeVar("F", bound=Callable[..., Outputs])
 Integers: TypeAlias = Literal["refused", "moved", "handled"]
 """What an op does with quantised tensors: it has no rule for them, treats them as plain integers, or has its own."""
 
+_ALWAYS_SCALED = {
+    "MUL": ("int8", "uint8"),
+    **dict.fromkeys(["DIV", "MEAN", "SUM", *LIMITS, "RELU_0_TO_1"], ("int8", "uint8", "int16")),
+}
+"""LiteRT's kernels take these dtypes to be quantised, and divide by their scale even where it is 0."""
+
 
 class LiteTranslator(NamedTuple):
     function: Callable[..., Outputs]
@@ -32,6 +38,9 @@ class LiteTranslator(NamedTuple):
         tensors = (*operator.sources, *operator.outputs)
         if self.integers == "refused" and not node.in_floats and any(map(grid_of, tensors)):
             raise inexact(f"{node.op} of quantised tensors")
+        needs_scale = node.op in _ALWAYS_SCALED and node.dtype().name in _ALWAYS_SCALED[node.op]
+        if needs_scale and not (node.in_floats or node.is_quantized):
+            raise inexact(f"{node.op} of {node.dtype()} without a scale")
         result = self.function(b, node, *inputs)
         if not isinstance(result, Node):
             return list(result)

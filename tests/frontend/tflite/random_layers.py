@@ -322,7 +322,7 @@ def check_layer(seed, folder):
     """On the plain kernels, the fast ones, and spelled in core ops. Only dynamic-range layers have a tolerance."""
     file = random_layer(seed)
     expected, tolerance = file.on_litert(), 1e-5 if file.dtype == np.float32 else 0
-    spelled = tf2ir.passes.expand_composites(check(file, folder, expected, tolerance))
+    spelled = tf2ir.passes.expand_composites(check(file, folder, expected, tolerance, fresh_state=True))
     assert_close(tf2ir.run(spelled, file.feeds, reference=True), expected, tolerance)
 
 

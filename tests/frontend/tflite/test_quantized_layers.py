@@ -67,6 +67,15 @@ def test_a_ratio_is_formed_in_the_precision_of_litert(op, dtype, tmp_path):
         check(next_to_ties(op, dtype, first / 50, second), tmp_path, tolerance=0)
 
 
+@pytest.mark.parametrize("op", ["EQUAL", "LESS"])
+def test_int16_is_compared_in_the_precision_of_litert(op, tmp_path):
+    y = np.arange(-32768, 32768, dtype=I16)
+    for first, second in np.random.default_rng(0).uniform(0.001, 3, (6, 2)):
+        file, x = File(), np.clip(np.round(y * second / first) + 5, -32768, 32767).astype(I16)
+        file.op(op, [file.input(x, Spec(I16, first, 5)), file.input(y, Spec(I16, second))], Spec(bool))
+        check(file, tmp_path)
+
+
 def has_room(file):
     """An LSTM's random inner grids may saturate, which a float one does not."""
     inputs, tensors = file.graph.operators[0].inputs, file.graph.tensors
@@ -78,17 +87,13 @@ def has_room(file):
     return inputs[16] == inputs[21] == -1 and is_narrow and reach >= 1 and memory.scale[0] >= 2**-12
 
 
-# LiteRT does not compare int16 by the real numbers.
-BY_VALUE = [kind for kind, name in enumerate(IDS) if not name.endswith(("EQUAL-int16", "LESS-int16", "GREATER-int16"))]
-
-
-@pytest.mark.parametrize("kind", BY_VALUE, ids=IDS.__getitem__)
+@pytest.mark.parametrize("kind", range(len(LAYERS)), ids=IDS)
 def test_a_float_model_stays_within_a_few_steps(kind, tmp_path):
     file = next(filter(has_room, map(random_layer, itertools.count(kind, len(LAYERS)))))
     if LAYERS[kind][0] == "LOG":
         file.feeds["t0"] = file.feeds["t0"][file.feeds["t0"] >= file.graph.tensors[0].quantization.zeroPoint[0]]
         file.graph.tensors[0].shapeSignature = [-1]
-    graph = tf2ir.convert(file.save(tmp_path), dequantize=True)
+    graph = tf2ir.convert(file.save(tmp_path), dequantize=True, fresh_state=True)
     assert not {"requantize", "quantized"} & {node.kind for node in all_nodes(graph)}
     ((name, expected),) = file.on_litert().items()
     result = tf2ir.run(graph, file.feeds)[name]

@@ -1,0 +1,121 @@
+"""Non-max suppression as LiteRT computes it.
+
+Its kernel takes equal scores in the order of a heap, and offers each box again after it is taken. Where neither can
+matter, the usual suppression gives the result. Elsewhere a loop follows the kernel step by step.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tf2ir.frontend.building import boxes, selecting
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.control.functions import branch
+from tf2ir.frontend.building.operands import filled, one_dim, pad_axis, require_rank, scalar
+from tf2ir.frontend.building.terms import Term
+from tf2ir.frontend.tflite.translators.heaps import at, number, put, repeated, sift_down, sift_up
+from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.ir import Dim, Node
+from tf2ir.ir.dims import minimum
+
+_TO_PREVIOUS_FLOAT = 1 - 2.0**-24
+
+
+@translates("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def non_max_suppression(
+    b: FoldingBuilder,
+    node: LiteNode,
+    corners: Node,
+    scores: Node,
+    limit: Node,
+    iou: Node,
+    threshold: Node,
+    sigma: Node | None = None,
+) -> list[Node]:
+    require_rank(corners, 2, "the boxes")
+    require_rank(scores, 1, "the scores")
+    b.guards.equal(corners.shape[0], scores.shape[0], "the count of boxes and of scores")
+    size = one_dim(b, limit, "max_output_size")
+    iou, threshold, sigma = (scalar(b, x, np.float32) for x in (iou, threshold, sigma or b.constant(0)))
+    # An overlap that equals the threshold drops a box.
+    most = b.elementwise("clip", b.mul(iou, _TO_PREVIOUS_FLOAT), 0, 1)
+    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, most, threshold, sigma, soft_drops=True)
+    results = [*(pad_axis(b, x, 0, (0, size - x.shape[0])) for x in (indices, kept)), count]
+    if scores.shape[0] != 0 and size != 0:
+        taken = b.gather(corners, indices, 0)
+        comes_back = ~(boxes.overlap(b, taken, taken).reshape(indices.shape) >= iou)
+        can_rise = (Term(b, kept) <= 0) & (Term(b, sigma) > 0)
+        is_unusual = (comes_back | can_rise).reduce("any", 0) | (Term(b, iou) < float(np.finfo(np.float32).tiny))
+        is_unusual |= _has_tie(b, scores, threshold, indices)
+        values = [corners, scores, iou, threshold, sigma, *results]
+        results = branch(b, is_unusual.node, partial(_by_heap, size), lambda _, given: given[-3:], values)
+    return results[::2] if node.op.endswith("V4") else results
+
+
+def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> Term:
+    """Whether a box that is taken has the score of another."""
+    passes = Term(b, scores) > threshold
+    total = b.size(passes.cast(np.int64).reduce("sum", 0).node)
+    ranked, order = selecting.top_k(b, passes.choose(scores, -math.inf).node, total)
+    none, ones = (Term(b, filled(b, k, np.int32, x.shape)) for k, x in enumerate((scores, taken)))
+    is_taken = at(put(none, Term(b, taken), ones), Term(b, order))
+
+    def following(x: Node, last: float) -> Node:
+        return b.slice_axis(pad_axis(b, x, 0, (0, 1), last), 0, 1, total)
+
+    is_tied = Term(b, ranked).apply("equal", following(ranked, -math.inf))
+    return (is_tied & (is_taken + following(is_taken.node, 0) > 0)).reduce("any", 0)
+
+
+def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node]:
+    corners, scores, iou, threshold, sigma = (Term(b, x) for x in values[:5])
+    passes = (scores > threshold).cast(np.int32)
+    (length,), total = scores.node.shape, b.size(passes.reduce("sum", 0).node)
+    candidates = Term(b, selecting.top_k(b, passes.node, total)[1])  # MLIR has no `non_zero`
+    room = minimum(length, limit)
+
+    def zeros(dtype: type, size: Dim) -> Term:
+        return Term(b, filled(b, 0, dtype, [size]))
+
+    def push(slots: Term, size: Term, scores: Term, candidates: Term, total: Term) -> tuple[Term, Term]:
+        return sift_up(scores, slots, size + 1, at(candidates, size)), size + 1
+
+    empty = [zeros(np.int64, length + 1), number(b, 0)]
+    heap = repeated(lambda _, size, *fixed: size < fixed[-1], push, empty, [scores, candidates, number(b, total)])
+    state = [number(b, 0), *heap, scores, zeros(np.int64, length), zeros(np.int64, room), zeros(np.float32, room)]
+    fixed = [corners, iou, threshold, (sigma > 0).choose(-0.5 / sigma, 0), number(b, minimum(total, limit))]
+    count, *_, taken, kept = repeated(
+        lambda count, slots, size, *rest: (count < rest[-1]) & (size > 0), _take_next, state, fixed
+    )
+    padded = (pad_axis(b, x.node, 0, (0, limit - room)) for x in (taken.cast(np.int32), kept))
+    return [*padded, count.cast(np.int32).reshape(()).node]
+
+
+def _take_next(
+    count: Term, slots: Term, size: Term, scores: Term, compared: Term, taken: Term, kept: Term, *fixed: Term
+) -> list[Term]:
+    """Pops the best box, which is taken if it keeps its score. `compared` counts the taken boxes that each has met."""
+    corners, iou, threshold, scale, _ = fixed
+    b, root = count.b, number(count.b, 1)
+    box = at(slots, root)
+    slots = sift_down(scores, slots, size - 1, root, at(slots, size))
+    places = Term(b, b.positions(taken.node.shape[0]))
+    is_new = (places >= at(compared, box)) & (places < count)
+    overlaps = boxes.overlap(b, at(corners, taken).node, at(corners, box).node).reshape(taken.node.shape)
+    survives = ~(is_new & (overlaps >= iou)).reduce("any", 0)
+    decay = (is_new & (scale < 0)).choose((scale * overlaps * overlaps).apply("exp"), 1).reduce("prod", 0)
+    score = at(scores, box) * decay
+    is_taken, returns = survives & score.apply("equal", at(scores, box)), survives & (score > threshold)
+    is_here, scores = is_taken & places.apply("equal", count), put(scores, box, score)
+    return [
+        count + is_taken.cast(np.int64),
+        sift_up(scores, slots, returns.choose(size, 0), box),
+        returns.choose(size, size - 1),
+        scores,
+        put(compared, box, count),
+        is_here.choose(box, taken),
+        is_here.choose(score, kept),
+    ]

@@ -9,9 +9,12 @@ import numpy as np
 from tf2ir.ir import Builder, Graph, Node, rewrite
 from tf2ir.ir.rewriting import merged_origin
 from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.magnitudes import is_moderate
 from tf2ir.passes.rounding import Rounding
 
 _DEEPEST_PRODUCT = 3
+_STEEPEST_PART = 16
+"""A steeper part of a parametric relu would cost the others their digits."""
 _EXACT = ("relu", "clip")
 
 
@@ -107,6 +110,8 @@ def _slopes(node: Node, x: Node, depth: int = 5) -> tuple[Array, ...] | None:
     shapes = {array.shape for array in (*constants, *(slope for pair in inner for slope in pair)) if array.size != 1}
     if len(inner) < len(data) or len(shapes) > 1:
         return None
+    if not all(np.all(np.abs(slope) <= _STEEPEST_PART) for pair in inner for slope in pair):
+        return None
     below, above = inner[0]
     match node.kind, len(data):
         case "relu", 1:
@@ -167,13 +172,13 @@ def _cubic_of(node: Node) -> Iterator[Node]:
 
 def _factors(node: Node, whole: tuple[Node, ...], depth: int = _DEEPEST_PRODUCT) -> tuple[float, list[Node]]:
     """A product as its scalar coefficient and its other factors. The nodes in `whole` are not opened."""
-    if (value := scalar(node)) is not None:
+    if (value := scalar(node)) is not None and is_moderate(value):
         return value, []
     if depth and node not in whole:
         if node.kind == "mul":
             (a, left), (c, right) = (_factors(operand, whole, depth - 1) for operand in node.operands)
             return a * c, left + right
-        if node.kind == "div" and (divisor := scalar(node.operands[1])):
+        if node.kind == "div" and (divisor := scalar(node.operands[1])) and is_moderate(divisor):
             coefficient, factors = _factors(node.operands[0], whole, depth - 1)
             return coefficient / divisor, factors
     return 1, [node]

@@ -11,13 +11,14 @@ from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.spare import spare_constants
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import can_copy_weights
+from tf2ir.passes.magnitudes import LARGEST_CANCELLED
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.plain import evaluate
 from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
-_LARGEST_CANCELLED = 256
-"""Adding and removing a shift that is this many times what remains is a way to round, which folding would undo."""
+_LARGEST_GROWTH = 2.0**32
+"""A scale that grows by more may overflow, or bring back what has underflowed, where the folded one would not."""
 
 
 @dataclass
@@ -73,7 +74,7 @@ def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
         and weights.dtype == layer.dtype
         and (weights.constant.size <= SMALL_CONSTANT_CELLS or (can_copy and graph.sole_user(weights) is layer))
     )
-    value, largest_shift = layer, np.zeros(1)
+    value, largest_shift, smallest_scale = layer, np.zeros(1), np.ones(1)
     while layer.dtype.kind == "f" and (user := graph.sole_user(value)) and user.type == layer.type:
         step = _step(user, value, _channel_axes(layer)[0], chain.shift)
         if step is None or not (can_scale or (step[0] == 1).all()):
@@ -81,8 +82,12 @@ def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
         scale, shift = chain.scale * step[0], step[1]
         remains = np.maximum(np.abs(shift), np.abs(scale))
         largest_shift = np.maximum(largest_shift * np.abs(step[0]), np.abs(shift))
-        if not (remains.max(initial=0) < _LARGEST_FLOAT and (largest_shift <= _LARGEST_CANCELLED * remains).all()):
+        keeps_digits = largest_shift <= np.maximum(LARGEST_CANCELLED * np.abs(scale), 2 * remains)
+        if not (remains.max(initial=0) < _LARGEST_FLOAT and keeps_digits.all()):
             break
+        smallest_scale = np.minimum(smallest_scale, np.abs(scale))
+        if (np.abs(scale) > _LARGEST_GROWTH * smallest_scale).any():
+            return _Chain(layer, [], np.ones(1), np.zeros(1, layer.dtype))
         chain.steps.append(user)
         chain.scale, chain.shift, value = scale, shift, user
     return chain

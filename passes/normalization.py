@@ -11,7 +11,7 @@ from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.activations import scalar
-from tf2ir.passes.rounding import Rounding
+from tf2ir.passes.rounding import LARGEST_GAIN, Rounding
 
 _LONGEST_SPELLING = 40
 _FARTHEST_FROM_ROOT = 5
@@ -36,12 +36,13 @@ class _Statistics:
         if node is self.x:
             return {"x": _ONE}
         if node.constant is not None:
-            return {"": node.constant.astype(np.float64)}
+            return _bounded({"": node.constant.astype(np.float64)})
         if node not in seen:
             if len(seen) > _LONGEST_SPELLING:
                 raise LookupError
             seen[node] = {}
-            seen[node] = {monomial: c for monomial, c in self._open(node, seen).items() if c.any()}
+            polynomial = {monomial: c for monomial, c in self._open(node, seen).items() if c.any()}
+            seen[node] = _bounded(polynomial)
         return seen[node]
 
     def _open(self, node: Node, seen: dict[Node, Polynomial]) -> Polynomial:
@@ -55,6 +56,8 @@ class _Statistics:
             raise LookupError
         first, second = (self.expand(node.operands[index], seen) for index in (0, -1))
         match node.kind:
+            case "add" | "sub" if first.keys() & second.keys():  # Terms that cancel round the others on their way.
+                raise LookupError
             case "add":
                 return _add(first, second)
             case "sub":
@@ -139,6 +142,13 @@ def _normalized(b: Rewriter, node: Node, statistics: _Statistics) -> Node | None
     return (
         b.add(result, b.constant(np.array(polynomial[""], node.dtype, ndmin=node.rank))) if "" in polynomial else result
     )
+
+
+def _bounded(polynomial: Polynomial) -> Polynomial:
+    """A larger coefficient may overflow, or bring back what has underflowed."""
+    if not all(np.all(np.abs(coefficient) <= LARGEST_GAIN) for coefficient in polynomial.values()):
+        raise LookupError
+    return polynomial
 
 
 def _add(a: Polynomial, b: Polynomial) -> Polynomial:

@@ -1,7 +1,8 @@
 """Multiplies out a loop's body, so that a recurrent cell looks the same whichever library spelled it.
 
 A value is a polynomial whose coefficients are numbers, or vectors with a number for each unit. Whatever is outside
-this algebra raises LookupError.
+this algebra raises LookupError. So does a step that undoes another, such as `(y + c) - c` or `(y * c) / c`: floats
+round or overflow there, and polynomials do not.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import numpy as np
 
 from tf2ir.ir import Node, ops
 from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.magnitudes import LARGEST_CANCELLED, is_moderate
 
 _DEEPEST = 48
 _MOST_TERMS = 32
@@ -121,13 +123,13 @@ class CellAlgebra:
 def _function(function: str, x: Polynomial, *others: Polynomial) -> Polynomial:
     match function:
         case "add" | "sub":
-            return plus(x, others[0], 1 if function == "add" else -1)
+            return _sum(x, plus({}, others[0], 1 if function == "add" else -1))
         case "neg":
             return plus({}, x, -1)
         case "mul":
-            return times(x, others[0])
+            return _product(x, others[0])
         case "div" if divisor := _number(others[0]):
-            return plus({}, x, 1 / divisor)
+            return _product(x, {CONSTANT: ONE / divisor})
         case "sigmoid" | "tanh" | "relu":
             return {term(Activation(function, x)): ONE}
         case "hard_sigmoid":
@@ -138,6 +140,34 @@ def _function(function: str, x: Polynomial, *others: Polynomial) -> Polynomial:
             x, bound = (others[0], _number(x)) if x.keys() <= {CONSTANT} else (x, _number(others[0]))
             return _bounded(x, function, bound)
     raise LookupError
+
+
+def _sum(a: Polynomial, b: Polynomial) -> Polynomial:
+    """Only biases may meet in a sum. They must neither cancel nor drown the other terms."""
+    total, shared = plus(a, b), a.keys() & b.keys()
+    bias = np.abs(total.get(CONSTANT, 0))
+    if shared - {CONSTANT} or (shared and np.all(bias * LARGEST_CANCELLED <= np.abs(a[CONSTANT]))):
+        raise LookupError
+    scales = [np.abs(coefficient) for key, coefficient in total.items() if key]
+    if scales and np.any(bias > LARGEST_CANCELLED * sum(scales)):
+        raise LookupError
+    return total
+
+
+def _product(a: Polynomial, b: Polynomial) -> Polynomial:
+    """No factor may undo an earlier one, but for the divisor of a hard sigmoid."""
+    total = times(a, b)
+    if not all(is_moderate(np.abs(coefficient).max()) for key, coefficient in total.items() if key):
+        raise LookupError
+    for key, before in (*a.items(), *b.items()):
+        is_clip = any(isinstance(factor, Activation) and factor.name == "unit_clip" for factor in key)
+        if key and not is_clip and _is_unit(total.get(key, before)) and not _is_unit(before):
+            raise LookupError
+    return total
+
+
+def _is_unit(coefficient: Array) -> bool:
+    return is_equal({CONSTANT: np.abs(coefficient)}, {CONSTANT: ONE})
 
 
 def _bounded(x: Polynomial, side: str, bound: float) -> Polynomial:

@@ -3,16 +3,32 @@
 from dataclasses import replace
 
 from tf2ir.ir import Builder, Dim, Node, Origin, ops
-from tf2ir.ir.dims import names_in
+from tf2ir.ir.dims import at_least, names_in
+from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import Cellwise
 from tf2ir.passes.identities import long_axes
 from tf2ir.passes.loops.ports import Ports
 
 _SHIFTED = (ops.Reshape, ops.Transpose, ops.Slice, ops.Reduce, ops.Softmax, ops.Concat)
+_TAKE_ANY_VALUES = (
+    ops.Constant,
+    ops.Dims,
+    ops.Iota,
+    ops.Broadcast,
+    ops.Dot,
+    ops.Elementwise,
+    ops.Cast,
+    ops.Quantize,
+    ops.Dequantize,
+    *_SHIFTED,
+)
 
 
 class AllTrips:
-    """`varies[node]` is there for each node that can leave: true if it differs from trip to trip."""
+    """`varies[node]` is there for each node that can leave: true if it differs from trip to trip.
+
+    Outside, a node runs even if the loop does not. So only one that cannot fail, on its values or its sizes, can leave.
+    """
 
     def __init__(self, b: Builder, ports: Ports) -> None:
         (body,), op = ports.op.bodies, ports.op
@@ -27,7 +43,9 @@ class AllTrips:
                 continue
             varying = [x for x in node.operands if self.varies[x]]
             is_inner = local and any(local & names_in(dim) for dim in node.op.symbolic_dims())
-            if not is_inner and (_can_be_stacked(node, varying) if varying else _cannot_fail(node)):
+            if is_inner or (varying and not _can_be_stacked(node, varying)):
+                continue
+            if _cannot_fail(node, varying) and (at_least(self.length, 1) or _fits_any_sizes(node, b.guards)):
                 self.varies[node] = bool(varying)
 
     def outside(self, node: Node) -> Node:
@@ -85,8 +103,33 @@ def _is_vector(node: Node) -> bool:
     return len(long_axes(node.shape, tuple(range(node.rank)))) <= 1
 
 
-def _cannot_fail(node: Node) -> bool:
-    """Outside, it runs even if the loop makes no trip."""
-    if node.kind in ("div", "mod", "pow"):
-        return node.dtype.kind == "f"
-    return isinstance(node.op, (ops.Constant, ops.Dims, ops.Iota, ops.Dot, Cellwise, *_SHIFTED))
+def _cannot_fail(node: Node, varying: list[Node]) -> bool:
+    """Whether the op is known to take any values. A varying operand has none if the loop does not run."""
+    if node.kind in ("div", "mod", "pow") and node.dtype.kind != "f":
+        second = node.operands[1]
+        return second in varying or (second.constant is not None and bool((second.constant > 0).all()))
+    match node.op:
+        case ops.Gather():
+            return node.operands[1] in varying
+        case ops.Reduce("argmax" | "argmin", (axis,)):
+            return at_least(node.operands[0].shape[axis], 1)
+        case ops.FakeQuantize():
+            return all(end.constant is not None for end in node.operands[1:])
+    return isinstance(node.op, _TAKE_ANY_VALUES)
+
+
+def _fits_any_sizes(node: Node, outer: Guards) -> bool:
+    """Whether the op asks no more of its sizes than holds outside the loop."""
+    given = {size for x in node.operands for size in x.shape}
+    if not all(size in given or at_least(size, 0) for size in node.shape):
+        return False
+    if isinstance(cut := node.op, ops.Slice):
+        return all(map(_stays_inside, node.operands[0].shape, cut.starts, cut.sizes, cut.steps))
+    needed = Guards()
+    node.op.infer([x.type for x in node.operands], needed)
+    return not needed.all() or len(Guards([*outer.all(), *needed.all()]).all()) == len(outer.all())
+
+
+def _stays_inside(length: Dim, start: Dim, size: Dim, step: int) -> bool:
+    low, high = (start, start + (size - 1) * step)[:: 1 if step > 0 else -1]
+    return at_least(low, 0) and at_least(length - 1, high)

@@ -1,7 +1,6 @@
 """Arithmetic that several formats have as one op, and the IR as a few."""
 
 import functools
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,7 +16,6 @@ from tf2ir.frontend.building.operands import (
     where,
 )
 from tf2ir.frontend.building.slices import unpack
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Node, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
@@ -113,16 +111,3 @@ def bitcast(b: FoldingBuilder, x: Node, dtype: DType) -> Node:
         return b.cast(shift_right(b, expanded(b, x, -1), shifts), dtype)
     pieces = unpack(b, shift_left(b, b.cast(b.cast(x, f"u{old}"), dtype), shifts), -1, new // old)
     return functools.reduce(b.add, pieces)
-
-
-def round_to_bfloat16(b: FoldingBuilder, x: Node) -> Node:
-    """The nearest number of eight significant bits, as float32, by Veltkamp's split. Ties go to even."""
-    value = Term(b, b.cast(x, np.float32))
-    if value.node.constant is not None:  # the same in one pass over large weights
-        bits = value.node.constant.view(np.uint32)
-        rounded = ((bits + np.uint32(0x7FFF) + ((bits >> 16) & 1)) & np.uint32(0xFFFF0000)).view(np.float32)
-        return b.constant(np.where(np.isnan(value.node.constant), value.node.constant, rounded))
-    scale = (abs(value) > 1).choose(b.constant(2.0**-20, np.float32), 1)  # room for the spread
-    scaled = value * scale
-    spread = scaled * 2.0**16 + scaled
-    return (abs(value) < math.inf).choose((spread + (scaled - spread)) / scale, value).node

@@ -37,7 +37,8 @@ def simplified(op: Operation) -> Operation:
         return replace(op, name="if", operands=(found["x"], *op.operands[1:]), bodies=op.bodies[::-1]) if is_if else op
     if len(op.types) != 1:
         return op
-    typed = _ON_FLOATS if op.type.is_float else _ON_INTEGERS if op.type.element.startswith("i") else {}
+    joins_floats = op.type.is_float and op.type.element != "bf16"  # Each step in bfloat16 rounds.
+    typed = _ON_FLOATS if joins_floats else _ON_INTEGERS if op.type.element.startswith("i") else {}
     for pattern, name in (*typed.items(), *_ON_ANY.items()):
         if found := matched(pattern, op):
             return replace(op, name=name, operands=tuple(found[key] for key in "abcd" if key in found))
@@ -49,7 +50,7 @@ def simplified(op: Operation) -> Operation:
         return replace(op, name="sign_mask", operands=(found["x"],))
     if (found := matched("select(LT(abs(x), 1), _, _)", op)) and _digest(op, found["x"]) == _ERFC_DIGEST:
         return replace(op, name="erfc", operands=(found["x"],))
-    return (op.name == "divide" and (_softmax(op) or _mean_of_windows(*op.operands))) or op
+    return (op.name == "divide" and joins_floats and (_softmax(op) or _mean_of_windows(*op.operands))) or op
 
 
 def _digest(op: Operation, x: Operation) -> str:
@@ -86,7 +87,7 @@ def reduction_kind(body: Body) -> str | None:
 
 def _softmax(op: Operation) -> Operation | None:
     found = matched("divide(powers := exponential(subtract(x, highest)), total)", op)
-    if not found or not op.type.is_float:
+    if not found:
         return None
     axis = _reduced_axis(found["highest"], "max", found["x"], -math.inf)
     if axis is None or axis != _reduced_axis(found["total"], "sum", found["powers"], 0):
@@ -113,7 +114,7 @@ def _mean_of_windows(total: Operation, count: Operation) -> Operation | None:
         is_window = op.name in _WINDOWS and not op.captured and len(op.operands) > 1 and len(op.bodies) == 1
         return is_window and op.operands[1].number == 0 and reduction_kind(op.bodies[0]) == "sum"
 
-    if not is_sum(total) or not total.type.is_float:
+    if not is_sum(total):
         return None
     if count.number is not None:
         return replace(total, name="window_mean", attributes={**total.attributes, "divisor": count.number})

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
+from tf2ir.frontend.building import bfloat16
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.spectra import part
 from tf2ir.frontend.stablehlo.bytecode import Declared
@@ -21,6 +22,8 @@ _ON_EACH_PART = {"reshape", "broadcast_in_dim", "transpose", "reverse", "concate
 _ON_EACH_PART |= {f"dynamic_{name}" for name in _ON_EACH_PART} | {"real_dynamic_slice", "clamped_slice", "select"}
 _ON_EACH_PART |= {"add", "subtract", "negate"}
 _TAKE_COMPLEX = {"constant", "fft", "real", "imag", "abs", "complex", "convert", "multiply"}
+_WIDENING = {"convert", "dot", "dot_general", "convolution", "dynamic_conv"}
+_NEED_NO_ROUNDING = {"constant", "convert", "while", "if", "case"}
 
 
 def translates(*names: str) -> Callable[[F], F]:
@@ -41,15 +44,21 @@ def run(
     """A body's results. `given` holds what it reads from outside. Unless `on_cells`, a body of scalars gets tensors."""
     values = {**(given or {}), **dict(zip(body.parameters, arguments, strict=True))}
     tuples: dict[Operation, Sequence[Node]] = {}
+    unrounded: dict[Operation, Node] = {}
     for op in in_order([*body.checks, *body.results], values):
         if op.name == "result":
             values[op] = tuples[op.operands[0]][op["index"]]
             continue
         with blaming(f"the StableHLO op {op.name}"):
-            results = _translated(b, op, [values[x] for x in op.operands])
+            # XLA widens what an op has just computed in bfloat16 from the digits that it had before rounding.
+            widens = op.name in _WIDENING and op.type.element == "f32"
+            operands = [unrounded.get(x, values[x]) if widens else values[x] for x in op.operands]
+            results = _translated(b, op, operands)
             require(len(results) == len(op.types), f"it has {len(op.types)} results, not {len(results)}")
             if on_cells:
                 results = [as_declared(b, *pair) for pair in zip(results, op.types, strict=True)]
+            if len(results) == 1 and op.type.element == "bf16" and op.name not in _NEED_NO_ROUNDING:
+                unrounded[op], results = results[0], [bfloat16.rounded_result(b, results[0], operands)]
         if len(results) == 1:
             values[op] = results[0]
         tuples[op] = results

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property
 
+from tf2ir.frontend.building import bfloat16
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.regions import Randomness
 from tf2ir.frontend.input_shapes import check_shape, name_sizes
@@ -98,12 +99,21 @@ def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, 
             with blaming(f"input {name!r}"):
                 dtype, shape = decode_dtype(end.dtype), _input_shape(graph, uncut, name, end, shapes.get(name))
                 builder.origin = Origin((end.tensor.node,), str(end.tensor))
-                given[end.tensor] = builder.input(name, dtype, name_sizes(name, shape, taken, is_recurrent))
+                given[end.tensor] = fed = builder.input(name, dtype, name_sizes(name, shape, taken, is_recurrent))
+                if dtype_name(end.dtype) == "bfloat16":  # The caller gives float32.
+                    builder.origin = Origin((end.tensor.node,))
+                    given[end.tensor] = bfloat16.rounded(builder, fed)
         except ConversionError as error:
             if shapes.get(name) is not None:
                 raise
             given[end.tensor] = Failure(end.tensor.node, error.with_traceback(None))
-    return Evaluator(graph, builder, given, boundary.pinned)
+    pinned = {
+        tensor: bfloat16.rounded_array(array)
+        if dtype_name(declared_endpoint(graph, tensor).dtype) == "bfloat16"
+        else array
+        for tensor, array in boundary.pinned.items()
+    }
+    return Evaluator(graph, builder, given, pinned)
 
 
 def _is_recurrent(model: Model) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tf2ir.frontend.building import formulas, spectra
+from tf2ir.frontend.building import bfloat16, formulas, spectra
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import one_int, where
 from tf2ir.frontend.building.terms import Term
@@ -156,7 +156,7 @@ def _sign_mask(b: FoldingBuilder, op: Operation, x: Node) -> Node:
 def _convert(b: FoldingBuilder, op: Operation, x: Node) -> Node:
     dtype = op.type.dtype
     if op.type.element == "bf16":
-        return formulas.round_to_bfloat16(b, x)
+        return bfloat16.rounded(b, x)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return b.cast(x, dtype)
     # XLA stops at the ends of the integers, and takes NaN for 0.
@@ -173,7 +173,7 @@ def _reduce_precision(b: FoldingBuilder, op: Operation, x: Node) -> Node:
         return x
     require(x.dtype == np.float32 and bits in ((8, 7), (5, 10)), "it can only round float32 as bfloat16 or float16 do")
     if bits == (8, 7):
-        return formulas.round_to_bfloat16(b, x)
+        return bfloat16.rounded(b, x)
     half = b.cast(b.cast(x, np.float16), x.dtype)  # but it has no subnormal numbers
     return where(b, "less", b.elementwise("abs", x), 2.0**-14 - 2.0**-26, b.mul(x, 0), half)
 

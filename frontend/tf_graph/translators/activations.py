@@ -6,8 +6,8 @@ from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
 
-_SELU_SCALE = 1.0507009873554805
-_SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+SELU_ALPHA = 1.6732632423543772
 
 
 @translates("Elu", "Relu", "Sigmoid", "Softplus", "Tanh")
@@ -29,8 +29,8 @@ def leaky_relu(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 @translates("Selu")
 def selu(b: FoldingBuilder, x: Node) -> Node:
     wide = b.widened(x)
-    below_zero = b.mul(b.elementwise("expm1", wide), _SELU_SCALE * _SELU_ALPHA)
-    return b.cast(where(b, "less", wide, 0, below_zero, b.mul(wide, _SELU_SCALE)), x.dtype)
+    below_zero = b.mul(b.elementwise("expm1", wide), SELU_SCALE * SELU_ALPHA)
+    return b.cast(where(b, "less", wide, 0, below_zero, b.mul(wide, SELU_SCALE)), x.dtype)
 
 
 @translates("Softsign")

@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tf2ir.frontend.building import formulas
+from tf2ir.frontend.building import bfloat16, formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.regions import truth
-from tf2ir.frontend.building.formulas import round_to_bfloat16
 from tf2ir.frontend.building.operands import along, require_float, where
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
@@ -163,10 +162,14 @@ def zero_where_x_is(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -
 @translates("AccumulateNV2", "AddN")
 def add_all(b: FoldingBuilder, node: TensorFlowNode, first: Node, *others: Node) -> Node:
     node.ignore("shape")
-    for other in others:
-        for size, other_size in zip(first.shape, other.shape, strict=False):
-            b.guards.equal(size, other_size, "the sizes of the addends")
+    require_equal_sizes(b, [first, *others])
     return functools.reduce(b.add, others, first)
+
+
+def require_equal_sizes(b: FoldingBuilder, addends: Sequence[Node]) -> None:
+    for other in addends[1:]:
+        for size, other_size in zip(addends[0].shape, other.shape, strict=False):
+            b.guards.equal(size, other_size, "the sizes of the addends")
 
 
 @translates("BiasAdd", "BiasAddV1")
@@ -194,7 +197,7 @@ def cast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     rounds = node.dtype_name("DstT") == "bfloat16"
     drops_digits = x.dtype.kind == dtype.kind == "f" and (dtype.itemsize < x.dtype.itemsize or rounds)
     require(not (node.flag("Truncate", False) and drops_digits), "Truncate=true between floats is not supported")
-    return round_to_bfloat16(b, x) if rounds else b.cast(x, dtype)
+    return bfloat16.rounded(b, x) if rounds else b.cast(x, dtype)
 
 
 @translates("Bitcast")

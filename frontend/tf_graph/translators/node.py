@@ -12,6 +12,7 @@ from tf2ir.wire.tensorflow_schema import DATA_TYPES, Proto
 
 COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 _COMPLEX_CODES = {DATA_TYPES.index(name.upper()) for name in COMPLEX_PARTS}
+_BFLOAT16_CODE = DATA_TYPES.index("BFLOAT16")
 
 _KINDS = {"i": "integer", "f": "float", "b": "bool", "s": "string", "type": "dtype"}
 
@@ -68,6 +69,11 @@ class TensorFlowNode:
     def is_complex(self) -> bool:
         """Whether any of its dtypes is."""
         return not _COMPLEX_CODES.isdisjoint([value.type for value in self._attributes.values()])
+
+    @property
+    def bfloat16_attributes(self) -> list[str]:
+        """The attributes that hold that one dtype."""
+        return [name for name, value in self._attributes.items() if value.type == _BFLOAT16_CODE]
 
     def shape(self, name: str) -> DeclaredShape:
         """The sizes, with None for an unknown one; or None for an unknown rank."""

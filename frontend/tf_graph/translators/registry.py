@@ -1,6 +1,7 @@
 """Finds and calls the translator of a TensorFlow op."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tf_graph.translators import Translator, whole_table
@@ -40,6 +41,10 @@ def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[No
         from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
 
         translator = translate_complex
+    elif node.bfloat16_attributes and node.op not in _REGISTERED:
+        from tf2ir.frontend.tf_graph.translators.bfloat16_ops import translate_bfloat16
+
+        translator = partial(translate_bfloat16, translator)
     result = translator(builder, node, inputs)
     outputs = tuple(result) if isinstance(result, (tuple, list)) else (result,)
     if not isinstance(result, Node) and not all(isinstance(output, Node) for output in outputs):

@@ -142,3 +142,18 @@ def test_a_damaged_module_and_a_missing_extra(monkeypatch, capfd):
     monkeypatch.setitem(sys.modules, "jaxlib", None)
     with pytest.raises(tf2ir.ConversionError, match=r"pip install 'tf2ir\[jax\]'"):
         translated(bytecode, types)
+
+
+def test_bfloat16_rounds_where_xla_does():
+    def function(x, y):
+        x, y = x.astype(jnp.bfloat16), y.astype(jnp.bfloat16)
+        products = [x @ y.T * 3, jnp.dot(x * y, y.T, preferred_element_type=jnp.float32), (x * y).sum(1)]
+        activations = [jax.nn.softmax(x), jax.nn.silu(x), jax.nn.elu(x), jax.nn.softplus(x), jax.nn.leaky_relu(x)]
+        last, _ = jax.lax.scan(lambda state, row: (state * row + row, None), y[0], x)
+        results = [(x * y + x) * y, x * 3.3 > y, (x / y).T, last, *products, *activations]
+        return [result.astype(jnp.float32) for result in results]
+
+    graph, arrays = graph_of(function, "b,8", "b,8"), np.random.default_rng(0).normal(size=(2, 6, 8)).astype("f")
+    results = tf2ir.run(optimize(graph), dict(zip(graph.inputs, arrays, strict=True)))
+    for (name, got), want in zip(results.items(), jax.jit(function)(*arrays), strict=True):
+        np.testing.assert_allclose(got, want, 1e-5, err_msg=name, strict=True)

@@ -211,16 +211,17 @@ def test_inner_layers_go_by_their_names(two_heads):
     assert "runs several times" in refusal(twice, outputs=[dense.name])
 
 
-def test_mixed_bfloat16_is_computed_in_float32():
+def test_mixed_bfloat16_rounds_as_keras_does():
     def network(policy):
         keras.utils.set_random_seed(0)
         steps = [keras.layers.Conv2D(4, 3, dtype=policy), keras.layers.Dense(2, dtype=policy, name="y")]
         return keras.Sequential([keras.Input((6, 5, 3), name="x"), *steps])
 
-    graph = import_model(network("mixed_bfloat16"))
+    model = network("mixed_bfloat16")
+    graph = import_model(model)
     results = tf2ir.run(graph, {"x": IMAGE})["y"]
     assert results.dtype == np.float32
-    np.testing.assert_allclose(results, network("float32")(IMAGE), atol=0.02)
+    np.testing.assert_array_equal(results, tf.cast(model(IMAGE), tf.float32))
 
 
 def test_bfloat16_weights_keep_their_values(tmp_path):

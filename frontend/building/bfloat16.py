@@ -1,0 +1,67 @@
+"""bfloat16 is held as float32, and rounded by arithmetic. `rounded` is the one place that adds such rounding."""
+
+from collections.abc import Container
+
+import numpy as np
+
+from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.terms import Term
+from tf2ir.ir import Node, ops
+from tf2ir.ir.reachability import closure
+from tf2ir.ir.tensor_type import Array
+
+_LARGEST = float(np.finfo(np.float32).max)
+_MOVES = {"reshape", "transpose", "broadcast", "slice", "pad", "gather", "concat", "depth_to_space", "space_to_depth"}
+_KEEPS_DIGITS = _MOVES | {"abs", "neg", "sign", "relu", "max", "min", "clip", "select", "floor", "ceil", "round"}
+
+
+def rounded(b: FoldingBuilder, x: Node, toward_zero: bool = False) -> Node:
+    """The nearest number of eight significant bits, as float32. Ties go to even."""
+    value = Term(b, b.cast(x, np.float32))
+    if value.node.constant is not None:
+        return b.constant(rounded_array(value.node.constant, toward_zero))
+    if b.random_source(value.node):  # No output may depend on it, and its range must stay known.
+        return value.node
+    scale = (abs(value) > 1).choose(b.constant(2.0**-20, np.float32), 1)  # This leaves room for the split.
+    scaled = value * scale
+    result = _high_part(scaled)
+    if toward_zero:  # The factor takes off more than half a step, and no more than a whole one.
+        result = _high_part((abs(result) > abs(scaled)).choose(result * (1 - 2.0**-8), result))
+    return (result / scale).node
+
+
+def rounded_result(b: FoldingBuilder, x: Node, operands: Container[Node]) -> Node:
+    """The result of an op whose `operands` are bfloat16 already. It is rounded unless it only picks from them."""
+
+    def sources(node: Node) -> list[Node]:
+        return [] if node in operands or not _keeps_digits(node) else [y for y in node.operands if y.dtype.kind == "f"]
+
+    return x if all(y in operands or _keeps_digits(y) for y in closure([x], sources)) else rounded(b, x)
+
+
+def _keeps_digits(node: Node) -> bool:
+    """Whether the node holds bfloat16 values if its float operands do."""
+    match node.op:
+        case ops.Constant(value):
+            return value.dtype == np.float32 and not (value.view(np.uint32) & 0xFFFF).any()
+        case ops.Reduce(kind) | ops.Pool(kind):
+            return kind in ("max", "min")
+        case ops.Scatter():
+            return node.op.combine in ("replace", "max", "min")
+        case ops.Cast():
+            return node.operands[0].dtype.itemsize == 1
+    return node.kind in _KEEPS_DIGITS
+
+
+def _high_part(x: Term) -> Term:
+    """Veltkamp's split. The clip lets infinity through, and keeps a compiler from fusing the product into a sum."""
+    spread = (x * (2.0**16 + 1)).apply("clip", -_LARGEST, _LARGEST)
+    return spread - (spread - x)
+
+
+def rounded_array(array: Array, toward_zero: bool = False) -> Array:
+    """What `rounded` computes, in one pass over float32 weights."""
+    bits = array.view(np.uint32)
+    if not toward_zero:
+        bits = np.add(bits, np.uint32(0x7FFF) + ((bits >> 16) & 1), dtype=np.uint32)
+    return np.where(np.isnan(array), array, (bits & np.uint32(0xFFFF0000)).view(np.float32))

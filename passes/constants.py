@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf2ir.ir import Builder, ConversionError, Graph, Node, ops, rewrite
+from tf2ir.ir import Builder, Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import inside_bodies, remove_dead_nodes
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.plain import evaluate
@@ -28,10 +28,7 @@ def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
     def fold(builder: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
         if isinstance(node.op, _ON_A_GRID) and not quantized:
             return None
-        try:
-            return _fold(builder, node.op, operands)
-        except ConversionError as error:
-            raise error.at(node.label) from None
+        return _fold(builder, node.op, operands)
 
     return rewrite(graph, fold, lambda node: not isinstance(node.op, ops.Constant))
 

@@ -93,7 +93,7 @@ class FoldingBuilder(Builder):
         is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
         if is_data_free and not isinstance(op, ops.FakeQuantize | ops.Dequantize):
             result = infer_type(op, [operand.type for operand in operands], self.guards)
-            if (value := folded_value(op, operands, result)) is not None:
+            if (value := folded_value(op, operands, result, always_runs=not self._is_body)) is not None:
                 return self.constant(value)
             with suppress(UnknownSizeError):
                 return self._apply_to_sizes(op, operands, result)
@@ -216,9 +216,10 @@ class FoldingBuilder(Builder):
         if len(arrays) < len(operands):
             return None
         result = infer_type(op, [operand.type for operand in operands], self.guards)
-        if result is operands[0].type or (len(operands) == 1 and result.is_static):  # so it does not grow
+        keeps_size = result is operands[0].type or (len(operands) == 1 and result.is_static)
+        if keeps_size and not self._is_body:
             return evaluate(op, arrays)
-        return folded_value(op, operands, result)
+        return folded_value(op, operands, result, always_runs=not self._is_body)
 
     def _add_input(self, type_: TensorType) -> None:
         names = set[str]().union(*map(names_in, type_.shape))

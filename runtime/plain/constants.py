@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tf2ir.ir import Node, ops
+from tf2ir.ir import ConversionError, Node, ops
 from tf2ir.ir.builder import infer_type
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, TensorType, static
@@ -15,16 +15,24 @@ SMALL_CONSTANT_CELLS = 4096
 MAX_FOLDED_MULTIPLY_ADDS = 1 << 28
 
 
-def folded_value(op: ops.Op, operands: Sequence[Node], result: TensorType | None = None) -> Array | None:
+def folded_value(
+    op: ops.Op, operands: Sequence[Node], result: TensorType | None = None, always_runs: bool = False
+) -> Array | None:
     """The op's result, if its operands are constant, its sizes known, and it is not much larger than they are.
 
-    `result` is its type, where the caller has that already.
+    `result` is its type, where the caller has that already. An op that fails on its constants is left as it is, since
+    it may stand in a body that never runs. It raises only if it `always_runs`.
     """
     if isinstance(op, ops.Result):
         source = operands[0]
         results = _folded(source.op, source.operands) if isinstance(source.op, ops.TopK) else None
         return None if results is None else evaluate(op, [results])
-    return None if isinstance(op, (ops.TopK, ops.Recurrent)) else _folded(op, operands, result)
+    try:
+        return None if isinstance(op, (ops.TopK, ops.Recurrent)) else _folded(op, operands, result)
+    except ConversionError:
+        if always_runs:
+            raise
+        return None
 
 
 def _folded(op: ops.Op, operands: Sequence[Node], result: TensorType | None = None) -> Array | None:

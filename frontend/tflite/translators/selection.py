@@ -31,6 +31,7 @@ def embedding_lookup(b: FoldingBuilder, node: LiteNode, indices: Node, table: No
     rows, grid = picking.gather(b, table, indices, 0), node.grid(1)
     if grid is None or node.is_quantized:
         return rows
+    node.require_dtype(table, "int8")
     if grid.axis or grid.zero_points.any():
         raise grids.inexact("a table that has zero points, or scales along its columns,")
     scales = grid.operands(b, table)[0]
@@ -75,8 +76,9 @@ def bucketize(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 
 @translates("SCATTER_ND", integers="moved")
 def scatter_nd(b: FoldingBuilder, node: LiteNode, indices: Node, updates: Node, shape: Node) -> Node:
-    zeros = reshaping.fill(b, shape, b.constant(0, updates.dtype))
-    return scatters.scatter_nd(b, zeros, indices, updates, "add")
+    zero = b.constant(node.result.zero_point if node.is_quantized else 0, updates.dtype)
+    steps = b.sub(updates, zero) if zero.constant else updates
+    return scatters.scatter_nd(b, reshaping.fill(b, shape, zero), indices, steps, "add")
 
 
 @translates("SPARSE_TO_DENSE", integers="moved")

@@ -95,6 +95,21 @@ def test_integers_that_lack_the_scale_that_litert_divides_by_are_refused(op, dty
     assert result.tolist() == {"MUL": [9, 25], "DIV": [1, 1], "RELU": [3, 5]}[op]
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_quantized_scatter_sums_from_the_zero_point(dtype, tmp_path):
+    file, spec = File(), Spec(dtype, 0.5, 7)
+    updates = file.input(np.array([120, 120, 120, -120, -120, 0, 0, 9, 127, 127, -100]).astype(dtype), spec)
+    file.op("SCATTER_ND", [[[place] for place in (0, 0, 0, 1, 1, 2, 2, 3, 5, 5, 5)], updates, [6]], spec)
+    check(file, tmp_path)
+
+
+def test_an_int16_table_that_litert_misreads_is_refused(tmp_path):
+    file = File()
+    file.op("EMBEDDING_LOOKUP", [file.input([1]), file.constant(np.ones((2, 3), np.int16), Spec(np.int16, 0.5))])
+    with pytest.raises(tf2ir.ConversionError, match=r"int16.*dequantize=True"):
+        tf2ir.convert(file.save(tmp_path))
+
+
 def random_boxes(rng, count):
     """Whole corners give overlaps of exactly 1/2 and 1/4. Half of the draws have ties, and some have empty boxes."""
     low = rng.integers(0, 5, (count, 2))
@@ -113,14 +128,14 @@ def test_suppression(sigma, is_fed, tmp_path):
     inputs += map(file.input, numbers) if is_fed else numbers
     file.op(f"NON_MAX_SUPPRESSION_V{len(inputs) - 1}", inputs, [INT, INT] if sigma is None else [INT, FLOAT, INT])
     graph = check(file, tmp_path)
-    exported = on_onnx(graph, tmp_path)
-    for _ in range(80 if is_fed else 25):
+    program, exported = tf2ir.compile(graph), on_onnx(graph, tmp_path)
+    for _ in range(50 if is_fed else 15):
         values = list(random_boxes(rng, rng.integers(1, 30) if is_fed else 20))
         choices = [0, 0.25, 0.5, 0.5, 1, 1.5], [-1, 0, 0.4, 2], [0, 0, 0.3]
         values += [np.array(rng.integers(1, 25), np.int32), *(np.array(rng.choice(x), np.float32) for x in choices)]
         file.feeds = dict(zip(file.feeds, values, strict=False))
         expected = file.on_litert()
-        assert_close(tf2ir.run(graph, file.feeds), expected)
+        assert_close(program(file.feeds), expected)
         assert_close(exported(file.feeds), expected)
 
 

@@ -18,6 +18,7 @@ from tests.frontend.tf_graph.models import (
     layer,
     node_text,
     numbers,
+    refusal,
     session,
     text_graph,
     v1,
@@ -257,6 +258,13 @@ def test_what_broadcasts_into_a_condition_is_a_scalar(control_flow_v2):
         return tf.cond(tf.reduce_sum(x) > rankless("limit"), lambda: -x, lambda: x)
 
     assert suggested_shapes(looped, control_flow_v2) == suggested_shapes(branched, control_flow_v2) == [[""]]
+
+
+def test_a_frame_whose_condition_is_no_scalar_is_refused():
+    with session(control_flow_v2=False) as opened:
+        limit = rankless("limit")
+        tf.identity(tf.while_loop(lambda y: y < limit, lambda y: [y + 1], [0.0])[0], "y")
+        assert "not a scalar" in refusal(opened, inputs={"limit": [None, 3]}, outputs="y")
 
 
 def test_inputs_that_are_stacked_into_a_shape_are_scalars():

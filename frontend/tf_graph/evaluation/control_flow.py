@@ -185,6 +185,14 @@ class ControlFlow:
             inner.answers.update(zip((variable.current for variable in changing), values, strict=True))
             return values_of(inner, wanted)
 
+        def condition(region: Region, values: Sequence[Value]) -> Step[list[Value]]:
+            """A While takes any tensor that is not empty for true, but a frame's Switch takes only a scalar."""
+            (value,) = yield from on_trip(region, values, [loop.condition])
+            node = self._graph.nodes[loop.name]
+            if node.op == "LoopCond" and isinstance(value, Node) and value.rank:
+                return [failure_at(node, ConversionError(f"the condition is {value.type}, not a scalar"))]
+            return [value]
+
         starts = yield from values_of(scope, [variable.start for variable in changing])
         scope.region.b.origin = Origin((loop.name,))
         from tf2ir.frontend.building.control.loops import repeat  # which a plain conv net need not import
@@ -192,7 +200,7 @@ class ControlFlow:
         results = yield from repeat(
             scope.region,
             starts,
-            lambda region, values: on_trip(region, values, [loop.condition]),
+            condition,
             lambda region, values: on_trip(region, values, [variable.following for variable in changing]),
             [self._open_axes.setdefault(variable.current, set()) for variable in changing],
         )

@@ -73,6 +73,7 @@ def rewrite_ops(nodes: Proto, is_function: bool) -> None:
             node.attr["T"].type = _FLOAT
             del node.input[1:3]
         elif node.op.startswith("NonMaxSuppressionV") and node.input[3:]:
+            node.attr["_soft_drops"].b = True  # the threshold holds in soft suppression too
             threshold = by_name.get(node.input[3].partition(":")[0])
             if threshold is not None and threshold.op == "Const":
                 _suppress_at_threshold(nodes, node, threshold, is_function)

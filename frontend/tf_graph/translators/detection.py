@@ -39,7 +39,8 @@ def padded_suppression(b: FoldingBuilder, node: TensorFlowNode, *inputs: Node) -
     require(len(inputs) == 5 + has_sigma, f"it takes {5 + has_sigma} inputs, not {len(inputs)}")
     corners, scores, limit, iou, threshold = inputs[:5]
     sigma, padded = inputs[5] if has_sigma else None, node.flag("pad_to_max_output_size", False)
-    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded)
+    drops = node.flag("_soft_drops", False)  # the reader of TensorFlow.js sets it
+    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded, drops)
     return (indices, kept, count) if has_sigma else (indices, count)
 
 

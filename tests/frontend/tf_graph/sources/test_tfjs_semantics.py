@@ -74,6 +74,10 @@ CASES = {
     "cast to a byte": (("Cast", [WHOLE * 50], {"SrcT": tf.int32, "DstT": tf.uint8, "T": None}), lambda: WHOLE * 50),
     "cast to a half": (("Cast", [SQUARE], {"SrcT": tf.float32, "DstT": tf.float16, "T": None}), lambda: SQUARE),
     "overlap at the threshold": (suppression(0.5), lambda: np.int32([0, 2, 3])),
+    "soft suppression": (
+        ("NonMaxSuppressionV5", [*suppression(0.45)[1], np.float32(0.5)], {"pad_to_max_output_size": True}),
+        lambda: np.int32([0, 2, 3]),
+    ),
     "overlap just below it": (suppression(0.4), lambda: np.int32([0, 2, 3])),
 }
 

@@ -55,7 +55,6 @@ def matrix_diag(b: FoldingBuilder, diagonal: Node) -> Node:
 def matrix_set_diag(b: FoldingBuilder, x: Node, packed: Node, band: Band = MAIN_DIAGONAL) -> Node:
     require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
     *batch, rows, columns = x.shape
-    band.require_fit(b, rows, columns)
     length = band.longest(rows, columns)
     shape = (*batch, *band.own_axis, length)
     require(packed.rank == len(shape), f"the diagonals must have the shape {list(shape)}, not {list(packed.shape)}")

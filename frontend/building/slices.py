@@ -195,6 +195,10 @@ def split_unevenly(b: FoldingBuilder, x: Node, splits: Node, axis: int, count: i
     if -1 in cells or not any(isinstance(cell, Computed) for cell in cells):
         sizes = [b.computed.size(cell) for cell in cells]
         sizes = [x.shape[axis] - (sum(sizes) + 1) if size == -1 else size for size in sizes]
+        for place, size in enumerate(sizes):
+            if -1 not in cells and not b.is_never_negative(size):  # a formula such as `n - 2` may be the -1
+                sizes[place] = x.shape[axis] - (sum(sizes) - size)
+                b.guards.equal((size + 1) * (size - sizes[place]), 0, f"the size {size} must be -1 or the rest")
     else:
         given = Term(b, b.reshape(splits, [count])).cast(np.int64)
         rest = Term(b, b.dims(x.shape[axis])) - given.reduce("sum", 0) - 1

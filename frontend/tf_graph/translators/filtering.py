@@ -28,8 +28,7 @@ def resize_area(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node) ->
     align_corners = node.flag("align_corners", False)
 
     def overlaps(b: FoldingBuilder, axis: int, length: Dim, count: Dim) -> tuple[Term, Term]:
-        corners = minimum(count - 1, 1) if align_corners else 0
-        b.guards.at_least(length, corners + 1, "the length of an axis whose corners are aligned")
+        corners = minimum(minimum(count, length) - 1, 1) if align_corners else 0
         scale = Term.of_size(b, length - corners, np.float32) / Term.of_size(b, count - corners, np.float32)
         number = Term(b, b.positions(count, 0, 2, np.float32))
         start, stop = number * scale, (number + 1) * scale

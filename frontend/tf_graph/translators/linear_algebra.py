@@ -61,7 +61,10 @@ def with_diagonal(b: FoldingBuilder, x: Node, diagonal: Node) -> Node:
 
 @translates("MatrixSetDiagV2", "MatrixSetDiagV3")
 def with_band(b: FoldingBuilder, node: TensorFlowNode, x: Node, packed: Node, k: Node) -> Node:
-    return matrix_set_diag(b, x, packed, _band(b, node, k, is_single=packed.rank < x.rank))
+    band = _band(b, node, k, is_single=packed.rank < x.rank)
+    result = matrix_set_diag(b, x, packed, band)
+    band.require_fit(b, *x.shape[-2:])  # MatrixDiag, unlike this op, takes diagonals that lie outside
+    return result
 
 
 @translates("MatrixDiagPart")

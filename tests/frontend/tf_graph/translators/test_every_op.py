@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.frontend.tf_graph.translators.op_table import TABLE
-from tests.support.tensorflow_graphs import SIZES, Traced, assert_all_give, runners
+from tests.support.tensorflow_graphs import SIZES, Traced, assert_all_give, assert_matches_tensorflow, runners
 from tf2ir.frontend.tf_graph.translators import BUILT_IN
 from tf2ir.runtime.plain import interpret
 
@@ -27,6 +27,12 @@ def test_op(name, dtype):
         feeds = traced.feeds(sizes)
         also = {"pinned": lambda feeds: interpret(pinned, feeds)} if sizes is SIZES[0] else {}
         assert_all_give(also | ways, feeds, oracle.tensorflow(feeds), row.tolerance)
+
+
+@pytest.mark.parametrize("name", ["ResizeArea", "MatrixDiagV3 [-2, 3] {}"])
+def test_an_axis_too_short_for_its_corners_or_diagonals(name):
+    traced = trace(name, TABLE[name].dtypes.split()[0])
+    assert_matches_tensorflow(traced, [{"n": 1, "h": 1, "w": 3}], TABLE[name].tolerance)
 
 
 @cache

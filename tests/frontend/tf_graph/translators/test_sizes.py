@@ -153,6 +153,7 @@ OF_EITHER_SIGN = {
     "an element by another size": lambda x, n, m: x[m - 2],
     "a size of -1": lambda x, n, m: tf.slice(x, [1], [m - 2]),
     "a size of -1 that leaves nothing": lambda x, n, m: tf.slice(x, [1], [n - 2]),
+    "a piece of -1": lambda x, n, m: tf.split(x, [2, m - 2]),
     "a shape of -1": lambda x, n, m: tf.reshape(x, [m - 1, 1]),
 }
 

@@ -70,7 +70,10 @@ def main(args: argparse.Namespace) -> int:
     if args.verify:
         from tf2ir.cli.verify_command import check
 
-        if not check(path, options, graph, _respelled(export, result, graph, {}), args.verbose, suffix):
+        files = [(suffix, _respelled(export, result, graph, {}))]
+        if args.output_frozen_graph:
+            files.append((".pb", {}))
+        if not check(path, options, graph, files, args.verbose):
             raise ConversionError(f"the conversion does not match its source, so {args.output} was not written")
     with progress(f"writing {args.output}", args.verbose):
         frozen = write(graph, args.output_frozen_graph, {}).files if args.output_frozen_graph else ()
@@ -90,8 +93,7 @@ def _export_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.output is None:
         raise UsageError("say where the result goes, as in -o model.onnx")
     export = {name: vars(args)[name] for flags in EXPORT_OPTIONS.values() for name in flags}
-    # ONNX has one layout, whatever the flag says.
-    export["layout"] = args.layout.upper() if args.layout and Path(args.output).suffix.lower() != ".onnx" else None
+    export["layout"] = args.layout and args.layout.upper()
     export["kernel_layout"] = args.kernel_layout and checked_kernel_layout(args.kernel_layout)
     return {name: value for name, value in export.items() if value is not None}
 

@@ -14,6 +14,7 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain.feeds import input_key
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
+_IMAGE_FLAGS = {"pixel_range": None, "mean": [0], "std": [1], "bgr": False, "resize": False}
 
 
 def add_feed_options(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,11 @@ def read_feeds(args: argparse.Namespace, graph: Graph) -> dict[str, Array]:
             if name in feeds:
                 raise UsageError(f"--feed gives the input {name!r} twice; keep one")
             feeds[name] = array
+    flags = [name for name, unset in _IMAGE_FLAGS.items() if vars(args)[name] != unset]
+    if flags and all(Path(text).suffix.lower() in _ARRAY_SUFFIXES for text in args.feed):
+        raise UsageError(
+            f"--{flags[0].replace('_', '-')} applies only to an image, and --feed gives none; leave it out"
+        )
     return feeds
 
 

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tf2ir import passes
@@ -15,6 +15,7 @@ from tf2ir.cli.terminal import printable, progress
 from tf2ir.export.files import check_output
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.verification.backends import Export, usual_exports
+from tf2ir.verification.engines import ENGINES
 from tf2ir.verification.verifier import DEFAULT_TOLERANCE, Verifier
 
 EXAMPLES = """\
@@ -57,15 +58,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def check(
-    path: str,
-    options: Mapping[str, Any],
-    graph: Graph,
-    export: Mapping[str, Any] | None,
-    verbose: object,
-    suffix: str = ".onnx",
+    path: str, options: Mapping[str, Any], graph: Graph, files: Sequence[tuple[str, Mapping[str, Any]]], verbose: object
 ) -> bool:
-    """Verify a graph that was converted from `path` with `options`, and the file that `save` writes with `export`."""
-    exports = [Export(kind, export) for kind in ("onnx", "mlir") if export is not None and suffix == f".{kind}"]
+    """Verify a graph that was converted from `path` with `options`, and `files`: each a suffix and `save`'s options."""
+    exports = [Export(kind, export) for suffix, export in files for kind in ENGINES if suffix == f".{kind}"]
     with _steps(path, verbose) as announce:
         report = Verifier(path, **options).check(graph, exports=exports, announce=announce)
     print(printable(str(report)))

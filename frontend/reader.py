@@ -6,7 +6,7 @@ A tensor is named by the text that `Origin.tensor` holds and that `inputs` and `
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,8 +71,8 @@ class SourceTensor:
 class Reference(ExitStack):
     """The source's own runtime. `notes` and `warnings` gather, as ordered sets, what a report should say of it."""
 
-    least_tolerance: float = 0
-    """For a source that computes more coarsely than the dtypes of its graph say."""
+    bfloat16_tensors: Collection[str] = ()
+    """Their values are given as float32."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -85,6 +85,20 @@ class Reference(ExitStack):
 
         `given` holds the inputs' tensors, and perhaps inner ones, to be taken in place of what the model computes.
         """
+
+    def run_on_other_kernels(
+        self, given: Mapping[str, Array], wanted: Collection[str]
+    ) -> Iterator[Mapping[str, Array]]:
+        """As `run`, on each other set of the runtime's kernels that can run the model."""
+        return iter(())
+
+    def accepts(self, given: Mapping[str, Array], outputs: Collection[str]) -> bool:
+        """Whether the model runs on these inputs."""
+        try:
+            self.run(given, outputs)
+        except ConversionError:
+            return False
+        return True
 
     def run_in_body(self, tensor: str, others: Mapping[str, Array]) -> Array | None:
         """A tensor inside a loop or a branch, from the values that others have on one trip; None if it cannot."""

@@ -1,8 +1,9 @@
 """Runs a model on LiteRT's reference kernels, for `verify`."""
 
+import contextlib
 import copy
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,17 @@ class LiteRtReference(Reference):
         self._subgraph = self._model.subgraphs[translation.boundary.subgraph.index]
 
     def run(self, given: Mapping[str, Array], wanted: Collection[str]) -> Mapping[str, Array]:
+        return self._run(given, wanted, _KERNELS)
+
+    def run_on_other_kernels(
+        self, given: Mapping[str, Array], wanted: Collection[str]
+    ) -> Iterator[Mapping[str, Array]]:
+        for kernels in list(_KERNELS)[1:]:
+            with contextlib.suppress(ConversionError):
+                yield self._run(given, wanted, {kernels: ""})
+
+    def _run(self, given: Mapping[str, Array], wanted: Collection[str], choices: Mapping[str, str]) -> dict[str, Array]:
+        """On the first of the `choices` of kernels that has every op."""
         boundary, exposed = self._translation.boundary, self._translation.exposed
         feeds = {tensor.index: array for tensor, array in boundary.pinned.items()}
         feeds |= {self._tensors[name].index: array for name, array in given.items() if name in self._tensors}
@@ -65,7 +77,7 @@ class LiteRtReference(Reference):
         results |= {name + NEXT: self._tensors[name].index for name in exposed if name + NEXT in wanted}
         self._model.subgraphs[0] = subgraph
         try:
-            interpreter = self._allocated()
+            interpreter = self._allocated(choices)
             for index, array in feeds.items():
                 interpreter.set_tensor(index, np.array(array))
             interpreter.invoke()
@@ -92,13 +104,13 @@ class LiteRtReference(Reference):
         subgraph.inputs = [index for index in feeds if not subgraph.tensors[index].isVariable]
         return subgraph, places
 
-    def _allocated(self) -> Any:
+    def _allocated(self, choices: Mapping[str, str]) -> Any:
         import flatbuffers
 
         builder, errors = flatbuffers.Builder(len(self._translation.model.data) + 4096), []
         builder.Finish(self._model.Pack(builder), b"TFL3")
         content = bytes(builder.Output())
-        for kernels, note in _KERNELS.items():
+        for kernels, note in choices.items():
             try:
                 with warnings.catch_warnings(action="ignore"):
                     resolver = self._runtime.OpResolverType[kernels]

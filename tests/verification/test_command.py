@@ -58,12 +58,12 @@ def test_a_feed_and_a_page():
 
 
 def test_convert_verifies_the_file_that_was_asked_for(monkeypatch):
-    def save(graph, path, **options):
+    def write(graph, path, options):
         saved.append(options)
-        sound(graph, path, **options)
+        return sound(graph, path, options)
 
-    saved, sound = [], backends.save
-    monkeypatch.setattr(backends, "save", save)
+    saved, sound = [], backends.write
+    monkeypatch.setattr(backends, "write", write)
     flags = "--inputs-as-nchw", "x", "--outputs-as-nchw", "y", "--opset", 13
     status, out, _ = tf2ir_command("convert", "model.pb", "-o", "model.onnx", "--verify", *flags)
     assert (status, Path("model.onnx").exists()) == (0, True)
@@ -79,6 +79,47 @@ def test_convert_keeps_the_old_file_after_a_fault(monkeypatch):
     assert "first at middle" in out
     assert "was not written" in err
     assert tf2ir_command("convert", "model.pb", "-o", "model.tfir", "--verify").status == 0
+
+
+@pytest.mark.parametrize("flags", [("-o", "m.pb"), ("-o", "m.tfir", "--output_frozen_graph", "m.pb")], ids=str)
+def test_convert_runs_a_graph_def_in_tensorflow(monkeypatch, flags):
+    def write(graph, path, options):
+        written = sound(graph, path, options)
+        path.write_bytes(path.read_bytes().replace(b"\x12\x04Tanh", b"\x12\x04Atan"))  # The op, not the name.
+        return written
+
+    Path("model.pb").write_bytes(frozen(lambda x: tf.exp(tf.tanh(x, "tanh"))).SerializeToString())
+    status, out, _ = tf2ir_command("convert", "model.pb", "--verify", *flags)
+    assert (status, "on TensorFlow" in out) == (0, True)
+    Path("m.pb").unlink()
+    sound = backends.write
+    monkeypatch.setattr(backends, "write", write)
+    status, out, _ = tf2ir_command("convert", "model.pb", "--verify", *flags)
+    assert (status, Path("m.pb").exists()) == (1, False)
+    assert "first at tanh" in out
+    assert "the GraphDef export" in out
+
+
+def test_convert_runs_a_channels_first_graph_def():
+    Path("model.pb").write_bytes(frozen(three_convs).SerializeToString())
+    flags = "--layout", "nchw", "--inputs-as-nchw", "x"
+    status, out, _ = tf2ir_command("convert", "model.pb", "-o", "m.pb", "--verify", *flags)
+    assert (status, "on TensorFlow" in out, "warning" in out) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("convert model.pb -o m.onnx --layout nhwc", "leave out --layout"),
+        ("verify model.pb --feed x.npy --mean 128", "--mean applies only to an image"),
+        ("verify model.pb --bgr", "--bgr applies only to an image"),
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(arguments, message):
+    np.save("x.npy", numbers(1, 7, 8, 3))
+    status, _, err = tf2ir_command(*arguments.split())
+    assert (status, Path("m.onnx").exists()) == (2, False)
+    assert message in err
 
 
 def test_convert_writes_nothing_unproven():

@@ -164,7 +164,7 @@ def test_a_quantised_network_is_judged_layer_by_layer(monkeypatch):
     report = tf2ir.verify(frozen(quantised, [1, 48, 48, 3]))
     assert report.runs[0].outputs[0].error > report.tolerance
     assert report.ok
-    assert "a value on the border of two levels rounds either way" in str(report)
+    assert "the model amplifies rounding" in str(report)
 
 
 @pytest.mark.parametrize(("op", "name"), [("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxArgs"), ("Conv2D", "conv_0")])
@@ -209,13 +209,14 @@ def test_errors_of_types_and_of_cells_that_are_no_numbers(got, want, error):
 
 
 def test_the_mlir_that_is_asked_for_is_run(monkeypatch):
-    def save(graph, path, **options):
-        sound(graph, path, **options)
+    def write(graph, path, options):
+        written = sound(graph, path, options)
         if path.suffix == ".mlir":
             path.write_text(path.read_text().replace("stablehlo.tanh", "stablehlo.sine"))
+        return written
 
-    model, sound = frozen(lambda x: tf.exp(tf.tanh(x, "tanh"))), backends.save
-    monkeypatch.setattr(backends, "save", save)
+    model, sound = frozen(lambda x: tf.exp(tf.tanh(x, "tanh"))), backends.write
+    monkeypatch.setattr(backends, "write", write)
     report = tf2ir.verify(model, dialect="stablehlo")
     assert blame(report) == ("tanh", "mlir")
     assert [(layer.onnx_error < 1e-5, layer.mlir_error < 1e-5) for layer in report.layers] == [

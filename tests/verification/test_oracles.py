@@ -97,14 +97,6 @@ def test_half_precision_is_summed_wide(monkeypatch):
     assert blame(tf2ir.verify(model, feeds)) == ("op", "translation")
 
 
-def test_bfloat16_has_a_tolerance_of_its_own(monkeypatch):
-    model = frozen(lambda x: tf.cast(tf.tanh(tf.sin(tf.cast(x, tf.bfloat16)) * 3), tf.float32))
-    report = tf2ir.verify(model)
-    assert (report.ok, report.warnings, report.tolerance) == (True, [], 0.0625)
-    alter(monkeypatch, "Sin", lambda b, x: b.mul(x, 1.1))
-    assert blame(tf2ir.verify(model)) == ("Sin", "translation")
-
-
 def test_complex_values_are_compared_as_pairs():
     report = tf2ir.verify(frozen(lambda x: tf.abs(tf.signal.fft(tf.complex(x, -x * x), "spectrum") + 2j), [3, 8]))
     assert (report.ok, report.warnings) == (True, [])

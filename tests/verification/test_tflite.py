@@ -10,7 +10,7 @@ from tests.frontend.tflite.files import File, Spec, options
 from tests.support.commands import tf2ir_command
 from tests.verification.networks import blame
 from tf2ir.runtime import fast
-from tf2ir.verification import backends
+from tf2ir.verification import engines
 
 
 def two_layers(custom=False):
@@ -28,14 +28,14 @@ def two_layers(custom=False):
 def off_by(monkeypatch, steps):
     """In one cell of each result of ONNX Runtime."""
 
-    def run(path, feeds):
-        results = sound(path, feeds)
+    def run(path, feeds, outputs):
+        results = sound.run(path, feeds, outputs)
         for result in results:
             result.flat[np.abs(result.astype(int)).argmin()] += steps
         return results
 
-    sound = backends._run_onnx
-    monkeypatch.setattr(backends, "_run_onnx", run)
+    sound = engines.ENGINES["onnx"]
+    monkeypatch.setitem(engines.ENGINES, "onnx", sound._replace(run=run))
 
 
 def test_onnx_is_held_in_steps(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """Runs one op in TensorFlow: on its CPU kernel where that is right, and in a sound way where it is not."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import Any
 
@@ -62,6 +62,13 @@ class Kernels(ExitStack):
         shapes = ", ".join(str(list(array.shape)) for array in inputs)
         raise ConversionError(f"TensorFlow cannot run it on inputs of shape {shapes}: {cause_of(refusal)}")
 
+    def run_in_float64(self, node: Proto, inputs: Arrays) -> tuple[list[Array], str | None]:
+        """As `run`, but on the op's float64 kernel where it has one. The results are rounded back."""
+        if _flaw(node, inputs) is None:
+            with suppress(self._tf.errors.OpError, ValueError, TypeError):
+                return self._in_float64(node, inputs, compiled=False), None
+        return self.run(node, inputs)
+
     def _other_ways(self, node: Proto) -> Iterator[tuple[str, Callable[[Proto, Arrays], list[Array]]]]:
         if node.op == "Prelu":
             yield "as its formula", lambda node, inputs: [_prelu(*inputs)]
@@ -69,7 +76,7 @@ class Kernels(ExitStack):
             yield "as the ops that it fuses", self._unfused
         if node.op in _SLIDING_OPS and _text(node, "data_format") in _CHANNELS_LAST:
             yield "channels last, between transposes", self._channels_last
-        yield "under XLA in float64", self._compiled_in_float64
+        yield "under XLA in float64", self._in_float64
         yield "under XLA", lambda node, inputs: self._execute(node, inputs, compiled=True)
 
     def _execute(self, node: Proto, inputs: Arrays, compiled: bool = False) -> list[Array]:
@@ -111,15 +118,16 @@ class Kernels(ExitStack):
         self.callback(session.close)
         return lambda *arrays: session.run(list(results), dict(zip(feeds, arrays, strict=True)))
 
-    def _compiled_in_float64(self, node: Proto, inputs: Arrays) -> list[Array]:
+    def _in_float64(self, node: Proto, inputs: Arrays, compiled: bool = True) -> list[Array]:
         dtype = self._tf.as_dtype(node.attr["T"].type if "T" in node.attr else "bool")
         if not dtype.is_floating:
             raise TypeError("it is no op on floats")
         wide = self.node(node.op, node.attr)
         wide.attr["T"].type = self._tf.float64.as_datatype_enum
-        widened = [x.astype(np.float64) if x.dtype == dtype.as_numpy_dtype else x for x in inputs]
-        results = self._execute(wide, widened, compiled=True)
-        return [x.astype(dtype.as_numpy_dtype) if x.dtype == np.float64 else x for x in results]
+        held = as_in_the_ir(np.zeros((), dtype.as_numpy_dtype)).dtype
+        widened = [x.astype(np.float64) if x.dtype == held else x for x in inputs]
+        results = self._execute(wide, widened, compiled)
+        return [as_in_the_ir(x.astype(dtype.as_numpy_dtype)) if x.dtype == np.float64 else x for x in results]
 
     def _channels_last(self, node: Proto, inputs: Arrays) -> list[Array]:
         moved = self.node(node.op, node.attr)

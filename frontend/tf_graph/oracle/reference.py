@@ -1,7 +1,8 @@
 """What TensorFlow computes for a model: op by op, and as it loads the model itself."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -13,17 +14,17 @@ from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.oracle.control import run_whole
 from tf2ir.frontend.tf_graph.oracle.keras_calls import check_traced_dtype
 from tf2ir.frontend.tf_graph.oracle.kernels import Kernels, cause_of
+from tf2ir.frontend.tf_graph.oracle.library import tensorflow
 from tf2ir.frontend.tf_graph.oracle.loading import Loaded, load
 from tf2ir.frontend.tf_graph.oracle.native import run_native
 from tf2ir.frontend.tf_graph.oracle.replay import replay, replay_in_body
 from tf2ir.frontend.tf_graph.sources.keras_models import is_keras_model
-from tf2ir.frontend.tf_graph.sources.model import Tensor
+from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
 from tf2ir.wire.tensorflow_schema import DATA_TYPES
 
 _LARGEST_INNER_BYTES = 16 << 20
-_BFLOAT16_TOLERANCE = 8 * 2**-7
 
 
 class TensorFlowReference(Reference):
@@ -33,24 +34,14 @@ class TensorFlowReference(Reference):
         self._model = translation.graph.model
         self._kernels = self.enter_context(Kernels(self._model.producer))
         self._substitutes: dict[str, str] = {}
-        attributes = (translation.graph.nodes[tensor.node].attr for tensor in translation.needed)
-        if any(
-            attr[key].type == DATA_TYPES.index("BFLOAT16") for attr in attributes for key in attr.keys() & {"T", "DstT"}
-        ):
-            self.least_tolerance = _BFLOAT16_TOLERANCE
-            self.notes[
-                "TensorFlow rounds to bfloat16 after each op, so the tolerance is 8 of its epsilons at least"
-            ] = None
+        self.bfloat16_tensors = {str(x) for x in translation.needed if _gives_bfloat16(translation.graph.nodes[x.node])}
 
     @cached_property
     def _loaded(self) -> Loaded:
         return load(self._source, self._model, self._options.signature, self._options.tag)
 
     def run(self, given: Mapping[str, Array], wanted: Collection[str]) -> dict[str, Array]:
-        fed = {Tensor.parse(name): array for name, array in given.items()}
-        values, self._substitutes = replay(
-            self._translation, self._kernels, self._run_whole, fed, list(map(Tensor.parse, wanted))
-        )
+        values, self._substitutes = self._replay(given, wanted)
         groups = defaultdict(list)
         for name, reason in self._substitutes.items():
             groups[self._translation.graph.nodes[name].op, reason].append(name)
@@ -58,6 +49,28 @@ class TensorFlowReference(Reference):
             more = f" and {len(names) - 1} more" if len(names) > 1 else ""
             self.notes[f"{op} {names[0]!r}{more}: TensorFlow's CPU kernel {reason}"] = None
         return {str(tensor): array for tensor, array in values.items()}
+
+    def run_on_other_kernels(self, given: Mapping[str, Array], wanted: Collection[str]) -> Iterator[dict[str, Array]]:
+        with suppress(ConversionError):
+            yield {str(tensor): array for tensor, array in self._replay(given, wanted, in_float64=True)[0].items()}
+
+    def accepts(self, given: Mapping[str, Array], outputs: Collection[str]) -> bool:
+        """XLA takes operands that a kernel refuses, so only the nodes that needed it in the last `run` may use it."""
+        try:
+            values, substitutes = self._replay(given, outputs)
+            if substitutes.keys() != self._substitutes.keys():
+                return False
+            with suppress(ConversionError):  # There is no way to run it as loaded, whatever the inputs.
+                self._run_native(given, values)
+        except (ConversionError, ValueError, tensorflow().errors.OpError):
+            return False
+        return True
+
+    def _replay(
+        self, given: Mapping[str, Array], wanted: Collection[str], in_float64: bool = False
+    ) -> tuple[dict[Tensor, Array], dict[str, str]]:
+        fed, tensors = {Tensor.parse(name): array for name, array in given.items()}, list(map(Tensor.parse, wanted))
+        return replay(self._translation, self._kernels, self._run_whole, fed, tensors, in_float64)
 
     def _run_whole(self, end: Tensor, values: Mapping[Tensor, Array]) -> Array:
         return run_whole(self._translation, self._loaded.graph_def.library, end, values)
@@ -108,3 +121,8 @@ class TensorFlowReference(Reference):
             "read it instead, so a misread variable or function would not show"
         )
         self.warnings[message] = None
+
+
+def _gives_bfloat16(node: NodeDef) -> bool:
+    key = next((key for key in ("DstT", "Tout", "Tparams", "T", "dtype") if key in node.attr), None)
+    return key is not None and bool(node.attr[key].type == DATA_TYPES.index("BFLOAT16"))

@@ -26,6 +26,7 @@ def replay(
     run_whole: RunWhole,
     fed: Mapping[Tensor, Array],
     wanted: Collection[Tensor],
+    in_float64: bool = False,
 ) -> tuple[dict[Tensor, Array], dict[str, str]]:
     """The wanted tensors that lie in no body, among others, and for each node that its CPU kernel did not run, why."""
     evaluator, needed = translation.evaluator, {tensor.node for tensor in translation.needed}
@@ -49,7 +50,7 @@ def replay(
         inputs = list(map(start, node.inputs))
         operands = list(map(value, inputs))
         with blaming(describe(node)):
-            results, substitute = _run(node, operands, kernels)
+            results, substitute = _run(node, operands, kernels, in_float64)
         made = {Tensor(node.name, port): result for port, result in enumerate(results)}
         values.update({tensor: result for tensor, result in made.items() if tensor not in given})
         if substitute:
@@ -85,10 +86,12 @@ def replay_in_body(
     return None
 
 
-def _run(node: NodeDef, inputs: list[Array], kernels: Kernels) -> tuple[list[Array], str | None]:
+def _run(
+    node: NodeDef, inputs: list[Array], kernels: Kernels, in_float64: bool = False
+) -> tuple[list[Array], str | None]:
     proto = kernels.node(node.op, node.attr)
     if node.op == "ResourceGather":  # its variable is a plain value here
         names = {"Tparams": "dtype", "Tindices": "Tindices", "Taxis": "Tindices", "batch_dims": "batch_dims"}
         proto = kernels.node("GatherV2", {new: node.attr[old] for new, old in names.items() if old in node.attr})
         inputs.append(np.array(proto.attr["batch_dims"].i if "batch_dims" in proto.attr else 0, inputs[1].dtype))
-    return kernels.run(proto, inputs)
+    return (kernels.run_in_float64 if in_float64 else kernels.run)(proto, inputs)

@@ -8,6 +8,7 @@ from tf2ir.ir.tensor_type import Array
 
 _BORDER = 0.1
 """How near to the middle of two levels, as a share of their step, a value must be to round to either."""
+_BFLOAT16_FLIPS, _BFLOAT16_ERROR = 0.01, 2 * 2**-7
 
 
 def relative_error(got: Array, want: Array, unrounded: Array | None = None, least_scale: float = 0) -> float:
@@ -33,6 +34,17 @@ def relative_error(got: Array, want: Array, unrounded: Array | None = None, leas
             distance, want = distance[finite], want[finite]
         error = float(distance.max(initial=0)) / (max(float(np.abs(want).max(initial=0)), least_scale) or 1)
     return math.inf if math.isnan(error) else error
+
+
+def holds_bfloat16(array: Array) -> bool:
+    return array.dtype == np.float32 and not np.any((array.view(np.uint32) & 0xFFFF != 0) & ~np.isnan(array))
+
+
+def differs_by_rare_bfloat16_steps(got: Array, want: Array) -> bool:
+    """Both round a float32 result, whose last bits can differ, so an element now and then rounds the other way."""
+    if relative_error(got, want) > _BFLOAT16_ERROR:
+        return False
+    return int(np.count_nonzero((got != want) & ~np.isnan(want))) <= math.ceil(_BFLOAT16_FLIPS * want.size)
 
 
 def steps_apart(got: Array, want: Array) -> int:

@@ -55,7 +55,9 @@ class Evidence:
         return warnings
 
     def always_idle(self) -> list[str]:
-        return [name for body, name in self._idle[0].items() if all(body in idle for idle in self._idle)]
+        first = self._idle[0] if self._idle else {}
+        return [name for body, name in first.items() if all(body in idle for idle in self._idle)]
 
     def _always_starved(self) -> list[str]:
-        return [name for name in self._starved[0] if all(name in starved for starved in self._starved)]
+        first = self._starved[0] if self._starved else {}
+        return [name for name in first if all(name in starved for starved in self._starved)]

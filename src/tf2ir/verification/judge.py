@@ -2,24 +2,27 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tf2ir.frontend.reader import Attempt, Reference
-from tf2ir.ir import Graph
+from tf2ir.ir import ConversionError, Graph, ops
+from tf2ir.ir.rewriting import all_nodes
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime import fast
-from tf2ir.verification.backends import ENGINES, Export, Rejected, Unavailable
+from tf2ir.verification.backends import Export
 from tf2ir.verification.bodies import idle_bodies, misrun_inside
 from tf2ir.verification.comparison import relative_error, steps_apart
+from tf2ir.verification.drift import drift_or_fault, quantised_drift_or_fault
+from tf2ir.verification.engines import ENGINES, Rejected, Unavailable
 from tf2ir.verification.evidence import Evidence
 from tf2ir.verification.libraries import silenced
 from tf2ir.verification.matching import Match, first_name
 from tf2ir.verification.report import Layer, Output, Report, Run
 from tf2ir.verification.samples import choose_feeds, noise_like
-from tf2ir.verification.stages import drift_or_fault, traced, wrong_output
+from tf2ir.verification.stages import rejection, traced, wrong_output
 from tf2ir.verification.trial import HALF_TOLERANCE, Trial
 
 _SEVERITY = {"ok": 0, "drift": 1, "fault": 2}
@@ -27,6 +30,10 @@ _ONNX_STEPS, _ONNX_SHARE = 2, 1e-3
 """How far a quantised layer of an ONNX file may be off: in steps, or as a share of its levels if that is more."""
 _VANISHING_SCALE = 1e-20
 """Converters give such scales to a tensor that was always zero. LiteRT's rescale then overflows, to no effect."""
+
+
+class NotAccepted(ConversionError):
+    """The source does not run on the inputs that were tried."""
 
 
 class Judge:
@@ -50,12 +57,17 @@ class Judge:
         self._notes, self._warnings = reference.notes, reference.warnings
         self._layers: dict[str, Layer] = {}
         self._runs: list[Run] = []
+        self._spreads: dict[str, float] = {}
         self._first_fault: Layer | None = None
         self._evidence = Evidence(runtime)
 
     @property
     def has_idle_bodies(self) -> bool:
         return bool(self._evidence.always_idle())
+
+    @property
+    def has_fault(self) -> bool:
+        return self._first_fault is not None
 
     def report(self) -> Report:
         layers, fault = list(self._layers.values()), self._first_fault
@@ -68,27 +80,41 @@ class Judge:
         step = f"run {len(self._runs) + 1}: "
         self._announce(f"{step}NumPy")
         feeds, constant = choose_feeds(self._graph, given, sizes, self._program, len(self._runs))
-        results = self._program(feeds)
+        try:
+            results = self._program(feeds)
+        except ConversionError as error:
+            self._check_rejection(feeds, error)
+            return
         self._announce(f"{step}{self._runtime}")
-        trial = Trial(self._graph, self._attempt, self._fetch, feeds, self._tolerance, {})
+        try:
+            trial = Trial(self._graph, self._attempt, self._reference, feeds, self._tolerance, {})
+        except ConversionError as error:
+            raise NotAccepted(str(error)) from None
         expected = self._check_reading(trial)
         self._announce(f"{step}layers")
+        self._spreads = {}
         errors = trial.output_errors(results, expected)
         outputs = {name: Output(name, x.shape, errors[name], None) for name, x in expected.items()}
         layers = self._check_layers(trial, trial.chained(fast.run))
         self._check_outputs(trial, layers, errors, None)
         for export in self._exports:
-            self._announce(f"{step}{ENGINES[export.format]}")
+            self._announce(f"{step}{ENGINES[export.format].name}")
             outputs |= self._check_export(export, trial, layers, expected, outputs)
         self._keep_worst(layers)
         starved = self._check_starved(trial, layers)
-        self._runs.append(Run({name: array.shape for name, array in feeds.items()}, list(outputs.values())))
+        measured = [replace(output, spread=self._spreads.get(name)) for name, output in outputs.items()]
+        self._runs.append(Run({name: array.shape for name, array in feeds.items()}, measured))
         self._evidence.add(expected, constant, (x.source.node for x in starved), idle_bodies(self._graph, feeds))
         self._disclose(trial, layers)
 
-    def _fetch(self, given: Mapping[str, Array], wanted: Collection[str]) -> Mapping[str, Array]:
+    def _check_rejection(self, feeds: Mapping[str, Array], error: ConversionError) -> None:
+        """The graph fails on these feeds, which is right only if the source does too."""
+        given = {self._attempt.inputs[name]: array for name, array in feeds.items()}
         with silenced():
-            return self._reference.run(given, wanted)
+            is_accepted = self._reference.accepts(given, set(self._attempt.outputs.values()))
+        if not is_accepted:
+            raise NotAccepted(str(error)) from None
+        self._found(rejection(self._attempt, self._faithful, self._graph, feeds, error))
 
     def _check_reading(self, trial: Trial) -> dict[str, Array]:
         """The outputs, from the runtime's own loading of the model where it can give them."""
@@ -120,7 +146,7 @@ class Judge:
         layers = {match: trial.layer(match, chained.get(match, math.inf), error) for match, error in alone.items()}
         match = next((match for match, layer in layers.items() if layer.status == "fault"), None)
         if match and not self._first_fault:
-            self._first_fault = traced(trial, match, layers[match], self._faithful, self._reference)
+            self._first_fault = traced(trial, match, layers[match], self._faithful)
             layers[match] = replace(layers[match], stage=self._first_fault.stage)
         return layers
 
@@ -132,12 +158,15 @@ class Judge:
         found = drift_or_fault(
             trial, layers, errors, export.run_part if export else fast.run, export.format if export else "runtime"
         )
+        self._record_drift(found)
+
+    def _record_drift(self, found: Layer | Mapping[str, float]) -> None:
         if isinstance(found, Layer):
             self._found(found)
-        else:
-            self._notes[
-                f"the outputs drift past the tolerance since {found}; the verdict rests on each layer alone"
-            ] = None
+            return
+        for name, spread in found.items():
+            self._spreads[name] = max(self._spreads.get(name, 0), spread)
+            self._notes[f"the model amplifies rounding: {self._runtime}'s own outputs move about as far"] = None
 
     def _check_starved(self, trial: Trial, layers: Mapping[Match, Layer]) -> list[Match]:
         """Judge the layers behind dead ReLUs again, on noise in place of the zeros. Returns those that it misses."""
@@ -179,16 +208,19 @@ class Judge:
                 if trial.has_levels(self._attempt.outputs[name])
             }
             self._check_exported_layers(export, trial, layers)
-            if stage == "onnx" and any(trial.has_levels(match.tensor) for match in trial.matches):
-                rule = f"each quantised layer is held to {_ONNX_STEPS} steps alone, and the outputs to nothing"
+            if stage == "onnx" and _rounds_to_integers(trial):
+                rule = f"a quantised layer is held to {_ONNX_STEPS} steps alone, and the outputs to its spread"
                 self._notes[f"ONNX cannot round as {self._runtime} does, so {rule}"] = None
+                if not self._first_fault:
+                    self._record_drift(quantised_drift_or_fault(trial, layers, results, _allowed_steps))
             else:
                 self._check_outputs(trial, layers, errors, export)
         except (Unavailable, Rejected) as reason:
             if max(errors.values()) <= trial.limit(self._graph.nodes):
                 self._warnings[f"only the outputs of the {stage.upper()} export were checked: {reason}"] = None
             elif isinstance(reason, Rejected):
-                self._found(wrong_output(trial, errors, stage, f"{ENGINES[stage]} cannot run the file: {reason}"))
+                detail = f"{ENGINES[stage].name} cannot run the file: {reason}"
+                self._found(wrong_output(trial, errors, stage, detail))
             else:
                 self._warnings[f"the {stage.upper()} export was not checked: {reason}"] = None
                 return {}
@@ -197,19 +229,20 @@ class Judge:
     def _check_exported_layers(self, export: Export, trial: Trial, layers: dict[Match, Layer]) -> None:
         for match, got in trial.run_alone(export.run_part, list(layers)):
             error, steps = trial.error(match, got), None
-            is_wrong = error > trial.limit_of(match)
             if export.format == "onnx" and trial.has_levels(match.tensor) and math.isfinite(error):
                 steps = steps_apart(got, trial.expected(match))
                 levels = self._attempt.port(match.tensor).levels
-                is_wrong = steps > max(_ONNX_STEPS, _ONNX_SHARE * 2 ** np.iinfo(got.dtype).bits)
+                is_wrong = steps > _allowed_steps(got)
                 is_wrong &= levels is not None and max(levels.scales) > _VANISHING_SCALE
+            else:
+                is_wrong = trial.is_wrong(match, error)
             layer = layers[match] = layers[match].on(export.format, error, steps)
             if is_wrong and layer.status != "fault":
                 layers[match] = replace(layer, status="fault", stage=export.format)
                 if not self._first_fault:
                     self._found(misrun_inside(trial, match, export.run_part, export.format) or layers[match])
 
-    def _disclose(self, trial: Trial, layers: Collection[Match]) -> None:
+    def _disclose(self, trial: Trial, layers: Mapping[Match, Layer]) -> None:
         """Say where the comparison was coarser than usual."""
         tensors = self._attempt.tensors
         outputs = {first_name(self._attempt, tensor) for tensor in self._attempt.outputs.values()}
@@ -220,5 +253,20 @@ class Judge:
             self._warnings[f"{len(skipped)} layers from {skipped[0]!r} on could not run on the source's values"] = None
         if trial.limit(self._graph.nodes) > self._tolerance:
             self._notes[f"what is computed in float16 is held to {HALF_TOLERANCE:.2g}"] = None
+        if covered := [x.source.node for x in trial.spreads if x in layers and layers[x].status != "fault"]:
+            more = f" and {len(covered) - 1} more" if len(covered) > 1 else ""
+            self._notes[
+                f"{self._runtime} differs from itself about as much as the conversion does at {covered[0]!r}{more}"
+            ] = None
         if any(match.unrounded and not trial.has_levels(match.tensor) for match in trial.matches):
             self._notes["a quantiser may be one step off where its input lies on the border of two levels"] = None
+
+
+def _rounds_to_integers(trial: Trial) -> bool:
+    """A table of integers that is only read, as in a dynamic-range model, is exact in ONNX too."""
+    rounds = any(isinstance(node.op, ops.Quantize | ops.Requantize | ops.Quantized) for node in all_nodes(trial.graph))
+    return rounds and any(trial.has_levels(match.tensor) for match in trial.matches)
+
+
+def _allowed_steps(quantised: Array) -> float:
+    return max(_ONNX_STEPS, _ONNX_SHARE * (1 << np.iinfo(quantised.dtype).bits))

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 from tf2ir.ir import Graph
 
 Status = Literal["ok", "drift", "fault"]
-Stage = Literal["reading", "translation", "passes", "runtime", "onnx", "mlir"]
+Format = Literal["onnx", "mlir", "pb"]
+Stage = Literal["reading", "translation", "passes", "runtime", Format]
 
 _STAGES = {
     "reading": "tf2ir's reading of the model",
@@ -16,6 +17,7 @@ _STAGES = {
     "runtime": "the NumPy runtime; the graph itself is right",
     "onnx": "the ONNX export, or ONNX Runtime; the graph itself is right",
     "mlir": "the MLIR export, or IREE; the graph itself is right",
+    "pb": "the GraphDef export, or TensorFlow; the graph itself is right",
 }
 
 
@@ -27,6 +29,7 @@ class _Exported:
 
     onnx_error: float | None
     mlir_error: float | None
+    pb_error: float | None
     onnx_steps: int | None
 
     def on(self, format: str, error: float, steps: int | None) -> Self:
@@ -34,7 +37,7 @@ class _Exported:
         return type(self)(**vars(self) | changes)
 
     def on_engines(self) -> str:
-        errors = {"ONNX Runtime": self.onnx_error, "IREE": self.mlir_error}
+        errors = {"ONNX Runtime": self.onnx_error, "IREE": self.mlir_error, "TensorFlow": self.pb_error}
         texts = {engine: f"{error:.2g}" for engine, error in errors.items() if error is not None}
         if self.onnx_steps is not None:
             texts["ONNX Runtime"] = f"{self.onnx_steps} step{'s' * (self.onnx_steps != 1)} at most"
@@ -46,7 +49,7 @@ class Layer(_Exported):
     """A tensor that both sides compute, named after the source's node that does the main work for it.
 
     `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed the source's
-    inputs for it, and `onnx_error` and `mlir_error` the same on ONNX Runtime and IREE.
+    inputs for it, and `onnx_error`, `mlir_error` and `pb_error` the same on ONNX Runtime, IREE and TensorFlow.
     `stage` says where a fault arose.
     """
 
@@ -64,13 +67,14 @@ class Layer(_Exported):
     detail: str = ""
     mlir_error: float | None = None
     onnx_steps: int | None = None
+    pb_error: float | None = None
 
     def __str__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attributes.items())
         errors = f"{self.error:.2g} in the whole run, {self.own_error:.2g} alone"
         rows = {
             "attributes": attributes,
-            "tensor": f"{self.tensor} {list(self.shape)}",
+            "tensor": f"{self.tensor} {list(self.shape)}" if self.shape else self.tensor,
             "error": errors + self.on_engines(),
             "detail": self.detail,
             "lies in": _STAGES[self.stage] if self.stage else "",
@@ -80,7 +84,11 @@ class Layer(_Exported):
 
 @dataclass(frozen=True)
 class Output(_Exported):
-    """One output for one set of inputs. `onnx_error` and `mlir_error` are None if that file was not run."""
+    """One output for one set of inputs. The error of a file is None if that file was not run.
+
+    `spread` is how far the source's runtime was seen to differ from itself, in steps if the output is quantised. It is
+    measured only for an error past the tolerance, and only until it covers that error.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -88,6 +96,8 @@ class Output(_Exported):
     onnx_error: float | None
     mlir_error: float | None = None
     onnx_steps: int | None = None
+    pb_error: float | None = None
+    spread: float | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +131,8 @@ class Report:
             lines.append(f"{'inputs':8} {', '.join(f'{name} {list(shape)}' for name, shape in run.inputs.items())}")
             for output in run.outputs:
                 errors = f"{output.error:.2g} on NumPy{output.on_engines()}"
+                if output.spread is not None:
+                    errors += f"; {self.runtime}'s own spread is {output.spread:.3g} or more"
                 lines.append(f"{'output':8} {output.name} {list(output.shape)}: error {errors}")
         lines.append(f"{'layers':8} {self._layer_summary()}")
         if stepped := [layer for layer in self.layers if layer.onnx_steps is not None]:

@@ -2,30 +2,28 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
-from tf2ir.frontend.reader import Attempt, SourceTensor
+from tf2ir.frontend.reader import Attempt, Reference, SourceTensor
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes, specialize
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.plain import bind
 from tf2ir.verification.backends import Backend
-from tf2ir.verification.comparison import relative_error
+from tf2ir.verification.comparison import differs_by_rare_bfloat16_steps, holds_bfloat16, relative_error
+from tf2ir.verification.libraries import silenced
 from tf2ir.verification.matching import Match, cut, find_matches, in_batches, stretch, varying_nodes
 from tf2ir.verification.report import Layer, Stage
+from tf2ir.verification.spread import accumulates, is_within, measure, other_results
 
 HALF_TOLERANCE = 8 * float(np.finfo(np.float16).eps)
 """TensorFlow rounds to float16 after each op of a layer, and a fused layer rounds once."""
 _CANCELLED_SHARE = 0.01
-
-
-Fetch = Callable[[Mapping[str, Array], Collection[str]], Mapping[str, Array]]
-"""The source's values of the wanted tensors, given those of others."""
 
 
 class Trial:
@@ -35,7 +33,7 @@ class Trial:
         self,
         graph: Graph,
         attempt: Attempt,
-        fetch: Fetch,
+        reference: Reference,
         feeds: Mapping[str, Array],
         tolerance: float,
         revived: Mapping[str, Array],
@@ -43,7 +41,7 @@ class Trial:
         """The `revived` tensors are fed, in place of what the source computes for them."""
         self.feeds, self.attempt, self.graph = feeds, attempt, graph
         self.given = {attempt.inputs[name]: array for name, array in feeds.items()}
-        self.static, self._fetch, self._tolerance = specialize(graph, bind(graph, feeds)[1]), fetch, tolerance
+        self.static, self.reference, self._tolerance = specialize(graph, bind(graph, feeds)[1]), reference, tolerance
         self._inputs = {node: feeds[name] for name, node in self.static.inputs.items()}
         self.matches = find_matches(self.static, attempt, attempt.tensors)
         self._take_values(revived)
@@ -55,8 +53,12 @@ class Trial:
 
     def _take_values(self, revived: Mapping[str, Array], values: Mapping[str, Array] | None = None) -> None:
         wanted = {tensor for match in self.matches for tensor in (match.tensor, match.unrounded) if tensor}
-        self.values = values or self._fetch({**self.given, **revived}, {*wanted, *self.attempt.outputs.values()})
+        wanted.update(self.attempt.outputs.values())
+        with silenced():
+            self.values = values or self.reference.run({**self.given, **revived}, wanted)
         self.revived = revived
+        self.spreads: dict[Match, float] = {}
+        self._has_wrong_layer = False
         fitting = (match for match in self.matches if match.tensor in self.values and self.fits(match))
         self._known = self._inputs | {match.node: self.expected(match) for match in fitting}
 
@@ -68,7 +70,7 @@ class Trial:
 
     def of(self, graph: Graph) -> "Trial":
         """The same inputs, for another graph from the same source."""
-        return Trial(graph, self.attempt, self._fetch, self.feeds, self._tolerance, self.revived)
+        return Trial(graph, self.attempt, self.reference, self.feeds, self._tolerance, self.revived)
 
     def limit(self, nodes: Sequence[Node]) -> float:
         """The error allowed to what these nodes compute."""
@@ -93,9 +95,43 @@ class Trial:
         """Whether its integers stand for real numbers."""
         return self.values[tensor].dtype.kind in "iu" and self.attempt.port(tensor).levels is not None
 
+    def is_weight(self, match: Match) -> bool:
+        return match.node in self._weights
+
     def limit_of(self, match: Match) -> float:
         """Quantised arithmetic is exact."""
         return 0 if self.has_levels(match.tensor) else self.limit(match.steps)
+
+    def is_wrong(self, match: Match, error: float, limit: float | None = None) -> bool:
+        """Whether a layer's own error is past its limit, and past what the source differs from itself by there."""
+        if error <= (self.limit_of(match) if limit is None else limit):
+            return False
+        # After one wrong layer the verdict stands, and more runs of the source would only cost time.
+        if not self._has_wrong_layer and math.isfinite(error) and not is_within(error, self.spreads.get(match, 0)):
+            self.spreads[match] = self._own_spread(match, error)
+        is_wrong = not is_within(error, self.spreads.get(match, 0))
+        self._has_wrong_layer |= is_wrong
+        return is_wrong
+
+    def _own_spread(self, match: Match, error: float) -> float:
+        """Only sums leave a kernel a choice of order. Any other layer has one right result, at a discontinuity too."""
+        steps = stretch(self.static, [match.node], self._known)
+        inner = (node for step in steps for body in step.op.bodies for node in all_nodes(body))
+        sums = [node for node in (*steps, *inner) if accumulates(node.op)]
+        if not sums or match.unrounded or match.node.dtype.kind != "f":
+            return 0
+        operands = self.operands_of(match)
+        # Other kernels quantise a dynamic-range layer's input in another way, which is no rounding.
+        is_float = all(node.operands[0].dtype.kind == "f" for node in sums)
+        results = other_results(self.reference, {**self.given, **self.revived}, [match.tensor], [operands], is_float)
+        return measure({"": error}, results, lambda x: {"": self.error(match, match.view(x[match.tensor]))})[""]
+
+    def operands_of(self, match: Match) -> dict[str, Array]:
+        """The source's float tensors that a layer reads, apart from weights."""
+        read = set(_read_by(match.node.operands, self._known)) - self._weights
+        inputs = {self.attempt.inputs[name]: self.feeds[name] for name, x in self.static.inputs.items() if x in read}
+        tensors = inputs | {x.tensor: self.values[x.tensor] for x in self.matches if x.node in read}
+        return {name: array for name, array in tensors.items() if array.dtype.kind == "f"}
 
     def starved(self) -> dict[Match, list[Node]]:
         """The convs and matrix products that have only zeros or NaN to work on, with the nodes that give them those."""
@@ -186,6 +222,11 @@ class Trial:
     def error(self, match: Match, got: Array) -> float:
         if not self.fits(match):
             return math.inf
+        if match.tensor in self.reference.bfloat16_tensors and holds_bfloat16(want := self.expected(match)):
+            if not holds_bfloat16(got):  # It is of another dtype, in effect.
+                return math.inf
+            if differs_by_rare_bfloat16_steps(got, want):
+                return 0
         unrounded = (
             match.view(self.values[match.unrounded]) if match.unrounded and match.unrounded in self.values else None
         )
@@ -197,7 +238,7 @@ class Trial:
         return replace(
             self.fault(match.tensor, self.values[match.tensor].shape, error, None, node=match.source),
             nodes=tuple(dict.fromkeys(names)),
-            status="fault" if own_error > limit else "drift" if error > limit else "ok",
+            status="fault" if self.is_wrong(match, own_error) else "drift" if error > limit else "ok",
             own_error=own_error,
             detail=""
             if self.fits(match)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,10 +14,11 @@ from tf2ir.frontend.options import Options
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.verification.backends import Export
-from tf2ir.verification.judge import Judge
+from tf2ir.verification.judge import Judge, NotAccepted
 from tf2ir.verification.libraries import silenced
 from tf2ir.verification.report import Report
-from tf2ir.verification.samples import choose_sizes, given_feeds, other_values
+from tf2ir.verification.samples import Feeds, given_feeds, other_values
+from tf2ir.verification.sizes import SizeChooser, Sizes
 
 DEFAULT_TOLERANCE = 2e-4
 
@@ -52,19 +53,44 @@ class Verifier:
         if not isinstance(tolerance, Real) or not 0 <= tolerance < math.inf:
             raise UsageError(f"the tolerance must be a finite number, 0 or more, not {tolerance!r}")
         given, fixed = given_feeds(graph, {} if feeds is None else feeds)
-        choices = choose_sizes(graph, fixed)
         announce(f"loading {self._runtime}")
         with silenced():
             reference = self.attempt.reference()
         with reference:
-            tolerance = max(tolerance, reference.least_tolerance)
             judge = Judge(graph, self.faithful, self.attempt, reference, self._runtime, tolerance, exports, announce)
-            if len(choices) == 1 and choices[0] != fixed:
+            chooser = SizeChooser(graph, fixed)
+            try:
+                first = _run_first_accepted(judge, given, chooser.first())
+            except NotAccepted as error:
+                if not chooser.names:
+                    raise
+                raise ConversionError(
+                    f"found no values of {', '.join(chooser.names)} that the model takes ({error})",
+                    remedy=Remedy("give an input with ", Option("feeds"), ", or pin the sizes with ", Option("inputs")),
+                ) from None
+            second = None
+            with contextlib.suppress(NotAccepted):
+                second = _run_first_accepted(judge, given, chooser.second(first))
+            if chooser.names and not judge.has_fault:
+                with contextlib.suppress(NotAccepted):
+                    _run_first_accepted(judge, given, chooser.rejected(second or first))
+            if chooser.names and second is None:
                 reference.notes["found only one size that the model takes"] = None
-            for sizes in choices:
-                judge.run(given, sizes)
-            for more in other_values(graph, given, len(choices)):
+            for more in other_values(graph, given, 1 if second is None else 2):
                 if judge.has_idle_bodies:
                     with contextlib.suppress(ConversionError):  # the model need not take them
-                        judge.run(given | more, choices[0])
+                        judge.run(given | more, first)
             return judge.report()
+
+
+def _run_first_accepted(judge: Judge, given: Feeds, choices: Iterable[Sizes]) -> Sizes:
+    """Judge the graph at the first sizes that the source accepts, and give those."""
+    errors = []
+    for sizes in choices:
+        try:
+            judge.run(given, sizes)
+        except NotAccepted as error:
+            errors.append(error)
+        else:
+            return sizes
+    raise errors[0] if errors else NotAccepted("there are no sizes to try")

@@ -6,11 +6,11 @@ import numpy as np
 
 from tf2ir.frontend.building import formulas, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int
+from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int, where
 from tf2ir.frontend.tflite.translators.grids import Grid, centred, in_fixed_point, requantize
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates
-from tf2ir.ir import Node, ops
+from tf2ir.ir import Node, dims, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
 from tf2ir.ir.traced import traced
@@ -55,6 +55,9 @@ def mean_or_sum(b: FoldingBuilder, node: LiteNode, x: Node, axes_operand: Node) 
         return formulas.mean(b, x, axes, keep_dims) if node.op == "MEAN" else b.reduce("sum", x, axes, keep_dims)
     operand = x if axes else b.with_rank(x, x.rank + 1)
     y = in_fixed_point(b, ops.Reduce(node.op.lower(), axes or (0,)), node.result, (operand, node.needed_grid()))
+    count = dims.product(x.shape[axis] for axis in axes)
+    if not dims.at_least(count, 1):  # LiteRT fills the result of an empty reduction with 0, not with the zero point.
+        y = where(b, "greater", b.dims(count), 0, y, b.constant(0, y.dtype))
     return b.reshape(y, [1 if i in axes else size for i, size in enumerate(x.shape) if keep_dims or i not in axes])
 
 
@@ -76,6 +79,8 @@ def softmax(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     is_log = node.op == "LOG_SOFTMAX"
     beta = 1 if is_log else node["beta"]
     if not node.is_quantized:
+        if beta != 1:  # LiteRT subtracts the maximum first, so that `beta` does not round away small differences.
+            x = b.sub(x, b.reduce("max", x, [-1]))
         return b.softmax(b.mul(x, beta), log=is_log)
     # The kernels have one grid for their results, whatever the file says.
     source, dtype, limits = node.needed_grid(), node.result.dtype, np.iinfo(node.result.dtype)

@@ -103,6 +103,24 @@ def test_a_quantized_scatter_sums_from_the_zero_point(dtype, tmp_path):
     check(file, tmp_path)
 
 
+@pytest.mark.parametrize("op", ["SUM", "MEAN"])
+@pytest.mark.parametrize("signature", [None, [-1, 3]])
+def test_an_empty_quantized_reduction_gives_zeros(op, signature, tmp_path):
+    file, spec = File(), Spec(np.int8, 0.5, 7)
+    file.op(op, [file.input(np.zeros((0, 3), np.int8), spec, shapeSignature=signature), [0]], spec, options("Reducer"))
+    graph = check(file, tmp_path)
+    exported = on_onnx(graph, tmp_path)
+    assert_close(exported(file.feeds), file.on_litert())
+    if signature:
+        file.feeds["t0"] = np.int8([[9, -4, 20], [11, 0, 2]])
+        for results in (tf2ir.run(graph, file.feeds), exported(file.feeds)):
+            assert_close(results, file.on_litert())
+
+
+def test_softmax_subtracts_the_maximum_before_it_scales(tmp_path):
+    check(single("SOFTMAX", [Fed([[1e7, 1e7 + 1, 1e7 + 2]])], FLOAT, options("Softmax", beta=0.3)), tmp_path)
+
+
 def test_an_int16_table_that_litert_misreads_is_refused(tmp_path):
     file = File()
     file.op("EMBEDDING_LOOKUP", [file.input([1]), file.constant(np.ones((2, 3), np.int16), Spec(np.int16, 0.5))])

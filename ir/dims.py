@@ -257,12 +257,17 @@ def _divide(dividend: Dim, divisor: Dim) -> Dim:
 
 
 def _choices(dim: Dim) -> list[Dim]:
-    """Sizes whose maximum is `dim`, so that nested maxima flatten."""
-    for monomial, coefficient in terms_of(dim):
-        if coefficient > 0 and len(monomial) == 1 and monomial[0].kind == "max":
-            others = dim - coefficient * _from_atom(monomial[0])
-            return [others + coefficient * operand for operand in monomial[0].operands]
-    return [dim]
+    """Sizes whose maximum is `dim`, so that nested maxima flatten.
+
+    None of them opens any further, so a formula reads back from its text as it was. A sum of several maxima stays
+    whole, since its choices would multiply.
+    """
+    maxima = [(m[0], c) for m, c in terms_of(dim) if c > 0 and len(m) == 1 and m[0].kind == "max"]
+    if len(maxima) != 1:
+        return [dim]
+    ((atom, coefficient),) = maxima
+    others = dim - coefficient * _from_atom(atom)
+    return [choice for operand in atom.operands for choice in _choices(others + coefficient * operand)]
 
 
 @lru_cache(maxsize=4096)

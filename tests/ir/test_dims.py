@@ -66,6 +66,11 @@ def test_a_formula_in_place_of_a_name_agrees_with_integer_arithmetic():
             assert substitute(composed, point) == substitute(size, point | {"h": max(value, 0)}), (size, inner)
 
 
+def test_a_maximum_of_a_sum_of_maxima_reads_back_from_its_text():
+    size = maximum(maximum(h, 2) + maximum(w, 3), h * w)
+    assert literals.dim(ast.parse(str(size), mode="eval").body) == size
+
+
 def test_identities_of_strided_convs_are_proved():
     assert h // 2 // 2 == h // 4
     assert ceil_div(ceil_div(h, 2), 2) == ceil_div(h, 4)

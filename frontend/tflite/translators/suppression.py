@@ -59,15 +59,12 @@ def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> T
     """Whether a box that is taken has the score of another."""
     passes = Term(b, scores) > threshold
     total = b.size(passes.cast(np.int64).reduce("sum", 0).node)
-    ranked, order = selecting.top_k(b, passes.choose(scores, -math.inf).node, total)
+    order = Term(b, selecting.top_k(b, passes.choose(scores, -math.inf).node, total)[1])
+    previous = at(order, (Term(b, b.positions(order.node.shape[0])) - 1).apply("max", 0))
     none, ones = (Term(b, filled(b, k, np.int32, x.shape)) for k, x in enumerate((scores, taken)))
-    is_taken = at(put(none, Term(b, taken), ones), Term(b, order))
-
-    def following(x: Node, last: float) -> Node:
-        return b.slice_axis(pad_axis(b, x, 0, (0, 1), last), 0, 1, total)
-
-    is_tied = Term(b, ranked).apply("equal", following(ranked, -math.inf))
-    return (is_tied & (is_taken + following(is_taken.node, 0) > 0)).reduce("any", 0)
+    is_taken, keys = put(none, Term(b, taken), ones), Term(b, scores)
+    is_tied = at(keys, order).apply("equal", at(keys, previous)) & ~order.apply("equal", previous)
+    return (is_tied & (at(is_taken, order) + at(is_taken, previous) > 0)).reduce("any", 0)
 
 
 def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node]:
@@ -106,10 +103,12 @@ def _take_next(
     is_new = (places >= at(compared, box)) & (places < count)
     overlaps = boxes.overlap(b, at(corners, taken).node, at(corners, box).node).reshape(taken.node.shape)
     survives = ~(is_new & (overlaps >= iou)).reduce("any", 0)
-    decay = (is_new & (scale < 0)).choose((scale * overlaps * overlaps).apply("exp"), 1).reduce("prod", 0)
-    score = at(scores, box) * decay
+    decays = (is_new & (scale < 0)).choose((scale * overlaps * overlaps).apply("exp"), 1)
+    is_next = places.apply("equal", count)
+    # The score is a factor inside the product, since IREE's compiler crashes on a scalar lookup that follows one.
+    score = is_next.choose(at(scores, box), decays).reduce("prod", 0)
     is_taken, returns = survives & score.apply("equal", at(scores, box)), survives & (score > threshold)
-    is_here, scores = is_taken & places.apply("equal", count), put(scores, box, score)
+    is_here, scores = is_taken & is_next, put(scores, box, score)
     return [
         count + is_taken.cast(np.int64),
         sift_up(scores, slots, returns.choose(size, 0), box),

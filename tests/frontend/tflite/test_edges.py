@@ -8,6 +8,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import tf2ir
+from tests.export.mlir.running import compiled
 from tests.frontend.tflite.files import FLOAT, File, Spec, assert_close, check, options
 from tests.frontend.tflite.test_ops import INT, LONG, Fed
 
@@ -155,6 +156,16 @@ def test_suppression(sigma, is_fed, tmp_path):
         expected = file.on_litert()
         assert_close(program(file.feeds), expected)
         assert_close(exported(file.feeds), expected)
+
+
+def test_soft_suppression_on_iree(tmp_path):
+    rng = np.random.default_rng(0)
+    operands = [*map(Fed, random_boxes(rng, 20)), np.int32(9), *np.float32([0.5, 0.1, 0.5])]
+    file = single("NON_MAX_SUPPRESSION_V5", operands, [INT, FLOAT, INT])
+    run = compiled(tf2ir.convert(file.save(tmp_path)), "linalg")
+    for _ in range(15):
+        file.feeds = dict(zip(file.feeds, random_boxes(rng, 20), strict=True))
+        assert_close(run(file.feeds), file.on_litert())
 
 
 @pytest.mark.parametrize(("per_box", "classes"), [(2, 2), (2, 7), (5, 12)])

@@ -8,7 +8,7 @@ import numpy as np
 from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
 from tf2ir.ir import Node, TensorType, ops
-from tf2ir.passes.decompose.activations import gelu_by_erf
+from tf2ir.passes.decompose.activations import gelu_by_erf, gelu_by_tanh
 from tf2ir.passes.rounding import Exposure
 
 _SAME_NAME = """
@@ -26,7 +26,7 @@ NATIVE: dict[str, tuple[str, dict[str, Attribute]]] = {
 }
 """The functions that are one ONNX op, in the opsets and dtypes that have it."""
 
-APPROXIMATED = ("sigmoid", "silu", "tanh", "elu", "gelu", "hard_sigmoid", "hard_swish")
+APPROXIMATED = ("sigmoid", "silu", "tanh", "elu", "gelu", "gelu_tanh", "hard_sigmoid", "hard_swish")
 """ONNX Runtime gets these right only to a rounding of 1: small results lose their digits, and tanh can pass 1."""
 
 
@@ -121,6 +121,7 @@ _CHOICES: dict[str, Rule] = {
     "mod": _mod,
     "rsqrt": _rsqrt,
     "gelu": lambda b, result, x: gelu_by_erf(b, x),
+    "gelu_tanh": lambda b, result, x: gelu_by_tanh(b, x),
     # Opset 11 lacks the first two, and the others on integers.
     "less_equal": partial(_or_equal, "less"),
     "greater_equal": partial(_or_equal, "greater"),

@@ -59,8 +59,18 @@ def gelu_by_erf(b: Builder, x: Node) -> Node:
 
 @decomposes("gelu_tanh", composite=True)
 def _gelu_tanh(b: Builder, x: Node) -> Node:
-    inner = b.mul(b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715)), math.sqrt(2 / math.pi))
-    return b.mul(b.mul(x, b.add(b.elementwise("tanh", inner), 1)), 0.5)
+    return b.mul(x, b.elementwise("sigmoid", b.mul(_cubic(b, x), 2 * math.sqrt(2 / math.pi))))
+
+
+def gelu_by_tanh(b: Builder, x: Node) -> Node:
+    """The form that engines fuse into one kernel. `1 + tanh` cancels the digits of the negative tail."""
+    wide = b.widened(x)
+    gate = b.add(b.elementwise("tanh", b.mul(_cubic(b, wide), math.sqrt(2 / math.pi))), 1)
+    return b.cast(b.mul(b.mul(wide, gate), 0.5), x.dtype)
+
+
+def _cubic(b: Builder, x: Node) -> Node:
+    return b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715))
 
 
 @decomposes("hard_sigmoid", composite=True)

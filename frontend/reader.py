@@ -73,6 +73,8 @@ class Reference(ExitStack):
 
     bfloat16_tensors: Collection[str] = ()
     """Their values are given as float32."""
+    foreign_nodes: Collection[str] = ()
+    """Their format gives them a meaning that this runtime cannot compute."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -102,3 +102,12 @@ def test_kernels_that_keep_a_total_in_bfloat16_are_held_to_their_spread():
     report = tf2ir.verify(frozen(totals))
     assert report.ok, str(report)
     assert max(layer.own_error for layer in report.layers) > report.tolerance
+
+
+def test_a_loop_is_fed_bfloat16_as_bfloat16():
+    def loop(x):
+        x = tf.cast(x, tf.bfloat16)
+        return tf.cast(tf.scan(lambda total, row: tf.tanh(total + row), x), tf.float32)
+
+    report = tf2ir.verify(frozen(loop, [5, 3]))
+    assert (report.ok, report.warnings) == (True, [])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.oracle.kernels import cause_of
-from tf2ir.frontend.tf_graph.oracle.library import tensorflow
+from tf2ir.frontend.tf_graph.oracle.library import as_in_tensorflow, gives_bfloat16, tensorflow
 from tf2ir.frontend.tf_graph.oracle.loading import Loaded
 from tf2ir.frontend.tf_graph.oracle.native import run_native
 from tf2ir.frontend.tf_graph.sources.model import Tensor
@@ -45,7 +45,8 @@ def run_whole(translation: Translation, library: Proto, end: Tensor, values: Map
             start = evaluator.aliases.get(source, source)
             proto.input.append(str(start))
             if start in values and not is_handle(source):
-                feeds[start] = values[start]
+                is_bfloat16 = values[start].dtype == np.float32 and gives_bfloat16(graph.nodes[start.node])
+                feeds[start] = as_in_tensorflow(values[start], tf.bfloat16) if is_bfloat16 else values[start]
                 continue
             if start in values or start.node in graph.model.variables:
                 variables[start.node] = (

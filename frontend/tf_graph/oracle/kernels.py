@@ -158,7 +158,9 @@ class Kernels(ExitStack):
             elif op in ("BiasAdd", "Add"):
                 (x,) = step(op, ["data_format"] if op == "BiasAdd" else [], [x, rest.pop(0)])
             elif op == "Prelu":
-                x = _prelu(x, rest.pop(0))
+                slopes = rest.pop(0)
+                is_per_channel = slopes.ndim == 1 and _text(node, "data_format") == b"NCHW"
+                x = _prelu(x, slopes[:, None, None] if is_per_channel else slopes)
             elif op == "LeakyRelu" and "leakyrelu_alpha" in node.attr:
                 (x,) = step(op, [], [x], alpha=node.attr["leakyrelu_alpha"])
             else:

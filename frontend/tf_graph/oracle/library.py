@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tf2ir.frontend.tf_graph.sources.model import NodeDef
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
+from tf2ir.wire.tensorflow_schema import DATA_TYPES
 
 
 def tensorflow() -> Any:
@@ -44,3 +46,8 @@ def as_in_tensorflow(array: Array, dtype: Any) -> Array:
     if dtype.is_quantized:
         return np.asarray(array.view(dtype.as_numpy_dtype))
     return array.astype(dtype.as_numpy_dtype) if dtype.name == "bfloat16" else array
+
+
+def gives_bfloat16(node: NodeDef) -> bool:
+    key = next((key for key in ("DstT", "Tout", "Tparams", "T", "dtype") if key in node.attr), None)
+    return key is not None and bool(node.attr[key].type == DATA_TYPES.index("BFLOAT16"))

@@ -14,15 +14,14 @@ from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.oracle.control import run_whole
 from tf2ir.frontend.tf_graph.oracle.keras_calls import check_traced_dtype
 from tf2ir.frontend.tf_graph.oracle.kernels import Kernels, cause_of
-from tf2ir.frontend.tf_graph.oracle.library import tensorflow
+from tf2ir.frontend.tf_graph.oracle.library import gives_bfloat16, tensorflow
 from tf2ir.frontend.tf_graph.oracle.loading import Loaded, load
 from tf2ir.frontend.tf_graph.oracle.native import run_native
 from tf2ir.frontend.tf_graph.oracle.replay import replay, replay_in_body
 from tf2ir.frontend.tf_graph.sources.keras_models import is_keras_model
-from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
+from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
-from tf2ir.wire.tensorflow_schema import DATA_TYPES
 
 _LARGEST_INNER_BYTES = 16 << 20
 
@@ -34,7 +33,9 @@ class TensorFlowReference(Reference):
         self._model = translation.graph.model
         self._kernels = self.enter_context(Kernels(self._model.producer))
         self._substitutes: dict[str, str] = {}
-        self.bfloat16_tensors = {str(x) for x in translation.needed if _gives_bfloat16(translation.graph.nodes[x.node])}
+        self.bfloat16_tensors = {str(x) for x in translation.needed if gives_bfloat16(translation.graph.nodes[x.node])}
+        nodes = {tensor.node: translation.graph.nodes[tensor.node] for tensor in translation.needed}
+        self.foreign_nodes = {name for name, node in nodes.items() if "_soft_drops" in node.attr}
 
     @cached_property
     def _loaded(self) -> Loaded:
@@ -121,8 +122,3 @@ class TensorFlowReference(Reference):
             "read it instead, so a misread variable or function would not show"
         )
         self.warnings[message] = None
-
-
-def _gives_bfloat16(node: NodeDef) -> bool:
-    key = next((key for key in ("DstT", "Tout", "Tparams", "T", "dtype") if key in node.attr), None)
-    return key is not None and bool(node.attr[key].type == DATA_TYPES.index("BFLOAT16"))

@@ -72,6 +72,9 @@ class Judge:
     def report(self) -> Report:
         layers, fault = list(self._layers.values()), self._first_fault
         ok, warnings = fault is None and self._evidence.is_enough, [*self._warnings, *self._evidence.warnings()]
+        if fault and (foreign := [name for name in fault.nodes if name in self._reference.foreign_nodes]):
+            warnings.append(f"{self._runtime} cannot compute {foreign[0]!r} as the model's own runtime does")
+            fault = None
         return Report(
             ok, fault, layers, self._runs, self._tolerance, warnings, [*self._notes], self._graph, self._runtime
         )

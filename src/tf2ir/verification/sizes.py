@@ -1,6 +1,5 @@
 """Proposes values for the dynamic dimensions. The guards are only hints: the source decides which it accepts."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
@@ -16,6 +15,8 @@ _LENGTHS = ((32, 4), (10, 2), (4, 1))
 """Each is a length for axis 1, and what each later axis adds. A table of positions may allow only a short one."""
 _LONGEST = 1 << 16
 _MOST_TRIES = 200_000
+_MOST_FAILURES = 100
+"""Of sizes that meet the guards and still do not fit. Each costs a rebuilding of the graph."""
 _MOST_PROBES = 8
 
 
@@ -43,15 +44,14 @@ class SizeChooser:
     def first(self) -> Iterator[Sizes]:
         """The choices for the first run, the best first."""
         starts = [self._plain(*length) for length in _LENGTHS]
-        fitting = (sizes for start in starts for sizes in islice(self._fitting(start), 1))
-        return _unique(chain(fitting if self._axes else (), starts))
+        return _unique(chain((sizes for start in starts for sizes in islice(self._from(start), 2)), starts))
 
     def second(self, first: Sizes) -> Iterator[Sizes]:
         """Sizes with other remainders: all unequal, or else equal along each axis, as for tokens and their mask."""
         apart = {name: 5 + 2 * place for place, name in enumerate(self._axes)}
         along = {name: 5 + 2 * axis for name, axis in self._axes.items()}
         starts = (self._changed(first, steps) for steps in (apart, along, dict.fromkeys(self._axes, -1)))
-        return _unique(sizes for start in starts for sizes in islice(filter(first.__ne__, self._fitting(start)), 1))
+        return _unique(sizes for start in starts for sizes in islice(filter(first.__ne__, self._from(start)), 2))
 
     def rejected(self, near: Sizes) -> list[Sizes]:
         """Sizes that break guards, to ask the source about: plain unequal ones, and one for each set of guards."""
@@ -66,6 +66,12 @@ class SizeChooser:
             if guards := broken(sizes):
                 by_guards.setdefault(guards, sizes)
         return [*filter(broken, unequal), *islice(by_guards.values(), _MOST_PROBES)]
+
+    def _from(self, start: Sizes) -> Iterator[Sizes]:
+        """The start itself comes first, whatever the guards say: a wrong guard can make the search long and vain."""
+        if all(static(substitute(dim, start)) >= 1 for dim in self._dims):
+            yield start
+        yield from islice(self._fitting(start), 1) if self._axes else ()
 
     def _plain(self, length: int, step: int) -> Sizes:
         sizes = {name: length + step * (axis - 1) for name, axis in self._axes.items()}
@@ -95,12 +101,17 @@ class SizeChooser:
             if free := guard.names.intersection(names):
                 decided_by[max(free, key=names.index)].append(guard)
         sizes, tries = dict(self._fixed), iter(range(_MOST_TRIES))
+        failures = 0
         longest = _LONGEST if sum(starts[name] > 2 for name in names) == 1 else 0
 
         def search(place: int) -> Iterator[Sizes]:
+            nonlocal failures
             if place == len(names):
-                with contextlib.suppress(ConversionError):
+                try:
                     specialize(self._graph, sizes)
+                except ConversionError:
+                    failures += 1
+                else:
                     yield dict(sizes)
                 return
             name, start = names[place], starts[names[place]]
@@ -110,6 +121,8 @@ class SizeChooser:
             ordered = dict.fromkeys([start, *alike, *range(start, 2 * start + 1000), *range(start - 1, 0, -1)])
             near = sorted(ordered, key=taken.__contains__)
             for sizes[name], _ in zip(chain(near, range(2 * start + 1000, longest)), tries, strict=False):
+                if failures == _MOST_FAILURES:
+                    return
                 if all(_holds(guard, sizes) for guard in decided_by[name]):
                     yield from search(place + 1)
 

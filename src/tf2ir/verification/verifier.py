@@ -68,6 +68,8 @@ class Verifier:
                     f"found no values of {', '.join(chooser.names)} that the model takes ({error})",
                     remedy=Remedy("give an input with ", Option("feeds"), ", or pin the sizes with ", Option("inputs")),
                 ) from None
+            if not (report := judge.report()).runs:  # The conversion rejects the very first inputs.
+                return report
             second = None
             with contextlib.suppress(NotAccepted):
                 second = _run_first_accepted(judge, given, chooser.second(first))

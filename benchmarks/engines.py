@@ -23,7 +23,7 @@ SLOW_SECONDS = 1
 
 
 class Engine:
-    """`kind` is a key of `LOADERS`. Every result that is timed is also held against TensorFlow's recorded one."""
+    """`kind` is a key of `LOADERS`. Every result that is timed is also compared with TensorFlow's recorded one."""
 
     def __init__(self, kind, model, network):
         self._what = f"{kind} on {model}"

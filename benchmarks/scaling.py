@@ -1,4 +1,4 @@
-"""Time and memory at ten times the nodes, the trips of a loop, and the boxes of a suppression."""
+"""Time and memory at ten times the nodes, the iterations of a loop, and the boxes of a suppression."""
 
 import argparse
 import multiprocessing
@@ -40,11 +40,11 @@ def growing_list(tf, rng, count):
     """A branch decides which items are kept, so the list's length is data."""
     x = tf.compat.v1.placeholder(tf.float32, (None, 256), "x")
 
-    def trip(index, kept):
+    def iteration(index, kept):
         return index + 1, tf.cond(x[index, 0] > 0, lambda: kept.write(kept.size(), tf.sin(x[index])), lambda: kept)
 
     empty = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=(256,))
-    _, kept = tf.while_loop(lambda index, _: index < tf.shape(x)[0], trip, (0, empty))
+    _, kept = tf.while_loop(lambda index, _: index < tf.shape(x)[0], iteration, (0, empty))
     return kept.stack(), rng.normal(size=(count, 256))
 
 
@@ -57,7 +57,7 @@ def suppression(tf, rng, count):
 
 JOBS = {
     "Converting residual blocks": (chain, 200),
-    "Running the trips of a loop": (loop, 2000),
+    "Running the iterations of a loop": (loop, 2000),
     "Filling a list that grows": (growing_list, 500),
     "Suppressing boxes": (suppression, 20_000),
 }

@@ -1,4 +1,4 @@
-"""The shape of each input: the caller's held against the model's, with a name for every unknown size."""
+"""The shape of each input: the caller's compared with the model's, with a name for every unknown size."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,7 @@ _SPATIAL_NAMES = {3: ["length"], 4: ["height", "width"], 5: ["depth", "height", 
 
 
 def show_shape(shape: GivenShape) -> str:
-    """A shape with -1 for each open size."""
+    """A shape with -1 for each dynamic dimension."""
     return f"[{','.join('-1' if size is None else str(size) for size in shape)}]"
 
 

@@ -20,11 +20,11 @@ from tf2ir.ir.tensor_type import Array
 
 Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "carry", "other"]
 """A layer is a conv or a matrix product. A quantiser rounds its first source to levels, and a copy has that one's
-value. A shape reads only sizes, a split takes a tensor apart, and a carry hands a value to a loop's next trip."""
+value. A shape reads only sizes, a split takes a tensor apart, and a carry hands a value to a loop's next iteration."""
 
 
 @frozen
-class Levels:
+class QuantizationInfo:
     """An integer `q` stands for `scale * (q - zero_point)`. There is one of each, or one for each place on `axis`."""
 
     scales: list[float]
@@ -39,7 +39,7 @@ class Port:
     name: str
     dtype: str
     shape: list[int | str | None] | None
-    levels: Levels | None = None
+    levels: QuantizationInfo | None = None
 
     @classmethod
     def of(cls, name: str, node: Node) -> "Port":
@@ -47,7 +47,7 @@ class Port:
 
 
 @frozen
-class SignatureEnds:
+class SignaturePorts:
     inputs: list[Port]
     outputs: list[Port]
 
@@ -103,7 +103,7 @@ class Reference(ExitStack):
         return True
 
     def run_in_body(self, tensor: str, others: Mapping[str, Array]) -> Array | None:
-        """A tensor inside a loop or a branch, from the values that others have on one trip; None if it cannot."""
+        """A tensor inside a loop or a branch, from the values that others have on one iteration; None if it cannot."""
         return None
 
     def run_as_loaded(self, given: Mapping[str, Array], values: Mapping[str, Array]) -> Mapping[str, Array]:
@@ -163,7 +163,7 @@ class Reader(ABC):
         """Only wrong names and a broken structure are refused here; all else waits for `finish`."""
 
     @abstractmethod
-    def signatures(self) -> dict[str, SignatureEnds]: ...
+    def signatures(self) -> dict[str, SignaturePorts]: ...
 
 
 def state_error(cause: str) -> ConversionError:

@@ -89,10 +89,10 @@ class Builder:
 
     def dims(self, values: Dim | Sequence[Dim], dtype: npt.DTypeLike = np.int64) -> Node:
         """Sizes as a scalar or a vector."""
-        cells = np.array(values, object)
-        if not any(isinstance(cell, Symbolic) for cell in cells.flat):
-            return self.constant(cells.astype(dtype))
-        return self.apply(ops.Dims(tuple(cells.flat), TensorType(np.dtype(dtype), cells.shape)))
+        elements = np.array(values, object)
+        if not any(isinstance(cell, Symbolic) for cell in elements.flat):
+            return self.constant(elements.astype(dtype))
+        return self.apply(ops.Dims(tuple(elements.flat), TensorType(np.dtype(dtype), elements.shape)))
 
     def elementwise(self, function: str, *operands: Operand) -> Node:
         """One of the elementwise functions. Operands broadcast as in NumPy."""
@@ -217,10 +217,10 @@ class Builder:
         """A name for a size that the data decides."""
         while self._rebuilt_from:  # only now, since most passes make no name
             graph = self._rebuilt_from.pop()
-            self._size_names.update(graph.open_sizes, graph.binders)
+            self._size_names.update(graph.dynamic_dims, graph.binders)
             self._rebuilt_from += (body for node in graph.nodes for body in node.op.bodies)
         number = len(self._size_names)
-        while (name := f"found{number}") in self._size_names:
+        while (name := f"dyn{number}") in self._size_names:
             number += 1
         self._size_names.add(name)
         return name

@@ -115,7 +115,7 @@ class Graph:
         return {name: node for node in self._beyond_the_core for name in node.op.binds}
 
     @cached_property
-    def open_sizes(self) -> frozenset[str]:
+    def dynamic_dims(self) -> frozenset[str]:
         """The size names that no node binds: those of the inputs and, in a body, of the graphs around it."""
         named = [node.op.named_sizes() for node in self.nodes] + [guard.names for guard in self.guards]
         return frozenset().union(*named).difference(self.binders)

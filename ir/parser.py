@@ -163,12 +163,12 @@ class _Parser:
         return np.frombuffer(self._data[key], declared.dtype).reshape(shape)
 
 
-def _array(cells: tuple[float, ...], declared: TensorType) -> Array:
+def _array(elements: tuple[float, ...], declared: TensorType) -> Array:
     shape = static_shape(declared.shape)
-    require(len(cells) == math.prod(shape), f"{len(cells)} values do not fill {declared}")
+    require(len(elements) == math.prod(shape), f"{len(elements)} values do not fill {declared}")
     with np.errstate(over="raise"):
-        array = np.array(cells, declared.dtype)
-    require(declared.dtype.kind == "f" or array.tolist() == list(cells), f"the values are not all {declared.dtype}")
+        array = np.array(elements, declared.dtype)
+    require(declared.dtype.kind == "f" or array.tolist() == list(elements), f"the values are not all {declared.dtype}")
     return array.reshape(shape)
 
 

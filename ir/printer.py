@@ -16,7 +16,7 @@ from tf2ir.ir.window import Window
 if TYPE_CHECKING:
     from tf2ir.ir.graph import Graph, Node, Origin
 
-_MOST_INLINE_CELLS = 16
+_MOST_INLINE_ELEMENTS = 16
 
 
 def to_text(graph: Graph, weights: bool = True) -> str:
@@ -24,10 +24,10 @@ def to_text(graph: Graph, weights: bool = True) -> str:
     arrays: list[Array] = []
 
     def spell(array: Array) -> str:
-        if array.size <= _MOST_INLINE_CELLS:
-            cells = [str(cell) for cell in array.flat]
-            if array.dtype.kind != "f" or np.array_equal(np.array(cells, float).astype(array.dtype), array.ravel()):
-                return f"[{', '.join(cells)}]"
+        if array.size <= _MOST_INLINE_ELEMENTS:
+            elements = [str(cell) for cell in array.flat]
+            if array.dtype.kind != "f" or np.array_equal(np.array(elements, float).astype(array.dtype), array.ravel()):
+                return f"[{', '.join(elements)}]"
         arrays.append(array)
         return f"data={len(arrays) - 1}"
 

@@ -147,7 +147,7 @@ def require_shape(found: TensorType, node: Node, sizes: Mapping[str, Dim]) -> No
 def _specialized_body(body: Graph, sizes: Mapping[str, Dim]) -> Graph:
     """A body may not run at all, so one that cannot take the sizes becomes one that fails if it does."""
     try:
-        return specialize(body, {name: size for name, size in sizes.items() if name in body.open_sizes})
+        return specialize(body, {name: size for name, size in sizes.items() if name in body.dynamic_dims})
     except InvalidGraphError as error:
         b = Builder()
         for node in body.inputs.values():

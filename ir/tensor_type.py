@@ -25,7 +25,7 @@ DTYPES: dict[str, DType] = {
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
-_cell_count = lru_cache(4096)(product)
+_element_count = lru_cache(4096)(product)
 
 
 @lru_cache(4096)  # a network has few distinct shapes
@@ -62,7 +62,7 @@ class TensorType:
 
     @property
     def size(self) -> Dim:
-        return _cell_count(self.shape)
+        return _element_count(self.shape)
 
     @property
     def is_static(self) -> bool:

@@ -51,7 +51,7 @@ def reorder(source: str, target: str) -> tuple[int, ...]:
 def same_pads(length: Dim, kernel: int, stride: int, dilation: int = 1) -> tuple[Dim, Dim]:
     """TensorFlow's SAME pads, which give `ceil(length / stride)` windows.
 
-    For an unknown length the high pad may exceed TensorFlow's by cells that no window reads. That keeps the
+    For an unknown length the high pad may exceed TensorFlow's by elements that no window reads. That keeps the
     total constant, and both pads constant wherever the low one is.
     """
     reach = (kernel - 1) * dilation
@@ -68,7 +68,7 @@ def same_pads(length: Dim, kernel: int, stride: int, dilation: int = 1) -> tuple
 class Window:
     """Per spatial axis: result cell `j`, tap `t` reads cell `j*stride + t*dilation - low` of the dilated data.
 
-    The data's cells stand `input_dilation` apart, with zeros between them. A negative pad crops.
+    The data's elements stand `input_dilation` apart, with zeros between them. A negative pad crops.
     """
 
     strides: tuple[int, ...]

@@ -4,15 +4,15 @@ from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.passes.activations import fuse_activations
 from tf2ir.passes.affine import fold_affine
 from tf2ir.passes.constants import fold_constants
+from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.decompose import expand_composites
-from tf2ir.passes.duplicates import remove_duplicates
-from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.layout.boundary import move_boundary
 from tf2ir.passes.layout.explain import explain_transposes
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.pads import merge_pads
 from tf2ir.passes.pipeline import optimize, run, simplify_loops
+from tf2ir.passes.simplification import simplify
 from tf2ir.passes.targets import lower_to
 
 __all__ = [

@@ -36,7 +36,7 @@ def _fuse(rounding: Rounding, b: Builder, node: Node, operands: tuple[Node, ...]
     # Patterns are matched on the new nodes, in which the inner activations are already fused.
     candidate = Node(node.op, operands, node.type, node.origin)
     for function, x, *parameters in _readings(b, candidate):
-        if x.type == node.type and (function in _EXACT or node.kind == "select" or rounding.may_respell(node, x)):
+        if x.type == node.type and (function in _EXACT or node.kind == "select" or rounding.may_reassociate(node, x)):
             b.origin = merged_origin(_between(candidate, x))
             return b.elementwise(function, x, *parameters)
     return None

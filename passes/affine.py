@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops, rewrite
+from tf2ir.ir.buffer_donation import donated_constants
 from tf2ir.ir.rewriting import Rewriter, merged_origin
-from tf2ir.ir.spare import spare_constants
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import can_copy_weights
 from tf2ir.passes.magnitudes import LARGEST_CANCELLED
 from tf2ir.passes.rounding import Rounding
-from tf2ir.runtime.plain import evaluate
-from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.constants import SMALL_CONSTANT_ELEMENTS
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _LARGEST_GROWTH = 2.0**32
@@ -38,7 +38,7 @@ def fold_affine(graph: Graph) -> Graph:
 
 def fold_affine_in_place(graph: Graph) -> Graph:
     """The same for a graph that is not used again: weights that a reader has left spare are scaled where they lie."""
-    return Rounding(graph).applied(partial(_fold_chains, spare=spare_constants(graph)))
+    return Rounding(graph).applied(partial(_fold_chains, spare=donated_constants(graph)))
 
 
 def _fold_chains(graph: Graph, rounding: Rounding, spare: Container[Node] = ()) -> Graph:
@@ -47,7 +47,7 @@ def _fold_chains(graph: Graph, rounding: Rounding, spare: Container[Node] = ()) 
     by_last_step = {
         chain.steps[-1]: chain
         for chain in chains
-        if chain.steps and not _is_plain_bias(chain) and rounding.may_respell(chain.steps[-1], chain.layer)
+        if chain.steps and not _is_plain_bias(chain) and rounding.may_reassociate(chain.steps[-1], chain.layer)
     }
 
     def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
@@ -72,7 +72,7 @@ def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
     can_scale = (
         weights.constant is not None
         and weights.dtype == layer.dtype
-        and (weights.constant.size <= SMALL_CONSTANT_CELLS or (can_copy and graph.sole_user(weights) is layer))
+        and (weights.constant.size <= SMALL_CONSTANT_ELEMENTS or (can_copy and graph.sole_user(weights) is layer))
     )
     value, largest_shift, smallest_scale = layer, np.zeros(1), np.ones(1)
     while layer.dtype.kind == "f" and (user := graph.sole_user(value)) and user.type == layer.type:

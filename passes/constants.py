@@ -5,8 +5,8 @@ import numpy as np
 from tf2ir.ir import Builder, Graph, Node, ops, rewrite
 from tf2ir.ir.rewriting import inside_bodies, remove_dead_nodes
 from tf2ir.ir.tensor_type import Array, static_shape
-from tf2ir.runtime.plain import evaluate
-from tf2ir.runtime.plain.constants import folded_value
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.constants import folded_value
 
 _ON_A_GRID = (ops.FakeQuantize, ops.Dequantize)
 _KEEPS_WEIGHTS = (*_ON_A_GRID, ops.Broadcast)
@@ -70,7 +70,7 @@ def _fold(builder: Builder, op: ops.Op, operands: tuple[Node, ...]) -> Node | No
 
 
 def _move_quantized(builder: Builder, op: ops.Op, weight: Node, others: tuple[Node, ...]) -> Node | None:
-    """Move the cells before they are quantised, so that the quantised weight feeds its layer directly."""
+    """Move the elements before they are quantised, so that the quantised weight feeds its layer directly."""
     moved = folded_value(op, (weight.operands[0], *others)) if weight.operands[0].shape == weight.shape else None
     if moved is None:
         return None

@@ -82,7 +82,7 @@ def _fuse_spellings(graph: Graph, rounding: Rounding) -> Graph:
             near_root[node] = statistics, 0
             return None
         for statistics, distance in (near_root[x] for x in node.operands if x in near_root):
-            if rounding.may_respell(node, statistics.x) and (fused := _normalized(b, node, statistics)):
+            if rounding.may_reassociate(node, statistics.x) and (fused := _normalized(b, node, statistics)):
                 return fused
             if distance < _FARTHEST_FROM_ROOT:
                 near_root[node] = statistics, distance + 1

@@ -8,12 +8,12 @@ from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes.activations import fuse_activations
 from tf2ir.passes.affine import fold_affine, fold_affine_in_place
 from tf2ir.passes.constants import fold_constants
+from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.decompose import expand_composites
-from tf2ir.passes.duplicates import remove_duplicates
-from tf2ir.passes.identities import simplify
 from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.pads import merge_pads
+from tf2ir.passes.simplification import simplify
 
 Pass = Callable[[Graph], Graph]
 

@@ -35,7 +35,7 @@ _SMOOTH = _KEEPS_BLUR | {
 }
 
 
-class Exposure(IntEnum):
+class Sensitivity(IntEnum):
     """What can become of a small error in a value."""
 
     NONE = 0
@@ -56,31 +56,33 @@ class Rounding:
         """The graph after a pass, which also runs on each body. The bodies go last, so that their nodes are known."""
         return map_bodies(step(graph or self._graph, self), lambda body: self.applied(step, body))
 
-    def exposure(self, node: Node, if_unknown: Exposure = Exposure.NONE) -> Exposure:
+    def exposure(self, node: Node, if_unknown: Sensitivity = Sensitivity.NONE) -> Sensitivity:
         return self._exposures.get(node, if_unknown)
 
-    def may_respell(self, node: Node, source: Node) -> bool:
+    def may_reassociate(self, node: Node, source: Node) -> bool:
         """Whether the node may be computed from `source` by a formula that is equal but for its rounding."""
-        return node.dtype != np.float16 and (is_blurred(source) or self.exposure(node) == Exposure.NONE)
+        return node.dtype != np.float16 and (
+            has_unspecified_rounding(source) or self.exposure(node) == Sensitivity.NONE
+        )
 
     def may_add_noise(self, layer: Node) -> bool:
         """Whether a kernel may let the rounding errors of one cell of a conv's result reach its neighbours."""
         exposure = self.exposure(layer)
-        return exposure == Exposure.NONE or (exposure == Exposure.MIXED and is_trained(layer))
+        return exposure == Sensitivity.NONE or (exposure == Sensitivity.MIXED and is_trained(layer))
 
     @cached_property
-    def _exposures(self) -> dict[Node, Exposure]:
-        found: dict[Node, Exposure] = defaultdict(lambda: Exposure.NONE)
+    def _exposures(self) -> dict[Node, Sensitivity]:
+        found: dict[Node, Sensitivity] = defaultdict(lambda: Sensitivity.NONE)
         _spread(self._graph, found)
         return found
 
 
-def _expose(nodes: Iterable[Node], exposure: Exposure, found: dict[Node, Exposure]) -> None:
+def _expose(nodes: Iterable[Node], exposure: Sensitivity, found: dict[Node, Sensitivity]) -> None:
     for node in nodes if exposure else ():
         found[node] = max(found[node], exposure)
 
 
-def _spread(graph: Graph, found: dict[Node, Exposure]) -> None:
+def _spread(graph: Graph, found: dict[Node, Sensitivity]) -> None:
     """Work back from the outputs."""
     for node in reversed(graph.nodes):
         if isinstance(node.op, Control):
@@ -89,8 +91,8 @@ def _spread(graph: Graph, found: dict[Node, Exposure]) -> None:
             _expose(node.operands, _before(node, found[node]), found)
 
 
-def _spread_through(node: Node, op: Control, found: dict[Node, Exposure]) -> None:
-    """A body's outputs are as exposed as the op's results, and as what the next trip does with them."""
+def _spread_through(node: Node, op: Control, found: dict[Node, Sensitivity]) -> None:
+    """A body's outputs are as exposed as the op's results, and as what the next iteration does with them."""
     count = op.carried_count if isinstance(op, Loop) else 0
     for body in op.bodies:
         inputs, seen = list(body.inputs.values()), None
@@ -102,15 +104,15 @@ def _spread_through(node: Node, op: Control, found: dict[Node, Exposure]) -> Non
             _expose([operand], found[inside], found)
 
 
-def _before(node: Node, after: Exposure) -> Exposure:
+def _before(node: Node, after: Sensitivity) -> Sensitivity:
     """The exposure of a node's operands, given that of its result."""
     if node.kind == "result":
-        return after if node.dtype.kind == "f" else Exposure.NONE  # the op that makes an integer is a step itself
+        return after if node.dtype.kind == "f" else Sensitivity.NONE  # the op that makes an integer is a step itself
     if not _is_smooth(node):
-        return Exposure.FULL
+        return Sensitivity.FULL
     if isinstance(node.op, ops.Normalize) and node.op.epsilon < _LEAST_EPSILON:
-        return Exposure.MIXED
-    return Exposure.MIXED if after == Exposure.FULL and _mixes(node) else after
+        return Sensitivity.MIXED
+    return Sensitivity.MIXED if after == Sensitivity.FULL and _mixes(node) else after
 
 
 def _is_smooth(node: Node) -> bool:
@@ -174,7 +176,7 @@ def _scattered(shape: tuple[int, ...]) -> tuple[Array, ...]:
     return np.unravel_index(np.arange(min(size, _SAMPLED_WEIGHTS)) * 1_000_003 % size, shape)
 
 
-def is_blurred(node: Node) -> bool:
+def has_unspecified_rounding(node: Node) -> bool:
     """Whether a value holds the result of a trained layer, which nothing since can have snapped to round numbers."""
     nearby = [node]
     for value in nearby:

@@ -10,8 +10,8 @@ from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.decompose import Lowering, convs
-from tf2ir.runtime.plain import evaluate
-from tf2ir.runtime.plain.constants import folded_value
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.constants import folded_value
 
 _FEATURES: dict[str, tuple[Callable[[ops.Conv], bool], Callable[..., Node]]] = {
     "1d": (lambda op: len(op.layout) < 4, convs.with_unit_axis),

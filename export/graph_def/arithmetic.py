@@ -11,7 +11,7 @@ from tf2ir.export.graph_def.tensorflow_ops import TensorFlowOp, op_name
 from tf2ir.ir import Node, TensorType, TupleType, ops
 from tf2ir.ir.tensor_type import DType
 from tf2ir.passes.decompose.axes import narrowed_reduction
-from tf2ir.passes.rounding import Exposure
+from tf2ir.passes.rounding import Sensitivity
 
 _SAME_NAME = """
     abs acos asin atan atan2 ceil cos elu equal erf erfc exp expm1 floor greater greater_equal less less_equal log log1p
@@ -71,7 +71,7 @@ def elementwise(b: GraphDefLowering, op: ops.Elementwise, result: TensorType, *o
     name = {"div": "RealDiv" if is_float else "TruncateDiv", "select": "SelectV2"}.get(
         function, _FUNCTIONS.get(function)
     )
-    if name is None or (function == "elu" and b.exposure == Exposure.FULL):  # Elu computes exp(x) - 1
+    if name is None or (function == "elu" and b.exposure == Sensitivity.FULL):  # Elu computes exp(x) - 1
         return None
     if x.dtype == np.uint64 and function in ("abs", "neg", "sign", "pow"):
         return None

@@ -14,7 +14,7 @@ from tf2ir.ir.dims import name_of
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import DTYPES, DType, static_shape
 from tf2ir.passes.decompose import Lowering
-from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS, folded_value
+from tf2ir.runtime.reference.constants import SMALL_CONSTANT_ELEMENTS, folded_value
 
 Rule: TypeAlias = Callable[..., Node | None]
 """`rule(lowering, op, result type, *operands)` gives the node that holds the result, or None if TensorFlow lacks it."""
@@ -57,7 +57,7 @@ class GraphDefLowering(Lowering):
             return self.kept(node)
         if node.type.is_static and 0 in node.shape:
             return self.constant(np.empty(static_shape(node.shape), node.dtype))
-        is_small = node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_CELLS
+        is_small = node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_ELEMENTS
         folds = isinstance(op, _VIEWS) or (is_small and not isinstance(op, ops.FakeQuantize))
         if folds and (value := folded_value(op, operands)) is not None:
             return self.constant(value)

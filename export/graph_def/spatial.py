@@ -16,7 +16,7 @@ from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.ir.window import kernel_layout, layout_axes, reorder
 from tf2ir.passes.decompose import convs
-from tf2ir.runtime.plain.arithmetic import extreme
+from tf2ir.runtime.reference.arithmetic import extreme
 
 _RESIZES = {"nearest": "ResizeNearestNeighbor", "linear": "ResizeBilinear", "cubic": "ResizeBicubic"}
 

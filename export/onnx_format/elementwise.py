@@ -9,7 +9,7 @@ from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
 from tf2ir.ir import Node, TensorType, ops
 from tf2ir.passes.decompose.activations import gelu_by_erf, gelu_by_tanh
-from tf2ir.passes.rounding import Exposure
+from tf2ir.passes.rounding import Sensitivity
 
 _SAME_NAME = """
     abs neg sign relu floor ceil round sqrt exp log sin cos tanh sigmoid erf elu softplus gelu hard_swish
@@ -31,7 +31,7 @@ APPROXIMATED = ("sigmoid", "silu", "tanh", "elu", "gelu", "gelu_tanh", "hard_sig
 
 
 def elementwise(b: OnnxLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
-    if b.exposure == Exposure.FULL and op.function in APPROXIMATED:
+    if b.exposure == Sensitivity.FULL and op.function in APPROXIMATED:
         return _exactly(b, op.function, *operands)
     if result.dtype == np.float64 and (kept := _nearly_neutral(b, op.function, result, operands)):
         return kept

@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.graph import kind_of
-from tf2ir.ir.ops.integers import OntoGrid
+from tf2ir.ir.ops.quantized import Requantizing
 from tf2ir.ir.tensor_type import DTYPES, Array, DType
 from tf2ir.passes.constants import collapsed
 
@@ -62,7 +62,7 @@ def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands:
     return onto_grid_of(b, op, b.apply(op.op, *reals))
 
 
-def onto_grid_of(b: OnnxLowering, op: OntoGrid, x: Node) -> Node:
+def onto_grid_of(b: OnnxLowering, op: Requantizing, x: Node) -> Node:
     """The limits come last, since a Clip before QuantizeLinear would keep it from its layer."""
     y, limits = onto_grid(b, x, op.dtype, op.scale, op.zero_point), np.iinfo(op.dtype)
     if (op.low, op.high) == (limits.min, limits.max):

@@ -16,8 +16,8 @@ from tf2ir.ir import ConversionError, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, name_of
 from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static_shape
 from tf2ir.passes.decompose import Lowering
-from tf2ir.passes.rounding import Exposure
-from tf2ir.runtime.plain.constants import SMALL_CONSTANT_CELLS, folded_value
+from tf2ir.passes.rounding import Sensitivity
+from tf2ir.runtime.reference.constants import SMALL_CONSTANT_ELEMENTS, folded_value
 
 Rule: TypeAlias = Callable[..., Node | None]
 """`rule(lowering, op, result type, *operands)` gives the node that holds the op's result, or None if ONNX lacks it."""
@@ -40,7 +40,7 @@ class OnnxLowering(Lowering):
         super().__init__()
         self.opset, self.qdq, self.outer = opset, qdq, outer
         self.foresight: Foresight = outer.foresight if outer else Foresight()
-        self.exposure = Exposure.NONE
+        self.exposure = Sensitivity.NONE
         """What can become of a small error in the node that is being written, if ONNX Runtime approximates it."""
         self.places: dict[str, list[tuple[Node, int | None]]] = {}
         """For each size name of this graph, the nodes and axes that have it. Without an axis, the node holds it."""
@@ -81,7 +81,7 @@ class OnnxLowering(Lowering):
         if isinstance(op, ops.Dequantize):
             return node.type.size == 1
         return isinstance(op, VIEWS) or (
-            node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_CELLS
+            node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_ELEMENTS
         )
 
     def _move_quantized(self, op: ops.Op, weights: Node) -> Node:

@@ -9,7 +9,7 @@ from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.passes.decompose.convs import pad_and_crop
-from tf2ir.runtime.plain.arithmetic import extreme
+from tf2ir.runtime.reference.arithmetic import extreme
 
 
 def pool(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node | None:

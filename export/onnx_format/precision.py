@@ -7,7 +7,7 @@ from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Graph, Node
 from tf2ir.ir.reachability import closure
-from tf2ir.passes.rounding import Exposure, Rounding, is_blurred
+from tf2ir.passes.rounding import Rounding, Sensitivity, has_unspecified_rounding
 
 _SUMS = ("add", "sub", "conv", "dot", "recurrent")
 
@@ -22,11 +22,11 @@ class Precision:
 
     def detour(self, b: OnnxLowering, graph: Graph, node: Node, operands: Sequence[Node]) -> Node | None:
         """The node's value from its lowered operands, unless the plain way to write it will do."""
-        if node.kind in APPROXIMATED or (node.kind == "resize" and not is_blurred(node)):
+        if node.kind in APPROXIMATED or (node.kind == "resize" and not has_unspecified_rounding(node)):
             is_probability = node.kind == "sigmoid" and node in self._shown
-            b.exposure = Exposure.FULL if is_probability else self._rounding.exposure(node)
+            b.exposure = Sensitivity.FULL if is_probability else self._rounding.exposure(node)
             result = b.apply(node.op, *operands)
-            b.exposure = Exposure.NONE
+            b.exposure = Sensitivity.NONE
             return result
         if node.kind not in ("mul", "div") or all(x.constant is None for x in operands):
             return None
@@ -38,7 +38,11 @@ class Precision:
         return b.fenced(result) if feeds_a_dot else result
 
     def _must_round_as_written(self, node: Node) -> bool:
-        return node.dtype.kind == "f" and self._rounding.exposure(node) == Exposure.FULL and not is_blurred(node)
+        return (
+            node.dtype.kind == "f"
+            and self._rounding.exposure(node) == Sensitivity.FULL
+            and not has_unspecified_rounding(node)
+        )
 
 
 def _is_a_layer(x: Node) -> bool:

@@ -8,8 +8,8 @@ from tf2ir.ir import ConversionError, Node, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import collapsed
-from tf2ir.runtime.plain import evaluate
-from tf2ir.runtime.plain.arithmetic import quantization_grid
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.arithmetic import quantization_grid
 
 
 def fake_quantize(

@@ -10,7 +10,7 @@ from tf2ir.ir.dims import at_least, product
 from tf2ir.ir.ops.base import inverse, with_item
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.passes.decompose.axes import narrowed_reduction
-from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.reference import evaluate
 
 _LONGEST_SUM = 1 << 16
 _OP_TYPES = {

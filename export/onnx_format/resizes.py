@@ -17,8 +17,8 @@ from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
 from tf2ir.passes.decompose.resizes import source_positions
-from tf2ir.passes.rounding import Exposure
-from tf2ir.runtime.plain.resize import CUBIC_GRID, resize_taps
+from tf2ir.passes.rounding import Sensitivity
+from tf2ir.runtime.reference.resize import CUBIC_GRID, resize_taps
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -28,7 +28,9 @@ _PROBED_LENGTH = 1 << 15
 
 
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
-    if b.exposure == Exposure.FULL and op.method == "linear":  # TensorFlow's order of the sum keeps flat regions flat
+    if (
+        b.exposure == Sensitivity.FULL and op.method == "linear"
+    ):  # TensorFlow's order of the sum keeps flat regions flat
         return None
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
     # ONNX Runtime's optimizer moves Resize across a Transpose, where a linear one runs only channels last.
@@ -36,7 +38,7 @@ def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node
     survives = is_channels_last is None or op.method == "nearest" or (op.method == "linear" and is_channels_last)
     loads = b.runs("Resize", x.dtype) and survives
     is_open = not all(isinstance(n, int) for axis in axes for n in axis)
-    may_round = op.method == "linear" and is_open and b.exposure == Exposure.NONE
+    may_round = op.method == "linear" and is_open and b.exposure == Sensitivity.NONE
     if loads and (may_round or all(_native_agrees(op, *axis) for axis in axes)):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
     return _picked(b, op, x) if op.method == "nearest" else None

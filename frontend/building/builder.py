@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import numpy.typing as npt
 
-from tf2ir.frontend.building.computed_sizes import MAX_SIZE_CELLS, ComputedSizes
-from tf2ir.frontend.building.overflow import SHAPE_PER_CELL, Overflow, commutes_with_wrapping, wrapped
-from tf2ir.frontend.building.size_arithmetic import cells_of, evaluate_sizes
-from tf2ir.frontend.building.stretching import Stretcher
+from tf2ir.frontend.building.broadcasting import Broadcaster
+from tf2ir.frontend.building.computed_sizes import MAX_SIZE_ELEMENTS, ComputedSizes
+from tf2ir.frontend.building.overflow import SHAPE_PER_ELEMENT, Overflow, commutes_with_wrapping, wrapped
+from tf2ir.frontend.building.size_arithmetic import elements_of, evaluate_sizes
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
 from tf2ir.ir.dims import MAX_EXPRESSION_LENGTH, at_least, names_in
@@ -20,8 +20,8 @@ from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static
-from tf2ir.runtime.plain import evaluate
-from tf2ir.runtime.plain.constants import folded_value
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.constants import folded_value
 
 MAX_COMPUTED_FORMULA = 200
 """A longer formula over sizes that the data decides is computed at run time, or gets a name of its own."""
@@ -47,7 +47,7 @@ class FoldingBuilder(Builder):
         super().__init__()
         self.notes: dict[Node, Any] = {}
         """What a translator wants a later one to know about a value."""
-        self.stretcher = Stretcher(self, self.is_computed)
+        self.broadcaster = Broadcaster(self, self.is_computed)
         self.computed = ComputedSizes(self)
         self.complex_parts: dict[Node, tuple[Node, Node]] = {}
         """For the pairs of floats that are known to hold a complex tensor, its real and imaginary parts."""
@@ -57,7 +57,7 @@ class FoldingBuilder(Builder):
         self._axis_sizes: set[Dim] = set()
         self._nodes_seen = 0
         self._is_body = False
-        self._true_cells: dict[Node, Node] = {}
+        self._true_elements: dict[Node, Node] = {}
         self._overflow = Overflow()
         self._ratios: dict[Node, Array] = {}
         self._from_sizes: set[Node] = set()
@@ -88,7 +88,7 @@ class FoldingBuilder(Builder):
             halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]  # each gets a name for its length
             return self.concat([self.concat(half, op.axis) for half in halves], op.axis)
         if isinstance(op, _NEVER_FOLDED):
-            self.stretcher.names.update(op.binds)
+            self.broadcaster.names.update(op.binds)
             return super().apply(op, *operands)
         is_data_free = all(operand.constant is not None or operand in self._from_sizes for operand in operands)
         if is_data_free and not isinstance(op, ops.FakeQuantize | ops.Dequantize):
@@ -102,8 +102,8 @@ class FoldingBuilder(Builder):
         node = super().apply(op, *operands)
         if is_data_free and (op.symbolic_dims() or not self._from_sizes.isdisjoint(operands)):
             self._from_sizes.add(node)
-        if node.dtype.kind == "i" and not is_data_free and (cells := self.computed.follow(node)) is not None:
-            return self.reshape(self.dims(cells, node.dtype), node.shape)
+        if node.dtype.kind == "i" and not is_data_free and (elements := self.computed.follow(node)) is not None:
+            return self.reshape(self.dims(elements, node.dtype), node.shape)
         if isinstance(op, ops.Concat) and self._is_unwieldy(length := node.shape[op.axis]):
             named = self.bind_size(self.dims(length))
             return self.reshape(node, with_item(node.shape, op.axis, named))
@@ -124,9 +124,9 @@ class FoldingBuilder(Builder):
     def non_zero(self, x: Node) -> Node:
         if x.constant is not None:
             return self.constant(np.argwhere(x.constant), np.int64)
-        if x not in self._true_cells:  # so that what one mask picks has one size
-            self._true_cells[x] = super().non_zero(x)
-        return self._true_cells[x]
+        if x not in self._true_elements:  # so that what one mask picks has one size
+            self._true_elements[x] = super().non_zero(x)
+        return self._true_elements[x]
 
     def finish(self, outputs: Mapping[str, Node]) -> Graph:
         """The graph of the nodes that the outputs need."""
@@ -152,21 +152,21 @@ class FoldingBuilder(Builder):
         pin = Remedy("pin it with ", Option("constants", {value.origin.tensor: ...})) if value.origin.tensor else None
         raise ConversionError(f"{what} must be known when converting, but depends on the data", remedy=pin)
 
-    def cells(self, value: Node, what: str) -> Array:
-        """The cells of a small integer tensor, as an object array. Each is a size, or else `Computed`."""
+    def elements(self, value: Node, what: str) -> Array:
+        """The elements of a small integer tensor, as an object array. Each is a size, or else `Computed`."""
         if value.dtype.kind not in "iu":
             raise ConversionError(f"{what} must be integers, not {value.dtype}")
-        if value.constant is None and static(value.type.size, f"the length of {what}") > MAX_SIZE_CELLS:
+        if value.constant is None and static(value.type.size, f"the length of {what}") > MAX_SIZE_ELEMENTS:
             self.known(value, what)
-        cells = self.computed.cells(value)
+        elements = self.computed.elements(value)
         if value.constant is None:
-            self._overflow.guard(self.guards, cells.flat, value.dtype, SHAPE_PER_CELL)
-        return cells
+            self._overflow.guard(self.guards, elements.flat, value.dtype, SHAPE_PER_ELEMENT)
+        return elements
 
     def sizes(self, value: Node, what: str) -> Array:
         """The same, with a fresh name for each computed cell, which must not be negative."""
-        cells = self.cells(value, what)
-        return np.array([self.computed.size(cell) for cell in cells.flat], object).reshape(cells.shape)
+        elements = self.elements(value, what)
+        return np.array([self.computed.size(cell) for cell in elements.flat], object).reshape(elements.shape)
 
     def size(self, value: Node) -> Dim:
         """One integer that is not negative, as a size."""
@@ -223,7 +223,7 @@ class FoldingBuilder(Builder):
 
     def _add_input(self, type_: TensorType) -> None:
         names = set[str]().union(*map(names_in, type_.shape))
-        self.stretcher.names |= names
+        self.broadcaster.names |= names
         if not self._is_body:
             self._overflow.add_input(type_)
             self._input_sizes |= names
@@ -232,38 +232,40 @@ class FoldingBuilder(Builder):
         return isinstance(size, Symbolic) and len(size.text) > MAX_COMPUTED_FORMULA and self.is_computed(size)
 
     def _aligned(self, op: ops.Elementwise | ops.Dot, operands: tuple[Node, ...]) -> tuple[Node, ...]:
-        open_sizes = {size for x in operands for size in x.shape if isinstance(size, Symbolic)}
-        if not open_sizes or len({x.rank for x in operands}) > 1:
+        dynamic_dims = {size for x in operands for size in x.shape if isinstance(size, Symbolic)}
+        if not dynamic_dims or len({x.rank for x in operands}) > 1:
             return operands
-        return tuple(self.stretcher.aligned(operands, operands[0].rank - 2 * isinstance(op, ops.Dot)))
+        return tuple(self.broadcaster.aligned(operands, operands[0].rank - 2 * isinstance(op, ops.Dot)))
 
-    def _cells(self, node: Node) -> Array:
+    def _elements(self, node: Node) -> Array:
         if isinstance(node.op, ops.Dims):
             return np.array(node.op.values, object).reshape(node.shape)  # type: ignore[arg-type]
         if node in self._ratios:
             return self._ratios[node]
-        if node.constant is None or node.constant.size > MAX_SIZE_CELLS or node.dtype == np.float16:
+        if node.constant is None or node.constant.size > MAX_SIZE_ELEMENTS or node.dtype == np.float16:
             raise UnknownSizeError("the value is no tensor of sizes")
-        return cells_of(node.constant)
+        return elements_of(node.constant)
 
     def _apply_to_sizes(self, op: ops.Op, operands: Sequence[Node], result: TensorType) -> Node:
-        is_small = isinstance(result.size, int) and result.size <= MAX_SIZE_CELLS
+        is_small = isinstance(result.size, int) and result.size <= MAX_SIZE_ELEMENTS
         if not is_small or op.symbolic_dims() or self._from_sizes.isdisjoint(operands):
             raise UnknownSizeError("the result is no tensor of sizes")
         dtypes = [operand.dtype for operand in operands]
-        cells = evaluate_sizes(op, [self._cells(operand) for operand in operands], dtypes, self.guards)
+        elements = evaluate_sizes(op, [self._elements(operand) for operand in operands], dtypes, self.guards)
         for x in operands:
             if isinstance(x.op, ops.Dims) and not commutes_with_wrapping(op, x.dtype):
                 self._overflow.guard(self.guards, x.op.values, x.dtype)
         if result.dtype.kind == "f":
-            if not any(isinstance(cell.top, Symbolic) for cell in cells.flat):
-                return self.constant(np.reshape([c.top / c.bottom for c in cells.flat], cells.shape), result.dtype)
+            if not any(isinstance(cell.top, Symbolic) for cell in elements.flat):
+                return self.constant(
+                    np.reshape([c.top / c.bottom for c in elements.flat], elements.shape), result.dtype
+                )
             node = super().apply(op, *operands)
-            self._ratios[node] = cells
+            self._ratios[node] = elements
         else:
-            values = tuple(wrapped(cell, result.dtype) for cell in cells.flat)
+            values = tuple(wrapped(cell, result.dtype) for cell in elements.flat)
             if not any(isinstance(cell, Symbolic) for cell in values):
-                return self.constant(np.array(values, result.dtype).reshape(cells.shape))
+                return self.constant(np.array(values, result.dtype).reshape(elements.shape))
             if any(map(self._is_unwieldy, values)):
                 raise UnknownSizeError("the formula is too long")
             node = super().apply(ops.Dims(values, result))

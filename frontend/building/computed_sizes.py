@@ -1,6 +1,6 @@
 """Integer tensors that the data decides, cell by cell, and the sizes that are made of them.
 
-A shape is often packed from constants, sizes and one computed number. Following its cells keeps the others known.
+A shape is often packed from constants, sizes and one computed number. Following its elements keeps the others known.
 """
 
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ import numpy as np
 from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array, static, static_shape
-from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.reference import evaluate
 
-MAX_SIZE_CELLS = 256
+MAX_SIZE_ELEMENTS = 256
 """A larger tensor is no shape, and is computed at run time."""
 
 
@@ -25,41 +25,41 @@ class Computed:
     place: int = 0
 
 
-Cell: TypeAlias = Dim | Computed
+Element: TypeAlias = Dim | Computed
 
 
 class ComputedSizes:
     def __init__(self, builder: Builder) -> None:
         self._b = builder
-        self._cells: dict[Node, Array] = {}
+        self._elements: dict[Node, Array] = {}
         self._bound: dict[Computed, Dim] = {}
 
-    def cells(self, x: Node) -> Array:
+    def elements(self, x: Node) -> Array:
         if x.constant is not None:
             return x.constant.astype(object)
         if isinstance(x.op, ops.Dims):
             return np.array(x.op.values, object).reshape(static_shape(x.shape))
-        if x in self._cells:
-            return self._cells[x]
+        if x in self._elements:
+            return self._elements[x]
         return np.array([Computed(x, place) for place in range(static(x.type.size))], object).reshape(
             static_shape(x.shape)
         )
 
     def follow(self, node: Node) -> Sequence[Dim] | None:
-        """Note where the cells of a small integer tensor come from. If none is computed, give them."""
+        """Note where the elements of a small integer tensor come from. If none is computed, give them."""
         op, operands = node.op, node.operands
         moves = isinstance(op, ops.Reshape | ops.Transpose | ops.Broadcast | ops.Slice | ops.Concat | ops.Pad)
         picks = isinstance(op, ops.Gather) and operands[1].constant is not None
         widens = isinstance(op, ops.Cast) and operands[0].dtype.itemsize < node.dtype.itemsize
         if not (moves or picks or widens) or not all(map(is_small_integer, (node, *operands))) or op.symbolic_dims():
             return None
-        cells = [self.cells(x) for x in operands]
+        elements = [self.elements(x) for x in operands]
         if picks:
-            cells[1] = cells[1].astype(np.int64)
-        self._cells[node] = result = cells[0] if widens else evaluate(op, cells)
+            elements[1] = elements[1].astype(np.int64)
+        self._elements[node] = result = elements[0] if widens else evaluate(op, elements)
         return None if any(isinstance(cell, Computed) for cell in result.flat) else tuple(result.flat)
 
-    def value(self, cell: Cell) -> Node:
+    def value(self, cell: Element) -> Node:
         """As an int64 scalar."""
         b = self._b
         if not isinstance(cell, Computed):
@@ -69,7 +69,7 @@ class ComputedSizes:
         flat = b.reshape(cell.tensor, [cell.tensor.type.size])
         return b.cast(b.reshape(b.slice_axis(flat, 0, cell.place, 1), ()), np.int64)
 
-    def size(self, cell: Cell) -> Dim:
+    def size(self, cell: Element) -> Dim:
         """As a size. A computed one gets a name, and must not be negative."""
         if not isinstance(cell, Computed):
             return cell
@@ -79,4 +79,4 @@ class ComputedSizes:
 
 
 def is_small_integer(x: Node) -> bool:
-    return x.dtype.kind == "i" and x.type.is_static and static(x.type.size) <= MAX_SIZE_CELLS
+    return x.dtype.kind == "i" and x.type.is_static and static(x.type.size) <= MAX_SIZE_ELEMENTS

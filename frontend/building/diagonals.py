@@ -31,7 +31,7 @@ class Band:
         return minimum(rows + minimum(self.high, 0), columns - maximum(self.low, 0))
 
     def padding(self, diagonal: Term, rows: Dim, columns: Dim) -> Term:
-        """How many cells come before a diagonal in its row."""
+        """How many elements come before a diagonal in its row."""
         b = diagonal.b
         length = (diagonal.apply("min", 0) + b.dims(rows)).apply("min", -diagonal.apply("max", 0) + b.dims(columns))
         spare = -length + b.dims(self.longest(rows, columns))
@@ -68,8 +68,8 @@ def matrix_set_diag(b: FoldingBuilder, x: Node, packed: Node, band: Band = MAIN_
         + row.apply("min", column)
         + band.padding(diagonal, rows, columns)
     )
-    cells = b.gather(b.reshape(packed, (*batch, band.count * length)), is_inside.choose(place, 0).node, -1)
-    return is_inside.choose(cells, x).node
+    elements = b.gather(b.reshape(packed, (*batch, band.count * length)), is_inside.choose(place, 0).node, -1)
+    return is_inside.choose(elements, x).node
 
 
 def matrix_diag_part(b: FoldingBuilder, x: Node, band: Band, filler: Node) -> Node:
@@ -82,5 +82,9 @@ def matrix_diag_part(b: FoldingBuilder, x: Node, band: Band, filler: Node) -> No
     row, column = step - diagonal.apply("min", 0), step + diagonal.apply("max", 0)
     is_inside = (step >= 0) & (row < b.dims(rows)) & (column < b.dims(columns))
     place = is_inside.choose(row * b.dims(columns) + column, 0)
-    cells = b.gather(b.reshape(x, (*batch, rows * columns)), place.node, -1)
-    return is_inside.choose(cells, b.reshape(filler, ())).node if band.own_axis else b.reshape(cells, (*batch, length))
+    elements = b.gather(b.reshape(x, (*batch, rows * columns)), place.node, -1)
+    return (
+        is_inside.choose(elements, b.reshape(filler, ())).node
+        if band.own_axis
+        else b.reshape(elements, (*batch, length))
+    )

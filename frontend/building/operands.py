@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy.typing as npt
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.computed_sizes import Cell
+from tf2ir.frontend.building.computed_sizes import Element
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import ConversionError, Dim, Node, Symbolic
 from tf2ir.ir.builder import Operand
@@ -19,28 +19,28 @@ MAX_PIECES = 4096
 MAX_LIST_LENGTH = 1 << 16
 
 
-def cell_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Cell]:
-    """The cells of an integer scalar or vector."""
+def element_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Element]:
+    """The elements of an integer scalar or vector."""
     if value.rank > 1:
         raise InvalidGraphError(f"{what} must be a scalar or a vector, not {value.type}")
     count = static(value.type.size, f"the length of {what}")
     require(length in (None, count), f"{what} must have {length} entries, not {count}")
     require(count <= MAX_LIST_LENGTH, f"{what} has {count} entries, and the limit is {MAX_LIST_LENGTH}")
-    return list(b.cells(value, what).flat)
+    return list(b.elements(value, what).flat)
 
 
 def dim_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Dim]:
-    return [b.computed.size(cell) for cell in cell_list(b, value, what, length)]
+    return [b.computed.size(cell) for cell in element_list(b, value, what, length)]
 
 
 def int_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[int]:
-    cells = cell_list(b, value, what, length)
-    if not all(isinstance(cell, int) for cell in cells):
+    elements = element_list(b, value, what, length)
+    if not all(isinstance(cell, int) for cell in elements):
         b.known(value, what)
-    return [cell for cell in cells if isinstance(cell, int)]
+    return [cell for cell in elements if isinstance(cell, int)]
 
 
-def as_term(b: FoldingBuilder, cell: Cell) -> Term:
+def as_term(b: FoldingBuilder, cell: Element) -> Term:
     """A cell as an int64 scalar to compute with."""
     return Term(b, b.computed.value(cell))
 
@@ -60,10 +60,10 @@ def _as_scalar(b: FoldingBuilder, value: Node) -> Node:
 def dim_pairs(b: FoldingBuilder, value: Node, what: str, count: int, signed: bool = False) -> list[tuple[Dim, Dim]]:
     """A low and a high amount for each of `count` axes."""
     require(value.shape == (count, 2), f"{what} must have the shape [{count}, 2], not {list(value.shape)}")
-    cells = b.sizes(value, what)
-    for amount in () if signed else cells.flat:
+    elements = b.sizes(value, what)
+    for amount in () if signed else elements.flat:
         b.guards.at_least(amount, 0, what)
-    return [(low, high) for low, high in cells]
+    return [(low, high) for low, high in elements]
 
 
 def axis_in(rank: int, axis: int) -> int:

@@ -14,8 +14,8 @@ from tf2ir.ir.dims import names_in, substitute
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import DType, TensorType, static
 
-NUMBER_PER_CELL = 4
-SHAPE_PER_CELL = 1 << 12
+NUMBER_PER_ELEMENT = 4
+SHAPE_PER_ELEMENT = 1 << 12
 """A size that becomes a shape may be larger, since a tensor of that shape has to exist."""
 
 _LARGE = 1 << 40
@@ -24,14 +24,18 @@ _INT64_MAX = (1 << 63) - 1
 
 class Overflow:
     def __init__(self) -> None:
-        self._cell_counts: dict[str, Dim] = {}
+        self._element_counts: dict[str, Dim] = {}
 
     def add_input(self, type_: TensorType) -> None:
-        self._cell_counts.update((name, type_.size) for dim in type_.shape for name in names_in(dim))
+        self._element_counts.update((name, type_.size) for dim in type_.shape for name in names_in(dim))
 
-    def guard(self, guards: Guards, sizes: Iterable[object], dtype: DType, per_cell: int = NUMBER_PER_CELL) -> None:
+    def guard(
+        self, guards: Guards, sizes: Iterable[object], dtype: DType, per_element: int = NUMBER_PER_ELEMENT
+    ) -> None:
         for size in sizes:
-            if isinstance(size, Symbolic) and not self._is_tame(size, 1 << max(8 * dtype.itemsize - 32, 0), per_cell):
+            if isinstance(size, Symbolic) and not self._is_tame(
+                size, 1 << max(8 * dtype.itemsize - 32, 0), per_element
+            ):
                 what = f"the size {size} must not overflow {dtype}"
                 # The constants stand alone, so that the check itself fits int64.
                 offset, limit = dict(size.terms).get((), 0), int(np.iinfo(dtype).max)
@@ -40,14 +44,14 @@ class Overflow:
                 guards.at_least(min((limit - offset) // factor, _INT64_MAX), rest, what)
                 guards.at_least(rest, -min((limit + offset + 1) // factor, _INT64_MAX), what)
 
-    def _is_tame(self, size: Symbolic, room: int, per_cell: int) -> bool:
+    def _is_tame(self, size: Symbolic, room: int, per_element: int) -> bool:
         names = names_in(size)
-        counts = {self._cell_counts[name] for name in names if name in self._cell_counts} or {1}
-        computed = len(names - self._cell_counts.keys())
+        counts = {self._element_counts[name] for name in names if name in self._element_counts} or {1}
+        computed = len(names - self._element_counts.keys())
         large = {name: 1 for count in counts for name in names_in(count)} | dict.fromkeys(names, _LARGE)
-        cells = sum(static(substitute(count, large)) for count in counts) * _LARGE**computed
+        elements = sum(static(substitute(count, large)) for count in counts) * _LARGE**computed
         start = abs(static(substitute(size, dict.fromkeys(names, 1))))
-        return start < room << 30 and abs(static(substitute(size, large))) <= room * per_cell * cells + start
+        return start < room << 30 and abs(static(substitute(size, large))) <= room * per_element * elements + start
 
 
 def commutes_with_wrapping(op: ops.Op, source: DType) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.computed_sizes import Cell, Computed
+from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.formulas import floor_div
-from tf2ir.frontend.building.operands import as_term, cell_list, dim_list, even_share, squeezed
+from tf2ir.frontend.building.operands import as_term, dim_list, element_list, even_share, squeezed
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, Symbolic
 from tf2ir.ir.dims import at_least, exact_quotient, product, terms_of
@@ -18,33 +18,33 @@ from tf2ir.ir.ops.base import broadcast_shapes, require
 
 
 def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
-    sizes = _shape_to_take(b, x, cell_list(b, shape, "the shape"))
+    sizes = _shape_to_take(b, x, element_list(b, shape, "the shape"))
     if -1 in sizes:
         require(sizes.count(-1) == 1, f"the shape {sizes} must not have more than one -1")
         given = [size for size in sizes if size != -1]
         # Of an empty tensor, TensorFlow divides the sizes that are not 0.
-        cells = product(size for size in x.shape if size != 0 or 0 not in given)
+        elements = product(size for size in x.shape if size != 0 or 0 not in given)
         divisor = product(size for size in given if size != 0)
         factor = math.gcd(*(coefficient for _, coefficient in terms_of(divisor)))
-        multiple = exact_quotient(cells, divisor // factor)
+        multiple = exact_quotient(elements, divisor // factor)
         what = f"the cell count of {list(x.shape)}, to fit {sizes}"
         rest = _computed_rest(b, x, given) if multiple is None else even_share(b, multiple, factor, what)
         sizes[sizes.index(-1)] = rest
     return b.reshape(x, sizes)
 
 
-def _shape_to_take(b: FoldingBuilder, x: Node, cells: list[Cell]) -> list[Dim]:
+def _shape_to_take(b: FoldingBuilder, x: Node, elements: list[Element]) -> list[Dim]:
     """Unless another cell is -1, any computed one may be, and so may a formula such as `n - 1`."""
-    if -1 in cells:
-        return [b.computed.size(cell) for cell in cells]
-    if not any(isinstance(cell, Computed) for cell in cells):
-        return _with_inferred_formula(b, x, [b.computed.size(cell) for cell in cells])
-    terms = [as_term(b, cell) for cell in cells]
+    if -1 in elements:
+        return [b.computed.size(cell) for cell in elements]
+    if not any(isinstance(cell, Computed) for cell in elements):
+        return _with_inferred_formula(b, x, [b.computed.size(cell) for cell in elements])
+    terms = [as_term(b, cell) for cell in elements]
     others = functools.reduce(Term.__mul__, (each.apply("max", 1) for each in terms))
     rest = as_term(b, x.type.size) / others
     return [
         b.size(given.apply("equal", -1).choose(rest, given).node) if isinstance(cell, Computed) else cell
-        for cell, given in zip(cells, terms, strict=True)
+        for cell, given in zip(elements, terms, strict=True)
     ]
 
 
@@ -86,7 +86,7 @@ def squeeze(b: FoldingBuilder, x: Node, axes: Sequence[int]) -> Node:
 def broadcast_args(b: FoldingBuilder, first: Node, second: Node) -> Node:
     both = [dim_list(b, operand, "a shape") for operand in (first, second)]
     aligned = [(*[1] * (max(map(len, both)) - len(shape)), *shape) for shape in both]
-    met = [(pair, b.stretcher.common_size(pair)) for pair in zip(*aligned, strict=True)]
+    met = [(pair, b.broadcaster.common_size(pair)) for pair in zip(*aligned, strict=True)]
     sizes = [broadcast_shapes([pair[:1], pair[1:]], b.guards)[0] if size is None else size for pair, size in met]
     return b.dims(sizes, first.dtype)
 
@@ -94,7 +94,7 @@ def broadcast_args(b: FoldingBuilder, first: Node, second: Node) -> Node:
 def broadcast_to(b: FoldingBuilder, x: Node, shape: Node) -> Node:
     sizes = dim_list(b, shape, "the shape")
     require(x.rank <= len(sizes), f"{sizes} must have at least the rank of {x.type}")
-    return b.broadcast(b.stretcher.toward(b.with_rank(x, len(sizes)), sizes), sizes)
+    return b.broadcast(b.broadcaster.toward(b.with_rank(x, len(sizes)), sizes), sizes)
 
 
 def fill(b: FoldingBuilder, shape: Node, value: Node) -> Node:

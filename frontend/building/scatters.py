@@ -1,4 +1,4 @@
-"""Ops that put cells in places that indices give, or reduce the cells that share a place."""
+"""Ops that put elements in places that indices give, or reduce the elements that share a place."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.gather import as_indices, as_rows
 from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, scalar
-from tf2ir.frontend.building.picking import as_indices, as_rows
 from tf2ir.frontend.building.reshaping import fill
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.ops.base import require
-from tf2ir.runtime.plain.arithmetic import extreme
+from tf2ir.runtime.reference.arithmetic import extreme
 
 _COMBINATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
@@ -79,9 +79,9 @@ def segment_reduce(b: FoldingBuilder, kind: str, x: Node, ids: Node, count: Node
     if spare:  # a first row takes what is dropped
         ids = b.add(b.elementwise("max", ids, -1), 1)
 
-    def reduced(combine: str, start: float, cells: Node) -> Node:
-        table = filled(b, start, cells.dtype, (length + spare, *cells.shape[ids.rank :]))
-        return b.slice_axis(scatter_rows(b, table, ids, cells, combine), 0, spare, length)
+    def reduced(combine: str, start: float, elements: Node) -> Node:
+        table = filled(b, start, elements.dtype, (length + spare, *elements.shape[ids.rank :]))
+        return b.slice_axis(scatter_rows(b, table, ids, elements, combine), 0, spare, length)
 
     if kind in ("max", "min"):
         start = extreme(x.dtype, lowest=kind == "max")

@@ -1,4 +1,4 @@
-"""Ops that choose cells by their values."""
+"""Ops that choose elements by their values."""
 
 import math
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ from tf2ir.ir import Dim, Node, Window, ops
 from tf2ir.ir.ops.base import require
 
 
-def true_cells(b: FoldingBuilder, x: Node) -> Node:
+def true_elements(b: FoldingBuilder, x: Node) -> Node:
     """The place of each cell that is not zero, one row each."""
     mask = x if x.dtype == bool else b.elementwise("not_equal", x, 0)
     return b.non_zero(mask) if x.rank else b.slice_axis(b.non_zero(b.reshape(mask, [1])), 1, 0, 0)
 
 
-def true_places(b: FoldingBuilder, mask: Node) -> Node:
+def true_indices(b: FoldingBuilder, mask: Node) -> Node:
     """The indices at which a vector is true."""
     return squeezed(b, b.non_zero(mask), [1])
 
@@ -40,16 +40,16 @@ def running_total(
 def unique(b: FoldingBuilder, x: Node) -> tuple[Node, Node, Node]:
     """The distinct rows in the order of their first appearance, which of them each row is, and their counts."""
     require(x.rank >= 1, "the input needs an axis")
-    first = _first_equal_cell(b, x) if x.rank == 1 else _first_equal_row(b, x)
+    first = _first_equal_element(b, x) if x.rank == 1 else _first_equal_row(b, x)
     is_first = b.elementwise("equal", first, b.positions(x.shape[0]))
-    values = b.gather(x, true_places(b, is_first), 0)
+    values = b.gather(x, true_indices(b, is_first), 0)
     which = b.gather(b.sub(running_total(b, b.cast(is_first, np.int64), "sum", 0), 1), first, 0)
     zeros, ones = filled(b, 0, np.int64, values.shape[:1]), filled(b, 1, np.int64, which.shape)
     return values, which, b.apply(ops.Scatter(0, "add"), zeros, which, ones)
 
 
-def _first_equal_cell(b: FoldingBuilder, x: Node) -> Node:
-    """Sorts, so that equal cells make a run."""
+def _first_equal_element(b: FoldingBuilder, x: Node) -> Node:
+    """Sorts, so that equal elements make a run."""
     (length,) = x.shape
     keys = b.cast(x, np.int32) if x.dtype == bool else x
     if x.dtype.kind == "f":  # NaN has no place in the order, and equals nothing
@@ -75,12 +75,12 @@ def _first_equal_row(b: FoldingBuilder, x: Node) -> Node:
 def search_sorted(b: FoldingBuilder, rows: Node, values: Node, after_equals: bool) -> Node:
     """Where each of `values[row]` belongs in `rows[row]`, by halving."""
     count, length = rows.shape
-    cells = b.reshape(pad_axis(b, rows, 1, (1, 0)), [count * (length + 1)])
+    elements = b.reshape(pad_axis(b, rows, 1, (1, 0)), [count * (length + 1)])
     first = Term(b, b.positions(count, 0, 2)) * b.dims(length + 1)
     place = Term(b, filled(b, 0, np.int64, values.shape))
     for bit in reversed(range(length.bit_length() if isinstance(length, int) else 31)):
         further = (place + (1 << bit)).apply("min", b.dims(length))
-        passed = Term(b, b.gather(cells, (first + further).node, 0))
+        passed = Term(b, b.gather(elements, (first + further).node, 0))
         place = (~(passed > values) if after_equals else passed < values).choose(further, place)
     return place.node
 
@@ -95,7 +95,7 @@ def bucketize(b: FoldingBuilder, x: Node, boundaries: Sequence[float]) -> Node:
 def max_pool_with_argmax(
     b: FoldingBuilder, x: Node, size: Sequence[int], window: Window, include_batch: bool
 ) -> tuple[Node, Node]:
-    """Of NHWC images. An index counts cells in row-major order, and the first of equal cells wins."""
+    """Of NHWC images. An index counts elements in row-major order, and the first of equal elements wins."""
     pooled = b.apply(ops.Pool("max", tuple(size), window, "NHWC"), x)
     batch, height, width, channels = x.shape
     pads = [(0, 0), *window.pads, (0, 0)]
@@ -104,14 +104,14 @@ def max_pool_with_argmax(
     best = Term(b, filled(b, 0, np.int64, pooled.shape))
     limit_pieces(math.prod(size), "the window's area")
     for row, column in reversed(list(np.ndindex(*size))):
-        cells, places = (
+        elements, places = (
             Term(
                 b,
                 b.slice(y, (0, row, column, 0), (y.shape[0], *pooled.shape[1:3], y.shape[3]), (1, *window.strides, 1)),
             )
             for y in padded
         )
-        best = (cells.apply("equal", pooled) & (places >= 0)).choose(places, best)
+        best = (elements.apply("equal", pooled) & (places >= 0)).choose(places, best)
     index = best * b.dims(channels) + b.positions(channels, 3, 4)
     if include_batch:
         index = index + b.mul(b.positions(batch, 0, 4), b.dims(height * width * channels))

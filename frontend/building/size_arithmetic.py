@@ -1,7 +1,7 @@
 """Evaluates ops on tensors of sizes, which are NumPy object arrays.
 
-An integer tensor's cells are dims. A float tensor's are `Ratio`s, for models that scale a size as a float and cast it
-back. Whatever would not give TensorFlow's result for every size raises UnknownSizeError.
+An integer tensor's elements are dims. A float tensor's are `Ratio`s, for models that scale a size as a float and cast
+it back. Whatever would not give TensorFlow's result for every size raises UnknownSizeError.
 """
 
 import math
@@ -17,7 +17,7 @@ from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import Array, DType, static
-from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.reference import evaluate
 
 _MAX_FRACTION_TERM = 4096
 _FLOAT32_INTEGERS = 1 << 23
@@ -37,13 +37,13 @@ class Ratio:
         return self.bottom.bit_count() == 1
 
 
-def cells_of(value: Array) -> Array:
+def elements_of(value: Array) -> Array:
     """A constant as a tensor of sizes."""
     return _map(_ratio_of, value) if value.dtype.kind == "f" else value.astype(object)
 
 
 def evaluate_sizes(op: ops.Op, operands: Sequence[Array], dtypes: Sequence[DType], guards: Guards) -> Array:
-    """The cells of an op's result, from those of its operands."""
+    """The elements of an op's result, from those of its operands."""
     is_float = dtypes[-1].kind == "f"
     match op:
         case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Concat():

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.computed_sizes import Cell, Computed
+from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.operands import (
     as_term,
     axis_in,
-    cell_list,
     dim_list,
     dim_pairs,
+    element_list,
     even_share,
     expanded,
     limit_pieces,
@@ -32,13 +32,13 @@ _MAX_SIGNED_FORMULA = 80
 
 
 class _Cut(NamedTuple):
-    start: Cell
+    start: Element
     size: Dim
     step: int | Computed = 1
 
 
 def slice_(b: FoldingBuilder, x: Node, begin: Node, size: Node) -> Node:
-    begins, counts = cell_list(b, begin, "begin", x.rank), cell_list(b, size, "size", x.rank)
+    begins, counts = element_list(b, begin, "begin", x.rank), element_list(b, size, "size", x.rank)
     cuts: list[_Cut] = []
     for axis, (first, count, length) in enumerate(zip(begins, counts, x.shape, strict=True)):
         if isinstance(first, Computed) and not isinstance(count, Computed) and at_least(count, 1):
@@ -54,7 +54,7 @@ def slice_(b: FoldingBuilder, x: Node, begin: Node, size: Node) -> Node:
     return _apply_cuts(b, x, cuts)
 
 
-def _size_or_rest(b: FoldingBuilder, cell: Cell, rest: Dim) -> Dim:
+def _size_or_rest(b: FoldingBuilder, cell: Element, rest: Dim) -> Dim:
     """A size of -1 stands for the rest."""
     if not isinstance(cell, Computed):
         if isinstance(cell, int) or b.is_never_negative(cell):
@@ -84,9 +84,9 @@ def _apply_cuts(b: FoldingBuilder, x: Node, cuts: Sequence[_Cut]) -> Node:
 
 def strided_slice(b: FoldingBuilder, x: Node, begin: Node, end: Node, strides: Node, masks: Sequence[int]) -> Node:
     """`masks` are TensorFlow's: begin, end, ellipsis, new axis and shrink axis."""
-    steps = cell_list(b, strides, "strides")
+    steps = element_list(b, strides, "strides")
     require(0 not in steps and len(steps) <= 64, f"strides {steps} must not hold 0, or more than 64 entries")
-    begins, ends = cell_list(b, begin, "begin", len(steps)), cell_list(b, end, "end", len(steps))
+    begins, ends = element_list(b, begin, "begin", len(steps)), element_list(b, end, "end", len(steps))
     from_start, to_end, ellipses, new_axes, shrunk = (
         {entry for entry in range(len(steps)) if mask >> entry & 1} for mask in masks
     )
@@ -102,7 +102,7 @@ def strided_slice(b: FoldingBuilder, x: Node, begin: Node, end: Node, strides: N
         elif entry in new_axes:
             shape.append(1)
         elif entry in shrunk:
-            cuts.append(_Cut(_cell(b, begins[entry], x.shape[len(cuts)]), 1))
+            cuts.append(_Cut(_element(b, begins[entry], x.shape[len(cuts)]), 1))
         else:
             bounds = None if entry in from_start else begins[entry], None if entry in to_end else ends[entry]
             cuts.append(_run(b, *bounds, steps[entry], x.shape[len(cuts)]))
@@ -115,19 +115,19 @@ def _is_negative(index: Dim) -> Dim:
     return maximum(-index, 0) - maximum(-index - 1, 0)
 
 
-def _needs_computing(b: FoldingBuilder, index: Cell | None, length: Dim) -> bool:
+def _needs_computing(b: FoldingBuilder, index: Element | None, length: Dim) -> bool:
     """Whether an index is resolved when the model runs, and not by a formula."""
     if isinstance(index, Symbolic) and (b.is_computed(index) or len(f"{index}{length}") > _MAX_SIGNED_FORMULA):
         return not (b.is_never_negative(index) or at_least(-1, index))
     return isinstance(index, Computed)
 
 
-def _from_start(b: FoldingBuilder, index: Cell, length: Dim) -> Term:
+def _from_start(b: FoldingBuilder, index: Element, length: Dim) -> Term:
     given = as_term(b, index)
     return (given < 0).choose(given + b.dims(length), given)
 
 
-def _cell(b: FoldingBuilder, index: Cell, length: Dim) -> Cell:
+def _element(b: FoldingBuilder, index: Element, length: Dim) -> Element:
     if isinstance(index, Computed) or _needs_computing(b, index, length):
         return Computed(_from_start(b, index, length).node)
     # The index `length - 1` is negative only on an empty axis, which holds no index at all.
@@ -138,7 +138,7 @@ def _cell(b: FoldingBuilder, index: Cell, length: Dim) -> Cell:
     return place
 
 
-def _run(b: FoldingBuilder, begin: Cell | None, end: Cell | None, step: Cell, length: Dim) -> _Cut:
+def _run(b: FoldingBuilder, begin: Element | None, end: Element | None, step: Element, length: Dim) -> _Cut:
     """`axis[begin:end:step]`."""
     if not isinstance(step, int) or isinstance(begin, Computed) or isinstance(end, Computed):
         return _computed_run(b, begin, end, step, length)
@@ -166,13 +166,13 @@ def _run(b: FoldingBuilder, begin: Cell | None, end: Cell | None, step: Cell, le
     return _Cut(0, 0) if size == 0 else _Cut(start, size, 1 if size == 1 else step)
 
 
-def _computed_run(b: FoldingBuilder, begin: Cell | None, end: Cell | None, step: Cell, length: Dim) -> _Cut:
+def _computed_run(b: FoldingBuilder, begin: Element | None, end: Element | None, step: Element, length: Dim) -> _Cut:
     stride = as_term(b, step)
     is_forward = stride > 0
     low = is_forward.choose(b.dims(0), -1)
     high = low + b.dims(length)
 
-    def position(index: Cell | None, first: Term, last: Term) -> Term:
+    def position(index: Element | None, first: Term, last: Term) -> Term:
         return (
             is_forward.choose(first, last) if index is None else _from_start(b, index, length).apply("clip", low, high)
         )
@@ -191,20 +191,20 @@ def split(b: FoldingBuilder, x: Node, axis: int, count: int) -> list[Node]:
 
 
 def split_unevenly(b: FoldingBuilder, x: Node, splits: Node, axis: int, count: int) -> list[Node]:
-    axis, cells = axis_in(x.rank, axis), cell_list(b, splits, "size_splits", count)
-    if -1 in cells or not any(isinstance(cell, Computed) for cell in cells):
-        sizes = [b.computed.size(cell) for cell in cells]
+    axis, elements = axis_in(x.rank, axis), element_list(b, splits, "size_splits", count)
+    if -1 in elements or not any(isinstance(cell, Computed) for cell in elements):
+        sizes = [b.computed.size(cell) for cell in elements]
         sizes = [x.shape[axis] - (sum(sizes) + 1) if size == -1 else size for size in sizes]
         for place, size in enumerate(sizes):
-            if -1 not in cells and not b.is_never_negative(size):  # a formula such as `n - 2` may be the -1
+            if -1 not in elements and not b.is_never_negative(size):  # a formula such as `n - 2` may be the -1
                 sizes[place] = x.shape[axis] - (sum(sizes) - size)
                 b.guards.equal((size + 1) * (size - sizes[place]), 0, f"the size {size} must be -1 or the rest")
     else:
         given = Term(b, b.reshape(splits, [count])).cast(np.int64)
         rest = Term(b, b.dims(x.shape[axis])) - given.reduce("sum", 0) - 1
         sizes = dim_list(b, given.apply("equal", -1).choose(rest, given).node, "size_splits")
-        sizes = [size if isinstance(cell, Computed) else cell for cell, size in zip(cells, sizes, strict=True)]
-    require(cells.count(-1) <= 1, f"size_splits {cells} must not have more than one -1")
+        sizes = [size if isinstance(cell, Computed) else cell for cell, size in zip(elements, sizes, strict=True)]
+    require(elements.count(-1) <= 1, f"size_splits {elements} must not have more than one -1")
     for size in sizes:
         b.guards.at_least(size, 0, "each of size_splits")
     b.guards.equal(sum(sizes), x.shape[axis], "the sum of size_splits")

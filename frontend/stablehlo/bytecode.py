@@ -162,11 +162,11 @@ class _Reader:
 
 def _complex_array(text: str, declared: Declared) -> Array:
     """Pairs of floats. MLIR prints a long constant as its bytes, and a float that is not finite as its bits."""
-    dtype, cells = declared.dtype, text.partition("dense<")[2].partition(">")[0]
-    if cells.startswith('"'):
-        parts = np.frombuffer(bytes.fromhex(cells[3:-1]), dtype)
+    dtype, elements = declared.dtype, text.partition("dense<")[2].partition(">")[0]
+    if elements.startswith('"'):
+        parts = np.frombuffer(bytes.fromhex(elements[3:-1]), dtype)
     else:
-        words, bits = re.findall(r"[^\[\](), ]+", cells), f"u{dtype.itemsize}"
+        words, bits = re.findall(r"[^\[\](), ]+", elements), f"u{dtype.itemsize}"
         parts = np.array([np.array(int(x, 16), bits).view(dtype) if "x" in x else float(x) for x in words], dtype)
     return parts if parts.size == 2 else parts.reshape([*(size or 0 for size in declared.shape), 2])
 

@@ -108,7 +108,7 @@ def _reduced_axis(op: Operation, kind: str, x: Operation, start: float) -> int |
 
 
 def _mean_of_windows(total: Operation, count: Operation) -> Operation | None:
-    """The sums of windows, over a constant or over the count of their cells that are no padding."""
+    """The sums of windows, over a constant or over the count of their elements that are no padding."""
 
     def is_sum(op: Operation) -> bool:
         is_window = op.name in _WINDOWS and not op.captured and len(op.operands) > 1 and len(op.bodies) == 1

@@ -79,8 +79,10 @@ class _Inliner:
 
     def _loop(self, loop: Statement, starts: tuple[Operation, ...], values: dict[int, Operation]) -> list[Operation]:
         """What the body passes on unchanged is not carried."""
-        _, trip = loop.regions
-        changing = [k for k, (old, new) in enumerate(zip(trip.arguments, trip.returned, strict=True)) if old != new]
+        _, iteration = loop.regions
+        changing = [
+            k for k, (old, new) in enumerate(zip(iteration.arguments, iteration.returned, strict=True)) if old != new
+        ]
         types = tuple(list(loop.results.values())[k] for k in changing)
         arguments = list((dict(enumerate(starts)) | dict(zip(changing, self.parameters(types), strict=True))).values())
         test, body = (self.body(block, arguments, values) for block in loop.regions)

@@ -30,7 +30,7 @@ class Operation:
     level: int = 0
     """How many regions lie around it."""
     number: float | None = field(init=False)
-    """The value of a constant whose cells are all the same."""
+    """The value of a constant whose elements are all the same."""
 
     @property
     def type(self) -> Declared:

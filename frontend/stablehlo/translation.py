@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from tf2ir.frontend.building import bfloat16
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.spectra import part
+from tf2ir.frontend.building.fft import part
 from tf2ir.frontend.stablehlo.bytecode import Declared
 from tf2ir.frontend.stablehlo.operation import Body, Operation, in_order
 from tf2ir.ir import ConversionError, Node
@@ -39,9 +39,12 @@ def run(
     body: Body,
     arguments: Sequence[Node],
     given: Mapping[Operation, Node] | None = None,
-    on_cells: bool = True,
+    on_elements: bool = True,
 ) -> list[Node]:
-    """A body's results. `given` holds what it reads from outside. Unless `on_cells`, a body of scalars gets tensors."""
+    """A body's results.
+
+    `given` holds what it reads from outside. Unless `on_elements`, a body of scalars gets tensors.
+    """
     values = {**(given or {}), **dict(zip(body.parameters, arguments, strict=True))}
     tuples: dict[Operation, Sequence[Node]] = {}
     unrounded: dict[Operation, Node] = {}
@@ -55,7 +58,7 @@ def run(
             operands = [unrounded.get(x, values[x]) if widens else values[x] for x in op.operands]
             results = _translated(b, op, operands)
             require(len(results) == len(op.types), f"it has {len(op.types)} results, not {len(results)}")
-            if on_cells:
+            if on_elements:
                 results = [as_declared(b, *pair) for pair in zip(results, op.types, strict=True)]
             if len(results) == 1 and op.type.element == "bf16" and op.name not in _NEED_NO_ROUNDING:
                 unrounded[op], results = results[0], [bfloat16.rounded_result(b, results[0], operands)]

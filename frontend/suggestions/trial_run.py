@@ -10,7 +10,7 @@ from tf2ir.frontend.suggestions.usual_sizes import shape_at, usual_sizes
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.plain import trace
+from tf2ir.runtime.reference import trace
 
 _SHORT_LENGTHS = (5, 8, 16, 32, 64)
 _MOST_ITERATIONS = 1000

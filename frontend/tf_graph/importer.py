@@ -8,10 +8,10 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.regions import Randomness
 from tf2ir.frontend.input_shapes import check_shape, name_sizes
 from tf2ir.frontend.options import GivenShape, Options
-from tf2ir.frontend.tf_graph.advice.diagnosis import diagnose, randomness_error
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
-from tf2ir.frontend.tf_graph.boundary.ends import Boundary, find_boundary
 from tf2ir.frontend.tf_graph.boundary.exposed_state import expose_state, start_afresh
+from tf2ir.frontend.tf_graph.boundary.inputs_outputs import Boundary, find_boundary
+from tf2ir.frontend.tf_graph.diagnostics.diagnosis import diagnose, randomness_error
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
 from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates

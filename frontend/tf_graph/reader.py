@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from tf2ir.frontend.options import GivenShape, Options
-from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignatureEnds, SourceTensor
-from tf2ir.frontend.tf_graph.advice.diagnosis import against_randomness, open_flags, unsupported_tensors
+from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignaturePorts, SourceTensor
 from tf2ir.frontend.tf_graph.attributes import show_attributes
 from tf2ir.frontend.tf_graph.bodies import outermost_bodies
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
+from tf2ir.frontend.tf_graph.diagnostics.diagnosis import against_randomness, open_flags, unsupported_tensors
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks, is_setting
 from tf2ir.frontend.tf_graph.sources import load_model
@@ -52,9 +52,9 @@ class TensorFlowReader(Reader):
         attempt.notes = [Remedy(f"the model gives no rank for {', '.join(shapes)}, so it was taken as ", taken)]
         return attempt
 
-    def signatures(self) -> dict[str, SignatureEnds]:
+    def signatures(self) -> dict[str, SignaturePorts]:
         return {
-            key: SignatureEnds(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
+            key: SignaturePorts(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
             for key, ends in self._model.signatures.items()
         }
 
@@ -122,7 +122,7 @@ class _TensorFlowAttempt(Attempt):
         return show_attributes(self._translation.graph.nodes[node])
 
     def reference(self) -> Reference:
-        from tf2ir.frontend.tf_graph.oracle.reference import TensorFlowReference
+        from tf2ir.frontend.tf_graph.reference.runner import TensorFlowReference
 
         return TensorFlowReference(self._source, self._translation, self._options)
 

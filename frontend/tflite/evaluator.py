@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tf2ir.frontend.building import spectra
+from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteSubgraph, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS
 from tf2ir.frontend.tflite.file.weights import array_of, dtype_of
 from tf2ir.frontend.tflite.state import needed_operators, touches_state, variable_name
 from tf2ir.frontend.tflite.translators import TRANSLATORS
-from tf2ir.frontend.tflite.translators.grids import grid_of
 from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.quantization import grid_of
 from tf2ir.ir import ConversionError, Node, Origin
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.ops.control import MAX_NESTING
@@ -161,7 +161,7 @@ class LiteEvaluator:
                 translator(
                     b,
                     node,
-                    [spectra.part(b, x, k) if x and flag else x for x, flag in zip(nodes, is_complex, strict=True)],
+                    [fft.part(b, x, k) if x and flag else x for x, flag in zip(nodes, is_complex, strict=True)],
                 )
                 for k in (0, 1)
             )

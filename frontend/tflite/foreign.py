@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.spectra import as_complex
+from tf2ir.frontend.building.fft import as_complex
 from tf2ir.frontend.tf_graph.evaluation.list_ops import is_operand, translate_list_op
 from tf2ir.frontend.tf_graph.sources.structure import LIST_OPS
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode

@@ -9,7 +9,7 @@ from tf2ir.frontend.tflite.evaluator import LiteEvaluator, Run, translator_of
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import dtype_of
 from tf2ir.frontend.tflite.state import NEXT
-from tf2ir.frontend.tflite.translators import grids
+from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.ops.base import require
@@ -106,15 +106,15 @@ class LiteTranslation:
     def _inward(self, tensor: LiteTensor, x: Node) -> Node:
         """A float model keeps the dtypes of its ends."""
         self.run.b.origin = Origin(x.origin.nodes)
-        grid = self._options.dequantize and grids.grid_of(tensor)
-        return grids.dequantize(self.run.b, x, grid) if grid else x
+        grid = self._options.dequantize and quantization.grid_of(tensor)
+        return quantization.dequantize(self.run.b, x, grid) if grid else x
 
     def _outward(self, tensor: LiteTensor, x: object) -> Node:
         if not isinstance(x, Node):
             raise ConversionError("it is a list or a variable's handle, but must be a tensor")
         self.run.b.origin = Origin((tensor.name,))
-        if grid := self._options.dequantize and grids.grid_of(tensor):
-            x = grids.quantize(self.run.b, x, grid)
+        if grid := self._options.dequantize and quantization.grid_of(tensor):
+            x = quantization.quantize(self.run.b, x, grid)
             self.run.b.mark(x, tensor.name)
         return x
 

@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tf2ir.frontend.options import Options
-from tf2ir.frontend.reader import Attempt, Levels, Port, Reader, Reference, Role, SignatureEnds, SourceTensor
+from tf2ir.frontend.reader import Attempt, Port, QuantizationInfo, Reader, Reference, Role, SignaturePorts, SourceTensor
 from tf2ir.frontend.tflite.boundary import find_boundary
 from tf2ir.frontend.tflite.evaluator import translator_of
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
@@ -36,9 +36,9 @@ class TfLiteReader(Reader):
                 self.label, translate(self._model, find_boundary(self._model, options), options), options
             )
 
-    def signatures(self) -> dict[str, SignatureEnds]:
+    def signatures(self) -> dict[str, SignaturePorts]:
         return {
-            key: SignatureEnds(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
+            key: SignaturePorts(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
             for key, ends in self._model.signatures.items()
         }
 
@@ -123,5 +123,5 @@ def _port(name: str, tensor: LiteTensor) -> Port:
     if "int" in tensor.dtype and tensor.scales.any():
         axis = None if tensor.scales.size == 1 else tensor.quantized_axis if len(tensor.shape) > 1 else 0
         zero_points = tensor.zero_points.tolist() or [0]
-        levels = Levels(tensor.scales.tolist(), zero_points * (tensor.scales.size // len(zero_points)), axis)
+        levels = QuantizationInfo(tensor.scales.tolist(), zero_points * (tensor.scales.size // len(zero_points)), axis)
     return Port(name, tensor.dtype, list(tensor.open_shape), levels)

@@ -3,9 +3,9 @@
 from tf2ir.ir.ops.arithmetic import Cast, Dot, Elementwise, FakeQuantize, Normalize, Reduce, Softmax
 from tf2ir.ir.ops.base import AxisRule, Op
 from tf2ir.ir.ops.control import If, Result, Scan, While
-from tf2ir.ir.ops.integers import Dequantize, Quantize, Quantized, Requantize
 from tf2ir.ir.ops.leaves import Constant, Dims, Input, Iota
 from tf2ir.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from tf2ir.ir.ops.quantized import Dequantize, Quantize, Quantized, Requantize
 from tf2ir.ir.ops.selection import BindSize, Cumulate, NonMaxSuppression, NonZero, Scatter, TopK
 from tf2ir.ir.ops.sequences import Fft, Recurrent
 from tf2ir.ir.ops.spatial import Conv, DepthToSpace, Pool, Resize, SpaceToDepth

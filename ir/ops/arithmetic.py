@@ -1,4 +1,4 @@
-"""Ops that compute on cells or along whole axes."""
+"""Ops that compute on elements or along whole axes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,9 +14,9 @@ from tf2ir.ir.ops.base import (
     AlongAxis,
     AxisMap,
     AxisRule,
-    Cellwise,
     Op,
     Order,
+    Pointwise,
     broadcast_shapes,
     common_dtype,
     in_place,
@@ -62,7 +62,7 @@ REDUCTIONS: dict[str, str] = {
 
 
 @frozen
-class Elementwise(Cellwise):
+class Elementwise(Pointwise):
     """One of `FUNCTIONS`, cell by cell, on operands of one rank whose axes of size 1 stretch.
 
     Integer `div` rounds toward zero, `mod` takes the divisor's sign, and `round` takes ties to even.
@@ -94,7 +94,7 @@ class Elementwise(Cellwise):
 
 
 @frozen
-class Cast(Cellwise):
+class Cast(Pointwise):
     """Changes the dtype. A float becomes an integer by rounding toward zero, and integers wrap."""
 
     dtype: DType
@@ -105,7 +105,7 @@ class Cast(Cellwise):
 
 
 @frozen
-class FakeQuantize(Cellwise):
+class FakeQuantize(Pointwise):
     """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast.
 
     `by_inverse` multiplies by the step's inverse where the default divides by the step. The two differ next to

@@ -46,7 +46,7 @@ class AxisMap(NamedTuple):
     targets: tuple[int | None, ...]
     """The result's axis that stands in its place, if any does."""
     mixed: frozenset[int] = frozenset()
-    """The axes along which cells are combined, moved or picked."""
+    """The axes along which elements are combined, moved or picked."""
 
     def passes(self, axis: int, target: int) -> bool:
         """Whether an axis becomes the result's `target`, cell for cell."""
@@ -82,7 +82,7 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
         return tuple(unmapped(x.rank) for x in operands)
 
     def mixed_axes(self, x: TensorType) -> Iterable[int]:
-        """For an ALIGNED op: the axes of an operand along which it combines, moves or picks cells."""
+        """For an ALIGNED op: the axes of an operand along which it combines, moves or picks elements."""
         return range(x.rank)
 
     def permuted(self, order: Order) -> Self:
@@ -98,7 +98,7 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
 
     @property
     def local_sizes(self) -> tuple[BoundAxis, ...]:
-        """The names that a body's inputs give a new value on each trip."""
+        """The names that a body's inputs give a new value on each iteration."""
         return ()
 
     @property
@@ -113,7 +113,7 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
 
     def named_sizes(self) -> set[str]:
         """The size names that the op needs from outside, for its attributes or its bodies."""
-        inner = set[str]().union(*(body.open_sizes for body in self.bodies)) - {name for *_, name in self.local_sizes}
+        inner = set[str]().union(*(body.dynamic_dims for body in self.bodies)) - {name for *_, name in self.local_sizes}
         return inner.union(*map(names_in, self.symbolic_dims()))
 
     def map_dims(self, change: Callable[[Symbolic], Dim]) -> Self:
@@ -138,7 +138,7 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
 _HOLDERS = (Op, Window, TensorType)
 
 
-class Cellwise(Op):
+class Pointwise(Op):
     """An op whose result's cell depends only on the cell at the same place in each operand."""
 
     axis_rule = AxisRule.ALIGNED

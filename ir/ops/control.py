@@ -93,7 +93,7 @@ def _output_types(body: Graph) -> list[TensorType]:
 
 @frozen
 class Loop(Control):
-    """Its first operands are carried: each trip's first outputs are the next one's first inputs.
+    """Its first operands are carried: each iteration's first outputs are the next one's first inputs.
 
     Where `sizes` names an axis of a carried value, the body's input has a name of its own for it.
     """
@@ -151,7 +151,7 @@ class Scan(Loop):
         first, stop, outputs = self.carried, self.carried + self.scanned, _output_types(self.body)
         fits = 0 <= first <= stop <= len(operands) and first <= len(outputs)
         require(fits, f"{len(operands)} operands cannot hold {first} carried and {self.scanned} scanned ones")
-        guards.at_least(self.length, 0, "the count of trips")
+        guards.at_least(self.length, 0, "the count of iterations")
         for x in operands[first:stop]:
             require(x.rank > 0, f"the scanned operand {x} needs an axis")
             guards.equal(x.shape[0], self.length, "the length of a scanned operand")

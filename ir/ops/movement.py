@@ -1,4 +1,4 @@
-"""Ops that move cells without changing them."""
+"""Ops that move elements without changing them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,9 +13,9 @@ from tf2ir.ir.ops.base import (
     AlongAxis,
     AxisMap,
     AxisRule,
-    Cellwise,
     Op,
     Order,
+    Pointwise,
     common_dtype,
     in_place,
     inverse,
@@ -30,7 +30,7 @@ from tf2ir.ir.tensor_type import DType, Shape, TensorType
 
 @frozen
 class Reshape(Op):
-    """The same cells in row-major order, in another shape."""
+    """The same elements in row-major order, in another shape."""
 
     shape: Shape
     mnemonic = "reshape"
@@ -62,7 +62,7 @@ class Transpose(Op):
 
 
 @frozen
-class Broadcast(Cellwise):
+class Broadcast(Pointwise):
     """Stretches axes of size 1 to `shape`, which has the operand's rank."""
 
     shape: Shape
@@ -82,7 +82,7 @@ class Broadcast(Cellwise):
 
 @frozen
 class Slice(Op):
-    """On each axis, the cells `start + i*step` for `i` below `size`. Negative steps reverse; nothing wraps."""
+    """On each axis, the elements `start + i*step` for `i` below `size`. Negative steps reverse; nothing wraps."""
 
     starts: tuple[Dim, ...]
     sizes: tuple[Dim, ...]
@@ -97,7 +97,7 @@ class Slice(Op):
         for length, start, size, step in zip(x.shape, self.starts, self.sizes, self.steps, strict=True):
             if at_least(size, 1):
                 outside = any(at_least(-1, end) or at_least(end, length) for end in (start, start + (size - 1) * step))
-                require(not outside, f"{size} cells from {start} in steps of {step} leave an axis of size {length}")
+                require(not outside, f"{size} elements from {start} in steps of {step} leave an axis of size {length}")
         return TensorType(x.dtype, self.sizes)
 
     def mixed_axes(self, x: TensorType) -> Iterable[int]:
@@ -110,7 +110,7 @@ class Slice(Op):
 
 @frozen
 class Pad(Op):
-    """Adds cells before and after each axis: `value`, or a mirror without (reflect) or with (symmetric) the edge."""
+    """Adds elements before and after each axis: `value`, or a mirror without (reflect) or with (symmetric) the edge."""
 
     pads: tuple[tuple[Dim, Dim], ...]
     mode: str = "constant"
@@ -166,7 +166,7 @@ class Concat(AlongAxis):
 
 @frozen
 class Gather(AlongAxis):
-    """Picks cells along `axis` by a vector of indices from 0 to its size - 1."""
+    """Picks elements along `axis` by a vector of indices from 0 to its size - 1."""
 
     mnemonic = "gather"
     arity = 2

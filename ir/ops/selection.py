@@ -1,4 +1,4 @@
-"""Ops that choose cells by their values or put them in chosen places, and the sizes that the data decides."""
+"""Ops that choose elements by their values or put them in chosen places, and the sizes that the data decides."""
 
 from collections.abc import Sequence
 
@@ -85,7 +85,10 @@ class NonMaxSuppression(_Binder):
 
 @frozen
 class TopK(Op):
-    """The `k` largest cells along the last axis, falling, and their int64 indices. Equal cells keep their order."""
+    """The `k` largest elements along the last axis, falling, and their int64 indices.
+
+    Equal elements keep their order.
+    """
 
     k: Dim
     mnemonic = "top_k"
@@ -95,7 +98,7 @@ class TopK(Op):
         (x,) = operands
         require(x.rank > 0, "the operand needs an axis")
         guards.at_least(self.k, 0, "k")
-        guards.at_least(x.shape[-1], self.k, "the last axis must hold k cells")
+        guards.at_least(x.shape[-1], self.k, "the last axis must hold k elements")
         shape = (*x.shape[:-1], self.k)
         return TupleType([TensorType(common_dtype(operands, "fiu"), shape), TensorType(_INDEX, shape)])
 
@@ -105,7 +108,7 @@ COMBINATIONS = ("replace", "add", "mul", "max", "min")
 
 @frozen
 class Scatter(AlongAxis):
-    """`x`, with `updates` combined in turn into the cells that `gather(x, indices)` would read."""
+    """`x`, with `updates` combined in turn into the elements that `gather(x, indices)` would read."""
 
     combine: str = "replace"
     mnemonic = "scatter"
@@ -122,8 +125,8 @@ class Scatter(AlongAxis):
         return x
 
     def axis_maps(self, operands: Sequence[TensorType]) -> tuple[AxisMap, ...]:
-        cells = in_place(operands[0].rank, self.axis)
-        return cells, AxisMap((None,), frozenset([0])), cells
+        elements = in_place(operands[0].rank, self.axis)
+        return elements, AxisMap((None,), frozenset([0])), elements
 
 
 @frozen

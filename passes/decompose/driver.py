@@ -8,7 +8,7 @@ from tf2ir.ir import Builder, ConversionError, Graph, Guard, Node, Origin, ops
 from tf2ir.ir.builder import infer_type, picked_from_pack
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes.decompose.table import decompose
-from tf2ir.passes.rounding import Exposure, Rounding
+from tf2ir.passes.rounding import Rounding, Sensitivity
 
 _EVERYWHERE = (ops.Input, ops.Constant, ops.Result)
 
@@ -19,7 +19,7 @@ class Lowering(Builder):
     target = "the back end"
     approximated: Collection[str] = ()
     """The functions whose usual form in the back end loses the digits of small results."""
-    exposure = Exposure.NONE
+    exposure = Sensitivity.NONE
     """What can become of a small error in the node that is being lowered, if it is one of those."""
     rounding: Rounding | None = None
 
@@ -60,9 +60,9 @@ class Lowering(Builder):
     def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
         """What stands for a node of the source graph, given what stands for its operands."""
         if self.rounding and node.kind in self.approximated:
-            self.exposure = self.rounding.exposure(node, if_unknown=Exposure.FULL)
+            self.exposure = self.rounding.exposure(node, if_unknown=Sensitivity.FULL)
         result = self.apply(node.op, *operands)
-        self.exposure = Exposure.NONE
+        self.exposure = Sensitivity.NONE
         return result
 
     def lower(self, graph: Graph, given: Mapping[Node, Node] = MappingProxyType({})) -> dict[str, Node]:

@@ -6,25 +6,27 @@ from tf2ir.ir import Builder, ConversionError, Node, ops
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.traced import traced
 from tf2ir.passes.decompose.table import decomposes
-from tf2ir.runtime.plain import integers
-from tf2ir.runtime.plain.fixed_point import Values, bit_length, shift_up
+from tf2ir.runtime.reference import quantized as quantized_kernels
+from tf2ir.runtime.reference.fixed_point import Values, bit_length, shift_up
 
 
 @decomposes("quantize", composite=True)
 def quantize(b: Builder, op: ops.Quantize, x: Node, scale: Node, zero_point: Node) -> Node:
-    return traced(b, integers.quantize, op, x, scale, zero_point)
+    return traced(b, quantized_kernels.quantize, op, x, scale, zero_point)
 
 
 @decomposes("dequantize", composite=True)
 def dequantize(b: Builder, op: ops.Dequantize, x: Node, scale: Node, zero_point: Node) -> Node:
-    return traced(b, integers.dequantize, op, x, scale, zero_point)
+    return traced(b, quantized_kernels.dequantize, op, x, scale, zero_point)
 
 
 @decomposes("requantize", composite=True)
 def requantize(b: Builder, op: ops.Requantize, x: Node, factor: Node) -> Node:
     if factor.constant is None:
         raise ConversionError("the factor of a requantize must be a constant")
-    return traced(b, _float64_in_integers if op.rounding == "float64" else integers.requantize, op, x, factor.constant)
+    return traced(
+        b, _float64_in_integers if op.rounding == "float64" else quantized_kernels.requantize, op, x, factor.constant
+    )
 
 
 def _float64_in_integers(op: ops.Requantize, x: Values, factor: Array) -> Values:
@@ -32,20 +34,20 @@ def _float64_in_integers(op: ops.Requantize, x: Values, factor: Array) -> Values
 
     Its rounding to 53 bits matters only just below a tie, so half of its last place is added in its stead.
     """
-    fraction, exponent = np.frexp(np.clip(integers.ratio_of(op, factor), 2.0**-35, 2.0**26))
+    fraction, exponent = np.frexp(np.clip(quantized_kernels.ratio_of(op, factor), 2.0**-35, 2.0**26))
     high, low = np.divmod((fraction * 2.0**53).astype(np.int64), 2**26)
-    x = integers.centred(x, op.input_zero_point)
+    x = quantized_kernels.centred(x, op.input_zero_point)
     size = np.abs(x)
     upper, lower = size * high, size * low
     half_place = (1 << bit_length((upper + (lower >> 26)) >> 27, 36)) >> 1
     steps = shift_up(upper + ((lower + half_place) >> 26), 27 - exponent.astype(np.int64))
-    return integers.onto_grid(op, np.where(x < 0, -steps, steps))
+    return quantized_kernels.onto_grid(op, np.where(x < 0, -steps, steps))
 
 
 @decomposes("quantized", composite=True)
 def quantized(b: Builder, op: ops.Quantized, *operands: Node) -> Node:
     if not isinstance(op.op, ops.Pool):
-        return traced(b, integers.quantized, op, *operands)
+        return traced(b, quantized_kernels.quantized, op, *operands)
     x = b.cast(operands[0], np.int32)
     image = [1 if letter in "NC" else size for letter, size in zip(op.op.layout, x.shape, strict=True)]
     sums, counts = _window_sums(b, op.op, x), _window_sums(b, op.op, b.broadcast(b.constant(1, np.int32), image))

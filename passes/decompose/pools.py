@@ -9,7 +9,7 @@ from tf2ir.ir.guards import Guards
 from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose.convs import on_spatial_axes
 from tf2ir.passes.decompose.table import decomposes
-from tf2ir.runtime.plain.arithmetic import extreme
+from tf2ir.runtime.reference.arithmetic import extreme
 
 
 @decomposes("pool")
@@ -17,8 +17,8 @@ def _pool(b: Builder, op: ops.Pool, x: Node) -> Node:
     if op.kind == "max":
         return _combined(b, op, x, "max", extreme(x.dtype, lowest=True))
     plane = [n if letter not in "NC" else 1 for letter, n in zip(op.layout, x.shape, strict=True)]
-    real_cells = b.broadcast(b.constant(np.ones((), x.dtype)), plane)
-    return b.div(_combined(b, op, x, "add", 0), _combined(b, op, real_cells, "add", 0))
+    real_elements = b.broadcast(b.constant(np.ones((), x.dtype)), plane)
+    return b.div(_combined(b, op, x, "add", 0), _combined(b, op, real_elements, "add", 0))
 
 
 def _combined(b: Builder, op: ops.Pool, x: Node, function: str, neutral: float) -> Node:

@@ -8,7 +8,7 @@ from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DType
 from tf2ir.passes.decompose.table import decomposes
-from tf2ir.runtime.plain.resize import CUBIC_GRID, axes_in_turn
+from tf2ir.runtime.reference.resize import CUBIC_GRID, axes_in_turn
 
 
 @decomposes("resize")

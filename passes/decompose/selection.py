@@ -3,7 +3,7 @@
 from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.ops.base import inverse, with_item
 from tf2ir.passes.decompose.table import decomposes
-from tf2ir.runtime.plain.arithmetic import extreme
+from tf2ir.runtime.reference.arithmetic import extreme
 
 _MOST_UNROLLED_PICKS = 4096
 _FUNCTIONS = {"sum": "add", "prod": "mul"}

@@ -5,10 +5,10 @@ from tf2ir.ir.errors import UsageError
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import Rewriter, all_nodes, map_bodies, rewrite
 from tf2ir.passes.constants import fold_constants
-from tf2ir.passes.identities import simplify
-from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, cells, place_spatial
+from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, elements, place_spatial
 from tf2ir.passes.layout.kernels import checked_kernel_layout, with_kernel_layout
 from tf2ir.passes.layout.rebuild import rebuild
+from tf2ir.passes.simplification import simplify
 
 
 def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | None = None) -> Graph:
@@ -79,4 +79,4 @@ def is_channels_first(layout: str) -> bool:
 
 def _cost(graph: Graph) -> tuple[int, int]:
     transposes = [node for node in graph.nodes if isinstance(node.op, ops.Transpose)]
-    return len(transposes), sum(map(cells, transposes))
+    return len(transposes), sum(map(elements, transposes))

@@ -14,15 +14,15 @@ from tf2ir.ir.ops.base import Order, permute
 from tf2ir.ir.tensor_type import Array, static, static_shape
 from tf2ir.ir.window import Window, data_layout, kernel_layout, reorder
 from tf2ir.passes.constants import can_copy_weights, is_weight
-from tf2ir.passes.identities import long_axes
 from tf2ir.passes.layout.min_cut import Labelling
 from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles, follows, spatial_layouts
+from tf2ir.passes.simplification import long_axes
 
 TYPICAL_SIZE = 64
-"""What an unknown size counts as, when the cells that transposes move are compared."""
+"""What an unknown size counts as, when the elements that transposes move are compared."""
 
-# Three goals in one number: the fewest transposes, then the fewest cells moved, then ops in their natural layout.
-_PER_TRANSPOSE, _PER_CELL, _MOST_CELLS = 1 << 160, 1 << 32, 1 << 64
+# Three goals in one number: the fewest transposes, then the fewest elements moved, then ops in their natural layout.
+_PER_TRANSPOSE, _PER_ELEMENT, _MOST_ELEMENTS = 1 << 160, 1 << 32, 1 << 64
 
 
 class Placement(NamedTuple):
@@ -33,13 +33,13 @@ class Placement(NamedTuple):
     result: Order
 
 
-def cells(node: Node) -> int:
+def elements(node: Node) -> int:
     return _typical(node.type.size)
 
 
 @lru_cache(1024)
 def _typical(size: Dim) -> int:
-    return min(max(static(substitute(size, dict.fromkeys(names_in(size), TYPICAL_SIZE))), 0), _MOST_CELLS)
+    return min(max(static(substitute(size, dict.fromkeys(names_in(size), TYPICAL_SIZE))), 0), _MOST_ELEMENTS)
 
 
 class LayoutChoices:
@@ -191,7 +191,7 @@ def _charge(labelling: Labelling[Node], optional: list[set[tuple[Node, bool]]], 
         for label in (False, True)
         if (nodes := [node for node, chosen in choices if chosen == label])
     ]
-    cost = _PER_TRANSPOSE + _PER_CELL * cells(value) if terms else 0
+    cost = _PER_TRANSPOSE + _PER_ELEMENT * elements(value) if terms else 0
     for label, members in terms:
         if (not label, members) not in terms:
             labelling.charge_if_any(members, label, cost)

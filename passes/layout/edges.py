@@ -7,7 +7,7 @@ from tf2ir.ir import Builder, Graph, Node, Origin, TensorType, ops
 from tf2ir.ir.ops.base import Order, inverse, permute
 from tf2ir.ir.ops.control import Control
 from tf2ir.passes.layout.roles import erase_transposes, find_roles
-from tf2ir.passes.loops.ports import Ports
+from tf2ir.passes.loops.signature import Ports
 
 
 def cross_edge(

@@ -2,9 +2,9 @@
 
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.passes.constants import is_weight
-from tf2ir.passes.identities import long_axes
 from tf2ir.passes.layout.choices import LayoutChoices
 from tf2ir.passes.layout.roles import spatial_layouts
+from tf2ir.passes.simplification import long_axes
 
 Cause = tuple[int, str]
 """How far away a node with a fixed axis order is, and what it asks for."""

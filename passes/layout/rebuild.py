@@ -5,8 +5,8 @@ from tf2ir.ir.ops.base import Order, inverse, permute
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import apply_folded, is_weight
-from tf2ir.passes.identities import long_axes
 from tf2ir.passes.layout.choices import LayoutChoices, Placement
+from tf2ir.passes.simplification import long_axes
 
 
 def rebuild(plan: LayoutChoices, placements: dict[Node, Placement]) -> Graph:
@@ -55,7 +55,7 @@ class _Rebuilder:
         self._held[node] = {placement.result: b.apply(op, *operands)}
 
     def fetch(self, value: Node, order: Order, any_shape: bool = False) -> Node:
-        """The value transposed by `order`; with `any_shape`, the same cells in the same sequence will do."""
+        """The value transposed by `order`; with `any_shape`, the same elements in the same sequence will do."""
         root = self.plan.views[value].root
         order = permute(self.plan.views[value].order, order)
         held = self._held[root]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.dims import Dim, product
 from tf2ir.ir.ops import AxisRule
-from tf2ir.ir.ops.base import Cellwise, Order, in_place, permute
+from tf2ir.ir.ops.base import Order, Pointwise, in_place, permute
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import layout_axes
 from tf2ir.passes.constants import is_weight
-from tf2ir.passes.identities import long_axes
+from tf2ir.passes.simplification import long_axes
 
 
 class Roles(NamedTuple):
@@ -155,14 +155,14 @@ def carry(node: Node, roles: Roles, source: Shape, target: Shape) -> Roles | Non
 
 
 def _linked_operands(node: Node) -> tuple[Node, ...]:
-    if not node.operands or isinstance(node.op, (ops.Reshape, Cellwise)):
+    if not node.operands or isinstance(node.op, (ops.Reshape, Pointwise)):
         return node.operands
     return tuple(itertools.compress(node.operands, follows(node)))
 
 
 def follows(node: Node) -> list[bool]:
     """For each operand, whether it takes whatever axis order the result has."""
-    if isinstance(node.op, Cellwise):
+    if isinstance(node.op, Pointwise):
         return [True] * len(node.operands)
     if node.op.axis_rule is not AxisRule.ALIGNED and not isinstance(node.op, ops.Dot):
         return [False] * len(node.operands)
@@ -214,11 +214,11 @@ def _regroup(roles: Roles, source: Shape, target: Shape) -> Roles | None:
     return Roles(*(tuple(sorted(axis for axis in role_of if role_of[axis] == role)) for role in range(3)))
 
 
-def _take(axes: Iterator[int], shape: Shape, cells: Dim) -> list[int] | None:
+def _take(axes: Iterator[int], shape: Shape, elements: Dim) -> list[int] | None:
     taken = []
     for axis in axes:
         taken.append(axis)
-        if product(permute(shape, taken)) == cells:
+        if product(permute(shape, taken)) == elements:
             return taken
     return None
 

@@ -3,14 +3,14 @@
 from tf2ir.ir import Graph
 from tf2ir.ir.rewriting import map_bodies
 from tf2ir.passes.constants import fold_constants
-from tf2ir.passes.duplicates import remove_duplicates
-from tf2ir.passes.identities import simplify
+from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.loops.hoisting import hoist
 from tf2ir.passes.loops.inlining import inline_single_runs
 from tf2ir.passes.loops.joined_states import split_joined_states
 from tf2ir.passes.loops.last_items import take_last_states
 from tf2ir.passes.loops.pruning import prune
 from tf2ir.passes.loops.recurrent import extract_cells
+from tf2ir.passes.simplification import simplify
 
 
 def simplified(graph: Graph) -> Graph:

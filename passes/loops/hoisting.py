@@ -1,4 +1,4 @@
-"""Moves out of a loop what its trips need not wait for: the input's product above all."""
+"""Moves out of a loop what its iterations need not wait for: the input's product above all."""
 
 from functools import reduce
 from itertools import accumulate
@@ -9,8 +9,8 @@ from tf2ir.ir import Builder, Graph, Node, ops, rewrite
 from tf2ir.ir.ops.control import Loop
 from tf2ir.ir.rewriting import Rewriter
 from tf2ir.passes.constants import apply_folded
-from tf2ir.passes.loops.all_trips import AllTrips
-from tf2ir.passes.loops.ports import Inlet, Ports
+from tf2ir.passes.loops.signature import Inlet, Ports
+from tf2ir.passes.loops.vectorize import Vectorizer
 
 
 def hoist(graph: Graph) -> Graph:
@@ -20,29 +20,29 @@ def hoist(graph: Graph) -> Graph:
 def _hoist(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
     if not isinstance(node.op, Loop):
         return None
-    body = _split_products(node.op.body, AllTrips(b, Ports.of(node.op, operands)))
+    body = _split_products(node.op.body, Vectorizer(b, Ports.of(node.op, operands)))
     ports = Ports.of(node.op.with_bodies([body]), operands)
-    trips, count = AllTrips(b, ports), len(ports.outlets)
-    _take_results(b, ports, trips)
+    iterations, count = Vectorizer(b, ports), len(ports.outlets)
+    _take_results(b, ports, iterations)
     kept = {inner for (inner,) in ports.outlets.values()}
-    worth = _worth_moving(body, trips)
+    worth = _worth_moving(body, iterations)
     leaving = [x for x in worth if x in kept or any(user not in worth for user in body.users[x])]
     for x in leaving:
-        ports.add(Inlet("scanned" if trips.varies[x] else "invariant", trips.outside(x), (x,)))
+        ports.add(Inlet("scanned" if iterations.varies[x] else "invariant", iterations.outside(x), (x,)))
     return ports.close(b, count) if leaving or ports.results else None
 
 
-def _split_products(body: Graph, trips: AllTrips) -> Graph:
-    """TensorFlow 1's cells multiply the input and the state, joined, by one matrix."""
+def _split_products(body: Graph, iterations: Vectorizer) -> Graph:
+    """TensorFlow 1's elements multiply the input and the state, joined, by one matrix."""
 
     def split(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if not isinstance(node.op, ops.Dot) or node in trips.varies or node.dtype == np.float16:
+        if not isinstance(node.op, ops.Dot) or node in iterations.varies or node.dtype == np.float16:
             return None
         joined, weights = node.operands
         if joined.op != ops.Concat(joined.rank - 1) or weights.rank != 2 or weights.constant is None:
             return None
         widths = [part.shape[-1] for part in joined.operands]
-        if not any(map(trips.varies.get, joined.operands)) or not all(isinstance(n, int) for n in widths):
+        if not any(map(iterations.varies.get, joined.operands)) or not all(isinstance(n, int) for n in widths):
             return None
         starts = accumulate([0, *widths[:-1]])
         cuts = (ops.Slice((at, 0), (n, weights.shape[1]), (1, 1)) for at, n in zip(starts, widths, strict=True))
@@ -52,20 +52,20 @@ def _split_products(body: Graph, trips: AllTrips) -> Graph:
     return rewrite(body, split)
 
 
-def _take_results(b: Builder, ports: Ports, trips: AllTrips) -> None:
-    """Stacked results, and carried values that no trip reads, need no loop if their items can leave."""
+def _take_results(b: Builder, ports: Ports, iterations: Vectorizer) -> None:
+    """Stacked results, and carried values that no iteration reads, need no loop if their items can leave."""
     if not isinstance(ports.op, ops.Scan):
         return
     body, carried, length = ports.op.body, ports.carried(), ports.op.length
     named, outputs = {place for place, _, _ in ports.op.sizes}, set(body.outputs.values())
     for place, (item,) in list(ports.outlets.items()):
-        if item not in trips.varies or place in named:
+        if item not in iterations.varies or place in named:
             continue
         if place not in carried:
-            ports.results[place] = trips.stack(item)
+            ports.results[place] = iterations.stack(item)
         elif not body.users[unread := carried[place].inner[0]] and unread not in outputs:
             first = ports.inlets.pop(place).operand
-            values = trips.stack(item)
+            values = iterations.stack(item)
             if not (isinstance(length, int) and length):
                 values = b.concat([b.with_rank(first, values.rank), values], 0)
             ports.results[place] = b.reshape(b.slice_axis(values, 0, values.shape[0] - 1, 1), first.shape)
@@ -74,14 +74,14 @@ def _take_results(b: Builder, ports: Ports, trips: AllTrips) -> None:
         del ports.outlets[place]
 
 
-def _worth_moving(body: Graph, trips: AllTrips) -> dict[Node, None]:
+def _worth_moving(body: Graph, iterations: Vectorizer) -> dict[Node, None]:
     """What follows from a product of the input, and whatever is computed from the invariant operands at known sizes."""
     worth: dict[Node, None] = {}
     for node in body.nodes:
-        if node not in trips.varies or not node.operands:
+        if node not in iterations.varies or not node.operands:
             continue
-        if trips.varies[node]:
-            pays = isinstance(node.op, ops.Dot) or any(x in worth and trips.varies[x] for x in node.operands)
+        if iterations.varies[node]:
+            pays = isinstance(node.op, ops.Dot) or any(x in worth and iterations.varies[x] for x in node.operands)
         else:
             data = [x for x in node.operands if x.constant is None]
             is_known = all(x.type.is_static and (x in worth or isinstance(x.op, ops.Input)) for x in data)

@@ -4,7 +4,7 @@ from tf2ir.ir import Builder, Dim, Graph, Node, Origin, ops
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import all_nodes, op_at, remove_dead_nodes
-from tf2ir.passes.loops.ports import Ports
+from tf2ir.passes.loops.signature import Ports
 
 
 def inline_single_runs(graph: Graph) -> Graph:

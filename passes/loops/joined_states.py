@@ -1,4 +1,4 @@
-"""Carries the parts of a state that each trip joins and the next takes apart, as old LSTM cells do."""
+"""Carries the parts of a state that each iteration joins and the next takes apart, as old LSTM cells do."""
 
 from tf2ir.ir import Builder, Dim, Graph, Node, Origin, ops, rewrite
 from tf2ir.ir.rewriting import Rewriter

@@ -15,7 +15,7 @@ def take_last_states(graph: Graph) -> Graph:
         place = outputs.index(outputs[pick.index])
         if place >= scan.carried or (cut.starts[0], cut.sizes[0]) != (scan.length - 1, 1):
             return None
-        b.guards.at_least(scan.length, 1, "the loop must make a trip to have a last item")
+        b.guards.at_least(scan.length, 1, "the loop must make an iteration to have a last item")
         state = b.with_rank(b.apply(ops.Result(place), loop), node.rank)
         return b.slice(state, (0, *cut.starts[1:]), cut.sizes, (1, *cut.steps[1:]))
 

@@ -6,7 +6,7 @@ from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import Rewriter
-from tf2ir.passes.loops.ports import Ports
+from tf2ir.passes.loops.signature import Ports
 
 
 def prune(graph: Graph) -> Graph:

@@ -10,10 +10,10 @@ from tf2ir.ir import Builder, Graph, Node, ops, rewrite
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array, static
-from tf2ir.passes.loops.all_trips import AllTrips
-from tf2ir.passes.loops.cell_algebra import CellAlgebra
-from tf2ir.passes.loops.cells import Cell, find_cells
-from tf2ir.passes.loops.ports import Inlet, Ports
+from tf2ir.passes.loops.rnn_algebra import CellAlgebra
+from tf2ir.passes.loops.rnn_cells import Cell, find_cells
+from tf2ir.passes.loops.signature import Inlet, Ports
+from tf2ir.passes.loops.vectorize import Vectorizer
 
 
 class _Mask(NamedTuple):
@@ -32,10 +32,10 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
     if not isinstance(node.op, ops.Scan) or node.op.sizes or node.op.body.binders:
         return None
     ports = Ports.of(node.op, operands)
-    trips = AllTrips(b, ports)
+    iterations = Vectorizer(b, ports)
     places = {x.inner[0]: place for place, x in ports.carried().items() if x.operand.dtype == np.float32}
-    steps = {state: _unmasked(ports.outlets[place][0], state, trips) for state, place in places.items()}
-    algebra, updates = CellAlgebra(places, trips.varies), {}
+    steps = {state: _unmasked(ports.outlets[place][0], state, iterations) for state, place in places.items()}
+    algebra, updates = CellAlgebra(places, iterations.varies), {}
     for state, (new, _) in steps.items():
         with suppress(LookupError):
             updates[state] = algebra.of(new)
@@ -52,14 +52,14 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
             continue
         b.origin = merged_origin([node, new])
         first = [ports.inlets[place].operand for place in taken]
-        sequence, *last = _recurrent(b, cell, sources, first, mask, trips)
+        sequence, *last = _recurrent(b, cell, sources, first, mask, iterations)
         rest = Ports.of(node.op.with_bodies([body]), operands)
         count = len(rest.outlets)
         rest.add(Inlet("scanned", sequence, rest.outlets[taken[0]]))
         inputs, (output,) = list(body.inputs.values()), rest.outlets[taken[0]]
         for place in rest.carried():
             if mask and place not in taken and _repeating(body, place, output, inputs[taken[0]]):
-                counts = b.apply(ops.Cumulate(0, "sum"), b.cast(_live_rows(b, mask, trips), np.int32))
+                counts = b.apply(ops.Cumulate(0, "sum"), b.cast(_live_rows(b, mask, iterations), np.int32))
                 values = b.elementwise("select", b.elementwise("greater", counts, 0), sequence, operands[place])
                 rest.add(Inlet("scanned", values, rest.outlets[place]))
         for place, value in zip(taken, last, strict=True):
@@ -70,10 +70,10 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
     return None
 
 
-def _unmasked(new: Node, state: Node, trips: AllTrips) -> tuple[Node, _Mask | None]:
+def _unmasked(new: Node, state: Node, iterations: Vectorizer) -> tuple[Node, _Mask | None]:
     if new.kind == "select" and new.rank == 2:
         condition, chosen, other = new.operands
-        if condition in trips.varies and condition.shape[1] == 1 and state in (chosen, other):
+        if condition in iterations.varies and condition.shape[1] == 1 and state in (chosen, other):
             return (chosen, _Mask(condition, True)) if other is state else (other, _Mask(condition, False))
     return new, None
 
@@ -128,7 +128,7 @@ def _is_read_inside(body: Graph, taken: list[int]) -> bool:
 
 
 def _recurrent(
-    b: Builder, cell: Cell, sources: list[Node], first: list[Node], mask: _Mask | None, trips: AllTrips
+    b: Builder, cell: Cell, sources: list[Node], first: list[Node], mask: _Mask | None, iterations: Vectorizer
 ) -> list[Node]:
     (batch, width), dtype = first[0].shape, first[0].dtype
     units = static(width)
@@ -139,7 +139,7 @@ def _recurrent(
     def vectors(parts: Iterable[Array]) -> Array:
         return np.array([np.broadcast_to(part, units) for part in parts], dtype)
 
-    x = b.concat([b.broadcast(trips.stack(x), (trips.length, batch, x.shape[1])) for x in sources], 2)
+    x = b.concat([b.broadcast(iterations.stack(x), (iterations.length, batch, x.shape[1])) for x in sources], 2)
     weights = [
         np.vstack([matrix((gate.inputs.get(x) for gate in cell.gates), static(x.shape[1])) for x in sources]),
         matrix((gate.recurrent for gate in cell.gates), units),
@@ -150,16 +150,16 @@ def _recurrent(
     forward = _unreversed(b, x)
     backward = [] if forward is None else [0]
     if mask is not None:
-        rows = _live_rows(b, mask, trips)
-        operands.append(b.reverse(b.broadcast(b.reshape(rows, rows.shape[:2]), (trips.length, batch)), backward))
+        rows = _live_rows(b, mask, iterations)
+        operands.append(b.reverse(b.broadcast(b.reshape(rows, rows.shape[:2]), (iterations.length, batch)), backward))
     is_after = cell.recurrent_bias is not None
     op = ops.Recurrent(cell.kind, cell.activations, bool(backward), is_after, bool(cell.peepholes), mask is not None)
     sequence, *last = b.results(b.apply(op, forward or x, *operands))
     return [b.reverse(sequence, backward), *last]
 
 
-def _live_rows(b: Builder, mask: _Mask, trips: AllTrips) -> Node:
-    rows = trips.stack(mask.condition)
+def _live_rows(b: Builder, mask: _Mask, iterations: Vectorizer) -> Node:
+    rows = iterations.stack(mask.condition)
     return rows if mask.live else b.elementwise("not", rows)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tf2ir.runtime.fast.plan import Plan
+from tf2ir.runtime.fast.planner.plan import Plan
 
 MAX_IDLE_PLANS = 32
 MAX_IDLE_BYTES = 1 << 30

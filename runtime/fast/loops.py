@@ -1,4 +1,4 @@
-"""Loops whose body is one plan, which keeps its buffers from the first trip to the last."""
+"""Loops whose body is one plan, which keeps its buffers from the first iteration to the last."""
 
 from collections.abc import Mapping, Sequence, Set
 
@@ -9,22 +9,22 @@ from tf2ir.ir.dims import substitute
 from tf2ir.ir.ops.control import Loop
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.fast.call import Call
-from tf2ir.runtime.fast.cutting import is_cut
-from tf2ir.runtime.fast.helpers import run_alone
-from tf2ir.runtime.fast.memory import new_array, span_of
-from tf2ir.runtime.fast.plan import Plan
-from tf2ir.runtime.fast.stretch import Stretch
-from tf2ir.runtime.plain.control import run_control
+from tf2ir.runtime.fast.execution.memory import new_array, span_of
+from tf2ir.runtime.fast.execution.thread_pool import run_alone
+from tf2ir.runtime.fast.planner.partition import is_cut
+from tf2ir.runtime.fast.planner.plan import Plan
+from tf2ir.runtime.fast.segment import Segment
+from tf2ir.runtime.reference.control import run_control
 
 
 def can_stay_planned(op: Loop, varying: Set[str]) -> bool:
     """Sizes from the data may ask for a new plan at each call, which only a conv is worth."""
     if op.local_sizes or any(map(is_cut, op.body.nodes)):
         return False
-    return varying.isdisjoint(op.body.open_sizes) or any(isinstance(node.op, ops.Conv) for node in op.body.nodes)
+    return varying.isdisjoint(op.body.dynamic_dims) or any(isinstance(node.op, ops.Conv) for node in op.body.nodes)
 
 
-def run(op: Loop, body: Stretch, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> tuple[Array, ...]:
+def run(op: Loop, body: Segment, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> tuple[Array, ...]:
     length = static(substitute(op.length, sizes)) if isinstance(op, ops.Scan) else None
     # A body that never runs need not fit the sizes.
     if operands[0] if length is None else length:
@@ -32,11 +32,11 @@ def run(op: Loop, body: Stretch, operands: Sequence[Array], sizes: Mapping[str, 
         side_by_side, last = workload.jobs(call.threads)
         if not side_by_side:
             with body.plan(workload, last[0], call) as plan:
-                return _trips(op, plan, operands, length)
+                return _iterations(op, plan, operands, length)
     return run_control(op, operands, sizes, lambda _, arrays, known: body(arrays, known, call))
 
 
-def _trips(op: Loop, plan: Plan, operands: Sequence[Array], length: int | None) -> tuple[Array, ...]:
+def _iterations(op: Loop, plan: Plan, operands: Sequence[Array], length: int | None) -> tuple[Array, ...]:
     count = op.carried_count
     scanned = range(count, count + (op.scanned if isinstance(op, ops.Scan) else 0))
     for index, (buffer, operand) in enumerate(zip(plan.inputs, operands, strict=True)):

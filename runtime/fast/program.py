@@ -14,15 +14,15 @@ from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.decompose import lower
 from tf2ir.passes.rounding import Rounding
-from tf2ir.runtime.fast import layers
 from tf2ir.runtime.fast.call import Call, LayerTime
-from tf2ir.runtime.fast.cutting import is_cut
-from tf2ir.runtime.fast.interrupts import keeping_numpy_settings
-from tf2ir.runtime.fast.plan import Plan
+from tf2ir.runtime.fast.execution.interrupts import keeping_numpy_settings
+from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
+from tf2ir.runtime.fast.planner import layers
+from tf2ir.runtime.fast.planner.partition import is_cut
+from tf2ir.runtime.fast.planner.plan import Plan
+from tf2ir.runtime.fast.segment import Segment
 from tf2ir.runtime.fast.stages import Stages
-from tf2ir.runtime.fast.stretch import Stretch
-from tf2ir.runtime.fast.threads import with_single_threaded_blas
-from tf2ir.runtime.plain import KERNELS, bind, interpret, trace
+from tf2ir.runtime.reference import KERNELS, bind, interpret, trace
 
 Feeds = Mapping[str, npt.ArrayLike]
 
@@ -94,9 +94,9 @@ class Program:
         return dict(zip(self.graph.outputs, results, strict=True))
 
 
-def _runner(graph: Graph) -> Stretch | Stages:
+def _runner(graph: Graph) -> Segment | Stages:
     rounding = Rounding(graph)
-    return Stages(graph, rounding) if any(map(is_cut, graph.nodes)) else Stretch(graph, rounding.may_add_noise)
+    return Stages(graph, rounding) if any(map(is_cut, graph.nodes)) else Segment(graph, rounding.may_add_noise)
 
 
 def _has_plain_kernel(node: Node) -> bool:
@@ -116,7 +116,7 @@ def compile(graph: Graph, threads: int | None = None, *, reference: bool = False
     """Prepare a graph to run many times. It is planned once for each set of input shapes, at the first such call.
 
     `threads` is the most that one call uses. By default that is as many as NumPy's BLAS may use, up to 8.
-    `reference` runs the graph as it stands on the plain kernels, with no pass and no fast kernel.
+    `reference` runs the graph as it stands on the reference kernels, with no pass and no fast kernel.
     """
     return Program(graph, threads, reference)
 

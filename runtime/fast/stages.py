@@ -15,12 +15,14 @@ from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.control import Control, Loop
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.rounding import Rounding
-from tf2ir.runtime.fast import cutting, lists, loops, recurrence, selecting
+from tf2ir.runtime.fast import loops
 from tf2ir.runtime.fast.call import Call, LayerTime
-from tf2ir.runtime.fast.stretch import Stretch
-from tf2ir.runtime.plain.control import bound_sizes, run_control
-from tf2ir.runtime.plain.interpreter import at_sizes
-from tf2ir.runtime.plain.kernels import KERNELS
+from tf2ir.runtime.fast.kernels import lists, rnn, selection
+from tf2ir.runtime.fast.planner import partition
+from tf2ir.runtime.fast.segment import Segment
+from tf2ir.runtime.reference.control import bound_sizes, run_control
+from tf2ir.runtime.reference.interpreter import at_sizes
+from tf2ir.runtime.reference.kernels import KERNELS
 
 Runner: TypeAlias = Callable[[Sequence[Array], Mapping[str, int], Call], Any]
 """Takes operands, the values of the size names, and the call."""
@@ -29,8 +31,8 @@ MAX_CHECKED_SIZES = 64
 """A single node remembers its op at this many sets of sizes."""
 
 _FASTER: dict[type[ops.Op], Callable[..., Any]] = {
-    ops.TopK: selecting.top_k,
-    ops.NonMaxSuppression: selecting.non_max_suppression,
+    ops.TopK: selection.top_k,
+    ops.NonMaxSuppression: selection.non_max_suppression,
 }
 
 
@@ -48,7 +50,7 @@ class _Stage(NamedTuple):
 
 
 class Stages:
-    """Call it as a `Stretch`, but its outputs may be views. `varying` holds the outer sizes that data decides."""
+    """Call it as a `Segment`, but its outputs may be views. `varying` holds the outer sizes that data decides."""
 
     def __init__(self, graph: Graph, rounding: Rounding, varying: Set[str] | None = None) -> None:
         self._inputs, self._outputs = list(graph.inputs.values()), list(graph.outputs.values())
@@ -57,11 +59,11 @@ class Stages:
         self._rounding, self._varying = rounding, graph.binders.keys() | (varying or set())
         self._made = {*self._inputs, *self._constants}
         self._updates = set() if varying is None else lists.updates(graph)
-        for part in cutting.in_turn(graph, self._varying, varying is not None, self._updates):
+        for part in partition.in_turn(graph, self._varying, varying is not None, self._updates):
             if isinstance(part, Node):
                 self._add_single(part)
             else:
-                self._add_stretch(*cutting.cut_out(graph, part))
+                self._add_stretch(*partition.cut_out(graph, part))
         self._add_leaves(self._outputs)
         bound_at = {name: k for k, stage in enumerate(self._stages) if stage.node for name in stage.node.op.binds}
         self._guards: list[Guard] = []
@@ -90,14 +92,14 @@ class Stages:
         self._stages.append(_Stage(run, node.operands, node, (), [], [], spent))
 
     def _add_stretch(self, part: Graph, originals: Mapping[Node, Node]) -> None:
-        stretch = Stretch(part, lambda node: self._rounding.may_add_noise(originals[node]))
+        stretch = Segment(part, lambda node: self._rounding.may_add_noise(originals[node]))
         operands, results = ([originals[x] for x in ends.values()] for ends in (part.inputs, part.outputs))
         self._stages.append(_Stage(stretch, operands, None, results, [], []))
 
     def _control(self, op: Control) -> Runner:
         varying = self._varying | {name for *_, name in op.local_sizes}
         if isinstance(op, Loop) and loops.can_stay_planned(op, varying):
-            return partial(loops.run, op, Stretch(op.body, self._rounding.may_add_noise, op.carried_count))
+            return partial(loops.run, op, Segment(op.body, self._rounding.may_add_noise, op.carried_count))
         bodies = {body: Stages(body, self._rounding, varying) for body in op.bodies}
 
         def run(operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> Any:
@@ -139,14 +141,14 @@ def _check(guards: Sequence[Guard], sizes: Mapping[str, int]) -> None:
 
 def _kernel(node: Node) -> Callable[..., Any]:
     kind = type(node.op)
-    return recurrence.kernel_for(node) if kind is ops.Recurrent else _FASTER.get(kind, KERNELS[kind])
+    return rnn.kernel_for(node) if kind is ops.Recurrent else _FASTER.get(kind, KERNELS[kind])
 
 
 def _single(node: Node, kernel: Callable[..., Any]) -> Runner:
     """Runs one op at once. Its rules are checked again only at sizes that it has not met."""
     op = node.op
     is_sure = isinstance(op, ops.Elementwise | ops.Cast) and any(x.shape == node.shape for x in node.operands)
-    names = () if is_sure or isinstance(op, ops.Result) else tuple(cutting.sizes_used(node))
+    names = () if is_sure or isinstance(op, ops.Result) else tuple(partition.sizes_used(node))
     checked: dict[tuple[int, ...], ops.Op] = {(): op}
 
     def run(operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> Any:

@@ -16,7 +16,7 @@ from tf2ir.ir.ops.base import inverse, permute
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.tensor_type import DTYPE_NAMES, Array, DType, Shape
 from tf2ir.ir.window import data_layout, kernel_layout, layout_axes, spatial_letters
-from tf2ir.runtime.plain import evaluate
+from tf2ir.runtime.reference import evaluate
 
 __all__ = ["conv_general_dilated", "conv_output_shape", "conv_transpose"]
 
@@ -177,7 +177,7 @@ def _pads(padding: Padding, window: Window, lengths: Shape, taps: Shape) -> tupl
         for length, dilation, pair in zip(lengths, window.input_dilations, pairs, strict=True):
             dilated = 0 if length == 0 else (length - 1) * dilation + 1
             if at_least(-1, dilated + sum(pair)):
-                raise UsageError(f"the negative padding {pair} must not crop more than the axis's {dilated} cells")
+                raise UsageError(f"the negative padding {pair} must not crop more than the axis's {dilated} elements")
         return pairs
     if padding.upper() not in ("SAME", "SAME_LOWER", "VALID"):
         raise UsageError(f"padding must be 'SAME', 'SAME_LOWER', 'VALID' or (low, high) pairs, not {padding!r}")
@@ -194,7 +194,7 @@ def _pads(padding: Padding, window: Window, lengths: Shape, taps: Shape) -> tupl
 
 
 def _transposed_pads(mode: str, reach: int, stride: int) -> tuple[int, int]:
-    """Pads that give `n*stride` cells for SAME, and for VALID also the kernel's overhang past the last stride."""
+    """Pads that give `n*stride` elements for SAME, and for VALID also the kernel's overhang past the last stride."""
     if mode == "VALID":
         return reach, max(reach, stride - 1)
     total = reach + stride - 1

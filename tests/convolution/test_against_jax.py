@@ -1,4 +1,4 @@
-"""Seeded random calls, held against JAX. TF2IR_CONV_CASES sets how many; no case is skipped."""
+"""Seeded random calls, compared with JAX. TF2IR_CONV_CASES sets how many; no case is skipped."""
 
 import inspect
 import os
@@ -68,9 +68,9 @@ def general_case(seed):
     padding = pick(rng, ["SAME", "SAME_LOWER", "VALID", None, None, None])
     lhs_dilation = ints(rng, 1, 3, count) if padding is None and rng.random() < 0.6 else None
     if padding is None:
-        cells = [n and (n - 1) * d + 1 for n, d in zip(lengths, lhs_dilation or [1] * count, strict=True)]
+        elements = [n and (n - 1) * d + 1 for n, d in zip(lengths, lhs_dilation or [1] * count, strict=True)]
         lows = ints(rng, -2, 3, count)
-        padding = [(low, max(int(rng.integers(-2, 4)), -low - n)) for low, n in zip(lows, cells, strict=True)]
+        padding = [(low, max(int(rng.integers(-2, 4)), -low - n)) for low, n in zip(lows, elements, strict=True)]
     dtype, preferred = pick(rng, DTYPES)
     data = values(rng, (batch * batch_groups, inputs * groups, *lengths), dtype)
     kernel = values(rng, (outputs * groups * batch_groups, inputs, *ints(rng, 1, 4 - count // 2, count)), dtype)

@@ -41,7 +41,7 @@ def test_half_precision_sums_wide():
         ({"padding": "FULL"}, "not 'FULL'"),
         ({"padding": (1, 1)}, "each (low, high) of padding must be a sequence, not 1"),
         ({"padding": [(1, 1, 1), (0, 0)]}, "pair, not [1, 1, 1]"),
-        ({"padding": [(-4, -2), (0, 0)]}, "(-4, -2) must not crop more than the axis's 5 cells"),
+        ({"padding": [(-4, -2), (0, 0)]}, "(-4, -2) must not crop more than the axis's 5 elements"),
         ({"feature_group_count": 2}, "4 must equal 8 (lhs is [2, 4, 5, 5] as NCHW, rhs is [6, 4, 3, 3] as OIHW"),
         ({"feature_group_count": 0}, "feature_group_count must be at least 1, not 0"),
         ({"feature_group_count": 4, "rhs": np.ones((6, 1, 3, 3))}, "6, must be a multiple of 4"),

@@ -11,7 +11,7 @@ from tests.export.mlir.running import compiled
 from tests.export.onnx_format.harness import build, load
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import ops
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 RUNNERS = {
     "onnx": lambda graph, folder: load(tf2ir.to_onnx(graph)),

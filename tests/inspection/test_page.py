@@ -255,13 +255,13 @@ def test_boxes_do_not_overlap_and_no_edge_runs_through_one(page_of):
     graphs = [[rng.choices(range(k), k=rng.choice([0, 1, 1, 2, 4])) if k else [] for k in range(n)] for n in sizes]
     residual = [[], *(listed for k in range(0, 300, 3) for listed in ([k], [k + 1], [k + 2, k]))]
     *placed, straight, looped = page.evaluate("all => all.map(place)", [*graphs, residual, [[], [0, 2], [1]]])
-    for sources, listed_cells in zip(graphs, placed, strict=True):
-        cells = list(map(tuple, listed_cells))
-        assert len(set(cells)) == len(cells)
-        for (row, _), listed in zip(cells, sources, strict=True):
-            for top, column in (cells[source] for source in listed):
+    for sources, listed_elements in zip(graphs, placed, strict=True):
+        elements = list(map(tuple, listed_elements))
+        assert len(set(elements)) == len(elements)
+        for (row, _), listed in zip(elements, sources, strict=True):
+            for top, column in (elements[source] for source in listed):
                 assert top < row
-                assert set(cells).isdisjoint((between, column) for between in range(top + 1, row))
+                assert set(elements).isdisjoint((between, column) for between in range(top + 1, row))
     assert {column for _, column in straight} == {0, 1}
     assert looped == [[0, 0], [1, 0], [2, 0]]
 

@@ -1,4 +1,4 @@
-"""The suggested command is read by a real shell, run, and its result held against TensorFlow."""
+"""The suggested command is read by a real shell, run, and its result compared with TensorFlow."""
 
 import os
 import shutil

@@ -9,7 +9,7 @@ from tests.support.every_op import every_op_graph
 from tf2ir.ir import Builder, ConversionError, Graph, ops, parse, verify
 from tf2ir.ir.ops.control import MAX_NESTING
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 def through_file(graph, t, folder):
@@ -67,7 +67,7 @@ def test_a_size_keeps_its_binder_alive_and_its_guards_go_with_it():
     used, unused = remove_dead_nodes(finished(b, b.positions(count))), remove_dead_nodes(finished(b, b.constant(1)))
     assert interpret(used, {"count": 3})["y0"].tolist() == [0, 1, 2]
     assert (list(unused.binders), unused.guards) == ([], ())
-    for count, message in ((6, "5 >= found"), (-1, "-1, which is negative")):
+    for count, message in ((6, "5 >= dyn"), (-1, "-1, which is negative")):
         with pytest.raises(ConversionError, match=message):
             interpret(used, {"count": count})
     with pytest.raises(ConversionError, match="no earlier node binds it"):
@@ -108,7 +108,7 @@ BODY = "begin(body)\na: f32[2] = input('a')\nb = {}\noutput('b', b)\nend(body)\n
         (BODY.format("neg(a)"), "stands before no node"),
         ("begin(body)", "has no `end`"),
         ("y = if(x)", "needs then_body, else_body"),
-        ("y = top_k(x, k=3)", "must hold k cells"),
+        ("y = top_k(x, k=3)", "must hold k elements"),
         ("y = top_k(x, k=1)\nz = not(y)", "only `result` can read"),
         ("y = top_k(x, k=1)\nz = result(y, index=2)", "has no result 2"),
         ("y = top_k(x, k=1)\noutput('y', y)", "several results; pick one"),

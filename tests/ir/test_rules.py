@@ -8,7 +8,7 @@ from tests.support.every_op import SIZES, every_op_graph
 from tests.support.graphs import random_feeds
 from tf2ir.ir import Builder, ConversionError, Graph, TensorType, ops, verify
 from tf2ir.ir.parser import parse
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 INPUTS = """
 x: f32[1, 6, 6, 4] = input('x')

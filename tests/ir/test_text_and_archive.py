@@ -18,7 +18,7 @@ from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.parser import parse
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.ir.tensor_type import DTYPES
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 HERE = Path(__file__).parent
 FUZZ_ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", 300))

@@ -8,7 +8,7 @@ from tests.support.graphs import count
 from tf2ir import passes
 from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Builder
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 LARGE = 786432.0
 DETOURS = {
@@ -73,6 +73,6 @@ def test_a_detour_keeps_its_effect(name, detour):
     )
 
 
-def test_a_cell_keeps_a_factor_that_is_divided_out_again():
+def test_an_element_keeps_a_factor_that_is_divided_out_again():
     graph = graph_of(RECOGNISED["inside a cell"][0], lambda y: y * 0.1 / 0.1)
     assert count(passes.optimize(graph), "recurrent") == 0

@@ -4,7 +4,7 @@ import pytest
 from tests.support.graphs import random_feeds
 from tf2ir.ir import Builder, ops
 from tf2ir.passes.loops.last_items import take_last_states
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 @pytest.mark.parametrize(("from_end", "stack_is_read"), [(1, False), (2, True)])

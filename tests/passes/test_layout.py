@@ -9,7 +9,7 @@ from tests.support.random_ir import SIZES, RandomGraph
 from tf2ir import passes
 from tf2ir.ir import Builder, ConversionError, Origin, ops
 from tf2ir.passes.layout.min_cut import Labelling
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 def channels_first(graph, outputs=True):

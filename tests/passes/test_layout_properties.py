@@ -10,7 +10,7 @@ from tests.support.random_ir import ALIGNED_KINDS, ALL_KINDS, SIZES, RandomGraph
 from tf2ir import passes
 from tf2ir.ir import ops, verify
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.runtime.plain import interpret, trace
+from tf2ir.runtime.reference import interpret, trace
 
 SEEDS = range(int(os.environ.get("TF2IR_LAYOUT_GRAPHS", 120)))
 
@@ -21,7 +21,7 @@ def transposes(graph):
 
 
 def brute_force(graph, first_ends):
-    """The least (transposes, cells moved) over every labelling of an NHWC graph whose convs are channels first."""
+    """The least (transposes, elements moved) over every labelling of an NHWC graph whose convs are channels first."""
     values = [node for node in graph.nodes if node.constant is None]
     pinned = {node: True for node in values if node.kind == "conv"} | {graph.inputs["x"]: first_ends}
     free = [node for node in values if node not in pinned]

@@ -13,7 +13,7 @@ from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.parser import parse
 from tf2ir.ir.printer import to_text
 from tf2ir.passes.decompose.table import DECOMPOSITIONS
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 NHWC = "layout='NHWC', kernel_layout='HWIO', result_layout='NHWC'"
 IMAGE = "x: f32[n, 4, 5, 2] = input('x')\nk: f32[1, 1, 2, 2] = constant([1, 2, 3, 4])\n"

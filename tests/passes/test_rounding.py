@@ -7,8 +7,8 @@ import tf2ir
 from tf2ir import passes
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.ir.rewriting import all_nodes
-from tf2ir.passes.rounding import Exposure, Rounding, is_trained
-from tf2ir.runtime.plain import interpret
+from tf2ir.passes.rounding import Rounding, Sensitivity, is_trained
+from tf2ir.runtime.reference import interpret
 
 SAME = Window.of(2, pads=[(1, 1)] * 2)
 STEPS = {
@@ -66,16 +66,16 @@ def spelled(b, x):
     return gate, b.mul(centred, b.elementwise("rsqrt", b.add(b.reduce("mean", b.mul(centred, centred), [1]), 0.01)))
 
 
-@pytest.mark.parametrize("place", ["outside", "after the loop", "in the next trip"])
+@pytest.mark.parametrize("place", ["outside", "after the loop", "in the next iteration"])
 @pytest.mark.parametrize(("dtype", "ending"), [("f4", "tanh"), ("f4", "floor"), ("f2", "tanh")])
 def test_spellings_are_fused_only_where_their_rounding_cannot_show(dtype, ending, place):
     b = Builder()
     x, inner = b.input("x", dtype, [4, 6]), b.body()
     item = inner.input("x", dtype, [4, 6])
-    item = inner.elementwise(ending, item) if place == "in the next trip" else item
+    item = inner.elementwise(ending, item) if place == "in the next iteration" else item
     body = inner.finish({"y": inner.add(*spelled(inner, item))})
     y = b.add(*spelled(b, x)) if place == "outside" else b.scan(body, 3, [x], [])[0]
-    graph = b.finish({"y": y if place == "in the next trip" else b.elementwise(ending, y)})
+    graph = b.finish({"y": y if place == "in the next iteration" else b.elementwise(ending, y)})
     fused = {"hard_sigmoid", "normalize"} & set(kinds(passes.fuse_activations(passes.fuse_normalization(graph))))
     assert len(fused) == (2 if (dtype, ending) == ("f4", "tanh") else 0)
 
@@ -103,4 +103,4 @@ def test_an_unknown_op_exposes_its_operands():
 
     b = Builder()
     x = b.input("x", np.float32, [2])
-    assert Rounding(b.finish({"y": b.apply(Novel(x.dtype), x)})).exposure(x) == Exposure.FULL
+    assert Rounding(b.finish({"y": b.apply(Novel(x.dtype), x)})).exposure(x) == Sensitivity.FULL

@@ -7,7 +7,7 @@ import pytest
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir import passes
 from tf2ir.ir import Builder, ConversionError, Window, ops, verify
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 MOVES = ["conv", "pad", "slice", "concat", "reshape"]
 IS_WITHOUT = {

@@ -1,4 +1,4 @@
-"""Plain loops: the definitions that convs and pools are held against. They share no code with the product."""
+"""Plain loops: the definitions that convs and pools are compared with. They share no code with the product."""
 
 import itertools
 
@@ -45,7 +45,7 @@ def transposed_conv_loop(data, kernel, lengths, strides, low_pads, dilations, gr
 
 
 def pool_loop(data, combine, size, strides, pads):
-    """Apply `combine` (np.max or np.mean) to the real cells of each window of data [N, ..., C]."""
+    """Apply `combine` (np.max or np.mean) to the real elements of each window of data [N, ..., C]."""
     lengths = data.shape[1:-1]
     counts = [(n + sum(pad) - k) // s + 1 for n, k, s, pad in zip(lengths, size, strides, pads, strict=True)]
     result = np.zeros((len(data), *counts, data.shape[-1]))

@@ -10,7 +10,7 @@ from tensorflow.python.framework import op_def_library, op_def_registry
 import tf2ir
 from tests.support.graphs import assert_close
 from tf2ir.ir.tensor_type import DTYPES
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 SIZES = ({"n": 2, "h": 7, "w": 10}, {"n": 3, "h": 12, "w": 5})
 TOLERANCES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-11}

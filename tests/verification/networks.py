@@ -10,7 +10,7 @@ from tf2ir.export.onnx_format import convs as onnx_convs
 from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
 from tf2ir.ir import ops, rewrite
 from tf2ir.ir.rewriting import inside_bodies
-from tf2ir.runtime.fast import layers
+from tf2ir.runtime.fast.planner import layers
 
 v1 = tf.compat.v1
 

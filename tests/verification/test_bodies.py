@@ -33,7 +33,7 @@ def test_a_loop_is_one_layer(control_flow_v2):
 
 
 @pytest.mark.parametrize(("stage", "control_flow_v2"), [("translation", False), *((x, True) for x in networks.STAGES)])
-def test_a_fault_inside_a_loop_is_named_though_the_first_trip_has_only_zeros(monkeypatch, stage, control_flow_v2):
+def test_a_fault_inside_a_loop_is_named_though_the_first_iteration_has_only_zeros(monkeypatch, stage, control_flow_v2):
     networks.STAGES[stage](monkeypatch, networks.flipped_kernel)
     report = tf2ir.verify(looped(control_flow_v2), outputs=["y"])
     assert blame(report) == ("while/body/middle" if control_flow_v2 else "while/middle", stage)

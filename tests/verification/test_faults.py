@@ -11,7 +11,7 @@ from tests.verification import networks
 from tests.verification.networks import STAGES, alter, blame, frozen, numbers, three_convs
 from tf2ir.export.onnx_format import convs as onnx_convs
 from tf2ir.ir import Symbolic, ops
-from tf2ir.runtime.fast import layers
+from tf2ir.runtime.fast.planner import layers
 from tf2ir.verification import backends
 from tf2ir.verification.comparison import relative_error
 
@@ -204,7 +204,7 @@ def test_a_quantiser_may_be_one_step_off_only_on_a_border():
         ([1, 2, 3, 9], [1, 2, 3, 4], 0.25),
     ],
 )
-def test_errors_of_types_and_of_cells_that_are_no_numbers(got, want, error):
+def test_errors_of_types_and_of_elements_that_are_no_numbers(got, want, error):
     assert relative_error(np.array(got), np.array(want)) == error
 
 

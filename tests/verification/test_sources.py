@@ -11,7 +11,7 @@ from tests.verification.networks import alter, blame, frozen, numbers, three_con
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph import reader
 from tf2ir.frontend.tf_graph.evaluation.control_flow import ControlFlow
-from tf2ir.frontend.tf_graph.oracle import reference
+from tf2ir.frontend.tf_graph.reference import runner
 from tf2ir.frontend.tf_graph.sources.model import Model
 
 SHAPE = [1, 6, 5, 3]
@@ -114,7 +114,7 @@ def test_it_says_when_tensorflow_cannot_load_the_model(monkeypatch):
     def load(*arguments):
         raise ValueError("too old")
 
-    monkeypatch.setattr(reference, "load", load)
+    monkeypatch.setattr(runner, "load", load)
     (warning,) = tf2ir.verify(frozen(three_convs)).warnings
     assert "too old" in warning
     assert "a misread variable or function would not show" in warning

@@ -1,4 +1,4 @@
-"""A TFLite file is held against LiteRT's reference kernels, to the bit."""
+"""A TFLite file is compared with LiteRT's reference kernels, to the bit."""
 
 import json
 
@@ -53,7 +53,7 @@ def test_onnx_is_held_in_steps(tmp_path, monkeypatch):
     assert "4 steps at most on ONNX Runtime" in str(report.first_fault)
 
 
-def test_one_wrong_cell_on_numpy_is_a_fault(tmp_path, monkeypatch):
+def test_one_wrong_element_on_numpy_is_a_fault(tmp_path, monkeypatch):
     def run(graph, feeds):
         results = {name: x.copy() for name, x in sound(graph, feeds).items()}
         list(results.values())[-1].flat[0] ^= 1

@@ -13,7 +13,7 @@ from tf2ir.export.mlir.sizes import guard_extents, solve_equalities
 from tf2ir.ir import Graph, Guard, Node, ops
 from tf2ir.passes import fold_constants, normalize_layout, remove_dead_nodes
 from tf2ir.passes.decompose import Lowering
-from tf2ir.runtime.plain.constants import folded_value
+from tf2ir.runtime.reference.constants import folded_value
 
 Rule: TypeAlias = Callable[[Lowering, Any, Node], Node | None]
 """`rule(builder, node.op, node)`."""

@@ -9,7 +9,7 @@ from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.dims import at_least, product, simplicity
 from tf2ir.passes.decompose import Lowering
 from tf2ir.passes.decompose.activations import gelu_by_erf
-from tf2ir.passes.rounding import Exposure
+from tf2ir.passes.rounding import Sensitivity
 
 _LONGEST_RUNNING_SUM = 4096
 _EXACT_IN_HALF = {"add", "sub", "mul", "div", "neg", "abs", "max", "min", "select"}
@@ -71,12 +71,12 @@ def spell_function(b: Builder, op: ops.Elementwise, node: Node) -> Node | None:
 
 
 def cheap_gelu(b: Lowering, node: Node) -> Node | None:
-    return gelu_by_erf(b, *node.operands) if node.kind == "gelu" and b.exposure != Exposure.FULL else None
+    return gelu_by_erf(b, *node.operands) if node.kind == "gelu" and b.exposure != Sensitivity.FULL else None
 
 
 def sine_of_magnitude(b: Lowering, op: ops.Elementwise, node: Node) -> Node | None:
     """IREE adds a quarter turn to a negative angle, which takes the digits of a small one."""
-    if op.function != "sin" or b.exposure != Exposure.FULL:
+    if op.function != "sin" or b.exposure != Sensitivity.FULL:
         return None
     (x,) = node.operands
     return b.mul(b.elementwise("sign", x), b.apply(Primitive("sin"), b.elementwise("abs", x)))

@@ -8,7 +8,7 @@ from tf2ir.export.mlir.lowering.extra_ops import Trips
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DType, TupleType
-from tf2ir.runtime.plain.arithmetic import extreme
+from tf2ir.runtime.reference.arithmetic import extreme
 
 
 def neutral(kind: str, dtype: DType) -> float:

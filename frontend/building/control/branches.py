@@ -72,8 +72,8 @@ def _alike(arms: Sequence[Region], sides: list[Value]) -> list[Value]:
     if len(lists) < 2:
         return sides
     for arm, known in zip(arms, lists, strict=True):
-        if known.cells is not None:
-            shape = known.cells.shape[known.spans is None :]
+        if known.elements is not None:
+            shape = known.elements.shape[known.spans is None :]
             local = axes_with(arm.local_names(), shape)
             shape = tuple(0 if axis in local else size for axis, size in enumerate(shape))
             is_ragged = any(side.spans is not None for side in lists) or (local == [0] and known.may_be_ragged)

@@ -31,11 +31,13 @@ def while_loop(
     def test(region: Region, current: Sequence[Value]) -> Steps[list[Value]]:
         return _at_once([region.b.reshape(condition(region.b, arguments(region, current)), ())])
 
-    def trip(region: Region, current: Sequence[Value]) -> Steps[list[Value]]:
+    def iteration(region: Region, current: Sequence[Value]) -> Steps[list[Value]]:
         results = body(region.b, arguments(region, current))
         return _at_once([results[index] for index in changing])
 
-    return arguments(outer, _done(repeat(outer, [values[k] for k in changing], test, trip, [set() for _ in changing])))
+    return arguments(
+        outer, _done(repeat(outer, [values[k] for k in changing], test, iteration, [set() for _ in changing]))
+    )
 
 
 def branch(

@@ -1,11 +1,10 @@
-"""Builds a loop as a `scan` where the count of its trips is known before it starts, and else as a `while`."""
+"""Builds a loop as a `scan` where the count of its iterations is known before it starts, and else as a `while`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import TypeAlias
 
-from tf2ir.frontend.building.control.carrying import OpenAxes, Variable
-from tf2ir.frontend.building.control.counting import Counter, same_integer, step_of, trip_count
+from tf2ir.frontend.building.control.carried_values import DynamicAxes, Variable
 from tf2ir.frontend.building.control.regions import (
     Failure,
     Region,
@@ -16,23 +15,24 @@ from tf2ir.frontend.building.control.regions import (
     truth,
     with_inputs,
 )
-from tf2ir.frontend.building.control.tensor_lists import FirstTripError, TensorList, rows_at
+from tf2ir.frontend.building.control.tensor_lists import FirstIterationError, TensorList, rows_at
+from tf2ir.frontend.building.control.trip_count import Counter, same_integer, step_of, trip_count
 from tf2ir.frontend.building.operands import expanded
 from tf2ir.ir import Builder, Dim, Graph, Node, ops, rewrite
 
-Trip: TypeAlias = Callable[[Region, Sequence[Value]], Steps[list[Value]]]
+Iteration: TypeAlias = Callable[[Region, Sequence[Value]], Steps[list[Value]]]
 """Builds the condition or the body in a region, from the values of the variables. It is called for each trial."""
 
 
 def repeat(
     outer: Region,
     starts: Sequence[Value],
-    condition: Trip,
-    body: Trip,
-    open_axes: Sequence[OpenAxes],
+    condition: Iteration,
+    body: Iteration,
+    dynamic_axes: Sequence[DynamicAxes],
     may_peel: bool = True,
 ) -> Steps[list[Value]]:
-    """The variables after the loop. `open_axes` is filled in, and saves trials when the same loop is built again."""
+    """The variables after the loop. `dynamic_axes` is filled in, and saves trials when the same loop is built again."""
     origin = outer.b.origin
 
     def holds(region: Region, values: Sequence[Value]) -> Steps[Node | Failure]:
@@ -46,7 +46,7 @@ def repeat(
         return [first] * len(starts)
     if first.constant is not None and not first.constant:
         return list(starts)
-    variables = [Variable(outer, start, axes) for start, axes in zip(starts, open_axes, strict=True)]
+    variables = [Variable(outer, start, axes) for start, axes in zip(starts, dynamic_axes, strict=True)]
     while True:
         # The batches of a state and of the data are held equal, so that the state keeps its shape.
         has_state = any(
@@ -60,10 +60,10 @@ def repeat(
         if False in [variable.leave(region, value) for variable, value in zip(variables, following, strict=True)]:
             continue
         errors = [variable.following.error for variable in variables if isinstance(variable.following, Failure)]
-        if may_peel and first.constant and any(isinstance(error, FirstTripError) for error in errors):
+        if may_peel and first.constant and any(isinstance(error, FirstIterationError) for error in errors):
             starts = yield from body(outer, starts)
             outer.b.origin = origin
-            return (yield from repeat(outer, starts, condition, body, open_axes, may_peel=False))
+            return (yield from repeat(outer, starts, condition, body, dynamic_axes, may_peel=False))
         if False in [variable.is_sound() for variable in variables]:
             continue
         counters = {
@@ -104,8 +104,10 @@ def _scan(
         for variable in variables
         if isinstance(variable.following, TensorList) and variable.following.writes and not variable.inputs
     }
-    # Keras keeps its last output in a list of one, which each trip overwrites with the state.
-    last = {v: w.item for v, w in writes.items() if _is_blank_cell(v) and w.place.constant == 0 and w.item in outputs}
+    # Keras keeps its last output in a list of one, which each iteration overwrites with the state.
+    last = {
+        v: w.item for v, w in writes.items() if _is_blank_element(v) and w.place.constant == 0 and w.item in outputs
+    }
     stacked = [write.item for variable, write in writes.items() if variable not in last]
     stacked += [w.place for v, w in writes.items() if v not in last and same_integer(w.place) not in counters]
     stacked = list(dict.fromkeys(stacked))
@@ -138,9 +140,9 @@ def _scan(
     return [result(variable) for variable in variables]
 
 
-def _is_blank_cell(variable: Variable) -> bool:
+def _is_blank_element(variable: Variable) -> bool:
     start = variable.start
-    return isinstance(start, TensorList) and start.length == 1 and start.cells is None and not start.writes
+    return isinstance(start, TensorList) and start.length == 1 and start.elements is None and not start.writes
 
 
 def _with_scanned_reads(

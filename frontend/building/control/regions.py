@@ -41,7 +41,7 @@ class Region:
         self.b = builder
         self.outer = outer
         self.stretches = stretches
-        """Whether an open size may turn out to be 1, and broadcast."""
+        """Whether an dynamic dimension may turn out to be 1, and broadcast."""
         self.depth: int = outer.depth + 1 if outer else 0
         self.operands: dict[Node, Node] = {}
         """For each node of the outer region that is passed in, its input."""
@@ -58,15 +58,15 @@ class Region:
         builder.origin = self.b.origin
         return Region(builder, self, stretches)
 
-    def new_input(self, like: TensorType, open_axes: Iterable[int] = ()) -> Node:
+    def new_input(self, like: TensorType, dynamic_axes: Iterable[int] = ()) -> Node:
         shape: list[Dim | str] = list(like.shape)
-        for axis in open_axes:
+        for axis in dynamic_axes:
             shape[axis] = name = self.b.fresh_size()
             self._own_names.add(name)
         self._input_count += 1
         node = self.b.input(f"in{self._input_count}", like.dtype, shape)
         if not self.stretches:
-            self.b.stretcher.names.clear()
+            self.b.broadcaster.names.clear()
         return node
 
     def take(self, value: Value, source: Region) -> Value:

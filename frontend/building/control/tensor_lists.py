@@ -19,8 +19,8 @@ PartialShape = tuple[Dim | None, ...] | None
 _INT64 = np.dtype(np.int64)
 
 
-class FirstTripError(ConversionError):
-    """What a loop may get past once its first trip is done, such as a read of a list that has no items yet."""
+class FirstIterationError(ConversionError):
+    """What a loop may get past once its first iteration is done, such as a read of a list that has no items yet."""
 
 
 class Write(NamedTuple):
@@ -38,11 +38,12 @@ class Watch:
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
-    """`cells` holds the items along its first axis. It is None until a write shows their shape; unset items are zeros.
+    """`elements` holds the items along its first axis. It is None until a write shows their shape; unset items are
+    zeros.
 
-    Where items differ in their first size, `cells` holds their rows in the order of writing, and `spans` the first row
-    and the row count of each item: -1 for one that is unset. `writes` are applied only when the list is read, so that
-    a loop can stack them instead.
+    Where items differ in their first size, `elements` holds their rows in the order of writing, and `spans` the first
+    row and the row count of each item: -1 for one that is unset. `writes` are applied only when the list is read, so
+    that a loop can stack them instead.
     """
 
     dtype: DType
@@ -51,7 +52,7 @@ class TensorList:
     is_uniform: bool = False
     """Whether the graph promises that all items have one shape."""
     grows: bool = False
-    cells: Node | None = None
+    elements: Node | None = None
     spans: Node | None = None
     writes: tuple[Write, ...] = ()
     watch: Watch | None = None
@@ -60,12 +61,12 @@ class TensorList:
     @property
     def parts(self) -> list[Node]:
         """The tensors that make up a settled list."""
-        return [part for part in (self.cells, self.spans) if part is not None]
+        return [part for part in (self.elements, self.spans) if part is not None]
 
     def with_parts(self, parts: Sequence[Node]) -> TensorList:
         length = parts[-1].shape[0] if parts else self.length
-        cells, spans, *_ = *parts, None, None
-        return replace(self, length=length, cells=cells, spans=spans, writes=(), watch=None)
+        elements, spans, *_ = *parts, None, None
+        return replace(self, length=length, elements=elements, spans=spans, writes=(), watch=None)
 
     @property
     def may_be_ragged(self) -> bool:
@@ -96,12 +97,12 @@ class TensorList:
 
     def shaped(self, b: FoldingBuilder, shape: Shape, is_ragged: bool = False) -> TensorList:
         """A settled list with tensors to hold it: for items of this shape, unless it has them already."""
-        if self.spans is not None or (self.cells is not None and not is_ragged):
+        if self.spans is not None or (self.elements is not None and not is_ragged):
             return self
-        if self.cells is None:
-            cells = b.broadcast(b.constant(0, self.dtype), (0, *shape[1:]) if is_ragged else (self.length, *shape))
-            return self.with_parts([cells, *[_unset_spans(b, self.length)] * is_ragged])
-        return self.with_parts([_rows(b, self.cells), _spans(b, 0, self.cells)])
+        if self.elements is None:
+            elements = b.broadcast(b.constant(0, self.dtype), (0, *shape[1:]) if is_ragged else (self.length, *shape))
+            return self.with_parts([elements, *[_unset_spans(b, self.length)] * is_ragged])
+        return self.with_parts([_rows(b, self.elements), _spans(b, 0, self.elements)])
 
     def read(self, b: FoldingBuilder, place: Node, shape: PartialShape) -> Node:
         for write in reversed(self.writes) if place.constant is not None else ():
@@ -109,20 +110,22 @@ class TensorList:
                 break
             if write.place.constant == place.constant:
                 return write.item
-        cells, spans = self._tensors(b, shape)
+        elements, spans = self._tensors(b, shape)
         if spans is None:
-            return b.gather(cells, place, 0)
+            return b.gather(elements, place, 0)
         start, count = _columns(b, b.gather(spans, b.reshape(place, [1]), 0))
-        return b.gather(cells, b.add(start, b.apply(ops.Iota(size_of(b, count), _INT64))), 0)
+        return b.gather(elements, b.add(start, b.apply(ops.Iota(size_of(b, count), _INT64))), 0)
 
     def gathered(self, b: FoldingBuilder, places: Node | None, shape: PartialShape) -> Node:
         """The items at these places, or all of them, along a new first axis."""
-        cells, spans = self._tensors(b, shape)
+        elements, spans = self._tensors(b, shape)
         if places is not None:
-            cells, spans = (rows_at(b, cells, places), None) if spans is None else (cells, rows_at(b, spans, places))
+            elements, spans = (
+                (rows_at(b, elements, places), None) if spans is None else (elements, rows_at(b, spans, places))
+            )
         if spans is None:
-            return cells
-        rows, longest = _joined(b, cells, spans)
+            return elements
+        rows, longest = _joined(b, elements, spans)
         return b.reshape(rows, (spans.shape[0], longest, *rows.shape[1:]))
 
     def concatenated(self, b: FoldingBuilder, shape: PartialShape) -> tuple[Node, Node]:
@@ -130,10 +133,10 @@ class TensorList:
         known = self.declared if shape is None else shape
         if self.length == 0 and known:
             shape = (known[0] or 0, *known[1:])
-        cells, spans = self._tensors(b, shape)
+        elements, spans = self._tensors(b, shape)
         if spans is None:
-            return _rows(b, cells), b.broadcast(b.dims(cells.shape[1]), cells.shape[:1])
-        return _joined(b, cells, spans)[0], _columns(b, spans)[1]
+            return _rows(b, elements), b.broadcast(b.dims(elements.shape[1]), elements.shape[:1])
+        return _joined(b, elements, spans)[0], _columns(b, spans)[1]
 
     def scattered(self, b: FoldingBuilder, places: Node, items: Node, grows: bool = False) -> TensorList:
         require(items.dtype == self.dtype and items.rank > 0, f"a list of {self.dtype} cannot take {items.type}")
@@ -142,15 +145,15 @@ class TensorList:
         base, is_range = self.settled(b), _is_range(places)
         if grows or self.grows:
             base = base.resized(b, maximum(base.length, count) if is_range else _length_to_hold(b, base.length, places))
-        if is_range and (base.length == count or base.cells is None):
+        if is_range and (base.length == count or base.elements is None):
             b.guards.at_least(base.length, count, "the list must hold its items")
             return base.with_parts([pad_axis(b, items, 0, (0, base.length - count))])
-        differs = base.cells is not None and base.may_be_ragged and _differ_in_rows(b, base.cells, items)
-        cells, *spans = base.shaped(b, items.shape[1:], differs).parts
+        differs = base.elements is not None and base.may_be_ragged and _differ_in_rows(b, base.elements, items)
+        elements, *spans = base.shaped(b, items.shape[1:], differs).parts
         if not spans:
-            return base.with_parts([b.apply(ops.Scatter(0, "replace"), cells, places, items)])
-        placed = b.apply(ops.Scatter(0, "replace"), spans[0], places, _spans(b, cells.shape[0], items))
-        return base.with_parts([b.concat([cells, _rows(b, items)], 0), placed])
+            return base.with_parts([b.apply(ops.Scatter(0, "replace"), elements, places, items)])
+        placed = b.apply(ops.Scatter(0, "replace"), spans[0], places, _spans(b, elements.shape[0], items))
+        return base.with_parts([b.concat([elements, _rows(b, items)], 0), placed])
 
     def split(self, b: FoldingBuilder, rows: Node, counts: Node) -> TensorList:
         """The list whose items are runs of these rows."""
@@ -162,7 +165,7 @@ class TensorList:
 
     def resized(self, b: FoldingBuilder, length: Dim) -> TensorList:
         base = self.settled(b)
-        if base.cells is None:
+        if base.elements is None:
             return replace(base, length=length)
         kept, (*rows, items) = minimum(length, base.length), base.parts
         items = b.slice_axis(items, 0, 0, kept)
@@ -172,12 +175,12 @@ class TensorList:
 
     def _tensors(self, b: FoldingBuilder, shape: PartialShape) -> tuple[Node, Node | None]:
         base = self.settled(b)
-        if base.cells is not None:
-            return base.cells, base.spans
+        if base.elements is not None:
+            return base.elements, base.spans
         stated = [known for known in (shape, self.declared) if known is not None]
         sizes = [next((size for size in both if size is not None), None) for both in zip(*stated, strict=False)]
         if not stated or None in sizes:
-            raise FirstTripError("no item of the list is set yet, and the graph does not give their shape")
+            raise FirstIterationError("no item of the list is set yet, and the graph does not give their shape")
         return base.shaped(b, tuple(size for size in sizes if size is not None)).parts[0], None
 
 
@@ -208,8 +211,8 @@ def _length_to_hold(b: FoldingBuilder, length: Dim, places: Node) -> Dim:
     return length + size_of(b, b.sub(b.elementwise("max", end, b.dims(length)), b.dims(length)))
 
 
-def _differ_in_rows(b: FoldingBuilder, cells: Node, items: Node) -> bool:
-    old, new = cells.shape[1:2], items.shape[1:2]
+def _differ_in_rows(b: FoldingBuilder, elements: Node, items: Node) -> bool:
+    old, new = elements.shape[1:2], items.shape[1:2]
     return bool(old and new) and old != new and not b.guards.holds_equal(old[0], new[0])
 
 

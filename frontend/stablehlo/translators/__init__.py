@@ -1,8 +1,8 @@
 """One small translator for each StableHLO op, in files by family. Importing a file enters its ops in the table."""
 
 from tf2ir.frontend.stablehlo.translators import (  # noqa: F401
-    cellwise,
     control_flow,
+    elementwise,
     indexing,
     products,
     rearranging,

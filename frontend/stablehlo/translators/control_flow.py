@@ -112,7 +112,7 @@ class _Scan:
         return [b.reverse(finals[x], stacks[x][1] if x in stacks else []) for x in body.parameters]
 
     def _read(self, op: Operation) -> Node | None:
-        """The tensor to scan, if the op gives one row of an unchanging one on each trip."""
+        """The tensor to scan, if the op gives one row of an unchanging one on each iteration."""
         b, x = self._b, self._outside.get(op.operands[0]) if op.operands else None
         if op.name not in ("dynamic_slice", "clamped_slice") or not _is_fixed(self._op, op.operands[0]):
             return None
@@ -128,7 +128,7 @@ class _Scan:
         return b.reverse(x, flip) if (self._length, *sizes[1:]) == x.shape and sizes[0] == 1 else None
 
     def _written(self, parameter: Operation, result: Operation, start: Node) -> list[int] | None:
-        """The axes to reverse in the stack, if each trip replaces one whole row of a carried tensor."""
+        """The axes to reverse in the stack, if each iteration replaces one whole row of a carried tensor."""
         found = matched("dynamic_update_slice(stack, row, index)", result, stack=parameter)
         if not found or start.shape[0] != self._length or found["row"].type.shape != (1, *parameter.type.shape[1:]):
             return None
@@ -142,5 +142,5 @@ class _Scan:
         found = matched("subtract(subtract(end, counter), 1)", index, counter=self._counter)
         if found and _is_fixed(self._op, found["end"]):
             end = _outside_value(self._b, found["end"], self._outside)
-            return [0] if self._b.cells(end, "an index").item() == self._length else None
+            return [0] if self._b.elements(end, "an index").item() == self._length else None
         return None

@@ -1,4 +1,4 @@
-"""Ops that read or write cells at places that the data may decide."""
+"""Ops that read or write elements at places that the data may decide."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from tf2ir.frontend.building import scatters
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.computed_sizes import Cell, Computed
-from tf2ir.frontend.building.operands import cell_list, dim_list, expanded, pad_axis, squeezed
+from tf2ir.frontend.building.computed_sizes import Computed, Element
+from tf2ir.frontend.building.operands import dim_list, element_list, expanded, pad_axis, squeezed
 from tf2ir.frontend.stablehlo.idioms import reduction_kind
 from tf2ir.frontend.stablehlo.operation import Operation, matched
 from tf2ir.frontend.stablehlo.translation import split, translates
@@ -18,17 +18,17 @@ from tf2ir.ir.ops.base import inverse, permute, require
 
 @translates("dynamic_slice")
 def _dynamic_slice(b: FoldingBuilder, op: Operation, x: Node, *starts: Node) -> Node:
-    return _window(b, x, [cell_list(b, start, "a start")[0] for start in starts], op.axes("slice_sizes"))
+    return _window(b, x, [element_list(b, start, "a start")[0] for start in starts], op.axes("slice_sizes"))
 
 
 @translates("clamped_slice")
 def _clamped_slice(b: FoldingBuilder, op: Operation, x: Node, starts: Node, sizes: Node, shape: Node) -> Node:
     for pair in zip(x.shape, dim_list(b, shape, "the shape", x.rank), strict=True):
         b.guards.equal(*pair, "the size of an axis that is sliced")
-    return _window(b, x, cell_list(b, starts, "the starts", x.rank), dim_list(b, sizes, "the sizes", x.rank))
+    return _window(b, x, element_list(b, starts, "the starts", x.rank), dim_list(b, sizes, "the sizes", x.rank))
 
 
-def _window(b: FoldingBuilder, x: Node, starts: Sequence[Cell], sizes: Sequence[Dim]) -> Node:
+def _window(b: FoldingBuilder, x: Node, starts: Sequence[Element], sizes: Sequence[Dim]) -> Node:
     """Each start moves as far as it takes for the window to fit."""
     known: list[Dim] = [0] * x.rank
     for axis, (start, size, length) in enumerate(zip(starts, sizes, x.shape, strict=True)):
@@ -42,7 +42,10 @@ def _window(b: FoldingBuilder, x: Node, starts: Sequence[Cell], sizes: Sequence[
 
 
 def _clamped(b: FoldingBuilder, start: Dim, room: Dim) -> Dim:
-    """JAX takes open sizes to be 1 or more. Where that proves a start to be in range, a guard spares the formula."""
+    """JAX takes dynamic dimensions to be 1 or more.
+
+    Where that proves a start to be in range, a guard spares the formula.
+    """
     if start == 0 or room == 0:
         return 0
     from_one = {name: symbol(name) + 1 for name in names_in(start) | names_in(room)}
@@ -66,8 +69,8 @@ def _gather(b: FoldingBuilder, op: Operation, x: Node, indices: Node, *given: No
     kept = [axis for axis in range(x.rank) if axis not in own_batch + op.axes("collapsed_slice_dims")]
     wanted = _interleaved(op.axes("offset_dims"), kept, len(batch))
     if product(batch) == 1:
-        cells = dict(zip(mapped, b.cells(indices, "the indices").flat, strict=True))
-        window = _window(b, x, [cells.get(axis, 0) for axis in range(x.rank)], sizes)
+        elements = dict(zip(mapped, b.elements(indices, "the indices").flat, strict=True))
+        window = _window(b, x, [elements.get(axis, 0) for axis in range(x.rank)], sizes)
         return b.reshape(window, [sizes[label] if label >= 0 else 1 for label in wanted])
     for axis in mapped:
         b.guards.at_least(x.shape[axis], sizes[axis], f"axis {axis} must hold a slice")
@@ -123,7 +126,7 @@ def _combination(op: Operation) -> str:
     if result is new or matched("subtract(old, new)", result, old=old, new=new):
         return "replace" if result is new else "sub"
     if (kind := reduction_kind(body)) is None:
-        raise ConversionError("it combines cells otherwise than by replacing, a sum, a product or an extreme")
+        raise ConversionError("it combines elements otherwise than by replacing, a sum, a product or an extreme")
     return {"sum": "add", "prod": "mul"}.get(kind, kind)
 
 
@@ -141,7 +144,7 @@ def _starts(
 
 
 def _interleaved(window_places: Sequence[int], kept: Sequence[int], batch_rank: int) -> list[int]:
-    """A label for each axis of the gathered cells: an axis of the operand, or a negative one of the batch."""
+    """A label for each axis of the gathered elements: an axis of the operand, or a negative one of the batch."""
     windows, batches = iter(kept), iter(range(-batch_rank, 0))
     return [next(windows if place in window_places else batches) for place in range(len(kept) + batch_rank)]
 

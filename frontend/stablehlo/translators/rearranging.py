@@ -1,4 +1,4 @@
-"""Constants, sizes, and ops that move cells to places that do not depend on the data."""
+"""Constants, sizes, and ops that move elements to places that do not depend on the data."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def _size(b: FoldingBuilder, op: Operation, x: Node) -> Node:
 
 @translates("@shape_assertion")
 def _assertion(b: FoldingBuilder, op: Operation, *sides: Node) -> list[Node]:
-    """JAX also asserts that no open size is 0. That is let pass, since it would cost every model a check."""
+    """JAX also asserts that no dynamic dimension is 0. That is let pass, since it would cost every model a check."""
     left, right = map(b.size, sides[::-1] if op["direction"] == "LE" else sides)
     if op["direction"] == "EQ":
         b.guards.equal(left, right, "the sizes that the module was made for")
@@ -105,7 +105,7 @@ def _pad(b: FoldingBuilder, op: Operation, x: Node, value: Node, *amounts: Node)
 
 
 def spread(b: FoldingBuilder, x: Node, value: Node, pads: Sequence[tuple[Dim, Dim]], steps: Sequence[int]) -> Node:
-    """`x` with its cells `steps` apart, and a scalar between and around them. A negative pad crops."""
+    """`x` with its elements `steps` apart, and a scalar between and around them. A negative pad crops."""
 
     def with_zeros(y: Node) -> Node:
         for axis, step in enumerate(steps):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf2ir.frontend.building import picking
+from tf2ir.frontend.building import gather
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import axis_in
 from tf2ir.frontend.building.selecting import top_k
@@ -14,7 +14,7 @@ from tf2ir.frontend.stablehlo.translation import run, split, translates
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.ops.base import inverse, require
 from tf2ir.ir.tensor_type import DType
-from tf2ir.runtime.plain.arithmetic import extreme
+from tf2ir.runtime.reference.arithmetic import extreme
 
 _PICKS_VALUE = "or_({}(x, y), NE(x, x))"
 _PICKS_INDEX = "select(or_(first, and_(EQ(x, y), LT(i, j))), i, j)"
@@ -41,9 +41,9 @@ def _reduce(b: FoldingBuilder, op: Operation, *operands: Node) -> list[Node]:
     if (kind := reduction_kind(body)) is not None:
         named = {"max": "any", "min": "all"}[kind] if x.dtype == bool else kind
         result = b.reduce(named, b.cast(x, op.type.dtype), axes, keep_dims=False)
-        return [result] if is_neutral(rest[0], kind) else run(b, body, [rest[0], result], outside, on_cells=False)
+        return [result] if is_neutral(rest[0], kind) else run(b, body, [rest[0], result], outside, on_elements=False)
     if (kind := _extreme_with_place(op)) is None:
-        raise ConversionError("it joins cells otherwise than by a sum, product, extreme, or the place of an extreme")
+        raise ConversionError("it joins elements otherwise than by a sum, product, extreme, or the place of an extreme")
     numbers = b.cast(x, np.int32) if x.dtype == bool else x
     results = (b.reduce(name, numbers, axes, keep_dims=False) for name in (kind, f"arg{kind}"))
     return [b.cast(result, declared.dtype) for result, declared in zip(results, op.types, strict=True)]
@@ -67,7 +67,7 @@ def _extreme_with_place(op: Operation) -> str | None:
 @translates("chlo.top_k", "@mhlo.topk", "@stablehlo.dynamic_top_k")
 def _top_k(b: FoldingBuilder, op: Operation, x: Node, *k: Node) -> list[Node]:
     require(len(op.types) == 2 and (bool(k) or isinstance(op.attributes.get("k"), int)), "it needs k and two results")
-    require(op.attributes.get("largest", True) is True, "it must pick the largest cells")
+    require(op.attributes.get("largest", True) is True, "it must pick the largest elements")
     results = top_k(b, b.cast(x, np.int32) if x.dtype == bool else x, k[0] if k else op["k"])
     return [b.cast(result, declared.dtype) for result, declared in zip(results, op.types, strict=True)]
 
@@ -81,11 +81,11 @@ def _sort(b: FoldingBuilder, op: Operation, *operands: Node) -> list[Node]:
     rows = [b.transpose(x, order) for x in own]
     for index, is_rising in reversed(_sort_keys(op.bodies[0])):
         key = b.cast(rows[index], np.int32) if rows[index].dtype == bool else rows[index]
-        # A rising order is the falling one of the reversed cells, reversed.
+        # A rising order is the falling one of the reversed elements, reversed.
         flipped = [-1] * is_rising
         places = b.reverse(top_k(b, b.reverse(key, flipped), key.shape[-1])[1], flipped)
         places = b.sub(b.dims(key.shape[-1] - 1), places) if is_rising else places
-        rows = [picking.gather(b, x, places, -1, x.rank - 1) for x in rows]
+        rows = [gather.gather(b, x, places, -1, x.rank - 1) for x in rows]
     return [b.transpose(x, inverse(order)) for x in rows]
 
 

@@ -35,12 +35,12 @@ def _reduce_window(b: FoldingBuilder, op: Operation, *operands: Node) -> list[No
         if result is not None:
             return [result]
     taps = static_shape(size, "the window")
-    limit_pieces(math.prod(taps), "the count of a window's cells")
+    limit_pieces(math.prod(taps), "the count of a window's elements")
     counts, totals = window.result_lengths(x.shape, taps), list(starts)
     padded = [spread(b, *pair, window.pads, window.input_dilations) for pair in zip(xs, starts, strict=True)]
     for tap in itertools.product(*map(range, taps)):
-        cells = [b.slice(y, np.multiply(tap, window.dilations).tolist(), counts, window.strides) for y in padded]
-        totals = run(b, op.bodies[0], [*totals, *cells], outside, on_cells=False)
+        elements = [b.slice(y, np.multiply(tap, window.dilations).tolist(), counts, window.strides) for y in padded]
+        totals = run(b, op.bodies[0], [*totals, *elements], outside, on_elements=False)
     return [b.broadcast(total, counts) for total in totals]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tf2ir.frontend.tf_graph.boundary.declared import DTYPE_CODES, declared_endpoint
-from tf2ir.frontend.tf_graph.boundary.ends import Boundary
+from tf2ir.frontend.tf_graph.boundary.inputs_outputs import Boundary
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
 from tf2ir.frontend.tf_graph.evaluation.state import (

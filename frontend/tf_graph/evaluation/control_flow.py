@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
 from tf2ir.frontend.building.control.branches import choose
-from tf2ir.frontend.building.control.carrying import OpenAxes
+from tf2ir.frontend.building.control.carried_values import DynamicAxes
 from tf2ir.frontend.building.control.regions import Failure, Region, Value, truth
 from tf2ir.frontend.tf_graph.evaluation.conditions import Choice, Conditions, Side
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
@@ -28,7 +28,7 @@ class ControlFlow:
         self.conditions = Conditions(graph, cuts)
         self.open_conditions: set[str] = set()
         """The Switch, If and Case nodes that could not be decided."""
-        self._open_axes: dict[Tensor, OpenAxes] = {}
+        self._open_axes: dict[Tensor, DynamicAxes] = {}
         self._invariants = cache(self._find_invariants)
 
     def outside(self, scope: Scope, tensor: Tensor) -> Tensor | None:
@@ -180,14 +180,14 @@ class ControlFlow:
             return (variable.start,)
         changing = [variable for variable in loop.variables if variable.current not in invariants]
 
-        def on_trip(region: Region, values: Sequence[Value], wanted: Sequence[Tensor]) -> Step[list[Value]]:
+        def on_iteration(region: Region, values: Sequence[Value], wanted: Sequence[Tensor]) -> Step[list[Value]]:
             inner = Scope(region, scope, scope.label or loop.name, loop=loop, invariants=invariants)
             inner.answers.update(zip((variable.current for variable in changing), values, strict=True))
             return values_of(inner, wanted)
 
         def condition(region: Region, values: Sequence[Value]) -> Step[list[Value]]:
             """A While takes any tensor that is not empty for true, but a frame's Switch takes only a scalar."""
-            (value,) = yield from on_trip(region, values, [loop.condition])
+            (value,) = yield from on_iteration(region, values, [loop.condition])
             node = self._graph.nodes[loop.name]
             if node.op == "LoopCond" and isinstance(value, Node) and value.rank:
                 return [failure_at(node, ConversionError(f"the condition is {value.type}, not a scalar"))]
@@ -201,7 +201,7 @@ class ControlFlow:
             scope.region,
             starts,
             condition,
-            lambda region, values: on_trip(region, values, [variable.following for variable in changing]),
+            lambda region, values: on_iteration(region, values, [variable.following for variable in changing]),
             [self._open_axes.setdefault(variable.current, set()) for variable in changing],
         )
         ends = {end: value for each, value in zip(changing, results, strict=True) for end in each.ends}

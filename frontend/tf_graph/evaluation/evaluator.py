@@ -212,7 +212,7 @@ class Evaluator:
         return source
 
     def _alias(self, scope: Scope, tensor: Tensor, source: Tensor, *conditions: Tensor) -> Step[Value]:
-        # In a loop, a condition may be decided one way before the first trip and another after it.
+        # In a loop, a condition may be decided one way before the first iteration and another after it.
         chosen = (*self._chosen.get(tensor, ()), source, *conditions)
         self._chosen[tensor] = tuple(dict.fromkeys(chosen)) if len(chosen) > 1 else chosen
         value: Value = yield scope, self._existing(source)

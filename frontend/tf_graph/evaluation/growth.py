@@ -3,7 +3,7 @@
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.ir import Node
-from tf2ir.ir.spare import owner_of
+from tf2ir.ir.buffer_donation import owner_of
 
 MAX_COMPUTED_BYTES = 1 << 30
 COMPUTED_PER_STORED_BYTE = 16

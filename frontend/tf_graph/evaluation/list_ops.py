@@ -77,7 +77,7 @@ def empty(b: FoldingBuilder, node: TensorFlowNode, shape: PartialShape) -> Value
 @_op("TensorListFromTensor", "ts")
 def from_tensor(b: FoldingBuilder, node: TensorFlowNode, x: Node, shape: PartialShape) -> Value:
     require(x.rank > 0, "a scalar has no items")
-    return TensorList(x.dtype, x.shape[0], shape, cells=x)
+    return TensorList(x.dtype, x.shape[0], shape, elements=x)
 
 
 @_op("TensorArrayWriteV3", "_itl")

@@ -1,4 +1,4 @@
-"""Where a tensor is translated: in the main graph, in a branch, or on a trip of a loop."""
+"""Where a tensor is translated: in the main graph, in a branch, or on an iteration of a loop."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Scope:
-    """A branch has a `side`, and a trip has a `loop`. `label` names the outermost loop or branch around it."""
+    """A branch has a `side`, and an iteration has a `loop`. `label` names the outermost loop or branch around it."""
 
     region: Region
     parent: Scope | None = None

@@ -44,20 +44,20 @@ class OldCheckpoint:
         whole, parts = self._entries[key]
         dtype, shape = weight_dtype(whole.dtype), decode_layout(whole.dtype, whole.tensor_shape)[1]
         if math.prod(shape) > sum(len(data) for _, data in parts):
-            raise DecodeError("a variable has fewer values than cells")
+            raise DecodeError("a variable has fewer values than elements")
         value, filled = np.zeros(shape, dtype), 0
         for stated, data in parts:
             extents = message_class("Slice").FromString(stated).extent
             if len(extents) != len(shape):
                 raise DecodeError("a slice does not fit its variable")
             place: Any = (*place_of(extents), ...)  # a view, of a scalar too
-            cells = value[place]
+            elements = value[place]
             tensor = message_class("TensorProto").FromString(data)
             tensor.dtype = whole.dtype
             tensor.ClearField("tensor_shape")
-            tensor.tensor_shape.dim.add(size=cells.size)
-            cells[...] = decode_tensor(tensor, room=0).reshape(cells.shape)
-            filled += cells.size
+            tensor.tensor_shape.dim.add(size=elements.size)
+            elements[...] = decode_tensor(tensor, room=0).reshape(elements.shape)
+            filled += elements.size
         if filled != value.size:
             raise DecodeError("the slices of a variable do not cover it")
         return finished_tensor(value)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from tf2ir.frontend.tf_graph.sources.tensors import Array
+from tf2ir.ir.buffer_donation import DonatedBytes
 from tf2ir.ir.errors import ConversionError
-from tf2ir.ir.spare import SpareBytes
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -98,6 +98,6 @@ class StoredFile:
 
 
 def _load(file: BufferedReader, start: int, length: int) -> Array:
-    data = SpareBytes(length, np.uint8)
+    data = DonatedBytes(length, np.uint8)
     file.seek(start)
     return np.asarray(data)[: file.readinto(data.data)]

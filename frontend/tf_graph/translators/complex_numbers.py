@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tf2ir.frontend.building import spectra
+from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.fft import from_real, part
 from tf2ir.frontend.building.operands import require_float
-from tf2ir.frontend.building.spectra import from_real, part
 from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import COMPLEX_PARTS, TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, Outputs, translates
@@ -98,4 +98,4 @@ def angle(b: FoldingBuilder, z: Node) -> Node:
     return b.elementwise("atan2", part(b, z, 1), part(b, z, 0))
 
 
-translates("ComplexAbs", complex_too=True)(spectra.magnitude)
+translates("ComplexAbs", complex_too=True)(fft.magnitude)

@@ -2,7 +2,7 @@
 
 from google.protobuf.message import DecodeError
 
-from tf2ir.frontend.building import sliding
+from tf2ir.frontend.building import conv as conv_kernels
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, dim_pairs, even_share, int_list, one_int, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
@@ -43,7 +43,7 @@ def transposed_conv(b: FoldingBuilder, node: TensorFlowNode, input_sizes: Node, 
     format = Format.of(node, _spatial_count(node))
     *size, per_group, data_channels = _filter_shape(kernel, format.count)
     shape = _result_shape(b, format, input_sizes, x, per_group)
-    groups = sliding.group_count(shape[format.channel_axis], per_group)
+    groups = conv_kernels.group_count(shape[format.channel_axis], per_group)
     if groups > 1:
         # The groups own blocks of the last axis, but the conv wants them on its output axis.
         share = even_share(b, data_channels, groups, "the filter's last axis")
@@ -137,9 +137,9 @@ def _forward(
     x = b.reshape(x, (product(batch), *x.shape[len(batch) :]))
     lengths = format.spatial(x.shape)
     window = read_window(node, format, lengths, size)
-    sliding.require_room(window, lengths, size)
+    conv_kernels.require_room(window, lengths, size)
     if groups is None:
-        groups = sliding.group_count(x.shape[format.channel_axis], per_group)
+        groups = conv_kernels.group_count(x.shape[format.channel_axis], per_group)
     result = b.conv(x, kernel, window, format.layout, groups=groups)
     return b.reshape(result, (*batch, *result.shape[1:]))
 
@@ -162,4 +162,4 @@ def _adjoint(
     forward = read_window(node, format, lengths, size)
     b.guards.equal(shape[0], x.shape[0], "the batch in input_sizes and the data's")
     b.guards.equal(shape[format.channel_axis], channels, "the channels in input_sizes and the filter's")
-    return sliding.transposed_conv(b, x, kernel, forward, lengths, format.layout, groups)
+    return conv_kernels.transposed_conv(b, x, kernel, forward, lengths, format.layout, groups)

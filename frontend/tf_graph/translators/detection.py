@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tf2ir.frontend.building import boxes, picking
+from tf2ir.frontend.building import gather, nms
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, require_rank, squeezed
 from tf2ir.frontend.building.selecting import top_k
@@ -30,7 +30,7 @@ def suppression_of_any_score(b: FoldingBuilder, corners: Node, scores: Node, lim
 
 @translates("NonMaxSuppressionV3")
 def suppression(b: FoldingBuilder, corners: Node, scores: Node, limit: Node, iou: Node, threshold: Node) -> Node:
-    return boxes.non_max_suppression(b, corners, scores, limit, iou, threshold)[0]
+    return nms.non_max_suppression(b, corners, scores, limit, iou, threshold)[0]
 
 
 @translates("NonMaxSuppressionV4", "NonMaxSuppressionV5")
@@ -40,11 +40,11 @@ def padded_suppression(b: FoldingBuilder, node: TensorFlowNode, *inputs: Node) -
     corners, scores, limit, iou, threshold = inputs[:5]
     sigma, padded = inputs[5] if has_sigma else None, node.flag("pad_to_max_output_size", False)
     drops = node.flag("_soft_drops", False)  # the reader of TensorFlow.js sets it
-    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded, drops)
+    indices, kept, count = nms.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded, drops)
     return (indices, kept, count) if has_sigma else (indices, count)
 
 
-translates("NonMaxSuppressionWithOverlaps")(boxes.suppression_by_overlaps)
+translates("NonMaxSuppressionWithOverlaps")(nms.suppression_by_overlaps)
 
 
 @translates("CombinedNonMaxSuppression")
@@ -70,7 +70,7 @@ def combined_suppression(
         b.guards.equal(corners.shape[1], classes, "the count of boxes for each place, and of classes")
     groups, each = (images, classes) if is_shared else (images * classes, 1)
     grouped = b.reshape(corners, (groups, *corners.shape[2:])), b.reshape(scores, (groups, each, length))
-    group, kind, box = Term(b, boxes.hard_suppression(b, *grouped, per_class, iou, threshold)).columns(3, "the rows")
+    group, kind, box = Term(b, nms.hard_suppression(b, *grouped, per_class, iou, threshold)).columns(3, "the rows")
     places = squeezed(b, ((group * b.dims(each) + kind) * b.dims(length) + box).node, [1])
     flat = b.reshape(scores, [scores.type.size])
     kept = b.apply(ops.Scatter(0), filled(b, -math.inf, flat.dtype, flat.shape), places, b.gather(flat, places, 0))
@@ -78,7 +78,7 @@ def combined_suppression(
 
     is_valid, place, divisor = Term(b, best) > -math.inf, Term(b, where_from), b.dims(maximum(length, 1))
     table = b.reshape(corners, (images, corners.shape[1] * length, corners.shape[3]))
-    picked = picking.gather(b, table, (place % divisor if is_shared else place).node, 1, batch_dims=1)
+    picked = gather.gather(b, table, (place % divisor if is_shared else place).node, 1, batch_dims=1)
     if node.flag("clip_boxes", True):
         picked = b.elementwise("clip", picked, 0, 1)
     results = (

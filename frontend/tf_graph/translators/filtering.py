@@ -20,7 +20,7 @@ from tf2ir.ir.tensor_type import Array
 MAX_FILTER_WEIGHTS = 1 << 24
 
 _Taps: TypeAlias = Callable[[FoldingBuilder, int, Dim, Dim], tuple[Term, Term]]
-"""For an axis, its length and its new one: the cells that each result reads, and their weights, as float32 rows."""
+"""For an axis, its length and its new one: the elements that each result reads, and their weights, as float32 rows."""
 
 
 @translates("ResizeArea")
@@ -32,8 +32,8 @@ def resize_area(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node) ->
         scale = Term.of_size(b, length - corners, np.float32) / Term.of_size(b, count - corners, np.float32)
         number = Term(b, b.positions(count, 0, 2, np.float32))
         start, stop = number * scale, (number + 1) * scale
-        cells = start.apply("floor") + _tap_numbers(b, scale + 1, count)
-        return cells, ((cells + 1).apply("min", stop) - cells.apply("max", start)).apply("max", 0) / scale
+        elements = start.apply("floor") + _tap_numbers(b, scale + 1, count)
+        return elements, ((elements + 1).apply("min", stop) - elements.apply("max", start)).apply("max", 0) / scale
 
     return _resample(b, x, size, overlaps, [])
 
@@ -85,11 +85,11 @@ def filtered_resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node
             edge.apply("clip", 0, end - 1)
             for edge in ((centres - reach - 0.5).apply("ceil"), (centres + reach - 0.5).apply("floor"))
         )
-        cells = first + _tap_numbers(b, (reach * 2 + 1).apply("min", end), count)
-        is_read = (cells <= last) & (centres >= 0) & (centres <= end)
-        raw = is_read.choose(weight_at(abs((cells + 0.5 - centres) * (1 / width))), 0)
+        elements = first + _tap_numbers(b, (reach * 2 + 1).apply("min", end), count)
+        is_read = (elements <= last) & (centres >= 0) & (centres <= end)
+        raw = is_read.choose(weight_at(abs((elements + 0.5 - centres) * (1 / width))), 0)
         total = raw.reduce("sum", 1)
-        return cells, raw / total.apply("equal", 0).choose(1, total)
+        return elements, raw / total.apply("equal", 0).choose(1, total)
 
     return _resample(b, x, size, weights, [scale, shift])
 
@@ -97,7 +97,7 @@ def filtered_resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node
 def _tap_numbers(b: FoldingBuilder, width: Term, count: Dim) -> Node:
     taps = b.size(width.apply("ceil").cast(np.int64).node)
     if isinstance(taps, int) and isinstance(count, int):
-        limit_pieces(taps, "the number of cells that a pixel reads")
+        limit_pieces(taps, "the number of elements that a pixel reads")
         require(
             taps * count <= MAX_FILTER_WEIGHTS,
             f"it needs {taps * count} weights, and the limit is {MAX_FILTER_WEIGHTS}",
@@ -113,21 +113,21 @@ def _resample(b: FoldingBuilder, x: Node, size: Node, taps: _Taps, settings: Seq
         is_known = isinstance(length, int) and isinstance(count, int) and all(s.constant is not None for s in settings)
         for each in length, count:
             b.guards.at_least(each, 1, "a size that is resized")
-            require(not at_least(each, MAX_FILTER_WEIGHTS), f"it cannot resize {length} cells to {count}")
-        cells, weights = taps(EagerBuilder() if is_known else b, axis - 1, length, count)
-        indices = cells.cast(np.int64).apply("min", cells.b.dims(length - 1)).node
+            require(not at_least(each, MAX_FILTER_WEIGHTS), f"it cannot resize {length} elements to {count}")
+        elements, weights = taps(EagerBuilder() if is_known else b, axis - 1, length, count)
+        indices = elements.cast(np.int64).apply("min", elements.b.dims(length - 1)).node
         if is_known:
-            x = _by_known_taps(b, x, axis, b.known(indices, "the cells"), b.known(weights.node, "the weights"))
+            x = _by_known_taps(b, x, axis, b.known(indices, "the elements"), b.known(weights.node, "the weights"))
         else:
             shaped = b.reshape(weights.node, (*weights.node.shape, *[1] * (3 - axis)))
             x = b.reduce("sum", b.mul(b.gather(x, indices, axis), shaped), [axis + 1], keep_dims=False)
     return x
 
 
-def _by_known_taps(b: FoldingBuilder, x: Node, axis: int, cells: Array, weights: Array) -> Node:
+def _by_known_taps(b: FoldingBuilder, x: Node, axis: int, elements: Array, weights: Array) -> Node:
     terms = [
         b.mul(
-            b.gather(x, b.constant(cells[:, tap]), axis),
+            b.gather(x, b.constant(elements[:, tap]), axis),
             b.constant(weights[:, tap].reshape(with_item((1,) * 4, axis, len(weights)))),
         )
         for tap in np.flatnonzero(weights.any(0)).tolist() or [0]

@@ -4,9 +4,9 @@ import numpy as np
 
 from tf2ir.frontend.building import diagonals
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.computed_sizes import Cell, Computed
+from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.diagonals import Band, matrix_diag, matrix_diag_part, matrix_set_diag
-from tf2ir.frontend.building.operands import as_term, cell_list, filled, require_float
+from tf2ir.frontend.building.operands import as_term, element_list, filled, require_float
 from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.matrices import transposed_matrices
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
@@ -20,7 +20,7 @@ _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 translates("MatrixDiag")(diagonals.matrix_diag)
 
 
-def _signed(b: FoldingBuilder, cell: Cell) -> Dim:
+def _signed(b: FoldingBuilder, cell: Element) -> Dim:
     """A computed number of either sign, as the difference of two sizes."""
     if not isinstance(cell, Computed):
         return cell
@@ -30,7 +30,7 @@ def _signed(b: FoldingBuilder, cell: Cell) -> Dim:
 
 def _band(b: FoldingBuilder, node: TensorFlowNode, k: Node, is_single: bool = False) -> Band:
     """Whether two computed ends are equal decides a rank, so they are held apart unless the band `is_single`."""
-    ends = [_signed(b, cell) for cell in cell_list(b, k, "k")]
+    ends = [_signed(b, cell) for cell in element_list(b, k, "k")]
     require(1 <= len(ends) <= 2, f"k must be one diagonal, or a low and a high one, not {ends}")
     if is_single:
         ends = [b.guards.equal(ends[0], ends[-1], "the ends of k, for one diagonal")]
@@ -45,7 +45,7 @@ def banded(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node, height: No
     own_axes = 1 + len(band.own_axis)
     require(x.rank >= own_axes, f"{x.type} has too few axes for {band.count} diagonals")
     least = x.shape[-1] - minimum(band.high, 0), x.shape[-1] + maximum(band.low, 0)
-    given = [as_term(b, cell_list(b, size, "the matrix's size", 1)[0]) for size in (height, width)]
+    given = [as_term(b, element_list(b, size, "the matrix's size", 1)[0]) for size in (height, width)]
     is_square = (given[0] < 0) & (given[1] < 0)
     sizes = [
         b.size((size < 0).choose(is_square.choose(b.dims(maximum(*least)), b.dims(low)), size).node)

@@ -4,7 +4,7 @@ import re
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.diagonals import Band, matrix_diag_part
-from tf2ir.frontend.building.operands import as_term, cell_list, require_rank
+from tf2ir.frontend.building.operands import as_term, element_list, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
@@ -106,7 +106,9 @@ def band_part(b: FoldingBuilder, x: Node, lower: Node, upper: Node) -> Node:
     require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
     row, column = (b.positions(x.shape[axis], axis, x.rank) for axis in (-2, -1))
     for operand, distance in ((lower, b.sub(row, column)), (upper, b.sub(column, row))):
-        width = as_term(b, cell_list(b, operand, "the band's width", 1)[0])  # a negative one keeps the whole triangle
+        width = as_term(
+            b, element_list(b, operand, "the band's width", 1)[0]
+        )  # a negative one keeps the whole triangle
         if (is_whole := width < 0).node.constant is None:
             x = (is_whole | (width >= distance)).choose(x, 0).node
         elif not is_whole.node.constant:

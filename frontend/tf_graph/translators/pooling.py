@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.conv import require_room
 from tf2ir.frontend.building.operands import even_share, int_list, limit_pieces, require_float, require_rank
 from tf2ir.frontend.building.selecting import max_pool_with_argmax
-from tf2ir.frontend.building.sliding import require_room
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.frontend.tf_graph.translators.window_attributes import Format, read_window
@@ -66,12 +66,12 @@ def grey_dilation(b: FoldingBuilder, node: TensorFlowNode, x: Node, kernel: Node
     x, window = _padded(b, node, Format(2), x, [height, width], -np.inf)
     b.guards.equal(x.shape[3], channels, "the input's channels and the filter's")
     sums = [
-        b.add(cells, b.slice(kernel, (row, column, 0), (1, 1, channels)))
+        b.add(elements, b.slice(kernel, (row, column, 0), (1, 1, channels)))
         for row, rows in enumerate(_taps(b, x, window, 0, height))
-        for column, cells in enumerate(_taps(b, rows, window, 1, width))
+        for column, elements in enumerate(_taps(b, rows, window, 1, width))
     ]
     highest = functools.reduce(functools.partial(b.elementwise, "max"), sums)
-    return b.elementwise("max", highest, float(np.finfo(x.dtype).min))  # what a window without real cells gives
+    return b.elementwise("max", highest, float(np.finfo(x.dtype).min))  # what a window without real elements gives
 
 
 def _padded(

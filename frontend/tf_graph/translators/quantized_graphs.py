@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tf2ir.frontend.building import sliding
+from tf2ir.frontend.building import conv
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, int_list, one_int, require_rank
 from tf2ir.frontend.building.reshaping import reshape
@@ -16,7 +16,7 @@ from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.ir.traced import as_array, take
-from tf2ir.runtime.plain.fixed_point import Values, round_away
+from tf2ir.runtime.reference.fixed_point import Values, round_away
 
 Ranged = tuple[Node, Node, Node]
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
@@ -99,7 +99,7 @@ def product(
         require_rank(x, 4, "the input")
         require_rank(y, 4, "the filter")
         size = static_shape(y.shape[:2], "each size of the filter")
-        sliding.require_room(window := read_window(node, Format(2), x.shape[1:3], size), x.shape[1:3], size)
+        conv.require_room(window := read_window(node, Format(2), x.shape[1:3], size), x.shape[1:3], size)
         sums = b.conv(x, y, window)
     return sums, *first.times(second).nodes
 
@@ -143,7 +143,7 @@ def relu(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node
 def pool(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Ranged:
     require_rank(x, 4, "the input")
     size, lengths = Format(2).steps(node.integers("ksize"), "ksize"), x.shape[1:3]
-    sliding.require_room(window := read_window(node, Format(2), lengths, size), lengths, size)
+    conv.require_room(window := read_window(node, Format(2), lengths, size), lengths, size)
     ends = Range.of(b, x, low, high).nodes
     if node.op == "QuantizedMaxPool":
         return b.apply(ops.Pool("max", tuple(size), window, "NHWC"), x), *ends
@@ -184,14 +184,14 @@ def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, low: No
     aligned, half = node.flag("align_corners", False), F32(node.flag("half_pixel_centers", False)) / 2
     taps, counts = [], int_list(b, size, "the size", 2)
     for axis, length, count in zip((1, 2), static_shape(x.shape[1:3], "the images' size"), counts, strict=True):
-        require(length > 0 and 0 < count < 2**24, f"it cannot resize {length} cells to {count}")
+        require(length > 0 and 0 < count < 2**24, f"it cannot resize {length} elements to {count}")
         corners = int(aligned and count > 1)
         position = (np.arange(count, dtype=F32) + half) * (F32(length - corners) / F32(count - corners)) - half
         below, above = (np.clip(end(position), 0, length - 1).astype(np.int64) for end in (np.floor, np.ceil))
         taps.append((below, above, (position % 1 * 128).astype(_INT32).reshape(with_item((1,) * 4, axis, count))))
     (top, bottom, down), (left, right, across) = taps
-    cells = as_array(b, x).astype(_INT32)
-    rows = take(cells, left, 2) * (128 - across) + take(cells, right, 2) * across
+    elements = as_array(b, x).astype(_INT32)
+    rows = take(elements, left, 2) * (128 - across) + take(elements, right, 2) * across
     upper = take(rows, top, 1)
     y = (upper + (take(rows, bottom, 1) - upper) / 128 * down + 64) / 128
     return y.astype(_UINT8).node, *Range.of(b, x, low, high).nodes

@@ -11,7 +11,7 @@ from tf2ir.ir import Builder, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
 from tf2ir.ir.traced import as_array
-from tf2ir.runtime.plain.fixed_point import Values, round_away
+from tf2ir.runtime.reference.fixed_point import Values, round_away
 
 F32, F64 = np.float32, np.float64
 _LAST_FLOAT32_IN_INT32 = 2**31 - 128

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf2ir.frontend.building import formulas, picking, selecting
+from tf2ir.frontend.building import formulas, gather, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import (
     axis_in,
@@ -61,6 +61,6 @@ def cross_entropy(b: FoldingBuilder, logits: Node, labels: Node) -> tuple[Node, 
 def cross_entropy_by_class(b: FoldingBuilder, logits: Node, labels: Node) -> tuple[Node, Node]:
     require_rank(logits, 2, "the logits")
     require_rank(labels, 1, "the labels")
-    loss = b.elementwise("neg", picking.gather(b, b.softmax(logits, log=True), labels, 1, batch_dims=1))
+    loss = b.elementwise("neg", gather.gather(b, b.softmax(logits, log=True), labels, 1, batch_dims=1))
     is_label = b.elementwise("equal", expanded(b, labels, 1), b.positions(logits.shape[1], dtype=labels.dtype))
     return loss, b.sub(b.softmax(logits), b.cast(is_label, logits.dtype))

@@ -6,8 +6,8 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.formulas import round_away, round_half_up
+from tf2ir.frontend.building.gather import as_indices
 from tf2ir.frontend.building.operands import dim_list, require_rank, scalar
-from tf2ir.frontend.building.picking import as_indices
 from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tf2ir.frontend.building import picking, scatters
+from tf2ir.frontend.building import gather, scatters
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.gather import as_indices
 from tf2ir.frontend.building.operands import dim_list, filled, limit_pieces, one_dim, require_rank
-from tf2ir.frontend.building.picking import as_indices
-from tf2ir.frontend.building.selecting import true_places
+from tf2ir.frontend.building.selecting import true_indices
 from tf2ir.frontend.building.slices import unpack
 from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
@@ -42,7 +42,7 @@ def to_dense(b: FoldingBuilder, node: TensorFlowNode, indices: Node, shape: Node
 def update_strided(
     b: FoldingBuilder, node: TensorFlowNode, x: Node, begin: Node, end: Node, strides: Node, value: Node
 ) -> Node:
-    """Slices the numbers of the cells, to see where the values go."""
+    """Slices the numbers of the elements, to see where the values go."""
     places = strided_slice(b, node, b.reshape(b.positions(x.type.size), x.shape), begin, end, strides)
     flat = b.reshape(x, [x.type.size])
     return b.reshape(scatters.scatter_rows(b, flat, places, b.broadcast(value, places.shape), "replace"), x.shape)
@@ -68,7 +68,7 @@ def picked_segments(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: N
     node.ignore("sparse_gradient")
     require(len(count) == node.op.endswith("Segments"), f"it cannot take {3 + len(count)} inputs")
     kind = node.op.removeprefix("SparseSegment").removesuffix("WithNumSegments").lower()
-    return scatters.segment_reduce(b, kind, picking.gather(b, x, indices, 0), ids, *count)
+    return scatters.segment_reduce(b, kind, gather.gather(b, x, indices, 0), ids, *count)
 
 
 @translates("Bincount", "DenseBincount")
@@ -102,8 +102,8 @@ def histogram(b: FoldingBuilder, node: TensorFlowNode, x: Node, limits: Node, si
 def partition(b: FoldingBuilder, node: TensorFlowNode, x: Node, ids: Node) -> list[Node]:
     count, length = limit_pieces(node.integer("num_partitions"), "num_partitions"), ids.type.size
     rows = b.reshape(x, (length, *x.shape[ids.rank :]))
-    checked = picking.gather(b, b.positions(max(count, 0)), b.reshape(ids, [length]), 0)  # fails on an id out of range
-    return [b.gather(rows, true_places(b, b.elementwise("equal", checked, each)), 0) for each in range(count)]
+    checked = gather.gather(b, b.positions(max(count, 0)), b.reshape(ids, [length]), 0)  # fails on an id out of range
+    return [b.gather(rows, true_indices(b, b.elementwise("equal", checked, each)), 0) for each in range(count)]
 
 
 @translates("DynamicStitch", "ParallelDynamicStitch")

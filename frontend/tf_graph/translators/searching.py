@@ -6,6 +6,7 @@ import numpy as np
 
 from tf2ir.frontend.building import scatters, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.gather import gather_nd
 from tf2ir.frontend.building.operands import (
     axis_in,
     expanded,
@@ -16,8 +17,7 @@ from tf2ir.frontend.building.operands import (
     scalar,
     squeezed,
 )
-from tf2ir.frontend.building.picking import gather_nd
-from tf2ir.frontend.building.selecting import true_places
+from tf2ir.frontend.building.selecting import true_indices
 from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
@@ -26,7 +26,7 @@ from tf2ir.ir.ops.base import inverse, require
 
 _INT32 = np.dtype(np.int32)
 
-translates("Where")(selecting.true_cells)
+translates("Where")(selecting.true_elements)
 
 
 @translates("TopKV2")
@@ -42,7 +42,7 @@ def top_k_by_attribute(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> tupl
 
 
 @translates("NthElement")
-def nth_cell(b: FoldingBuilder, node: TensorFlowNode, x: Node, n: Node) -> Node:
+def nth_element(b: FoldingBuilder, node: TensorFlowNode, x: Node, n: Node) -> Node:
     require(x.rank >= 1, "the input needs an axis")
     place = one_dim(b, n, "n")
     count = place + 1 if node.flag("reverse", False) else x.shape[-1] - place
@@ -88,7 +88,7 @@ def list_difference(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -
         is_kept = b.constant(~np.isin(x.constant, y.constant))
     else:
         is_kept = b.reduce("all", b.elementwise("not_equal", expanded(b, x, 1), y), [1], keep_dims=False)
-    kept = true_places(b, is_kept)
+    kept = true_indices(b, is_kept)
     return b.gather(x, kept, 0), b.cast(kept, node.dtype("out_idx", _INT32))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf2ir.frontend.building import blocks, reshaping
+from tf2ir.frontend.building import reshaping, space_to_batch
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import (
     axis_in,
@@ -25,13 +25,13 @@ from tf2ir.ir.ops.base import require
 
 _INT32 = np.dtype(np.int32)
 
-translates("BatchToSpaceND")(blocks.batch_to_space)
+translates("BatchToSpaceND")(space_to_batch.batch_to_space)
 translates("BroadcastArgs")(reshaping.broadcast_args)
 translates("BroadcastTo")(reshaping.broadcast_to)
 translates("Fill")(reshaping.fill)
 translates("Range")(reshaping.range_)
 translates("Reshape")(reshaping.reshape)
-translates("SpaceToBatchND")(blocks.space_to_batch)
+translates("SpaceToBatchND")(space_to_batch.space_to_batch)
 translates("Tile")(reshaping.tile)
 
 
@@ -91,7 +91,7 @@ def move_blocks(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 @translates("SpaceToBatch", "BatchToSpace")
 def square_blocks(b: FoldingBuilder, node: TensorFlowNode, x: Node, amounts: Node) -> Node:
-    general = blocks.space_to_batch if node.op == "SpaceToBatch" else blocks.batch_to_space
+    general = space_to_batch.space_to_batch if node.op == "SpaceToBatch" else space_to_batch.batch_to_space
     return general(b, x, b.dims([node.integer("block_size")] * 2), amounts)
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tf2ir.frontend.building import spectra
+from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import EagerBuilder, FoldingBuilder
 from tf2ir.frontend.building.operands import MAX_LIST_LENGTH, dim_list, limit_pieces, pad_axis, require_rank, scalar
 from tf2ir.frontend.building.terms import Term
@@ -19,13 +19,13 @@ _RANKS = {"": 1, "2D": 2, "3D": 3}
 
 @translates(*(f"{name}{suffix}" for name in ("FFT", "IFFT") for suffix in _RANKS), complex_too=True)
 def transform(b: FoldingBuilder, node: TensorFlowNode, z: Node) -> Node:
-    return spectra.fft(b, z, range(-_RANKS[node.op.partition("FFT")[2]], 0), inverse=node.op.startswith("I"))
+    return fft.fft(b, z, range(-_RANKS[node.op.partition("FFT")[2]], 0), inverse=node.op.startswith("I"))
 
 
 @translates(*(f"{name}{suffix}" for name in ("RFFT", "IRFFT") for suffix in _RANKS), complex_too=True)
 def real_transform(b: FoldingBuilder, node: TensorFlowNode, x: Node, fft_length: Node) -> Node:
     lengths = dim_list(b, fft_length, "fft_length", _RANKS[node.op.partition("FFT")[2]])
-    return (spectra.inverse_rfft if node.op.startswith("I") else spectra.rfft)(b, x, lengths)
+    return (fft.inverse_rfft if node.op.startswith("I") else fft.rfft)(b, x, lengths)
 
 
 @translates("AudioSpectrogram")
@@ -38,7 +38,7 @@ def spectrogram(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     places = b.add(b.mul(b.positions(count, 0, 2), stride), b.positions(size, 1, 2))
     frames = b.gather(b.cast(b.transpose(x, (1, 0)), np.float64), places, 1)
     windowed = pad_axis(b, b.mul(frames, b.constant(np.hanning(size + 1)[:-1])), 2, (0, length - size))
-    power = b.cast(spectra.squared_magnitude(b, spectra.rfft(b, windowed, [length])), np.float32)
+    power = b.cast(fft.squared_magnitude(b, fft.rfft(b, windowed, [length])), np.float32)
     return power if node.flag("magnitude_squared", False) else b.elementwise("sqrt", power)
 
 

@@ -1,9 +1,10 @@
 """Ops that cut tensors apart, join them, pad them or pick from them."""
 
-from tf2ir.frontend.building import picking, slices
+from tf2ir.frontend.building import gather as gather_kernels
+from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed
-from tf2ir.frontend.building.operands import axis_in, cell_list, int_list, one_int
+from tf2ir.frontend.building.operands import axis_in, element_list, int_list, one_int
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
@@ -60,7 +61,7 @@ def reverse_by_flags(b: FoldingBuilder, x: Node, flags: Node) -> Node:
 
 @translates("Roll")
 def roll(b: FoldingBuilder, x: Node, shift: Node, axes: Node) -> Node:
-    shifts = cell_list(b, shift, "shift")
+    shifts = element_list(b, shift, "shift")
     for distance, axis in zip(shifts, int_list(b, axes, "the axes", len(shifts)), strict=True):
         length = x.shape[axis_in(x.rank, axis)]
         if isinstance(length, int) and not isinstance(distance, Computed):
@@ -87,28 +88,28 @@ def mirror_pad(b: FoldingBuilder, node: TensorFlowNode, x: Node, paddings: Node)
 @translates("Gather")
 def gather_rows(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node) -> Node:
     node.ignore("validate_indices")
-    return picking.gather(b, x, indices, 0)
+    return gather_kernels.gather(b, x, indices, 0)
 
 
 @translates("ResourceGather")
 def gather_from_variable(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node) -> Node:
     node.ignore("dtype", "validate_indices")
     shared = node.integer("batch_dims", 0)
-    return picking.gather(b, x, indices, shared, shared)
+    return gather_kernels.gather(b, x, indices, shared, shared)
 
 
 @translates("GatherV2")
 def gather(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node, axis: Node) -> Node:
-    return picking.gather(b, x, indices, one_int(b, axis, "the axis"), node.integer("batch_dims", 0))
+    return gather_kernels.gather(b, x, indices, one_int(b, axis, "the axis"), node.integer("batch_dims", 0))
 
 
 @translates("GatherNd", "ResourceGatherNd")
 def gather_nd(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node) -> Node:
     node.ignore("dtype")
     node.choice("bad_indices_policy", ("", "DEFAULT", "ERROR"), "")
-    return picking.gather_nd(b, x, indices)
+    return gather_kernels.gather_nd(b, x, indices)
 
 
 @translates("OneHot")
 def one_hot(b: FoldingBuilder, node: TensorFlowNode, indices: Node, depth: Node, on: Node, off: Node) -> Node:
-    return picking.one_hot(b, indices, depth, on, off, node.integer("axis", -1))
+    return gather_kernels.one_hot(b, indices, depth, on, off, node.integer("axis", -1))

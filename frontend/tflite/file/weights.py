@@ -9,7 +9,7 @@ from tf2ir.frontend.tflite.file.model import LiteTensor
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import DTYPE_NAMES, MAX_RANK, Array, DType
 
-MAX_CELLS_PER_FILE_BYTE = 1024
+MAX_ELEMENTS_PER_FILE_BYTE = 1024
 """How far a sparse tensor may grow."""
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
@@ -45,17 +45,17 @@ def array_of(tensor: LiteTensor) -> Array:
     if data.size < size:
         raise damaged(f"the constant {tensor.name!r} needs {size} bytes, but has {data.size}")
     if bits < 8:  # the first value is in the lowest bits
-        cells = ((data[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype) >> 8 - bits).ravel()[
-            :count
-        ]
+        elements = (
+            (data[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype) >> 8 - bits
+        ).ravel()[:count]
     elif tensor.dtype == "bfloat16":
-        cells = (data[:size].view(np.uint16).astype(np.uint32) << 16).view(dtype)
+        elements = (data[:size].view(np.uint16).astype(np.uint32) << 16).view(dtype)
     else:
-        cells = data[:size] != 0 if dtype.kind == "b" else np.require(data[:size].view(dtype), requirements="A")
+        elements = data[:size] != 0 if dtype.kind == "b" else np.require(data[:size].view(dtype), requirements="A")
     if places is None:
-        return np.reshape(cells, shape)
+        return np.reshape(elements, shape)
     dense = np.zeros(math.prod(shape), dtype)
-    dense[places] = cells
+    dense[places] = elements
     return dense.reshape(shape)
 
 
@@ -68,7 +68,7 @@ def _stored_places(tensor: LiteTensor, sparsity: Table) -> Array:
         if not condition:
             raise damaged(f"the sparse layout of {tensor.name!r} does not fit its shape {list(shape)}")
 
-    check(0 < math.prod(shape) <= MAX_CELLS_PER_FILE_BYTE * len(sparsity.file.data))
+    check(0 < math.prod(shape) <= MAX_ELEMENTS_PER_FILE_BYTE * len(sparsity.file.data))
     check(sorted(order) == list(range(rank + len(blocked))) and len(levels) == len(order))
     check(len(set(blocked)) == len(blocked) and all(0 <= axis < rank for axis in blocked))
     sizes, steps = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]

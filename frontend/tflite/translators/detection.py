@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf2ir.frontend.building import boxes, picking, selecting, slices
+from tf2ir.frontend.building import gather, nms, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import limit_pieces, pad_axis, require_rank
 from tf2ir.frontend.building.terms import Term
@@ -38,14 +38,14 @@ def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node
 
     def suppressed(by_class: Node, limit: int) -> list[Node]:
         limits = b.constant(limit), b.constant(options.number("nms_iou_threshold"), np.float32), b.constant(below)
-        rows = boxes.hard_suppression(b, b.with_rank(corners, 3), b.with_rank(by_class, 3), *limits)
+        rows = nms.hard_suppression(b, b.with_rank(corners, 3), b.with_rank(by_class, 3), *limits)
         return slices.unpack(b, rows, 1, 3)[1:]
 
     if options.integer("use_regular_nms"):
         labels, places = suppressed(
             b.transpose(scores, (1, 0)), min(options.integer("detections_per_class", 100), most)
         )
-        found = picking.pick(b, scores, [places, labels])
+        found = gather.pick(b, scores, [places, labels])
         found, best = selecting.top_k(b, found, b.elementwise("min", b.dims(found.shape[0]), most))
         labels, places, width = b.gather(labels, best, 0), b.gather(places, best, 0), 1
     else:
@@ -54,9 +54,9 @@ def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node
         width = per_box
     count, taken = places.shape[0], min(width, classes)
 
-    def padded(x: Node, *cells: int) -> Node:
-        x = b.pad(b.cast(x, np.float32), [(0, most - count), (0, width - taken), *[(0, 0)] * len(cells)])
-        return pad_axis(b, b.reshape(x, (1, most * width, *cells)), 1, (0, most * (per_box - width)))
+    def padded(x: Node, *elements: int) -> Node:
+        x = b.pad(b.cast(x, np.float32), [(0, most - count), (0, width - taken), *[(0, 0)] * len(elements)])
+        return pad_axis(b, b.reshape(x, (1, most * width, *elements)), 1, (0, most * (per_box - width)))
 
     kept = b.broadcast(b.reshape(b.gather(corners, places, 0), (count, 1, 4)), (count, taken, 4))
     each = [padded(b.reshape(x, (count, taken))) for x in (labels, found)]
@@ -70,7 +70,7 @@ def _best_classes(b: FoldingBuilder, scores: Node, count: int) -> tuple[Node, No
         return selecting.top_k(b, scores, 1)
     ranked, labels = selecting.top_k(b, scores, min(count + 1, static(classes)))
     higher, lower = (b.slice_axis(ranked, 1, start, ranked.shape[1] - 1) for start in (0, 1))
-    tied = selecting.true_places(b, b.reduce("any", b.elementwise("equal", higher, lower), [1], keep_dims=False))
+    tied = selecting.true_indices(b, b.reduce("any", b.elementwise("equal", higher, lower), [1], keep_dims=False))
 
     def rank_again(labels: Term, done: Term, keys: Term, tied: Term, total: Term) -> tuple[Term, Term]:
         row = heaps.at(tied, done)

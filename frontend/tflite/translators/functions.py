@@ -5,9 +5,9 @@ import numpy as np
 from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import where
-from tf2ir.frontend.tflite.translators import grids
-from tf2ir.frontend.tflite.translators.grids import Grid, in_fixed_point, inexact
+from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
+from tf2ir.frontend.tflite.translators.quantization import Grid, in_fixed_point, inexact
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
@@ -51,7 +51,7 @@ def relu(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     source, result = node.needed_grid(), node.result.between(*limits)
     if source.matches(result):
         return b.elementwise("clip", x, result.low, result.high)
-    return grids.requantize(b, x, source, result)
+    return quantization.requantize(b, x, source, result)
 
 
 @translates("LEAKY_RELU", integers="handled")
@@ -70,11 +70,11 @@ def quantize(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     if node.in_floats:
         return node.real(b, 0, x)
     if x.dtype.kind == "f":
-        return grids.quantize(b, b.cast(x, np.float32), result)
-    source = grids.grid_of(tensor, any_width=True) if tensor else None
+        return quantization.quantize(b, b.cast(x, np.float32), result)
+    source = quantization.grid_of(tensor, any_width=True) if tensor else None
     if source is None:
         raise inexact(f"QUANTIZE of plain {x.dtype}")
-    return x if source.matches(result) else grids.requantize(b, x, source, result)
+    return x if source.matches(result) else quantization.requantize(b, x, source, result)
 
 
 @translates("DEQUANTIZE", integers="handled")
@@ -93,10 +93,11 @@ def densify(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 def cast(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     """It takes and gives the integers themselves, whatever they stand for."""
     source, result = (
-        grids.grid_of(end) if node.in_floats else None for end in (*node.operator.sources, *node.operator.outputs[:1])
+        quantization.grid_of(end) if node.in_floats else None
+        for end in (*node.operator.sources, *node.operator.outputs[:1])
     )
-    y = _converted(b, grids.quantize(b, x, source) if source else x, node.dtype())
-    return grids.dequantize(b, y, result) if result else y
+    y = _converted(b, quantization.quantize(b, x, source) if source else x, node.dtype())
+    return quantization.dequantize(b, y, result) if result else y
 
 
 def _converted(b: FoldingBuilder, x: Node, dtype: DType) -> Node:

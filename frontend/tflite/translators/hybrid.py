@@ -7,13 +7,16 @@ import numpy as np
 from tf2ir.ir import Builder, Node
 from tf2ir.ir.tensor_type import Array
 from tf2ir.ir.traced import as_array
-from tf2ir.runtime.plain.fixed_point import Values, round_away
+from tf2ir.runtime.reference.fixed_point import Values, round_away
 
 
 def hybrid_product(
     b: Builder, x: Node, axes: Sequence[int], asymmetric: bool, scales: Array, sums: Callable[[Node], Node]
 ) -> Node:
-    """`sums` of the steps of `x`, as real numbers. The cells along `axes` share a grid; `scales` are the weights'."""
+    """`sums` of the steps of `x`, as real numbers.
+
+    The elements along `axes` share a grid; `scales` are the weights'.
+    """
     steps, scale = (_asymmetric if asymmetric else _symmetric)(as_array(b, x), axes)
     return b.mul(b.cast(sums(steps.node), np.float32), (scale * scales).node)
 

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from tf2ir.frontend.building import blocks
+from tf2ir.frontend.building import space_to_batch as space_to_batch_kernels
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, dim_pairs, require_rank
-from tf2ir.frontend.tflite.translators.grids import in_fixed_point, inexact
 from tf2ir.frontend.tflite.translators.layers import read_window
 from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode
+from tf2ir.frontend.tflite.translators.quantization import in_fixed_point, inexact
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import ConversionError, Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
-from tf2ir.runtime.plain.integers import tenth_taps
+from tf2ir.runtime.reference.quantized import tenth_taps
 
 
 def _pool(node: LiteNode, kind: str, x: Node) -> ops.Pool:
@@ -65,7 +65,9 @@ def resize(b: FoldingBuilder, node: LiteNode, x: Node, size: Node) -> Node:
             try:
                 tenth_taps(op, length, count)
             except ConversionError:
-                raise inexact(f"a resize from {length} to {count} cells, where LiteRT reads past the image,") from None
+                raise inexact(
+                    f"a resize from {length} to {count} elements, where LiteRT reads past the image,"
+                ) from None
     return y
 
 
@@ -81,9 +83,9 @@ def space_to_batch(b: FoldingBuilder, node: LiteNode, x: Node, block_shape: Node
         pads = dim_pairs(b, paddings, "paddings", static(block_shape.type.size))
         x = b.pad(x, [(0, 0), *pads, *[(0, 0)] * (x.rank - 1 - len(pads))], value=node.result.zero_point)
         paddings = b.constant(np.zeros((len(pads), 2), np.int32))
-    return blocks.space_to_batch(b, x, block_shape, paddings)
+    return space_to_batch_kernels.space_to_batch(b, x, block_shape, paddings)
 
 
 @translates("BATCH_TO_SPACE_ND", integers="moved")
 def batch_to_space(b: FoldingBuilder, node: LiteNode, x: Node, block_shape: Node, crops: Node) -> Node:
-    return blocks.batch_to_space(b, x, block_shape, crops)
+    return space_to_batch_kernels.batch_to_space(b, x, block_shape, crops)

@@ -8,14 +8,14 @@ import numpy as np
 
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.tflite.translators.cells import Inputs, LstmInputs, Take, over_time
-from tf2ir.frontend.tflite.translators.grids import Grid, centred, grid_of, inexact, requantize
+from tf2ir.frontend.tflite.translators.quantization import Grid, centred, grid_of, inexact, requantize
+from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, Take, over_time
 from tf2ir.ir import Node
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.traced import as_array
 from tf2ir.ir.traced import take as look_up
-from tf2ir.runtime.plain import fixed_point as fixed
-from tf2ir.runtime.plain.fixed_point import Values
+from tf2ir.runtime.reference import fixed_point as fixed
+from tf2ir.runtime.reference.fixed_point import Values
 
 _F = np.float32
 _WHOLE = Grid.of(np.dtype(np.int32), 1)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tf2ir.frontend.building import reshaping, sliding
+from tf2ir.frontend.building import conv as conv_kernels
+from tf2ir.frontend.building import reshaping
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, dim_list, even_share, require_rank
-from tf2ir.frontend.tflite.translators import grids
-from tf2ir.frontend.tflite.translators.grids import Grid, centred, inexact
+from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.hybrid import hybrid_product
 from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.quantization import Grid, centred, inexact
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Dim, Node, Window, ops, same_pads
 from tf2ir.ir.ops.base import require
@@ -47,7 +48,7 @@ def _layer(b: FoldingBuilder, node: LiteNode, product: _Product, x: Node, weight
     require(bias is None or bias.dtype.kind == "i", "the bias of a quantised layer must hold integers")
     sums = _biased(b, sums, bias and b.cast(bias, total))
     rounding = "float64" if node.op == "FULLY_CONNECTED" else "short" if is_wide else "twice"
-    return grids.requantize(b, sums, Grid.of(total, data.scale), node.result, grid.scales, rounding)
+    return quantization.requantize(b, sums, Grid.of(total, data.scale), node.result, grid.scales, rounding)
 
 
 def _as_litert_reads(
@@ -56,7 +57,7 @@ def _as_litert_reads(
     """The weights, the bias and the weights' quantization parameters, which a float model does not have."""
     data, stored = node.operator.inputs[product.data_index], node.operator.inputs[1]
     assert data and stored
-    grid = grids.grid_of(stored)
+    grid = quantization.grid_of(stored)
     if grid is None and weights.dtype in (np.int8, np.uint8) and stored.scales.size:
         # Each scale is 0, so the weights stand for zeros, and so does an integer bias.
         dtype = np.dtype(np.float32) if node.in_floats else weights.dtype
@@ -67,7 +68,7 @@ def _as_litert_reads(
             unit,
         )
     # Of the kernels for signed weights, only the integer matrix products with one scale subtract a zero point.
-    is_centred = not product.is_conv and stored.scales.size == 1 and grids.grid_of(data)
+    is_centred = not product.is_conv and stored.scales.size == 1 and quantization.grid_of(data)
     if grid and grid.dtype == np.int8 and grid.zero_points.any() and not is_centred:
         if node.in_floats:
             weights = b.add(weights, b.constant(np.multiply(*grid.arrays(weights.rank))))
@@ -89,7 +90,9 @@ def _in_floats(b: FoldingBuilder, product: _Product, x: Node, weights: Node, gri
 
 def _real_bias(b: FoldingBuilder, node: LiteNode, product: _Product, bias: Node) -> Node:
     """An integer bias counts in steps of the sums, whatever scale the file gives it."""
-    data, weights = (grids.grid_of(tensor) if tensor else None for tensor in map(node.tensor, (product.data_index, 1)))
+    data, weights = (
+        quantization.grid_of(tensor) if tensor else None for tensor in map(node.tensor, (product.data_index, 1))
+    )
     if bias.dtype.kind == "f" or data is None or weights is None:
         return b.widened(bias) if node.dtype() == np.float32 else bias
     return b.mul(b.cast(bias, np.float32), b.constant(data.scale * weights.scales, np.float32))
@@ -107,7 +110,7 @@ def read_window(options: dict[str, int | str], lengths: Sequence[Dim], size: Seq
     require(is_sound, f"a window of {list(size)} needs positive strides and dilations, and SAME or VALID padding")
     pads = list(map(same_pads, lengths, size, strides, dilations)) if options["padding"] == "SAME" else None
     window = Window.of(len(size), strides, pads, dilations)
-    sliding.require_room(window, lengths, size)
+    conv_kernels.require_room(window, lengths, size)
     return window
 
 
@@ -125,7 +128,11 @@ def conv(b: FoldingBuilder, node: LiteNode, x: Node, kernel: Node, bias: Node | 
     order = {"CONV_2D": "OHWI", "DEPTHWISE_CONV_2D": "IHWO", "CONV_3D": "DHWIO"}[node.op]
     sizes = dict(zip(order, filter_shape(x, kernel, len(order)), strict=True))
     window = read_window(node.operator.options, x.shape[1:-1], [sizes[axis] for axis in "DHW" if axis in sizes])
-    groups, layout, grid = sliding.group_count(x.shape[-1], sizes["I"]), data_layout(x.rank - 2, False), node.grid(1)
+    groups, layout, grid = (
+        conv_kernels.group_count(x.shape[-1], sizes["I"]),
+        data_layout(x.rank - 2, False),
+        node.grid(1),
+    )
     if node.op == "DEPTHWISE_CONV_2D" and not isinstance(x.shape[-1], int):
         groups = (node.operator.sources[0].shape or (1,))[-1]
 
@@ -148,7 +155,7 @@ def transposed_conv(
 
     def multiply(data: Node, weights: Node, dtype: DType | None) -> Node:
         layout = data_layout(x.rank - 2, False)
-        return sliding.transposed_conv(b, data, b.transpose(weights, order), forward, lengths, layout, dtype=dtype)
+        return conv_kernels.transposed_conv(b, data, b.transpose(weights, order), forward, lengths, layout, dtype=dtype)
 
     return _layer(b, node, _Product(multiply, 0, asymmetric=True, data_index=2), x, kernel, bias)
 

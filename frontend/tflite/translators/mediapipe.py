@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tf2ir.frontend.building import picking, sliding
+from tf2ir.frontend.building import conv, gather
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, even_share, expanded, limit_pieces, require_rank
 from tf2ir.frontend.building.terms import Term
@@ -29,7 +29,7 @@ def transposed_conv(b: FoldingBuilder, node: LiteNode, x: Node, kernel: Node, bi
         total = maximum(taps - (length - 1) % stride - 1, 0) if options["padding"] == "SAME" else 0
         lengths.append((length - 1) * stride + taps - total)
         pads.append((total // 2, total - total // 2))
-    y = sliding.transposed_conv(b, x, b.transpose(kernel, (1, 2, 0, 3)), Window.of(2, strides, pads), lengths, "NHWC")
+    y = conv.transposed_conv(b, x, b.transpose(kernel, (1, 2, 0, 3)), Window.of(2, strides, pads), lengths, "NHWC")
     return b.add(y, along(b, bias, y, -1, "the bias"))
 
 
@@ -56,8 +56,8 @@ def max_unpool(b: FoldingBuilder, node: LiteNode, x: Node, indices: Node) -> Nod
     is_tiled = (options["stride_h"], options["stride_w"]) == (height, width) and min(height, width) >= 1
     require(is_tiled, "only windows that are as large as their strides are supported")
     places = np.arange(limit_pieces(height * width, "the window's area"), dtype=np.int32).reshape(height, 1, width, 1)
-    cells, chosen = (b.reshape(z, (batch, rows, 1, columns, 1, channels)) for z in (x, b.cast(indices, np.int32)))
-    spread = b.elementwise("select", b.elementwise("equal", chosen, b.constant(places)), cells, 0)
+    elements, chosen = (b.reshape(z, (batch, rows, 1, columns, 1, channels)) for z in (x, b.cast(indices, np.int32)))
+    spread = b.elementwise("select", b.elementwise("equal", chosen, b.constant(places)), elements, 0)
     return b.reshape(spread, (batch, rows * height, columns * width, channels))
 
 
@@ -92,8 +92,8 @@ def crop_matrix(b: FoldingBuilder, node: LiteNode, landmarks: Node) -> Node:
 
 def _affine(b: FoldingBuilder, matrix: Node, x: Term, y: Term) -> list[Term]:
     """Points through the first two rows of a matrix of 4 by 4."""
-    cells = Term(b, b.reshape(matrix, [16])).columns(16, "the matrix")
-    return [cells[row] * x + cells[row + 1] * y + cells[row + 3] for row in (0, 4)]
+    elements = Term(b, b.reshape(matrix, [16])).columns(16, "the matrix")
+    return [elements[row] * x + elements[row + 1] * y + elements[row + 3] for row in (0, 4)]
 
 
 @translates("TransformLandmarks")
@@ -135,7 +135,7 @@ def _sampled(b: FoldingBuilder, image: Node, x: Term, y: Term) -> Node:
         sides.append([(cell, 1 - share), (cell + 1, share)])
     images = b.positions(image.shape[0], 0, 3)
     terms = [
-        (down * across * picking.pick(b, framed, [images, row.node, column.node])).node
+        (down * across * gather.pick(b, framed, [images, row.node, column.node])).node
         for row, down in sides[0]
         for column, across in sides[1]
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from tf2ir.frontend.tflite.file.model import LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import dtype_of
-from tf2ir.frontend.tflite.translators.grids import Grid, dequantize, grid_of, inexact
+from tf2ir.frontend.tflite.translators.quantization import Grid, dequantize, grid_of, inexact
 from tf2ir.ir import Builder, ConversionError, Node
 from tf2ir.ir.tensor_type import DType
 

@@ -8,10 +8,10 @@ import numpy as np
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import even_share, require_rank
-from tf2ir.frontend.tflite.translators.cells import Inputs, LstmInputs, Take, activate, over_time, time_major
-from tf2ir.frontend.tflite.translators.grids import Grid, centred, inexact, requantize
 from tf2ir.frontend.tflite.translators.integer_lstm import integer_lstm
 from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.quantization import Grid, centred, inexact, requantize
+from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, Take, activate, over_time, time_major
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require

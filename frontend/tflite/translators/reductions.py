@@ -7,14 +7,14 @@ import numpy as np
 from tf2ir.frontend.building import formulas, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int, where
-from tf2ir.frontend.tflite.translators.grids import Grid, centred, in_fixed_point, requantize
 from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.quantization import Grid, centred, in_fixed_point, requantize
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, dims, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
 from tf2ir.ir.traced import traced
-from tf2ir.runtime.plain import fixed_point as fixed
+from tf2ir.runtime.reference import fixed_point as fixed
 
 
 def _axes(b: FoldingBuilder, x: Node, axes: Node) -> tuple[int, ...]:

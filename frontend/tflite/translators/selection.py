@@ -1,14 +1,15 @@
-"""Ops that pick or place cells by index or by value, and spectra."""
+"""Ops that pick or place elements by index or by value, and spectra."""
 
 import math
 
 import numpy as np
 
-from tf2ir.frontend.building import diagonals, picking, reshaping, scatters, selecting, spectra
+from tf2ir.frontend.building import diagonals, fft, reshaping, scatters, selecting
+from tf2ir.frontend.building import gather as gather_kernels
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list
 from tf2ir.frontend.building.sequences import reverse_sequence
-from tf2ir.frontend.tflite.translators import grids
+from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node
@@ -18,29 +19,31 @@ from tf2ir.ir.ops.base import require
 
 @translates("GATHER", integers="moved")
 def gather(b: FoldingBuilder, node: LiteNode, x: Node, indices: Node) -> Node:
-    return picking.gather(b, x, indices, node["axis"], node["batch_dims"])
+    return gather_kernels.gather(b, x, indices, node["axis"], node["batch_dims"])
 
 
 @translates("GATHER_ND", integers="moved")
 def gather_nd(b: FoldingBuilder, node: LiteNode, x: Node, indices: Node) -> Node:
-    return picking.gather_nd(b, x, indices)
+    return gather_kernels.gather_nd(b, x, indices)
 
 
 @translates("EMBEDDING_LOOKUP", integers="handled")
 def embedding_lookup(b: FoldingBuilder, node: LiteNode, indices: Node, table: Node) -> Node:
-    rows, grid = picking.gather(b, table, indices, 0), node.grid(1)
+    rows, grid = gather_kernels.gather(b, table, indices, 0), node.grid(1)
     if grid is None or node.is_quantized:
         return rows
     node.require_dtype(table, "int8")
     if grid.axis or grid.zero_points.any():
-        raise grids.inexact("a table that has zero points, or scales along its columns,")
+        raise quantization.inexact("a table that has zero points, or scales along its columns,")
     scales = grid.operands(b, table)[0]
-    return b.mul(b.cast(rows, np.float32), picking.gather(b, scales, indices, 0) if grid.scales.size > 1 else scales)
+    return b.mul(
+        b.cast(rows, np.float32), gather_kernels.gather(b, scales, indices, 0) if grid.scales.size > 1 else scales
+    )
 
 
 @translates("ONE_HOT", integers="moved")
 def one_hot(b: FoldingBuilder, node: LiteNode, indices: Node, depth: Node, on: Node, off: Node) -> Node:
-    return picking.one_hot(b, b.cast(indices, np.int32), depth, on, off, node["axis"])
+    return gather_kernels.one_hot(b, b.cast(indices, np.int32), depth, on, off, node["axis"])
 
 
 @translates("REVERSE_SEQUENCE", integers="moved")
@@ -50,7 +53,7 @@ def reverse_sequences(b: FoldingBuilder, node: LiteNode, x: Node, lengths: Node)
 
 @translates("WHERE")
 def where(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
-    return selecting.true_cells(b, x)
+    return selecting.true_elements(b, x)
 
 
 @translates("UNIQUE", integers="moved")
@@ -121,10 +124,10 @@ def rfft2d(b: FoldingBuilder, node: LiteNode, x: Node, lengths: Node) -> Node:
     sizes = dim_list(b, lengths, "fft_length", 2)
     require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
     lacking = [(0, maximum(size - length, 0)) for size, length in zip(sizes, x.shape[-2:], strict=True)]
-    return spectra.rfft(b, b.pad(x, [*[(0, 0)] * (x.rank - 2), *lacking]), sizes)
+    return fft.rfft(b, b.pad(x, [*[(0, 0)] * (x.rank - 2), *lacking]), sizes)
 
 
 @translates("REAL", "IMAG", "COMPLEX_ABS")
 def of_complex(b: FoldingBuilder, node: LiteNode, z: Node) -> Node:
     require(node.operator.sources[0].dtype.startswith("complex"), "its input must be complex")
-    return spectra.magnitude(b, z) if node.op == "COMPLEX_ABS" else spectra.part(b, z, int(node.op == "IMAG"))
+    return fft.magnitude(b, z) if node.op == "COMPLEX_ABS" else fft.part(b, z, int(node.op == "IMAG"))

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tf2ir.frontend.building import boxes, selecting
+from tf2ir.frontend.building import nms, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.functions import branch
 from tf2ir.frontend.building.operands import filled, one_dim, pad_axis, require_rank, scalar
@@ -42,11 +42,11 @@ def non_max_suppression(
     iou, threshold, sigma = (scalar(b, x, np.float32) for x in (iou, threshold, sigma or b.constant(0)))
     # An overlap that equals the threshold drops a box.
     most = b.elementwise("clip", b.mul(iou, _TO_PREVIOUS_FLOAT), 0, 1)
-    indices, kept, count = boxes.non_max_suppression(b, corners, scores, limit, most, threshold, sigma, soft_drops=True)
+    indices, kept, count = nms.non_max_suppression(b, corners, scores, limit, most, threshold, sigma, soft_drops=True)
     results = [*(pad_axis(b, x, 0, (0, size - x.shape[0])) for x in (indices, kept)), count]
     if scores.shape[0] != 0 and size != 0:
         taken = b.gather(corners, indices, 0)
-        comes_back = ~(boxes.overlap(b, taken, taken).reshape(indices.shape) >= iou)
+        comes_back = ~(nms.overlap(b, taken, taken).reshape(indices.shape) >= iou)
         can_rise = (Term(b, kept) <= 0) & (Term(b, sigma) > 0)
         is_unusual = (comes_back | can_rise).reduce("any", 0) | (Term(b, iou) < float(np.finfo(np.float32).tiny))
         is_unusual |= _has_tie(b, scores, threshold, indices)
@@ -101,7 +101,7 @@ def _take_next(
     slots = sift_down(scores, slots, size - 1, root, at(slots, size))
     places = Term(b, b.positions(taken.node.shape[0]))
     is_new = (places >= at(compared, box)) & (places < count)
-    overlaps = boxes.overlap(b, at(corners, taken).node, at(corners, box).node).reshape(taken.node.shape)
+    overlaps = nms.overlap(b, at(corners, taken).node, at(corners, box).node).reshape(taken.node.shape)
     survives = ~(is_new & (overlaps >= iou)).reduce("any", 0)
     decays = (is_new & (scale < 0)).choose((scale * overlaps * overlaps).apply("exp"), 1)
     is_next = places.apply("equal", count)

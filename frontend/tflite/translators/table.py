@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.tflite.translators.grids import grid_of, inexact
 from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode
+from tf2ir.frontend.tflite.translators.quantization import grid_of, inexact
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
 

@@ -21,16 +21,16 @@ class LayerCost:
     multiply_adds: int | None
 
 
-def layer_costs(graph: Graph, sizes: Mapping[str, int] | None, trips: Dim = 1) -> dict[Node, LayerCost]:
-    """Bodies included. Multiply-adds are counted at `sizes`, where those settle a layer's sizes and its trips."""
+def layer_costs(graph: Graph, sizes: Mapping[str, int] | None, iterations: Dim = 1) -> dict[Node, LayerCost]:
+    """Bodies included. Multiply-adds are counted at `sizes`, where those settle a layer's sizes and its iterations."""
     costs: dict[Node, LayerCost] = {}
     for node in graph.nodes:
         for body in node.op.bodies:
             costs |= layer_costs(
-                body, sizes, trips * (node.op.length if isinstance(node.op, ops.Scan) else symbol("?"))
+                body, sizes, iterations * (node.op.length if isinstance(node.op, ops.Scan) else symbol("?"))
             )
         if isinstance(node.op, ops.Conv | ops.Dot | ops.Recurrent):
-            work = None if sizes is None else substitute(trips * _multiply_adds(node), sizes)
+            work = None if sizes is None else substitute(iterations * _multiply_adds(node), sizes)
             count = work if isinstance(work, int) else None
             costs[node] = LayerCost(node.origin.name, summary(node), str(node.type), _parameters(graph, node), count)
     return costs

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tf2ir.frontend.reader import Port, SignatureEnds
+from tf2ir.frontend.reader import Port, SignaturePorts
 from tf2ir.inspection.blanks import Blank
 from tf2ir.inspection.costs import LayerCost
 
@@ -69,6 +69,6 @@ class Findings:
     has_state: bool = False
     stored_parameters: int | None = None
     tags: list[list[str]] = field(default_factory=list)
-    signatures: dict[str, SignatureEnds] = field(default_factory=dict)
+    signatures: dict[str, SignaturePorts] = field(default_factory=dict)
     signature: str | None = None
     why_no_cut: str | None = None

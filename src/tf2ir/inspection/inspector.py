@@ -123,7 +123,7 @@ def _op_counts(nodes: Mapping[Any, tuple[str, str, bool]]) -> list[OpCount]:
 
 
 def _stored_parameters(attempt: Attempt) -> int:
-    """The cells of the float or quantised weights that the outputs need. A scalar is a setting, not a parameter."""
+    """The elements of the float or quantised weights that the outputs need. A scalar is a setting, not a parameter."""
     ports = (attempt.port(name) for name, tensor in attempt.tensors.items() if tensor.role == "weight")
     shapes = (port.shape for port in ports if port.shape and ("float" in port.dtype or port.levels))
     return sum(math.prod(size if isinstance(size, int) else 0 for size in shape) for shape in shapes)

@@ -23,7 +23,7 @@ from tf2ir.passes.signature import renamed
 __all__ = ["from_function", "from_graph_def", "from_keras", "from_tflite"]
 
 DEFAULT_OPSET = 15
-_MOST_INLINE_CELLS = 1024
+_MOST_INLINE_ELEMENTS = 1024
 _OWN_OPS = "translate the op with tf2ir.register_op"
 _REFUSED = {
     **dict.fromkeys(["custom_ops", "custom_op_handlers", "custom_rewriter"], _OWN_OPS),
@@ -193,7 +193,7 @@ def _with_storage(graph: Graph, options: Mapping[str, Any]) -> tuple[onnx.ModelP
         model = onnx.load(os.path.join(folder, "model.onnx"))
     storage = ExternalTensorStorage()
     for number, tensor in enumerate(model.graph.initializer):
-        if math.prod(tensor.dims) > _MOST_INLINE_CELLS:
+        if math.prod(tensor.dims) > _MOST_INLINE_ELEMENTS:
             storage.name_to_tensor_data[f"weight_{number}"] = tensor.raw_data
             tensor.ClearField("raw_data")
             tensor.external_data.add(key="location", value=f"weight_{number}")

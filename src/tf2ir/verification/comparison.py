@@ -14,7 +14,7 @@ _BFLOAT16_FLIPS, _BFLOAT16_ERROR = 0.01, 2 * 2**-7
 def relative_error(got: Array, want: Array, unrounded: Array | None = None, least_scale: float = 0) -> float:
     """The largest difference, as a share of the largest wanted magnitude; of integers, the share that differs.
 
-    It is infinite if the types differ, or the cells that are not finite. Where `want` is a quantiser's result for
+    It is infinite if the types differ, or the elements that are not finite. Where `want` is a quantiser's result for
     `unrounded`, a cell may be one step off if its value lay on the border between the two levels. The
     magnitude counts as `least_scale` at least.
     """

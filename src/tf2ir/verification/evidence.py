@@ -43,7 +43,9 @@ class Evidence:
             if not share:
                 warnings.append(f"{self._runtime}'s output {name!r} is empty, NaN or infinite throughout")
             elif share < 1:
-                warnings.append(f"{self._runtime}'s output {name!r} is NaN or infinite in {1 - share:.1%} of its cells")
+                warnings.append(
+                    f"{self._runtime}'s output {name!r} is NaN or infinite in {1 - share:.1%} of its elements"
+                )
             if share and not self._varies[name]:
                 warnings.append(f"the output {name!r} does not depend on the input, so its agreement shows little")
         if starved := self._always_starved():

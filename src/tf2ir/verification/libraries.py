@@ -1,4 +1,4 @@
-"""Imports the libraries that a conversion is held against, and keeps their logs off the terminal."""
+"""Imports the libraries that a conversion is compared with, and keeps their logs off the terminal."""
 
 import contextlib
 import logging

@@ -8,7 +8,7 @@ import numpy.typing as npt
 from tf2ir.ir import Builder, ConversionError, Graph
 from tf2ir.ir.dims import substitute
 from tf2ir.ir.tensor_type import Array, static_shape
-from tf2ir.runtime.plain.feeds import bind, input_key
+from tf2ir.runtime.reference.feeds import bind, input_key
 from tf2ir.verification.comparison import relative_error
 
 Feeds = dict[str, Array]

@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.frontend.reader import Attempt
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime import fast, plain
+from tf2ir.runtime import fast, reference
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.bodies import changed_inside, misrun_inside, mistranslated_inside
 from tf2ir.verification.engines import ENGINES
@@ -25,11 +25,11 @@ _ROUNDING_SHARE = 0.1
 def traced(trial: Trial, match: Match, layer: Layer, faithful: Graph) -> Layer:
     """A wrong layer with its stage, narrowed to one op if the faithful import is wrong too, or if it has a body."""
     ops = trial.of(faithful)
-    for op, error in ops.alone(plain.interpret, ops.matches).items():
+    for op, error in ops.alone(reference.interpret, ops.matches).items():
         if ops.is_wrong(op, error):
             whole = replace(ops.layer(op, layer.error, error), stage="translation")
             return mistranslated_inside(ops, op, ops.reference) or whole
-    if trial.is_wrong(match, trial.alone(plain.interpret, [match]).get(match, np.inf)):
+    if trial.is_wrong(match, trial.alone(reference.interpret, [match]).get(match, np.inf)):
         return changed_inside(trial, match, faithful) or replace(layer, stage="passes")
     return misrun_inside(trial, match, fast.run, "runtime") or replace(layer, stage="runtime")
 
@@ -81,7 +81,7 @@ def rejection(
 
 def _fails(graph: Graph, feeds: Mapping[str, Array]) -> bool:
     try:
-        plain.interpret(graph, feeds)
+        reference.interpret(graph, feeds)
     except ConversionError:
         return True
     return False

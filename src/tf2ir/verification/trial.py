@@ -13,7 +13,7 @@ from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes, specialize
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.plain import bind
+from tf2ir.runtime.reference import bind
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.comparison import differs_by_rare_bfloat16_steps, holds_bfloat16, relative_error
 from tf2ir.verification.libraries import silenced

@@ -6,7 +6,7 @@ import tensorflow as tf
 import tf2ir
 from tests.support.graphs import assert_same_outputs
 from tf2ir.export.graph_def import write_graph_def
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 class Written:

@@ -16,7 +16,7 @@ from tf2ir.export.graph_def.tensorflow_ops import result_in_function
 from tf2ir.ir import Window, ops, same_pads
 from tf2ir.ir.ops.arithmetic import FUNCTIONS, REDUCTIONS
 from tf2ir.ir.window import data_layout
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 SEEDS = range(int(os.environ.get("TF2IR_GRAPH_DEF_SEEDS", "2")))
 

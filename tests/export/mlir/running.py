@@ -8,7 +8,7 @@ import pytest
 import tf2ir
 from tests.support.graphs import assert_close
 from tf2ir.export.mlir import DIALECTS
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 FLAGS = [
     "--iree-hal-target-device=local",

@@ -6,7 +6,7 @@ from tests.export.mlir.cases import Cases
 from tests.export.mlir.running import assert_agrees, compiled, in_both_dialects
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.tensor_type import DTYPES
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 CELLS = 16
 CASTS = "i8>f32 u8>f32 bool>f32 f64>f32 f16>f32 f32>i8 f32>u8 f32>bool i32>i8 i8>u8 i8>i32 u8>i32"

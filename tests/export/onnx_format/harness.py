@@ -9,7 +9,7 @@ import onnxruntime
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Builder
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 onnxruntime.set_default_logger_severity(4)
 

@@ -10,7 +10,7 @@ from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import ops
 from tf2ir.ir.ops.sequences import ACTIVATIONS, GATES
 from tf2ir.ir.rewriting import specialize
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 SIZES = [{"t": t, "n": n} for t, n in [(6, 5), (1, 4), (3, 1), (0, 2), (2, 0)]]
 USUAL = {"lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}

@@ -8,7 +8,7 @@ from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS, REDUCTIONS
 from tf2ir.ir.tensor_type import DTYPES
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 SHAPE = (2, 4, 6, 6)
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}

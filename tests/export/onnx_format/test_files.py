@@ -15,7 +15,7 @@ from tests.export.onnx_format.harness import OPSETS, build, load, weights
 from tests.support.graphs import assert_close, assert_same_outputs, random_feeds
 from tf2ir.export.onnx_format import to_onnx, write_onnx, writer
 from tf2ir.ir import ConversionError, Window
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tests.export.onnx_format.harness import build, check, load, op_types, weigh
 from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Builder, ConversionError, Origin, Window, ops
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 IMAGE = ["batch", 4, 6, 6]
 BATCHES = [{"batch": 1}, {"batch": 3}]

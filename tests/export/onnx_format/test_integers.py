@@ -11,7 +11,7 @@ from tests.export.onnx_format.harness import build, check, load, op_types
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.export.onnx_format.rules import RULES
 from tf2ir.ir import Window, ops
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 I8, U8, I16 = map(np.dtype, (np.int8, np.uint8, np.int16))
 

@@ -8,7 +8,7 @@ from tests.support.control_graphs import GRAPHS, finished, running_sum, whole_nu
 from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export.onnx_format import to_onnx, write_onnx, writer
 from tf2ir.ir import TensorType, ops
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 def body_of(b, make, *inputs):

@@ -7,7 +7,7 @@ from tests.export.onnx_format.harness import build, check, load, op_types, weigh
 from tests.support.graphs import random_feeds
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import ConversionError, Window, ops
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 RANGES = [(-1.3, 2.1), (0, 6), (0.5, 2), (-3, -1), ([-1, -0.2, 0, 0], [1, 2, 0.7, 0])]
 

@@ -12,7 +12,7 @@ from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Window, ops
 from tf2ir.ir.dims import ceil_div, maximum, minimum
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 LENGTHS = [{"n": n} for n in range(9)]
 

@@ -1,4 +1,4 @@
-"""JAX functions, each with the types of its arguments. `b`, `h` and `w` are open sizes."""
+"""JAX functions, each with the types of its arguments. `b`, `h` and `w` are dynamic dimensions."""
 
 from functools import partial
 

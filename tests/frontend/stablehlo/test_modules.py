@@ -123,7 +123,7 @@ def test_a_saved_model_that_writes_its_variables_back(tmp_path):
     ("function", "message"),
     [
         (jnp.linalg.cholesky, "op @lapack_spotrf.*: it is not supported"),
-        (lambda x: jax.lax.reduce(x, 1.0, lambda a, b: a * b + a, [0]), "op reduce: it joins cells otherwise"),
+        (lambda x: jax.lax.reduce(x, 1.0, lambda a, b: a * b + a, [0]), "op reduce: it joins elements otherwise"),
         (jnp.fft.fft, "a result of its module is complex"),
     ],
     ids=["custom call", "reducer", "complex"],

@@ -9,7 +9,7 @@ from google.protobuf import text_format
 
 from tf2ir import ir
 from tf2ir.frontend import import_model
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 v1 = tf.compat.v1
 both_forms = pytest.mark.parametrize("control_flow_v2", [False, True], ids=["Switch", "If"])

@@ -144,7 +144,7 @@ def assert_close(results, expected, tolerance=2e-5):
 
 
 def check(file, folder, expected=None, tolerance=2e-5, **conversion):
-    """Holds the plain kernels on the faithful import, and the fast ones after the passes, against LiteRT."""
+    """Holds the reference kernels on the faithful import, and the fast ones after the passes, against LiteRT."""
     path, expected = file.save(folder), expected or file.on_litert()
     faithful = tf2ir.convert(path, optimize=False, **conversion)
     assert_close(tf2ir.run(faithful, file.feeds, reference=True), expected, tolerance)

@@ -299,7 +299,7 @@ def integer_lstm(m, name):
     state = (output, outputs or units), (Spec(I16, 2.0 ** -m.count(10, 14)), units)
     state = [m.tensor(spec, (batch, size), isVariable=True) for spec, size in state]
     inner = [m.tensor(spec) for spec in (*(m.spec(30, I16) for _ in range(4)), hidden)]
-    settings = {"fusedActivationFunction": 4, "cellClip": m.pick(0.0, 10.0, 0.8), "projClip": m.pick(0.0, 0.5)}
+    settings = {"fusedActivationFunction": 4, "elementClip": m.pick(0.0, 10.0, 0.8), "projClip": m.pick(0.0, 0.5)}
     if name == "LSTM":
         shape, settings = (batch, depth), options("LSTM", **settings)
     else:
@@ -319,7 +319,7 @@ def random_layer(seed):
 
 
 def check_layer(seed, folder):
-    """On the plain kernels, the fast ones, and spelled in core ops. Only dynamic-range layers have a tolerance."""
+    """On the reference kernels, the fast ones, and spelled in core ops. Only dynamic-range layers have a tolerance."""
     file = random_layer(seed)
     expected, tolerance = file.on_litert(), 1e-5 if file.dtype == np.float32 else 0
     spelled = tf2ir.passes.expand_composites(check(file, folder, expected, tolerance, fresh_state=True))

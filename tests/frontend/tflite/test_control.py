@@ -27,9 +27,9 @@ def count_up(file, i):
     return file.op("ADD", [i, np.int32(1)], INT)
 
 
-@pytest.mark.parametrize("trips", [0, 3])
-def test_a_loop_whose_value_grows(trips, tmp_path):
-    file, count = File(), np.int32(trips)
+@pytest.mark.parametrize("iterations", [0, 3])
+def test_a_loop_whose_value_grows(iterations, tmp_path):
+    file, count = File(), np.int32(iterations)
     loop(
         *(file, [np.int32(0), file.input(count), file.input(X)], [INT, INT, FLOAT], [count, count, X]),
         lambda i, n, x: [file.op("LESS", [i, n], BOOL)],

@@ -5,7 +5,7 @@ import pytest
 
 from tf2ir.ir import Builder, Window, ops, parse
 from tf2ir.passes.decompose import expand_composites
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 I8, U8, I16 = map(np.dtype, (np.int8, np.uint8, np.int16))
 

@@ -6,7 +6,7 @@ from tests.support.graphs import assert_close, assert_same_outputs, count, rando
 from tf2ir.ir import Builder, ops, verify
 from tf2ir.passes import expand_composites
 from tf2ir.passes.decompose import lower
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 @pytest.mark.parametrize(("cell", "attributes"), CELLS)

@@ -8,7 +8,7 @@ from tests.support.graphs import assert_same_outputs, count, random_feeds
 from tf2ir import passes
 from tf2ir.ir import Builder, Window, ops, verify
 from tf2ir.ir.rewriting import all_nodes, specialize
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 def checked(change, graph, **sizes):
@@ -33,14 +33,14 @@ def test_a_loop_carries_only_what_changes_and_is_read(steps):
     assert len(scan.type.items) == 1
 
 
-def test_an_index_that_may_be_outside_is_not_read_by_a_loop_that_makes_no_trip():
+def test_an_index_that_may_be_outside_is_not_read_by_a_loop_that_makes_no_iteration():
     b = Builder()
     x, index = b.input("x", np.float32, [2]), b.input("index", np.int32, [2])
     inner = b.body()
     total, table = inner.input("total", np.float32, [2]), inner.input("table", np.float32, [2])
     body = finished(inner, inner.add(total, inner.gather(table, inner.input("index", np.int32, [2]), 0)))
-    graph = finished(b, *b.scan(body, b.bind_size(b.input("trips", np.int32, [])), [x], [], [x, index]))
-    feeds = {"x": [1, 2], "index": [5, 5], "trips": 0}
+    graph = finished(b, *b.scan(body, b.bind_size(b.input("iterations", np.int32, [])), [x], [], [x, index]))
+    feeds = {"x": [1, 2], "index": [5, 5], "iterations": 0}
     assert interpret(passes.optimize(graph), feeds)["y0"].tolist() == [1, 2]
 
 

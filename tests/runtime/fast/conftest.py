@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tf2ir.runtime.fast import memory
+from tf2ir.runtime.fast.execution import memory
 
 
 def _set_everywhere(monkeypatch, **values):
@@ -28,10 +28,10 @@ def tuning(request, monkeypatch):
 
     _set_everywhere(
         monkeypatch,
-        TILE_CELLS=256,
-        CHUNK_CELLS=512,
-        ROW_CELLS=64,
-        FRAME_CELLS=400,
+        TILE_ELEMENTS=256,
+        CHUNK_ELEMENTS=512,
+        ROW_ELEMENTS=64,
+        FRAME_ELEMENTS=400,
         SLAB_BYTES=1 << 14,
         HUGE_PAGE=1 << 14,
         SMALL_PRODUCT=20_000,

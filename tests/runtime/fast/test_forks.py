@@ -1,4 +1,4 @@
-"""Branches that run side by side give the plain kernels' values, however the threads are timed."""
+"""Branches that run side by side give the reference kernels' values, however the threads are timed."""
 
 import random
 import time
@@ -10,8 +10,8 @@ import pytest
 import tf2ir
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, Window, ops
-from tf2ir.runtime.fast import forks, layers
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.fast.planner import forks, layers
+from tf2ir.runtime.reference import interpret
 
 
 def conv(b, x, taps, outputs, rng):

@@ -7,7 +7,7 @@ import pytest
 
 import tf2ir
 from tf2ir.ir import Builder, Window, ops
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", 25))
 

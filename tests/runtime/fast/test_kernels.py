@@ -12,8 +12,8 @@ from tests.support.random_ir import ALL_KINDS, RandomGraph
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.window import data_layout, kernel_layout
-from tf2ir.runtime.fast import winograd_choice
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.fast.kernels import winograd_choice
+from tf2ir.runtime.reference import interpret
 
 CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", 25))
 

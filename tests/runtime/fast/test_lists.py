@@ -10,8 +10,9 @@ import tf2ir
 from tests.support.control_graphs import finished
 from tests.support.graphs import assert_same_outputs
 from tf2ir.ir import Builder, Window, ops
-from tf2ir.runtime.fast import lists, stretch
-from tf2ir.runtime.plain import KERNELS, interpret
+from tf2ir.runtime.fast import segment
+from tf2ir.runtime.fast.kernels import lists
+from tf2ir.runtime.reference import KERNELS, interpret
 
 CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", "150"))
 ROWS = (4, 4)
@@ -101,10 +102,10 @@ def put(b, rows, place, item):
     return b.apply(ops.Scatter(0), rows, place, item)
 
 
-def add_twice_to_flat_cells(b, rows, place, item):
-    flat, cells = b.reshape(rows, [rows.type.size]), b.reshape(item, [2])
+def add_twice_to_flat_elements(b, rows, place, item):
+    flat, elements = b.reshape(rows, [rows.type.size]), b.reshape(item, [2])
     for shift in (0, 1):
-        flat = b.apply(ops.Scatter(0, "add"), flat, b.add(b.mul(place, 2), b.constant([shift, 1])), cells)
+        flat = b.apply(ops.Scatter(0, "add"), flat, b.add(b.mul(place, 2), b.constant([shift, 1])), elements)
     return b.reshape(flat, rows.shape)
 
 
@@ -117,19 +118,19 @@ def join(b, rows, place, item):
 
 
 @pytest.mark.parametrize("where", ["body", "branch", "body with a cut"])
-@pytest.mark.parametrize("update", [put, add_twice_to_flat_cells, grow_and_put, join])
-def test_a_list_is_not_copied_on_each_trip(update, where, monkeypatch):
-    trips, grows = 100, update in (grow_and_put, join)
+@pytest.mark.parametrize("update", [put, add_twice_to_flat_elements, grow_and_put, join])
+def test_a_list_is_not_copied_on_each_iteration(update, where, monkeypatch):
+    iterations, grows = 100, update in (grow_and_put, join)
     b = Builder()
-    images, inner = b.input("images", np.float32, [trips, 1, 1, 1, 2]), b.body()
-    rows = inner.input("rows", np.float32, [inner.fresh_size() if grows else trips, 2])
+    images, inner = b.input("images", np.float32, [iterations, 1, 1, 1, 2]), b.body()
+    rows = inner.input("rows", np.float32, [inner.fresh_size() if grows else iterations, 2])
     place, image = inner.input("place", np.int64, [1]), inner.input("image", np.float32, [1, 1, 1, 2])
     item = inner.reshape(inner.conv(image, inner.constant([[[[1, 2], [3, 4]]]], np.float32), Window.of(2)), [1, 2])
     after = (partial(in_a_branch, update) if where == "branch" else update)(inner, rows, place, item)
     counts = [inner.dims(inner.non_zero(inner.cast(place, bool)).shape[0])] if where == "body with a cut" else []
-    first, places = b.constant(np.ones((0 if grows else trips, 2), np.float32)), b.constant(np.c_[:trips])
-    graph = finished(b, *b.scan(finished(inner, after, *counts), trips, [first], [places, images]))
-    feeds = {"images": np.arange(2 * trips, dtype=np.float32).reshape(images.shape)}
+    first, places = b.constant(np.ones((0 if grows else iterations, 2), np.float32)), b.constant(np.c_[:iterations])
+    graph = finished(b, *b.scan(finished(inner, after, *counts), iterations, [first], [places, images]))
+    feeds = {"images": np.arange(2 * iterations, dtype=np.float32).reshape(images.shape)}
     wanted, rooms, plans = interpret(graph, feeds), [], []
 
     class CountedRoom(lists._Room):
@@ -137,7 +138,7 @@ def test_a_list_is_not_copied_on_each_trip(update, where, monkeypatch):
             rooms.append(size)
 
     monkeypatch.setattr(lists, "_Room", CountedRoom)
-    monkeypatch.setattr(stretch, "Plan", lambda *given, make=stretch.Plan: plans.append(make(*given)) or plans[-1])
+    monkeypatch.setattr(segment, "Plan", lambda *given, make=segment.Plan: plans.append(make(*given)) or plans[-1])
     program = tf2ir.compile(graph, 1)
     for op in (ops.Scatter, ops.Pad, ops.Concat):
         monkeypatch.setitem(KERNELS, op, None)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tf2ir.runtime.fast.memory import reshaped, span_of
+from tf2ir.runtime.fast.execution.memory import reshaped, span_of
 
 
 def test_a_view_is_found_just_where_numpy_makes_one():

@@ -13,7 +13,7 @@ from tests.support.every_op import SIZES, every_op_graph
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, Origin, Window, ops
 from tf2ir.runtime.fast import call
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 def residual_net(channels=8, side="side"):

@@ -14,7 +14,9 @@ import threadpoolctl
 
 import tf2ir
 from tf2ir.ir import Builder, Graph
-from tf2ir.runtime.fast import batches, blas, helpers, program, threads
+from tf2ir.runtime.fast import program
+from tf2ir.runtime.fast.execution import blas, thread_pool, threads
+from tf2ir.runtime.fast.planner import batches
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -121,7 +123,9 @@ def test_a_count_of_each_thread_is_held_on_the_helpers_too(monkeypatch):
     )
     monkeypatch.setattr(threads, "thread_counts", lambda: {"mock": count})
     with on_another_thread(threads.with_single_threaded_blas):
-        threads.with_single_threaded_blas(lambda _: helpers.run_together([lambda: seen.append(count.get())] * 3, int))
+        threads.with_single_threaded_blas(
+            lambda _: thread_pool.run_together([lambda: seen.append(count.get())] * 3, int)
+        )
         assert count.get() == 4
     assert seen == [1, 1, 1]
     assert set(counts.values()) == {4}
@@ -154,7 +158,7 @@ def test_a_child_can_plan_though_another_thread_was_planning():
 
 def is_interrupted(run, at):
     """Raises KeyboardInterrupt before the bytecode of that number, counting those that deal with shared state."""
-    names = ("threads", "helpers", "interrupts", "call", "schedule", "stretch", "threading", "_ufunc_config")
+    names = ("threads", "thread_pool", "interrupts", "call", "schedule", "segment", "threading", "_ufunc_config")
     files, steps = (*(f"{name}.py" for name in names), program.__file__), itertools.count()
 
     def trace(frame, event, _):
@@ -178,8 +182,8 @@ def is_interrupted(run, at):
 def test_an_interrupt_at_any_bytecode_leaves_all_as_it_was(fails, monkeypatch):
     monkeypatch.setattr(batches, "MIN_THREADED_NANOSECONDS", 0)
     monkeypatch.setattr(batches, "MIN_THREADED_LAYER_NANOSECONDS", 0)
-    monkeypatch.setattr("tf2ir.runtime.fast.step.MIN_SHARE_NANOSECONDS", 1e-3)
-    monkeypatch.setattr(helpers, "POLLS", 0)
+    monkeypatch.setattr("tf2ir.runtime.fast.execution.step.MIN_SHARE_NANOSECONDS", 1e-3)
+    monkeypatch.setattr(thread_pool, "POLLS", 0)
     b = Builder()
     x = b.input("x", np.float32, X.shape)
     y = b.apply(tf2ir.ir.ops.Gather(0), b.dot(b.elementwise("abs", x), x), b.input("i", np.int32, [1]))

@@ -11,15 +11,15 @@ import tf2ir
 from tests.support.control_graphs import CELLS, GRAPHS, finished, recurrent, whole_number_feeds
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, Origin, Window, ops
-from tf2ir.runtime.fast import call, stretch
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.fast import call, segment
+from tf2ir.runtime.reference import interpret
 
 
 @pytest.fixture
 def plans(monkeypatch):
     """The graph of each plan that is made."""
-    made, plan = [], stretch.Plan
-    monkeypatch.setattr(stretch, "Plan", lambda graph, *rest: made.append(graph) or plan(graph, *rest))
+    made, plan = [], segment.Plan
+    monkeypatch.setattr(segment, "Plan", lambda graph, *rest: made.append(graph) or plan(graph, *rest))
     return made
 
 
@@ -79,7 +79,7 @@ def test_a_carried_list_is_written_in_place_unless_it_is_still_read(is_read_late
     feeds = {"places": np.int32([[1], [0], [1], [3], [1], [2]]), "rows": random_feeds(graph)["rows"]}
     wanted = interpret(graph, feeds)
     if not is_read_later:
-        monkeypatch.setitem(tf2ir.runtime.plain.kernels.KERNELS, ops.Scatter, None)
+        monkeypatch.setitem(tf2ir.runtime.reference.kernels.KERNELS, ops.Scatter, None)
     assert_same_outputs(tf2ir.run(graph, feeds), wanted, 0)
     with pytest.raises(tf2ir.ConversionError, match="index 4 is outside"):
         tf2ir.run(graph, {**feeds, "places": feeds["places"] + 1})

@@ -1,4 +1,4 @@
-"""Random graphs with nested loops and branches, held against TensorFlow. `python -m ... FIRST STOP` runs those seeds.
+"""Random graphs with nested loops and branches, compared with TensorFlow. `python -m ... FIRST STOP` runs those seeds.
 
 Every value is a small whole number, so that all engines take the same branches. A step gets and gives `f32[n, 3]`.
 """
@@ -60,9 +60,9 @@ class Program:
 
     def spread(self, x):
         """Any tensor as a value, in a way that depends on its order and its length."""
-        cells = tf.reshape(x, [-1])
-        total = tf.reduce_sum(cells * tf.cast(tf.range(tf.size(cells)) % 4 + 1, tf.float32))
-        return self.values[0] + total + tf.cast(tf.size(cells), tf.float32)
+        elements = tf.reshape(x, [-1])
+        total = tf.reduce_sum(elements * tf.cast(tf.range(tf.size(elements)) % 4 + 1, tf.float32))
+        return self.values[0] + total + tf.cast(tf.size(elements), tf.float32)
 
 
 def bounded(x):
@@ -153,7 +153,7 @@ def array(p):
     items = tf.TensorArray(tf.float32, 1 if grows else 7, grows, clear_after_read=False, element_shape=[3])
     items = items.write(0, p.value()[0]) if reads else items
 
-    def trip(i, x, items):
+    def iteration(i, x, items):
         x = body(x + items.read(0) if reads else x, i)
         write = lambda: items.write(i * stride + int(reads), x[0])  # noqa: E731
         return i + 1, x, tf.cond(x[0, 0] > 0, write, lambda: items) if skips else write()
@@ -161,18 +161,18 @@ def array(p):
     def goes_on(i, x, items):
         return (i < count) & (x[0, 1] < 3) if stops else i < count
 
-    return p.spread(tf.while_loop(goes_on, trip, [0, p.value(), items])[2].stack())
+    return p.spread(tf.while_loop(goes_on, iteration, [0, p.value(), items])[2].stack())
 
 
 def ragged(p):
     body, count = p.body(), p.rng.randint(1, 3)
     items = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=[None, 3])
 
-    def trip(i, items):
+    def iteration(i, items):
         x = body(i)
         return i + 1, items.write(count - 1 - i, tf.cond(x[0, 0] > 0, lambda: x[1:], lambda: tf.concat([x, -x], 0)))
 
-    return p.spread(tf.while_loop(lambda i, items: i < count, trip, [0, items])[1].concat())
+    return p.spread(tf.while_loop(lambda i, items: i < count, iteration, [0, items])[1].concat())
 
 
 CONTROL = [branch, branches_on_one_flag, branch_of_two_shapes, switch, counted, until, growing, mapped, folded]

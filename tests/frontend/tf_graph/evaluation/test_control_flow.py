@@ -15,7 +15,7 @@ from tests.frontend.tf_graph.models import (
     v1,
 )
 from tf2ir import ConversionError
-from tf2ir.cli.spelling import spell
+from tf2ir.cli.flags import spell
 from tf2ir.frontend import import_model
 
 PAIR = numbers(2)

@@ -11,11 +11,11 @@ raw = tf.raw_ops
 
 
 def filled(items, x, place=lambda i: i, item=lambda i, items: None):
-    def trip(i, items):
+    def iteration(i, items):
         own = item(i, items)
         return i + 1, items.write(place(i), tf.gather(x, i) if own is None else own)
 
-    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], trip, [0, items])[1]
+    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], iteration, [0, items])[1]
 
 
 def gaps_in_an_array_that_grows(x):
@@ -56,8 +56,8 @@ def test_arrays(form, function):
 def test_a_list_as_a_stack():
     def pushed(x):
         start = raw.EmptyTensorList(element_shape=[2], max_num_elements=-1, element_dtype=tf.float32)
-        trip = lambda i, items: (i + 1, raw.TensorListPushBack(input_handle=items, tensor=tf.gather(x, i)))  # noqa: E731
-        items = tf.while_loop(lambda i, _: i < tf.shape(x)[0], trip, [0, start])[1]
+        iteration = lambda i, items: (i + 1, raw.TensorListPushBack(input_handle=items, tensor=tf.gather(x, i)))  # noqa: E731
+        items = tf.while_loop(lambda i, _: i < tf.shape(x)[0], iteration, [0, start])[1]
         items, top = raw.TensorListPopBack(input_handle=items, element_shape=[2], element_dtype=tf.float32)
         resized = raw.TensorListResize(input_handle=items, size=2)
         stacked = raw.TensorListStack(input_handle=resized, element_shape=[2], element_dtype=tf.float32)
@@ -66,14 +66,14 @@ def test_a_list_as_a_stack():
     check(traced_in("functional", pushed, "f32[n,2]"), SIZES)
 
 
-def test_a_list_of_one_that_each_trip_overwrites_keeps_its_zeros_without_a_trip():
+def test_a_list_of_one_that_each_iteration_overwrites_keeps_its_zeros_without_an_iteration():
     def last(x):
-        def trip(i, h, items):
+        def iteration(i, h, items):
             h = h + tf.gather(x, i)
             return i + 1, h, items.write(0, h)
 
         start = [0, tf.ones([2]), tf.TensorArray(tf.float32, 1, element_shape=[2])]
-        return tf.while_loop(lambda i, *_: i < tf.shape(x)[0], trip, start)[2].stack()
+        return tf.while_loop(lambda i, *_: i < tf.shape(x)[0], iteration, start)[2].stack()
 
     check(traced_in("functional", last, "f32[n,2]"), [{"n": 3}, {"n": 0}])
 

@@ -109,15 +109,15 @@ def test_a_limit_that_the_counter_leaves_only_decides_whether_the_loop_starts():
 
 
 @pytest.mark.parametrize("form", ["frames", "functional"])
-def test_a_first_trip_that_gives_a_rank_or_a_list_its_shape(form):
+def test_a_first_iteration_that_gives_a_rank_or_a_list_its_shape(form):
     def loop(x):
-        def trip(i, total, items):
+        def iteration(i, total, items):
             before = tf.cond(i > 0, lambda: items.read(i - 1), lambda: x)
             return i + 1, total + x, items.write(i, before * 2)
 
         start = [0, 0.0, tf.TensorArray(tf.float32, 3, clear_after_read=False)]
         shapes = [tf.TensorShape([]), tf.TensorShape(None), tf.TensorShape(None)]
-        _, total, items = tf.while_loop(lambda i, *_: i < 3, trip, start, shapes)
+        _, total, items = tf.while_loop(lambda i, *_: i < 3, iteration, start, shapes)
         return total, items.stack()
 
     check(traced_in(form, loop, "f32[n]"), STEPS[:2])
@@ -133,7 +133,7 @@ def test_a_tensor_that_grows_until_the_data_says_stop(form):
     assert "while" in kinds(check(traced_in(form, loop, "f32[n,2]"), feeds=feeds))
 
 
-def test_a_size_of_one_that_a_trip_stretches():
+def test_a_size_of_one_that_an_iteration_stretches():
     def loop(x):
         return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y + x), [0, tf.ones([1, 2])], OPEN_ROWS)[1]
 
@@ -173,8 +173,8 @@ def test_two_conditionals_with_one_condition_and_one_name_scope():
 
 def test_a_variable_that_no_output_needs_may_be_unsupported():
     def loop(x):
-        trip = lambda i, y, text: (i + 1, y * 2, tf.as_string(y))  # noqa: E731
-        return tf.while_loop(lambda i, *_: i < 3, trip, [0, x, tf.constant("")])[1]
+        iteration = lambda i, y, text: (i + 1, y * 2, tf.as_string(y))  # noqa: E731
+        return tf.while_loop(lambda i, *_: i < 3, iteration, [0, x, tf.constant("")])[1]
 
     check(traced_in("functional", loop, "f32[]"))
 

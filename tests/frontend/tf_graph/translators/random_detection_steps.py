@@ -15,9 +15,9 @@ def ids(x, count):
 @step(3, range(2, 6), keeps_exact=True, needs_exact=True)
 def select_rows(draw, shape):
     def suppressed(x):
-        cells = tf.clip_by_value(tf.reshape(x, [sizes(x)[0], -1]), -9, 9)
-        boxes = tf.round(tf.tile(cells[:, -4:], [1, 4])[:, :4] * 2)
-        return tf.gather(x, tf.image.non_max_suppression(boxes, cells[:, -1], 3, 0.3))
+        elements = tf.clip_by_value(tf.reshape(x, [sizes(x)[0], -1]), -9, 9)
+        boxes = tf.round(tf.tile(elements[:, -4:], [1, 4])[:, :4] * 2)
+        return tf.gather(x, tf.image.non_max_suppression(boxes, elements[:, -1], 3, 0.3))
 
     return draw.one(
         lambda x: x[tf.not_equal(ids(x, 3), 1)],
@@ -42,7 +42,7 @@ def computed_bounds(draw, shape):
 
 
 @step(2, keeps_exact=True, needs_exact=True)
-def rank_cells(draw, shape):
+def rank_elements(draw, shape):
     return draw.one(
         lambda x: tf.math.top_k(x, 2)[0],
         lambda x: tf.cast(tf.math.top_k(x, 2)[1], tf.float32),
@@ -91,13 +91,13 @@ def transform(draw, shape):
 
 @step(1, range(2, 5))
 def loop(draw, shape):
-    kernel, trips = draw.kernel(shape[-1], shape[-1]), draw.ints(0, 3)
+    kernel, iterations = draw.kernel(shape[-1], shape[-1]), draw.ints(0, 3)
 
     def layer(x):
         return tf.tanh(tf.tensordot(x, kernel, 1))
 
     return draw.one(
-        lambda x: tf.while_loop(lambda i, _: i < trips, lambda i, y: (i + 1, layer(y) + x), (0, x))[1],
+        lambda x: tf.while_loop(lambda i, _: i < iterations, lambda i, y: (i + 1, layer(y) + x), (0, x))[1],
         lambda x: tf.scan(lambda state, row: layer(state) + row, x),
         lambda x: tf.map_fn(layer, x),
     )

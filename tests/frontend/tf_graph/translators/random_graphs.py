@@ -1,4 +1,4 @@
-"""Random TensorFlow graphs, held against every way in which tf2ir can run them.
+"""Random TensorFlow graphs, compared with every way in which tf2ir can run them.
 
     python -m tests.frontend.tf_graph.translators.random_graphs START STOP
 
@@ -30,7 +30,7 @@ from tests.support.tensorflow_graphs import Traced, assert_all_give, onnx_runner
 from tf2ir.ir.errors import UnknownSizeError
 
 TOLERANCE = 2e-4
-MAX_CELLS = 100_000
+MAX_ELEMENTS = 100_000
 MAX_VALUE = 200
 IREE_EVERY = 200
 ENOUGH_FOR_EVERY_STEP = 1000
@@ -120,7 +120,7 @@ def apply_step(draw, step, values, indices):
         samples = [function(*tensors) for tensors in zip(*(x.samples for x in operands), strict=True)]
     except (TypeError, ValueError, IndexError, ZeroDivisionError, tf.errors.OpError):
         return None
-    if not all(0 < x.shape.num_elements() < MAX_CELLS for x in samples):
+    if not all(0 < x.shape.num_elements() < MAX_ELEMENTS for x in samples):
         return None
     value = Value(samples, is_exact and step.keeps_exact, step.__name__, function, tuple(indices), step.tolerance)
     # A result that is tiny or huge beside its operands would show rounding as a fault.
@@ -167,8 +167,8 @@ def check(specs, values, dialect=None):
     ways = runners(imported)
     ways["optimized for NHWC, from .tfir"] = tf2ir.compile(reloaded(channels_last), reference=True)
     if dialect and not any(node.op.binds or node.op.bodies for node in channels_last.nodes):  # MLIR may refuse those
-        with suppress(UnknownSizeError):  # and some ops at open sizes
-            ways["IREE"] = compiled(channels_last, "linalg" if channels_last.open_sizes else dialect)
+        with suppress(UnknownSizeError):  # and some ops at dynamic dimensions
+            ways["IREE"] = compiled(channels_last, "linalg" if channels_last.dynamic_dims else dialect)
     try:
         if len(values) % 3 == 0:
             ways["onnx with NCHW ends"] = with_channels_first_ends(channels_last)

@@ -47,7 +47,7 @@ def test_an_enormous_size_is_refused_before_it_is_allocated():
         tf2ir.run(graph, {"x0:0": weights(4, 3), "x1:0": np.int32(2**24)})
 
 
-def test_only_the_computed_cells_of_a_shape_are_bound():
+def test_only_the_computed_elements_of_a_shape_are_bound():
     def function(x, k):
         shape = tf.concat([[k], tf.shape(x)[1:]], 0)
         return x[k], tf.fill(shape[1:], 1.0), tf.fill(shape, 2.0), tf.fill(shape, 3.0)
@@ -108,7 +108,7 @@ def test_the_ops_of_tensorflow_js():
     assert_all_give(runners(traced.convert()), feeds, traced.tensorflow(feeds)[1:] * 2)
 
 
-def test_a_squeeze_of_every_axis_holds_what_was_found_to_be_no_single_cell():
+def test_a_squeeze_of_every_axis_holds_what_was_found_to_be_no_single_element():
     traced = Traced(lambda x: tf.squeeze(tf.where(x > 0)), "f32[n]")
     graph = traced.convert()
     for values in [1, -1, 2], [-1]:

@@ -9,7 +9,7 @@ import pytest
 from tests.frontend.tf_graph.translators.op_table import TABLE
 from tests.support.tensorflow_graphs import SIZES, Traced, assert_all_give, assert_matches_tensorflow, runners
 from tf2ir.frontend.tf_graph.translators import BUILT_IN
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 @cache

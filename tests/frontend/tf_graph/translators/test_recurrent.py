@@ -1,4 +1,4 @@
-"""The fused recurrent ops. cuDNN's have no CPU kernel, so they are held against a plain loop."""
+"""The fused recurrent ops. cuDNN's have no CPU kernel, so they are compared with a plain loop."""
 
 import numpy as np
 import pytest

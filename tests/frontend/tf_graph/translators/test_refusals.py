@@ -11,7 +11,7 @@ from tests.frontend.tf_graph.translators.op_table import TABLE
 from tests.frontend.tf_graph.translators.test_every_op import trace
 from tests.support.tensorflow_graphs import SIZES
 from tf2ir.frontend.tf_graph.translators import BUILT_IN
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 def attribute(value):
@@ -63,7 +63,7 @@ IMPOSSIBLE = [
     ("Conv2D", [X, (3, 3, 2, 3)], WINDOW, "3, must be a multiple of 2"),
     ("Conv2D", [X, (3, 4, 2)], WINDOW, "the filter must have rank 4"),
     ("Conv2D", [X, (None, 3, 4, 2)], WINDOW, "inputs="),
-    ("Conv2D", [X, (9, 3, 4, 2)], WINDOW | {"padding": b"VALID"}, "9 cells does not fit an axis of 8"),
+    ("Conv2D", [X, (9, 3, 4, 2)], WINDOW | {"padding": b"VALID"}, "9 elements does not fit an axis of 8"),
     ("DepthwiseConv2dNative", [X, (3, 3, 2, 2)], WINDOW, "channels"),
     ("Conv2DBackpropInput", [[1, 9, 8, 3], (3, 3, 3, 4), X], WINDOW, "input_sizes 9"),
     ("Conv2DBackpropInput", [[2, 8, 8, 3], (3, 3, 3, 4), X], WINDOW, "the batch in input_sizes"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.tensorflow_graphs import Traced, assert_all_give, op, runners
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 FAKE_QUANTS = {
     "Args": lambda x, low, high, **options: op("FakeQuantWithMinMaxArgs", x, min=low, max=high, **options),

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tests.support.graphs import count
 from tests.support.tensorflow_graphs import Traced, assert_all_give, assert_matches_tensorflow, runners, weights
 from tf2ir import ConversionError
-from tf2ir.runtime.plain import interpret
+from tf2ir.runtime.reference import interpret
 
 
 def through_float(function, dtype=tf.float32):
@@ -129,7 +129,7 @@ def test_slices_are_pythons_at_every_length(seed):
             )
 
 
-def test_one_cell_cut_from_an_unknown_axis_broadcasts():
+def test_one_element_cut_from_an_unknown_axis_broadcasts():
     assert_matches_tensorflow(
         Traced(lambda x: x - x[:, :1] + x[-1:], "f32[h,w]"), [{"h": h, "w": w} for h in (0, 1, 3) for w in (0, 1, 4)]
     )

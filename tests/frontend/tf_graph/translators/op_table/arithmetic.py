@@ -1,4 +1,4 @@
-"""Ops on cells, reductions and matrix products."""
+"""Ops on elements, reductions and matrix products."""
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ def with_zeros(x):
     return tf.where(tf.abs(x) < 1, tf.zeros_like(x), x)
 
 
-# Cell by cell
+# Element by cell
 each("Abs Neg Sign Square Round Relu Relu6 ZerosLike OnesLike", ROWS, dtypes=NUMBERS)
 each("Floor Ceil Exp Expm1 Sin Cos Erf Erfc Sinh Cosh Asinh Inv Reciprocal", ROWS, dtypes=FLOATS)
 each("Rint", ROWS)

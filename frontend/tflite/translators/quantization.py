@@ -1,0 +1,138 @@
+"""What the integers of a quantised tensor stand for, and the IR ops that put values on such a grid."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import numpy.typing as npt
+
+from tf2ir.frontend.tflite.file.model import LiteTensor
+from tf2ir.frontend.tflite.file.weights import dtype_of
+from tf2ir.ir import Builder, ConversionError, Node, ops
+from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.ops.base import require, with_item
+from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.fixed_point import round_away
+
+_QUANTIZED_DTYPES = {"int2", "int4", "uint4", "int8", "uint8", "int16"}
+_IN_FLOATS = Remedy("convert it to a float model with ", Option("dequantize", True))
+
+
+def inexact(what: str) -> ConversionError:
+    return ConversionError(f"{what} is not matched to LiteRT's integer arithmetic", remedy=_IN_FLOATS)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """One scale and zero point, or one for each place on `axis`; and the limits of a result."""
+
+    dtype: DType
+    scales: Array
+    zero_points: Array
+    low: int
+    high: int
+    axis: int = 0
+
+    @staticmethod
+    def of(dtype: DType, scale: float, zero_point: int = 0) -> "Grid":
+        limits = np.iinfo(dtype)
+        return Grid(dtype, np.array([scale]), np.array([zero_point]), int(limits.min), int(limits.max))
+
+    @property
+    def scale(self) -> float:
+        if self.scales.size > 1:
+            raise inexact("a scale for each channel of this tensor")
+        return float(self.scales[0])
+
+    @property
+    def zero_point(self) -> int:
+        return int(self.zero_points[0])
+
+    def matches(self, other: "Grid") -> bool:
+        return (self.dtype, self.scale, self.zero_point) == (other.dtype, other.scale, other.zero_point)
+
+    def between(self, low: float, high: float) -> "Grid":
+        """With its limits narrowed to two real numbers."""
+        with np.errstate(all="ignore"):
+            levels = round_away(np.array([low, high], np.float32) / np.float32(self.scale)) + self.zero_point
+        first, last = np.clip(levels, self.low, self.high)
+        return replace(self, low=int(first), high=int(last))
+
+    def arrays(self, rank: int) -> tuple[Array, Array]:
+        """The scales and the zero points, shaped to broadcast."""
+        shape = (1,) * rank
+        if self.scales.size > 1:
+            require(self.axis < rank, f"the quantised axis {self.axis} is outside a tensor of rank {rank}")
+            shape = with_item(shape, self.axis, self.scales.size)
+        zero_points = np.broadcast_to(self.zero_points, self.scales.shape).reshape(shape)
+        return self.scales.reshape(shape).astype(np.float32), zero_points.astype(self.dtype)
+
+    def operands(self, b: Builder, x: Node) -> list[Node]:
+        return [b.constant(array) for array in self.arrays(x.rank)]
+
+    def real(self, levels: Array) -> Array:
+        return evaluate(ops.Dequantize(), [levels, *self.arrays(levels.ndim)])
+
+
+def grid_of(tensor: LiteTensor, any_width: bool = False) -> Grid | None:
+    """None for plain numbers. Only a bias is quantised in more than 16 bits, and only its op can tell."""
+    scales, zero_points = tensor.scales, tensor.zero_points
+    is_integer = tensor.dtype in _QUANTIZED_DTYPES or (any_width and tensor.dtype in ("int32", "int64"))
+    if not is_integer or not scales.any():
+        return None
+    dtype, zero_points = dtype_of(tensor), zero_points if zero_points.size else np.zeros(1, np.int64)
+    limits, axis = np.iinfo(dtype), tensor.quantized_axis if len(tensor.shape) > 1 else 0
+    where = f"of the tensor {tensor.name!r}"
+    require(bool(scales.min() >= 0 and scales.max() < np.inf), f"each scale {where} must be a positive number")
+    is_inside = limits.min <= zero_points.min() and zero_points.max() <= limits.max
+    require(bool(is_inside), f"each zero point {where} must be within {dtype}")
+    fits = scales.size == 1 or (axis >= 0 and tensor.shape[axis : axis + 1] == (scales.size,))
+    require(fits and zero_points.size in (1, scales.size), f"the {scales.size} scales {where} do not fit its shape")
+    return Grid(dtype, scales, zero_points, int(limits.min), int(limits.max), axis)
+
+
+def quantize(b: Builder, x: Node, grid: Grid) -> Node:
+    return b.apply(ops.Quantize(), x, *grid.operands(b, x))
+
+
+def dequantize(b: Builder, x: Node, grid: Grid) -> Node:
+    return b.apply(ops.Dequantize(), x, *grid.operands(b, x))
+
+
+def centred(b: Builder, x: Node, grid: Grid, dtype: npt.DTypeLike) -> Node:
+    """`x` less its zero points, in a dtype that holds the difference."""
+    wide = b.cast(x, dtype)
+    return b.sub(wide, b.cast(grid.operands(b, x)[1], dtype)) if grid.zero_points.any() else wide
+
+
+def requantize(
+    b: Builder, x: Node, source: Grid, result: Grid, factor: Array | float = 1, rounding: str = "twice"
+) -> Node:
+    """`factor` has one value, or one for each place on the last axis."""
+    op = ops.Requantize(*_onto(result), source.scale, source.zero_point, rounding)
+    factors = np.array(factor, np.float64, ndmin=x.rank)
+    _try_out(op, [np.zeros((1,) * x.rank, x.dtype), factors])
+    return b.apply(op, x, b.constant(factors))
+
+
+def in_fixed_point(b: Builder, op: ops.Op, result: Grid, *operands: tuple[Node, Grid]) -> Node:
+    """A float op on quantised operands."""
+    scales, zero_points = zip(*((grid.scale, grid.zero_point) for _, grid in operands), strict=True)
+    quantized, rank = ops.Quantized(*_onto(result), op, scales, zero_points), max(x.rank for x, _ in operands)
+    node = b.apply(quantized, *(b.with_rank(x, rank) for x, _ in operands))
+    if isinstance(op, ops.Elementwise) and len(operands) == 1:
+        _try_out(quantized, [np.zeros(1, x.dtype) for x, _ in operands])
+    return node
+
+
+def _onto(grid: Grid) -> tuple[DType, float, int, int, int]:
+    return grid.dtype, grid.scale, grid.zero_point, grid.low, grid.high
+
+
+def _try_out(op: ops.Op, elements: list[Array]) -> None:
+    """Refuse now the scales that the kernel would refuse."""
+    try:
+        evaluate(op, elements)
+    except ConversionError as error:
+        error.remedy = _IN_FLOATS
+        raise

@@ -1,0 +1,1 @@
+"""What kernels plan with: buffers, a schedule of NumPy calls, and the threads that run it."""

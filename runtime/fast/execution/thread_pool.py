@@ -1,0 +1,137 @@
+"""The threads that work beside a caller. They sleep between calls, since a start costs as much as a small layer.
+
+The caller may be interrupted between any two bytecodes. So it meets its helpers only through queues and locks that are
+written in C: `Event` and `Thread.start` are Python, and an interrupt inside them can leave their lock taken for good.
+"""
+
+import _thread
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import RLock
+
+import numpy as np
+
+from tf2ir.runtime.fast.execution.interrupts import with_cleanup
+from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
+
+UFUNC_BUFFER_ELEMENTS = 1024
+"""NumPy copies an operand whose rows are shorter than its buffer. With the default, that doubles a bias's cost."""
+
+POLLS = 6
+"""A thread looks for its signal this often before it sleeps, since most waits are shorter than waking up takes."""
+
+_PASTIME = np.ones(2000)
+"""Its sine fills about 20 microseconds between two looks, and leaves the interpreter's lock to the other threads."""
+
+Work = Callable[[], object]
+
+
+class AbandonedError(Exception):
+    """Ends a job because another has failed."""
+
+
+def stay_awake(is_ready: Callable[[], bool]) -> None:
+    for _ in range(POLLS):
+        if is_ready():
+            return
+        np.sin(_PASTIME)
+
+
+class _Helper:
+    """The handle of a thread, which ends once the handle is dropped. So an interrupt cannot strand one."""
+
+    def __init__(self) -> None:
+        self.orders: SimpleQueue[object] = SimpleQueue()
+        self.ended: SimpleQueue[None] = SimpleQueue()
+        _thread.start_new_thread(_serve, (self.orders, self.ended, weakref.ref(self, self.orders.put)))
+
+
+_IDLE: list[_Helper] = []
+
+
+def _serve(orders: SimpleQueue[object], ended: SimpleQueue[None], handle: weakref.ref[_Helper]) -> None:
+    """An order is the handle, some work, and the queue that hears of its end. Anything else ends the thread."""
+    while isinstance(order := orders.get(), tuple):
+        helper, work, done = order
+        work()
+        _IDLE.append(helper)
+        del order, helper, work  # A sleeping thread would keep its plan's buffers, and its own handle.
+        done.put(None)
+    ended.put(None)
+
+
+def _hand_over(work: Work, done: SimpleQueue[None]) -> None:
+    try:
+        helper = _IDLE.pop()
+    except IndexError:
+        helper = _Helper()
+    helper.orders.put((helper, work, done))
+
+
+def _end_idle_helpers() -> None:
+    """Python warns of a fork in a process that has other threads."""
+    with suppress(IndexError):
+        for _ in range(len(_IDLE)):
+            helper = _IDLE.pop()
+            helper.orders.put(None)
+            helper.ended.get()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_end_idle_helpers, after_in_child=_IDLE.clear)
+
+
+def run_alone(job: Work) -> None:
+    """Run a job on this thread, with the settings of NumPy that plans want."""
+    usual = np.setbufsize(UFUNC_BUFFER_ELEMENTS)
+    try:
+        with np.errstate(all="ignore"):
+            job()
+    finally:
+        np.setbufsize(usual)
+
+
+def run_together(jobs: Sequence[Work], abandon: Work) -> None:
+    """Run the first job on this thread and each other on a helper. If one fails, `abandon` must make all return.
+
+    However it ends, no job is running then, and none starts later.
+    """
+    if len(jobs) == 1:
+        return run_alone(jobs[0])
+    errors: list[BaseException] = []
+    done: SimpleQueue[None] = SimpleQueue()
+    # A helper has its job's lock while it works. By taking that, the caller waits for the job or calls it off.
+    claims = [RLock() for _ in jobs[1:]]
+
+    def assist(job: Work, claim: _thread.RLock) -> None:
+        if claim.acquire(blocking=False):
+            try:
+                with_single_threaded_blas(lambda _: run_alone(job))
+            except BaseException as error:
+                errors.append(error)
+                abandon()
+            claim.release()
+
+    def lead() -> None:
+        for job, claim in zip(jobs[1:], claims, strict=True):
+            _hand_over(partial(assist, job, claim), done)
+        with suppress(AbandonedError):
+            run_alone(jobs[0])
+        for _ in claims:
+            stay_awake(lambda: not done.empty())
+            done.get()
+        claims.clear()
+
+    def call_off() -> None:
+        if claims:
+            abandon()
+        for claim in claims:
+            claim.acquire()
+
+    with_cleanup(lead, call_off)
+    if errors:
+        raise errors[0]

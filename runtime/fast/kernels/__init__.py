@@ -1,0 +1,1 @@
+"""Fast kernels. Each records the NumPy calls that compute one layer."""

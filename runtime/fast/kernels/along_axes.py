@@ -1,0 +1,74 @@
+"""Ops along whole axes. Sums are products with a vector of ones, which BLAS does faster than NumPy's own loops."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tf2ir.ir import ops
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.fast.execution.memory import aligned_copy
+from tf2ir.runtime.fast.execution.schedule import Lane
+from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Step
+from tf2ir.runtime.fast.kernels import elementwise
+from tf2ir.runtime.fast.kernels.epilogue import Sink
+
+MAX_SUMMED_LENGTH = 1 << 13
+"""Along a longer axis, a sum in single precision would lose digits."""
+
+
+def _tiles(step: Step, sink: Sink, x: Array, axes: Sequence[int], passes: int) -> Iterator[tuple[Lane, Sink, Array]]:
+    """Tiles that cut only the axes before the reduced ones."""
+    size = TILE_ELEMENTS // x[(0,) * axes[0]].size
+    for lane, region in step.tiles(x.shape[: axes[0]], size, x.size * passes * ELEMENT_NANOSECONDS):
+        yield lane, sink[region], x[region]
+
+
+def _sum(lane: Lane, x: Array, axes: Sequence[int], is_mean: bool, out: Array) -> Array:
+    count = x.size // out.size
+    for axis in reversed(axes):
+        result = out if axis == axes[0] else lane.scratch(with_item(x.shape, axis, 1), x.dtype)
+        ones = aligned_copy(np.ones(x.shape[axis], x.dtype))
+        if axis == x.ndim - 1:
+            lane.call(np.matmul, x, ones[:, None], out=result)
+        else:
+            lane.call(np.matmul, ones[None], np.moveaxis(x, axis, -2), out=np.moveaxis(result, axis, -2))
+        x = result
+    return elementwise.divide(lane, out, out, count) if is_mean else out
+
+
+def reduce(step: Step, sink: Sink, op: ops.Reduce, x: Array) -> str:
+    is_sum = op.kind in ("sum", "mean") and max(x.shape[axis] for axis in op.axes) <= MAX_SUMMED_LENGTH
+    for lane, tile, source in _tiles(step, sink, x, op.axes, 1 if is_sum else 10):
+        result = tile.buffer(lane)
+        if is_sum:
+            _sum(lane, source, op.axes, op.kind == "mean", result)
+        else:
+            lane.call(elementwise.evaluate_into, op, source, out=result)
+        tile.finish(lane, result)
+    return f"{op.kind} by matmul" if is_sum else f"tiled {op.kind}"
+
+
+def normalize(step: Step, sink: Sink, op: ops.Normalize, x: Array) -> str:
+    is_short = max(x.shape[axis] for axis in op.axes) <= MAX_SUMMED_LENGTH
+    for lane, tile, source in _tiles(step, sink, x, op.axes, 8):
+        result = tile.buffer(lane)
+        if not is_short:
+            tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=result))
+            continue
+        moment = lane.scratch([1 if axis in op.axes else n for axis, n in enumerate(source.shape)], x.dtype)
+        lane.call(np.subtract, source, _sum(lane, source, op.axes, True, moment), out=result)
+        if op.axes == (x.ndim - 1,):
+            lane.call(np.matmul, result[..., None, :], result[..., None], out=moment[..., None])
+            elementwise.divide(lane, moment, moment, x.shape[-1])
+        else:
+            _sum(lane, lane.call(np.square, result, out=lane.scratch(result.shape, x.dtype)), op.axes, True, moment)
+        lane.call(np.sqrt, elementwise.add(lane, moment, moment, op.epsilon), out=moment)
+        tile.finish(lane, lane.call(np.divide, result, moment, out=result))
+    return "normalize"
+
+
+def softmax(step: Step, sink: Sink, op: ops.Softmax, x: Array) -> str:
+    for lane, tile, source in _tiles(step, sink, x, [op.axis], 20):
+        tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=tile.buffer(lane)))
+    return "tiled softmax"

@@ -1,0 +1,76 @@
+"""Where a kernel puts its result: through the elementwise ops that are fused to it, one tile at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tf2ir.ir import ops
+from tf2ir.ir.ops.quantized import Requantizing
+from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.fast.execution.schedule import Lane
+from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Region, Step, view_of
+from tf2ir.runtime.fast.kernels import elementwise as elementwise_kernels
+from tf2ir.runtime.fast.kernels import quantized
+
+
+class Link(NamedTuple):
+    """A fused op. An operand is the value so far (None), a constant scalar, or an array of the result's shape."""
+
+    op: ops.Op
+    operands: list[Array | None]
+    source: DType
+    """The dtype of the value so far."""
+
+
+@dataclass(frozen=True)
+class Sink:
+    out: Array
+    links: list[Link]
+
+    @property
+    def nanoseconds(self) -> float:
+        return self.out.size * (1 + len(self.links)) * ELEMENT_NANOSECONDS
+
+    def viewed(self, view: Callable[[Array], Array]) -> "Sink":
+        """The sink of a part of the result, or of the result with its leading axes regrouped."""
+        links = [
+            Link(op, [view(x) if x is not None and x.ndim else x for x in operands], source)
+            for op, operands, source in self.links
+        ]
+        return Sink(view(self.out), links)
+
+    def __getitem__(self, region: Region) -> "Sink":
+        return self.viewed(lambda array: view_of(array, region))
+
+    def channels(self, part: slice) -> "Sink":
+        return self.viewed(lambda array: array[..., part])
+
+    def buffer(self, lane: Lane, link: int = 0) -> Array:
+        """A contiguous array in which to compute the value that a link takes, or else the result."""
+        dtype = self.links[link].source if link < len(self.links) else self.out.dtype
+        return (
+            self.out if self.out.flags.c_contiguous and dtype == self.out.dtype else lane.scratch(self.out.shape, dtype)
+        )
+
+    def finish(self, lane: Lane, value: Array, is_spare: bool = True) -> None:
+        """Apply the fused ops and store the result. `value` is overwritten if it `is_spare`."""
+        if not self.links and value is not self.out:
+            lane.copy(value, self.out)
+        is_spare &= value.flags.c_contiguous
+        for following, link in enumerate(self.links, 1):
+            if following == len(self.links):
+                target = self.out
+            else:
+                target = (
+                    value if is_spare and value.dtype == self.links[following].source else self.buffer(lane, following)
+                )
+            (quantized.apply if isinstance(link.op, Requantizing) else elementwise_kernels.apply)(
+                lane, link.op, [value if x is None else x for x in link.operands], target
+            )
+            value, is_spare = target, True
+
+
+def elementwise(step: Step, sink: Sink, x: Array) -> None:
+    """Pass an array through the fused ops alone. With none, this is a copy."""
+    for lane, region in step.tiles(sink.out.shape, TILE_ELEMENTS, sink.nanoseconds):
+        sink[region].finish(lane, view_of(x, region), is_spare=False)

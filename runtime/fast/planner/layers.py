@@ -1,0 +1,134 @@
+"""What a plan decides from the graph alone: which ops fuse, and where results go."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tf2ir import passes
+from tf2ir.ir import Dim, Graph, Node, ops
+from tf2ir.ir.ops.base import Pointwise
+from tf2ir.ir.ops.control import Control
+from tf2ir.ir.tensor_type import static, static_shape
+from tf2ir.ir.window import layout_axes
+from tf2ir.passes.decompose import Lowering
+from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, VECTOR_ELEMENTS, Region
+from tf2ir.runtime.fast.kernels import along_axes, conv, exact_sums, matmul, rnn, separable
+from tf2ir.runtime.reference import KERNELS as REFERENCE_KERNELS
+
+KERNELS: dict[type[ops.Op], Callable[..., str]] = {
+    ops.Conv: conv.conv,
+    ops.Dot: matmul.dot,
+    ops.Pool: separable.pool,
+    ops.Resize: separable.resize,
+    ops.Pad: separable.pad,
+    ops.Reduce: along_axes.reduce,
+    ops.Normalize: along_axes.normalize,
+    ops.Softmax: along_axes.softmax,
+}
+"""Each takes the step, the sink, the op and its operands, plans its calls, and returns its name for the profile."""
+
+VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
+
+MAX_FUSED = 10
+"""A fused op's operands must live until the last one has run."""
+
+
+class _ForNumPy(Lowering):
+    target = "NumPy"
+
+    def natively(self, node: Node) -> Node | None:
+        if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == node.operands[0].dtype == np.float16:
+            op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
+            return self.in_single_precision(replace(node, op=op))
+        if isinstance(node.op, ops.Conv | ops.Dot) and (product := exact_sums.in_floats(self, node)):
+            return product
+        if isinstance(node.op, ops.Quantized) and isinstance(node.op.op, ops.Pool):
+            return exact_sums.mean_pool(self, node.op, *node.operands)
+        if isinstance(node.op, ops.Recurrent):
+            return self.kept(node) if rnn.is_usual(node.op) else None
+        runs = type(node.op) in REFERENCE_KERNELS or isinstance(node.op, ops.Input | Control)
+        return self.kept(node) if runs and not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth) else None
+
+
+def prepare(graph: Graph) -> Graph:
+    """The graph as the kernels want it: optimised, channels last, with its quantised weights folded."""
+    graph = passes.optimize(graph, "NHWC")
+    b = _ForNumPy(graph.guards)
+    return passes.fold_constants(b.finish(b.lower(graph)), quantized=True)
+
+
+def is_pointwise(op: ops.Op) -> bool:
+    inner = op.op if isinstance(op, ops.Quantized) else op
+    return isinstance(inner, Pointwise) and not isinstance(inner, VIEWS)
+
+
+def has_fast_kernel(node: Node) -> bool:
+    op = node.op
+    if any(0 in x.shape for x in (node, *node.operands)):
+        return False
+    if is_pointwise(op):
+        return True
+    only_moves = isinstance(op, ops.Pad) or (isinstance(op, ops.Pool) and op.kind == "max")
+    if type(op) not in KERNELS or not node.rank or not (only_moves or node.dtype in (np.float32, np.float64)):
+        return False
+    if isinstance(op, ops.Conv):
+        return op.batch_groups == 1 and node.operands[1].constant is not None and node.dtype == node.operands[0].dtype
+    return True
+
+
+def nanoseconds(node: Node) -> float:
+    """A rough cost on one thread, before any kernel is chosen."""
+    depth: Dim = 0
+    if isinstance(node.op, ops.Conv):
+        kernel = node.operands[1]
+        depth = static(kernel.type.size) // max(static(kernel.shape[layout_axes(node.op.kernel_layout, "OI")[0]]), 1)
+    elif isinstance(node.op, ops.Dot):
+        depth = node.operands[0].shape[-1]
+    return static(node.type.size) * ELEMENT_NANOSECONDS * (2 + static(depth) / 6)
+
+
+def fuse(graph: Graph) -> list[list[Node]]:
+    """The nodes as layers, in the order in which they run: a node, then the elementwise ops that only it feeds."""
+    ending_at: dict[Node, list[Node]] = {}
+    fused: set[Node] = set()
+    for node in graph.nodes:
+        if node in fused:
+            continue
+        layer = [node]
+        while has_fast_kernel(node) and len(layer) <= MAX_FUSED:
+            user = graph.sole_user(layer[-1])
+            if user is None or user in fused or user.shape != node.shape or not is_pointwise(user.op):
+                break
+            layer.append(user)
+            fused.add(user)
+        ending_at[layer[-1]] = layer
+    return [ending_at[node] for node in graph.nodes if node in ending_at]
+
+
+class Home(NamedTuple):
+    """The part of a concat's buffer in which one of its operands is computed, so that it need not be copied."""
+
+    concat: Node
+    region: Region
+
+
+def concat_regions(node: Node) -> list[Region]:
+    assert isinstance(node.op, ops.Concat)
+    ends = np.cumsum([0, *(static(part.shape[node.op.axis]) for part in node.operands)]).tolist()
+    return [(*(slice(None),) * node.op.axis, slice(start, end)) for start, end in pairwise(ends)]
+
+
+def find_homes(graph: Graph) -> dict[Node, Home]:
+    homes: dict[Node, Home] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Concat):
+            for part, region in zip(node.operands, concat_regions(node), strict=True):
+                is_computed = part.operands and not isinstance(part.op, VIEWS)
+                # Other readers would be slowed by short runs of elements.
+                if is_computed and math.prod(static_shape(part.shape)[node.op.axis :]) >= VECTOR_ELEMENTS:
+                    homes.setdefault(part, Home(node, region))
+    return homes

@@ -1,0 +1,198 @@
+"""A graph of known sizes, turned into buffers and a schedule of NumPy calls on them."""
+
+from collections import Counter, deque
+from collections.abc import Container
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tf2ir.ir import ConversionError, Graph, Node, ops
+from tf2ir.ir.errors import blaming
+from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.runtime.fast.execution.memory import Arena, Block, bytes_for, reshaped, stretched
+from tf2ir.runtime.fast.execution.schedule import Schedule
+from tf2ir.runtime.fast.execution.step import Step, WeightCache
+from tf2ir.runtime.fast.kernels import lists
+from tf2ir.runtime.fast.kernels.elementwise import evaluate_into
+from tf2ir.runtime.fast.kernels.epilogue import Link, Sink, elementwise
+from tf2ir.runtime.fast.planner import forks, layers
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.selection import scatter_in_place
+
+REUSE_DELAY = 2
+"""With several threads, a dead buffer rests for this many steps, so that a writer need not wait for its readers."""
+
+
+class PlannedLayer(NamedTuple):
+    position: int
+    kernel: str
+
+
+class Plan:
+    """Serves one call at a time: fill its inputs, run its schedule, and read its outputs.
+
+    `noisy` holds the positions of the convs that may approximate. A run keeps all but the first `spare` inputs.
+    """
+
+    def __init__(self, graph: Graph, threads: int, cache: WeightCache, noisy: Container[int], spare: int) -> None:
+        self.schedule = Schedule(threads)
+        self.layers: list[PlannedLayer] = []
+        self._weights: list[Array] = []
+        buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0)
+        self.inputs = [buffers.allocate_input(node, k < spare) for k, node in enumerate(graph.inputs.values())]
+        positions = {node: position for position, node in enumerate(graph.nodes)}
+        fused, fork = layers.fuse(graph), None
+        for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
+            if side and side.fork != fork:
+                fork = side.fork
+                buffers.end_step()
+            head = layer[0]
+            step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy)
+            kernel = _plan_layer(step, layer, buffers)
+            if kernel is not None:
+                self.schedule.end_step(side)
+                self.layers.append(PlannedLayer(positions[head], kernel))
+                self._weights += step.weights
+                if side is None:  # a fork counts as one step, or one side could get a buffer that the other still reads
+                    buffers.end_step()
+            buffers.release_operands(layer)
+        self.outputs = [buffers.arrays[node] for node in graph.outputs.values()]
+        self.size = buffers.arena.size + sum(x.nbytes for lane in self.schedule.lanes for x in lane.frames.values())
+
+
+class _Buffers:
+    """The array of each node, and the blocks of the arena that live nodes hold."""
+
+    def __init__(self, graph: Graph, delay: int) -> None:
+        self.arena = Arena(sum(bytes_for(static_shape(x.shape), x.dtype) for x in graph.nodes if x.constant is None))
+        self.arrays: dict[Node, Array] = {}
+        self.homes = layers.find_homes(graph)
+        self._blocks: dict[Node, Block | None] = {}
+        self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
+        self._reads.update(graph.outputs.values())
+        self._spare: set[Block] = set()
+        self._resting: deque[list[Block]] = deque([] for _ in range(delay + 1))
+
+    def allocate_input(self, node: Node, is_spare: bool) -> Array:
+        """The plan itself holds the block, so that it is never used for another value."""
+        array, block = self.arena.allocate(static_shape(node.shape), node.dtype)
+        block.holders += 1
+        self._hold(node, array, block)
+        if is_spare:
+            self._spare.add(block)
+        return array
+
+    def allocate(self, node: Node) -> Array:
+        """The node's buffer, which may be a part of a concat's."""
+        nested = [node]
+        while nested[-1] not in self.arrays and nested[-1] in self.homes:
+            nested.append(self.homes[nested[-1]].concat)
+        outermost = nested.pop()
+        if outermost not in self.arrays:
+            self._hold(outermost, *self.arena.allocate(static_shape(outermost.shape), outermost.dtype))
+        for part in reversed(nested):
+            concat, region = self.homes[part]
+            self.view(part, self.arrays[concat][region], concat)
+        return self.arrays[node]
+
+    def view(self, node: Node, array: Array, of: Node | None) -> None:
+        self._hold(node, array, None if of is None else self._blocks[of])
+
+    def _hold(self, node: Node, array: Array, block: Block | None) -> None:
+        self.arrays[node], self._blocks[node] = array, block
+        if block:
+            block.holders += 1
+
+    def can_overwrite(self, node: Node) -> bool:
+        """Whether it has one reader left, and is the last value that lives in a spare input's block."""
+        block = self._blocks[node]
+        is_last = block is not None and block in self._spare and block.holders == 2
+        return is_last and self._reads[node] == 1 and self.arrays[node].flags.c_contiguous
+
+    def release_operands(self, layer: list[Node]) -> None:
+        for operand in (operand for node in layer for operand in node.operands):
+            self._reads[operand] -= 1
+            if not self._reads[operand] and (block := self._blocks.get(operand)):
+                block.holders -= 1
+                if not block.holders:
+                    self._resting[-1].append(block)
+        self._free(self._resting[0])
+
+    def end_step(self) -> None:
+        self._resting.rotate(-1)
+
+    def _free(self, blocks: list[Block]) -> None:
+        while blocks:
+            self.arena.free(blocks.pop())
+
+
+def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
+    """Plan a layer's calls, and name its kernel. A layer that is a view or a constant has neither."""
+    head, op = layer[0], layer[0].op
+    operands = [buffers.arrays[operand] for operand in head.operands]
+    if isinstance(op, ops.Input):
+        return None
+    if not operands:
+        buffers.view(head, evaluate(op, []), None)
+        return None
+    if isinstance(op, layers.VIEWS):
+        return _plan_view(step, head, operands[0], buffers)
+    if lists.is_write(head) and head not in buffers.homes and buffers.can_overwrite(head.operands[0]):
+        # Or a loop that fills a list would copy it on each iteration.
+        buffers.view(head, step.lanes[0].call(_put, head, *operands[1:], out=operands[0]), head.operands[0])
+        return "scatter in place"
+    out = np.atleast_1d(buffers.allocate(layer[-1]))  # since kernels take any scalar for a constant
+    if isinstance(op, ops.Concat):
+        for part, array, region in zip(head.operands, operands, layers.concat_regions(head), strict=True):
+            if array.size and buffers.homes.get(part) != (head, region):
+                elementwise(step, Sink(out[region], []), array)
+        return "concat" if any(lane.share.calls for lane in step.lanes) else None
+    if not layers.has_fast_kernel(head):
+        step.lanes[0].call(_run_plain, head, *operands, out=out)
+        return f"plain {head.kind}"
+    if layers.is_pointwise(op):
+        source = head.operands[-1 if head.kind == "select" else 0]
+        elementwise(step, _sink(out, [source, *layer], buffers), stretched(buffers.arrays[source], out.shape))
+        return "+".join(node.kind for node in layer)
+    kernel = layers.KERNELS[type(op)](step, _sink(out, layer, buffers), op, *operands)
+    return "+".join([kernel, *(node.kind for node in layer[1:])])
+
+
+def _plan_view(step: Step, node: Node, x: Array, buffers: _Buffers) -> str | None:
+    shape = static_shape(node.shape)
+    if isinstance(node.op, ops.Reshape):
+        view = reshaped(x, shape)
+    else:
+        view = stretched(x, shape) if isinstance(node.op, ops.Broadcast) else evaluate(node.op, [x])
+    if view is not None:
+        buffers.view(node, view, node.operands[0])
+        return None
+    elementwise(step, Sink(buffers.allocate(node).reshape(x.shape), []), x)
+    return "copy"
+
+
+def _sink(out: Array, chain: list[Node], buffers: _Buffers) -> Sink:
+    """The sink that takes the first node's value through the others."""
+
+    def operand(node: Node) -> Array:
+        array = buffers.arrays[node]
+        return array.reshape(()) if array.size == 1 and not array.flags.writeable else stretched(array, out.shape)
+
+    links = [
+        Link(node.op, [None if x is y else operand(x) for x in node.operands], y.dtype) for y, node in pairwise(chain)
+    ]
+    return Sink(out, links)
+
+
+def _put(node: Node, indices: Array, items: Array, out: Array) -> None:
+    assert isinstance(node.op, ops.Scatter)
+    with blaming(node.label):
+        scatter_in_place(node.op, out, indices, items)
+
+
+def _run_plain(node: Node, *operands: Array, out: Array) -> None:
+    try:
+        evaluate_into(node.op, *operands, out=out)
+    except ConversionError as error:
+        raise error.at(node.label) from None

@@ -1,13 +1,13 @@
 """The caller's choice of inputs, outputs and constants, checked for its form before any model is read."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from tf2ir.ir.errors import Option, Remedy, UsageError
-from tf2ir.ir.frozen import frozen
 
 GivenShape: TypeAlias = tuple[int | str | None, ...]
 Names: TypeAlias = str | Iterable[str]
@@ -32,7 +32,7 @@ class InputSpec(NamedTuple):
     dtype: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Options:
     """`inputs` and `outputs` are None where they are to be inferred."""
 

@@ -15,7 +15,6 @@ from typing import Any, Literal
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.errors import Option, Remedy
-from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array
 
 Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "carry", "other"]
@@ -23,7 +22,7 @@ Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape
 value. A shape reads only sizes, a split takes a tensor apart, and a carry hands a value to a loop's next iteration."""
 
 
-@frozen
+@dataclass(frozen=True)
 class QuantizationInfo:
     """An integer `q` stands for `scale * (q - zero_point)`. There is one of each, or one for each place on `axis`."""
 
@@ -32,7 +31,7 @@ class QuantizationInfo:
     axis: int | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Port:
     """A named type. A size is a number, a name or formula, or None; so is a shape of unknown rank."""
 
@@ -46,7 +45,7 @@ class Port:
         return cls(name, str(node.dtype), [dim if isinstance(dim, int) else str(dim) for dim in node.shape])
 
 
-@frozen
+@dataclass(frozen=True)
 class SignaturePorts:
     inputs: list[Port]
     outputs: list[Port]

@@ -65,7 +65,7 @@ class Builder:
             if new.type is not old.type and new.type != old.type:
                 self.origin = node.origin
                 return self.apply(node.op, *operands)
-        return picked_from_pack(node.op, operands) or self.adopt(Node(node.op, operands, node.type, node.origin))
+        return picked_from_pack(node.op, operands) or self.adopt(node.with_operands(*operands))
 
     def mark(self, node: Node, tensor: str | None, order: tuple[int, ...] | None = None) -> None:
         """Record the TensorFlow tensor that a node holds, if the node was made since `origin` was last set."""
@@ -236,6 +236,10 @@ class Builder:
     def body(self) -> Self:
         """A builder for the body of a loop or a branch."""
         return self.enclosing(type(self)())
+
+    def step_builder(self) -> "Builder":
+        """The builder that `ir.scan` hands to its step. The body is lowered later, with the scan, so not by this."""
+        return self.enclosing(Builder())
 
     def enclosing(self, inner: "AnyBuilder") -> "AnyBuilder":
         """Make another builder one for a body of this one's graph."""

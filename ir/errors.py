@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-from tf2ir.ir.frozen import frozen
 
-
-@frozen
+@dataclass(frozen=True)
 class Option:
     """A keyword argument of the Python interface, with the value to give it where one is known."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
-from tf2ir.ir.frozen import cached_property, frozen
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops import CORE_OPS, Constant, Elementwise, Input, Op
 from tf2ir.ir.printer import to_text
@@ -16,8 +15,21 @@ from tf2ir.ir.tensor_type import Array, DType, Shape, TensorType
 
 _CORE = frozenset(CORE_OPS)
 
+T = TypeVar("T")
 
-@frozen
+
+class cached_property(Generic[T]):
+    """Python 3.11's `functools.cached_property` takes a lock, for which a forked child could wait for ever."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        found = self if instance is None else vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return cast(T, found)
+
+
+@dataclass(frozen=True)
 class Origin:
     """The TensorFlow `nodes` that were merged into a node, the main one first.
 
@@ -43,7 +55,10 @@ _of_nodes = lru_cache(8192)(Origin)  # each pass asks again
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
-    """An op applied to operands, and also its result. Only a `Builder` makes nodes."""
+    """An op applied to operands, and also its result. A `Builder` makes nodes, and infers their types.
+
+    A node never changes, except that `Builder.mark` may add a tensor's name to the origin of one that it has just made.
+    """
 
     op: Op
     operands: tuple[Node, ...]
@@ -79,6 +94,32 @@ class Node:
     def constant(self) -> Array | None:
         """The array, if this node is a constant."""
         return self.op.value if isinstance(self.op, Constant) else None
+
+    @property
+    def scalar(self) -> float | None:
+        """The value, if this node is a constant of one element."""
+        return array.item() if (array := self.constant) is not None and array.size == 1 else None
+
+    @property
+    def splat(self) -> float | None:
+        """The value, if this node is a constant that is not empty and whose elements are all equal."""
+        if (array := self.constant) is None or not array.size or (first := array.item(0)) != array.item(-1):
+            return None
+        return first if array.size == 1 or (array == first).all() else None
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether the op may refuse some values of its operands, at sizes that fit it."""
+        return not self.op.takes_any_values or (self.kind in ("div", "mod", "pow") and self.dtype.kind != "f")
+
+    @property
+    def operand_orders(self) -> tuple[tuple[Node, ...], ...]:
+        """The operands, and also the operands swapped if the op is commutative."""
+        return (self.operands, self.operands[::-1]) if self.op.is_commutative else (self.operands,)
+
+    def with_operands(self, *operands: Node) -> Node:
+        """A copy that reads other operands of the same types. It is in no graph until a builder adopts it."""
+        return Node(self.op, operands, self.type, self.origin)
 
 
 def kind_of(op: Op) -> str:

@@ -1,15 +1,14 @@
 """Conditions on sizes that could not be proved, and are checked when the sizes are known."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tf2ir.ir.dims import Dim, Symbolic, at_least, listed, names_in, simplicity, substitute
 from tf2ir.ir.errors import InvalidGraphError
-from tf2ir.ir.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class Guard:
     """`left == right` or `left >= right` must hold at run time."""
 

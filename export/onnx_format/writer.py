@@ -4,6 +4,7 @@ import io
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,6 @@ from tf2ir.export.onnx_format.records import IR_VERSIONS, GraphRecord
 from tf2ir.export.onnx_format.rules import lower
 from tf2ir.ir import ConversionError, Graph, TensorType
 from tf2ir.ir.errors import Option, Remedy, UsageError
-from tf2ir.ir.frozen import frozen
 from tf2ir.passes import move_boundary, normalize_layout
 from tf2ir.wire.protobuf import byte_count, write_pieces
 
@@ -26,7 +26,7 @@ MAX_MESSAGE_BYTES = 2**31 - 1024
 """Protobuf's readers stop just short of 2 GB."""
 
 
-@frozen
+@dataclass(frozen=True)
 class OnnxSummary:
     """What was written: the boundary's types, each ONNX op's count from the commonest, and the model's file first."""
 

@@ -5,10 +5,10 @@ from collections.abc import Container
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Node, ops
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.terms import Term
 
 _LARGEST = float(np.finfo(np.float32).max)
 _MOVES = {"reshape", "transpose", "broadcast", "slice", "pad", "gather", "concat", "depth_to_space", "space_to_depth"}

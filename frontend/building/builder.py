@@ -69,6 +69,9 @@ class FoldingBuilder(Builder):
         inner._is_body, inner._input_sizes, inner._overflow = True, self._input_sizes, self._overflow
         return inner
 
+    def step_builder(self) -> Self:
+        return self.body()
+
     def apply(self, op: ops.Op, *operands: Node) -> Node:
         if isinstance(op, ops.Constant):
             return super().apply(op, *operands)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import axis_in, filled, require_float, squeezed
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 
 def part(b: FoldingBuilder, z: Node, which: int) -> Node:

@@ -9,9 +9,9 @@ import numpy as np
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import expanded, one_dim, pad_axis, require_rank, scalar, squeezed
 from tf2ir.frontend.building.selecting import top_k
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 
 def non_max_suppression(

@@ -6,12 +6,12 @@ import numpy.typing as npt
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Element
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import ConversionError, Dim, Node, Symbolic
 from tf2ir.ir.builder import Operand
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import static
+from tf2ir.ir.terms import Term
 
 MAX_PIECES = 4096
 """How many slices or steps one op may be spelled in."""

@@ -10,11 +10,11 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.formulas import floor_div
 from tf2ir.frontend.building.operands import as_term, dim_list, element_list, even_share, squeezed
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, Symbolic
 from tf2ir.ir.dims import at_least, exact_quotient, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.ops.base import broadcast_shapes, require
+from tf2ir.ir.terms import Term
 
 
 def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:

@@ -9,9 +9,9 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.gather import as_indices, as_rows
 from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, scalar
 from tf2ir.frontend.building.reshaping import fill
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 from tf2ir.runtime.reference.arithmetic import extreme
 
 _COMBINATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
@@ -94,5 +94,5 @@ def segment_reduce(b: FoldingBuilder, kind: str, x: Node, ids: Node, count: Node
     if kind in ("max", "min"):
         return (sizes > 0).choose(reduced(kind, start, x), 0).node
     total = Term(b, reduced("add", 0, b.widened(x)))
-    divisor = sizes.apply("max", 1).cast(total.node.dtype)
-    return (total / (divisor if kind == "mean" else divisor.apply("sqrt"))).cast(x.dtype).node
+    divisor = sizes.apply("max", 1).astype(total.node.dtype)
+    return (total / (divisor if kind == "mean" else divisor.apply("sqrt"))).astype(x.dtype).node

@@ -7,9 +7,9 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import axis_in, expanded, filled, limit_pieces, one_dim, pad_axis, squeezed
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, Window, ops
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 
 def true_elements(b: FoldingBuilder, x: Node) -> Node:

@@ -19,10 +19,10 @@ from tf2ir.frontend.building.operands import (
     limit_pieces,
     squeezed,
 )
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Dim, Node, Symbolic
 from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _ENDLESS = 2**31 - 1
 """An index this large is how a program says "to the end"."""
@@ -200,7 +200,7 @@ def split_unevenly(b: FoldingBuilder, x: Node, splits: Node, axis: int, count: i
                 sizes[place] = x.shape[axis] - (sum(sizes) - size)
                 b.guards.equal((size + 1) * (size - sizes[place]), 0, f"the size {size} must be -1 or the rest")
     else:
-        given = Term(b, b.reshape(splits, [count])).cast(np.int64)
+        given = Term(b, b.reshape(splits, [count])).astype(np.int64)
         rest = Term(b, b.dims(x.shape[axis])) - given.reduce("sum", 0) - 1
         sizes = dim_list(b, given.apply("equal", -1).choose(rest, given).node, "size_splits")
         sizes = [size if isinstance(cell, Computed) else cell for cell, size in zip(elements, sizes, strict=True)]

@@ -69,3 +69,6 @@ ALL_OPS: tuple[type[Op], ...] = (
     *(TopK, NonZero, NonMaxSuppression, Scatter, Cumulate, BindSize),
     *(Quantize, Dequantize, Requantize, Quantized),
 )
+
+DATA_MOVERS = frozenset(op.mnemonic for op in ALL_OPS if op.moves_data)
+"""The `Node.kind` of each op that only moves data."""

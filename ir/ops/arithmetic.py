@@ -1,14 +1,13 @@
 """Ops that compute on elements or along whole axes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from tf2ir.ir.dims import Symbolic
 from tf2ir.ir.errors import InvalidGraphError
-from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
     AlongAxis,
@@ -53,6 +52,11 @@ FUNCTIONS: dict[str, Signature] = {
     "select": Signature(3, "fiub"),
 }
 
+_COMMUTATIVE = {"add", "mul", "max", "min", "equal", "not_equal", "and", "or", "bit_and", "bit_or", "bit_xor"}
+
+COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+"""For a kind of reduction, the elementwise function that combines two values."""
+
 REDUCTIONS: dict[str, str] = {
     **dict.fromkeys(("sum", "prod", "max", "min", "argmax", "argmin"), "fiu"),
     "mean": "f",
@@ -61,7 +65,7 @@ REDUCTIONS: dict[str, str] = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class Elementwise(Pointwise):
     """One of `FUNCTIONS`, cell by cell, on operands of one rank whose axes of size 1 stretch.
 
@@ -72,6 +76,7 @@ class Elementwise(Pointwise):
 
     function: str
     mnemonic = "elementwise"
+    takes_any_values = True
     arity = None
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -89,22 +94,27 @@ class Elementwise(Pointwise):
             return TensorType(np.dtype(bool) if gives_bool else dtype, shape)
         return values[0]
 
+    @property
+    def is_commutative(self) -> bool:
+        return self.function in _COMMUTATIVE
+
     def symbolic_dims(self) -> list[Symbolic]:
         return []
 
 
-@frozen
+@dataclass(frozen=True)
 class Cast(Pointwise):
     """Changes the dtype. A float becomes an integer by rounding toward zero, and integers wrap."""
 
     dtype: DType
     mnemonic = "cast"
+    takes_any_values = True
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         return TensorType(self.dtype, operands[0].shape)
 
 
-@frozen
+@dataclass(frozen=True)
 class FakeQuantize(Pointwise):
     """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast.
 
@@ -129,13 +139,14 @@ class FakeQuantize(Pointwise):
         return int(self.narrow_range), 2**self.bits - 1
 
 
-@frozen
+@dataclass(frozen=True)
 class Reduce(Op):
     """One of `REDUCTIONS` over `axes`, which stay with size 1. `argmax` and `argmin` give the first int64 index."""
 
     kind: str
     axes: tuple[int, ...]
     mnemonic = "reduce"
+    takes_any_values = True
     axis_rule = AxisRule.ALIGNED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -155,7 +166,7 @@ class Reduce(Op):
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
-@frozen
+@dataclass(frozen=True)
 class Normalize(Op):
     """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the heart of layer, instance and group norm."""
 
@@ -177,12 +188,13 @@ class Normalize(Op):
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
-@frozen
+@dataclass(frozen=True)
 class Softmax(AlongAxis):
     """Softmax along `axis`, or its logarithm."""
 
     log: bool = False
     mnemonic = "softmax"
+    takes_any_values = True
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         require_axes([self.axis], operands[0].rank)
@@ -190,11 +202,12 @@ class Softmax(AlongAxis):
         return operands[0]
 
 
-@frozen
+@dataclass(frozen=True)
 class Dot(Op):
     """`[..., m, k]` times `[k, n]`, or times `[..., k, n]` of the same rank with leading axes that broadcast."""
 
     mnemonic = "dot"
+    takes_any_values = True
     axis_rule = AxisRule.FIXED
     arity = 2
 

@@ -70,6 +70,16 @@ class Op:  # no ABC, whose metaclass would slow every `match` on an op
     mnemonic: ClassVar[str]
     axis_rule: ClassVar[AxisRule]
     arity: ClassVar[int | None] = 1
+    moves_data: ClassVar[bool] = False
+    """Whether each element of the result is a copy of an operand's, or padding."""
+    is_view: ClassVar[bool] = False
+    """Whether the op only rearranges or drops elements of its one operand, so that the result can share its memory."""
+    takes_any_values: ClassVar[bool] = False
+    """Whether the op is known to refuse no values, integer division and powers aside. See `Node.can_fail`."""
+
+    @property
+    def is_commutative(self) -> bool:
+        return False
 
     @abstractmethod
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:

@@ -6,11 +6,10 @@ A body is a graph whose inputs are the op's operands, in order. It uses the size
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from tf2ir.ir.dims import Dim, name_of, names_in, symbol
-from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisRule, BoundAxis, Op, require
 from tf2ir.ir.tensor_type import DTYPES, TensorType, TupleType
@@ -24,7 +23,7 @@ MAX_NESTING = 16
 _CONDITION = TensorType(DTYPES["bool"], ())
 
 
-@frozen
+@dataclass(frozen=True)
 class Result(Op):
     """One of the results of an op that has several."""
 
@@ -91,7 +90,7 @@ def _output_types(body: Graph) -> list[TensorType]:
     return [node.type for node in body.outputs.values()]
 
 
-@frozen
+@dataclass(frozen=True)
 class Loop(Control):
     """Its first operands are carried: each iteration's first outputs are the next one's first inputs.
 
@@ -130,7 +129,7 @@ class Loop(Control):
         self._agree(operands[count:], inputs[count:], guards, "the other operands and the body's inputs", strictly=True)
 
 
-@frozen
+@dataclass(frozen=True)
 class Scan(Loop):
     """Runs its body `length` times, on `carried` values, one item of each `scanned` operand, and the rest as they are.
 
@@ -162,7 +161,7 @@ class Scan(Loop):
         return self._results([*operands[:first], *stacked])
 
 
-@frozen
+@dataclass(frozen=True)
 class While(Loop):
     """Runs its body while the first carried value, one bool, holds. The results are the last carried values."""
 
@@ -175,7 +174,7 @@ class While(Loop):
         return self._results(operands[: self.carried_count])
 
 
-@frozen
+@dataclass(frozen=True)
 class If(Control):
     """Runs one of two bodies on its other operands, as its first one, a bool, decides."""
 

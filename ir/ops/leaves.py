@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tf2ir.ir.dims import Dim
-from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisRule, Op, require
 from tf2ir.ir.tensor_type import Array, DType, TensorType, static_shape
@@ -17,7 +16,7 @@ class _Leaf(Op):
     arity = 0
 
 
-@frozen
+@dataclass(frozen=True)
 class Input(_Leaf):
     """A value that the caller feeds."""
 
@@ -35,6 +34,7 @@ class Constant(_Leaf):
 
     value: Array
     mnemonic = "constant"
+    takes_any_values = True
 
     def __post_init__(self) -> None:
         view = self.value.view()
@@ -48,13 +48,14 @@ class Constant(_Leaf):
 _array_type = lru_cache(1024)(TensorType)
 
 
-@frozen
+@dataclass(frozen=True)
 class Dims(_Leaf):
     """Sizes as data: an integer tensor of static shape that holds `values` in row-major order."""
 
     values: tuple[Dim, ...]
     type: TensorType
     mnemonic = "dims"
+    takes_any_values = True
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         require(self.type.dtype.kind == "i", f"sizes are signed integers, not {self.type.dtype}")
@@ -63,13 +64,14 @@ class Dims(_Leaf):
         return self.type
 
 
-@frozen
+@dataclass(frozen=True)
 class Iota(_Leaf):
     """The vector 0, 1, ..., length - 1."""
 
     length: Dim
     dtype: DType
     mnemonic = "iota"
+    takes_any_values = True
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         require(self.dtype.kind != "b", "the dtype must be numeric")

@@ -1,13 +1,12 @@
 """Ops that move elements without changing them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from tf2ir.ir.dims import Dim, at_least, product
-from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
     AlongAxis,
@@ -28,12 +27,14 @@ from tf2ir.ir.ops.base import (
 from tf2ir.ir.tensor_type import DType, Shape, TensorType
 
 
-@frozen
+@dataclass(frozen=True)
 class Reshape(Op):
     """The same elements in row-major order, in another shape."""
 
     shape: Shape
     mnemonic = "reshape"
+    moves_data = is_view = True
+    takes_any_values = True
     axis_rule = AxisRule.REGROUPED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -44,12 +45,14 @@ class Reshape(Op):
         return result
 
 
-@frozen
+@dataclass(frozen=True)
 class Transpose(Op):
     """Axis `i` of the result is axis `order[i]` of the operand."""
 
     order: tuple[int, ...]
     mnemonic = "transpose"
+    moves_data = is_view = True
+    takes_any_values = True
     axis_rule = AxisRule.REGROUPED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -61,12 +64,14 @@ class Transpose(Op):
         return (AxisMap(inverse(self.order)),)
 
 
-@frozen
+@dataclass(frozen=True)
 class Broadcast(Pointwise):
     """Stretches axes of size 1 to `shape`, which has the operand's rank."""
 
     shape: Shape
     mnemonic = "broadcast"
+    moves_data = True
+    takes_any_values = True
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         (x,) = operands
@@ -80,7 +85,7 @@ class Broadcast(Pointwise):
         return replace(self, shape=permute(self.shape, order))
 
 
-@frozen
+@dataclass(frozen=True)
 class Slice(Op):
     """On each axis, the elements `start + i*step` for `i` below `size`. Negative steps reverse; nothing wraps."""
 
@@ -88,6 +93,8 @@ class Slice(Op):
     sizes: tuple[Dim, ...]
     steps: tuple[int, ...]
     mnemonic = "slice"
+    moves_data = is_view = True
+    takes_any_values = True
     axis_rule = AxisRule.ALIGNED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -108,7 +115,7 @@ class Slice(Op):
         return type(self)(permute(self.starts, order), permute(self.sizes, order), permute(self.steps, order))
 
 
-@frozen
+@dataclass(frozen=True)
 class Pad(Op):
     """Adds elements before and after each axis: `value`, or a mirror without (reflect) or with (symmetric) the edge."""
 
@@ -116,6 +123,7 @@ class Pad(Op):
     mode: str = "constant"
     value: float = 0
     mnemonic = "pad"
+    moves_data = True
     axis_rule = AxisRule.ALIGNED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -144,11 +152,13 @@ def _holds(dtype: DType, value: float) -> bool:
     return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value)
 
 
-@frozen
+@dataclass(frozen=True)
 class Concat(AlongAxis):
     """Joins operands along `axis`."""
 
     mnemonic = "concat"
+    moves_data = True
+    takes_any_values = True
     arity = None
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -164,11 +174,12 @@ class Concat(AlongAxis):
         return TensorType(common_dtype(operands), shape)
 
 
-@frozen
+@dataclass(frozen=True)
 class Gather(AlongAxis):
     """Picks elements along `axis` by a vector of indices from 0 to its size - 1."""
 
     mnemonic = "gather"
+    moves_data = True
     arity = 2
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:

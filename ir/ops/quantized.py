@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.arithmetic import Elementwise, Reduce, Softmax
 from tf2ir.ir.ops.base import (
@@ -34,7 +33,7 @@ QUANTIZED_FUNCTIONS = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Quantize(Pointwise):
     """`x / scale` in float32, rounded with `ties` away from zero or to even, plus `zero_point`.
 
@@ -43,6 +42,7 @@ class Quantize(Pointwise):
 
     ties: str = "away"
     mnemonic = "quantize"
+    takes_any_values = True
     arity = 3
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -53,11 +53,12 @@ class Quantize(Pointwise):
         return TensorType(dtype, broadcast_shapes([operand.shape for operand in operands], guards))
 
 
-@frozen
+@dataclass(frozen=True)
 class Dequantize(Pointwise):
     """`(x - zero_point) * scale` in float32, for the operands `x, scale, zero_point`, which broadcast."""
 
     mnemonic = "dequantize"
+    takes_any_values = True
     arity = 3
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -66,7 +67,7 @@ class Dequantize(Pointwise):
         return TensorType(_FLOAT32, broadcast_shapes([operand.shape for operand in operands], guards))
 
 
-@frozen
+@dataclass(frozen=True)
 class Requantizing(Op):
     """An op whose result has a `dtype`, a `scale` and a `zero_point`, and is clamped from `low` to `high`."""
 
@@ -87,7 +88,7 @@ class Requantizing(Op):
             require(abs(zero_point) < 2**16, f"the zero point {zero_point} is too large")
 
 
-@frozen
+@dataclass(frozen=True)
 class Requantize(Requantizing, Pointwise):
     """Multiplies `x - input_zero_point` by `input_scale * factor / scale`, rounds, and adds the zero point.
 
@@ -114,7 +115,7 @@ class Requantize(Requantizing, Pointwise):
         return TensorType(self.dtype, broadcast_shapes([x.shape, factor.shape], guards))
 
 
-@frozen
+@dataclass(frozen=True)
 class Quantized(Requantizing):
     """The float `op` on quantised operands of 8 or 16 bits, in the fixed point of LiteRT's reference kernel for it.
 

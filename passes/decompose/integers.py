@@ -4,10 +4,10 @@ import numpy as np
 
 from tf2ir.ir import Builder, ConversionError, Node, ops
 from tf2ir.ir.tensor_type import Array, static
-from tf2ir.ir.traced import traced
+from tf2ir.ir.terms import Values, traced
 from tf2ir.passes.decompose.table import decomposes
 from tf2ir.runtime.reference import quantized as quantized_kernels
-from tf2ir.runtime.reference.fixed_point import Values, bit_length, shift_up
+from tf2ir.runtime.reference.fixed_point import bit_length, shift_up
 
 
 @decomposes("quantize", composite=True)

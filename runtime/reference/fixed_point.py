@@ -1,18 +1,15 @@
 """The fixed-point arithmetic that LiteRT's kernels are made of.
 
-Values are int64, with room for each product, and may be `Traced` nodes as well as arrays. Qm.n has m integer bits and
+Values are int64, with room for each product, and may be terms as well as arrays. Qm.n has m integer bits and
 n fractional ones, in a word of `bits` bits.
 """
 
 import math
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from tf2ir.ir import ConversionError
-
-Values: TypeAlias = Any
-"""An array, a `Traced` node or a number."""
+from tf2ir.ir.terms import Values
 
 
 def round_away(x: Values) -> Values:

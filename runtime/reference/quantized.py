@@ -1,6 +1,6 @@
 """Kernels of quantised arithmetic, equal to LiteRT's reference kernels in every bit.
 
-Most take `Traced` nodes as well as arrays, and so are their own decompositions.
+Most take terms as well as arrays, and so are their own decompositions.
 """
 
 import math
@@ -13,11 +13,11 @@ from tf2ir.ir import ConversionError, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.quantized import Requantizing
 from tf2ir.ir.tensor_type import Array, static, static_shape
-from tf2ir.ir.traced import take
+from tf2ir.ir.terms import Values, take
 from tf2ir.ir.window import layout_axes
 from tf2ir.runtime.reference import fixed_point as fixed
 from tf2ir.runtime.reference import windows
-from tf2ir.runtime.reference.fixed_point import Values, multiplier_of, rescale, round_away
+from tf2ir.runtime.reference.fixed_point import multiplier_of, rescale, round_away
 from tf2ir.runtime.reference.quantized_functions import TABLES_KEPT, function_of_one, interpolated, word_table
 
 _F = np.float32

@@ -8,9 +8,9 @@ import numpy as np
 
 from tf2ir.ir import ConversionError, ops
 from tf2ir.ir.tensor_type import Array, DType
-from tf2ir.ir.traced import take
+from tf2ir.ir.terms import Values, take
 from tf2ir.runtime.reference import fixed_point as fixed
-from tf2ir.runtime.reference.fixed_point import Values, round_away
+from tf2ir.runtime.reference.fixed_point import round_away
 from tf2ir.runtime.reference.special import erfc
 
 TABLES_KEPT = 512

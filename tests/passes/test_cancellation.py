@@ -6,8 +6,8 @@ import pytest
 from tests.support.control_graphs import finished
 from tests.support.graphs import count
 from tf2ir import passes
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Builder
+from tf2ir.ir.terms import Term
 from tf2ir.runtime.reference import interpret
 
 LARGE = 786432.0

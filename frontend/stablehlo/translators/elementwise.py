@@ -9,12 +9,12 @@ import numpy as np
 from tf2ir.frontend.building import bfloat16, fft, formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import one_int, where
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.stablehlo.operation import Operation
 from tf2ir.frontend.stablehlo.translation import TRANSLATORS, translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.dims import at_least, ceil_div, simplicity
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _FUNCTIONS = {
     **{name: name for name in ("abs", "sign", "floor", "ceil", "sqrt", "rsqrt", "log", "tanh", "atan2", "select")},
@@ -91,7 +91,7 @@ def _function(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
         operands = tuple(b.cast(x, np.int32) for x in operands)
     elif op.attributes.get("compare_type") == "TOTALORDER":
         x, y = (Term(b, x) for x in operands)
-        return b.elementwise(function, (_precedes(y, x).cast(np.int32) - _precedes(x, y).cast(np.int32)).node, 0)
+        return b.elementwise(function, (_precedes(y, x).astype(np.int32) - _precedes(x, y).astype(np.int32)).node, 0)
     return b.elementwise(function, *operands)
 
 
@@ -163,7 +163,7 @@ def _convert(b: FoldingBuilder, op: Operation, x: Node) -> Node:
     value, lowest, highest = Term(b, b.widened(x)), np.iinfo(dtype).min, np.iinfo(dtype).max
     is_large = value >= float(highest + 1)
     inside = (value < float(highest + 1)).choose(value.apply("max", float(lowest)), 0)
-    return is_large.choose(b.constant(highest, dtype), inside.cast(dtype)).node
+    return is_large.choose(b.constant(highest, dtype), inside.astype(dtype)).node
 
 
 @_cellwise("reduce_precision")

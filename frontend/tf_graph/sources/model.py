@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tf2ir.frontend.options import loaded_names
@@ -16,7 +16,6 @@ from tf2ir.frontend.tf_graph.sources.tensors import (
     view_bytes,
 )
 from tf2ir.ir.errors import ConversionError, Option, Remedy
-from tf2ir.ir.frozen import frozen
 from tf2ir.wire.tensorflow_schema import Proto
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -64,7 +63,7 @@ class Endpoint(NamedTuple):
     shape: DeclaredShape
 
 
-@frozen
+@dataclass(frozen=True)
 class Signature:
     """Named inputs and outputs, in order. `aliases` are further names of tensors."""
 

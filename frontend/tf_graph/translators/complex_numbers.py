@@ -6,11 +6,11 @@ from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.fft import from_real, part
 from tf2ir.frontend.building.operands import require_float
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import COMPLEX_PARTS, TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, Outputs, translates
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _ALL = slice(None)
 _BY_PARTS: dict[str, slice] = {

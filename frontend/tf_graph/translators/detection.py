@@ -8,12 +8,12 @@ from tf2ir.frontend.building import gather, nms
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, require_rank, squeezed
 from tf2ir.frontend.building.selecting import top_k
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.dims import maximum, minimum
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 
 @translates("NonMaxSuppression")
@@ -84,7 +84,7 @@ def combined_suppression(
     results = (
         b.elementwise("select", expanded(b, is_valid.node, 2), picked, 0),
         is_valid.choose(best, 0).node,
-        is_valid.choose(place / divisor, 0).cast(np.float32).node,
+        is_valid.choose(place / divisor, 0).astype(np.float32).node,
     )
     padded = (pad_axis(b, y, 1, (0, rows - y.shape[1])) for y in results)
-    return *padded, b.reduce("sum", is_valid.cast(np.int32).node, [1], keep_dims=False)
+    return *padded, b.reduce("sum", is_valid.astype(np.int32).node, [1], keep_dims=False)

@@ -9,13 +9,13 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import EagerBuilder, FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, limit_pieces, require_rank
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Dim, Node, TensorType
 from tf2ir.ir.dims import at_least, minimum
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.terms import Term
 
 MAX_FILTER_WEIGHTS = 1 << 24
 
@@ -41,7 +41,7 @@ def resize_area(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node) ->
 def _lanczos(radius: int) -> tuple[float, Callable[[Term], Term]]:
     def weight(x: Term) -> Term:
         angle = x * math.pi
-        waves = radius * angle.apply("sin") * (angle / radius).apply("sin") / (angle * angle)
+        waves = angle.apply("sin") * radius * (angle / radius).apply("sin") / (angle * angle)
         return (x > radius).choose(0, (x <= 1e-3).choose(1, waves))
 
     return radius, weight
@@ -58,8 +58,8 @@ def _cubic(near: list[float], far: list[float]) -> tuple[float, Callable[[Term],
 # Each filter's radius, and its weight at a distance.
 _FILTERS: dict[str, tuple[float, Callable[[Term], Term]]] = {
     **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
-    "gaussian": (1.5, lambda x: (x >= 1.5).choose(0, (-2 * x * x).apply("exp"))),
-    "box": (1, lambda x: x.apply("equal", 0.5).choose(0.5, (x < 0.5).cast(np.float32))),
+    "gaussian": (1.5, lambda x: (x >= 1.5).choose(0, (x * -2 * x).apply("exp"))),
+    "box": (1, lambda x: x.apply("equal", 0.5).choose(0.5, (x < 0.5).astype(np.float32))),
     "triangle": (1, lambda x: (1 - x).apply("max", 0)),
     "keyscubic": _cubic([1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]),
     "mitchellcubic": _cubic([7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9]),
@@ -95,7 +95,7 @@ def filtered_resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node
 
 
 def _tap_numbers(b: FoldingBuilder, width: Term, count: Dim) -> Node:
-    taps = b.size(width.apply("ceil").cast(np.int64).node)
+    taps = b.size(width.apply("ceil").astype(np.int64).node)
     if isinstance(taps, int) and isinstance(count, int):
         limit_pieces(taps, "the number of elements that a pixel reads")
         require(
@@ -115,7 +115,7 @@ def _resample(b: FoldingBuilder, x: Node, size: Node, taps: _Taps, settings: Seq
             b.guards.at_least(each, 1, "a size that is resized")
             require(not at_least(each, MAX_FILTER_WEIGHTS), f"it cannot resize {length} elements to {count}")
         elements, weights = taps(EagerBuilder() if is_known else b, axis - 1, length, count)
-        indices = elements.cast(np.int64).apply("min", elements.b.dims(length - 1)).node
+        indices = elements.astype(np.int64).apply("min", elements.b.dims(length - 1)).node
         if is_known:
             x = _by_known_taps(b, x, axis, b.known(indices, "the elements"), b.known(weights.node, "the weights"))
         else:

@@ -4,12 +4,12 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, require_float, scalar
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
+from tf2ir.ir.terms import Term
 
 _METHODS = {"ResizeBilinear": "linear", "ResizeBicubic": "cubic", "ResizeNearestNeighbor": "nearest"}
 
@@ -45,7 +45,7 @@ def _hue(b: FoldingBuilder, x: Node) -> tuple[Term, Term, Term]:
 def _colours(b: FoldingBuilder, hue: Term, highest: Term, spread: Term, dtype: DType) -> Node:
     shares = abs(hue - 3) - 1, 2 - abs(hue - 2), 2 - abs(hue - 4)
     share = Term(b, b.concat([each.node for each in shares], -1)).apply("clip", 0, 1)
-    return (highest - spread + spread * share).cast(dtype).node
+    return (highest - spread + spread * share).astype(dtype).node
 
 
 @translates("RGBToHSV")

@@ -7,13 +7,13 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.diagonals import Band, matrix_diag, matrix_diag_part, matrix_set_diag
 from tf2ir.frontend.building.operands import as_term, element_list, filled, require_float
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.matrices import transposed_matrices
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import maximum, minimum, product
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 

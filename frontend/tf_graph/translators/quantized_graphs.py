@@ -15,8 +15,8 @@ from tf2ir.frontend.tf_graph.translators.window_attributes import Format, read_w
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import static, static_shape
-from tf2ir.ir.traced import as_array, take
-from tf2ir.runtime.reference.fixed_point import Values, round_away
+from tf2ir.ir.terms import Values, as_array, take
+from tf2ir.runtime.reference.fixed_point import round_away
 
 Ranged = tuple[Node, Node, Node]
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)

@@ -10,8 +10,8 @@ import numpy as np
 from tf2ir.ir import Builder, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
-from tf2ir.ir.traced import as_array
-from tf2ir.runtime.reference.fixed_point import Values, round_away
+from tf2ir.ir.terms import Values, as_array
+from tf2ir.runtime.reference.fixed_point import round_away
 
 F32, F64 = np.float32, np.float64
 _LAST_FLOAT32_IN_INT32 = 2**31 - 128
@@ -62,7 +62,7 @@ class Range:
         return np.clip(levels, self.first, self.first + self.count).astype(self.dtype)
 
     def level_of(self, number: float) -> Values:
-        return self.level(as_array(self.low.builder, self.low.builder.constant(number, F32)))
+        return self.level(as_array(self.low.b, self.low.b.constant(number, F32)))
 
     def real(self, levels: Values) -> Values:
         """In float64, rounded to float32 at the end."""

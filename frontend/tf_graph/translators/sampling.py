@@ -8,17 +8,17 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.formulas import round_away, round_half_up
 from tf2ir.frontend.building.gather import as_indices
 from tf2ir.frontend.building.operands import dim_list, require_rank, scalar
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
 from tf2ir.ir.dims import at_least
+from tf2ir.ir.terms import Term
 
 
 def _pixels(images: Node, image: Term, row: Term, column: Term) -> Term:
     """The channels at whole coordinates, which must lie inside and have a last axis of size 1."""
     b, (count, height, width, channels) = image.b, images.shape
-    place = (image.cast(np.int64) * b.dims(height) + row.cast(np.int64)) * b.dims(width) + column.cast(np.int64)
+    place = (image.astype(np.int64) * b.dims(height) + row.astype(np.int64)) * b.dims(width) + column.astype(np.int64)
     return Term(
         b,
         b.gather(
@@ -46,7 +46,7 @@ def crop_and_resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, corners: N
     (row, row_is_inside), (column, column_is_inside) = points(1, top, bottom), points(2, left, right)
 
     def read(rows: Term, columns: Term) -> Term:
-        return _pixels(x, image, rows, columns).cast(np.float32)
+        return _pixels(x, image, rows, columns).astype(np.float32)
 
     def blended(point: Term, at: Callable[[Term], Term]) -> Term:
         below = point.apply("floor")
@@ -91,8 +91,8 @@ def warp(b: FoldingBuilder, node: TensorFlowNode, x: Node, transforms: Node, siz
     if node.choice("interpolation", ("NEAREST", "BILINEAR")) == "NEAREST":
         warped = read(*(Term(b, round_away(b, point.node)) for point in (row, column)))
     else:
-        warped = blended(row, lambda rows: blended(column, lambda columns: read(rows, columns).cast(np.float32)))
-    return depth.apply("equal", 0).choose(filler, warped.cast(x.dtype)).node
+        warped = blended(row, lambda rows: blended(column, lambda columns: read(rows, columns).astype(np.float32)))
+    return depth.apply("equal", 0).choose(filler, warped.astype(x.dtype)).node
 
 
 def _brought_inside(point: Term, length: Term, mode: str) -> Term:

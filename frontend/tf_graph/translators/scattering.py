@@ -8,12 +8,12 @@ from tf2ir.frontend.building.gather import as_indices
 from tf2ir.frontend.building.operands import dim_list, filled, limit_pieces, one_dim, require_rank
 from tf2ir.frontend.building.selecting import true_indices
 from tf2ir.frontend.building.slices import unpack
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.slicing import strided_slice
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _COMBINATIONS = {"Update": "replace", "Add": "add", "Sub": "add", "Max": "max", "Min": "min"}
 _KINDS = ("Sum", "Prod", "Max", "Min")
@@ -92,9 +92,9 @@ def count_bins(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, wei
 def histogram(b: FoldingBuilder, node: TensorFlowNode, x: Node, limits: Node, size: Node) -> Node:
     bins, dtype = one_dim(b, size, "nbins"), node.dtype("dtype", np.dtype(np.int32))
     (low, high), count = Term(b, limits).columns(2, "value_range"), Term.of_size(b, bins, np.float64)
-    step = high.cast(np.float64) / count - low.cast(np.float64) / count
-    offset = Term(b, b.reshape(x, [x.type.size])).apply("max", low).cast(np.float64) - low.cast(np.float64)
-    place = (offset / step).apply("min", count - 1).cast(np.int64).node
+    step = high.astype(np.float64) / count - low.astype(np.float64) / count
+    offset = Term(b, b.reshape(x, [x.type.size])).apply("max", low).astype(np.float64) - low.astype(np.float64)
+    place = (offset / step).apply("min", count - 1).astype(np.int64).node
     return scatters.scatter_rows(b, filled(b, 0, dtype, [bins]), place, filled(b, 1, dtype, place.shape), "add")
 
 

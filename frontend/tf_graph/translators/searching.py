@@ -18,11 +18,11 @@ from tf2ir.frontend.building.operands import (
     squeezed,
 )
 from tf2ir.frontend.building.selecting import true_indices
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import inverse, require
+from tf2ir.ir.terms import Term
 
 _INT32 = np.dtype(np.int32)
 
@@ -56,7 +56,7 @@ def is_in_top_k(b: FoldingBuilder, scores: Node, targets: Node, k: Node) -> Node
     require_rank(targets, 1, "the targets")
     score = Term(b, scores)
     is_target = Term(b, expanded(b, targets, 1)).apply("equal", b.positions(scores.shape[1], dtype=targets.dtype))
-    ahead = (score > is_target.choose(score, 0).reduce("sum", 1)).cast(np.int64).reduce("sum", 1)
+    ahead = (score > is_target.choose(score, 0).reduce("sum", 1)).astype(np.int64).reduce("sum", 1)
     is_sound = is_target.reduce("any", 1) & (abs(score) < math.inf).reduce("all", 1)
     return squeezed(b, (is_sound & (ahead < scalar(b, k, np.int64))).node, [1])
 
@@ -124,7 +124,7 @@ def decode_greedily(b: FoldingBuilder, node: TensorFlowNode, logits: Node, lengt
     is_kept = is_live & label.apply("not_equal", b.dims(blank + classes * (blank < 0)))
     if node.flag("merge_repeated", False):
         is_kept &= label.apply("not_equal", b.slice_axis(pad_axis(b, label.node, 1, (1, 0), -1), 1, 0, steps))
-    places, total = b.non_zero(is_kept.node), selecting.running_total(b, is_kept.cast(np.int64).node, "sum", 1)
+    places, total = b.non_zero(is_kept.node), selecting.running_total(b, is_kept.astype(np.int64).node, "sum", 1)
     columns = b.sub(gather_nd(b, total, places), 1)
     indices = b.concat([b.slice_axis(places, 1, 0, 1), expanded(b, columns, 1)], 1)
     shape = b.dims([count, scatters.count_of_ids(b, columns)])

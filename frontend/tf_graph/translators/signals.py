@@ -7,12 +7,12 @@ import numpy as np
 from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import EagerBuilder, FoldingBuilder
 from tf2ir.frontend.building.operands import MAX_LIST_LENGTH, dim_list, limit_pieces, pad_axis, require_rank, scalar
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _RANKS = {"": 1, "2D": 2, "3D": 3}
 
@@ -67,7 +67,7 @@ def _mel_weights(b: FoldingBuilder, sample_rate: Node, bins: Dim, low: float, hi
     number = Term(b, b.positions(bins, 0, 2, np.float64))
     first, last = (low / spacing + 1.5).apply("floor"), (high / spacing).apply("floor")
     # TensorFlow gives no result past the highest bin. Reading a table at `last` fails there.
-    last = Term(b, b.gather(number.node, last.cast(np.int64).node, 0))
+    last = Term(b, b.gather(number.node, last.astype(np.int64).node, 0))
     edges = np.linspace(math.log1p(low / 700), math.log1p(high / 700), channels + 2)
     distance = abs((number * spacing / 700).apply("log1p") - b.constant(edges[1:-1])) / (edges[1] - edges[0])
-    return ((number >= first) & (number <= last)).choose((1 - distance).apply("max", 0), 0).cast(np.float32).node
+    return ((number >= first) & (number <= last)).choose((1 - distance).apply("max", 0), 0).astype(np.float32).node

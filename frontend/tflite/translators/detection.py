@@ -5,7 +5,6 @@ import numpy as np
 from tf2ir.frontend.building import gather, nms, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import limit_pieces, pad_axis, require_rank
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tflite.translators import heaps
 from tf2ir.frontend.tflite.translators.custom_options import FlexOptions
 from tf2ir.frontend.tflite.translators.node import LiteNode
@@ -13,6 +12,7 @@ from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
+from tf2ir.ir.terms import Term
 
 _MAX_DETECTIONS = 1 << 20
 

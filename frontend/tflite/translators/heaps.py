@@ -9,8 +9,8 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.functions import while_loop
-from tf2ir.frontend.building.terms import Term
 from tf2ir.ir import Builder, Dim, Node, ops
+from tf2ir.ir.terms import Term
 
 
 def number(b: Builder, value: Dim) -> Term:
@@ -47,7 +47,7 @@ def sift_up(keys: Term, slots: Term, hole: Term, item: Term, top: Term | int = 1
     levels = np.arange(length.bit_length() if isinstance(length, int) else 32)
     path, level = hole / b.constant(1 << levels, np.int64), Term(b, b.constant(levels, np.int64))
     parents = at(slots, path / 2)
-    rise = ((path / 2 >= top) & (at(keys, parents) < at(keys, item))).cast(np.int64).reduce("sum", 0)
+    rise = ((path / 2 >= top) & (at(keys, parents) < at(keys, item))).astype(np.int64).reduce("sum", 0)
     return put(slots, path, (level < rise).choose(parents, (level > rise).choose(at(slots, path), item)))
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from tf2ir.ir import Builder, Node
 from tf2ir.ir.tensor_type import Array
-from tf2ir.ir.traced import as_array
-from tf2ir.runtime.reference.fixed_point import Values, round_away
+from tf2ir.ir.terms import Values, as_array
+from tf2ir.runtime.reference.fixed_point import round_away
 
 
 def hybrid_product(

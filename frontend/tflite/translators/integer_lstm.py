@@ -12,10 +12,9 @@ from tf2ir.frontend.tflite.translators.quantization import Grid, centred, grid_o
 from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, Take, over_time
 from tf2ir.ir import Node
 from tf2ir.ir.tensor_type import Array, static
-from tf2ir.ir.traced import as_array
-from tf2ir.ir.traced import take as look_up
+from tf2ir.ir.terms import Values, as_array
+from tf2ir.ir.terms import take as look_up
 from tf2ir.runtime.reference import fixed_point as fixed
-from tf2ir.runtime.reference.fixed_point import Values
 
 _F = np.float32
 _WHOLE = Grid.of(np.dtype(np.int32), 1)
@@ -35,7 +34,7 @@ def _looked_up(x: Values, integer_bits: int | None) -> Values:
 def _scaled(x: Values, ratio: Array | np.float32, grid: Grid = _WHOLE) -> Values:
     """Times a ratio that was formed in float32; as int32, with the zero point and the limits of a grid."""
     result = replace(grid, dtype=_WHOLE.dtype, scales=_WHOLE.scales)
-    return as_array(x.builder, requantize(x.builder, x.node, _WHOLE, result, np.asarray(ratio)))
+    return as_array(x.b, requantize(x.b, x.node, _WHOLE, result, np.asarray(ratio)))
 
 
 def _shifted(x: Values, count: int) -> Values:

@@ -7,7 +7,6 @@ import numpy as np
 from tf2ir.frontend.building import conv, gather
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, even_share, expanded, limit_pieces, require_rank
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tflite.translators.custom_options import FlexOptions, struct_options
 from tf2ir.frontend.tflite.translators.layers import filter_shape, read_window
 from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
@@ -15,6 +14,7 @@ from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, Window, ops
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _POOL = "stride_w stride_h filter_w filter_h activation"
 _FLOAT32 = np.dtype(np.float32)
@@ -131,7 +131,7 @@ def _sampled(b: FoldingBuilder, image: Node, x: Term, y: Term) -> Node:
     for place, size in zip((y, x), image.shape[1:3], strict=True):
         place = place.apply("clip", -1, Term.of_size(b, size, _FLOAT32))
         below = place.apply("floor")
-        cell, share = below.cast(np.int64) + 1, Term(b, expanded(b, (place - below).node, 3))
+        cell, share = below.astype(np.int64) + 1, Term(b, expanded(b, (place - below).node, 3))
         sides.append([(cell, 1 - share), (cell + 1, share)])
     images = b.positions(image.shape[0], 0, 3)
     terms = [

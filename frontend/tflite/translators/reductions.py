@@ -13,7 +13,7 @@ from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, dims, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
-from tf2ir.ir.traced import traced
+from tf2ir.ir.terms import traced
 from tf2ir.runtime.reference import fixed_point as fixed
 
 

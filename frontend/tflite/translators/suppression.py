@@ -14,12 +14,12 @@ from tf2ir.frontend.building import nms, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.functions import branch
 from tf2ir.frontend.building.operands import filled, one_dim, pad_axis, require_rank, scalar
-from tf2ir.frontend.building.terms import Term
 from tf2ir.frontend.tflite.translators.heaps import at, number, put, repeated, sift_down, sift_up
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import minimum
+from tf2ir.ir.terms import Term
 
 _TO_PREVIOUS_FLOAT = 1 - 2.0**-24
 
@@ -58,7 +58,7 @@ def non_max_suppression(
 def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> Term:
     """Whether a box that is taken has the score of another."""
     passes = Term(b, scores) > threshold
-    total = b.size(passes.cast(np.int64).reduce("sum", 0).node)
+    total = b.size(passes.astype(np.int64).reduce("sum", 0).node)
     order = Term(b, selecting.top_k(b, passes.choose(scores, -math.inf).node, total)[1])
     previous = at(order, (Term(b, b.positions(order.node.shape[0])) - 1).apply("max", 0))
     none, ones = (Term(b, filled(b, k, np.int32, x.shape)) for k, x in enumerate((scores, taken)))
@@ -69,7 +69,7 @@ def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> T
 
 def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node]:
     corners, scores, iou, threshold, sigma = (Term(b, x) for x in values[:5])
-    passes = (scores > threshold).cast(np.int32)
+    passes = (scores > threshold).astype(np.int32)
     (length,), total = scores.node.shape, b.size(passes.reduce("sum", 0).node)
     candidates = Term(b, selecting.top_k(b, passes.node, total)[1])  # MLIR has no `non_zero`
     room = minimum(length, limit)
@@ -87,8 +87,8 @@ def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node
     count, *_, taken, kept = repeated(
         lambda count, slots, size, *rest: (count < rest[-1]) & (size > 0), _take_next, state, fixed
     )
-    padded = (pad_axis(b, x.node, 0, (0, limit - room)) for x in (taken.cast(np.int32), kept))
-    return [*padded, count.cast(np.int32).reshape(()).node]
+    padded = (pad_axis(b, x.node, 0, (0, limit - room)) for x in (taken.astype(np.int32), kept))
+    return [*padded, count.astype(np.int32).reshape(()).node]
 
 
 def _take_next(
@@ -110,7 +110,7 @@ def _take_next(
     is_taken, returns = survives & score.apply("equal", at(scores, box)), survives & (score > threshold)
     is_here, scores = is_taken & is_next, put(scores, box, score)
     return [
-        count + is_taken.cast(np.int64),
+        count + is_taken.astype(np.int64),
         sift_up(scores, slots, returns.choose(size, 0), box),
         returns.choose(size, size - 1),
         scores,

@@ -12,7 +12,6 @@ import numpy as np
 
 from tf2ir.ir.errors import ConversionError
 from tf2ir.ir.graph import Graph
-from tf2ir.ir.ops import CORE_OPS
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.parser import parse
 from tf2ir.ir.printer import statements
@@ -20,11 +19,6 @@ from tf2ir.ir.tensor_type import Array, TensorType, static_shape
 
 MAGIC = b"TFIR\r\n\x1a\n"
 VERSION = 2
-_FUNCTIONS_OF_VERSION_1 = """
-    abs neg sign relu floor ceil round sqrt rsqrt exp expm1 log log1p sin cos tanh sigmoid erf erfc elu softplus silu
-    gelu gelu_tanh hard_sigmoid hard_swish add sub mul div mod pow max min leaky_relu equal not_equal less less_equal
-    greater greater_equal clip select
-"""
 _HEADER = struct.Struct("<8sIQ")  # magic, version, bytes of text
 _CHECKSUM = struct.Struct("<I")
 _MAY_MAP = os.name != "nt"  # Windows lets nobody replace a file that is mapped
@@ -44,24 +38,18 @@ def _parts(graph: Graph) -> Iterator[bytes | memoryview]:
     arrays: list[Array] = []
     offset = 0
 
-    def place(array: Array) -> str:
+    def store(array: Array) -> str:
         nonlocal offset
         arrays.append(array)
         start, offset = offset, _aligned(offset + array.nbytes)
         return f"data={start}"
 
-    text = "".join(f"{line}\n" for line in statements(graph, place)).encode()
-    head = _HEADER.pack(MAGIC, _version_for(graph), len(text)) + text
+    text = "".join(f"{line}\n" for line in statements(graph, store)).encode()
+    head = _HEADER.pack(MAGIC, VERSION, len(text)) + text
     yield head.ljust(_aligned(len(head)), b"\0")
     for array in arrays:
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         yield bytes(-array.nbytes % _ALIGNMENT)
-
-
-def _version_for(graph: Graph) -> int:
-    """The oldest version that holds the graph, so that earlier releases open what they can."""
-    old = {*(op.mnemonic for op in CORE_OPS), *_FUNCTIONS_OF_VERSION_1.split()}
-    return 1 if all(node.kind in old for node in graph.nodes) else VERSION
 
 
 def _aligned(offset: int) -> int:

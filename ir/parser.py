@@ -179,7 +179,8 @@ def _op(kind: str, keywords: list[ast.keyword], bodies: Mapping[str, Graph]) -> 
         _attributes(keywords, {}, kind)
         return ops.Elementwise(kind)
     if kind not in _OPS:
-        raise InvalidGraphError(f"there is no op {kind!r}{near_names(kind, [*_OPS, *FUNCTIONS])}")
+        advice = "if a later release wrote it, upgrade tf2ir"
+        raise InvalidGraphError(f"there is no op {kind!r} ({advice}){near_names(kind, [*_OPS, *FUNCTIONS])}")
     fields = {field.name: field for field in dataclasses.fields(_OPS[kind])}
     has_window = fields.pop("window", None) is not None
     given = _attributes(

@@ -13,7 +13,7 @@ import tf2ir
 from tests.support.every_op import every_op_graph
 from tests.support.graphs import assert_same_outputs
 from tests.support.random_ir import ALL_KINDS, RandomGraph
-from tf2ir.ir import Builder, ConversionError, Origin, ops
+from tf2ir.ir import Builder, ConversionError, Origin
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.parser import parse
 from tf2ir.ir.rewriting import all_nodes
@@ -90,7 +90,17 @@ def test_the_file_of_version_2_still_opens_whole():
     """These stored results are ONNX Runtime's too."""
     graph, stored = tf2ir.load(HERE / "version_2.tfir"), dict(np.load(HERE / "version_2.npz"))
     assert_same_outputs(interpret(graph, {name: stored.pop(name) for name in graph.inputs}), stored)
-    assert {type(node.op) for node in all_nodes(graph)} >= set(ops.ALL_OPS) - set(ops.CORE_OPS)
+    assert {node.kind for node in all_nodes(graph)} >= {"scan", "while", "if", "recurrent", "top_k", "quantized"}
+
+
+def test_a_file_has_the_current_version_and_an_op_of_a_later_release_is_named(tmp_path):
+    path = tmp_path / "m.tfir"
+    tf2ir.save(parse("x: f32[2] = input('x')\ny = relu(x)\noutput('y', y)"), path)
+    data = path.read_bytes()[:-4].replace(b"relu", b"qqqq")
+    assert struct.unpack("<I", data[8:12]) == (2,)
+    path.write_bytes(data + struct.pack("<I", zlib.crc32(data)))
+    with pytest.raises(ConversionError, match=r"m\.tfir, line 2: there is no op 'qqqq'.*upgrade tf2ir"):
+        tf2ir.load(path)
 
 
 def test_the_logical_functions_in_a_file_of_version_1_open():

@@ -1,4 +1,4 @@
-"""The typed convolution IR: immutable graphs of a few ops, with symbolic sizes."""
+"""The typed IR: immutable graphs of a few ops, with symbolic sizes."""
 
 from tf2ir.ir import ops
 from tf2ir.ir.builder import Builder

@@ -1,4 +1,4 @@
-"""Marks weights that nothing outside one conversion refers to, so that it may change them where they lie."""
+"""Marks weights that nothing outside one conversion refers to, so that it may change them in place."""
 
 from collections import Counter
 from typing import Any
@@ -15,7 +15,7 @@ class DonatedBytes(np.ndarray[Any, np.dtype[np.uint8]]):
 
 
 def donated_constants(graph: Graph) -> set[Node]:
-    """The constants whose memory is spare and theirs alone. That holds only while no one else has the graph."""
+    """The constants whose memory is donated and theirs alone. That holds only while no one else has the graph."""
     arrays = [(node, node.constant) for node in all_nodes(graph) if node.constant is not None]
     owners = [(node, owner) for node, array in arrays if isinstance(owner := owner_of(array), DonatedBytes)]
     holders = Counter(id(owner) for _, owner in owners)

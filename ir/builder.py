@@ -1,4 +1,4 @@
-"""The one way to make nodes: it infers each type as it goes, so that no shape goes stale."""
+"""The builder makes nodes. It infers each type as it goes, so that no shape goes stale."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self, TypeVar
@@ -68,7 +68,11 @@ class Builder:
         return picked_from_pack(node.op, operands) or self.adopt(node.with_operands(*operands))
 
     def mark(self, node: Node, tensor: str | None, order: tuple[int, ...] | None = None) -> None:
-        """Record the TensorFlow tensor that a node holds, if the node was made since `origin` was last set."""
+        """Record the source tensor that a node holds, if the node was made since `origin` was last set.
+
+        This is the one change that a node can undergo. Only the caller of a rule knows which of the new nodes is its
+        result, and a copy would leave that node's users stale. Nothing but the origin changes, and only once.
+        """
         if node in self._fresh and tensor is not None and node.origin.tensor is None:
             is_identity = order is None or order == tuple(range(len(order)))
             object.__setattr__(node, "origin", Origin(node.origin.nodes, tensor, None if is_identity else order))
@@ -90,7 +94,7 @@ class Builder:
     def dims(self, values: Dim | Sequence[Dim], dtype: npt.DTypeLike = np.int64) -> Node:
         """Sizes as a scalar or a vector."""
         elements = np.array(values, object)
-        if not any(isinstance(cell, Symbolic) for cell in elements.flat):
+        if not any(isinstance(element, Symbolic) for element in elements.flat):
             return self.constant(elements.astype(dtype))
         return self.apply(ops.Dims(tuple(elements.flat), TensorType(np.dtype(dtype), elements.shape)))
 
@@ -122,13 +126,13 @@ class Builder:
         return x if x.dtype == np.dtype(dtype) else self.apply(ops.Cast(np.dtype(dtype)), x)
 
     def widened(self, x: Node) -> Node:
-        """Half precision as float32, so that an op that is spelled in steps rounds once."""
+        """Cast half precision to float32, so that an op that is decomposed rounds only once."""
         return self.cast(x, np.float32) if x.dtype == np.float16 else x
 
     def positions(self, length: Dim, axis: int = 0, rank: int = 1, dtype: npt.DTypeLike = np.int64) -> Node:
         """0, 1, ..., length - 1 along one axis of a tensor whose other sizes are 1."""
         ones: tuple[Dim, ...] = (1,) * rank
-        return self.reshape(self.apply(ops.Iota(length, np.dtype(dtype))), with_item(ones, _axis(axis, rank), length))
+        return self.reshape(self.apply(ops.Iota(length, np.dtype(dtype))), with_item(ones, axis_in(rank, axis), length))
 
     def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
         return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
@@ -149,13 +153,13 @@ class Builder:
         return x if op == ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank) else self.apply(op, x)
 
     def slice_axis(self, x: Node, axis: int, start: Dim, size: Dim, step: int = 1) -> Node:
-        axis = _axis(axis, x.rank)
+        axis = axis_in(x.rank, axis)
         zeros: tuple[Dim, ...] = (0,) * x.rank
         steps = with_item((1,) * x.rank, axis, step)
         return self.slice(x, with_item(zeros, axis, start), with_item(x.shape, axis, size), steps)
 
     def reverse(self, x: Node, axes: Iterable[int]) -> Node:
-        flipped = {_axis(axis, x.rank) for axis in axes}
+        flipped = {axis_in(x.rank, axis) for axis in axes}
         steps = [-1 if axis in flipped and x.shape[axis] not in (0, 1) else 1 for axis in range(x.rank)]
         return self.slice(x, [n - 1 if step < 0 else 0 for n, step in zip(x.shape, steps, strict=True)], x.shape, steps)
 
@@ -165,22 +169,22 @@ class Builder:
 
     def concat(self, parts: Sequence[Node], axis: int) -> Node:
         require(bool(parts), "concat needs at least one operand")
-        axis = _axis(axis, parts[0].rank)
+        axis = axis_in(parts[0].rank, axis)
         return parts[0] if len(parts) == 1 else self.apply(ops.Concat(axis), *parts)
 
     def gather(self, x: Node, indices: Node, axis: int) -> Node:
         """As `numpy.take`: the axes of `indices` take the place of `axis`."""
-        axis = _axis(axis, x.rank)
+        axis = axis_in(x.rank, axis)
         picked = self.apply(ops.Gather(axis), x, self.reshape(indices, [indices.type.size]))
         return self.reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
     def reduce(self, kind: str, x: Node, axes: Iterable[int], keep_dims: bool = True) -> Node:
-        reduced = tuple(sorted({_axis(axis, x.rank) for axis in axes}))
+        reduced = tuple(sorted({axis_in(x.rank, axis) for axis in axes}))
         result = self.apply(ops.Reduce(kind, reduced), x) if reduced else x
         return result if keep_dims else self.reshape(result, [n for i, n in enumerate(x.shape) if i not in reduced])
 
     def softmax(self, x: Node, axis: int = -1, log: bool = False) -> Node:
-        return self.apply(ops.Softmax(_axis(axis, x.rank), log), x)
+        return self.apply(ops.Softmax(axis_in(x.rank, axis), log), x)
 
     def dot(self, a: Node, b: Node) -> Node:
         """As `numpy.matmul`, for operands of rank 2 or more."""
@@ -210,12 +214,12 @@ class Builder:
         return [self.apply(ops.Result(index), node) for index in range(len(node.type.items))]
 
     def pack(self, values: Sequence[Node]) -> Node:
-        """What a rule gives in place of a node with several results. It stays out of the graph."""
+        """Bundle values, for a rule that replaces a node with several results. The bundle stays out of the graph."""
         return Node(_Pack(), tuple(values), TupleType(x.type for x in values), self._origin)
 
     def fresh_size(self) -> str:
-        """A name for a size that the data decides."""
-        while self._rebuilt_from:  # only now, since most passes make no name
+        """Make a new name for a data-dependent dimension."""
+        while self._rebuilt_from:  # The names are gathered late, since most passes make none.
             graph = self._rebuilt_from.pop()
             self._size_names.update(graph.dynamic_dims, graph.binders)
             self._rebuilt_from += (body for node in graph.nodes for body in node.op.bodies)
@@ -226,7 +230,7 @@ class Builder:
         return name
 
     def bind_size(self, x: Node) -> Dim:
-        """An integer scalar as a size."""
+        """Bind the value of an integer scalar to a new size name."""
         self.apply(ops.BindSize(name := self.fresh_size()), x)
         return symbol(name)
 
@@ -242,7 +246,7 @@ class Builder:
         return self.enclosing(Builder())
 
     def enclosing(self, inner: "AnyBuilder") -> "AnyBuilder":
-        """Make another builder one for a body of this one's graph."""
+        """Let another builder build a body of this graph: it shares the size names and the origin."""
         inner._size_names, inner._rebuilt_from = self._size_names, self._rebuilt_from
         inner.origin = Origin(self._origin.nodes)
         return inner
@@ -250,7 +254,7 @@ class Builder:
     def scan(
         self, body: Graph, length: Dim, carried: Sequence[Node], scanned: Sequence[Node], invariant: Sequence[Node] = ()
     ) -> list[Node]:
-        """The last carried values, then the stacked ones."""
+        """Add a `scan`. It returns the last carried values, then the stacked ones."""
         changing = self._changing_axes(body, carried)
         inputs = list(body.inputs.values())
         inner = body.binders.keys() | {name_of(inputs[index].shape[axis]) for index, axis, _ in changing}
@@ -264,11 +268,11 @@ class Builder:
         return self.results(self.apply(op, *carried, *scanned, *invariant))
 
     def loop(self, body: Graph, carried: Sequence[Node], invariant: Sequence[Node] = ()) -> list[Node]:
-        """A `while`. The first carried value says whether to go on."""
+        """Add a `while`. The first carried value says whether to go on."""
         return self.results(self.apply(ops.While(body, self._changing_axes(body, carried)), *carried, *invariant))
 
     def branch(self, condition: Node, then_body: Graph, else_body: Graph, operands: Sequence[Node]) -> list[Node]:
-        """An `if`."""
+        """Add an `if`, and return the results of whichever body runs."""
         sizes = tuple(
             (index, axis, self.fresh_size())
             for index, (x, y) in enumerate(zip(then_body.outputs.values(), else_body.outputs.values(), strict=False))
@@ -298,13 +302,14 @@ class _Pack(ops.Op):
 
 
 def picked_from_pack(op: ops.Op, operands: Sequence[Node]) -> Node | None:
+    """The value that a `result` op picks from a `Builder.pack`, if that is what this is."""
     if isinstance(op, ops.Result) and operands and isinstance(operands[0].op, _Pack):
         return operands[0].operands[op.index]
     return None
 
 
 def infer_type(op: ops.Op, operands: Sequence[TensorType], guards: Guards) -> TensorType:
-    """An op's result type; an error names the op."""
+    """Infer an op's result type. An error names the op."""
     try:
         if op.arity not in (None, len(operands)):
             raise InvalidGraphError(f"it takes {op.arity} operands, not {len(operands)}")
@@ -315,6 +320,7 @@ def infer_type(op: ops.Op, operands: Sequence[TensorType], guards: Guards) -> Te
         raise error.at(kind_of(op)) from None
 
 
-def _axis(axis: int, rank: int) -> int:
+def axis_in(rank: int, axis: int) -> int:
+    """Convert an axis that may count from the end to one that counts from 0."""
     require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
     return int(axis) % rank

@@ -82,8 +82,8 @@ Dim: TypeAlias = int | Symbolic
 
 def symbol(name: str) -> Symbolic:
     """The size with this name."""
-    plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-    atom = Atom(name if plain else ascii(name), "name", name=name)
+    is_identifier = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    atom = Atom(name if is_identifier else ascii(name), "name", name=name)
     return Symbolic(atom.text, (((atom,), 1),))
 
 

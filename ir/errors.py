@@ -19,21 +19,23 @@ class Option:
 
 
 class Remedy:
-    """The way out of an error, as text and options in turn. The command spells the options as its flags."""
+    """The way out of an error, as text and options in turn. The command shows the options as its flags."""
 
     def __init__(self, *parts: str | Option) -> None:
         self.parts = parts
 
-    def worded(self, spell: Callable[[Option], str] = str) -> str:
-        """Options that stand side by side are joined as Python's arguments, or as a command's."""
-        text, between = "", ", " if spell is str else " "
+    def worded(self, format_option: Callable[[Option], str] = str) -> str:
+        """The text of the remedy. Adjacent options are joined as Python's arguments, or as a command's."""
+        text, separator = "", ", " if format_option is str else " "
         for before, part in pairwise(("", *self.parts)):
-            text += part if isinstance(part, str) else between * isinstance(before, Option) + spell(part)
+            if isinstance(before, Option) and isinstance(part, Option):
+                text += separator
+            text += part if isinstance(part, str) else format_option(part)
         return text
 
 
 class ConversionError(Exception):
-    """A model, a file or an option was refused. The message names the place, the cause and the way out."""
+    """A model, a file or an option was refused. The message names the location, the cause and the way out."""
 
     remedy: Remedy | None = None
 
@@ -50,13 +52,13 @@ class ConversionError(Exception):
         """The message without its remedy."""
         return super().__str__()
 
-    def at(self, place: str) -> Self:
-        """Put a place before the message. It costs a loop nothing until it fails, unlike `blaming`."""
-        self.args = (f"{place}: {self.cause}",)
+    def at(self, location: str) -> Self:
+        """Put a location before the message. Unlike `blaming`, this costs nothing until there is an error."""
+        self.args = (f"{location}: {self.cause}",)
         return self
 
-    def worded(self, spell: Callable[[Option], str]) -> str:
-        return self.cause if self.remedy is None else f"{self.cause}; {self.remedy.worded(spell)}"
+    def worded(self, format_option: Callable[[Option], str]) -> str:
+        return self.cause if self.remedy is None else f"{self.cause}; {self.remedy.worded(format_option)}"
 
 
 class UsageError(ConversionError, ValueError):
@@ -74,17 +76,17 @@ class UnknownSizeError(ConversionError):
 
 
 @contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Put a place before the message of any refusal, and turn the system's refusals into ours."""
+def blaming(location: str) -> Iterator[None]:
+    """Put a location before the message of any refusal, and turn the system's errors into refusals."""
     try:
         yield
     except ConversionError as error:
-        error.at(place)
+        error.at(location)
         raise
     except OSError as error:
-        raise ConversionError(f"{place}: cannot read {error.filename or 'it'}: {error.strerror}") from None
+        raise ConversionError(f"{location}: cannot read {error.filename or 'it'}: {error.strerror}") from None
     except MemoryError:
-        raise ConversionError(f"{place}: there is not enough memory") from None
+        raise ConversionError(f"{location}: there is not enough memory") from None
 
 
 def near_names(name: str, known: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import MappingProxyType
@@ -46,11 +46,11 @@ class Origin:
 
     @property
     def without_tensor(self) -> Origin:
-        """For a node that stands in for this one, but may hold another value."""
+        """The origin for a node that stands in for this one, but may hold another value."""
         return _of_nodes(self.nodes)
 
 
-_of_nodes = lru_cache(8192)(Origin)  # each pass asks again
+_of_nodes = lru_cache(8192)(Origin)  # Each pass asks for the same ones again.
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -83,7 +83,7 @@ class Node:
     @property
     def kind(self) -> str:
         """The op's name as it is printed: "conv", "reshape", or an elementwise function such as "add"."""
-        return op.function if isinstance(op := self.op, Elementwise) else op.mnemonic
+        return kind_of(self.op)
 
     @property
     def label(self) -> str:
@@ -173,7 +173,7 @@ class Graph:
 
     @cached_property
     def _beyond_the_core(self) -> list[Node]:
-        """Only these can have bodies or bind sizes."""
+        """The nodes of other ops than the core's. Only they can have bodies or bind sizes."""
         return [node for node in self.nodes if type(node.op) not in _CORE]
 
     def sole_user(self, node: Node) -> Node | None:
@@ -187,7 +187,7 @@ class Graph:
         return frozenset(self.outputs.values())
 
     def __repr__(self) -> str:
-        inputs, outputs = ({name: node.type for name, node in ends.items()} for ends in (self.inputs, self.outputs))
+        inputs, outputs = ({name: node.type for name, node in each.items()} for each in (self.inputs, self.outputs))
         return f"<Graph of {len(self.nodes)} nodes: {inputs} -> {outputs}>"
 
     def __str__(self) -> str:
@@ -209,6 +209,6 @@ def _from_rows(
     return Graph(tuple(nodes), {name: nodes[index] for name, index in outputs.items()}, guards)
 
 
-def find_name(name: str, known: Mapping[str, Node]) -> str | None:
+def find_name(name: str, known: Container[str]) -> str | None:
     """The key under which `known` holds a tensor, given that `x` and `x:0` name the same one."""
     return next((key for key in (name, f"{name}:0", name.removesuffix(":0")) if key in known), None)

@@ -55,15 +55,15 @@ def _statements(line: str) -> list[ast.stmt]:
 
 
 @contextlib.contextmanager
-def _blame(place: str) -> Iterator[None]:
+def _blame(location: str) -> Iterator[None]:
     try:
         yield
     except SyntaxError as error:
-        raise InvalidGraphError(f"{place}: this is not IR text: {error.msg}") from None
+        raise InvalidGraphError(f"{location}: this is not IR text: {error.msg}") from None
     except (RecursionError, MemoryError):
-        raise InvalidGraphError(f"{place}: the statement nests too deeply") from None
+        raise InvalidGraphError(f"{location}: the statement nests too deeply") from None
     except (ConversionError, ValueError, ArithmeticError) as error:
-        raise InvalidGraphError(f"{place}: {error}") from None
+        raise InvalidGraphError(f"{location}: {error}") from None
 
 
 @dataclasses.dataclass

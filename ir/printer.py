@@ -23,32 +23,32 @@ def to_text(graph: Graph, weights: bool = True) -> str:
     """The graph as text. Large constants follow it in base64, unless `weights` is off."""
     arrays: list[Array] = []
 
-    def spell(array: Array) -> str:
+    def format_array(array: Array) -> str:
         if array.size <= _MOST_INLINE_ELEMENTS:
-            elements = [str(cell) for cell in array.flat]
+            elements = [str(element) for element in array.flat]
             if array.dtype.kind != "f" or np.array_equal(np.array(elements, float).astype(array.dtype), array.ravel()):
                 return f"[{', '.join(elements)}]"
         arrays.append(array)
         return f"data={len(arrays) - 1}"
 
-    lines = list(statements(graph, spell))
+    lines = list(statements(graph, format_array))
     if weights:
         lines += (f"data({i}, '{base64.b64encode(array.tobytes()).decode()}')" for i, array in enumerate(arrays))
     return "\n".join([*lines, ""])
 
 
-def statements(graph: Graph, spell_constant: Callable[[Array], str]) -> Iterator[str]:
-    """A body stands between `begin` and `end`, just before its node, and names its values afresh."""
+def statements(graph: Graph, format_constant: Callable[[Array], str]) -> Iterator[str]:
+    """Yield the graph's lines. A body stands between `begin` and `end` before its node, and names its values afresh."""
     names = {node: f"v{position}" for position, node in enumerate(graph.nodes)}
     for guard in graph.guards:
         yield f"guard({guard}, {guard.reason!r})"
     for node in graph.nodes:
-        for name, body in vars(node.op).items() if node.op.bodies else ():
-            if body in node.op.bodies:
+        for name, body in vars(node.op).items():
+            if any(body is each for each in node.op.bodies):
                 yield f"begin({name})"
-                yield from (f"    {line}" for line in statements(body, spell_constant))
+                yield from (f"    {line}" for line in statements(body, format_constant))
                 yield f"end({name})"
-        arguments = [*(names[operand] for operand in node.operands), *_arguments(node, spell_constant)]
+        arguments = [*(names[operand] for operand in node.operands), *_arguments(node, format_constant)]
         yield f"{names[node]}: {_type(node.type)} = {node.kind}({', '.join(arguments)}){_origin(node.origin)}"
     for name, node in graph.outputs.items():
         yield f"output({name!r}, {names[node]})"
@@ -56,12 +56,14 @@ def statements(graph: Graph, spell_constant: Callable[[Array], str]) -> Iterator
 
 def attributes(op: ops.Op) -> dict[str, str]:
     """The printed attributes of an op that has operands, without those that have their default."""
+    if isinstance(op, ops.Elementwise):
+        return {}
     found: dict[str, str] = {}
-    for field in () if isinstance(op, ops.Elementwise) else dataclasses.fields(op):
+    for field in dataclasses.fields(op):
         value = getattr(op, field.name)
         if isinstance(value, Window):
-            plain = vars(Window.of(len(value.strides)))
-            found.update({name: _value(part) for name, part in vars(value).items() if part != plain[name]})
+            default = vars(Window.of(len(value.strides)))
+            found.update({name: _value(part) for name, part in vars(value).items() if part != default[name]})
         elif op.bodies and value in op.bodies:
             continue
         elif field.default is dataclasses.MISSING or _value(value) != _value(field.default):
@@ -69,12 +71,12 @@ def attributes(op: ops.Op) -> dict[str, str]:
     return found
 
 
-def _arguments(node: Node, spell_constant: Callable[[Array], str]) -> list[str]:
+def _arguments(node: Node, format_constant: Callable[[Array], str]) -> list[str]:
     match node.op:
         case ops.Input(name):
             return [repr(name)]
         case ops.Constant(value):
-            return [spell_constant(value)]
+            return [format_constant(value)]
         case ops.Dims(values):
             return [_value(values)]
     return [f"{name}={value}" for name, value in attributes(node.op).items()]

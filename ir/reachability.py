@@ -1,4 +1,4 @@
-"""What reaches what, in any kind of graph."""
+"""Reachability in any kind of graph."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar

@@ -9,7 +9,7 @@ from tf2ir.ir.dims import Dim, listed, maximum, substitute, symbol
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.ops import BindSize, Input, Op
-from tf2ir.ir.tensor_type import TensorType
+from tf2ir.ir.tensor_type import TensorType, TupleType
 
 MAX_MERGED_NAMES = 256
 
@@ -138,8 +138,10 @@ def op_at(op: Op, sizes: Mapping[str, Dim]) -> Op:
 
 
 def require_shape(found: TensorType, node: Node, sizes: Mapping[str, Dim]) -> None:
-    """The formula of a window count takes the data to be long enough, which known sizes can disprove."""
-    if found.is_static and found.shape != tuple(substitute(dim, sizes) for dim in node.shape):
+    """Refuse sizes at which a window is longer than its data, which the formula of its count did not foresee."""
+    if isinstance(found, TupleType) or not found.is_static:
+        return
+    if found.shape != tuple(substitute(dim, sizes) for dim in node.shape):
         shape = [substitute(dim, sizes) for dim in node.operands[0].shape]
         raise InvalidGraphError(f"its operand {TensorType(node.operands[0].dtype, tuple(shape))} is too small")
 

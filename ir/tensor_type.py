@@ -28,7 +28,7 @@ DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _element_count = lru_cache(4096)(product)
 
 
-@lru_cache(4096)  # a network has few distinct shapes
+@lru_cache(4096)  # A network has few distinct shapes.
 def _checked(given: Shape) -> Shape:
     shape = tuple(dim if isinstance(dim, Symbolic) else dim.__index__() for dim in given)
     if len(shape) > MAX_RANK:
@@ -38,8 +38,8 @@ def _checked(given: Shape) -> Shape:
     return shape
 
 
-@lru_cache(4096)  # rules word their errors before they know whether there is one
-def _spelled(dtype: DType, shape: Shape) -> str:
+@lru_cache(4096)  # Type rules format their messages before they know whether there is an error.
+def _type_text(dtype: DType, shape: Shape) -> str:
     return f"{DTYPE_NAMES[dtype]}[{', '.join(map(str, shape))}]"
 
 
@@ -54,7 +54,7 @@ class TensorType:
         object.__setattr__(self, "shape", _checked(tuple(self.shape)))
 
     def __repr__(self) -> str:
-        return _spelled(self.dtype, self.shape)
+        return _type_text(self.dtype, self.shape)
 
     @property
     def rank(self) -> int:
@@ -67,6 +67,11 @@ class TensorType:
     @property
     def is_static(self) -> bool:
         return Symbolic not in map(type, self.shape)
+
+    @property
+    def tensors(self) -> tuple["TensorType", ...]:
+        """The type of each result: this one, or a tuple's items."""
+        return (self,)
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -86,9 +91,13 @@ class TupleType(TensorType):
     def is_static(self) -> bool:
         return all(item.is_static for item in self.items)
 
+    @property
+    def tensors(self) -> tuple[TensorType, ...]:
+        return self.items
+
 
 def static(dim: Dim, what: str = "a size") -> int:
-    """The size as an int; refuses one that is known only at run time."""
+    """Return the size as an int, and refuse one that is known only at run time."""
     if isinstance(dim, Symbolic):
         raise UnknownSizeError(f"{what} must be known, but is {dim}")
     return dim

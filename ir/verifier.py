@@ -33,8 +33,8 @@ def _verify_in_scope(graph: Graph, outer_names: set[str]) -> None:
             raise InvalidGraphError(f"node {position}, {node.label}: {error}") from None
         defined.add(node)
     _require_bound((dim for guard in graph.guards for dim in (guard.left, guard.right)), size_names)
-    for guard in guards.all()[recorded:]:
-        raise InvalidGraphError(f"the graph lacks the guard {guard} ({guard.reason})")
+    if missing := guards.all()[recorded:]:
+        raise InvalidGraphError(f"the graph lacks the guard {missing[0]} ({missing[0].reason})")
     require(bool(graph.outputs), "the graph has no output")
     for name, node in graph.outputs.items():
         require(node in defined, f"the output {name!r} is not a node of the graph")
@@ -74,5 +74,5 @@ def _size_names(graph: Graph) -> set[str]:
 
 def _require_bound(dims: Iterable[Dim], size_names: set[str]) -> None:
     for dim in dims:
-        for name in sorted(names_in(dim) - size_names):
-            raise InvalidGraphError(f"the size {name!r} is in no input's shape, and no earlier node binds it")
+        if unbound := names_in(dim) - size_names:
+            raise InvalidGraphError(f"the size {min(unbound)!r} is in no input's shape, and no earlier node binds it")

@@ -66,7 +66,7 @@ def same_pads(length: Dim, kernel: int, stride: int, dilation: int = 1) -> tuple
 
 @dataclass(frozen=True)
 class Window:
-    """Per spatial axis: result cell `j`, tap `t` reads cell `j*stride + t*dilation - low` of the dilated data.
+    """On each spatial axis, tap `t` of result `j` reads index `j*stride + t*dilation - low` of the dilated data.
 
     The data's elements stand `input_dilation` apart, with zeros between them. A negative pad crops.
     """

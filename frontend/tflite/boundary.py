@@ -12,6 +12,7 @@ from tf2ir.frontend.tflite.file.weights import dtype_of
 from tf2ir.frontend.tflite.state import needed_operators
 from tf2ir.ir import ConversionError
 from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
+from tf2ir.ir.graph import find_name
 from tf2ir.ir.tensor_type import Array
 
 
@@ -70,10 +71,9 @@ def _signature(model: LiteModel, key: str | None) -> LiteSignature:
 
 
 def _named(name: str, known: Mapping[str, LiteTensor]) -> LiteTensor:
-    for key in (name, f"{name}:0", name.removesuffix(":0")):
-        if key in known:
-            return known[key]
-    raise ConversionError(f"there is no tensor {name!r}{near_names(name, known)}")
+    if (key := find_name(name, known)) is None:
+        raise ConversionError(f"there is no tensor {name!r}{near_names(name, known)}")
+    return known[key]
 
 
 def _pinned(tensor: LiteTensor, value: Any) -> Array:

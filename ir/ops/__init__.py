@@ -61,7 +61,7 @@ CORE_OPS: tuple[type[Op], ...] = (
     *(Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather),
     *(Conv, Pool, Resize, DepthToSpace, SpaceToDepth),
 )
-"""All that a plain conv net needs."""
+"""A conv net without control flow or quantized arithmetic needs only these."""
 
 ALL_OPS: tuple[type[Op], ...] = (
     *CORE_OPS,

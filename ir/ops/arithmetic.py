@@ -28,7 +28,7 @@ from tf2ir.ir.tensor_type import DType, TensorType
 
 class Signature(NamedTuple):
     arity: int
-    kinds: str  # of dtype, as NumPy spells them
+    kinds: str  # These are the letters of NumPy's `dtype.kind`.
     gives_bool: bool = False
 
 
@@ -67,7 +67,7 @@ REDUCTIONS: dict[str, str] = {
 
 @dataclass(frozen=True)
 class Elementwise(Pointwise):
-    """One of `FUNCTIONS`, cell by cell, on operands of one rank whose axes of size 1 stretch.
+    """One of `FUNCTIONS`, element by element, on operands of one rank whose axes of size 1 broadcast.
 
     Integer `div` rounds toward zero, `mod` takes the divisor's sign, and `round` takes ties to even.
     `clip(x, low, high)` is `min(max(x, low), high)`; `leaky_relu(x, slope)` is `x if x > 0 else slope * x`;
@@ -116,9 +116,9 @@ class Cast(Pointwise):
 
 @dataclass(frozen=True)
 class FakeQuantize(Pointwise):
-    """Rounds `x` to a grid from `low` to `high` that is nudged to hold zero. The three operands broadcast.
+    """Quantizes and dequantizes `x` over a range from `low` to `high`, nudged to hold zero. The operands broadcast.
 
-    `by_inverse` multiplies by the step's inverse where the default divides by the step. The two differ next to
+    `by_inverse` multiplies by the scale's inverse where the default divides by the scale. The two differ next to
     ties, and TensorFlow's ops use both.
     """
 
@@ -135,7 +135,7 @@ class FakeQuantize(Pointwise):
 
     @property
     def levels(self) -> tuple[int, int]:
-        """The lowest and the highest integer of the grid."""
+        """The lowest and the highest quantized integer."""
         return int(self.narrow_range), 2**self.bits - 1
 
 
@@ -168,7 +168,7 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Normalize(Op):
-    """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the heart of layer, instance and group norm."""
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the core of layer, instance and group norm."""
 
     axes: tuple[int, ...]
     epsilon: float

@@ -44,12 +44,12 @@ class AxisMap(NamedTuple):
     """What becomes of each axis of one operand."""
 
     targets: tuple[int | None, ...]
-    """The result's axis that stands in its place, if any does."""
+    """For each axis, the result's axis that it becomes, if any."""
     mixed: frozenset[int] = frozenset()
     """The axes along which elements are combined, moved or picked."""
 
     def passes(self, axis: int, target: int) -> bool:
-        """Whether an axis becomes the result's `target`, cell for cell."""
+        """Whether an axis becomes the result's `target`, element for element."""
         return self.targets[axis] == target and axis not in self.mixed
 
 
@@ -64,7 +64,7 @@ def unmapped(rank: int) -> AxisMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Op:  # no ABC, whose metaclass would slow every `match` on an op
+class Op:  # It is no ABC, whose metaclass would slow every `match` on an op.
     """An operation's attributes. Its operands are on the `Node`."""
 
     mnemonic: ClassVar[str]
@@ -149,7 +149,7 @@ _HOLDERS = (Op, Window, TensorType)
 
 
 class Pointwise(Op):
-    """An op whose result's cell depends only on the cell at the same place in each operand."""
+    """An op whose result's element depends only on the element at the same index in each operand."""
 
     axis_rule = AxisRule.ALIGNED
 
@@ -159,7 +159,7 @@ class Pointwise(Op):
 
 @dataclass(frozen=True, eq=False)
 class AlongAxis(Op):
-    """An op that works along its `axis`, and on every other axis cell by cell."""
+    """An op that works along its `axis`, and on every other axis element by element."""
 
     axis: int
     axis_rule = AxisRule.ALIGNED
@@ -225,7 +225,7 @@ def common_dtype(operands: Sequence[TensorType], kinds: str = "fiub") -> DType:
 
 
 def broadcast_shapes(shapes: Sequence[Shape], guards: Guards) -> Shape:
-    """The shape that shapes of one rank stretch to. Only a size that is the integer 1 stretches."""
+    """The shape that shapes of one rank broadcast to. Only a size that is the integer 1 broadcasts."""
     result = shapes[0]
     for shape in shapes[1:]:
         if len(shape) != len(result):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from tf2ir.ir.dims import Dim, name_of, names_in, symbol
+from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisRule, BoundAxis, Op, require
 from tf2ir.ir.tensor_type import DTYPES, TensorType, TupleType
@@ -49,7 +50,7 @@ class Control(Op):
         return self.sizes
 
     def _results(self, types: Sequence[TensorType]) -> TupleType:
-        """The types with the fresh names in their places. No name from inside may be left in them."""
+        """The result types, with the names in `sizes` on their axes. No name from inside a body may be left."""
         depth = max(body.depth for body in self.bodies)
         require(depth < MAX_NESTING, f"loops and branches are nested past the limit of {MAX_NESTING}")
         require(bool(types), "it needs at least one result")
@@ -58,8 +59,9 @@ class Control(Op):
             require(0 <= index < len(types) and 0 <= axis < types[index].rank, f"no result has the axis for {name!r}")
             shapes[index][axis] = symbol(name)
         inner = {name for body in self.bodies for name in body.binders} | {name for *_, name in self.local_sizes}
-        for dim in (dim for shape in shapes for dim in shape) if inner else ():
-            require(inner.isdisjoint(names_in(dim)), f"a result's size {dim} is decided inside, and needs a name")
+        for dim in (dim for shape in shapes for dim in shape):
+            if inner and not inner.isdisjoint(names_in(dim)):
+                raise InvalidGraphError(f"a result's size {dim} is decided inside, and needs a name")
         return TupleType(TensorType(x.dtype, tuple(shape)) for x, shape in zip(types, shapes, strict=True))
 
     def _agree(
@@ -70,7 +72,7 @@ class Control(Op):
         what: str,
         strictly: bool = False,
     ) -> None:
-        """Equal dtypes, ranks and sizes, but unless `strictly` not on the axes in `sizes`."""
+        """Require equal dtypes, ranks and sizes. The axes in `sizes` may differ, unless `strictly` is set."""
         require(len(these) == len(those), f"{what} must be as many, not {len(these)} and {len(those)}")
         free = set() if strictly else {(index, axis) for index, axis, _ in self.sizes}
         for index, (a, b) in enumerate(zip(these, those, strict=True)):
@@ -150,7 +152,7 @@ class Scan(Loop):
         first, stop, outputs = self.carried, self.carried + self.scanned, _output_types(self.body)
         fits = 0 <= first <= stop <= len(operands) and first <= len(outputs)
         require(fits, f"{len(operands)} operands cannot hold {first} carried and {self.scanned} scanned ones")
-        guards.at_least(self.length, 0, "the count of iterations")
+        guards.at_least(self.length, 0, "the trip count")
         for x in operands[first:stop]:
             require(x.rank > 0, f"the scanned operand {x} needs an axis")
             guards.equal(x.shape[0], self.length, "the length of a scanned operand")

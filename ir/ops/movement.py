@@ -40,7 +40,7 @@ class Reshape(Op):
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         result = TensorType(operands[0].dtype, self.shape)
         if operands[0].size != result.size:
-            what = f"the cell counts of {list(operands[0].shape)} and {list(self.shape)}"
+            what = f"the element counts of {list(operands[0].shape)} and {list(self.shape)}"
             guards.equal(operands[0].size, product(self.shape), what)
         return result
 
@@ -66,7 +66,7 @@ class Transpose(Op):
 
 @dataclass(frozen=True)
 class Broadcast(Pointwise):
-    """Stretches axes of size 1 to `shape`, which has the operand's rank."""
+    """Repeats axes of size 1 up to `shape`, which has the operand's rank."""
 
     shape: Shape
     mnemonic = "broadcast"
@@ -135,7 +135,7 @@ class Pad(Op):
             for pad in pair:
                 require(not at_least(-1, pad), f"the pad {pad} must not be negative")
                 if self.mode != "constant" and pad != 0:
-                    too_long = at_least(pad, length + (self.mode == "symmetric"))
+                    too_long = at_least(pad, length + 1 if self.mode == "symmetric" else length)
                     require(not too_long, f"the {self.mode} pad {pad} is too long for an axis of size {length}")
         return TensorType(x.dtype, tuple(n + low + high for n, (low, high) in zip(x.shape, self.pads, strict=True)))
 

@@ -1,4 +1,4 @@
-"""Quantised arithmetic. On the grid of a scale and a zero point, `q` stands for `(q - zero_point) * scale`."""
+"""Quantized arithmetic. Given a scale and a zero point, `q` stands for `(q - zero_point) * scale`."""
 
 import math
 from collections.abc import Sequence
@@ -77,8 +77,8 @@ class Requantizing(Op):
     low: int
     high: int
 
-    def require_grids(self, scales: Sequence[float], zero_points: Sequence[int]) -> None:
-        require(self.dtype.kind in "iu" and self.dtype.itemsize <= 4, f"{self.dtype} is no quantised dtype")
+    def require_parameters(self, scales: Sequence[float], zero_points: Sequence[int]) -> None:
+        require(self.dtype.kind in "iu" and self.dtype.itemsize <= 4, f"{self.dtype} is no quantized dtype")
         limits = np.iinfo(self.dtype)
         is_inside = limits.min <= self.low <= self.high <= limits.max
         require(is_inside, f"the limits {self.low} and {self.high} must be in order, and within {self.dtype}")
@@ -109,7 +109,7 @@ class Requantize(Requantizing, Pointwise):
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         x, factor = operands
         require_choice(self.rounding, ROUNDINGS, "rounding")
-        self.require_grids([self.input_scale], [self.input_zero_point])
+        self.require_parameters([self.input_scale], [self.input_zero_point])
         common_dtype([x], "iu")
         require(factor.dtype == np.float64, f"the factor must be float64, not {factor.dtype}")
         return TensorType(self.dtype, broadcast_shapes([x.shape, factor.shape], guards))
@@ -117,10 +117,10 @@ class Requantize(Requantizing, Pointwise):
 
 @dataclass(frozen=True)
 class Quantized(Requantizing):
-    """The float `op` on quantised operands of 8 or 16 bits, in the fixed point of LiteRT's reference kernel for it.
+    """The float `op` on quantized operands of 8 or 16 bits, in the fixed point of LiteRT's reference kernel for it.
 
     `op` is one of `QUANTIZED_FUNCTIONS`, a softmax, a mean or a sum, a mean pool or a linear resize. The last two
-    keep their operand's grid.
+    keep their operand's quantization parameters.
     """
 
     op: Op
@@ -137,7 +137,7 @@ class Quantized(Requantizing):
         require(_has_fixed_point(self.op), f"{self.op} has no fixed-point form")
         counts = {len(self.input_scales), len(self.input_zero_points), self.op.arity or len(operands)}
         require(bool(operands) and counts == {len(operands)}, "it needs a scale and a zero point for each operand")
-        self.require_grids(self.input_scales, self.input_zero_points)
+        self.require_parameters(self.input_scales, self.input_zero_points)
         for dtype in (self.dtype, *(operand.dtype for operand in operands)):
             require(dtype in (np.int8, np.uint8, np.int16), f"the dtypes must be int8, uint8 or int16, not {dtype}")
         return TensorType(self.dtype, self.op.infer([TensorType(_FLOAT32, x.shape) for x in operands], guards).shape)

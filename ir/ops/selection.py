@@ -1,4 +1,4 @@
-"""Ops that choose elements by their values or put them in chosen places, and the sizes that the data decides."""
+"""Ops that select elements by their values or scatter them, and ops that bind data-dependent dimensions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class BindSize(_Binder):
 
 @dataclass(frozen=True)
 class NonZero(_Binder):
-    """The place of each true cell, one row each, in row-major order. Their count is the size `name`."""
+    """The index of each true element, one row each, in row-major order. Their count is the size `name`."""
 
     mnemonic = "non_zero"
 
@@ -131,7 +131,7 @@ class Scatter(AlongAxis):
 
 @dataclass(frozen=True)
 class Cumulate(AlongAxis):
-    """The running `sum`, `prod`, `max` or `min` along `axis`, each cell included in its own."""
+    """The running `sum`, `prod`, `max` or `min` along `axis`, each element included in its own."""
 
     kind: str
     mnemonic = "cumulate"

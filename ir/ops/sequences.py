@@ -1,4 +1,4 @@
-"""Ops on whole sequences that back ends have natively, and do much better than their spelled-out forms."""
+"""Ops on whole sequences that back ends have natively, and run much faster than their decompositions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class RecurrentOperands(NamedTuple, Generic[T]):
 
 @dataclass(frozen=True)
 class Recurrent(Op):
-    """An LSTM, GRU or plain cell over `x[steps, batch, features]`, with ONNX's formulas and order of gates.
+    """An LSTM, GRU or simple RNN cell over `x[steps, batch, features]`, with ONNX's formulas and order of gates.
 
     The results are each step's hidden state, in the input's order, then the last state. A step that the mask leaves
     out keeps the state, and gives the hidden state that it kept.
@@ -59,7 +59,7 @@ class Recurrent(Op):
         require(self.cell == "gru" or not self.reset_after, "only a GRU has a reset gate")
         require(self.cell == "lstm" or not self.peepholes, "only an LSTM has peepholes")
         named = self.named(operands)
-        dtype = common_dtype(operands[: len(operands) - self.masked], "f")
+        dtype = common_dtype(operands[:-1] if self.masked else operands, "f")
         require(named.mask is None or named.mask.dtype == bool, f"the mask must be bool, not {named.mask}")
         require((named.x.rank, named.hidden.rank) == (3, 2), "the data must have rank 3, and the state rank 2")
         (steps, batch, features), units = named.x.shape, named.hidden.shape[1]

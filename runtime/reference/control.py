@@ -20,8 +20,9 @@ MAX_TENSOR_BYTES = 1 << 36
 
 
 def require_room(result: TensorType) -> None:
-    if result.is_static and math.prod(static_shape(result.shape)) * result.dtype.itemsize > MAX_TENSOR_BYTES:
-        raise InvalidGraphError(f"its result {result} passes the limit of {MAX_TENSOR_BYTES >> 30} GiB for one tensor")
+    for x in result.tensors:
+        if x.is_static and math.prod(static_shape(x.shape)) * x.dtype.itemsize > MAX_TENSOR_BYTES:
+            raise InvalidGraphError(f"its result {x} passes the limit of {MAX_TENSOR_BYTES >> 30} GiB for one tensor")
 
 
 def bound_sizes(op: ops.Op, value: Any) -> dict[str, int]:

@@ -1,11 +1,8 @@
-import struct
-
 import numpy as np
 import pytest
 
 import tf2ir
-from tests.support.control_graphs import GRAPHS, finished, running_sum, whole_number_feeds
-from tests.support.every_op import every_op_graph
+from tests.support.control_graphs import GRAPHS, finished, whole_number_feeds
 from tf2ir.ir import Builder, ConversionError, Graph, ops, parse, verify
 from tf2ir.ir.ops.control import MAX_NESTING
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
@@ -23,7 +20,7 @@ WAYS = {
     "file": through_file,
     "optimized": lambda graph, t, folder: tf2ir.passes.optimize(graph),
     "specialized": lambda graph, t, folder: specialize(graph, {"t": t, "n": 3}),
-    "spelled out": lambda graph, t, folder: tf2ir.passes.decompose.lower(
+    "decomposed": lambda graph, t, folder: tf2ir.passes.decompose.lower(
         graph, lambda node: node.kind not in ("top_k", "scatter", "cumulate")
     ),
 }
@@ -38,12 +35,6 @@ def test_values_agree_with_plain_python(make, way, tmp_path):
         verify(changed)
         for got, want in zip(interpret(changed, feeds).values(), oracle(**feeds), strict=True):
             np.testing.assert_array_equal(got, want, strict=True)
-
-
-def test_only_a_graph_that_needs_it_gets_version_2(tmp_path):
-    for graph, version in ((every_op_graph(), 1), (running_sum()[0], 2)):
-        tf2ir.save(graph, tmp_path / "m.tfir")
-        assert struct.unpack_from("<I", (tmp_path / "m.tfir").read_bytes(), 8) == (version,)
 
 
 def test_a_branch_that_cannot_take_the_sizes_fails_only_when_it_runs():
@@ -122,7 +113,7 @@ BODY = "begin(body)\na: f32[2] = input('a')\nb = {}\noutput('b', b)\nend(body)\n
         ("y = recurrent(x, cell='rnn', activations=['tanh'])", "takes 5 operands"),
     ],
 )
-def test_each_constraint_is_held(text, message):
+def test_each_constraint_is_enforced(text, message):
     with pytest.raises(ConversionError, match=message):
         parse(f"x: f32[2] = input('x')\n{text}")
 

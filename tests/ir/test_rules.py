@@ -56,7 +56,7 @@ NHWC = "layout='NHWC', kernel_layout='HWIO', result_layout='NHWC'"
         ("gather(x, f, axis=0)", "vector of int32 or int64"),
     ],
 )
-def test_each_constraint_is_held(statement, message):
+def test_each_constraint_is_enforced(statement, message):
     with pytest.raises(ConversionError, match=f"line 6: {statement.partition('(')[0]}: .*{message}"):
         parse(f"{INPUTS}y = {statement}\noutput('y', y)")
 

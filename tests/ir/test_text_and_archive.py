@@ -193,8 +193,8 @@ def test_fuzzed_files_with_a_right_checksum_are_read_or_refused(tmp_path):
     for _ in range(FUZZ_ROUNDS):
         data = bytearray(original[: rng.choice([None, None, None, rng.randrange(1, len(original))])])
         for _ in range(rng.randint(1, 2)):
-            place = rng.randrange(min(len(data), rng.choice([24, len(data), len(data)])))
-            data[place] = rng.choice([rng.randrange(256), rng.choice(b"0123456789")])
+            index = rng.randrange(min(len(data), rng.choice([24, len(data), len(data)])))
+            data[index] = rng.choice([rng.randrange(256), rng.choice(b"0123456789")])
         path.unlink()
         path.write_bytes(data + struct.pack("<I", zlib.crc32(data)))
         outcomes.add(outcome(lambda: tf2ir.load(path)))

@@ -13,7 +13,7 @@ from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, dims, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
-from tf2ir.ir.terms import traced
+from tf2ir.ir.terms import Values, traced
 from tf2ir.runtime.reference import fixed_point as fixed
 
 
@@ -100,7 +100,7 @@ def l2_normalization(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     node.require_dtype(x, "int8", "uint8")
     zero_point, lowest = node.needed_grid().zero_point, np.iinfo(x.dtype).min
 
-    def in_128ths(levels: fixed.Values) -> fixed.Values:
+    def in_128ths(levels: Values) -> Values:
         steps = levels.astype(np.int64) - zero_point
         multiplier, exponent = fixed.inverse_root(np.sum(steps * steps, -1, keepdims=True))
         unit = (

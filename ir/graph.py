@@ -163,7 +163,11 @@ class Graph:
 
     @cached_property
     def settled(self) -> set[Hashable]:
-        """The passes that are known to leave this graph as it is, so that they need not look at it again."""
+        """The passes that are known to leave this graph as it is, so that they need not look at it again.
+
+        This cache is the one part of a graph that changes. Without it, converting MobileNet, DeepLab and Faster R-CNN
+        to ONNX took 5 to 15% more processor time.
+        """
         return set()
 
     @cached_property

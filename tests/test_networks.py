@@ -7,6 +7,8 @@ import pytest
 import tf2ir
 from benchmarks import accuracy, networks, report
 
+pytestmark = pytest.mark.slow
+
 LAST_LAYERS = {
     "MobileNetV2": "block_2_add",
     "ResNet50": "conv3_block1_out",

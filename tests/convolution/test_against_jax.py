@@ -1,7 +1,6 @@
-"""Seeded random calls, compared with JAX. TF2IR_CONV_CASES sets how many; no case is skipped."""
+"""Seeded random calls, compared with JAX."""
 
 import inspect
-import os
 from collections import Counter
 
 import jax
@@ -10,9 +9,10 @@ import pytest
 from jax import lax
 
 import tf2ir
+from tests.support.effort import rounds
 from tf2ir.ir.dims import substitute
 
-CASES = int(os.environ.get("TF2IR_CONV_CASES", "100"))
+CASES = rounds(100)
 BATCH = 50
 QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 DTYPES = [

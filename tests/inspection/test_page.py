@@ -1,6 +1,7 @@
 """The page, in a real browser."""
 
 import math
+import os
 import random
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from playwright.sync_api import expect, sync_playwright
 
 import tf2ir
 from tests.frontend.tf_graph.models import both_forms, image_input, layer, numbers, session, text_graph, v1
@@ -17,15 +19,16 @@ from tests.support.commands import tf2ir_command
 from tf2ir.inspection.page import write_verified_page
 from tf2ir.verification.verifier import Verifier
 
-playwright = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
 def tab():
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM)
+    if not (chromium := shutil.which("chromium")):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("the browser tests need `chromium` on the path")
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium)
         yield browser.new_page()
         browser.close()
 
@@ -89,7 +92,7 @@ def page_of(open_page):
 
 def selected(page):
     (title,), (name,) = texts(page, ".selected .title"), texts(page, ".selected .name")
-    playwright.expect(page.locator(".selected")).to_be_in_viewport(ratio=0.99)
+    expect(page.locator(".selected")).to_be_in_viewport(ratio=0.99)
     return title, name
 
 
@@ -180,7 +183,7 @@ def test_a_narrow_window_shows_the_graph_above_the_panel(page_of):
     assert min(view["width"], view["height"]) > 350
     assert view["y"] <= box["y"] < box["y"] + box["height"] <= view["y"] + view["height"] <= panel["y"]
     assert page.evaluate("document.documentElement.scrollWidth") == 400
-    playwright.expect(page.locator("#details h2")).to_be_in_viewport()
+    expect(page.locator("#details h2")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("turn", [-200, 200])
@@ -192,7 +195,7 @@ def test_the_wheel_zooms_about_the_pointer(page_of, turn):
     page.keyboard.down("Control")
     page.mouse.wheel(0, turn)
     page.keyboard.up("Control")
-    playwright.expect(page.locator("#scene")).not_to_have_attribute("transform", re.compile(r"scale\(1\)"))
+    expect(page.locator("#scene")).not_to_have_attribute("transform", re.compile(r"scale\(1\)"))
     after = box.bounding_box()
     assert after["width"] / before["width"] == pytest.approx(math.exp(-turn / 300), rel=0.02)
     assert (after["x"], after["y"]) == pytest.approx((before["x"], before["y"]), abs=2)
@@ -277,13 +280,13 @@ def test_search_reaches_the_far_end_of_a_graph_larger_than_densenet(open_page):
     page = open_page()
     assert "block0/a" in texts(page, ".box .name")
     page.locator("#overview").click()  # its middle
-    playwright.expect(page.locator(".box", has_text="block200/a")).to_be_in_viewport()
+    expect(page.locator(".box", has_text="block200/a")).to_be_in_viewport()
     assert page.locator(".box").count() < 100
     page.keyboard.type("/BLOCK39 tanh")
     assert page.inner_text("#count") == "11 found"
     page.keyboard.press("Shift+Enter")
     assert (page.inner_text("#count"), texts(page, ".selected .name")) == ("11 of 11", ["block399/a"])
-    playwright.expect(page.locator(".selected")).to_be_in_viewport(ratio=0.99)
+    expect(page.locator(".selected")).to_be_in_viewport(ratio=0.99)
     width = page.locator(".selected").bounding_box()["width"]
     assert width > 200
     page.click("#zoom-out")

@@ -1,17 +1,17 @@
 import ast
 import itertools
 import operator
-import os
 import random
 
 import pytest
 
+from tests.support.effort import rounds
 from tests.support.loops import same_pads_loop
 from tf2ir.ir import ConversionError, Window, literals, same_pads, symbol
 from tf2ir.ir.dims import at_least, ceil_div, exact_quotient, lower_bound, maximum, minimum, substitute, upper_bound
 from tf2ir.ir.guards import Guard, Guards
 
-FORMULAS = int(os.environ.get("TF2IR_SIZE_FORMULAS", 400))
+FORMULAS = rounds(400)
 h, w = symbol("h"), symbol("w")
 
 

@@ -1,5 +1,4 @@
 import mmap
-import os
 import random
 import re
 import struct
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import tf2ir
+from tests.support.effort import rounds
 from tests.support.every_op import every_op_graph
 from tests.support.graphs import assert_same_outputs
 from tests.support.random_ir import ALL_KINDS, RandomGraph
@@ -21,7 +21,7 @@ from tf2ir.ir.tensor_type import DTYPES
 from tf2ir.runtime.reference import interpret
 
 HERE = Path(__file__).parent
-FUZZ_ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", 300))
+FUZZ_ROUNDS = rounds(300)
 
 
 def through_text(graph, folder):

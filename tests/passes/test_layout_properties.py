@@ -1,10 +1,10 @@
 import dataclasses
 import itertools
 import math
-import os
 
 import pytest
 
+from tests.support.effort import rounds
 from tests.support.graphs import assert_close, assert_same_outputs, count, random_feeds
 from tests.support.random_ir import ALIGNED_KINDS, ALL_KINDS, SIZES, RandomGraph
 from tf2ir import passes
@@ -12,7 +12,7 @@ from tf2ir.ir import ops, verify
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.runtime.reference import interpret, trace
 
-SEEDS = range(int(os.environ.get("TF2IR_LAYOUT_GRAPHS", 120)))
+SEEDS = range(rounds(120))
 
 
 def transposes(graph):

@@ -19,11 +19,20 @@ def random_feeds(graph, seed=0, **sizes):
 
 
 def assert_close(got, want, tolerance=1e-5):
-    """Equal shapes, and values within `tolerance` of the largest wanted one."""
+    """Equal shapes and integers. A float may be off by `tolerance` times its own size plus the typical size.
+
+    The typical size allows for sums that cancel. It is the median, so that a few large values hide no other error.
+    """
     got, want = np.asarray(got), np.asarray(want)
     assert got.shape == want.shape
-    scale = np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0)
-    np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol=0, atol=tolerance * scale)
+    if want.dtype.kind in "iub":
+        np.testing.assert_array_equal(got, want)
+        return
+    got, want = got.astype(np.float64), want.astype(np.float64)
+    sizes = np.abs(want[np.isfinite(want) & (want != 0)])
+    typical, largest = (np.median(sizes), sizes.max()) if sizes.size else (0, 0)
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * largest)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * typical)
 
 
 def assert_same_outputs(got, want, tolerance=1e-5):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf2ir
-from tests.frontend.tf_graph.sources.test_tfjs import write_model
+from tests.frontend.tf_graph.sources.tfjs_files import write_model
 from tests.verification.networks import alter, blame, frozen, numbers, three_convs, v1
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph import reader

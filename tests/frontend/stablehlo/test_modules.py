@@ -1,6 +1,5 @@
-"""StableHLO from JAX gives JAX's values. TF2IR_JAX_ROUNDS sets how many sizes are tried, open and known in turn."""
+"""StableHLO from JAX gives JAX's values."""
 
-import os
 import sys
 
 import jax
@@ -12,14 +11,16 @@ from jax.experimental import jax2tf
 
 import tf2ir
 from tests.frontend.stablehlo.functions import ACTIVATIONS, FUNCTIONS, KERNEL, LAST, gru
+from tests.support.effort import rounds
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.stablehlo import translate_module
 from tf2ir.ir import same_pads, symbol
 from tf2ir.passes import optimize
 
-OPS_TRIED = ["XlaCallModule"]
+pytestmark = pytest.mark.slow
 
-ROUNDS = range(int(os.environ.get("TF2IR_JAX_ROUNDS", "1")))
+
+ROUNDS = range(rounds(1))
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
@@ -92,6 +93,7 @@ def test_what_jax_spells_out_is_one_op_again():
     assert not graph.guards
 
 
+@pytest.mark.translates("XlaCallModule")
 def test_a_saved_model_that_writes_its_variables_back(tmp_path):
     """As Keras on JAX exports one, here for several platforms and an even batch."""
 

@@ -1,9 +1,5 @@
-"""Damaged files and mutated graphs give a result or a ConversionError, and nothing else.
+"""Damaged files and mutated graphs give a result or a ConversionError, and nothing else."""
 
-TF2IR_FUZZ_ROUNDS sets the number of rounds in each test, for a long run.
-"""
-
-import os
 import random
 from collections import Counter
 
@@ -13,6 +9,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from tests.frontend.tf_graph.models import BIAS, KERNEL, frozen_layer, image_input, layer, numbers, session, v1
+from tests.support.effort import rounds
 from tf2ir import ConversionError, ir
 from tf2ir.frontend import import_model
 from tf2ir.frontend.tf_graph.sources import sorted_table as table
@@ -23,14 +20,14 @@ from tf2ir.inspection.inspector import inspect_model
 from tf2ir.inspection.page import write_page
 from tf2ir.wire.tensorflow_schema import message_class
 
-ROUNDS = int(os.environ.get("TF2IR_FUZZ_ROUNDS", "200"))
+ROUNDS = rounds(200)
 ODD_NUMBERS = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 2**31 - 1, 2**40, 2**63 - 1]
 
 
-def survive(attempt, rounds=ROUNDS):
+def survive(attempt, count=ROUNDS):
     """Make seeded attempts, of which some must pass and some must be refused."""
     outcomes = Counter()
-    for seed in range(rounds):
+    for seed in range(count):
         try:
             attempt(random.Random(seed))
             outcomes["read"] += 1

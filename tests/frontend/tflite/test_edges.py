@@ -10,7 +10,7 @@ from flatbuffers import flexbuffers
 import tf2ir
 from tests.export.mlir.running import compiled
 from tests.frontend.tflite.files import FLOAT, File, Spec, assert_close, check, options
-from tests.frontend.tflite.test_ops import INT, LONG, Fed
+from tests.frontend.tflite.op_table import INT, LONG, Fed
 
 NAN, INF = np.nan, np.inf
 EXTREMES = np.float32(

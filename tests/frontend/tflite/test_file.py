@@ -3,7 +3,6 @@
 import functools
 import inspect
 import itertools
-import os
 import re
 import subprocess
 import sys
@@ -14,8 +13,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import tf2ir
-from tests.frontend.tflite import random_layers, test_control, test_custom_ops, test_ops, test_recurrent
+from tests.frontend.tflite import control_files, custom_files, op_table, random_layers, recurrent_files
 from tests.frontend.tflite.files import FLOAT, File, Spec, assert_close, check, options
+from tests.support.effort import rounds
 from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS, DTYPES, OPTIONS, SECOND_UNION
 
 X = np.float32([[1, -2, 3, 0.5]])
@@ -158,14 +158,14 @@ def test_tables_that_share_a_long_name_are_refused(tmp_path, monkeypatch):
 
 
 def samples():
-    for name, operands, *rest in test_ops.ROWS:
+    for name, operands, *rest in op_table.ROWS:
         file = File()
-        file.op(name, [file.input(x.value) if isinstance(x, test_ops.Fed) else x for x in operands], *rest)
+        file.op(name, [file.input(x.value) if isinstance(x, op_table.Fed) else x for x in operands], *rest)
         yield file
     yield from map(random_layers.random_layer, range(len(random_layers.LAYERS)))
-    yield from (test_recurrent.layer(name, seed) for name in test_recurrent.CELLS for seed in (0, 1))
-    yield from (test_control.running_total(), test_control.two_signatures(), *map(sparse, SPARSE))
-    yield from test_custom_ops.samples()
+    yield from (recurrent_files.layer(name, seed) for name in recurrent_files.CELLS for seed in (0, 1))
+    yield from (control_files.running_total(), control_files.two_signatures(), *map(sparse, SPARSE))
+    yield from custom_files.samples()
 
 
 NUMBERS = [0, 1, -1, 2, 3, 4, 5, -7, 127, 2**16, 2**31 - 1, -(2**31)]
@@ -231,7 +231,7 @@ def mutated(content, rng):
 
 def test_mutations_are_converted_or_refused(tmp_path):
     path, contents, converted = tmp_path / "model.tflite", [file.content() for file in samples()], 0
-    for seed, content in zip(range(int(os.environ.get("TF2IR_FUZZ_ROUNDS", "600"))), itertools.cycle(contents)):
+    for seed, content in zip(range(rounds(600)), itertools.cycle(contents)):
         path.write_bytes(mutated(content, np.random.default_rng(seed)))
         try:
             tf2ir.ir.verify(tf2ir.convert(path, dequantize=seed % 5 == 0, expose_state=seed % 2))

@@ -1,7 +1,6 @@
 """Quantised layers against LiteRT's reference kernels, bit for bit."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -9,10 +8,11 @@ import pytest
 import tf2ir
 from tests.frontend.tflite.files import File, Spec, check, options
 from tests.frontend.tflite.random_layers import ALL, BYTES, I8, I16, LAYERS, SIGNED, U8, check_layer, random_layer
+from tests.support.effort import rounds
 from tf2ir.ir.rewriting import all_nodes
 
 IDS = [f"{name}-{dtype.__name__}" for name, dtype, _ in LAYERS]
-ROUNDS = -(-int(os.environ.get("TF2IR_QUANTIZED_LAYERS", "400")) // len(LAYERS))
+ROUNDS = -(-rounds(400) // len(LAYERS))
 
 
 @pytest.mark.parametrize("kind", range(len(LAYERS)), ids=IDS)

@@ -1,15 +1,14 @@
 """Integer layers on the fast kernels equal the plain ones in every bit."""
 
-import os
-
 import numpy as np
 import pytest
 
 import tf2ir
+from tests.support.effort import rounds
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.runtime.reference import interpret
 
-CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", 25))
+CASES = rounds(25)
 
 
 def noise(rng, shape, dtype):

@@ -1,12 +1,12 @@
-"""Holds each fast kernel against the plain one. Set TF2IR_RUNTIME_CASES for a longer run."""
+"""Holds each fast kernel against the plain one."""
 
 import math
-import os
 
 import numpy as np
 import pytest
 
 import tf2ir
+from tests.support.effort import rounds
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tests.support.random_ir import ALL_KINDS, RandomGraph
 from tf2ir.ir import Builder, Window, ops
@@ -15,7 +15,7 @@ from tf2ir.ir.window import data_layout, kernel_layout
 from tf2ir.runtime.fast.kernels import winograd_choice
 from tf2ir.runtime.reference import interpret
 
-CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", 25))
+CASES = rounds(25)
 
 
 class Problem:

@@ -1,6 +1,5 @@
 """What a loop carries is written and lengthened where it lies, and no other value shows it."""
 
-import os
 from functools import partial
 
 import numpy as np
@@ -8,13 +7,14 @@ import pytest
 
 import tf2ir
 from tests.support.control_graphs import finished
+from tests.support.effort import rounds
 from tests.support.graphs import assert_same_outputs
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.runtime.fast import segment
 from tf2ir.runtime.fast.kernels import lists
 from tf2ir.runtime.reference import KERNELS, interpret
 
-CASES = int(os.environ.get("TF2IR_RUNTIME_CASES", "150"))
+CASES = rounds(150)
 ROWS = (4, 4)
 
 

@@ -1,7 +1,5 @@
 """Loops and branches that run, in each of TensorFlow's three forms."""
 
-import os
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +7,7 @@ import tensorflow as tf
 from tests.frontend.tf_graph.evaluation.forms import check, every_form, kinds, traced_in
 from tests.frontend.tf_graph.evaluation.random_flow import check_seed
 from tests.frontend.tf_graph.models import refusal, v1
+from tests.support.effort import rounds
 from tf2ir import ConversionError
 from tf2ir.frontend import import_model
 from tf2ir.ir import ops, symbol
@@ -266,6 +265,6 @@ def test_a_body_that_calls_itself_is_refused():
     assert "calls itself" in refusal(graph_def)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TF2IR_FLOW_GRAPHS", "6"))))
+@pytest.mark.parametrize("seed", range(rounds(6)))
 def test_random_graphs(seed):
     assert check_seed(seed) == "right"

@@ -1,46 +1,16 @@
 import gzip
 import json
-import os
 import random
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from google.protobuf.json_format import MessageToDict
 
 import tf2ir
 from tests.frontend.tf_graph.models import BIAS, IMAGE, KERNEL, assert_computes, image_input, layer, refusal, v1
+from tests.frontend.tf_graph.sources.tfjs_files import write_model
+from tests.support.effort import rounds
 from tf2ir.frontend import import_model
-
-SIGNATURE = {"inputs": {"photo": {"name": "x:0"}, "gone": {"name": "gone:0"}}, "outputs": {"edges": {"name": "y:0"}}}
-
-
-def write_model(folder, graph_def, stored=None, shard_size=50):
-    """What TensorFlow.js's converter writes. `stored` gives the quantisation and the stored values of some weights."""
-    entries, data = [], b""
-    for node in [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]:
-        if node.op == "Const":
-            tensor = node.attr["value"].tensor
-            value = tf.make_ndarray(tensor)
-            tensor.CopyFrom(type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape))
-            dtype = {"f": "float32", "i": "int32", "b": "bool", "O": "string"}[value.dtype.kind]
-            entries.append({"name": node.name, "shape": value.shape, "dtype": dtype})
-            if node.name in (stored or {}):
-                entries[-1]["quantization"], value = stored[node.name]
-                data += value.tobytes()
-            elif dtype == "string":
-                data += b"".join(len(text).to_bytes(4, "little") + text for text in value.flat)
-            else:
-                data += value.astype(dtype).tobytes()
-    shards = {
-        f"shard{k}.bin": data[start : start + shard_size] for k, start in enumerate(range(0, len(data), shard_size))
-    }
-    for name, content in shards.items():
-        (folder / name).write_bytes(content)
-    manifest = [{"paths": list(shards), "weights": entries}]
-    model = {"modelTopology": MessageToDict(graph_def), "weightsManifest": manifest, "signature": SIGNATURE}
-    (folder / "model.json").write_text(json.dumps(model))
-    return folder / "model.json"
 
 
 def network():
@@ -176,8 +146,8 @@ def test_any_value_in_any_place_converts_or_is_refused(tmp_path):
             yield item, key
             yield from places(item[key])
 
-    rounds = int(os.environ.get("TF2IR_FUZZ_ROUNDS", 100))
-    for _ in range(rounds):
+    count = rounds(100)
+    for _ in range(count):
         model = json.loads(sound)
         holder, key = chance.choice(list(places(model)))
         holder[key] = chance.choice([None, -1, 2**70, 0.5, "", "\0", "x", [], [[]], [300], {}, {"a": 1}, True])
@@ -186,4 +156,4 @@ def test_any_value_in_any_place_converts_or_is_refused(tmp_path):
             tf2ir.ir.verify(import_model(path))
         except tf2ir.ConversionError:
             refused += 1
-    assert 0 < refused < rounds
+    assert 0 < refused < count

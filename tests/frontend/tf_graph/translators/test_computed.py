@@ -11,8 +11,6 @@ from tests.support.tensorflow_graphs import Traced, assert_all_give, op, runners
 from tf2ir import ConversionError
 from tf2ir.frontend.building.builder import FoldingBuilder
 
-OPS_TRIED = "ResourceGather ResourceGatherNd Prelu FusedDepthwiseConv2dNative"
-
 OUT_OF_RANGE = {
     "an index": (lambda x, k: x[k], 4, -5),
     "a slice": (lambda x, k: tf.slice(x, [k, 0], [2, -1]), 3, -1),
@@ -85,6 +83,7 @@ def test_what_pairs_of_floats_cannot_do_is_refused(function, message):
         Traced(lambda x: function(tf.signal.rfft(x)), "f32[8]").convert()
 
 
+@pytest.mark.translates("ResourceGather", "ResourceGatherNd")
 def test_gathers_from_a_variable():
     table, indices = tf.Variable(weights(3, 4, 2)), np.int32([[2, 1], [0, 2], [2, 1]])
 
@@ -96,6 +95,7 @@ def test_gathers_from_a_variable():
     assert_all_give(runners(tf2ir.convert(concrete)), {"i:0": indices}, function(indices))
 
 
+@pytest.mark.translates("Prelu", "FusedDepthwiseConv2dNative")
 def test_the_ops_of_tensorflow_js():
     def function(x):
         y = tf.nn.depthwise_conv2d(x, weights(2, 2, 3, 1), [1] * 4, "SAME", name="conv")

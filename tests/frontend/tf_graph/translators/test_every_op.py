@@ -1,20 +1,14 @@
 """Every op that has a translator gives TensorFlow's values, in several dtypes, with sizes known and unknown."""
 
-import re
-from functools import cache
-from pathlib import Path
-
 import pytest
 
 from tests.frontend.tf_graph.translators.op_table import TABLE
-from tests.support.tensorflow_graphs import SIZES, Traced, assert_all_give, assert_matches_tensorflow, runners
+from tests.frontend.tf_graph.translators.traced_rows import trace
+from tests.support.tensorflow_graphs import SIZES, assert_all_give, assert_matches_tensorflow, runners
 from tf2ir.frontend.tf_graph.translators import BUILT_IN
 from tf2ir.runtime.reference import interpret
 
-
-@cache
-def trace(name, dtype, part="function"):
-    return Traced(getattr(TABLE[name], part), *(text.replace("T", dtype) for text in TABLE[name].inputs))
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("name", "dtype"), [(name, dtype) for name in TABLE for dtype in TABLE[name].dtypes.split()])
@@ -35,14 +29,13 @@ def test_an_axis_too_short_for_its_corners_or_diagonals(name):
     assert_matches_tensorflow(traced, [{"n": 1, "h": 1, "w": 3}], TABLE[name].tolerance)
 
 
-@cache
-def other_tests():
-    """The tests that try ops which fit no row. Each lists them in its `OPS_TRIED`."""
-    texts = (path.read_text() for path in Path(__file__).parents[3].rglob("test_*.py"))
-    return "".join(listed for text in texts for listed in re.findall(r"^OPS_TRIED = .*?\n\n", text, re.M | re.S))
-
-
-def test_every_op_is_tried():
-    seen = {node.op for name, row in TABLE.items() for node in trace(name, row.dtypes.split()[0]).graph_def.node}
-    untried = {op for op in BUILT_IN.keys() - seen if not re.search(rf"\b{op}\b", other_tests())}
+def test_every_op_is_tried(request):
+    """An op that fits no row has a test that is marked `translates`, which fails unless the translator runs."""
+    in_rows = {node.op for name, row in TABLE.items() for node in trace(name, row.dtypes.split()[0]).graph_def.node}
+    marked = {op for item in request.session.items for mark in item.iter_markers("translates") for op in mark.args}
+    untried = sorted(BUILT_IN.keys() - in_rows - marked)
+    config = request.config
+    is_partial = config.args != config.getini("testpaths") or config.option.keyword or config.option.markexpr
+    if untried and is_partial:
+        pytest.skip(f"only a run of all tests can tell if these are tried: {' '.join(untried)}")
     assert not untried

@@ -1,18 +1,13 @@
 """TensorFlow 1's quantised ops against TensorFlow, with ranges that the data decides."""
 
-import os
-
 import pytest
 import tensorflow as tf
 
+from tests.support.effort import rounds
 from tests.support.tensorflow_graphs import Traced, assert_all_give, runners, weights
 
-OPS_TRIED = """QuantizeV2 RequantizationRange Requantize QuantizeDownAndShrinkRange QuantizedConv2D QuantizedMatMul
-QuantizedMul QuantizedBiasAdd QuantizedAdd QuantizedRelu QuantizedRelu6 QuantizedMaxPool QuantizedAvgPool
-QuantizedReshape QuantizedConcat QuantizedResizeBilinear"""
-
 raw = tf.raw_ops
-ROUNDS = int(os.environ.get("TF2IR_QUANTIZED_LAYERS", "400")) // 100
+ROUNDS = rounds(4)
 
 
 def ranged(x, dtype=tf.quint8, mode="MIN_FIRST", **more):
@@ -89,7 +84,24 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+OPS = {
+    "quantize": "QuantizeV2",
+    "conv": "QuantizedConv2D",
+    "layer": "RequantizationRange Requantize QuantizedBiasAdd QuantizeDownAndShrinkRange",
+    "matmul": "QuantizedMatMul",
+    "mul": "QuantizedMul",
+    "add": "QuantizedAdd",
+    "relu": "QuantizedRelu QuantizedRelu6",
+    "pools": "QuantizedMaxPool QuantizedAvgPool",
+    "reshape": "QuantizedReshape",
+    "concat": "QuantizedConcat",
+    "resize": "QuantizedResizeBilinear",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.translates(*OPS.get(name, "").split())) for name in GRAPHS]
+)
 def test_integers_and_ranges_are_exact(name):
     traced = Traced(lambda x: plain(GRAPHS[name](x)), "f32[n,7,10,3]")
     ways = runners(traced.convert(strip=True, optimize=False))

@@ -5,6 +5,8 @@ import pytest
 from tests.frontend.tf_graph.translators.random_graphs import check, draw_graph, draw_inputs, draw_value
 from tests.frontend.tf_graph.translators.random_steps import STEPS, Draw
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_graph(seed):

@@ -7,9 +7,7 @@ import tensorflow as tf
 from tests.frontend.tf_graph.evaluation.forms import check
 from tests.support.tensorflow_graphs import Traced, assert_all_give, op, runners, weights
 
-OPS_TRIED = """
-    BlockLSTM BlockLSTMV2 LSTMBlockCell GRUBlockCell ReverseSequence CudnnRNN CudnnRNNV2 CudnnRNNV3
-    CudnnRNNCanonicalToParams CudnnRNNCanonicalToParamsV2"""
+translates = pytest.mark.translates
 
 PEEPHOLES = list(weights(3, 2))
 BLOCK_WEIGHTS = (weights(5, 8), *PEEPHOLES, weights(8))
@@ -21,7 +19,11 @@ def assert_matches(traced, *sizes):
 
 @pytest.mark.parametrize(
     ("name", "attributes"),
-    [("BlockLSTM", {}), ("BlockLSTM", {"use_peephole": True, "cell_clip": 0.4, "forget_bias": 2}), ("BlockLSTMV2", {})],
+    [
+        pytest.param("BlockLSTM", {}, marks=translates("BlockLSTM")),
+        ("BlockLSTM", {"use_peephole": True, "cell_clip": 0.4, "forget_bias": 2}),
+        pytest.param("BlockLSTMV2", {}, marks=translates("BlockLSTMV2")),
+    ],
 )
 def test_block_lstm(name, attributes):
     def results(x, memory, hidden):
@@ -31,6 +33,7 @@ def test_block_lstm(name, attributes):
     assert_matches(Traced(results, "f32[t,n,3]", "f32[n,2]", "f32[n,2]"), {"t": 4, "n": 2}, {"t": 2, "n": 1})
 
 
+@translates("LSTMBlockCell", "GRUBlockCell")
 def test_block_cells():
     def results(x, memory, hidden):
         lstm = op("LSTMBlockCell", x, memory, hidden, *BLOCK_WEIGHTS, use_peephole=True, cell_clip=0.5)
@@ -39,6 +42,7 @@ def test_block_cells():
     assert_matches(Traced(results, "f32[n,3]", "f32[n,2]", "f32[n,2]"), {"n": 3})
 
 
+@translates("ReverseSequence")
 @pytest.mark.parametrize(("seq_dim", "batch_dim"), [(1, 0), (0, 2)])
 def test_reverse_sequence(seq_dim, batch_dim):
     traced = Traced(
@@ -61,7 +65,11 @@ def cudnn_step(mode, x, h, c, w, r, wb, rb):
 
 @pytest.mark.parametrize(
     ("name", "mode", "layers", "ways"),
-    [("CudnnRNN", "lstm", 2, 2), ("CudnnRNNV2", "rnn_relu", 1, 1), ("CudnnRNNV3", "gru", 2, 2)],
+    [
+        pytest.param("CudnnRNN", "lstm", 2, 2, marks=translates("CudnnRNN", "CudnnRNNCanonicalToParamsV2")),
+        pytest.param("CudnnRNNV2", "rnn_relu", 1, 1, marks=translates("CudnnRNNV2", "CudnnRNNCanonicalToParams")),
+        pytest.param("CudnnRNNV3", "gru", 2, 2, marks=translates("CudnnRNNV3")),
+    ],
 )
 def test_cudnn(name, mode, layers, ways):
     rng, gates, count = np.random.default_rng(0), {"lstm": 4, "gru": 3}.get(mode, 1), layers * ways

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf2ir
 from tests.frontend.tf_graph.translators.op_table import TABLE
-from tests.frontend.tf_graph.translators.test_every_op import trace
+from tests.frontend.tf_graph.translators.traced_rows import trace
 from tests.support.tensorflow_graphs import SIZES
 from tf2ir.frontend.tf_graph.translators import BUILT_IN
 from tf2ir.runtime.reference import interpret

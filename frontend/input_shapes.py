@@ -15,12 +15,12 @@ def show_shape(shape: GivenShape) -> str:
 
 
 def check_shape(given: GivenShape, declared: GivenShape | None) -> None:
-    """A number must agree with the model's. A name or None leaves open a size that the model fixes."""
+    """Refuse a number that differs from the model's. A name or None makes a fixed dimension dynamic."""
     if declared is not None and (
         len(given) != len(declared)
         or any(isinstance(a, int) and b not in (None, a) for a, b in zip(given, declared, strict=True))
     ):
-        way_out = "; -1 opens a size that the model fixes" if len(given) == len(declared) else ""
+        way_out = "; -1 makes a fixed dimension dynamic" if len(given) == len(declared) else ""
         raise ConversionError(f"the shape {show_shape(given)} contradicts the model's {show_shape(declared)}{way_out}")
 
 

@@ -1,6 +1,6 @@
-"""Broadcasts that only the run decides: an dynamic dimension may turn out to be 1, and stretch.
+"""Dynamic broadcasting: a dynamic dimension may be 1 at run time.
 
-The IR stretches only a size that is known to be 1, so such an axis is gathered, with indices that stop at its end.
+The IR broadcasts only a size that is known to be 1, so such an axis is gathered, with indices that stop at its end.
 """
 
 import functools
@@ -21,18 +21,18 @@ MAX_FORMULA_LENGTH = 150
 class Broadcaster:
     def __init__(self, builder: Builder, is_computed: Callable[[Dim], bool]) -> None:
         self.names: set[str] = set()
-        """Only sizes made of these may stretch. Any other is held to the size that it meets."""
+        """Only sizes made of these may broadcast. Any other must equal the size that it meets."""
         self._is_computed = is_computed
         self._b = builder
         self._met: dict[Dim, frozenset[Dim]] = {}
         self._results: dict[frozenset[Dim], Dim] = {}
 
     def common_size(self, sizes: Sequence[Dim]) -> Dim | None:
-        """What sizes on one axis broadcast to; None where the IR's own rule serves, which holds them equal."""
+        """What sizes on one axis broadcast to; None where the IR's own rule serves, which requires them to be equal."""
         if len(others := set(sizes) - {1}) < 2:
             return None
         distinct = sorted(others, key=simplicity)
-        if not any(self._may_stretch(size, other) for size in distinct for other in distinct):
+        if not any(self._may_broadcast(size, other) for size in distinct for other in distinct):
             return None
         result = next((size for size in distinct if all(self._prevails(size, other) for other in distinct)), None)
         if result is None:
@@ -42,21 +42,21 @@ class Broadcaster:
         return result
 
     def aligned(self, operands: Sequence[Node], count: int) -> list[Node]:
-        """Operands of one rank, stretched so that the IR's rule fits their first `count` axes."""
+        """Operands of one rank, broadcast so that the IR's rule fits their first `count` axes."""
         for axis, sizes in zip(range(count), zip(*[x.shape for x in operands], strict=True), strict=False):
             if (size := self.common_size(sizes)) is not None:
-                operands = [self._stretched(x, axis, size) for x in operands]
+                operands = [self._broadcast(x, axis, size) for x in operands]
         return list(operands)
 
     def toward(self, x: Node, shape: Sequence[Dim]) -> Node:
-        """`x`, stretched so that the IR's rule takes it to `shape`."""
+        """`x`, broadcast so that the IR's rule takes it to `shape`."""
         for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
-            if self._may_stretch(old, new):
+            if self._may_broadcast(old, new):
                 self._require_fit(old, new)
-                x = self._stretched(x, axis, new)
+                x = self._broadcast(x, axis, new)
         return x
 
-    def _may_stretch(self, size: Dim, other: Dim) -> bool:
+    def _may_broadcast(self, size: Dim, other: Dim) -> bool:
         if not isinstance(size, Symbolic) or other in (size, 1) or not names_in(size) <= self.names:
             return False
         return _may_be_one(size) and not self._b.guards.holds_equal(size, other)
@@ -91,7 +91,7 @@ class Broadcaster:
         else:
             self._b.guards.equal(size, result, "sizes that broadcast")
 
-    def _stretched(self, x: Node, axis: int, size: Dim) -> Node:
+    def _broadcast(self, x: Node, axis: int, size: Dim) -> Node:
         b, old = self._b, x.shape[axis]
         if old == size or isinstance(old, int):
             return x

@@ -33,7 +33,7 @@ _MONOTONIC = {"add", "sub", "mul", "floor", "less", "less_equal", "greater", "gr
 
 class _Random(NamedTuple):
     source: str
-    ends: tuple[Array, Array] | None = None
+    extremes: tuple[Array, Array] | None = None
     """The values at the lowest and the highest draw, where all others lie between them."""
 
 
@@ -80,9 +80,9 @@ class FoldingBuilder(Builder):
         if isinstance(op, ops.Input):
             self._add_input(op.type)
             return super().apply(op, *operands)
-        plain = op.op if isinstance(op, ops.Quantized) else op
-        if isinstance(plain, (ops.Elementwise, ops.Dot)) and len({x.shape for x in operands}) > 1:
-            operands = self._aligned(plain, operands)
+        inner = op.op if isinstance(op, ops.Quantized) else op
+        if isinstance(inner, (ops.Elementwise, ops.Dot)) and len({x.shape for x in operands}) > 1:
+            operands = self._aligned(inner, operands)
         if self._random and not self._random.keys().isdisjoint(operands):
             return self._apply_to_random(op, operands)
         if isinstance(op, ops.Result) and (value := folded_value(op, operands)) is not None:
@@ -167,9 +167,9 @@ class FoldingBuilder(Builder):
         return elements
 
     def sizes(self, value: Node, what: str) -> Array:
-        """The same, with a fresh name for each computed cell, which must not be negative."""
+        """The elements of a small integer tensor as sizes. Each computed one gets a name, and must not be negative."""
         elements = self.elements(value, what)
-        return np.array([self.computed.size(cell) for cell in elements.flat], object).reshape(elements.shape)
+        return np.array([self.computed.size(element) for element in elements.flat], object).reshape(elements.shape)
 
     def size(self, value: Node) -> Dim:
         """One integer that is not negative, as a size."""
@@ -181,7 +181,7 @@ class FoldingBuilder(Builder):
         return not names_in(size) <= self._input_sizes
 
     def is_never_negative(self, size: Dim) -> bool:
-        """Also true of `h - 2` once a tensor has that size, since the model fails where such a size is negative."""
+        """Whether a size is 0 or more. `h - 2` is once a tensor has that size, since the model would fail otherwise."""
         if at_least(size, 0):
             return True
         for node in self._nodes[self._nodes_seen :]:
@@ -190,10 +190,10 @@ class FoldingBuilder(Builder):
         self._nodes_seen = len(self._nodes)
         return any(at_least(size, axis) for axis in self._axis_sizes)
 
-    def random(self, dtype: DType, shape: Sequence[Dim], ends: tuple[float, float] | None = None) -> Node:
-        """A stand-in for random numbers from `ends[0]` to `ends[1]`. No output may depend on them."""
+    def random(self, dtype: DType, shape: Sequence[Dim], extremes: tuple[float, float] | None = None) -> Node:
+        """A stand-in for random numbers from `extremes[0]` to `extremes[1]`. No output may depend on them."""
         node = super().apply(ops.Broadcast(tuple(shape)), self.constant(np.zeros((1,) * len(shape), dtype)))
-        arrays = None if ends is None else (np.array(ends[0], dtype), np.array(ends[1], dtype))
+        arrays = None if extremes is None else (np.array(extremes[0], dtype), np.array(extremes[1], dtype))
         self._random[node] = _Random(self.origin.name or "?", arrays)
         return node
 
@@ -214,7 +214,7 @@ class FoldingBuilder(Builder):
             self.guards = outer
 
     def _on_weights(self, op: ops.Op, operands: Sequence[Node]) -> Array | None:
-        """The short way for most of a frozen graph's nodes, which compute a batch norm's factors."""
+        """Fold an op on constants quickly. Most of a frozen graph's nodes compute a batch norm's factors."""
         arrays = [operand.op.value for operand in operands if isinstance(operand.op, ops.Constant)]
         if len(arrays) < len(operands):
             return None
@@ -238,7 +238,7 @@ class FoldingBuilder(Builder):
         dynamic_dims = {size for x in operands for size in x.shape if isinstance(size, Symbolic)}
         if not dynamic_dims or len({x.rank for x in operands}) > 1:
             return operands
-        return tuple(self.broadcaster.aligned(operands, operands[0].rank - 2 * isinstance(op, ops.Dot)))
+        return tuple(self.broadcaster.aligned(operands, operands[0].rank - (2 if isinstance(op, ops.Dot) else 0)))
 
     def _elements(self, node: Node) -> Array:
         if isinstance(node.op, ops.Dims):
@@ -259,15 +259,15 @@ class FoldingBuilder(Builder):
             if isinstance(x.op, ops.Dims) and not commutes_with_wrapping(op, x.dtype):
                 self._overflow.guard(self.guards, x.op.values, x.dtype)
         if result.dtype.kind == "f":
-            if not any(isinstance(cell.top, Symbolic) for cell in elements.flat):
+            if not any(isinstance(element.top, Symbolic) for element in elements.flat):
                 return self.constant(
                     np.reshape([c.top / c.bottom for c in elements.flat], elements.shape), result.dtype
                 )
             node = super().apply(op, *operands)
             self._ratios[node] = elements
         else:
-            values = tuple(wrapped(cell, result.dtype) for cell in elements.flat)
-            if not any(isinstance(cell, Symbolic) for cell in values):
+            values = tuple(wrapped(element, result.dtype) for element in elements.flat)
+            if not any(isinstance(element, Symbolic) for element in values):
                 return self.constant(np.array(values, result.dtype).reshape(elements.shape))
             if any(map(self._is_unwieldy, values)):
                 raise UnknownSizeError("the formula is too long")
@@ -276,8 +276,8 @@ class FoldingBuilder(Builder):
         return node
 
     def _simplified(self, op: ops.Elementwise | ops.Cast, operands: Sequence[Node]) -> Node | None:
-        """Computes before a constant is stretched, and drops what is left of a dropout that keeps everything."""
-        compact = [_unstretched(operand) for operand in operands]
+        """Compute before a constant is broadcast, and drop what is left of a dropout that keeps everything."""
+        compact = [_compact(operand) for operand in operands]
         function = op.function if isinstance(op, ops.Elementwise) else None
         kept = None
         if len(compact) == 3 and function == "select":
@@ -292,16 +292,16 @@ class FoldingBuilder(Builder):
 
     def _apply_to_random(self, op: ops.Op, operands: Sequence[Node]) -> Node:
         drawn, *others = (operand for operand in operands if operand in self._random)
-        source, ends = self._random[drawn].source, self._random[drawn].ends
+        source, extremes = self._random[drawn].source, self._random[drawn].extremes
         if op.binds:
             raise ConversionError(f"a size depends on the random numbers of node {source!r}")
         node = super().apply(op, *operands)
-        fixed = [None if operand is drawn else _unstretched(operand).constant for operand in operands]
+        fixed = [None if operand is drawn else _compact(operand).constant for operand in operands]
         is_monotonic = node.kind in _MONOTONIC or (node.kind == "cast" and node.dtype.kind == "f")
-        if ends is None or others or not is_monotonic or sum(value is None for value in fixed) > 1:
+        if extremes is None or others or not is_monotonic or sum(value is None for value in fixed) > 1:
             self._random[node] = _Random(source)
             return node
-        low, high = (evaluate(op, [end if value is None else value for value in fixed]) for end in ends)
+        low, high = (evaluate(op, [end if value is None else value for value in fixed]) for end in extremes)
         if np.array_equal(low, high):
             return self.broadcast(self.constant(low), node.shape)
         self._random[node] = _Random(source, (low, high))
@@ -319,11 +319,11 @@ class EagerBuilder(FoldingBuilder):
 
 
 def _formula_length(parts: Sequence[Node]) -> int:
-    """At most this long is the sum of their sizes on any axis, but for its coefficients."""
+    """A bound on the length of the formula for their total size on any axis, coefficients aside."""
     return sum(len(size.text) + 3 for size in {n for x in parts for n in x.shape} if isinstance(size, Symbolic))
 
 
-def _unstretched(node: Node) -> Node:
+def _compact(node: Node) -> Node:
     """The constant that a node broadcasts, or else the node."""
     return node.operands[0] if isinstance(node.op, ops.Broadcast) and node.operands[0].constant is not None else node
 

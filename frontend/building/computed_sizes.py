@@ -1,4 +1,4 @@
-"""Integer tensors that the data decides, cell by cell, and the sizes that are made of them.
+"""Integer tensors that the data decides, element by element, and the sizes that are made of them.
 
 A shape is often packed from constants, sizes and one computed number. Following its elements keeps the others known.
 """
@@ -19,10 +19,10 @@ MAX_SIZE_ELEMENTS = 256
 
 @dataclass(frozen=True)
 class Computed:
-    """One cell of a tensor, by its place in row-major order."""
+    """One element of a tensor, by its index in row-major order."""
 
     tensor: Node
-    place: int = 0
+    index: int = 0
 
 
 Element: TypeAlias = Dim | Computed
@@ -41,7 +41,7 @@ class ComputedSizes:
             return np.array(x.op.values, object).reshape(static_shape(x.shape))
         if x in self._elements:
             return self._elements[x]
-        return np.array([Computed(x, place) for place in range(static(x.type.size))], object).reshape(
+        return np.array([Computed(x, index) for index in range(static(x.type.size))], object).reshape(
             static_shape(x.shape)
         )
 
@@ -57,25 +57,25 @@ class ComputedSizes:
         if picks:
             elements[1] = elements[1].astype(np.int64)
         self._elements[node] = result = elements[0] if widens else evaluate(op, elements)
-        return None if any(isinstance(cell, Computed) for cell in result.flat) else tuple(result.flat)
+        return None if any(isinstance(element, Computed) for element in result.flat) else tuple(result.flat)
 
-    def value(self, cell: Element) -> Node:
-        """As an int64 scalar."""
+    def value(self, element: Element) -> Node:
+        """An element as an int64 scalar."""
         b = self._b
-        if not isinstance(cell, Computed):
-            return b.dims(cell)
-        if cell.tensor.type.size == 1:
-            return b.cast(b.reshape(cell.tensor, ()), np.int64)
-        flat = b.reshape(cell.tensor, [cell.tensor.type.size])
-        return b.cast(b.reshape(b.slice_axis(flat, 0, cell.place, 1), ()), np.int64)
+        if not isinstance(element, Computed):
+            return b.dims(element)
+        if element.tensor.type.size == 1:
+            return b.cast(b.reshape(element.tensor, ()), np.int64)
+        flat = b.reshape(element.tensor, [element.tensor.type.size])
+        return b.cast(b.reshape(b.slice_axis(flat, 0, element.index, 1), ()), np.int64)
 
-    def size(self, cell: Element) -> Dim:
-        """As a size. A computed one gets a name, and must not be negative."""
-        if not isinstance(cell, Computed):
-            return cell
-        if cell not in self._bound:
-            self._bound[cell] = self._b.bind_size(self.value(cell))
-        return self._bound[cell]
+    def size(self, element: Element) -> Dim:
+        """An element as a size. A computed one gets a name, and must not be negative."""
+        if not isinstance(element, Computed):
+            return element
+        if element not in self._bound:
+            self._bound[element] = self._b.bind_size(self.value(element))
+        return self._bound[element]
 
 
 def is_small_integer(x: Node) -> bool:

@@ -11,7 +11,7 @@ from tf2ir.ir.window import layout_axes, spatial_letters
 
 
 def group_count(channels: Dim, per_group: int) -> int:
-    """TensorFlow infers the groups from the channels. An unknown count of channels is held to one group."""
+    """TensorFlow infers the groups from the channels. An unknown count of channels must make one group."""
     if isinstance(channels, Symbolic):
         return 1
     fits = channels > 0 and channels % per_group == 0

@@ -64,12 +64,12 @@ def matrix_set_diag(b: FoldingBuilder, x: Node, packed: Node, band: Band = MAIN_
     row, column = (Term(b, b.positions(size, axis, 2)) for axis, size in enumerate((rows, columns)))
     diagonal = column - row
     is_inside = (diagonal >= b.dims(band.low)) & (diagonal <= b.dims(band.high))
-    place = (
+    offset = (
         (-diagonal + b.dims(band.high)) * b.dims(length)
         + row.apply("min", column)
         + band.padding(diagonal, rows, columns)
     )
-    elements = b.gather(b.reshape(packed, (*batch, band.count * length)), is_inside.choose(place, 0).node, -1)
+    elements = b.gather(b.reshape(packed, (*batch, band.count * length)), is_inside.choose(offset, 0).node, -1)
     return is_inside.choose(elements, x).node
 
 
@@ -82,8 +82,8 @@ def matrix_diag_part(b: FoldingBuilder, x: Node, band: Band, filler: Node) -> No
     step = Term(b, b.positions(length, 1, 2)) - band.padding(diagonal, rows, columns)
     row, column = step - diagonal.apply("min", 0), step + diagonal.apply("max", 0)
     is_inside = (step >= 0) & (row < b.dims(rows)) & (column < b.dims(columns))
-    place = is_inside.choose(row * b.dims(columns) + column, 0)
-    elements = b.gather(b.reshape(x, (*batch, rows * columns)), place.node, -1)
+    offset = is_inside.choose(row * b.dims(columns) + column, 0)
+    elements = b.gather(b.reshape(x, (*batch, rows * columns)), offset.node, -1)
     return (
         is_inside.choose(elements, b.reshape(filler, ())).node
         if band.own_axis

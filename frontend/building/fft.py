@@ -31,7 +31,7 @@ def squared_magnitude(b: FoldingBuilder, z: Node) -> Node:
 
 
 def magnitude(b: FoldingBuilder, z: Node) -> Node:
-    """Scaled by the larger part, whose square might overflow or vanish."""
+    """The absolute value. It is scaled by the larger part, whose square might overflow or vanish."""
     real, imaginary = (abs(Term(b, part(b, z, which))) for which in (0, 1))
     larger = real.apply("max", imaginary)
     ratio = real.apply("min", imaginary) / larger
@@ -39,17 +39,17 @@ def magnitude(b: FoldingBuilder, z: Node) -> Node:
 
 
 def fft(b: FoldingBuilder, z: Node, axes: Iterable[int], inverse: bool = False) -> Node:
-    """Along axes of the complex tensor, counted from its end."""
+    """The Fourier transform along axes of a complex tensor, counted from its end."""
     for axis in axes:
         order = list(range(z.rank))
-        place = axis_in(z.rank - 1, axis)
-        order[place], order[-2] = order[-2], order[place]
+        position = axis_in(z.rank - 1, axis)
+        order[position], order[-2] = order[-2], order[position]
         z = b.transpose(b.apply(ops.Fft(inverse), b.transpose(z, order)), order)
     return as_complex(b, z)
 
 
 def rfft(b: FoldingBuilder, x: Node, lengths: Sequence[Dim]) -> Node:
-    """Of the first `lengths` elements of the last axes of a real tensor. The last axis keeps its lower half."""
+    """Transform the first `lengths` elements of a real tensor's last axes. The last axis keeps its lower half."""
     z = fft(b, from_real(b, _cropped(b, x, lengths)), [-1])
     half = b.slice_axis(z, -2, 0, lengths[-1] // 2 + 1 if lengths[-1] != 0 else 0)
     return fft(b, half, range(-len(lengths), -1))
@@ -58,12 +58,12 @@ def rfft(b: FoldingBuilder, x: Node, lengths: Sequence[Dim]) -> Node:
 def inverse_rfft(b: FoldingBuilder, z: Node, lengths: Sequence[Dim]) -> Node:
     length = lengths[-1]
     half = fft(b, _cropped(b, z, [*lengths[:-1], length // 2 + 1, 2]), range(-len(lengths), -1), inverse=True)
-    place = Term(b, b.positions(length))
-    mirrored = -place + b.dims(length)
+    position = Term(b, b.positions(length))
+    mirrored = -position + b.dims(length)
     real, imaginary = (
-        Term(b, b.gather(part(b, half, which), place.apply("min", mirrored).node, -1)) for which in (0, 1)
+        Term(b, b.gather(part(b, half, which), position.apply("min", mirrored).node, -1)) for which in (0, 1)
     )
-    whole = b.complex(real.node, (place > mirrored).choose(-imaginary, imaginary).node)
+    whole = b.complex(real.node, (position > mirrored).choose(-imaginary, imaginary).node)
     return part(b, fft(b, whole, [-1], inverse=True), 0)
 
 

@@ -69,7 +69,7 @@ def local_response_norm(b: FoldingBuilder, x: Node, radius: int, bias: float, al
 
 
 def shift_left(b: FoldingBuilder, x: Node, count: Node) -> Node:
-    """A count outside the dtype's bits is clamped to them, as in TensorFlow."""
+    """Shift bits to the left. A count outside the dtype's bits is clamped to them, as in TensorFlow."""
     return b.mul(x, _power_of_two(b, count, 8 * x.dtype.itemsize - 1))
 
 

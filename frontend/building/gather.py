@@ -8,12 +8,12 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, axis_in, expanded, filled, one_dim, squeezed
 from tf2ir.ir import Node
 from tf2ir.ir.dims import product
-from tf2ir.ir.ops.base import require
+from tf2ir.ir.ops.base import inverse, require
 from tf2ir.ir.tensor_type import static
 
 
 def gather(b: FoldingBuilder, x: Node, indices: Node, axis: int, batch_dims: int = 0) -> Node:
-    axis, shared = axis_in(x.rank, axis), batch_dims + indices.rank * (batch_dims < 0)
+    axis, shared = axis_in(x.rank, axis), batch_dims + indices.rank if batch_dims < 0 else batch_dims
     require(0 <= shared <= min(axis, indices.rank), f"batch_dims {shared} does not fit axis {axis} and {indices.type}")
     if not shared:
         return b.gather(x, as_indices(b, indices), axis)
@@ -70,3 +70,17 @@ def one_hot(b: FoldingBuilder, indices: Node, depth: Node, on: Node, off: Node, 
     indices = expanded(b, as_indices(b, indices), axis)
     classes = b.positions(count, axis, indices.rank, indices.dtype)
     return b.elementwise("select", b.elementwise("equal", indices, classes), b.reshape(on, ()), b.reshape(off, ()))
+
+
+def reverse_sequence(b: FoldingBuilder, x: Node, lengths: Node, seq_axis: int, batch_axis: int) -> Node:
+    """Reverse each sequence up to its length, and leave the rest of it."""
+    axes = [axis_in(x.rank, seq_axis), axis_in(x.rank, batch_axis)]
+    require(axes[0] != axes[1], "seq_dim and batch_dim must differ")
+    order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
+    x = b.transpose(x, order)
+    steps, batch, *rest = x.shape
+    times, rows = b.positions(steps, 0, 2), b.positions(batch, 1, 2)
+    lengths = along(b, b.cast(lengths, np.int64), rows, 1, "seq_lengths")
+    sources = b.elementwise("select", b.elementwise("less", times, lengths), b.sub(b.sub(lengths, 1), times), times)
+    picked = b.gather(b.reshape(x, (steps * batch, *rest)), b.add(b.mul(sources, b.dims(batch)), rows), 0)
+    return b.transpose(picked, inverse(order))

@@ -48,7 +48,7 @@ def non_max_suppression(
 
 
 def hard_suppression(b: FoldingBuilder, boxes: Node, scores: Node, limit: Node, iou: Node, threshold: Node) -> Node:
-    """The IR's op: a row of image, class and box for each that stays."""
+    """Apply the IR's op, which gives a row of image, class and box for each box that stays."""
     require(
         iou.constant is None or bool(np.all((iou.constant >= 0) & (iou.constant <= 1))),
         "iou_threshold must be from 0 to 1",
@@ -105,7 +105,7 @@ def _greedy(
     weights: Callable[..., tuple[Term, Term]],
     tables: Sequence[Node],
 ) -> tuple[Node, Node]:
-    """Takes the best box that is left, over and over. Gives their indices, and their scores when they were taken.
+    """Take the best box that is left, over and over. Give their indices, and their scores when they were taken.
 
     `weights(builder, taken, *tables)` gives what each score is then multiplied by, and which boxes are dropped.
     """

@@ -14,7 +14,7 @@ from tf2ir.ir.tensor_type import static
 from tf2ir.ir.terms import Term
 
 MAX_PIECES = 4096
-"""How many slices or steps one op may be spelled in."""
+"""How many slices or steps one op may be decomposed into."""
 
 MAX_LIST_LENGTH = 1 << 16
 
@@ -30,19 +30,19 @@ def element_list(b: FoldingBuilder, value: Node, what: str, length: int | None =
 
 
 def dim_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[Dim]:
-    return [b.computed.size(cell) for cell in element_list(b, value, what, length)]
+    return [b.computed.size(element) for element in element_list(b, value, what, length)]
 
 
 def int_list(b: FoldingBuilder, value: Node, what: str, length: int | None = None) -> list[int]:
     elements = element_list(b, value, what, length)
-    if not all(isinstance(cell, int) for cell in elements):
+    if not all(isinstance(element, int) for element in elements):
         b.known(value, what)
-    return [cell for cell in elements if isinstance(cell, int)]
+    return [element for element in elements if isinstance(element, int)]
 
 
-def as_term(b: FoldingBuilder, cell: Element) -> Term:
-    """A cell as an int64 scalar to compute with."""
-    return Term(b, b.computed.value(cell))
+def as_term(b: FoldingBuilder, element: Element) -> Term:
+    """An element as an int64 scalar to compute with."""
+    return Term(b, b.computed.value(element))
 
 
 def one_dim(b: FoldingBuilder, value: Node, what: str) -> Dim:
@@ -61,8 +61,9 @@ def dim_pairs(b: FoldingBuilder, value: Node, what: str, count: int, signed: boo
     """A low and a high amount for each of `count` axes."""
     require(value.shape == (count, 2), f"{what} must have the shape [{count}, 2], not {list(value.shape)}")
     elements = b.sizes(value, what)
-    for amount in () if signed else elements.flat:
-        b.guards.at_least(amount, 0, what)
+    if not signed:
+        for amount in elements.flat:
+            b.guards.at_least(amount, 0, what)
     return [(low, high) for low, high in elements]
 
 
@@ -87,7 +88,7 @@ def limit_pieces(count: int, what: str) -> int:
 
 
 def along(b: FoldingBuilder, vector: Node, x: Node, axis: int, what: str) -> Node:
-    """A vector with a value for each cell of one axis of `x`, shaped to broadcast against it."""
+    """A vector with a value for each element of one axis of `x`, shaped to broadcast against it."""
     require_rank(vector, 1, what)
     axis = axis_in(x.rank, axis)
     b.guards.equal(vector.shape[0], x.shape[axis], f"the length of {what}")

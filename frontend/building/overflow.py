@@ -1,7 +1,7 @@
-"""Size formulas never wrap, and the integers of a model do. A guard holds a formula that could tell them apart.
+"""Size formulas never wrap, and the integers of a model do. A guard limits a formula that could tell them apart.
 
 Sums and products wrap alike at any step, so a size is checked only where it is divided, compared, widened or used.
-One that is a small multiple of an input's cell count needs no check, which spares ordinary networks.
+One that is a small multiple of an input's element count needs no check, which spares ordinary networks.
 """
 
 import math
@@ -65,5 +65,5 @@ def commutes_with_wrapping(op: ops.Op, source: DType) -> bool:
     return True
 
 
-def wrapped(cell: Dim, dtype: DType) -> Dim:
-    return cell if isinstance(cell, Symbolic) else np.array(cell % 2**64, np.uint64).astype(dtype).item()
+def wrapped(element: Dim, dtype: DType) -> Dim:
+    return element if isinstance(element, Symbolic) else np.array(element % 2**64, np.uint64).astype(dtype).item()

@@ -27,24 +27,24 @@ def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
         divisor = product(size for size in given if size != 0)
         factor = math.gcd(*(coefficient for _, coefficient in terms_of(divisor)))
         multiple = exact_quotient(elements, divisor // factor)
-        what = f"the cell count of {list(x.shape)}, to fit {sizes}"
+        what = f"the element count of {list(x.shape)}, to fit {sizes}"
         rest = _computed_rest(b, x, given) if multiple is None else even_share(b, multiple, factor, what)
         sizes[sizes.index(-1)] = rest
     return b.reshape(x, sizes)
 
 
 def _shape_to_take(b: FoldingBuilder, x: Node, elements: list[Element]) -> list[Dim]:
-    """Unless another cell is -1, any computed one may be, and so may a formula such as `n - 1`."""
+    """The sizes of a reshape. Unless one is -1, any computed one may be, and so may a formula such as `n - 1`."""
     if -1 in elements:
-        return [b.computed.size(cell) for cell in elements]
-    if not any(isinstance(cell, Computed) for cell in elements):
-        return _with_inferred_formula(b, x, [b.computed.size(cell) for cell in elements])
-    terms = [as_term(b, cell) for cell in elements]
+        return [b.computed.size(element) for element in elements]
+    if not any(isinstance(element, Computed) for element in elements):
+        return _with_inferred_formula(b, x, [b.computed.size(element) for element in elements])
+    terms = [as_term(b, element) for element in elements]
     others = functools.reduce(Term.__mul__, (each.apply("max", 1) for each in terms))
     rest = as_term(b, x.type.size) / others
     return [
-        b.size(given.apply("equal", -1).choose(rest, given).node) if isinstance(cell, Computed) else cell
-        for cell, given in zip(elements, terms, strict=True)
+        b.size(given.apply("equal", -1).choose(rest, given).node) if isinstance(element, Computed) else element
+        for element, given in zip(elements, terms, strict=True)
     ]
 
 
@@ -73,14 +73,16 @@ def _computed_rest(b: FoldingBuilder, x: Node, given: Sequence[Dim]) -> Dim:
 
 
 def squeeze(b: FoldingBuilder, x: Node, axes: Sequence[int]) -> Node:
-    for size in () if axes else x.shape:
+    if axes:
+        return squeezed(b, x, axes)
+    for size in x.shape:
         if b.is_computed(size):  # no option could pin it
             b.guards.at_least((size - 1) * (size - 1), 1, f"with no axes named, the size {size} must not be 1")
         elif isinstance(size, Symbolic) and not at_least(size, 2):
             raise UnknownSizeError(
                 f"it drops every axis of size 1 from {list(x.shape)}, so its rank depends on the sizes"
             )
-    return squeezed(b, x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
+    return squeezed(b, x, [axis for axis, size in enumerate(x.shape) if size == 1])
 
 
 def broadcast_args(b: FoldingBuilder, first: Node, second: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Ops that put elements in places that indices give, or reduce the elements that share a place."""
+"""Scatters, and reductions over segments."""
 
 import math
 from collections.abc import Sequence
@@ -32,8 +32,8 @@ def scatter_rows(b: FoldingBuilder, x: Node, indices: Node, updates: Node, combi
 
 
 def scatter_nd(b: FoldingBuilder, x: Node, indices: Node, updates: Node, combine: str) -> Node:
-    rows, places = as_rows(b, x, expanded(b, indices, 1) if indices.rank == 1 == updates.rank == x.rank else indices)
-    return b.reshape(scatter_rows(b, rows, places, updates, combine), x.shape)
+    rows, flat = as_rows(b, x, expanded(b, indices, 1) if indices.rank == 1 == updates.rank == x.rank else indices)
+    return b.reshape(scatter_rows(b, rows, flat, updates, combine), x.shape)
 
 
 def sparse_to_dense(b: FoldingBuilder, indices: Node, shape: Node, values: Node, default: Node) -> Node:
@@ -43,18 +43,18 @@ def sparse_to_dense(b: FoldingBuilder, indices: Node, shape: Node, values: Node,
 
 
 def dynamic_update_slice(b: FoldingBuilder, x: Node, update: Node, starts: Sequence[Node]) -> Node:
-    """`x` with `update` in place from `starts`, which move as far as it takes for it to fit."""
+    """`x` with `update` written at `starts`, which move as far as it takes for it to fit."""
     require(x.rank == update.rank == len(starts), f"it needs a start for each axis of {x.type} and {update.type}")
     axes = [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]
 
-    def places(axis: int) -> Node:
+    def window(axis: int) -> Node:
         room = b.dims(x.shape[axis] - update.shape[axis])
         b.guards.at_least(x.shape[axis], update.shape[axis], f"axis {axis} must hold the update")
         return b.add(b.elementwise("clip", scalar(b, starts[axis], np.int64), 0, room), b.positions(update.shape[axis]))
 
     steps, around = [], x
     for axis in axes:
-        steps.append((axis, around, places(axis)))
+        steps.append((axis, around, window(axis)))
         around = b.gather(around, steps[-1][2], axis)
     for axis, around, indices in reversed(steps):
         update = b.apply(ops.Scatter(axis), around, indices, update)
@@ -62,14 +62,15 @@ def dynamic_update_slice(b: FoldingBuilder, x: Node, update: Node, starts: Seque
 
 
 def count_of_ids(b: FoldingBuilder, ids: Node) -> Dim:
-    """One more than the highest, or 0 where there is none."""
+    """One more than the highest id, or 0 where there is none."""
     highest = b.reduce("max", pad_axis(b, b.reshape(b.cast(ids, np.int64), [ids.type.size]), 0, (1, 0), -1), [0])
     return b.size(b.add(highest, 1))
 
 
 def segment_reduce(b: FoldingBuilder, kind: str, x: Node, ids: Node, count: Node | None = None) -> Node:
-    """With a `count`, negative ids are dropped. Without, the ids decide it, and an empty segment's extreme is 0.
+    """Reduce the rows that share an id.
 
+    With a `count`, negative ids are dropped. Without, the ids decide it, and an empty segment's extreme is 0.
     `kind` is sum, prod, max, min, mean, or sqrtn: the sum over the root of the count.
     """
     require(ids.rank <= x.rank and x.dtype != bool, f"the ids {ids.type} do not fit {x.type}")

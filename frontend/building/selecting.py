@@ -13,7 +13,7 @@ from tf2ir.ir.terms import Term
 
 
 def true_elements(b: FoldingBuilder, x: Node) -> Node:
-    """The place of each cell that is not zero, one row each."""
+    """The index of each element that is not zero, one row each."""
     mask = x if x.dtype == bool else b.elementwise("not_equal", x, 0)
     return b.non_zero(mask) if x.rank else b.slice_axis(b.non_zero(b.reshape(mask, [1])), 1, 0, 0)
 
@@ -31,10 +31,12 @@ def top_k(b: FoldingBuilder, x: Node, k: Node | Dim) -> tuple[Node, Node]:
 def running_total(
     b: FoldingBuilder, x: Node, kind: str, axis: int, exclusive: bool = False, reverse: bool = False
 ) -> Node:
-    axis, total = axis_in(x.rank, axis), b.reverse(x, [axis] * reverse)
+    axis = axis_in(x.rank, axis)
+    flipped = [axis] if reverse else []
+    total = b.reverse(x, flipped)
     if exclusive:
         total = b.slice_axis(pad_axis(b, total, axis, (1, 0), int(kind == "prod")), axis, 0, x.shape[axis])
-    return b.reverse(b.apply(ops.Cumulate(axis, kind), total), [axis] * reverse)
+    return b.reverse(b.apply(ops.Cumulate(axis, kind), total), flipped)
 
 
 def unique(b: FoldingBuilder, x: Node) -> tuple[Node, Node, Node]:
@@ -49,10 +51,10 @@ def unique(b: FoldingBuilder, x: Node) -> tuple[Node, Node, Node]:
 
 
 def _first_equal_element(b: FoldingBuilder, x: Node) -> Node:
-    """Sorts, so that equal elements make a run."""
+    """For each element, the index of the first that equals it. Sorting brings equal elements together."""
     (length,) = x.shape
     keys = b.cast(x, np.int32) if x.dtype == bool else x
-    if x.dtype.kind == "f":  # NaN has no place in the order, and equals nothing
+    if x.dtype.kind == "f":  # NaN cannot be ordered, and equals nothing
         keys = b.elementwise("select", b.elementwise("equal", x, x), x, math.inf)
     ordered, order = top_k(b, keys, length)
     before = b.gather(ordered, b.elementwise("max", b.sub(b.positions(length), 1), 0), 0)
@@ -68,8 +70,8 @@ def _first_equal_element(b: FoldingBuilder, x: Node) -> Node:
 def _first_equal_row(b: FoldingBuilder, x: Node) -> Node:
     length = x.shape[0]
     is_same = b.reduce("all", b.elementwise("equal", expanded(b, x, 0), expanded(b, x, 1)), range(2, x.rank + 1), False)
-    places = b.elementwise("select", is_same, b.positions(length, 1, 2), b.positions(length, 0, 2))
-    return b.reduce("min", places, [1], keep_dims=False)
+    indices = b.elementwise("select", is_same, b.positions(length, 1, 2), b.positions(length, 0, 2))
+    return b.reduce("min", indices, [1], keep_dims=False)
 
 
 def search_sorted(b: FoldingBuilder, rows: Node, values: Node, after_equals: bool) -> Node:
@@ -77,12 +79,12 @@ def search_sorted(b: FoldingBuilder, rows: Node, values: Node, after_equals: boo
     count, length = rows.shape
     elements = b.reshape(pad_axis(b, rows, 1, (1, 0)), [count * (length + 1)])
     first = Term(b, b.positions(count, 0, 2)) * b.dims(length + 1)
-    place = Term(b, filled(b, 0, np.int64, values.shape))
+    index = Term(b, filled(b, 0, np.int64, values.shape))
     for bit in reversed(range(length.bit_length() if isinstance(length, int) else 31)):
-        further = (place + (1 << bit)).apply("min", b.dims(length))
+        further = (index + (1 << bit)).apply("min", b.dims(length))
         passed = Term(b, b.gather(elements, (first + further).node, 0))
-        place = (~(passed > values) if after_equals else passed < values).choose(further, place)
-    return place.node
+        index = (~(passed > values) if after_equals else passed < values).choose(further, index)
+    return index.node
 
 
 def bucketize(b: FoldingBuilder, x: Node, boundaries: Sequence[float]) -> Node:
@@ -95,7 +97,7 @@ def bucketize(b: FoldingBuilder, x: Node, boundaries: Sequence[float]) -> Node:
 def max_pool_with_argmax(
     b: FoldingBuilder, x: Node, size: Sequence[int], window: Window, include_batch: bool
 ) -> tuple[Node, Node]:
-    """Of NHWC images. An index counts elements in row-major order, and the first of equal elements wins."""
+    """Pool NHWC images. An index counts elements in row-major order, and the first of equal elements wins."""
     pooled = b.apply(ops.Pool("max", tuple(size), window, "NHWC"), x)
     batch, height, width, channels = x.shape
     pads = [(0, 0), *window.pads, (0, 0)]
@@ -104,14 +106,10 @@ def max_pool_with_argmax(
     best = Term(b, filled(b, 0, np.int64, pooled.shape))
     limit_pieces(math.prod(size), "the window's area")
     for row, column in reversed(list(np.ndindex(*size))):
-        elements, places = (
-            Term(
-                b,
-                b.slice(y, (0, row, column, 0), (y.shape[0], *pooled.shape[1:3], y.shape[3]), (1, *window.strides, 1)),
-            )
-            for y in padded
-        )
-        best = (elements.apply("equal", pooled) & (places >= 0)).choose(places, best)
+        starts, steps = (0, row, column, 0), (1, *window.strides, 1)
+        taps = (b.slice(y, starts, (y.shape[0], *pooled.shape[1:3], y.shape[3]), steps) for y in padded)
+        elements, indices = (Term(b, tap) for tap in taps)
+        best = (elements.apply("equal", pooled) & (indices >= 0)).choose(indices, best)
     index = best * b.dims(channels) + b.positions(channels, 3, 4)
     if include_batch:
         index = index + b.mul(b.positions(batch, 0, 4), b.dims(height * width * channels))

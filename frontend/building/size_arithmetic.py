@@ -53,7 +53,7 @@ def evaluate_sizes(op: ops.Op, operands: Sequence[Array], dtypes: Sequence[DType
         case ops.Gather() if all(isinstance(index, int) for index in operands[1]):
             return evaluate(op, [operands[0], operands[1].astype(np.int64)])
         case ops.Cast(dtype) if dtype.kind in "if" and dtype.itemsize >= 4:
-            return _map(lambda cell: _cast(cell, dtypes[0], dtype, guards), operands[0])
+            return _map(lambda element: _cast(element, dtypes[0], dtype, guards), operands[0])
         case ops.Elementwise("select"):
             return np.where(operands[0].astype(bool), operands[1], operands[2])
         case ops.Elementwise(name) if name in (functions := _ON_RATIOS if is_float else _ON_DIMS):
@@ -177,24 +177,23 @@ _ON_RATIOS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _cast(cell: Any, source: DType, target: DType, guards: Guards) -> Dim | Ratio:
-    if not isinstance(cell, Ratio):
-        return _derived(cell, 1) if target.kind == "f" else cell
+def _cast(element: Any, source: DType, target: DType, guards: Guards) -> Dim | Ratio:
+    if not isinstance(element, Ratio):
+        return _derived(element, 1) if target.kind == "f" else element
     if target.kind == "f":
-        _need(cell.is_exact or target == source)
+        _need(element.is_exact or target == source)
         if target.itemsize <= source.itemsize:
-            return cell
-    _keep_exact(cell, source, guards)
-    return (
-        Ratio(cell.top, cell.bottom, frozenset({cell.top})) if target.kind == "f" else _quotient(cell.top, cell.bottom)
-    )
+            return element
+    _keep_exact(element, source, guards)
+    top, bottom = element.top, element.bottom
+    return Ratio(top, bottom, frozenset({top})) if target.kind == "f" else _quotient(top, bottom)
 
 
-def _keep_exact(cell: Ratio, dtype: DType, guards: Guards) -> None:
+def _keep_exact(element: Ratio, dtype: DType, guards: Guards) -> None:
     # A product of sizes, such as a large image's count of pixels, passes the limit of float32 in ordinary use.
-    is_linear = all(len(monomial) < 2 for peak in cell.peaks for monomial, _ in terms_of(peak))
+    is_linear = all(len(monomial) < 2 for peak in element.peaks for monomial, _ in terms_of(peak))
     _need(is_linear or dtype == np.float64)
     limit = 1 << np.finfo(dtype).nmant
-    for peak in sorted(cell.peaks, key=str):
-        if not any(other != peak and at_least(other, peak) and at_least(peak, 0) for other in cell.peaks):
+    for peak in sorted(element.peaks, key=str):
+        if not any(other != peak and at_least(other, peak) and at_least(peak, 0) for other in element.peaks):
             guards.at_least(limit, maximum(peak, -peak), "a size that is computed as a float stays exact")

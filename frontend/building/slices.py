@@ -25,13 +25,13 @@ from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
 
 _ENDLESS = 2**31 - 1
-"""An index this large is how a program says "to the end"."""
+"""Programs write an index this large to mean "to the end"."""
 
 _MAX_SIGNED_FORMULA = 80
 """Past this length, with its axis, an index of either sign is resolved at run time: a formula would repeat both."""
 
 
-class _Cut(NamedTuple):
+class _Range(NamedTuple):
     start: Element
     size: Dim
     step: int | Computed = 1
@@ -39,10 +39,10 @@ class _Cut(NamedTuple):
 
 def slice_(b: FoldingBuilder, x: Node, begin: Node, size: Node) -> Node:
     begins, counts = element_list(b, begin, "begin", x.rank), element_list(b, size, "size", x.rank)
-    cuts: list[_Cut] = []
+    ranges: list[_Range] = []
     for axis, (first, count, length) in enumerate(zip(begins, counts, x.shape, strict=True)):
         if isinstance(first, Computed) and not isinstance(count, Computed) and at_least(count, 1):
-            cuts.append(_Cut(first, count))
+            ranges.append(_Range(first, count))
             continue
         start = b.computed.size(first)
         count = _size_or_rest(b, count, length - start)
@@ -50,35 +50,35 @@ def slice_(b: FoldingBuilder, x: Node, begin: Node, size: Node) -> Node:
             b.guards.at_least(start, 0, f"the slice's start on axis {axis}")
             b.guards.at_least(count, 0, f"the slice's size on axis {axis}")
             b.guards.at_least(length, start + count, f"axis {axis} must hold the slice")
-        cuts.append(_Cut(start, count))
-    return _apply_cuts(b, x, cuts)
+        ranges.append(_Range(start, count))
+    return _sliced(b, x, ranges)
 
 
-def _size_or_rest(b: FoldingBuilder, cell: Element, rest: Dim) -> Dim:
-    """A size of -1 stands for the rest."""
-    if not isinstance(cell, Computed):
-        if isinstance(cell, int) or b.is_never_negative(cell):
-            return rest if cell == -1 else cell
-        b.guards.at_least(cell, -1, "the slice's size")
-        if at_least(cell + 1, rest) and not b.is_computed(cell):  # so where it is -1, nothing is left
-            return maximum(cell, 0)
-        if not _needs_computing(b, cell, rest):
-            return cell + _is_negative(cell) * (rest + 1)
-    given = as_term(b, cell)
+def _size_or_rest(b: FoldingBuilder, element: Element, rest: Dim) -> Dim:
+    """The size of a slice, where -1 stands for the rest of the axis."""
+    if not isinstance(element, Computed):
+        if isinstance(element, int) or b.is_never_negative(element):
+            return rest if element == -1 else element
+        b.guards.at_least(element, -1, "the slice's size")
+        if at_least(element + 1, rest) and not b.is_computed(element):  # so where it is -1, nothing is left
+            return maximum(element, 0)
+        if not _needs_computing(b, element, rest):
+            return element + _is_negative(element) * (rest + 1)
+    given = as_term(b, element)
     return b.size(given.apply("equal", -1).choose(b.dims(rest), given).node)
 
 
-def _apply_cuts(b: FoldingBuilder, x: Node, cuts: Sequence[_Cut]) -> Node:
-    """A cut that only starts at a computed place is a gather, which needs no new size."""
-    plain = [
+def _sliced(b: FoldingBuilder, x: Node, ranges: Sequence[_Range]) -> Node:
+    """A range with a computed start or step becomes a gather, which needs no new size."""
+    regular = [
         (0, length, 1) if isinstance(start, Computed) or isinstance(step, Computed) else (start, size, step)
-        for (start, size, step), length in zip(cuts, x.shape, strict=True)
+        for (start, size, step), length in zip(ranges, x.shape, strict=True)
     ]
-    x = b.slice(x, [cut[0] for cut in plain], [cut[1] for cut in plain], [cut[2] for cut in plain])
-    for axis, (start, size, step) in enumerate(cuts):
+    x = b.slice(x, *([each[part] for each in regular] for part in range(3)))
+    for axis, (start, size, step) in enumerate(ranges):
         if isinstance(start, Computed) or isinstance(step, Computed):
-            places = as_term(b, start) if size == 1 else as_term(b, start) + as_term(b, step) * b.positions(size)
-            x = b.gather(x, b.reshape(places.node, [size]), axis)
+            indices = as_term(b, start) if size == 1 else as_term(b, start) + as_term(b, step) * b.positions(size)
+            x = b.gather(x, b.reshape(indices.node, [size]), axis)
     return x
 
 
@@ -92,26 +92,26 @@ def strided_slice(b: FoldingBuilder, x: Node, begin: Node, end: Node, strides: N
     )
     unnamed = x.rank - (len(steps) - len(ellipses | new_axes))
     require(len(ellipses) <= 1 and unnamed >= 0, f"{len(steps)} indices with these masks do not fit {x.type}")
-    cuts: list[_Cut] = []
+    ranges: list[_Range] = []
     shape: list[Dim] = []
-    for entry in range(len(steps) + (not ellipses)):
+    for entry in range(len(steps) if ellipses else len(steps) + 1):
         if entry in ellipses or entry == len(steps):
-            whole = x.shape[len(cuts) : len(cuts) + unnamed]
-            cuts += [_Cut(0, length) for length in whole]
+            whole = x.shape[len(ranges) : len(ranges) + unnamed]
+            ranges += [_Range(0, length) for length in whole]
             shape += whole
         elif entry in new_axes:
             shape.append(1)
         elif entry in shrunk:
-            cuts.append(_Cut(_element(b, begins[entry], x.shape[len(cuts)]), 1))
+            ranges.append(_Range(_single_index(b, begins[entry], x.shape[len(ranges)]), 1))
         else:
             bounds = None if entry in from_start else begins[entry], None if entry in to_end else ends[entry]
-            cuts.append(_run(b, *bounds, steps[entry], x.shape[len(cuts)]))
-            shape.append(cuts[-1].size)
-    return b.reshape(_apply_cuts(b, x, cuts), shape)
+            ranges.append(_range(b, *bounds, steps[entry], x.shape[len(ranges)]))
+            shape.append(ranges[-1].size)
+    return b.reshape(_sliced(b, x, ranges), shape)
 
 
 def _is_negative(index: Dim) -> Dim:
-    """1 or 0."""
+    """A formula that is 1 where the index is negative, and else 0."""
     return maximum(-index, 0) - maximum(-index - 1, 0)
 
 
@@ -127,29 +127,29 @@ def _from_start(b: FoldingBuilder, index: Element, length: Dim) -> Term:
     return (given < 0).choose(given + b.dims(length), given)
 
 
-def _element(b: FoldingBuilder, index: Element, length: Dim) -> Element:
+def _single_index(b: FoldingBuilder, index: Element, length: Dim) -> Element:
     if isinstance(index, Computed) or _needs_computing(b, index, length):
         return Computed(_from_start(b, index, length).node)
     # The index `length - 1` is negative only on an empty axis, which holds no index at all.
     is_forward = b.is_never_negative(index) or at_least(index + 1, length)
-    place = index if is_forward else index + _is_negative(index) * length
-    b.guards.at_least(place, 0, f"the axis must hold the index {index}")
-    b.guards.at_least(length, place + 1, f"the axis must hold the index {index}")
-    return place
+    position = index if is_forward else index + _is_negative(index) * length
+    b.guards.at_least(position, 0, f"the axis must hold the index {index}")
+    b.guards.at_least(length, position + 1, f"the axis must hold the index {index}")
+    return position
 
 
-def _run(b: FoldingBuilder, begin: Element | None, end: Element | None, step: Element, length: Dim) -> _Cut:
+def _range(b: FoldingBuilder, begin: Element | None, end: Element | None, step: Element, length: Dim) -> _Range:
     """`axis[begin:end:step]`."""
     if not isinstance(step, int) or isinstance(begin, Computed) or isinstance(end, Computed):
-        return _computed_run(b, begin, end, step, length)
+        return _at_run_time(b, begin, end, step, length)
     if _needs_computing(b, begin, length) or _needs_computing(b, end, length):
-        return _computed_run(b, begin, end, step, length)
+        return _at_run_time(b, begin, end, step, length)
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def position(index: Dim | None, is_upper: bool) -> Dim:
         if index is None or (isinstance(index, int) and abs(index) >= _ENDLESS and isinstance(length, Symbolic)):
             return high if (is_upper if index is None else at_least(index, 0)) else low
-        # A bound that overshoots the other way leaves the run empty, whether it is clamped or not.
+        # A bound that overshoots the other way leaves the range empty, whether it is clamped or not.
         if at_least(-1, index):
             return index + length if is_upper else maximum(index + length, low)
         if b.is_never_negative(index):
@@ -163,26 +163,26 @@ def _run(b: FoldingBuilder, begin: Element | None, end: Element | None, step: El
     start, stop = position(begin, step < 0), position(end, step > 0)
     span = stop - start if step > 0 else start - stop
     size = ceil_div(span if span == length else maximum(span, 0), abs(step))
-    return _Cut(0, 0) if size == 0 else _Cut(start, size, 1 if size == 1 else step)
+    return _Range(0, 0) if size == 0 else _Range(start, size, 1 if size == 1 else step)
 
 
-def _computed_run(b: FoldingBuilder, begin: Element | None, end: Element | None, step: Element, length: Dim) -> _Cut:
+def _at_run_time(b: FoldingBuilder, begin: Element | None, end: Element | None, step: Element, length: Dim) -> _Range:
     stride = as_term(b, step)
     is_forward = stride > 0
     low = is_forward.choose(b.dims(0), -1)
     high = low + b.dims(length)
 
     def position(index: Element | None, first: Term, last: Term) -> Term:
-        return (
-            is_forward.choose(first, last) if index is None else _from_start(b, index, length).apply("clip", low, high)
-        )
+        if index is None:
+            return is_forward.choose(first, last)
+        return _from_start(b, index, length).apply("clip", low, high)
 
     start, stop = position(begin, low, high), position(end, high, low)
     span = is_forward.choose(stop - start, start - stop).apply("max", 0)
     size = b.size((span if step in (1, -1) else (span + abs(stride) - 1) / abs(stride)).node)
     if isinstance(step, int):
-        return _Cut(b.size(start.apply("max", 0).node), size, step)
-    return _Cut(Computed(start.node), size, Computed(stride.node))
+        return _Range(b.size(start.apply("max", 0).node), size, step)
+    return _Range(Computed(start.node), size, Computed(stride.node))
 
 
 def split(b: FoldingBuilder, x: Node, axis: int, count: int) -> list[Node]:
@@ -192,18 +192,18 @@ def split(b: FoldingBuilder, x: Node, axis: int, count: int) -> list[Node]:
 
 def split_unevenly(b: FoldingBuilder, x: Node, splits: Node, axis: int, count: int) -> list[Node]:
     axis, elements = axis_in(x.rank, axis), element_list(b, splits, "size_splits", count)
-    if -1 in elements or not any(isinstance(cell, Computed) for cell in elements):
-        sizes = [b.computed.size(cell) for cell in elements]
+    if -1 in elements or not any(isinstance(element, Computed) for element in elements):
+        sizes = [b.computed.size(element) for element in elements]
         sizes = [x.shape[axis] - (sum(sizes) + 1) if size == -1 else size for size in sizes]
-        for place, size in enumerate(sizes):
+        for piece, size in enumerate(sizes):
             if -1 not in elements and not b.is_never_negative(size):  # a formula such as `n - 2` may be the -1
-                sizes[place] = x.shape[axis] - (sum(sizes) - size)
-                b.guards.equal((size + 1) * (size - sizes[place]), 0, f"the size {size} must be -1 or the rest")
+                sizes[piece] = x.shape[axis] - (sum(sizes) - size)
+                b.guards.equal((size + 1) * (size - sizes[piece]), 0, f"the size {size} must be -1 or the rest")
     else:
         given = Term(b, b.reshape(splits, [count])).astype(np.int64)
         rest = Term(b, b.dims(x.shape[axis])) - given.reduce("sum", 0) - 1
         sizes = dim_list(b, given.apply("equal", -1).choose(rest, given).node, "size_splits")
-        sizes = [size if isinstance(cell, Computed) else cell for cell, size in zip(elements, sizes, strict=True)]
+        sizes = [size if isinstance(each, Computed) else each for each, size in zip(elements, sizes, strict=True)]
     require(elements.count(-1) <= 1, f"size_splits {elements} must not have more than one -1")
     for size in sizes:
         b.guards.at_least(size, 0, "each of size_splits")
@@ -238,5 +238,5 @@ def mirror_pad(b: FoldingBuilder, x: Node, paddings: Node, mode: str) -> Node:
     pads = dim_pairs(b, paddings, "paddings", x.rank)
     for length, pair in zip(x.shape, pads, strict=True):
         if pair != (0, 0):
-            b.guards.at_least(length, maximum(*pair) + (mode == "reflect"), "the axis must hold what is mirrored")
+            b.guards.at_least(length, maximum(*pair) + int(mode == "reflect"), "the axis must hold what is mirrored")
     return b.pad(x, pads, mode)

@@ -14,7 +14,7 @@ from tf2ir.ir.window import layout_axes
 MAX_STEPS_BETWEEN = 64
 
 Pairs = list[tuple[Dim, Dim]]
-Places = dict[int, int]
+AxisPositions = dict[int, int]
 """For each axis that is blocked, padded or cropped: where it stands in a value between the two ops."""
 
 
@@ -46,7 +46,7 @@ def batch_to_space(b: FoldingBuilder, x: Node, block_shape: Node, crops: Node) -
     if dilated := _as_dilated_convs(b, x, blocks, cuts):
         return dilated
     sizes = [even_share(b, x.shape[0], math.prod(blocks), "the batch"), *x.shape[1:]]
-    order = [place for axis in range(x.rank) for place in (x.rank + axis, axis)]
+    order = [position for axis in range(x.rank) for position in (x.rank + axis, axis)]
     whole = _regrouped(b, x, [*blocks, *sizes], order, [n * block for n, block in zip(sizes, blocks, strict=True)])
     kept = [size - low - high for size, (low, high) in zip(whole.shape, cuts, strict=True)]
     return b.slice(whole, [low for low, _ in cuts], kept)
@@ -75,30 +75,26 @@ def _as_dilated_convs(b: FoldingBuilder, end: Node, blocks: list[int], crops: Pa
     if not isinstance(batched, _Batched) or batched.blocks != blocks:
         return None
     pads = batched.pads
-    places = [{axis: axis for axis in range(end.rank) if (blocks[axis], *pads[axis], *crops[axis]) != (1, 0, 0, 0, 0)}]
+    positions = [{k: k for k in range(end.rank) if (blocks[k], *pads[k], *crops[k]) != (1, 0, 0, 0, 0)}]
     for step in steps[1:]:
-        moved = _places_after(step, places[-1])
+        moved = _positions_after(step, positions[-1])
         if moved is None:
             return None
-        places.append(moved)
+        positions.append(moved)
     convs = [step for step in steps[1:] if isinstance(step.op, ops.Conv)]
-    if not convs or places[-1] != places[0]:
+    if not convs or positions[-1] != positions[0]:
         return None
     # The first conv takes over the padding, which must still be zeros by then.
     if not all(isinstance(s.op, ops.Reshape | ops.Transpose | ops.Cast) for s in steps[1 : steps.index(convs[0])]):
         return None
 
     outer, x = b.origin, batched.source
-    for step, before, after in zip(steps[1:], places, places[1:], strict=False):
+    none: Pairs = [(0, 0)] * end.rank
+    for step, before, after in zip(steps[1:], positions, positions[1:], strict=False):
         b.origin = Origin(tuple(dict.fromkeys((*step.origin.nodes, *steps[0].origin.nodes, *outer.nodes))))
         if isinstance(step.op, ops.Conv):
-            extra = [
-                (
-                    low * (step is convs[0]) - head * (step is convs[-1]),
-                    high * (step is convs[0]) - tail * (step is convs[-1]),
-                )
-                for (low, high), (head, tail) in zip(pads, crops, strict=True)
-            ]
+            added, removed = pads if step is convs[0] else none, crops if step is convs[-1] else none
+            extra = [(low - head, high - tail) for (low, high), (head, tail) in zip(added, removed, strict=True)]
             x = b.apply(_dilated(step.op, before, blocks, extra), x, step.operands[1])
         elif isinstance(step.op, ops.Reshape):
             whole = {after[axis]: x.shape[before[axis]] for axis in before} | {0: x.shape[0]}
@@ -112,25 +108,23 @@ def _main_operand(step: Node) -> Node:
     return next((operand for operand in step.operands if operand.constant is None), step.operands[0])
 
 
-def _places_after(step: Node, places: Places) -> Places | None:
+def _positions_after(step: Node, positions: AxisPositions) -> AxisPositions | None:
     """Where a step leaves the blocked axes; None if it does not treat each block's elements as a dilated op would."""
     main = _main_operand(step)
     match step.op:
         case ops.Conv(window, layout, _, result_layout, _, 1) if layout == result_layout and layout[0] == "N":
             is_dense = {*window.strides, *window.input_dilations} == {1}
-            return (
-                places if is_dense and main is step.operands[0] and layout.index("C") not in places.values() else None
-            )
+            if is_dense and main is step.operands[0] and layout.index("C") not in positions.values():
+                return positions
         case ops.Elementwise() | ops.Cast() | ops.FakeQuantize():
             others = [operand for operand in step.operands if operand is not main]
-            return places if all(x.shape[axis] == 1 for x in others for axis in (0, *places.values())) else None
+            return positions if all(x.shape[axis] == 1 for x in others for axis in (0, *positions.values())) else None
         case ops.Transpose(order) if order[0] == 0:
-            return {axis: order.index(place) for axis, place in places.items()}
+            return {axis: order.index(position) for axis, position in positions.items()}
         case ops.Reshape(shape) if shape[:1] == main.shape[:1]:
             moves = _moves_of_squeeze(main.shape, shape)
-            return (
-                {axis: moves[place] for axis, place in places.items()} if moves.keys() >= {*places.values()} else None
-            )
+            if moves.keys() >= {*positions.values()}:
+                return {axis: moves[position] for axis, position in positions.items()}
     return None
 
 
@@ -150,13 +144,11 @@ def _moves_of_squeeze(old: Sequence[Dim], new: Sequence[Dim]) -> dict[int, int]:
     return moves
 
 
-def _dilated(conv: ops.Conv, places: Places, blocks: list[int], extra: Pairs) -> ops.Conv:
+def _dilated(conv: ops.Conv, positions: AxisPositions, blocks: list[int], extra: Pairs) -> ops.Conv:
     pads, dilations = list(conv.window.pads), list(conv.window.dilations)
-    for axis, place in places.items():
-        spatial = layout_axes(conv.layout)[2:].index(place)
+    for axis, position in positions.items():
+        spatial = layout_axes(conv.layout)[2:].index(position)
         dilations[spatial] *= blocks[axis]
-        pads[spatial] = (
-            pads[spatial][0] * blocks[axis] + extra[axis][0],
-            pads[spatial][1] * blocks[axis] + extra[axis][1],
-        )
+        (low, high), (more_low, more_high) = pads[spatial], extra[axis]
+        pads[spatial] = low * blocks[axis] + more_low, high * blocks[axis] + more_high
     return replace(conv, window=replace(conv.window, pads=tuple(pads), dilations=tuple(dilations)))

@@ -15,7 +15,7 @@ class Cutter:
     """What reaches what among an attempt's tensors."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self._tensors, self._ends = attempt.tensors, list(attempt.outputs.values())
+        self._tensors, self._outputs = attempt.tensors, list(attempt.outputs.values())
         self._users: dict[str, list[str]] = {name: [] for name in self._tensors}
         for name, tensor in self._tensors.items():
             for source in tensor.sources:
@@ -32,13 +32,13 @@ class Cutter:
         leading = {name: None for name in refused if self._tensors[name].node in before_network}
         if not self._layers and not self._before(refused, []):
             leading = refused
-        starts = self._after(leading)
+        inputs = self._after(leading)
         trailing = [name for name in refused if name not in leading]
-        ends = self._before(trailing, starts) if trailing else []
-        if len(ends) > _FEW:  # post-processing takes the network's results apart before it needs anything refused
+        outputs = self._before(trailing, inputs) if trailing else []
+        if len(outputs) > _FEW:  # post-processing takes the network's results apart before it needs anything refused
             splits = self._with_role("split").keys() & self._fed_by(self._layers).keys() - before_layers.keys()
-            ends = self._before([*trailing, *splits], starts)
-        return self._in_file_order(starts), self._in_file_order(ends)
+            outputs = self._before([*trailing, *splits], inputs)
+        return self._in_file_order(inputs), self._in_file_order(outputs)
 
     def last_layers(self) -> list[str]:
         """The convs and matrix products that lead to no other."""
@@ -66,9 +66,9 @@ class Cutter:
         before, after = self._upstream(refused), self.downstream(refused)
         return [name for name in before if name in after and any(user not in before for user in self._users[name])]
 
-    def _before(self, refused: Collection[str], starts: list[str]) -> list[str]:
+    def _before(self, refused: Collection[str], inputs: list[str]) -> list[str]:
         """The last tensors that are computed from the inputs without anything refused. None lies in a body."""
-        lost, data = self.downstream(refused), {*starts, *self._inputs}
+        lost, data = self.downstream(refused), {*inputs, *self._inputs}
         computed = self._fed_by(x for x in self._fed_by(data) if x not in data and self._tensors[x].role != "copy")
-        edge = [source for name in lost for source in self._tensors[name].sources] + self._ends
+        edge = [source for name in lost for source in self._tensors[name].sources] + self._outputs
         return [x for x in dict.fromkeys(edge) if x in computed and x not in lost and not self._tensors[x].body]

@@ -10,7 +10,7 @@ from tf2ir.ir.errors import Option, Remedy
 
 
 def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, attempt: Attempt) -> None:
-    """A node that its translator refuses keeps its own remedy: `inspect` goes on to cut such a node off."""
+    """Set the error's remedy. A node that its translator refuses keeps its own; only `inspect` cuts it off."""
     search = Search(reader, Tried(options, attempt, None, error), cuts_refused_nodes=False)
     advised = search.last.options
     if advised is options:
@@ -36,7 +36,7 @@ def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, a
         Option(name, True) for name, value in vars(advised).items() if value is True and not vars(options)[name]
     ]
     if search.is_cut:
-        part = "between" if search.starts and search.ends_were_cut else "after" if search.starts else "before"
+        part = "between" if search.starts and search.outputs_were_cut else "after" if search.starts else "before"
         lead = f"to convert the part {part} them, use "
     else:
         lead = "give the shape that it was made for; this one converts: " if search.shapes else "for inference, add "

@@ -8,8 +8,7 @@ from typing import Any
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.reader import Attempt, Reader
 from tf2ir.frontend.suggestions.cuts import Cutter
-from tf2ir.frontend.suggestions.trial_run import runs
-from tf2ir.frontend.suggestions.usual_sizes import pinned_shapes, shape_at, usual_sizes
+from tf2ir.frontend.suggestions.usual_sizes import pinned_shapes, runs, shape_at, usual_sizes
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, UnknownSizeError
 from tf2ir.ir.reachability import closure
@@ -21,7 +20,7 @@ Check = Callable[[Graph], object]
 
 @dataclass(frozen=True)
 class Tried:
-    """`graph` is set if the model could be read into the IR, and `error` if it or its check was refused."""
+    """One try. `graph` is set if the model could be read into the IR, and `error` if it or its check was refused."""
 
     options: Options
     attempt: Attempt
@@ -50,8 +49,9 @@ class Tried:
 
 
 class Search:
-    """`uncut` is the last try that had the whole model, and `last` the advised one.
+    """Changes options until the model converts.
 
+    `uncut` is the last try that had the whole model, and `last` the advised one.
     `starts` are the inputs that a cut made, and `shapes` holds the reason and the choices for each guessed shape.
     """
 
@@ -60,7 +60,7 @@ class Search:
     ) -> None:
         self._reader, self._check, self._cuts_refused_nodes = reader, check, cuts_refused_nodes
         self.starts: list[str] = []
-        self.ends_were_cut = False
+        self.outputs_were_cut = False
         self.shapes: dict[str, tuple[str, list[GivenShape]]] = {}
         self.uncut = self.last = self._before_guesses = first
         for _ in range(_MOST_STEPS):
@@ -74,17 +74,18 @@ class Search:
             self.last, self.shapes = self._before_guesses, {}
             self.uncut = self.uncut if self.is_cut else self.last
         if self.is_cut and self.last.substance < max(self.uncut.substance, 1):
-            self.last, self.starts, self.ends_were_cut = self.uncut, [], False  # what is left holds none of the network
+            # What is left holds none of the network.
+            self.last, self.starts, self.outputs_were_cut = self.uncut, [], False
 
     @property
     def is_cut(self) -> bool:
-        return bool(self.starts) or self.ends_were_cut
+        return bool(self.starts) or self.outputs_were_cut
 
-    def why_no_cut(self, spell: Callable[[Option], str] = str) -> str:
-        """For a search that ended in an error."""
+    def why_no_cut(self, show: Callable[[Option], str] = str) -> str:
+        """Explain why no cut is offered, for a search that ended in an error."""
         if self.is_cut and self.last.error:
-            ends = [Option(side, list(getattr(self.last.attempt, side))) for side in ("inputs", "outputs")]
-            return f"the best cut, {' '.join(map(spell, ends))}, is refused too"
+            sides = [Option(side, list(getattr(self.last.attempt, side))) for side in ("inputs", "outputs")]
+            return f"the best cut, {' '.join(map(show, sides))}, is refused too"
         tensors = self.uncut.attempt.tensors
         refused = [tensor for tensor in tensors.values() if tensor.refusal or not tensor.is_supported]
         layers = {tensor.body for tensor in tensors.values() if tensor.role == "layer"}
@@ -95,7 +96,7 @@ class Search:
         return "no cut helps: none leaves out what is refused and keeps some of the network"
 
     def _guesses_hold(self) -> bool:
-        """A scalar has no sizes to get wrong, so a failed run would only show that the made-up data is unfit."""
+        """Whether the model runs at the guessed shapes. A scalar has no sizes to get wrong, so it needs no run."""
         has_sizes = any(shapes[0] for _, shapes in self.shapes.values())
         return not has_sizes or self.last.graph is None or runs(self.last.graph)
 
@@ -103,7 +104,7 @@ class Search:
         return Tried.of(self._reader, options, self._check)
 
     def _step(self) -> bool:
-        """Flags come first, since what is unsupported may lie in a branch that they turn off."""
+        """Try one more change. Flags come first, since what is unsupported may lie in a branch that they turn off."""
         try:
             unsupported = [name for name, tensor in self.last.attempt.tensors.items() if not tensor.is_supported]
             return (
@@ -135,11 +136,10 @@ class Search:
         return True
 
     def _switch_on(self) -> bool:
-        """The first that applies of the options that the error names, such as `expose_state` and `fresh_state`."""
+        """Turn on the first option that the error names and that applies, such as `expose_state`."""
         options, remedy = self.last.options, self.last.error and self.last.error.remedy
-        named = (
-            [part.name for part in remedy.parts if isinstance(part, Option) and part.value is True] if remedy else []
-        )
+        parts = remedy.parts if remedy else ()
+        named = [part.name for part in parts if isinstance(part, Option) and part.value is True]
         if any(getattr(options, name, None) is True for name in named):
             return False
         for name in [name for name in named if getattr(options, name, None) is False]:
@@ -151,21 +151,21 @@ class Search:
 
     def _cut(self, refused: list[str]) -> bool:
         options, attempt = self.last.options, self.last.attempt
-        starts, ends = Cutter(attempt).around(refused) if refused else ([], [])
-        if not starts and not ends:
+        starts, stops = Cutter(attempt).around(refused) if refused else ([], [])
+        if not starts and not stops:
             return False
-        stops = set(starts)
-        needed = closure(ends or attempt.outputs.values(), lambda x: () if x in stops else attempt.tensors[x].sources)
+        fed = set(starts)
+        needed = closure(stops or attempt.outputs.values(), lambda x: () if x in fed else attempt.tensors[x].sources)
         kept = {name: shape for name, shape in self.last.listed_inputs.items() if attempt.inputs[name] in needed}
         added = [tensor for tensor in starts if tensor in needed]
         # Outputs are inferred from the inputs, so a cut must name them; a signature names its own.
         named = tuple(attempt.outputs) if options.outputs or not attempt.signature else None
         inputs = dict.fromkeys(added) | kept if added or options.inputs else None
-        if (inputs, tuple(ends) or named) == (options.inputs, options.outputs):
+        if (inputs, tuple(stops) or named) == (options.inputs, options.outputs):
             return False
-        self.last = self._try(replace(options, inputs=inputs, outputs=tuple(ends) or named))
+        self.last = self._try(replace(options, inputs=inputs, outputs=tuple(stops) or named))
         self.starts += added
-        self.ends_were_cut |= bool(ends)
+        self.outputs_were_cut |= bool(stops)
         return True
 
     def _give_ranks(self) -> bool:
@@ -178,7 +178,7 @@ class Search:
         for name, shapes in guesses.items():
             if graph and sizes and len(shapes) == 1:
                 shapes.append(shape_at(graph.inputs[name], sizes))
-            self.shapes[name] = "which the file does not give; -1 leaves a size open", shapes
+            self.shapes[name] = "which the file does not give; -1 makes a dimension dynamic", shapes
         return True
 
     def _pin_sizes(self) -> bool:

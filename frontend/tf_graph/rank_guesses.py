@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tf2ir.frontend.options import GivenShape, Options
-from tf2ir.frontend.suggestions.trial_run import runs
+from tf2ir.frontend.suggestions.usual_sizes import runs
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor

@@ -32,10 +32,10 @@ def choose(outer: Region, index: Node, ways: int, arm: Arm) -> Steps[list[Value]
         if high - low == 1:
             return (yield from arm(region, low))
         region.b.origin, middle = origin, (low + high) // 2
-        place = region.take(index, outer)
-        assert isinstance(place, Node)
-        is_upper = truth(region.b, place) if ways == 2 else region.b.elementwise("greater_equal", place, middle)
-        upper, lower = region.inner(region.stretches), region.inner(region.stretches)
+        chosen = region.take(index, outer)
+        assert isinstance(chosen, Node)
+        is_upper = truth(region.b, chosen) if ways == 2 else region.b.elementwise("greater_equal", chosen, middle)
+        upper, lower = region.inner(region.broadcasts), region.inner(region.broadcasts)
         results = (yield from among(upper, middle, high)), (yield from among(lower, low, middle))
         region.b.origin = upper.b.origin = lower.b.origin = origin
         return _joined(region, is_upper, (upper, lower), results)
@@ -67,13 +67,13 @@ def _joined(outer: Region, condition: Node, arms: Sequence[Region], results: Seq
 
 
 def _alike(arms: Sequence[Region], sides: list[Value]) -> list[Value]:
-    """Lists in one form on both sides."""
+    """Give the lists on both sides one form."""
     lists = [side.settled(arm.b) for arm, side in zip(arms, sides, strict=True) if isinstance(side, TensorList)]
     if len(lists) < 2:
         return sides
     for arm, known in zip(arms, lists, strict=True):
         if known.elements is not None:
-            shape = known.elements.shape[known.spans is None :]
+            shape = known.item_shape
             local = axes_with(arm.local_names(), shape)
             shape = tuple(0 if axis in local else size for axis, size in enumerate(shape))
             is_ragged = any(side.spans is not None for side in lists) or (local == [0] and known.may_be_ragged)

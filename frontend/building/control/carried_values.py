@@ -34,8 +34,8 @@ class Variable:
             dynamic_axes.update((0, axis) for axis, size in enumerate(start.shape) if size == 0)
 
     @property
-    def stretches(self) -> bool:
-        """Whether it may change its size by being broadcast."""
+    def broadcasts(self) -> bool:
+        """Whether the variable may change its size by being broadcast."""
         return any(self.starts[0].shape[axis : axis + 1] == (1,) for _, axis in self.dynamic_axes if self.starts)
 
     def enter(self, region: Region) -> Value:
@@ -73,7 +73,7 @@ class Variable:
                 self.following = refused(region.b, cause, FirstIterationError)
                 return True
         axes = [(part, axis) for part, x in enumerate(self.inputs) for axis in range(x.rank)]
-        return False not in [self._keeps(region, *place) for place in axes]
+        return False not in [self._keeps(region, part, axis) for part, axis in axes]
 
     def _keeps(self, region: Region, part: int, axis: int) -> bool:
         output = self.outputs[part]
@@ -93,7 +93,7 @@ class Variable:
         return False
 
     def is_sound(self) -> bool:
-        """False the first time that an iteration fails to give it a value. It has none on the next trial."""
+        """Return False the first time that an iteration gives the variable no value. It has none on the next trial."""
         if isinstance(self.following, Failure) and not isinstance(self.start, Failure):
             self.start, self.starts = self.following, []
             return False
@@ -108,7 +108,7 @@ class Variable:
         if after is before or (is_unread and is_counted and len(after.writes) == 1 and not _is_ragged(region, after)):
             return True
         whole = after.settled(region.b)
-        shape = () if whole.elements is None else whole.elements.shape[whole.spans is None :]
+        shape = whole.item_shape
         local = axes_with(region.local_names(), shape)
         if whole.elements is None or local not in ([], [0]):
             self.start = refused(region.b, "the items of a list that the loop carries have no shape that holds for all")
@@ -126,7 +126,7 @@ class Variable:
         return False
 
     def result(self, parts: Sequence[Node]) -> Value:
-        """Its value after the loop, from the results for its carried tensors."""
+        """The variable's value after the loop, from the results for its carried tensors."""
         if isinstance(self.start, TensorList) and parts:
             return self.start.with_parts(parts)
         return parts[0] if parts else self.start

@@ -1,4 +1,4 @@
-"""Loops and branches for a reader whose bodies are plain functions."""
+"""Loops and branches for a reader whose bodies are ordinary functions."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, TypeVar

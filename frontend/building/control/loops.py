@@ -48,11 +48,11 @@ def repeat(
         return list(starts)
     variables = [Variable(outer, start, axes) for start, axes in zip(starts, dynamic_axes, strict=True)]
     while True:
-        # The batches of a state and of the data are held equal, so that the state keeps its shape.
+        # The batches of a state and of the data are kept equal, so that the state keeps its shape.
         has_state = any(
             not x.type.is_static for variable in variables if isinstance(variable.start, Node) for x in variable.starts
         )
-        region = outer.inner(stretches=not has_state or any(variable.stretches for variable in variables))
+        region = outer.inner(broadcasts=not has_state or any(variable.broadcasts for variable in variables))
         current = [variable.enter(region) for variable in variables]
         following = yield from body(region, current)
         if isinstance(goes_on := (yield from holds(region, current)), Failure):
@@ -106,10 +106,10 @@ def _scan(
     }
     # Keras keeps its last output in a list of one, which each iteration overwrites with the state.
     last = {
-        v: w.item for v, w in writes.items() if _is_blank_element(v) and w.place.constant == 0 and w.item in outputs
+        v: w.item for v, w in writes.items() if _is_blank_slot(v) and w.position.constant == 0 and w.item in outputs
     }
     stacked = [write.item for variable, write in writes.items() if variable not in last]
-    stacked += [w.place for v, w in writes.items() if v not in last and same_integer(w.place) not in counters]
+    stacked += [w.position for v, w in writes.items() if v not in last and same_integer(w.position) not in counters]
     stacked = list(dict.fromkeys(stacked))
 
     results: list[Node] = []
@@ -130,9 +130,9 @@ def _scan(
             item = b.elementwise("select", b.elementwise("greater", b.dims(count), 0), item, 0)
             return start.with_parts([expanded(b, item, 0)])
         if variable in writes and isinstance(start, TensorList):
-            place, item, grows = writes[variable]
-            counter = counters.get(same_integer(place))
-            return start.scattered(b, counter.values(b, count) if counter else stacks[place], stacks[item], grows)
+            index, item, grows = writes[variable]
+            counter = counters.get(same_integer(index))
+            return start.scattered(b, counter.values(b, count) if counter else stacks[index], stacks[item], grows)
         if variable.inputs and variable.inputs[0] in counters:
             return counters[variable.inputs[0]].final(b, count)
         return variable.result(list(islice(finals, len(variable.starts))))
@@ -140,7 +140,7 @@ def _scan(
     return [result(variable) for variable in variables]
 
 
-def _is_blank_element(variable: Variable) -> bool:
+def _is_blank_slot(variable: Variable) -> bool:
     start = variable.start
     return isinstance(start, TensorList) and start.length == 1 and start.elements is None and not start.writes
 

@@ -37,11 +37,11 @@ Steps: TypeAlias = Generator[Any, Any, T]
 class Region:
     """A graph that is being built. One with an `outer` region is a body, which takes what it reads from there."""
 
-    def __init__(self, builder: FoldingBuilder, outer: Region | None = None, stretches: bool = True) -> None:
+    def __init__(self, builder: FoldingBuilder, outer: Region | None = None, broadcasts: bool = True) -> None:
         self.b = builder
         self.outer = outer
-        self.stretches = stretches
-        """Whether an dynamic dimension may turn out to be 1, and broadcast."""
+        self.broadcasts = broadcasts
+        """Whether a dynamic dimension may turn out to be 1, and broadcast."""
         self.depth: int = outer.depth + 1 if outer else 0
         self.operands: dict[Node, Node] = {}
         """For each node of the outer region that is passed in, its input."""
@@ -51,12 +51,12 @@ class Region:
         self._own_names: set[str] = set()
         self._input_count = 0
 
-    def inner(self, stretches: bool) -> Region:
+    def inner(self, broadcasts: bool) -> Region:
         if self.depth == MAX_NESTING:
             raise ConversionError(f"loops and branches are nested past the limit of {MAX_NESTING}")
         builder = self.b.body()
         builder.origin = self.b.origin
-        return Region(builder, self, stretches)
+        return Region(builder, self, broadcasts)
 
     def new_input(self, like: TensorType, dynamic_axes: Iterable[int] = ()) -> Node:
         shape: list[Dim | str] = list(like.shape)
@@ -65,7 +65,7 @@ class Region:
             self._own_names.add(name)
         self._input_count += 1
         node = self.b.input(f"in{self._input_count}", like.dtype, shape)
-        if not self.stretches:
+        if not self.broadcasts:
             self.b.broadcaster.names.clear()
         return node
 
@@ -80,7 +80,7 @@ class Region:
         return self.take_node(value) if isinstance(value, Node) else self._taken[value]
 
     def take_node(self, node: Node) -> Node:
-        """What depends on no data is built again, so that it is still known inside."""
+        """A node of the outer region, as one of this. What depends on no data is built again, to stay known inside."""
         if node not in self._taken:
             origin, self.b.origin = self.b.origin, node.origin
             if self._is_data_free(node, _MAX_REBUILT_DEPTH):
@@ -125,7 +125,7 @@ class Region:
         """The value, unless it is random."""
         nodes = [value] if isinstance(value, Node) else []
         if isinstance(value, TensorList):
-            nodes = [*value.parts, *(node for write in value.writes for node in (write.place, write.item))]
+            nodes = [*value.parts, *(node for write in value.writes for node in (write.position, write.item))]
         for source in filter(None, map(self.b.random_source, nodes)):
             return Randomness(source, ConversionError(f"it depends on the random numbers of node {source!r}"))
         return value
@@ -155,7 +155,7 @@ def axes_with(names: set[str], shape: Sequence[Dim]) -> list[int]:
 
 
 def truth(b: FoldingBuilder, x: Node) -> Node:
-    """As TensorFlow reads a condition: a scalar is true unless it is 0, and any other tensor unless it is empty."""
+    """Read a condition as TensorFlow does: a scalar is true unless it is 0, and any other tensor unless it is empty."""
     if x.rank:
         return b.elementwise("greater", b.dims(x.type.size), 0)
     return x if x.dtype.kind == "b" else b.elementwise("not_equal", x, 0)

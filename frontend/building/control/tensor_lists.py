@@ -1,4 +1,4 @@
-"""TensorFlow's lists and arrays of tensors, as plain tensors. No list reaches the IR."""
+"""TensorFlow's lists and arrays of tensors, as ordinary tensors. No list reaches the IR."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _INT64 = np.dtype(np.int64)
 
 
 class FirstIterationError(ConversionError):
-    """What a loop may get past once its first iteration is done, such as a read of a list that has no items yet."""
+    """An error that may go away after a loop's first iteration, such as a read of a list with no items yet."""
 
 
 class Write(NamedTuple):
-    place: Node
+    position: Node
     item: Node
     grows: bool
 
@@ -63,6 +63,13 @@ class TensorList:
         """The tensors that make up a settled list."""
         return [part for part in (self.elements, self.spans) if part is not None]
 
+    @property
+    def item_shape(self) -> Shape:
+        """The shape of a settled list's items. For a ragged one, the first size counts the rows of all."""
+        if self.elements is None:
+            return ()
+        return self.elements.shape[1:] if self.spans is None else self.elements.shape
+
     def with_parts(self, parts: Sequence[Node]) -> TensorList:
         length = parts[-1].shape[0] if parts else self.length
         elements, spans, *_ = *parts, None, None
@@ -72,10 +79,10 @@ class TensorList:
     def may_be_ragged(self) -> bool:
         return not self.is_uniform and (self.declared is None or self.declared[:1] == (None,))
 
-    def written(self, place: Node, item: Node, grows: bool = False) -> TensorList:
+    def written(self, index: Node, item: Node, grows: bool = False) -> TensorList:
         require(item.dtype == self.dtype, f"the list holds {self.dtype}, and the item is {item.type}")
         base = self._settled[0] if self._settled else self
-        return replace(base, writes=(*base.writes, Write(place, item, grows or self.grows)))
+        return replace(base, writes=(*base.writes, Write(index, item, grows or self.grows)))
 
     def settled(self, b: FoldingBuilder) -> TensorList:
         """The list with its writes applied."""
@@ -87,12 +94,12 @@ class TensorList:
 
     def _applied(self, b: FoldingBuilder) -> TensorList:
         result = self.with_parts(self.parts)
-        places = [None if write.place.constant is None else write.place.constant.item() for write in self.writes]
-        if places == list(range(len(places))) and len({(w.item.shape, w.grows) for w in self.writes}) == 1:
+        indices = [None if write.position.constant is None else write.position.constant.item() for write in self.writes]
+        if indices == list(range(len(indices))) and len({(w.item.shape, w.grows) for w in self.writes}) == 1:
             items = b.concat([expanded(b, write.item, 0) for write in self.writes], 0)
-            return result.scattered(b, b.constant(np.arange(len(places))), items, self.writes[0].grows)
-        for place, item, grows in self.writes:
-            result = result.scattered(b, b.reshape(place, [1]), expanded(b, item, 0), grows)
+            return result.scattered(b, b.constant(np.arange(len(indices))), items, self.writes[0].grows)
+        for index, item, grows in self.writes:
+            result = result.scattered(b, b.reshape(index, [1]), expanded(b, item, 0), grows)
         return result
 
     def shaped(self, b: FoldingBuilder, shape: Shape, is_ragged: bool = False) -> TensorList:
@@ -101,27 +108,27 @@ class TensorList:
             return self
         if self.elements is None:
             elements = b.broadcast(b.constant(0, self.dtype), (0, *shape[1:]) if is_ragged else (self.length, *shape))
-            return self.with_parts([elements, *[_unset_spans(b, self.length)] * is_ragged])
+            return self.with_parts([elements, _unset_spans(b, self.length)] if is_ragged else [elements])
         return self.with_parts([_rows(b, self.elements), _spans(b, 0, self.elements)])
 
-    def read(self, b: FoldingBuilder, place: Node, shape: PartialShape) -> Node:
-        for write in reversed(self.writes) if place.constant is not None else ():
-            if write.place.constant is None:
+    def read(self, b: FoldingBuilder, index: Node, shape: PartialShape) -> Node:
+        for write in reversed(self.writes):
+            if index.constant is None or write.position.constant is None:
                 break
-            if write.place.constant == place.constant:
+            if write.position.constant == index.constant:
                 return write.item
         elements, spans = self._tensors(b, shape)
         if spans is None:
-            return b.gather(elements, place, 0)
-        start, count = _columns(b, b.gather(spans, b.reshape(place, [1]), 0))
+            return b.gather(elements, index, 0)
+        start, count = _columns(b, b.gather(spans, b.reshape(index, [1]), 0))
         return b.gather(elements, b.add(start, b.apply(ops.Iota(size_of(b, count), _INT64))), 0)
 
-    def gathered(self, b: FoldingBuilder, places: Node | None, shape: PartialShape) -> Node:
-        """The items at these places, or all of them, along a new first axis."""
+    def gathered(self, b: FoldingBuilder, indices: Node | None, shape: PartialShape) -> Node:
+        """The items at these indices, or all of them, along a new first axis."""
         elements, spans = self._tensors(b, shape)
-        if places is not None:
+        if indices is not None:
             elements, spans = (
-                (rows_at(b, elements, places), None) if spans is None else (elements, rows_at(b, spans, places))
+                (rows_at(b, elements, indices), None) if spans is None else (elements, rows_at(b, spans, indices))
             )
         if spans is None:
             return elements
@@ -138,22 +145,23 @@ class TensorList:
             return _rows(b, elements), b.broadcast(b.dims(elements.shape[1]), elements.shape[:1])
         return _joined(b, elements, spans)[0], _columns(b, spans)[1]
 
-    def scattered(self, b: FoldingBuilder, places: Node, items: Node, grows: bool = False) -> TensorList:
+    def scattered(self, b: FoldingBuilder, indices: Node, items: Node, grows: bool = False) -> TensorList:
         require(items.dtype == self.dtype and items.rank > 0, f"a list of {self.dtype} cannot take {items.type}")
-        require(places.rank == 1 and places.dtype.kind == "i", f"the indices must be a vector, not {places.type}")
-        count = b.guards.equal(places.shape[0], items.shape[0], "the count of indices and of items")
-        base, is_range = self.settled(b), _is_range(places)
+        require(indices.rank == 1 and indices.dtype.kind == "i", f"the indices must be a vector, not {indices.type}")
+        count = b.guards.equal(indices.shape[0], items.shape[0], "the count of indices and of items")
+        base, is_range = self.settled(b), _is_range(indices)
         if grows or self.grows:
-            base = base.resized(b, maximum(base.length, count) if is_range else _length_to_hold(b, base.length, places))
+            length = maximum(base.length, count) if is_range else _length_to_hold(b, base.length, indices)
+            base = base.resized(b, length)
         if is_range and (base.length == count or base.elements is None):
             b.guards.at_least(base.length, count, "the list must hold its items")
             return base.with_parts([pad_axis(b, items, 0, (0, base.length - count))])
         differs = base.elements is not None and base.may_be_ragged and _differ_in_rows(b, base.elements, items)
         elements, *spans = base.shaped(b, items.shape[1:], differs).parts
         if not spans:
-            return base.with_parts([b.apply(ops.Scatter(0, "replace"), elements, places, items)])
-        placed = b.apply(ops.Scatter(0, "replace"), spans[0], places, _spans(b, elements.shape[0], items))
-        return base.with_parts([b.concat([elements, _rows(b, items)], 0), placed])
+            return base.with_parts([b.apply(ops.Scatter(0, "replace"), elements, indices, items)])
+        written = b.apply(ops.Scatter(0, "replace"), spans[0], indices, _spans(b, elements.shape[0], items))
+        return base.with_parts([b.concat([elements, _rows(b, items)], 0), written])
 
     def split(self, b: FoldingBuilder, rows: Node, counts: Node) -> TensorList:
         """The list whose items are runs of these rows."""
@@ -191,23 +199,23 @@ def size_of(b: FoldingBuilder, count: Node) -> Dim:
     return size
 
 
-def rows_at(b: FoldingBuilder, x: Node, places: Node, axis: int = 0) -> Node:
+def rows_at(b: FoldingBuilder, x: Node, indices: Node, axis: int = 0) -> Node:
     """A gather, or a slice where that does the same."""
-    if not _is_range(places):
-        return b.gather(x, places, axis)
-    b.guards.at_least(x.shape[axis], places.shape[0], "the axis must hold the items that are read")
-    return b.slice_axis(x, axis, 0, places.shape[0])
+    if not _is_range(indices):
+        return b.gather(x, indices, axis)
+    b.guards.at_least(x.shape[axis], indices.shape[0], "the axis must hold the items that are read")
+    return b.slice_axis(x, axis, 0, indices.shape[0])
 
 
-def _is_range(places: Node) -> bool:
-    array = places.constant
-    return isinstance(places.op, ops.Iota) or (array is not None and np.array_equal(array, np.arange(array.size)))
+def _is_range(indices: Node) -> bool:
+    array = indices.constant
+    return isinstance(indices.op, ops.Iota) or (array is not None and np.array_equal(array, np.arange(array.size)))
 
 
-def _length_to_hold(b: FoldingBuilder, length: Dim, places: Node) -> Dim:
-    if places.shape == (1,) and (places.constant is not None or isinstance(places.op, ops.Dims)):
-        return maximum(length, size_of(b, places) + 1)
-    end = b.add(b.cast(b.reduce("max", places, [0]), _INT64), 1)
+def _length_to_hold(b: FoldingBuilder, length: Dim, indices: Node) -> Dim:
+    if indices.shape == (1,) and (indices.constant is not None or isinstance(indices.op, ops.Dims)):
+        return maximum(length, size_of(b, indices) + 1)
+    end = b.add(b.cast(b.reduce("max", indices, [0]), _INT64), 1)
     return length + size_of(b, b.sub(b.elementwise("max", end, b.dims(length)), b.dims(length)))
 
 
@@ -222,8 +230,8 @@ def _rows(b: FoldingBuilder, items: Node) -> Node:
 
 
 def _spans(b: FoldingBuilder, start: Dim, items: Node) -> Node:
-    places = expanded(b, b.apply(ops.Iota(items.shape[0], _INT64)), 1)
-    return b.add(b.mul(places, b.dims([items.shape[1], 0])), b.dims([start, items.shape[1]]))
+    indices = expanded(b, b.apply(ops.Iota(items.shape[0], _INT64)), 1)
+    return b.add(b.mul(indices, b.dims([items.shape[1], 0])), b.dims([start, items.shape[1]]))
 
 
 def _unset_spans(b: FoldingBuilder, count: Dim) -> Node:
@@ -240,6 +248,6 @@ def _joined(b: FoldingBuilder, rows: Node, spans: Node) -> tuple[Node, Dim]:
     is_unset = b.elementwise("less", b.reduce("min", counts, [0]), 0)
     longest = size_of(b, b.elementwise("select", is_unset, -1, b.elementwise("max", b.reduce("max", counts, [0]), 0)))
     steps, size = b.apply(ops.Iota(longest, _INT64)), spans.shape[0] * longest
-    held = b.non_zero(b.reshape(b.elementwise("less", steps, counts), [size]))
-    order = b.gather(b.reshape(b.add(starts, steps), [size]), b.reshape(held, held.shape[:1]), 0)
+    kept = b.non_zero(b.reshape(b.elementwise("less", steps, counts), [size]))
+    order = b.gather(b.reshape(b.add(starts, steps), [size]), b.reshape(kept, kept.shape[:1]), 0)
     return b.gather(rows, order, 0), longest

@@ -30,7 +30,7 @@ class Counter(NamedTuple):
     step: int
 
     def values(self, b: FoldingBuilder, count: Dim) -> Node:
-        """Its value on each iteration."""
+        """The counter's value on each iteration."""
         return self._after(b, b.apply(ops.Iota(count, self.start.dtype)))
 
     def final(self, b: FoldingBuilder, count: Dim) -> Node:
@@ -62,9 +62,9 @@ def same_integer(node: Node) -> Node:
 def trip_count(
     outer: Region, region: Region, condition: Node, first: Node, counters: Mapping[Node, Counter]
 ) -> Dim | None:
-    """For a condition that only holds counters against limits which no iteration changes. `first` is its first value.
+    """The trip count, if the condition only compares counters with invariant limits. `first` is its first value.
 
-    A term that no iteration changes, or a limit that its counter moves away from, can only stop the loop from starting.
+    An invariant term, or a limit that its counter moves away from, can only stop the loop from starting.
     """
     b, local, counts, may_not_start = outer.b, region.local_names(), [], False
     for term in closure([condition], lambda node: node.operands if node.kind in ("and", "reshape") else ()):
@@ -100,17 +100,17 @@ def trip_count(
 
 
 def _count_to_limit(b: FoldingBuilder, counter: Counter, limit: Node, is_inclusive: bool) -> Node | None:
-    """As an int64, which is not positive if the counter starts past the limit. None if either could wrap."""
+    """The count as an int64, which is not positive if the counter starts past the limit. None if either could wrap."""
     step = abs(counter.step)
-    overshoot = step - 1 + is_inclusive
-    ends = (counter.start, limit) if counter.step > 0 else (limit, counter.start)
-    (least_low, most_low), (least_high, most_high) = map(_bounds, ends)
+    overshoot = step if is_inclusive else step - 1
+    span = (counter.start, limit) if counter.step > 0 else (limit, counter.start)
+    (least_low, most_low), (least_high, most_high) = map(_bounds, span)
     largest = np.iinfo(np.int64).max
     if _may_wrap(counter, limit, overshoot) or most_high + overshoot - min(least_low, 0) > largest:
         return None
     if least_high > largest // 2:  # no limit at all
         return None
-    low, high = (b.cast(b.reshape(end, ()), np.int64) for end in ends)
+    low, high = (b.cast(b.reshape(end, ()), np.int64) for end in span)
     high = b.add(high, overshoot) if overshoot else high
     if least_high - most_low < -largest:
         high = b.elementwise("max", high, low)
@@ -140,7 +140,7 @@ def _bounds(x: Node) -> tuple[int, int]:
 
 
 def _outside(outer: Region, region: Region, node: Node, local: set[str], depth: int) -> Node | None:
-    """The same value in the outer region, for one that no iteration changes."""
+    """The same value in the outer region, if it is invariant."""
     if isinstance(original := region.originals.get(node), Node):
         return original
     if isinstance(node.op, ops.Input) or node.op.binds or node.op.bodies or len(node.operands) > 3 or not depth:

@@ -91,7 +91,7 @@ class _Scan:
         scanned = {op: rows for op in inside if (rows := self._read(op)) is not None}
         scanned[counter] = b.positions(length, dtype=counter.type.dtype)
 
-        region = Region(b).inner(stretches=False)
+        region = Region(b).inner(broadcasts=False)
         inner, inputs = region.b, [region.new_input(start.type) for _, start in carried.values()]
         given = dict(zip(carried, inputs, strict=True))
         for op, rows in scanned.items():

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tf2ir.frontend.building import sequences
+from tf2ir.frontend.building import gather
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.regions import Region, with_inputs
 from tf2ir.frontend.building.control.tensor_lists import size_of
@@ -28,7 +28,7 @@ _CUDNN_MODES = {
 
 @translates("ReverseSequence")
 def reverse_sequence(b: FoldingBuilder, node: TensorFlowNode, x: Node, lengths: Node) -> Node:
-    return sequences.reverse_sequence(b, x, lengths, node.integer("seq_dim"), node.integer("batch_dim", 0))
+    return gather.reverse_sequence(b, x, lengths, node.integer("seq_dim"), node.integer("batch_dim", 0))
 
 
 @translates("GRUBlockCell")
@@ -54,7 +54,7 @@ def block_lstm(b: FoldingBuilder, node: TensorFlowNode, count: Node, x: Node, *o
     b.guards.at_least(x.shape[0], steps, "x must hold seq_len_max steps")
     state = [b.reshape(part, [_batch(b, x, part), part.shape[1]]) for part in operands[:2]]
     x = b.reshape(x, (x.shape[0], state[0].shape[0], x.shape[2]))
-    region = Region(b).inner(stretches=False)
+    region = Region(b).inner(broadcasts=False)
     inputs = [*(region.new_input(part.type) for part in state), region.new_input(TensorType(x.dtype, x.shape[1:]))]
     results = _lstm_step(node)(region.b, [inputs[2], *inputs[:2], *map(region.take_node, operands[2:])])
     body = region.finish([results[1], results[6], *results])

@@ -122,7 +122,7 @@ def over_time(
     if items.shape[0] == 1:
         last = step(b, lambda node: node, b.reshape(items, items.shape[1:]), *state)
         return b.with_rank(last[0], 3), last
-    region = Region(b).inner(stretches=False)
+    region = Region(b).inner(broadcasts=False)
     carried = [region.new_input(part.type) for part in state]
     item = region.b.input("item", items.dtype, items.shape[1:])
     following = step(region.b, region.take_node, item, *carried)

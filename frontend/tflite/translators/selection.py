@@ -7,8 +7,8 @@ import numpy as np
 from tf2ir.frontend.building import diagonals, fft, reshaping, scatters, selecting
 from tf2ir.frontend.building import gather as gather_kernels
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.gather import reverse_sequence
 from tf2ir.frontend.building.operands import dim_list
-from tf2ir.frontend.building.sequences import reverse_sequence
 from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.table import translates

@@ -37,7 +37,7 @@ def with_blanks(search: Search, signatures: Sequence[str]) -> tuple[Options, lis
             shape = (blank("SHAPE", f"the shape of {name}, {why}", texts),)
         inputs[shown] = shape
     outputs = options.outputs
-    if search.ends_were_cut:
+    if search.outputs_were_cut:
         choices = [",".join(outputs or ()), ",".join(Cutter(search.last.attempt).last_layers())]
         outputs = (blank("OUTPUTS", "where to stop, before what is not supported", filter(None, choices)),)
     return replace(options, signature=signature, inputs=inputs, outputs=outputs), blanks

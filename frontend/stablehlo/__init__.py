@@ -13,7 +13,7 @@ from tf2ir.ir.ops.base import require
 
 
 def translate_module(b: FoldingBuilder, bytecode: bytes, inputs: Sequence[Node], platform: int | None) -> list[Node]:
-    """The results of `@main`. One that was made for several platforms first takes the number of one."""
+    """Translate `@main`. In a module for several platforms, its first parameter is the platform's number."""
     main = inlined_main(read_functions(bytecode))
     if platform is not None and main.parameters:
         inputs = [b.constant(platform, main.parameters[0].type.dtype), *inputs]

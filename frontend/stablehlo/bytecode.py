@@ -1,4 +1,4 @@
-"""Turns StableHLO's bytecode into plain data, with the MLIR bindings of jaxlib."""
+"""Turns StableHLO's bytecode into Python data, with the MLIR bindings of jaxlib."""
 
 import importlib.util
 import os
@@ -24,14 +24,14 @@ _ELEMENTS = {
 
 
 class Declared(NamedTuple):
-    """A type as the module states it. None is a size that it leaves open."""
+    """A type as the module states it. None is a dynamic dimension."""
 
     element: str
     shape: tuple[int | None, ...] = ()
 
     @property
     def dtype(self) -> DType:
-        """What holds it: float32 for bfloat16, and a pair of floats for a complex number."""
+        """The IR's dtype: float32 for bfloat16, and a pair of floats for a complex number."""
         if self.element not in _ELEMENTS:
             raise ConversionError(f"values of the type {self.element} are not supported")
         return _ELEMENTS[self.element]
@@ -62,7 +62,7 @@ class Block(NamedTuple):
 
 
 def read_functions(bytecode: bytes) -> dict[str, Block]:
-    """In a process of its own, since MLIR aborts on some damaged modules."""
+    """Read the functions in a child process, since MLIR aborts on some damaged modules."""
     if importlib.util.find_spec("jaxlib") is None:
         raise ConversionError("reading its StableHLO needs jaxlib; install it with pip install 'tf2ir[jax]'")
     command = [sys.executable, "-P", "-c", f"from {__name__} import answer; answer()"]
@@ -77,7 +77,7 @@ def read_functions(bytecode: bytes) -> dict[str, Block]:
 
 
 def answer() -> None:
-    """The child's side of `read_functions`."""
+    """Run the child's side of `read_functions`."""
     from jaxlib.mlir import ir
     from jaxlib.mlir.dialects import sdy, stablehlo
 
@@ -161,7 +161,7 @@ class _Reader:
 
 
 def _complex_array(text: str, declared: Declared) -> Array:
-    """Pairs of floats. MLIR prints a long constant as its bytes, and a float that is not finite as its bits."""
+    """Parse pairs of floats. MLIR prints a long constant as its bytes, and a float that is not finite as its bits."""
     dtype, elements = declared.dtype, text.partition("dense<")[2].partition(">")[0]
     if elements.startswith('"'):
         parts = np.frombuffer(bytes.fromhex(elements[3:-1]), dtype)
@@ -172,7 +172,7 @@ def _complex_array(text: str, declared: Declared) -> Array:
 
 
 def _parsed(text: str) -> Any:
-    """One of StableHLO's own attributes, from its text. The fields that it leaves out are 0 or empty."""
+    """Parse one of StableHLO's own attributes from its text. The fields that it leaves out are 0 or empty."""
     if conv := re.fullmatch(r"#stablehlo\.conv<\[(.*)\]x\[(.*)\]->\[(.*)\]>", text):
         return [axes.split(", ") for axes in conv.groups()]
     if re.match(r"#stablehlo\.(dot|gather|scatter)<", text):

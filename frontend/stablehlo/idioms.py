@@ -1,4 +1,4 @@
-"""Recognises what JAX spells in several ops, by its form. The names of a module's functions prove nothing."""
+"""Recognises the ops that JAX decomposes, by their form. The names of a module's functions prove nothing."""
 
 import hashlib
 import math
@@ -23,15 +23,15 @@ _ON_ANY = {"real_dynamic_slice(a, start := clamp(0, b, subtract(d, c)), add(star
 """In all three, the names a, b, c and d are the operands of the new op."""
 
 _ERFC_DIGEST = "c1420956245c6ecdab3020740f48895c"
-"""Of the float32 polynomials that JAX 0.4.34 and 0.10 write for erfc, and so for the exact GELU."""
-_MOST_STEPS = 200
+"""The digest of the float32 polynomials that JAX 0.4.34 and 0.10 write for erfc, and so for the exact GELU."""
+_MOST_OPS = 200
 
 _KINDS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "or": "max", "and": "min"}
 _WINDOWS = ("reduce_window", "@stablehlo.dynamic_reduce_window")
 
 
 def simplified(op: Operation) -> Operation:
-    """An operation with the same values, given that its operands are simplified."""
+    """Give an operation with the same values. Its operands must already be simplified."""
     if op.name == "case" and len(op.bodies) == 2 and (found := matched("convert(x)", op.operands[0])):
         is_if = found["x"].type.element == "i1"
         return replace(op, name="if", operands=(found["x"], *op.operands[1:]), bodies=op.bodies[::-1]) if is_if else op
@@ -48,22 +48,22 @@ def simplified(op: Operation) -> Operation:
         return op.operands[1]
     if (found := matched("shift_right_arithmetic(bitcast_convert(x), n)", op)) and _is_top_bit(found["x"], found["n"]):
         return replace(op, name="sign_mask", operands=(found["x"],))
-    if (found := matched("select(LT(abs(x), 1), _, _)", op)) and _digest(op, found["x"]) == _ERFC_DIGEST:
+    if (found := matched("select(LT(abs(x), 1), _, _)", op)) and digest(op, found["x"]) == _ERFC_DIGEST:
         return replace(op, name="erfc", operands=(found["x"],))
     return (op.name == "divide" and joins_floats and (_softmax(op) or _mean_of_windows(*op.operands))) or op
 
 
-def _digest(op: Operation, x: Operation) -> str:
-    """Of the ops and numbers that lead from `x` to `op`, unless those are more than any idiom has."""
-    steps, places = [op], {x: 0, op: 1}
-    for step in steps:
-        for operand in step.operands if step.number is None and len(steps) < _MOST_STEPS else ():
-            if operand not in places:
-                places[operand] = len(places)
-                steps.append(operand)
+def digest(op: Operation, x: Operation) -> str:
+    """Hash the ops and numbers that lead from `x` to `op`, unless those are more than any idiom has."""
+    found, indices = [op], {x: 0, op: 1}
+    for z in found:
+        if z.number is None and len(found) < _MOST_OPS:
+            for operand in z.operands:
+                if operand not in indices:
+                    indices[operand] = len(indices)
+                    found.append(operand)
     rows = [
-        (step.type.element, step.number) if step.number is not None else (step.name, [*map(places.get, step.operands)])
-        for step in steps
+        (z.name, [*map(indices.get, z.operands)]) if z.number is None else (z.type.element, z.number) for z in found
     ]
     return hashlib.sha256(repr(rows).encode()).hexdigest()[:32]
 
@@ -77,7 +77,7 @@ def _is_top_bit(x: Operation, count: Operation) -> bool:
 
 
 def reduction_kind(body: Body) -> str | None:
-    """One of sum, prod, max and min, for a body that only joins its two parameters. Bools have the last two."""
+    """Tell whether a body is the sum, prod, max or min of its two parameters. On bools it is a max or a min."""
     (result, *others), element = body.results, body.results[0].type.element
     if others or set(result.operands) != set(body.parameters) or (result.name in ("and", "or") and element != "i1"):
         return None
@@ -96,19 +96,19 @@ def _softmax(op: Operation) -> Operation | None:
 
 
 def _reduced_axis(op: Operation, kind: str, x: Operation, start: float) -> int | None:
-    """The axis along which `op` is a reduction of `x`, stretched back to its shape."""
-    places = list(range(len(x.type.shape)))
+    """Find the axis along which `op` is a reduction of `x` that is broadcast back to its shape."""
+    kept = list(range(len(x.type.shape)))
     while op.name in BROADCASTS:
-        op, places = op.operands[0], [places[axis] for axis in op.axes("broadcast_dimensions")]
+        op, kept = op.operands[0], [kept[axis] for axis in op.axes("broadcast_dimensions")]
     if op.name != "reduce" or op.operands[0] is not x or op.operands[1].number != start:
         return None
     axes = op.axes("dimensions")
-    is_in_place = places == [axis for axis in range(len(x.type.shape)) if axis not in axes]
-    return axes[0] if len(axes) == 1 and is_in_place and reduction_kind(op.bodies[0]) == kind else None
+    is_aligned = kept == [axis for axis in range(len(x.type.shape)) if axis not in axes]
+    return axes[0] if len(axes) == 1 and is_aligned and reduction_kind(op.bodies[0]) == kind else None
 
 
 def _mean_of_windows(total: Operation, count: Operation) -> Operation | None:
-    """The sums of windows, over a constant or over the count of their elements that are no padding."""
+    """Recognise sums of windows that are divided by a constant, or by the count of their unpadded elements."""
 
     def is_sum(op: Operation) -> bool:
         is_window = op.name in _WINDOWS and not op.captured and len(op.operands) > 1 and len(op.bodies) == 1

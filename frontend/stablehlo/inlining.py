@@ -12,7 +12,7 @@ from tf2ir.ir import ConversionError
 from tf2ir.ir.ops.base import require
 
 MAX_DEPTH = 64
-"""Of calls and regions together."""
+"""This limits calls and regions together."""
 MAX_STATEMENTS = 2_000_000
 
 
@@ -78,7 +78,7 @@ class _Inliner:
         return self._results(name, operands, types, attributes, bodies)
 
     def _loop(self, loop: Statement, starts: tuple[Operation, ...], values: dict[int, Operation]) -> list[Operation]:
-        """What the body passes on unchanged is not carried."""
+        """Inline a loop, which does not carry what its body passes on unchanged."""
         _, iteration = loop.regions
         changing = [
             k for k, (old, new) in enumerate(zip(iteration.arguments, iteration.returned, strict=True)) if old != new
@@ -111,7 +111,7 @@ class _Inliner:
 
 
 def _checked(assertion: Operation) -> Operation:
-    """The assertion on the two sides of its comparison."""
+    """Give an assertion the two sides of its comparison as operands."""
     condition = assertion.operands[0] if assertion.operands else None
     if condition is None or condition.name not in ("EQ", "GE", "LE"):
         raise ConversionError("its module asserts something other than a comparison of two sizes")

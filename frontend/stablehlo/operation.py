@@ -28,7 +28,7 @@ class Operation:
     bodies: tuple[Body, ...] = ()
     captured: int = 0
     level: int = 0
-    """How many regions lie around it."""
+    """The count of regions around the operation."""
     number: float | None = field(init=False)
     """The value of a constant whose elements are all the same."""
 
@@ -60,7 +60,7 @@ class Body:
 
 
 def in_order(roots: Sequence[Operation], given: Iterable[Operation] = (), level: int = 0) -> list[Operation]:
-    """What `roots` need, operands first. The search ends at those `given`, and takes in but ends at lower levels."""
+    """List what `roots` need, operands first. The search stops before `given` ops, and after those below `level`."""
     seen, order = set(given), []
     stack = [(root, False) for root in reversed(roots)]
     while stack:
@@ -75,7 +75,7 @@ def in_order(roots: Sequence[Operation], given: Iterable[Operation] = (), level:
 
 
 def matched(pattern: str, operation: Operation, **known: Operation) -> dict[str, Operation] | None:
-    """What each name in a pattern such as `add(x, (y := negate(1)))` stands for. `and_` is the op "and"."""
+    """Bind the names in a pattern such as `add(x, (y := negate(1)))` to operations. `and_` is the op "and"."""
     return known if _fits(_parsed(pattern), operation, known) else None
 
 

@@ -39,11 +39,11 @@ def run(
     body: Body,
     arguments: Sequence[Node],
     given: Mapping[Operation, Node] | None = None,
-    on_elements: bool = True,
+    check_types: bool = True,
 ) -> list[Node]:
-    """A body's results.
+    """Translate a body, and return its results. `given` holds what it reads from outside.
 
-    `given` holds what it reads from outside. Unless `on_elements`, a body of scalars gets tensors.
+    Without `check_types`, a body that is declared on scalars may get tensors.
     """
     values = {**(given or {}), **dict(zip(body.parameters, arguments, strict=True))}
     tuples: dict[Operation, Sequence[Node]] = {}
@@ -58,7 +58,7 @@ def run(
             operands = [unrounded.get(x, values[x]) if widens else values[x] for x in op.operands]
             results = _translated(b, op, operands)
             require(len(results) == len(op.types), f"it has {len(op.types)} results, not {len(results)}")
-            if on_elements:
+            if check_types:
                 results = [as_declared(b, *pair) for pair in zip(results, op.types, strict=True)]
             if len(results) == 1 and op.type.element == "bf16" and op.name not in _NEED_NO_ROUNDING:
                 unrounded[op], results = results[0], [bfloat16.rounded_result(b, results[0], operands)]
@@ -90,13 +90,13 @@ def _listed(results: Node | Sequence[Node]) -> Sequence[Node]:
 
 
 def split(op: Operation, operands: Sequence[Node]) -> tuple[Sequence[Node], dict[Operation, Node]]:
-    """An op's own operands, and what its bodies read from outside."""
+    """Split an op's operands into its own, and those that its bodies read from outside."""
     count = len(operands) - op.captured
     return operands[:count], dict(zip(op.operands[count:], operands[count:], strict=True))
 
 
 def as_declared(b: FoldingBuilder, x: Node, declared: Declared) -> Node:
-    """`x`, which must have the type, with the sizes that the module states in the place of open ones."""
+    """Check that `x` has the type, and replace its dynamic dimensions by the sizes that the module states."""
     shape = (*declared.shape, 2) if declared.is_complex else declared.shape
     stated = ", ".join("?" if size is None else str(size) for size in declared.shape)
     require((x.dtype, x.rank) == (declared.dtype, len(shape)), f"{x.type} is no {declared.element}[{stated}]")

@@ -1,4 +1,4 @@
-"""Which tensors of a TFLite model are the graph's inputs, outputs and pinned constants."""
+"""Finds the tensors of a TFLite model that become the graph's inputs, outputs and pinned constants."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,11 +23,11 @@ class LiteBoundary:
     outputs: dict[str, LiteTensor]
     pinned: dict[LiteTensor, Array]
     operators: list[Operator]
-    """Those that the outputs need."""
+    """The operators that the outputs need."""
 
 
 def find_boundary(model: LiteModel, options: Options) -> LiteBoundary:
-    """The ends have their tensors' names, or a signature's keys if one is asked for. The caller may use either."""
+    """Name inputs and outputs after their tensors, or by the keys of a chosen signature. Options may use either."""
     for name in ("tag", "use_default", "ignore_default"):
         if getattr(options, name):
             raise UsageError("a TFLite model has no tags or defaults", remedy=Remedy("leave out ", Option(name)))
@@ -82,9 +82,11 @@ def _pinned(tensor: LiteTensor, value: Any) -> Array:
         with np.errstate(all="ignore"):
             given = np.asarray(value)
             array = given.astype(dtype) if given.ndim else np.broadcast_to(given.astype(dtype), tensor.shape)
-        sizes = zip(array.shape, tensor.open_shape, strict=True)
+        sizes = zip(array.shape, tensor.shape_signature, strict=True)
         if all(declared in (None, size) for size, declared in sizes) and (dtype.kind == "f" or np.all(array == given)):
             return array
     except (TypeError, ValueError, OverflowError):
         pass
-    raise ConversionError(f"the constant for {tensor.name!r} must be {dtype} {list(tensor.open_shape)}, not {value!r}")
+    raise ConversionError(
+        f"the constant for {tensor.name!r} must be {dtype} {list(tensor.shape_signature)}, not {value!r}"
+    )

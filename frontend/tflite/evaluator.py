@@ -16,7 +16,7 @@ from tf2ir.frontend.tflite.file.weights import array_of, dtype_of
 from tf2ir.frontend.tflite.state import needed_operators, touches_state, variable_name
 from tf2ir.frontend.tflite.translators import TRANSLATORS
 from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.quantization import grid_of
+from tf2ir.frontend.tflite.translators.quantization import qparams_of
 from tf2ir.ir import ConversionError, Node, Origin
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.ops.control import MAX_NESTING
@@ -29,14 +29,14 @@ LiteValue: TypeAlias = "Node | TensorList | str"
 """A string is the handle of the variable with that name."""
 
 MAX_VISITS_PER_OPERATOR = 256
-"""How often an operator is translated on average, as subgraphs are called and loops are tried."""
+"""This limits how often an operator is translated on average, as subgraphs are called and loops are retried."""
 
 _CONTROL_OPS = {"WHILE", "IF", "STABLEHLO_COMPOSITE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
 _BUILTINS = frozenset(BUILTIN_OPS)
 
 
 def translator_of(operator: Operator) -> str | None:
-    """Whose translator an operator has, if any: `control`, `lite` or `tensorflow`."""
+    """Say whose translator an operator has, if any: `control`, `lite` or `tensorflow`."""
     is_builtin = operator.custom_options is None
     if is_builtin and operator.op in _CONTROL_OPS:
         return "control"
@@ -50,7 +50,7 @@ def translator_of(operator: Operator) -> str | None:
 
 @dataclass
 class Run:
-    """One pass through a subgraph. `state` holds each variable by name, and is shared with the caller."""
+    """One pass through a subgraph. `state` goes_on each variable by name, and is shared with the caller."""
 
     b: FoldingBuilder
     subgraph: LiteSubgraph
@@ -60,12 +60,12 @@ class Run:
 
 
 class LiteEvaluator:
-    """`in_floats` computes on the real numbers that quantised tensors stand for."""
+    """Translates operators. With `in_floats`, it computes on the real numbers that quantized tensors stand for."""
 
     def __init__(self, model: LiteModel, top: LiteSubgraph, in_floats: bool) -> None:
         self.model, self.top, self.in_floats = model, top, in_floats
         self.updated: dict[str, LiteTensor] = {}
-        """For each variable that is set, a tensor of its type."""
+        """Maps each variable that is set to a tensor of its type."""
         self._arrays: dict[LiteTensor, Array] = {}
         self._visits_left = MAX_VISITS_PER_OPERATOR * sum(len(subgraph.operators) + 1 for subgraph in model.subgraphs)
 
@@ -75,12 +75,9 @@ class LiteEvaluator:
         called = [self.model.subgraphs[i] for operator in self.model.reachable(operators) for i in operator.subgraphs]
         for subgraph in dict.fromkeys([self.top, *called]):
             for tensor in (tensor for tensor in subgraph.tensors if tensor.is_variable):
-                grid = grid_of(tensor)
-                zero = (
-                    np.float32(0)
-                    if grid and self.in_floats
-                    else np.array(grid.zero_point if grid else 0, dtype_of(tensor))
-                )
+                qparams = qparams_of(tensor)
+                dtype = np.float32 if qparams and self.in_floats else dtype_of(tensor)
+                zero = np.array(qparams.zero_point if qparams and not self.in_floats else 0, dtype)
                 state[variable_name(subgraph, tensor, self.top)] = b.broadcast(b.constant(zero), tensor.shape)
         for operator in operators:
             if operator.op == "CALL_ONCE" and operator.custom_options is None:
@@ -94,15 +91,15 @@ class LiteEvaluator:
         if tensor not in run.values:
             if not tensor.data.size and 0 not in tensor.shape:
                 raise ConversionError(f"the tensor {tensor.name!r} is neither stored nor computed before it is read")
-            is_own = run.depth == 0 and not (self.in_floats and grid_of(tensor)) and "complex" not in tensor.dtype
+            is_own = run.depth == 0 and not (self.in_floats and qparams_of(tensor)) and "complex" not in tensor.dtype
             run.b.origin = Origin((tensor.name,), tensor.name if is_own else None)
             run.values[tensor] = run.b.constant(self._array(tensor))
         return run.values[tensor]
 
     def _array(self, tensor: LiteTensor) -> Array:
         if tensor not in self._arrays:
-            grid = grid_of(tensor) if self.in_floats else None
-            self._arrays[tensor] = grid.real(array_of(tensor)) if grid else array_of(tensor)
+            qparams = qparams_of(tensor) if self.in_floats else None
+            self._arrays[tensor] = qparams.real(array_of(tensor)) if qparams else array_of(tensor)
         return self._arrays[tensor]
 
     def step(self, run: Run, operator: Operator) -> None:
@@ -113,7 +110,7 @@ class LiteEvaluator:
             run.b.origin = Origin((operator.name,))
             results = self._translate(run, operator, inputs)
             for tensor, result in zip(operator.outputs, results, strict=False):
-                is_real = self.in_floats and grid_of(tensor) is not None
+                is_real = self.in_floats and qparams_of(tensor) is not None
                 if isinstance(result, Node) and not is_real and not tensor.dtype.startswith("complex"):
                     fits = result.dtype == dtype_of(tensor)
                     require(fits, f"it gives {result.dtype}, but the file declares {tensor.dtype} for {tensor.name!r}")
@@ -125,7 +122,7 @@ class LiteEvaluator:
     def call(
         self, caller: Run, b: FoldingBuilder, index: int, arguments: Sequence[LiteValue], state: dict[str, Node]
     ) -> list[Any]:
-        """The outputs of a subgraph."""
+        """Translate a subgraph, and return its outputs."""
         subgraph, origin = self.model.subgraphs[index], b.origin
         self._spend()
         require(caller.depth < MAX_NESTING, f"subgraphs call each other past the depth limit of {MAX_NESTING}")
@@ -197,16 +194,16 @@ class LiteEvaluator:
     def _with_bodies(
         self, run: Run, operator: Operator, arguments: list[LiteValue], condition: Node | None
     ) -> list[LiteValue]:
-        """A branch, or without a condition a loop. State passes through it after its values; handles go round."""
+        """Build a branch, or a loop if there is no condition. The state is passed in and out, but handles are not."""
         from tf2ir.frontend.building.control.functions import branch, while_loop
 
         names = list(run.state) if touches_state(self.model, [operator]) else []
-        places = [place for place, x in enumerate(arguments) if not isinstance(x, str)]
-        values: list[Any] = [*(arguments[place] for place in places), *map(run.state.__getitem__, names)]
+        indices = [k for k, x in enumerate(arguments) if not isinstance(x, str)]
+        values: list[Any] = [*(arguments[index] for index in indices), *map(run.state.__getitem__, names)]
 
         def spread(current: Sequence[Any]) -> tuple[list[LiteValue], dict[str, Node]]:
-            given = dict(enumerate(arguments)) | dict(zip(places, current, strict=False))
-            return list(given.values()), dict(zip(names, current[len(places) :], strict=True))
+            given = dict(enumerate(arguments)) | dict(zip(indices, current, strict=False))
+            return list(given.values()), dict(zip(names, current[len(indices) :], strict=True))
 
         def through(index: int, b: FoldingBuilder, current: Sequence[Any]) -> list[Any]:
             inputs, state = spread(current)
@@ -215,21 +212,21 @@ class LiteEvaluator:
             if condition is None and index == second:
                 handles = [[x if isinstance(x, str) else None for x in side] for side in (results, arguments)]
                 require(handles[0] == handles[1], "its body must give back one value for each that it takes")
-                results = [results[place] for place in places]
+                results = [results[k] for k in indices]
             require(not any(isinstance(x, str) for x in results), "a variable's handle cannot leave it")
             return [*results, *state.values()]
 
-        def holds(b: FoldingBuilder, current: Sequence[Any]) -> Node:
+        def goes_on(b: FoldingBuilder, current: Sequence[Any]) -> Node:
             match through(first, b, current):
-                case [Node() as verdict, *state] if state == list(current[len(places) :]):
+                case [Node() as verdict, *state] if state == list(current[len(indices) :]):
                     return verdict
             raise ConversionError("its condition must give one tensor, and change no variable")
 
         first, second = operator.subgraphs
         if condition is None:
             body = self.model.subgraphs[second]
-            unchanged = [k for k, place in enumerate(places) if body.inputs[place:][:1] == body.outputs[place:][:1]]
-            results, state = spread(while_loop(run.b, holds, lambda *x: through(second, *x), values, unchanged))
+            unchanged = [k for k, i in enumerate(indices) if body.inputs[i : i + 1] == body.outputs[i : i + 1]]
+            results, state = spread(while_loop(run.b, goes_on, lambda *x: through(second, *x), values, unchanged))
         else:
             joined = branch(run.b, condition, lambda *x: through(first, *x), lambda *x: through(second, *x), values)
             count = len(joined) - len(names)

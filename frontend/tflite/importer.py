@@ -1,4 +1,4 @@
-"""From a TFLite model to an IR graph that computes what it does, op for op."""
+"""Translates a TFLite model into an IR graph, op for op."""
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.input_shapes import check_shape, name_sizes
@@ -26,7 +26,7 @@ class LiteTranslation:
         self.evaluator = LiteEvaluator(model, boundary.subgraph, options.dequantize)
         self.run = run = Run(FoldingBuilder(), boundary.subgraph, {})
         self.refusals: dict[Operator | str, ConversionError] = {}
-        """By operator, by the name of an input, or under an empty name for the state."""
+        """The key is an operator, the name of an input, or an empty name for the state."""
         shapes = options.inputs or {}
         self._taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
         self._state_inputs: dict[str, Node] = {}
@@ -34,9 +34,9 @@ class LiteTranslation:
         for name, tensor in boundary.inputs.items():
             if (given := shapes.get(name)) is not None and tensor in boundary.subgraph.inputs and tensor.shape:
                 with blaming(f"input {name!r}"):
-                    check_shape(given, tensor.open_shape)
+                    check_shape(given, tensor.shape_signature)
             try:
-                run.values[tensor] = self._input(name, tensor, tensor.open_shape if given is None else given)
+                run.values[tensor] = self._input(name, tensor, tensor.shape_signature if given is None else given)
             except ConversionError as error:
                 self.refusals[name] = error.at(f"input {name!r}")
                 lost.add(tensor)
@@ -62,12 +62,12 @@ class LiteTranslation:
             lost.update(operator.outputs)
 
     def updated_state(self) -> dict[str, tuple[LiteTensor, Node]]:
-        """The variables that a call changes. One that is set before it is ever read is no state."""
+        """List the variables that a call changes. One that is set before it is ever read is no state."""
         updated = self.evaluator.updated
         return {name: (updated[name], self.run.state[name]) for name in updated if name in self.first_state}
 
     def state_read(self) -> list[str]:
-        """The exposed variables whose value from the call before may reach an output."""
+        """List the exposed variables whose value from the previous call may reach an output."""
         if self.refusals:
             return list(self.exposed)
         outputs = (self.run.values.get(x, self.run.state.get(x.name)) for x in self.boundary.outputs.values())
@@ -83,7 +83,7 @@ class LiteTranslation:
         return {operator.name: operator.op for operator in operators if translator_of(operator) is None}
 
     def finish(self) -> Graph:
-        """The IR graph, or the error that says why there is none."""
+        """Return the IR graph, or raise the error that says why there is none."""
         if self.refusals:
             raise unsupported_ops_error(ops) if (ops := self.unsupported()) else next(iter(self.refusals.values()))
         outputs = {}
@@ -96,25 +96,25 @@ class LiteTranslation:
             outputs[name + NEXT] = self._outward(tensor, self.run.state[name])
         return self.run.b.finish(outputs)
 
-    def _input(self, name: str, tensor: LiteTensor, shape: GivenShape, holds: str | None = None) -> Node:
+    def _input(self, name: str, tensor: LiteTensor, shape: GivenShape, variable: str | None = None) -> Node:
         dtype, stated = dtype_of(tensor), self._options.dtypes.get(name, tensor.dtype)
         require(stated == tensor.dtype, f"it is {tensor.dtype} in the model, not {stated}")
-        require(holds is None or name not in self.boundary.inputs, f"an input has the name of the variable {name!r}")
-        self.run.b.origin = Origin((holds or tensor.name,), holds or tensor.name)
+        require(variable is None or name not in self.boundary.inputs, f"an input has the name of the variable {name!r}")
+        self.run.b.origin = Origin((variable or tensor.name,), variable or tensor.name)
         return self._inward(tensor, self.run.b.input(name, dtype, name_sizes(name, shape, self._taken)))
 
     def _inward(self, tensor: LiteTensor, x: Node) -> Node:
-        """A float model keeps the dtypes of its ends."""
+        """Dequantize an input of a float model, which keeps the dtypes of its inputs and outputs."""
         self.run.b.origin = Origin(x.origin.nodes)
-        grid = self._options.dequantize and quantization.grid_of(tensor)
-        return quantization.dequantize(self.run.b, x, grid) if grid else x
+        qparams = self._options.dequantize and quantization.qparams_of(tensor)
+        return quantization.dequantize(self.run.b, x, qparams) if qparams else x
 
     def _outward(self, tensor: LiteTensor, x: object) -> Node:
         if not isinstance(x, Node):
             raise ConversionError("it is a list or a variable's handle, but must be a tensor")
         self.run.b.origin = Origin((tensor.name,))
-        if grid := self._options.dequantize and quantization.grid_of(tensor):
-            x = quantization.quantize(self.run.b, x, grid)
+        if qparams := self._options.dequantize and quantization.qparams_of(tensor):
+            x = quantization.quantize(self.run.b, x, qparams)
             self.run.b.mark(x, tensor.name)
         return x
 

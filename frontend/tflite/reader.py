@@ -38,8 +38,8 @@ class TfLiteReader(Reader):
 
     def signatures(self) -> dict[str, SignaturePorts]:
         return {
-            key: SignaturePorts(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
-            for key, ends in self._model.signatures.items()
+            key: SignaturePorts(*([_port(*pair) for pair in side.items()] for side in (found.inputs, found.outputs)))
+            for key, found in self._model.signatures.items()
         }
 
 
@@ -65,7 +65,7 @@ class _TfLiteAttempt(Attempt):
 
     @cached_property
     def _by_name(self) -> dict[str, LiteTensor]:
-        state = {name + end: tensor for name, (tensor, _) in self._translation.exposed.items() for end in ("", NEXT)}
+        state = {name + tail: tensor for name, (tensor, _) in self._translation.exposed.items() for tail in ("", NEXT)}
         return {tensor.name: tensor for tensor in self._boundary.subgraph.tensors} | state
 
     @cached_property
@@ -119,9 +119,9 @@ class _TfLiteAttempt(Attempt):
 
 
 def _port(name: str, tensor: LiteTensor) -> Port:
-    levels = None
+    qparams = None
     if "int" in tensor.dtype and tensor.scales.any():
         axis = None if tensor.scales.size == 1 else tensor.quantized_axis if len(tensor.shape) > 1 else 0
         zero_points = tensor.zero_points.tolist() or [0]
-        levels = QuantizationInfo(tensor.scales.tolist(), zero_points * (tensor.scales.size // len(zero_points)), axis)
-    return Port(name, tensor.dtype, list(tensor.open_shape), levels)
+        qparams = QuantizationInfo(tensor.scales.tolist(), zero_points * (tensor.scales.size // len(zero_points)), axis)
+    return Port(name, tensor.dtype, list(tensor.shape_signature), qparams)

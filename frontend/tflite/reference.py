@@ -42,11 +42,8 @@ class LiteRtReference(Reference):
         self._model.signatureDefs = None
         for buffer in self._model.buffers or ():
             if buffer.offset > 1:
-                buffer.data, buffer.offset, buffer.size = (
-                    np.frombuffer(data, np.uint8, buffer.size, buffer.offset),
-                    0,
-                    0,
-                )
+                buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
         for tensor in (tensor for subgraph in self._model.subgraphs for tensor in subgraph.tensors or ()):
             if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
                 tensor.quantization.quantizedDimension = 0  # old files give a bias the axis of its weights
@@ -63,13 +60,13 @@ class LiteRtReference(Reference):
                 yield self._run(given, wanted, {kernels: ""})
 
     def _run(self, given: Mapping[str, Array], wanted: Collection[str], choices: Mapping[str, str]) -> dict[str, Array]:
-        """On the first of the `choices` of kernels that has every op."""
+        """Run on the first of the `choices` of kernels that has every op."""
         boundary, exposed = self._translation.boundary, self._translation.exposed
         feeds = {tensor.index: array for tensor, array in boundary.pinned.items()}
         feeds |= {self._tensors[name].index: array for name, array in given.items() if name in self._tensors}
-        subgraph, places = self._rewritten(feeds)
+        subgraph, copies = self._rewritten(feeds)
         made = {
-            x.name: places.get(x.index, x.index) for op in boundary.operators for x in op.outputs if x.dtype in _DTYPES
+            x.name: copies.get(x.index, x.index) for op in boundary.operators for x in op.outputs if x.dtype in _DTYPES
         }
         made |= {x.name: x.index for x in boundary.outputs.values() if x.name not in made}
         results = {name: made[name] for name in wanted if name in made}
@@ -86,23 +83,23 @@ class LiteRtReference(Reference):
             raise ConversionError(f"LiteRT cannot run the model: {' '.join(str(error).split())}") from None
 
     def _rewritten(self, feeds: Mapping[int, Array]) -> tuple[Any, dict[int, int]]:
-        """The needed part of the subgraph. What computes a fed tensor writes to a copy, whose place is given."""
+        """Copy the needed part of the subgraph. The producer of a fed tensor writes to a copy, whose index is given."""
         boundary, subgraph = self._translation.boundary, copy.copy(self._subgraph)
         needed = set(boundary.operators)
         pairs = zip(boundary.subgraph.operators, subgraph.operators or (), strict=True)
         subgraph.operators = [copy.copy(stored) for operator, stored in pairs if operator in needed]
-        subgraph.tensors, places = list(subgraph.tensors), {}
+        subgraph.tensors, copies = list(subgraph.tensors), {}
         for index, array in feeds.items():
-            places[index] = len(subgraph.tensors)
+            copies[index] = len(subgraph.tensors)
             subgraph.tensors.append(subgraph.tensors[index])
             subgraph.tensors[index] = fed = copy.copy(subgraph.tensors[index])
             fed.shape, fed.shapeSignature, fed.buffer = list(array.shape), None, 0
         for operator in subgraph.operators:
             operator.outputs = [
-                places.get(index, index) for index in (() if operator.outputs is None else operator.outputs)
+                copies.get(index, index) for index in (() if operator.outputs is None else operator.outputs)
             ]
         subgraph.inputs = [index for index in feeds if not subgraph.tensors[index].isVariable]
-        return subgraph, places
+        return subgraph, copies
 
     def _allocated(self, choices: Mapping[str, str]) -> Any:
         import flatbuffers
@@ -127,10 +124,8 @@ class LiteRtReference(Reference):
 
 
 def _read(interpreter: Any, index: int) -> Array:
-    """LiteRT has no memory for an empty tensor."""
+    """Read a tensor. LiteRT has no memory for an empty one."""
     details = interpreter._get_tensor_details(index, 0)
-    return (
-        np.zeros(details["shape"], details["dtype"])
-        if 0 in details["shape"]
-        else np.asarray(interpreter.get_tensor(index))
-    )
+    if 0 in details["shape"]:
+        return np.zeros(details["shape"], details["dtype"])
+    return np.asarray(interpreter.get_tensor(index))

@@ -6,7 +6,7 @@ from tf2ir.frontend.tflite.file.model import LiteModel, LiteSubgraph, LiteTensor
 from tf2ir.ir.reachability import closure
 
 NEXT = "_next"
-"""Ends the name of the output that holds a variable after the call."""
+"""The suffix of the output that holds a variable after the call."""
 
 
 def variable_name(subgraph: LiteSubgraph, tensor: LiteTensor, top: LiteSubgraph) -> str:
@@ -27,7 +27,7 @@ def needed_operators(
     given: Collection[LiteTensor],
     keeps_state: bool,
 ) -> list[Operator]:
-    """In the file's order, in which LiteRT runs them. Once one reads state, all that write it count."""
+    """List the operators in the file's order, as LiteRT runs them. If one reads state, all that write it are needed."""
     makers = {tensor: operator for operator in subgraph.operators for tensor in operator.outputs if tensor not in given}
 
     def feeding(tensors: Iterable[LiteTensor]) -> list[Operator]:

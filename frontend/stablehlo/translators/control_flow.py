@@ -50,14 +50,14 @@ def _loop(b: FoldingBuilder, op: Operation, *operands: Node) -> list[Node]:
 def _counted(
     b: FoldingBuilder, op: Operation, starts: Sequence[Node], outside: Mapping[Operation, Node]
 ) -> tuple[Operation, Dim] | None:
-    """The parameter that counts from 0 up to a size, and that size."""
+    """Find the parameter that counts from 0 up to a size, and that size."""
     test, body = op.bodies
     found = matched("LT(counter, limit)", test.results[0])
     if not found or found["counter"] not in body.parameters or test.checks or not _is_fixed(op, found["limit"]):
         return None
-    counter, place = found["counter"], body.parameters.index(found["counter"])
+    counter, index = found["counter"], body.parameters.index(found["counter"])
     limit = _outside_value(b, found["limit"], outside)
-    steps_by_one = starts[place].constant == 0 and matched("add(counter, 1)", body.results[place], counter=counter)
+    steps_by_one = starts[index].constant == 0 and matched("add(counter, 1)", body.results[index], counter=counter)
     is_size = limit.dtype.kind == "i" and (isinstance(limit.op, ops.Dims) or (limit.constant or 0) > 0)
     return (counter, maximum(b.size(limit), 0)) if steps_by_one and is_size else None
 
@@ -112,7 +112,7 @@ class _Scan:
         return [b.reverse(finals[x], stacks[x][1] if x in stacks else []) for x in body.parameters]
 
     def _read(self, op: Operation) -> Node | None:
-        """The tensor to scan, if the op gives one row of an unchanging one on each iteration."""
+        """Find the tensor to scan, if the op gives one row of a loop-invariant tensor in each iteration."""
         b, x = self._b, self._outside.get(op.operands[0]) if op.operands else None
         if op.name not in ("dynamic_slice", "clamped_slice") or not _is_fixed(self._op, op.operands[0]):
             return None
@@ -128,7 +128,7 @@ class _Scan:
         return b.reverse(x, flip) if (self._length, *sizes[1:]) == x.shape and sizes[0] == 1 else None
 
     def _written(self, parameter: Operation, result: Operation, start: Node) -> list[int] | None:
-        """The axes to reverse in the stack, if each iteration replaces one whole row of a carried tensor."""
+        """Find the axes to reverse in the stack, if each iteration replaces one whole row of a carried tensor."""
         found = matched("dynamic_update_slice(stack, row, index)", result, stack=parameter)
         if not found or start.shape[0] != self._length or found["row"].type.shape != (1, *parameter.type.shape[1:]):
             return None

@@ -1,4 +1,4 @@
-"""Ops that compute cell by cell."""
+"""Elementwise ops."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -62,8 +62,8 @@ _DIVISIONS: dict[str, Callable[[FoldingBuilder, Node, Node], Node]] = {
 }
 
 
-def _cellwise(*names: str) -> Callable[[Callable[..., Node]], None]:
-    """StableHLO stretches each operand first. The IR's ops broadcast, so the result is stretched instead."""
+def _elementwise(*names: str) -> Callable[[Callable[..., Node]], None]:
+    """StableHLO broadcasts each operand first. The IR's ops need no such step, so only the result is broadcast."""
 
     def translator(build: Callable[..., Node], b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
         if op.name in _ON_COMPLEX and any(x.type.is_complex for x in (op, *op.operands)):
@@ -75,14 +75,15 @@ def _cellwise(*names: str) -> Callable[[Callable[..., Node]], None]:
             met = {x.shape[axis] for x in compact} - {1} or {x.shape[axis] for x in full} - {1} or {1}
             size, *others = sorted(met, key=simplicity)
             shape.append(size)
-            for other in others if any(x.shape[axis] != 1 for x in compact) else ():
-                b.guards.equal(size, other, f"axis {axis} of the operands")
+            if any(x.shape[axis] != 1 for x in compact):
+                for other in others:
+                    b.guards.equal(size, other, f"axis {axis} of the operands")
         return b.broadcast(build(b, op, *compact), shape)
 
     return lambda build: TRANSLATORS.update(dict.fromkeys(names, partial(translator, build)))
 
 
-@_cellwise(*_FUNCTIONS)
+@_elementwise(*_FUNCTIONS)
 def _function(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
     function = _FUNCTIONS[op.name]
     if operands[-1].dtype == bool and op.name in _ON_BOOLS:
@@ -95,7 +96,7 @@ def _function(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
     return b.elementwise(function, *operands)
 
 
-@_cellwise("divide", "remainder", "floor_divide", "floor_remainder")
+@_elementwise("divide", "remainder", "floor_divide", "floor_remainder")
 def _division(b: FoldingBuilder, op: Operation, x: Node, y: Node) -> Node:
     """XLA's integer quotient by 0 has all bits set, and the remainder is the dividend."""
     if op.name == "floor_divide" and isinstance(x.op, ops.Dims) and x.rank == 0 and (y.constant or 0) > 0:
@@ -111,7 +112,7 @@ def _division(b: FoldingBuilder, op: Operation, x: Node, y: Node) -> Node:
 
 
 def _precedes(x: Term, y: Term) -> Term:
-    """In the order that has -0 before 0, and NaN last."""
+    """Compare in the order that has -0 before 0, and NaN last."""
     return (x < y) | (x.apply("equal", y) & (1 / x < 1 / y)) | (x.apply("equal", x) & y.apply("not_equal", y))
 
 
@@ -128,7 +129,7 @@ def _shifted(b: FoldingBuilder, op: Operation, x: Node, count: Node) -> Node:
     return b.elementwise("select", is_inside, b.cast(moved, x.dtype), 0)
 
 
-_cellwise("shift_left", "shift_right_arithmetic", "shift_right_logical")(_shifted)
+_elementwise("shift_left", "shift_right_arithmetic", "shift_right_logical")(_shifted)
 
 _FORMULAS: dict[str, Callable[..., Node]] = {
     "round_nearest_afz": formulas.round_away,
@@ -140,33 +141,33 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
 }
 
 
-@_cellwise(*_FORMULAS)
+@_elementwise(*_FORMULAS)
 def _formula(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
     return _FORMULAS[op.name](b, *operands)
 
 
-@_cellwise("sign_mask")
+@_elementwise("sign_mask")
 def _sign_mask(b: FoldingBuilder, op: Operation, x: Node) -> Node:
-    """All bits set where a float is negative, or is -0."""
+    """Set all bits where a float is negative, or is -0."""
     signed = b.elementwise("less", where(b, "equal", x, 0, b.div(1, x), x), 0)
     return b.elementwise("select", signed, b.constant(~op.type.dtype.type(0)), 0)
 
 
-@_cellwise("convert")
+@_elementwise("convert")
 def _convert(b: FoldingBuilder, op: Operation, x: Node) -> Node:
     dtype = op.type.dtype
     if op.type.element == "bf16":
         return bfloat16.rounded(b, x)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return b.cast(x, dtype)
-    # XLA stops at the ends of the integers, and takes NaN for 0.
+    # XLA saturates at the limits of the integers, and takes NaN for 0.
     value, lowest, highest = Term(b, b.widened(x)), np.iinfo(dtype).min, np.iinfo(dtype).max
     is_large = value >= float(highest + 1)
     inside = (value < float(highest + 1)).choose(value.apply("max", float(lowest)), 0)
     return is_large.choose(b.constant(highest, dtype), inside.astype(dtype)).node
 
 
-@_cellwise("reduce_precision")
+@_elementwise("reduce_precision")
 def _reduce_precision(b: FoldingBuilder, op: Operation, x: Node) -> Node:
     bits, own = (op["exponent_bits"], op["mantissa_bits"]), np.finfo(x.dtype)
     if bits[0] >= own.nexp and bits[1] >= own.nmant:
@@ -184,7 +185,7 @@ def _bitcast(b: FoldingBuilder, op: Operation, x: Node) -> Node:
     return formulas.bitcast(b, x, op.type.dtype)
 
 
-@_cellwise("real", "imag", "complex")
+@_elementwise("real", "imag", "complex")
 def _part_of_real(b: FoldingBuilder, op: Operation, x: Node) -> Node:
     return x if op.name == "real" else b.constant(0, x.dtype)
 

@@ -1,4 +1,4 @@
-"""Ops that read or write elements at places that the data may decide."""
+"""Ops that read or write elements at indices that may depend on the data."""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,7 +29,7 @@ def _clamped_slice(b: FoldingBuilder, op: Operation, x: Node, starts: Node, size
 
 
 def _window(b: FoldingBuilder, x: Node, starts: Sequence[Element], sizes: Sequence[Dim]) -> Node:
-    """Each start moves as far as it takes for the window to fit."""
+    """Slice a window. Each start moves as far as it takes for the window to fit."""
     known: list[Dim] = [0] * x.rank
     for axis, (start, size, length) in enumerate(zip(starts, sizes, x.shape, strict=True)):
         b.guards.at_least(length, size, f"axis {axis} must hold the slice")
@@ -42,10 +42,7 @@ def _window(b: FoldingBuilder, x: Node, starts: Sequence[Element], sizes: Sequen
 
 
 def _clamped(b: FoldingBuilder, start: Dim, room: Dim) -> Dim:
-    """JAX takes dynamic dimensions to be 1 or more.
-
-    Where that proves a start to be in range, a guard spares the formula.
-    """
+    """Clamp a start. Where it is in range if no size is 0, as JAX assumes, a guard takes the formula's place."""
     if start == 0 or room == 0:
         return 0
     from_one = {name: symbol(name) + 1 for name in names_in(start) | names_in(room)}
@@ -75,20 +72,20 @@ def _gather(b: FoldingBuilder, op: Operation, x: Node, indices: Node, *given: No
     for axis in mapped:
         b.guards.at_least(x.shape[axis], sizes[axis], f"axis {axis} must hold a slice")
         starts[axis] = b.elementwise("clip", starts[axis], 0, b.dims(x.shape[axis] - sizes[axis]))
-    moving = [axis for axis in sorted(starts) if sizes[axis] != x.shape[axis]] or [*sorted(starts), -1][:1]
-    if moving == [-1]:  # no index moves the window, so a new axis stands in
+    moving = [axis for axis in sorted(starts) if sizes[axis] != x.shape[axis]] or sorted(starts)[:1]
+    if not moving:  # No index moves the window, so a new axis stands in.
         x, sizes, moving = expanded(b, x, -1), [*sizes, 1], [x.rank]
         starts[moving[0]] = b.dims(0)
     x = b.slice(x, [0] * x.rank, [x.shape[axis] if axis in moving else sizes[axis] for axis in range(x.rank)])
     before, after = list(range(moving[0])), [axis for axis in range(moving[0], x.rank) if axis not in moving]
     spans = {axis: sizes[axis] for axis in moving if axis in kept}
-    places = _flat_places(b, x, {axis: starts[axis] for axis in moving}, spans, batch)
+    flat = _flat_indices(b, x, {axis: starts[axis] for axis in moving}, spans, batch)
     before_sizes, after_sizes = ([x.shape[axis] for axis in part if axis in kept] for part in (before, after))
     rows = b.reshape(
         b.transpose(x, before + moving + after), (*before_sizes, product(permute(x.shape, moving)), *after_sizes)
     )
     labels = [label for label in (*before, *range(-len(batch), 0), *spans, *after) if label < 0 or label in kept]
-    return b.transpose(b.gather(rows, places, len(before_sizes)), [labels.index(label) for label in wanted])
+    return b.transpose(b.gather(rows, flat, len(before_sizes)), [labels.index(label) for label in wanted])
 
 
 @translates("scatter")
@@ -107,16 +104,16 @@ def _scatter(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
     for axis in mapped:
         nearest = b.elementwise("clip", starts[axis], 0, b.dims(x.shape[axis] - sizes[axis]))
         fits = b.elementwise("and", fits, b.elementwise("equal", nearest, starts[axis]))
-    places = _flat_places(b, x, {axis: starts.get(axis) or b.dims(0) for axis in moving}, spans, batch)
+    flat = _flat_indices(b, x, {axis: starts.get(axis) or b.dims(0) for axis in moving}, spans, batch)
     count, spare = product(permute(x.shape, moving)), int(fits.constant is None or not fits.constant.all())
-    places = b.elementwise("select", b.reshape(fits, (*fits.shape, *[1] * len(spans))), places, b.dims(count))
+    flat = b.elementwise("select", b.reshape(fits, (*fits.shape, *[1] * len(spans))), flat, b.dims(count))
     updates = b.transpose(updates, [labels.index(label) for label in (*range(-len(batch), 0), *spans, *whole)])
     combine = _combination(op)
     if combine == "sub":
         combine, updates = "add", b.elementwise("neg", updates)
     ordered = b.transpose(x, moving + whole)
     rows = pad_axis(b, b.reshape(ordered, (count, *permute(x.shape, whole))), 0, (0, spare))
-    rows = b.slice_axis(scatters.scatter_rows(b, rows, places, updates, combine), 0, 0, count)
+    rows = b.slice_axis(scatters.scatter_rows(b, rows, flat, updates, combine), 0, 0, count)
     return b.transpose(b.reshape(rows, ordered.shape), inverse(moving + whole))
 
 
@@ -133,31 +130,31 @@ def _combination(op: Operation) -> str:
 def _starts(
     b: FoldingBuilder, op: Operation, indices: Node, mapped: list[int], own_batch: list[int], index_batch: list[int]
 ) -> tuple[tuple[Dim, ...], dict[int, Node]]:
-    """The shape of the batch of windows, and where they start on each axis that the indices or the batch decide."""
+    """Give the shape of the batch of windows, and their starts on each axis that the indices or the batch decide."""
     vector = op.attributes.get("index_vector_dim", 0)
     indices = b.cast(expanded(b, indices, -1) if vector == indices.rank else indices, np.int64)
     batch = indices.shape[:vector] + indices.shape[vector + 1 :]
     starts = {axis: squeezed(b, b.slice_axis(indices, vector, k, 1), [vector]) for k, axis in enumerate(mapped)}
-    for axis, place in zip(own_batch, index_batch, strict=True):
-        starts[axis] = b.positions(indices.shape[place], place - (place > vector), len(batch))
+    for axis, paired in zip(own_batch, index_batch, strict=True):
+        starts[axis] = b.positions(indices.shape[paired], paired - 1 if paired > vector else paired, len(batch))
     return batch, starts
 
 
-def _interleaved(window_places: Sequence[int], kept: Sequence[int], batch_rank: int) -> list[int]:
-    """A label for each axis of the gathered elements: an axis of the operand, or a negative one of the batch."""
+def _interleaved(window_axes: Sequence[int], kept: Sequence[int], batch_rank: int) -> list[int]:
+    """Label each axis of the gathered elements with an axis of the operand, or a negative one of the batch."""
     windows, batches = iter(kept), iter(range(-batch_rank, 0))
-    return [next(windows if place in window_places else batches) for place in range(len(kept) + batch_rank)]
+    return [next(windows if axis in window_axes else batches) for axis in range(len(kept) + batch_rank)]
 
 
-def _flat_places(
+def _flat_indices(
     b: FoldingBuilder, x: Node, starts: Mapping[int, Node], spans: Mapping[int, Dim], batch: Sequence[Dim]
 ) -> Node:
-    """The place of each cell of each window among the axes of `starts`, merged: [*batch, *spans]."""
+    """Index each element of each window in the flattened axes of `starts`. The shape is [*batch, *spans]."""
     rank, flat = len(batch) + len(spans), None
     for axis, start in starts.items():
         start = b.with_rank(start, len(batch))
-        place = b.reshape(start, (*start.shape, *[1] * len(spans)))
+        index = b.reshape(start, (*start.shape, *[1] * len(spans)))
         if spans.get(axis, 1) != 1:
-            place = b.add(place, b.positions(spans[axis], len(batch) + list(spans).index(axis), rank))
-        flat = place if flat is None else b.add(b.mul(flat, b.dims(x.shape[axis])), place)
+            index = b.add(index, b.positions(spans[axis], len(batch) + list(spans).index(axis), rank))
+        flat = index if flat is None else b.add(b.mul(flat, b.dims(x.shape[axis])), index)
     return b.broadcast(flat or b.dims(0), (*batch, *spans.values()))

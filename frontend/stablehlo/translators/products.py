@@ -59,7 +59,7 @@ def _conv(b: FoldingBuilder, op: Operation, x: Node, kernel: Node, *given: Node)
 
 
 def _working_dtype(op: Operation) -> DType:
-    """The result's, unless that is bool or would drop an operand's digits."""
+    """Choose the result's dtype, unless that is bool or would drop an operand's digits."""
     floats = [x.type.dtype for x in (op, *op.operands[:2]) if x.type.is_float]
     return np.result_type(*floats) if floats else np.dtype(np.int32) if op.type.dtype.kind == "b" else op.type.dtype
 
@@ -69,7 +69,7 @@ def fixed_pads(op: Operation, count: int) -> list[tuple[Dim, Dim]]:
 
 
 def as_same(window: Window, lengths: Sequence[Dim], taps: Sequence[int]) -> Window:
-    """Open pads in the IR's spelling of SAME where they equal that, since the back ends know that spelling."""
+    """Write dynamic pads as the IR's formula for SAME where they equal it, since the back ends recognise that."""
     pads = list(window.pads)
     for axis, (length, (low, _)) in enumerate(zip(lengths, window.pads, strict=True)):
         stride = window.strides[axis]

@@ -1,4 +1,4 @@
-"""Constants, sizes, and ops that move elements to places that do not depend on the data."""
+"""Constants, sizes, and ops that move elements in ways that do not depend on the data."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,8 @@ from tf2ir.passes.decompose.convs import pad_and_crop, spaced
 
 @translates("constant")
 def _constant(b: FoldingBuilder, op: Operation) -> Node:
-    dtype = op.type.dtype
-    return b.broadcast(b.constant(op["value"], dtype), [*_shape(b, op, ()), *[2] * op.type.is_complex])
+    shape = _shape(b, op, ())
+    return b.broadcast(b.constant(op["value"], op.type.dtype), [*shape, 2] if op.type.is_complex else shape)
 
 
 @translates("get_dimension_size")
@@ -27,7 +27,7 @@ def _size(b: FoldingBuilder, op: Operation, x: Node) -> Node:
 
 @translates("@shape_assertion")
 def _assertion(b: FoldingBuilder, op: Operation, *sides: Node) -> list[Node]:
-    """JAX also asserts that no dynamic dimension is 0. That is let pass, since it would cost every model a check."""
+    """JAX also asserts that no dynamic dimension is 0. That is skipped, since it would cost every model a check."""
     left, right = map(b.size, sides[::-1] if op["direction"] == "LE" else sides)
     if op["direction"] == "EQ":
         b.guards.equal(left, right, "the sizes that the module was made for")
@@ -42,7 +42,7 @@ def _unchanged(b: FoldingBuilder, op: Operation, *operands: Node) -> Sequence[No
 
 
 def _shape(b: FoldingBuilder, op: Operation, given: Sequence[Node]) -> list[Dim]:
-    """The result's, which the dynamic form of an op takes as an operand."""
+    """Give the result's shape, which the dynamic form of an op takes as an operand."""
     return dim_list(b, given[0], "the shape", len(op.type.shape)) if given else [size or 0 for size in op.type.shape]
 
 
@@ -53,15 +53,15 @@ def _reshape(b: FoldingBuilder, op: Operation, x: Node, *shape: Node) -> Node:
 
 @translates("broadcast_in_dim", "dynamic_broadcast_in_dim")
 def _broadcast(b: FoldingBuilder, op: Operation, x: Node, *given: Node) -> Node:
-    shape, places = _shape(b, op, given), op.axes("broadcast_dimensions")
-    sizes = dict(zip(places, x.shape, strict=True))
-    x = b.transpose(x, sorted(range(x.rank), key=places.__getitem__))
+    shape, axes = _shape(b, op, given), op.axes("broadcast_dimensions")
+    sizes = dict(zip(axes, x.shape, strict=True))
+    x = b.transpose(x, sorted(range(x.rank), key=axes.__getitem__))
     x = b.reshape(x, [sizes.get(axis, 1) for axis in range(len(shape))])
     return b.broadcast(x, [new if old == 1 else _kept(b, old, new) for old, new in zip(x.shape, shape, strict=True)])
 
 
 def _kept(b: FoldingBuilder, old: Dim, new: Dim) -> Dim:
-    b.guards.equal(old, new, "a size that is not stretched")
+    b.guards.equal(old, new, "a size that is not broadcast")
     return old
 
 
@@ -105,7 +105,7 @@ def _pad(b: FoldingBuilder, op: Operation, x: Node, value: Node, *amounts: Node)
 
 
 def spread(b: FoldingBuilder, x: Node, value: Node, pads: Sequence[tuple[Dim, Dim]], steps: Sequence[int]) -> Node:
-    """`x` with its elements `steps` apart, and a scalar between and around them. A negative pad crops."""
+    """Set the elements of `x` `steps` apart, with a scalar between and around them. A negative pad crops."""
 
     def with_zeros(y: Node) -> Node:
         for axis, step in enumerate(steps):

@@ -31,7 +31,9 @@ def _reduce_window(b: FoldingBuilder, op: Operation, *operands: Node) -> list[No
     xs, starts, x, kind = own[:count], own[count : 2 * count], own[0], reduction_kind(op.bodies[0])
     size, window = _window(b, op, x, own[2 * count :])
     if kind is not None and x.dtype != bool and is_neutral(starts[0], kind):
-        result = _running(b, x, kind, size, window) or _slid(b, x, kind, static_shape(size, "the window"), window)
+        result = _as_running_total(b, x, kind, size, window) or _as_pool(
+            b, x, kind, static_shape(size, "the window"), window
+        )
         if result is not None:
             return [result]
     taps = static_shape(size, "the window")
@@ -40,13 +42,13 @@ def _reduce_window(b: FoldingBuilder, op: Operation, *operands: Node) -> list[No
     padded = [spread(b, *pair, window.pads, window.input_dilations) for pair in zip(xs, starts, strict=True)]
     for tap in itertools.product(*map(range, taps)):
         elements = [b.slice(y, np.multiply(tap, window.dilations).tolist(), counts, window.strides) for y in padded]
-        totals = run(b, op.bodies[0], [*totals, *elements], outside, on_elements=False)
+        totals = run(b, op.bodies[0], [*totals, *elements], outside, check_types=False)
     return [b.broadcast(total, counts) for total in totals]
 
 
 @translates("window_mean")
 def _mean(b: FoldingBuilder, op: Operation, x: Node, zero: Node, *rest: Node) -> Node:
-    """Over the attribute `divisor`, or else over the same sums of the last operand, which is all ones."""
+    """Divide by the attribute `divisor`, or else by the window sums of the last operand, which is all ones."""
     divisor = op.attributes.get("divisor")
     given = rest if divisor is not None else rest[:-1]
     size, window = _window(b, op, x, given)
@@ -62,7 +64,7 @@ def _mean(b: FoldingBuilder, op: Operation, x: Node, zero: Node, *rest: Node) ->
 
 
 def _window(b: FoldingBuilder, op: Operation, x: Node, given: Sequence[Node]) -> tuple[tuple[Dim, ...], Window]:
-    """Over all axes. The dynamic form takes the attributes as operands."""
+    """Read a window over all axes. The dynamic form takes the attributes as operands."""
     size: Sequence[Dim] = dim_list(b, given[0], "the window", x.rank) if given else op.axes("window_dimensions")
     if given:
         strides, spacings, dilations = (int_list(b, steps, "the steps", x.rank) for steps in given[1:4])
@@ -71,9 +73,9 @@ def _window(b: FoldingBuilder, op: Operation, x: Node, given: Sequence[Node]) ->
     pads = dim_pairs(b, given[4], "the padding", x.rank, signed=True) if given else fixed_pads(op, x.rank)
     window = Window.of(x.rank, strides or None, pads, dilations or None, spacings or None)
     window.result_lengths(x.shape, size)
-    return tuple(size), as_same(window, x.shape, static_shape(tuple(size))) if all(
-        isinstance(n, int) for n in size
-    ) else window
+    if all(isinstance(n, int) for n in size):
+        window = as_same(window, x.shape, static_shape(tuple(size)))
+    return tuple(size), window
 
 
 def _moving_axes(size: Sequence[Dim], window: Window) -> list[int]:
@@ -81,7 +83,7 @@ def _moving_axes(size: Sequence[Dim], window: Window) -> list[int]:
     return [axis for axis, part in enumerate(parts) if part != (1, 1, 1, (0, 0))]
 
 
-def _running(b: FoldingBuilder, x: Node, kind: str, size: Sequence[Dim], window: Window) -> Node | None:
+def _as_running_total(b: FoldingBuilder, x: Node, kind: str, size: Sequence[Dim], window: Window) -> Node | None:
     axes = _moving_axes(size, window)
     if len(axes) != 1 or set(window.strides + window.dilations + window.input_dilations) != {1}:
         return None
@@ -98,7 +100,7 @@ def _fits_pool(size: Sequence[int], window: Window) -> bool:
     return inside and set(window.dilations + window.input_dilations) == {1}
 
 
-def _slid(b: FoldingBuilder, x: Node, kind: str, size: Sequence[int], window: Window) -> Node | None:
+def _as_pool(b: FoldingBuilder, x: Node, kind: str, size: Sequence[int], window: Window) -> Node | None:
     """A sum is a conv with ones, since a mean times the count would round."""
     if kind == "sum" or (kind == "max" and _fits_pool(size, window)):
         return _pool(b, x, kind, size, window)

@@ -67,7 +67,7 @@ class Table:
         return Table(self.file, position) if (position := self._target(slot)) else None
 
     def view(self, slot: int, code: str) -> Array:
-        """A vector that is not paid for, since nothing walks it yet."""
+        """Read a vector without charging the allowance, since nothing walks it yet."""
         position = self._target(slot)
         return self.file.array(code, position + 4, self.file.number("I", position) if position else 0)
 

@@ -18,13 +18,13 @@ _HYBRID_OPS = {op for op in BUILTIN_OPS if op.endswith(("LSTM", "RNN", "SVDF", "
 
 @dataclass(eq=False, slots=True)
 class LiteTensor:
-    """`shape` has 1 where `open_shape` has None. `data` is empty unless the tensor is a constant."""
+    """`shape` has 1 where `shape_signature` has None. `data` is empty unless the tensor is a constant."""
 
     index: int
     name: str
     dtype: str
     shape: tuple[int, ...]
-    open_shape: tuple[int | None, ...]
+    shape_signature: tuple[int | None, ...]
     data: Array
     is_variable: bool
     scales: Array
@@ -32,12 +32,12 @@ class LiteTensor:
     quantized_axis: int
     sparsity: Table | None
     unreadable: str
-    """What it uses that tf2ir cannot read."""
+    """Names the feature of the tensor that tf2ir cannot read, if any."""
 
 
 @dataclass(eq=False, slots=True)
 class Operator:
-    """It has the name of its first output. An input is None where it is left out."""
+    """An operator has the name of its first output. An input is None where it is left out."""
 
     name: str
     op: str
@@ -47,7 +47,7 @@ class Operator:
     options: dict[str, Any]
     has_unknown_options: bool
     custom_options: bytes | None
-    """None for a builtin op."""
+    """A builtin op has None."""
 
     @property
     def sources(self) -> list[LiteTensor]:
@@ -77,10 +77,9 @@ class LiteSignature:
 class LiteModel:
     def __init__(self, data: bytes) -> None:
         if data[4:8] != IDENTIFIER:
-            found = (
-                "it is a Git LFS pointer" if data.startswith(b"version https://git-lfs") else "it lacks the mark TFL3"
-            )
-            raise ConversionError(f"this is no TFLite model: {found if data else 'it is empty'}; fetch it again")
+            is_pointer = data.startswith(b"version https://git-lfs")
+            cause = "it is a Git LFS pointer" if is_pointer else "it lacks the mark TFL3"
+            raise ConversionError(f"this is no TFLite model: {cause if data else 'it is empty'}; fetch it again")
         self.data = data
         self._file = Flatbuffer(data)
         root = self._file.root()
@@ -96,7 +95,7 @@ class LiteModel:
         self.signatures = {table.text(2): self._signature(table) for table in root.tables(7)}
 
     def reachable(self, operators: Iterable[Operator]) -> list[Operator]:
-        """The operators, and those of the subgraphs that they call at any depth."""
+        """List the operators, and those of the subgraphs that they call at any depth."""
         found, seen = list(operators), set()
         for operator in found:
             for index in operator.subgraphs:
@@ -106,7 +105,7 @@ class LiteModel:
         return found
 
     def _bytes(self, table: Table, slot: int, offset_slot: int) -> Array:
-        """In a model past 2 GB they follow the flatbuffer."""
+        """Read a buffer or custom options, which follow the flatbuffer in a model past 2 GB."""
         offset = table.number(offset_slot, "Q")
         return (
             self._file.array("B", offset, table.number(offset_slot + 1, "Q")) if offset > 1 else table.view(slot, "B")
@@ -116,7 +115,7 @@ class LiteModel:
         tensors = [self._tensor(position, entry) for position, entry in enumerate(table.tables(0))]
         inputs, outputs = ([_at(tensors, i, "tensor") for i in table.integers(slot) if i != -1] for slot in (1, 2))
         taken: set[str] = set()
-        for tensor in dict.fromkeys([*inputs, *outputs, *tensors]):  # the ends have the first claim to a name
+        for tensor in dict.fromkeys([*inputs, *outputs, *tensors]):  # Inputs and outputs keep their names first.
             tensor.name = tensor.name or f"tensor_{tensor.index}"
             while tensor.name in taken:
                 tensor.name += f"_{tensor.index}"
@@ -125,23 +124,23 @@ class LiteModel:
         return LiteSubgraph(index, tensors, inputs, outputs, operators)
 
     def _tensor(self, index: int, table: Table) -> LiteTensor:
-        shape, levels, buffer = table.integers(0), table.table(4), table.number(2, "I")
-        open_shape = tuple(None if size < 0 else size for size in table.integers(7) or shape)
+        shape, qparams, buffer = table.integers(0), table.table(4), table.number(2, "I")
+        shape_signature = tuple(None if size < 0 else size for size in table.integers(7) or shape)
         nothing = self._file.array("B", 0, 0)
         unreadable = "a buffer in another file" if table.number(10, "I") else ""
-        if levels and levels.number(4, "B"):
-            unreadable = "blockwise or custom quantisation"
+        if qparams and qparams.number(4, "B"):
+            unreadable = "blockwise or custom quantization"
         return LiteTensor(
             index,
             table.text(3),
             named(DTYPES, table.number(1, "b"), "a dtype"),
             shape,
-            open_shape,
+            shape_signature,
             _at(self._buffers, buffer, "buffer") if buffer else nothing,
             bool(table.number(5, "?")),
-            levels.vector(2, "f") if levels else nothing,
-            levels.vector(3, "q") if levels else nothing,
-            levels.number(6, "i") if levels else 0,
+            qparams.vector(2, "f") if qparams else nothing,
+            qparams.vector(3, "q") if qparams else nothing,
+            qparams.number(6, "i") if qparams else 0,
             table.table(6),
             unreadable,
         )
@@ -166,14 +165,14 @@ class LiteModel:
     def _signature(self, table: Table) -> LiteSignature:
         subgraph = _at(self.subgraphs, table.number(4, "I"), "subgraph")
         inputs, outputs = (
-            {end.text(0): _at(subgraph.tensors, end.number(1, "I"), "tensor") for end in table.tables(slot)}
+            {port.text(0): _at(subgraph.tensors, port.number(1, "I"), "tensor") for port in table.tables(slot)}
             for slot in (0, 1)
         )
         return LiteSignature(subgraph, inputs, outputs)
 
 
 def _op_code(table: Table) -> tuple[str, bool]:
-    """The op's name, and whether it is a custom one. Old files set only the first number, which stops at 127."""
+    """Read an op's name, and whether it is custom. Old files set only the first number, which stops at 127."""
     op = named(BUILTIN_OPS, max(table.number(0, "b"), table.number(3, "i")), "an op")
     return (table.text(1), True) if op == "CUSTOM" else (op, False)
 

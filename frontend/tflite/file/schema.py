@@ -124,7 +124,7 @@ def named(names: list[str], number: int, what: str) -> str:
 
 
 def read_options(op: str, kind: int, table: Table | None) -> tuple[dict[str, Any], bool]:
-    """An op's options, and whether the file has more of them. Without their table, LiteRT takes all as zero."""
+    """Read an op's options, and whether the file has unknown ones. Without their table, LiteRT takes all as zero."""
     own_kind, fields = OPTIONS.get(op, (kind, []))
     table = table if kind == own_kind else None
     options: dict[str, Any] = {}

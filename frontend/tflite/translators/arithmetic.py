@@ -1,4 +1,4 @@
-"""Ops on two or more tensors, cell by cell."""
+"""Elementwise ops on two or more tensors."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along
 from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.quantization import Grid, centred, in_fixed_point, inexact, requantize
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, in_fixed_point, inexact, requantize
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, ops
 
@@ -58,11 +58,11 @@ def add_all(b: FoldingBuilder, node: LiteNode, first: Node, *others: Node) -> No
 def add_or_multiply(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
     if not node.is_quantized:
         return node.activated(b, b.elementwise(node.op.lower(), x, y))
-    operands, result = [(x, node.needed_grid(0)), (y, node.needed_grid(1))], node.result
+    operands, result = [(x, node.qparams(0)), (y, node.qparams(1))], node.result
     if node.op != "MUL" and x.dtype == np.int16 and node["pot_scale"]:
-        powers = [math.log2(grid.scale) for grid in (*(grid for _, grid in operands), result)]
-        if all(abs(power - round(power)) < 1e-3 for power in powers):  # each is shifted onto the result's grid first
-            whole = Grid.of(result.dtype, result.scale)
+        powers = [math.log2(qparams.scale) for qparams in (*(qparams for _, qparams in operands), result)]
+        if all(abs(power - round(power)) < 1e-3 for power in powers):  # Each first gets the result's scale.
+            whole = QuantParams.of(result.dtype, result.scale)
             factors = [2.0 ** (round(power) - round(powers[2])) for power in powers]
             operands = [
                 (requantize(b, z, whole, whole, factor, "float64"), whole)
@@ -75,16 +75,18 @@ def add_or_multiply(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node
 def prelu(b: FoldingBuilder, node: LiteNode, x: Node, slope: Node) -> Node:
     if not node.is_quantized:
         return b.elementwise("leaky_relu", x, slope)
-    operands = (x, node.needed_grid(0)), (slope, node.needed_grid(1))
+    operands = (x, node.qparams(0)), (slope, node.qparams(1))
     return in_fixed_point(b, ops.Elementwise("leaky_relu"), node.result, *operands)
 
 
-def _on_common_grid(b: FoldingBuilder, node: LiteNode, x: Node, y: Node, room: int, unit: float) -> list[Node]:
-    """Both inputs as int32 steps of `unit`, with `room` more bits."""
-    fine = Grid.of(_INT32, unit / 2**room)
+def _to_common_scale(b: FoldingBuilder, node: LiteNode, x: Node, y: Node, room: int, unit: float) -> list[Node]:
+    """Rescale both inputs to int32 multiples of `unit`, with `room` more bits."""
+    fine = QuantParams.of(_INT32, unit / 2**room)
     return [
-        requantize(b, b.mul(centred(b, z, grid, np.int32), 2**room), Grid.of(_INT32, grid.scale / 2**room), fine)
-        for z, grid in ((x, node.needed_grid(0)), (y, node.needed_grid(1)))
+        requantize(
+            b, b.mul(centred(b, z, qparams, np.int32), 2**room), QuantParams.of(_INT32, qparams.scale / 2**room), fine
+        )
+        for z, qparams in ((x, node.qparams(0)), (y, node.qparams(1)))
     ]
 
 
@@ -94,18 +96,18 @@ def squared_difference(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> N
         difference = b.sub(x, y)
         return b.mul(difference, difference)
     node.require_dtype(x, "int8")
-    unit = 2 * max(node.needed_grid(0).scale, node.needed_grid(1).scale)
-    difference = b.sub(*_on_common_grid(b, node, x, y, 7, unit))
-    return requantize(b, b.mul(difference, difference), Grid.of(_INT32, (unit / 2**7) ** 2), node.result)
+    unit = 2 * max(node.qparams(0).scale, node.qparams(1).scale)
+    difference = b.sub(*_to_common_scale(b, node, x, y, 7, unit))
+    return requantize(b, b.mul(difference, difference), QuantParams.of(_INT32, (unit / 2**7) ** 2), node.result)
 
 
 @translates("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", integers="handled")
 def compare(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
-    if node.grid(0) or node.grid(1):
-        scale = max(node.needed_grid(0).scale, node.needed_grid(1).scale)
+    if node.find_qparams(0) or node.find_qparams(1):
+        scale = max(node.qparams(0).scale, node.qparams(1).scale)
         if x.dtype != np.int16 and scale >= 1:
             raise inexact("a comparison of 8 bits at a scale of 1 or more")
-        x, y = _on_common_grid(b, node, x, y, *((14, 2 * scale) if x.dtype == np.int16 else (8, 1)))
+        x, y = _to_common_scale(b, node, x, y, *((14, 2 * scale) if x.dtype == np.int16 else (8, 1)))
     return b.elementwise(node.op.lower(), x, y)
 
 

@@ -11,7 +11,7 @@ _FAULTS = (ArithmeticError, LookupError, TypeError, ValueError, struct.error)
 
 
 def flex_value(operator: Operator) -> Any:
-    """The map or vector of a FlexBuffer, with text as bytes; None if the options are no such thing."""
+    """Decode the map or vector of a FlexBuffer, with text as bytes. Options of another form give None."""
     from flatbuffers import flexbuffers
 
     data = operator.custom_options or b""
@@ -19,26 +19,17 @@ def flex_value(operator: Operator) -> Any:
 
     def value(item: Any, depth: int) -> Any:
         nonlocal allowance
+        is_vector = item.IsVector or item.IsTypedVector or item.IsFixedTypedVector
         is_text = item.IsString or item.IsKey or item.IsBlob
-        holder = item.AsMap if item.IsMap else item.AsVector if item.IsVector else None
-        holder = (
-            item.AsTypedVector if item.IsTypedVector else item.AsFixedTypedVector if item.IsFixedTypedVector else holder
-        )
-        found = (
-            None
-            if holder is not None
-            else (item.AsBlob if item.IsBlob else item.AsStringBytes)
-            if is_text
-            else item.Value
-        )
-        allowance -= 1 + (len(holder) if holder is not None else len(found) if is_text else 0)  # type: ignore[arg-type]
+        content = _content(item)
+        allowance -= 1 + (len(content) if item.IsMap or is_vector or is_text else 0)
         if allowance < 0 or depth > 3:
             raise ValueError
-        if holder is None:
-            return bytes(found) if is_text else found  # type: ignore[arg-type]
         if item.IsMap:
-            return {holder.Keys[i].AsKey: value(holder.Values[i], depth + 1) for i in range(len(holder))}
-        return [value(holder[i], depth + 1) for i in range(len(holder))]
+            return {content.Keys[i].AsKey: value(content.Values[i], depth + 1) for i in range(len(content))}
+        if is_vector:
+            return [value(content[i], depth + 1) for i in range(len(content))]
+        return bytes(content) if is_text else content
 
     with suppress(*_FAULTS):
         root = value(flexbuffers.GetRoot(data), 0)
@@ -46,8 +37,16 @@ def flex_value(operator: Operator) -> Any:
     return None
 
 
+def _content(item: Any) -> Any:
+    """Give a container undecoded, so that its length can be checked first."""
+    for kind in ("Map", "Vector", "TypedVector", "FixedTypedVector", "Blob"):
+        if getattr(item, f"Is{kind}"):
+            return getattr(item, f"As{kind}")
+    return item.AsStringBytes if item.IsString or item.IsKey else item.Value
+
+
 class FlexOptions:
-    """As LiteRT's kernels read them: a number that is left out is 0."""
+    """Reads options as LiteRT's kernels do: a number that is left out is 0."""
 
     def __init__(self, operator: Operator) -> None:
         self._options = flex_value(operator)
@@ -71,7 +70,7 @@ class FlexOptions:
 
 
 def struct_options(operator: Operator, names: str) -> dict[str, Any]:
-    """int32 fields, after the padding that each such struct starts with."""
+    """Read a C struct of int32 fields. Its first field is always the kind of padding."""
     fields, data = ["padding", *names.split()], operator.custom_options or b""
     if len(data) < 4 * len(fields):
         raise ConversionError(f"its options have {len(data)} bytes, but need {4 * len(fields)}")

@@ -19,7 +19,7 @@ _MAX_DETECTIONS = 1 << 20
 
 @translates("TFLite_Detection_PostProcess", integers="handled")
 def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node, anchors: Node) -> list[Node]:
-    """The boxes, classes and scores, padded with zeros, and their count."""
+    """Give the boxes, classes and scores, padded with zeros, and their count."""
     options = FlexOptions(node.operator)
     encodings, predictions, anchors = (node.real(b, *pair) for pair in enumerate((encodings, predictions, anchors)))
     require_rank(encodings, 3, "the box encodings")
@@ -42,29 +42,29 @@ def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node
         return slices.unpack(b, rows, 1, 3)[1:]
 
     if options.integer("use_regular_nms"):
-        labels, places = suppressed(
+        labels, indices = suppressed(
             b.transpose(scores, (1, 0)), min(options.integer("detections_per_class", 100), most)
         )
-        found = gather.pick(b, scores, [places, labels])
+        found = gather.pick(b, scores, [indices, labels])
         found, best = selecting.top_k(b, found, b.elementwise("min", b.dims(found.shape[0]), most))
-        labels, places, width = b.gather(labels, best, 0), b.gather(places, best, 0), 1
+        labels, indices, width = b.gather(labels, best, 0), b.gather(indices, best, 0), 1
     else:
-        _, places = suppressed(b.reduce("max", scores, [1], keep_dims=False), most)
-        found, labels = _best_classes(b, b.gather(scores, places, 0), min(per_box, classes))
+        _, indices = suppressed(b.reduce("max", scores, [1], keep_dims=False), most)
+        found, labels = _best_classes(b, b.gather(scores, indices, 0), min(per_box, classes))
         width = per_box
-    count, taken = places.shape[0], min(width, classes)
+    count, taken = indices.shape[0], min(width, classes)
 
-    def padded(x: Node, *elements: int) -> Node:
-        x = b.pad(b.cast(x, np.float32), [(0, most - count), (0, width - taken), *[(0, 0)] * len(elements)])
-        return pad_axis(b, b.reshape(x, (1, most * width, *elements)), 1, (0, most * (per_box - width)))
+    def padded(x: Node, *trailing: int) -> Node:
+        x = b.pad(b.cast(x, np.float32), [(0, most - count), (0, width - taken), *[(0, 0)] * len(trailing)])
+        return pad_axis(b, b.reshape(x, (1, most * width, *trailing)), 1, (0, most * (per_box - width)))
 
-    kept = b.broadcast(b.reshape(b.gather(corners, places, 0), (count, 1, 4)), (count, taken, 4))
+    kept = b.broadcast(b.reshape(b.gather(corners, indices, 0), (count, 1, 4)), (count, taken, 4))
     each = [padded(b.reshape(x, (count, taken))) for x in (labels, found)]
     return [padded(kept, 4), *each, b.cast(b.dims([count]), np.float32)]
 
 
 def _best_classes(b: FoldingBuilder, scores: Node, count: int) -> tuple[Node, Node]:
-    """The highest scores of each row, and their classes. LiteRT ranks more than one by a heap, which decides ties."""
+    """Find each row's highest scores and their classes. LiteRT ranks more than one by a heap, which decides ties."""
     rows, classes = scores.shape
     if count == 1:
         return selecting.top_k(b, scores, 1)
@@ -84,7 +84,7 @@ def _best_classes(b: FoldingBuilder, scores: Node, count: int) -> tuple[Node, No
 
 
 def _decoded(b: FoldingBuilder, options: FlexOptions, encodings: Node, anchors: Node) -> Node:
-    """Corners from (y, x, height, width). The centres and the half sizes are rounded once, from float64."""
+    """Decode (y, x, height, width) to corners. The centres and the half sizes are rounded once, from float64."""
     scales = np.array([options.number(f"{axis}_scale") for axis in "yxhw"], np.float32)
     shift, growth = slices.split(b, b.div(b.cast(encodings, np.float64), b.constant(scales, np.float64)), 1, 2)
     centre, size = slices.split(b, b.cast(anchors, np.float64), 1, 2)

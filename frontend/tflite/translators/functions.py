@@ -1,4 +1,4 @@
-"""Functions of one tensor, cell by cell: activations, casts and changes of grid."""
+"""Elementwise functions of one tensor: activations, casts, and quantization."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import where
 from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
-from tf2ir.frontend.tflite.translators.quantization import Grid, in_fixed_point, inexact
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, in_fixed_point, inexact
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
@@ -15,7 +15,7 @@ from tf2ir.ir.tensor_type import DType
 
 _BYTES, _SIGNED = ("int8", "uint8"), ("int8", "int16")
 
-# Each op's function, and the quantised dtypes in which it is matched.
+# Each op's function, and the quantized dtypes in which it is matched.
 _FUNCTIONS: dict[str, tuple[str, tuple[str, ...]]] = {
     **{op: (op.lower(), ()) for op in ("CEIL", "FLOOR", "ROUND", "NEG", "SIGN", "SIN", "COS")},
     **{op: (op.lower(), _SIGNED) for op in ("ABS", "EXP", "LOG", "RSQRT", "SQRT")},
@@ -35,7 +35,7 @@ def function(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     if not node.is_quantized:
         return b.elementwise(name, x)
     node.require_dtype(x, *dtypes)
-    return in_fixed_point(b, ops.Elementwise(name), node.result, (x, node.needed_grid()))
+    return in_fixed_point(b, ops.Elementwise(name), node.result, (x, node.qparams()))
 
 
 @translates("SQUARE")
@@ -48,7 +48,7 @@ def relu(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     limits = LIMITS.get(node.op, (0, 1))
     if not node.is_quantized:
         return limited(b, x, *node.narrowed(limits))
-    source, result = node.needed_grid(), node.result.between(*limits)
+    source, result = node.qparams(), node.result.between(*limits)
     if source.matches(result):
         return b.elementwise("clip", x, result.low, result.high)
     return quantization.requantize(b, x, source, result)
@@ -60,8 +60,8 @@ def leaky_relu(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     if not node.is_quantized:
         return b.elementwise("leaky_relu", x, alpha)
     dtype = np.dtype(np.int8) if alpha < 0 and x.dtype.kind == "u" else x.dtype
-    slope = b.constant((alpha > 0) - (alpha < 0), dtype), Grid.of(dtype, abs(alpha) or 1)
-    return in_fixed_point(b, ops.Elementwise("leaky_relu"), node.result, (x, node.needed_grid()), slope)
+    slope = b.constant((alpha > 0) - (alpha < 0), dtype), QuantParams.of(dtype, abs(alpha) or 1)
+    return in_fixed_point(b, ops.Elementwise("leaky_relu"), node.result, (x, node.qparams()), slope)
 
 
 @translates("QUANTIZE", integers="handled")
@@ -71,9 +71,9 @@ def quantize(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
         return node.real(b, 0, x)
     if x.dtype.kind == "f":
         return quantization.quantize(b, b.cast(x, np.float32), result)
-    source = quantization.grid_of(tensor, any_width=True) if tensor else None
+    source = quantization.qparams_of(tensor, any_width=True) if tensor else None
     if source is None:
-        raise inexact(f"QUANTIZE of plain {x.dtype}")
+        raise inexact(f"QUANTIZE of {x.dtype} without a scale")
     return x if source.matches(result) else quantization.requantize(b, x, source, result)
 
 
@@ -91,10 +91,10 @@ def densify(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 
 @translates("CAST", integers="handled")
 def cast(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
-    """It takes and gives the integers themselves, whatever they stand for."""
+    """A cast takes and gives the integers themselves, whatever they stand for."""
     source, result = (
-        quantization.grid_of(end) if node.in_floats else None
-        for end in (*node.operator.sources, *node.operator.outputs[:1])
+        quantization.qparams_of(tensor) if node.in_floats else None
+        for tensor in (*node.operator.sources, *node.operator.outputs[:1])
     )
     y = _converted(b, quantization.quantize(b, x, source) if source else x, node.dtype())
     return quantization.dequantize(b, y, result) if result else y
@@ -104,9 +104,11 @@ def _converted(b: FoldingBuilder, x: Node, dtype: DType) -> Node:
     """Floats saturate at an integer dtype's limits, and NaN becomes the highest. float16 is reached through float32."""
     if dtype == np.float16 != x.dtype:
         return b.cast(b.cast(x, np.float32), dtype)
-    plain = b.cast(x, dtype)
-    if x.dtype.kind != "f" or dtype.kind not in "iu" or isinstance(plain.op, ops.Dims):  # guards hold sizes in range
-        return plain
+    unchecked = b.cast(x, dtype)
+    if (
+        x.dtype.kind != "f" or dtype.kind not in "iu" or isinstance(unchecked.op, ops.Dims)
+    ):  # guards hold sizes in range
+        return unchecked
     x, limits = b.widened(x), np.iinfo(dtype)
     inside = b.cast(b.elementwise("max", x, float(limits.min)), dtype)
     return where(b, "less", x, float(limits.max + 1), inside, b.constant(limits.max, dtype))
@@ -120,5 +122,5 @@ def bitcast(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 @translates("FAKE_QUANT")
 def fake_quant(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     require(node["min"] < node["max"], f"min {node['min']} must be below max {node['max']}")
-    ends = (b.constant(np.full((1,) * x.rank, node[end], np.float32)) for end in ("min", "max"))
-    return b.apply(ops.FakeQuantize(node["num_bits"], bool(node["narrow_range"]), by_inverse=True), x, *ends)
+    limits = (b.constant(np.full((1,) * x.rank, node[name], np.float32)) for name in ("min", "max"))
+    return b.apply(ops.FakeQuantize(node["num_bits"], bool(node["narrow_range"]), by_inverse=True), x, *limits)

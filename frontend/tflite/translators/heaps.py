@@ -26,29 +26,29 @@ def put(table: Term, indices: Term, values: Term) -> Term:
 
 
 def repeated(
-    holds: Callable[..., Term], step: Callable[..., Sequence[Term]], state: Sequence[Term], fixed: Sequence[Term]
+    condition: Callable[..., Term], step: Callable[..., Sequence[Term]], state: Sequence[Term], fixed: Sequence[Term]
 ) -> list[Term]:
-    """The last `state` of a while loop. Both functions take the state and then the `fixed` values."""
+    """Run a while loop, and return its last `state`. Both functions take the state and then the `fixed` values."""
 
     def body(inner: FoldingBuilder, values: Sequence[Node]) -> list[Node]:
         return [*(y.node for y in step(*(Term(inner, x) for x in values))), *values[len(state) :]]
 
-    def condition(inner: FoldingBuilder, values: Sequence[Node]) -> Node:
-        return holds(*(Term(inner, x) for x in values)).node
+    def test(inner: FoldingBuilder, values: Sequence[Node]) -> Node:
+        return condition(*(Term(inner, x) for x in values)).node
 
     b, nodes = state[0].b, [x.node for x in (*state, *fixed)]
     assert isinstance(b, FoldingBuilder)
-    return [Term(b, y) for y in while_loop(b, condition, body, nodes, range(len(state), len(nodes)))[: len(state)]]
+    return [Term(b, y) for y in while_loop(b, test, body, nodes, range(len(state), len(nodes)))[: len(state)]]
 
 
 def sift_up(keys: Term, slots: Term, hole: Term, item: Term, top: Term | int = 1) -> Term:
     """Puts `item` at the hole, or above those of its ancestors up to `top` whose keys are smaller."""
-    b, (length,) = slots.b, slots.node.shape
-    levels = np.arange(length.bit_length() if isinstance(length, int) else 32)
-    path, level = hole / b.constant(1 << levels, np.int64), Term(b, b.constant(levels, np.int64))
+    b, (length,) = slots.b, slots.shape
+    heights = np.arange(length.bit_length() if isinstance(length, int) else 32)
+    path, height = hole / b.constant(1 << heights, np.int64), Term(b, b.constant(heights, np.int64))
     parents = at(slots, path / 2)
     rise = ((path / 2 >= top) & (at(keys, parents) < at(keys, item))).astype(np.int64).reduce("sum", 0)
-    return put(slots, path, (level < rise).choose(parents, (level > rise).choose(at(slots, path), item)))
+    return put(slots, path, (height < rise).choose(parents, (height > rise).choose(at(slots, path), item)))
 
 
 def sift_down(keys: Term, slots: Term, size: Term, top: Term, item: Term) -> Term:
@@ -68,8 +68,8 @@ def sift_down(keys: Term, slots: Term, size: Term, top: Term, item: Term) -> Ter
 
 
 def partial_sort(keys: Term, count: int) -> Term:
-    """The indices of the `count` smallest keys, rising, as `std::partial_sort` leaves them."""
-    b, (length,) = keys.b, keys.node.shape
+    """Give the indices of the `count` smallest keys in ascending order, with ties as in `std::partial_sort`."""
+    b, (length,) = keys.b, keys.shape
 
     def build(slots: Term, top: Term, keys: Term) -> tuple[Term, Term]:
         return sift_down(keys, slots, number(keys.b, count), top, at(slots, top)), top - 1

@@ -13,10 +13,7 @@ from tf2ir.runtime.reference.fixed_point import round_away
 def hybrid_product(
     b: Builder, x: Node, axes: Sequence[int], asymmetric: bool, scales: Array, sums: Callable[[Node], Node]
 ) -> Node:
-    """`sums` of the steps of `x`, as real numbers.
-
-    The elements along `axes` share a grid; `scales` are the weights'.
-    """
+    """Quantize `x` with one scale along `axes`, take its integer `sums`, and scale those back to real numbers."""
     steps, scale = (_asymmetric if asymmetric else _symmetric)(as_array(b, x), axes)
     return b.mul(b.cast(sums(steps.node), np.float32), (scale * scales).node)
 

@@ -1,4 +1,4 @@
-"""Pools, resizes and moves of blocks."""
+"""Pools, resizes, and moves between space, depth and batch."""
 
 from dataclasses import replace
 
@@ -23,9 +23,9 @@ def _pool(node: LiteNode, kind: str, x: Node) -> ops.Pool:
     return ops.Pool(kind, size, read_window(node.operator.options, x.shape[1:3], size), "NHWC")
 
 
-def _on_own_grid(b: FoldingBuilder, node: LiteNode, op: ops.Op, x: Node) -> Node:
-    """These kernels take the result's grid to be the input's, but for the limits."""
-    source, result = node.needed_grid(), node.result
+def _with_input_qparams(b: FoldingBuilder, node: LiteNode, op: ops.Op, x: Node) -> Node:
+    """These kernels give the result the input's scale and zero point, and keep only its limits."""
+    source, result = node.qparams(), node.result
     return in_fixed_point(b, op, replace(source, low=result.low, high=result.high), (x, source))
 
 
@@ -40,7 +40,7 @@ def max_pool(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 @translates("AVERAGE_POOL_2D", integers="handled")
 def average_pool(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     op = _pool(node, "mean", x)
-    return _on_own_grid(b, node, op, x) if node.is_quantized else node.activated(b, b.apply(op, x))
+    return _with_input_qparams(b, node, op, x) if node.is_quantized else node.activated(b, b.apply(op, x))
 
 
 @translates("L2_POOL_2D")
@@ -59,15 +59,13 @@ def resize(b: FoldingBuilder, node: LiteNode, x: Node, size: Node) -> Node:
     op = ops.Resize("linear" if node.op == "RESIZE_BILINEAR" else "nearest", coordinates, sizes, "NHWC")
     if op.method == "nearest" or not node.is_quantized:
         return b.apply(op, x)
-    y = _on_own_grid(b, node, op, x)
+    y = _with_input_qparams(b, node, op, x)
     for length, count in zip(x.shape[1:3], sizes, strict=True):
         if x.dtype != np.uint8 and isinstance(length, int) and isinstance(count, int) and count < 2**20:
             try:
                 tenth_taps(op, length, count)
             except ConversionError:
-                raise inexact(
-                    f"a resize from {length} to {count} elements, where LiteRT reads past the image,"
-                ) from None
+                raise inexact(f"a resize from {length} to {count} pixels, where LiteRT reads past the image,") from None
     return y
 
 

@@ -12,7 +12,7 @@ from tf2ir.frontend.building.operands import along, dim_list, even_share, requir
 from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.hybrid import hybrid_product
 from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.quantization import Grid, centred, inexact
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, inexact
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Dim, Node, Window, ops, same_pads
 from tf2ir.ir.ops.base import require
@@ -22,7 +22,7 @@ from tf2ir.ir.window import data_layout
 
 @dataclass(frozen=True)
 class _Product:
-    """How an op multiplies. `multiply(data, weights, dtype)` sums in `dtype`, with the channels last."""
+    """Describes how an op multiplies. `multiply(data, weights, dtype)` sums in `dtype`, with the channels last."""
 
     multiply: Callable[[Node, Node, DType | None], Node]
     channel_axis: int  # of the weights
@@ -32,66 +32,69 @@ class _Product:
 
 
 def _layer(b: FoldingBuilder, node: LiteNode, product: _Product, x: Node, weights: Node, bias: Node | None) -> Node:
-    data, (weights, bias, grid) = node.grid(product.data_index), _as_litert_reads(b, node, product, weights, bias)
-    if grid and grid.scales.size > 1 and grid.axis != product.channel_axis:
-        raise inexact(f"a scale for each place on axis {grid.axis} of the weights")
+    data, (weights, bias, qparams) = (
+        node.find_qparams(product.data_index),
+        _as_litert_reads(b, node, product, weights, bias),
+    )
+    if qparams and qparams.scales.size > 1 and qparams.axis != product.channel_axis:
+        raise inexact(f"a scale for each index of axis {qparams.axis} of the weights")
     if data is None:
-        y = _in_floats(b, product, x, weights, grid)
+        y = _in_floats(b, product, x, weights, qparams)
         return node.activated(b, _biased(b, y, bias and _real_bias(b, node, product, bias)))
-    grid, is_wide = grid or node.needed_grid(1), x.dtype == np.int16
+    qparams, is_wide = qparams or node.qparams(1), x.dtype == np.int16
     if is_wide and data.zero_point:
         raise inexact("int16 data with a zero point")
     is_wide = is_wide and (bias.dtype == np.int64 if bias else node.operator.options.get("bias_type") != "int32")
     total = np.dtype(np.int64 if is_wide else np.int32)
     narrow = np.dtype(np.int16) if product.is_conv else total
-    sums = product.multiply(centred(b, x, data, narrow), centred(b, weights, grid, narrow), total)
-    require(bias is None or bias.dtype.kind == "i", "the bias of a quantised layer must hold integers")
+    sums = product.multiply(centred(b, x, data, narrow), centred(b, weights, qparams, narrow), total)
+    require(bias is None or bias.dtype.kind == "i", "the bias of a quantized layer must hold integers")
     sums = _biased(b, sums, bias and b.cast(bias, total))
     rounding = "float64" if node.op == "FULLY_CONNECTED" else "short" if is_wide else "twice"
-    return quantization.requantize(b, sums, Grid.of(total, data.scale), node.result, grid.scales, rounding)
+    return quantization.requantize(b, sums, QuantParams.of(total, data.scale), node.result, qparams.scales, rounding)
 
 
 def _as_litert_reads(
     b: FoldingBuilder, node: LiteNode, product: _Product, weights: Node, bias: Node | None
-) -> tuple[Node, Node | None, Grid | None]:
-    """The weights, the bias and the weights' quantization parameters, which a float model does not have."""
+) -> tuple[Node, Node | None, QuantParams | None]:
+    """Give the weights, the bias and the weights' quantization parameters, which a float model does not have."""
     data, stored = node.operator.inputs[product.data_index], node.operator.inputs[1]
     assert data and stored
-    grid = quantization.grid_of(stored)
-    if grid is None and weights.dtype in (np.int8, np.uint8) and stored.scales.size:
+    qparams = quantization.qparams_of(stored)
+    if qparams is None and weights.dtype in (np.int8, np.uint8) and stored.scales.size:
         # Each scale is 0, so the weights stand for zeros, and so does an integer bias.
         dtype = np.dtype(np.float32) if node.in_floats else weights.dtype
-        unit = None if node.in_floats else Grid.of(dtype, 1)
+        unit = None if node.in_floats else QuantParams.of(dtype, 1)
         return (
             b.constant(np.zeros(static_shape(weights.shape), dtype)),
             bias if bias and bias.dtype.kind == "f" else None,
             unit,
         )
     # Of the kernels for signed weights, only the integer matrix products with one scale subtract a zero point.
-    is_centred = not product.is_conv and stored.scales.size == 1 and quantization.grid_of(data)
-    if grid and grid.dtype == np.int8 and grid.zero_points.any() and not is_centred:
+    is_centred = not product.is_conv and stored.scales.size == 1 and quantization.qparams_of(data)
+    if qparams and qparams.dtype == np.int8 and qparams.zero_points.any() and not is_centred:
         if node.in_floats:
-            weights = b.add(weights, b.constant(np.multiply(*grid.arrays(weights.rank))))
-        grid = replace(grid, zero_points=np.zeros(1, np.int64))
-    return weights, bias, None if node.in_floats else grid
+            weights = b.add(weights, b.constant(np.multiply(*qparams.arrays(weights.rank))))
+        qparams = replace(qparams, zero_points=np.zeros(1, np.int64))
+    return weights, bias, None if node.in_floats else qparams
 
 
-def _in_floats(b: FoldingBuilder, product: _Product, x: Node, weights: Node, grid: Grid | None) -> Node:
-    if grid is None:
+def _in_floats(b: FoldingBuilder, product: _Product, x: Node, weights: Node, qparams: QuantParams | None) -> Node:
+    if qparams is None:
         return product.multiply(x, b.cast(weights, x.dtype) if weights.dtype == np.float16 else weights, None)
-    require(x.dtype == np.float32, f"quantised weights need data that is quantised or float32, not {x.dtype}")
+    require(x.dtype == np.float32, f"quantized weights need data that is quantized or float32, not {x.dtype}")
     narrow = np.int16 if product.is_conv else np.int32
 
-    def sums(steps: Node) -> Node:
-        return product.multiply(b.cast(steps, narrow), b.cast(weights, narrow), np.dtype(np.int32))
+    def sums(integers: Node) -> Node:
+        return product.multiply(b.cast(integers, narrow), b.cast(weights, narrow), np.dtype(np.int32))
 
-    return hybrid_product(b, x, range(1, x.rank) if product.is_conv else [-1], product.asymmetric, grid.scales, sums)
+    return hybrid_product(b, x, range(1, x.rank) if product.is_conv else [-1], product.asymmetric, qparams.scales, sums)
 
 
 def _real_bias(b: FoldingBuilder, node: LiteNode, product: _Product, bias: Node) -> Node:
-    """An integer bias counts in steps of the sums, whatever scale the file gives it."""
+    """An integer bias has the scale of the sums, whatever scale the file gives it."""
     data, weights = (
-        quantization.grid_of(tensor) if tensor else None for tensor in map(node.tensor, (product.data_index, 1))
+        quantization.qparams_of(tensor) if tensor else None for tensor in map(node.tensor, (product.data_index, 1))
     )
     if bias.dtype.kind == "f" or data is None or weights is None:
         return b.widened(bias) if node.dtype() == np.float32 else bias
@@ -128,10 +131,10 @@ def conv(b: FoldingBuilder, node: LiteNode, x: Node, kernel: Node, bias: Node | 
     order = {"CONV_2D": "OHWI", "DEPTHWISE_CONV_2D": "IHWO", "CONV_3D": "DHWIO"}[node.op]
     sizes = dict(zip(order, filter_shape(x, kernel, len(order)), strict=True))
     window = read_window(node.operator.options, x.shape[1:-1], [sizes[axis] for axis in "DHW" if axis in sizes])
-    groups, layout, grid = (
+    groups, layout, qparams = (
         conv_kernels.group_count(x.shape[-1], sizes["I"]),
         data_layout(x.rank - 2, False),
-        node.grid(1),
+        node.find_qparams(1),
     )
     if node.op == "DEPTHWISE_CONV_2D" and not isinstance(x.shape[-1], int):
         groups = (node.operator.sources[0].shape or (1,))[-1]
@@ -139,7 +142,7 @@ def conv(b: FoldingBuilder, node: LiteNode, x: Node, kernel: Node, bias: Node | 
     def multiply(data: Node, weights: Node, dtype: DType | None) -> Node:
         return b.apply(ops.Conv(window, layout, order, layout, groups, dtype=dtype), data, weights)
 
-    asymmetric = order == "IHWO" or groups > 1 or bool(grid and grid.scales.min() < grid.scales.max())
+    asymmetric = order == "IHWO" or groups > 1 or bool(qparams and qparams.scales.min() < qparams.scales.max())
     return _layer(b, node, _Product(multiply, order.index("O"), asymmetric=asymmetric), x, kernel, bias)
 
 
@@ -166,7 +169,7 @@ def fully_connected(b: FoldingBuilder, node: LiteNode, x: Node, weights: Node, b
     require(not node["weights_format"], "weights that are shuffled for one processor are not supported")
     depth = weights.shape[1]
     if not node["keep_num_dims"]:
-        rows = even_share(b, x.type.size, depth, "the input's cell count") if isinstance(depth, int) else -1
+        rows = even_share(b, x.type.size, depth, "the input's element count") if isinstance(depth, int) else -1
         x = reshaping.reshape(b, x, b.dims([rows, depth]))
 
     def multiply(data: Node, matrix: Node, dtype: DType | None) -> Node:
@@ -190,7 +193,7 @@ def batch_matmul(b: FoldingBuilder, node: LiteNode, x: Node, y: Node) -> Node:
     x = b.with_rank(flipped(x, "adj_x"), max(x.rank, y.rank))
     if node.dtype() == np.int32 and x.dtype == np.int8:  # the sums themselves
         x, y = (
-            centred(b, z, grid, np.int32) if (grid := node.grid(i)) else b.cast(z, np.int32)
+            centred(b, z, qparams, np.int32) if (qparams := node.find_qparams(i)) else b.cast(z, np.int32)
             for i, z in enumerate((x, y))
         )
         return multiply(x, y, None)

@@ -35,15 +35,15 @@ def transposed_conv(b: FoldingBuilder, node: LiteNode, x: Node, kernel: Node, bi
 
 @translates("MaxPoolingWithArgmax2D")
 def max_pool_with_argmax(b: FoldingBuilder, node: LiteNode, x: Node) -> list[Node]:
-    """The index is the place within the window, plus 0.1."""
+    """The second result is the index within the window, plus 0.1."""
     require_rank(x, 4, "the input")
     options = struct_options(node.operator, _POOL)
     height, width = size = options["filter_h"], options["filter_w"]
     window = read_window(options, x.shape[1:3], size)
     y = b.apply(ops.Pool("max", size, window, "NHWC"), x)
     padded, steps = b.pad(x, [(0, 0), *window.pads, (0, 0)], value=-np.inf), (1, *window.strides, 1)
-    places = [divmod(tap, width) for tap in range(limit_pieces(height * width, "the window's area"))]
-    taps = b.concat([expanded(b, b.slice(padded, (0, *place, 0), y.shape, steps), 0) for place in places], 0)
+    offsets = [divmod(tap, width) for tap in range(limit_pieces(height * width, "the window's area"))]
+    taps = b.concat([expanded(b, b.slice(padded, (0, *offset, 0), y.shape, steps), 0) for offset in offsets], 0)
     limits = LIMITS.get({1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}.get(options["activation"], ""), LIMITS["NONE"])
     return [limited(b, y, *limits), b.add(b.cast(b.reduce("argmax", taps, [0], keep_dims=False), x.dtype), 0.1)]
 
@@ -55,15 +55,15 @@ def max_unpool(b: FoldingBuilder, node: LiteNode, x: Node, indices: Node) -> Nod
     height, width = options["filter_h"], options["filter_w"]
     is_tiled = (options["stride_h"], options["stride_w"]) == (height, width) and min(height, width) >= 1
     require(is_tiled, "only windows that are as large as their strides are supported")
-    places = np.arange(limit_pieces(height * width, "the window's area"), dtype=np.int32).reshape(height, 1, width, 1)
-    elements, chosen = (b.reshape(z, (batch, rows, 1, columns, 1, channels)) for z in (x, b.cast(indices, np.int32)))
-    spread = b.elementwise("select", b.elementwise("equal", chosen, b.constant(places)), elements, 0)
+    taps = np.arange(limit_pieces(height * width, "the window's area"), dtype=np.int32).reshape(height, 1, width, 1)
+    values, chosen = (b.reshape(z, (batch, rows, 1, columns, 1, channels)) for z in (x, b.cast(indices, np.int32)))
+    spread = b.elementwise("select", b.elementwise("equal", chosen, b.constant(taps)), values, 0)
     return b.reshape(spread, (batch, rows * height, columns * width, channels))
 
 
 @translates("Landmarks2TransformMatrix")
 def crop_matrix(b: FoldingBuilder, node: LiteNode, landmarks: Node) -> Node:
-    """From the pixels of a crop to the image: the crop holds some landmarks, and two of them set its angle."""
+    """Map a crop's pixels to the image. The crop encloses some landmarks, and two of them set its angle."""
     options = FlexOptions(node.operator)
     points = b.reshape(landmarks, (even_share(b, landmarks.type.size, 3, "the count of coordinates"), 3))
 
@@ -71,15 +71,15 @@ def crop_matrix(b: FoldingBuilder, node: LiteNode, landmarks: Node) -> Node:
         return Term(b, b.gather(points, b.constant(indices, np.int64), 0)).columns(3, "the landmarks")[:2]
 
     (left_x, left_y), (right_x, right_y) = (
-        picked([options.integer(f"{end}_rotation_idx")]) for end in ("left", "right")
+        picked([options.integer(f"{side}_rotation_idx")]) for side in ("left", "right")
     )
     angle = options.number("target_rotation_radians") - (right_y - left_y).apply("atan2", right_x - left_x)
     cos, sin, (x, y) = angle.apply("cos"), angle.apply("sin"), picked(options.integers("subset_idxs"))
-    ends = [(turned.reduce("min", 0), turned.reduce("max", 0)) for turned in (cos * x - sin * y, sin * x + cos * y)]
+    extents = [(turned.reduce("min", 0), turned.reduce("max", 0)) for turned in (cos * x - sin * y, sin * x + cos * y)]
     width, height = options.integer("output_width"), options.integer("output_height")
-    u, v = ((low + high) / 2 for low, high in ends)
-    step_x = (ends[0][1] - ends[0][0]) * options.number("scale_x") / width
-    step_y = (ends[1][1] - ends[1][0]) * options.number("scale_y") / height
+    u, v = ((low + high) / 2 for low, high in extents)
+    step_x = (extents[0][1] - extents[0][0]) * options.number("scale_x") / width
+    step_y = (extents[1][1] - extents[1][0]) * options.number("scale_y") / height
     rows = []
     for across, down, centre in (
         (cos * step_x, sin * step_y, cos * u + sin * v),
@@ -91,9 +91,9 @@ def crop_matrix(b: FoldingBuilder, node: LiteNode, landmarks: Node) -> Node:
 
 
 def _affine(b: FoldingBuilder, matrix: Node, x: Term, y: Term) -> list[Term]:
-    """Points through the first two rows of a matrix of 4 by 4."""
-    elements = Term(b, b.reshape(matrix, [16])).columns(16, "the matrix")
-    return [elements[row] * x + elements[row + 1] * y + elements[row + 3] for row in (0, 4)]
+    """Transform points by the first two rows of a matrix of 4 by 4."""
+    entries = Term(b, b.reshape(matrix, [16])).columns(16, "the matrix")
+    return [entries[row] * x + entries[row + 1] * y + entries[row + 3] for row in (0, 4)]
 
 
 @translates("TransformLandmarks")
@@ -112,7 +112,7 @@ def transform_tensor(b: FoldingBuilder, node: LiteNode, image: Node, matrix: Nod
         Term(b, b.positions(options.integer(f"output_{name}"), axis, 3, _FLOAT32)) + 0.5
         for name, axis in (("width", 2), ("height", 1))
     )
-    x, y = (place - 0.5 for place in _affine(b, matrix, columns, rows))
+    x, y = (point - 0.5 for point in _affine(b, matrix, columns, rows))
     last_y, last_x = (Term.of_size(b, size - 1, _FLOAT32) for size in image.shape[1:3])
     is_inside = (x >= 0) & (x <= last_x) & (y >= 0) & (y <= last_y)
     return _sampled(b, image, is_inside.choose(x, -2), y)
@@ -126,13 +126,13 @@ def resample(b: FoldingBuilder, node: LiteNode, image: Node, points: Node) -> No
 
 
 def _sampled(b: FoldingBuilder, image: Node, x: Term, y: Term) -> Node:
-    """Bilinear samples at points [batch, rows, columns], of an image that has zeros around it."""
+    """Sample bilinearly at points [batch, rows, columns], from an image that has zeros around it."""
     framed, sides = b.pad(image, [(0, 0), (1, 2), (1, 2), (0, 0)]), []
-    for place, size in zip((y, x), image.shape[1:3], strict=True):
-        place = place.apply("clip", -1, Term.of_size(b, size, _FLOAT32))
-        below = place.apply("floor")
-        cell, share = below.astype(np.int64) + 1, Term(b, expanded(b, (place - below).node, 3))
-        sides.append([(cell, 1 - share), (cell + 1, share)])
+    for point, size in zip((y, x), image.shape[1:3], strict=True):
+        point = point.apply("clip", -1, Term.of_size(b, size, _FLOAT32))
+        below = point.apply("floor")
+        pixel, share = below.astype(np.int64) + 1, Term(b, expanded(b, (point - below).node, 3))
+        sides.append([(pixel, 1 - share), (pixel + 1, share)])
     images = b.positions(image.shape[0], 0, 3)
     terms = [
         (down * across * gather.pick(b, framed, [images, row.node, column.node])).node

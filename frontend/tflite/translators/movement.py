@@ -8,7 +8,7 @@ from tf2ir.frontend.building import reshaping, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import axis_in, dim_list, expanded, int_list, one_int, where
 from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.quantization import Grid, inexact
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, inexact
 from tf2ir.frontend.tflite.translators.table import Outputs, translates
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
@@ -61,8 +61,8 @@ def range_(b: FoldingBuilder, node: LiteNode, start: Node, limit: Node, delta: N
 
 @translates("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
 def random(b: FoldingBuilder, node: LiteNode, shape: Node) -> Node:
-    ends = (0, float(np.nextafter(np.float32(1), 0))) if node.op == "RANDOM_UNIFORM" else None
-    return b.random(np.dtype(np.float32), dim_list(b, shape, "the shape"), ends)
+    limits = (0, float(np.nextafter(np.float32(1), 0))) if node.op == "RANDOM_UNIFORM" else None
+    return b.random(np.dtype(np.float32), dim_list(b, shape, "the shape"), limits)
 
 
 @translates("RESHAPE", integers="moved")
@@ -89,8 +89,8 @@ def strided_slice(b: FoldingBuilder, node: LiteNode, x: Node, begin: Node, end: 
     begin = is_masked.choose(is_forward.choose(b.constant(0, begin.dtype), -1), begin).node  # on a shrunk axis too
     if not node["offset"]:
         return slices.strided_slice(b, x, begin, end, strides, masks)
-    is_plain = len(entries) == x.rank and not node["ellipsis_mask"] | node["new_axis_mask"]
-    require(is_plain, "with `offset`, LiteRT misreads its sizes unless each axis has one index, and no axis is new")
+    is_simple = len(entries) == x.rank and not node["ellipsis_mask"] | node["new_axis_mask"]
+    require(is_simple, "with `offset`, LiteRT misreads its sizes unless each axis has one index, and no axis is new")
     # `end` counts from the start, once that lies inside the axis, and alone decides the result's shape.
     first, step, span = (Term(b, b.cast(z, np.int64)) for z in (begin, strides, end))
     lengths, low = b.dims(x.shape), is_forward.choose(b.dims(0), -1)
@@ -116,19 +116,19 @@ def concatenation(b: FoldingBuilder, node: LiteNode, first: Node, *others: Node)
     if node["activation"] != "NONE":
         raise inexact("a fused activation, which LiteRT refuses here,")
     if node.is_quantized:
-        parts = [_regridded(b, part, node.needed_grid(index), node.result) for index, part in enumerate(parts)]
+        parts = [_rescaled(b, part, node.qparams(index), node.result) for index, part in enumerate(parts)]
     return b.concat(parts, node["axis"])
 
 
-def _regridded(b: FoldingBuilder, x: Node, source: Grid, result: Grid) -> Node:
+def _rescaled(b: FoldingBuilder, x: Node, source: QuantParams, result: QuantParams) -> Node:
     if source.matches(result):
         return x
     if x.dtype != np.uint8:
         raise inexact(f"joining {x.dtype} tensors of unequal scales")
     ratio = np.float32(source.scale) * (1 / np.float32(result.scale))
 
-    def formula(levels: Values) -> Values:
-        steps = round_away(levels.astype(np.float32) * ratio + np.float32(-source.zero_point) * ratio)
+    def formula(integers: Values) -> Values:
+        steps = round_away(integers.astype(np.float32) * ratio + np.float32(-source.zero_point) * ratio)
         return np.clip(steps + result.zero_point, 0, 255).astype(np.uint8)
 
     return traced(b, formula, x)

@@ -5,18 +5,18 @@ from typing import Any
 
 from tf2ir.frontend.tflite.file.model import LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import dtype_of
-from tf2ir.frontend.tflite.translators.quantization import Grid, dequantize, grid_of, inexact
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, dequantize, inexact, qparams_of
 from tf2ir.ir import Builder, ConversionError, Node
 from tf2ir.ir.tensor_type import DType
 
 LIMITS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
-"""Of each fused activation."""
+"""The range to which each fused activation clamps."""
 
 _BOUNDED = {"LOGISTIC", "TANH", "SOFTMAX", "L2_NORMALIZATION", "RESIZE_BILINEAR", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
 
 
 class LiteNode:
-    """Its `op`, its options as `node[name]`, and the grids of its tensors, of which there are none if `in_floats`.
+    """Gives the `op`, its options as `node[name]`, and its quantization parameters, of which `in_floats` has none.
 
     A translator puts the next value of an input that is state into `updates`.
     """
@@ -29,7 +29,7 @@ class LiteNode:
         return self.operator.options[option]
 
     def dtype(self, output: int = 0) -> DType:
-        """What the file declares for an output."""
+        """Give the dtype that the file declares for an output."""
         if output >= len(self.operator.outputs):
             raise ConversionError(f"it lacks output {output}")
         return dtype_of(self.operator.outputs[output])
@@ -37,25 +37,25 @@ class LiteNode:
     def tensor(self, index: int) -> LiteTensor | None:
         return self.operator.inputs[index] if index < len(self.operator.inputs) else None
 
-    def grid(self, index: int = 0) -> Grid | None:
+    def find_qparams(self, index: int = 0) -> QuantParams | None:
         tensor = self.tensor(index)
-        return None if self.in_floats or tensor is None else grid_of(tensor)
+        return None if self.in_floats or tensor is None else qparams_of(tensor)
 
-    def needed_grid(self, index: int = 0) -> Grid:
-        if (grid := self.grid(index)) is None:
-            raise ConversionError(f"its input {index} must be quantised, as its other tensors are")
-        return grid
+    def qparams(self, index: int = 0) -> QuantParams:
+        if (qparams := self.find_qparams(index)) is None:
+            raise ConversionError(f"its input {index} must be quantized, as its other tensors are")
+        return qparams
 
     @property
     def is_quantized(self) -> bool:
-        return not self.in_floats and any(map(grid_of, self.operator.outputs[:1]))
+        return not self.in_floats and any(map(qparams_of, self.operator.outputs[:1]))
 
     @property
-    def result(self) -> Grid:
-        """The first output's grid, narrowed by the fused activation."""
-        if not self.operator.outputs or (grid := grid_of(self.operator.outputs[0])) is None:
-            raise ConversionError("its output must be quantised, as its input is")
-        return grid if self.limits == LIMITS["NONE"] else grid.between(*self.limits)
+    def result(self) -> QuantParams:
+        """The first output's quantization parameters, whose limits the fused activation narrows."""
+        if not self.operator.outputs or (qparams := qparams_of(self.operator.outputs[0])) is None:
+            raise ConversionError("its output must be quantized, as its input is")
+        return qparams if self.limits == LIMITS["NONE"] else qparams.between(*self.limits)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -65,28 +65,28 @@ class LiteNode:
         return LIMITS[activation]
 
     def activated(self, b: Builder, x: Node) -> Node:
-        """A result that is not quantised, through the fused activation."""
+        """Apply the fused activation to a result that is not quantized."""
         return limited(b, x, *self.narrowed(self.limits))
 
     def narrowed(self, limits: tuple[float, float]) -> tuple[float, float]:
-        """In floats, a quantised result still saturates: old files leave their ReLU6 to that."""
-        grid = grid_of(self.operator.outputs[0]) if self.in_floats and self.operator.outputs else None
-        if grid is None or grid.scales.size > 1 or self.op in _BOUNDED:
+        """Narrow limits to a quantized result's range, since old files leave their ReLU6 to its saturation."""
+        qparams = qparams_of(self.operator.outputs[0]) if self.in_floats and self.operator.outputs else None
+        if qparams is None or qparams.scales.size > 1 or self.op in _BOUNDED:
             return limits
-        low, high = ((level - grid.zero_point) * grid.scale for level in (grid.low, grid.high))
+        low, high = ((limit - qparams.zero_point) * qparams.scale for limit in (qparams.low, qparams.high))
         return max(low, limits[0]), min(high, limits[1])
 
     def real(self, b: Builder, index: int, x: Node) -> Node:
-        """An input as floats, whether it is quantised or not."""
+        """Give an input as floats, whether it is quantized or not."""
         tensor = self.tensor(index)
-        grid = grid_of(tensor, any_width=True) if tensor and x.dtype.kind in "iu" else None
-        if grid and x.constant is not None and self.op != "DEQUANTIZE":
-            return b.constant(grid.real(x.constant))
-        return dequantize(b, x, grid) if grid else x
+        qparams = qparams_of(tensor, any_width=True) if tensor and x.dtype.kind in "iu" else None
+        if qparams and x.constant is not None and self.op != "DEQUANTIZE":
+            return b.constant(qparams.real(x.constant))
+        return dequantize(b, x, qparams) if qparams else x
 
     def without_nan(self, b: Builder, x: Node, lowest: bool) -> Node:
-        """The first input, with an infinity for each NaN, which never wins in LiteRT's searches for an extreme."""
-        if x.dtype.kind != "f" or grid_of(self.operator.sources[0]):
+        """Replace each NaN of the first input by an infinity, since NaN never wins in LiteRT's searches."""
+        if x.dtype.kind != "f" or qparams_of(self.operator.sources[0]):
             return x
         return b.elementwise("select", b.elementwise("equal", x, x), x, -math.inf if lowest else math.inf)
 

@@ -1,4 +1,4 @@
-"""What the integers of a quantised tensor stand for, and the IR ops that put values on such a grid."""
+"""The quantization parameters of a tensor, and the IR ops that quantize, dequantize and requantize."""
 
 from dataclasses import dataclass, replace
 
@@ -23,8 +23,8 @@ def inexact(what: str) -> ConversionError:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
-    """One scale and zero point, or one for each place on `axis`; and the limits of a result."""
+class QuantParams:
+    """One scale and zero point, or one for each index of `axis`. A result is clamped to `low` and `high`."""
 
     dtype: DType
     scales: Array
@@ -34,9 +34,9 @@ class Grid:
     axis: int = 0
 
     @staticmethod
-    def of(dtype: DType, scale: float, zero_point: int = 0) -> "Grid":
+    def of(dtype: DType, scale: float, zero_point: int = 0) -> "QuantParams":
         limits = np.iinfo(dtype)
-        return Grid(dtype, np.array([scale]), np.array([zero_point]), int(limits.min), int(limits.max))
+        return QuantParams(dtype, np.array([scale]), np.array([zero_point]), int(limits.min), int(limits.max))
 
     @property
     def scale(self) -> float:
@@ -48,21 +48,21 @@ class Grid:
     def zero_point(self) -> int:
         return int(self.zero_points[0])
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: "QuantParams") -> bool:
         return (self.dtype, self.scale, self.zero_point) == (other.dtype, other.scale, other.zero_point)
 
-    def between(self, low: float, high: float) -> "Grid":
-        """With its limits narrowed to two real numbers."""
+    def between(self, low: float, high: float) -> "QuantParams":
+        """Narrow the limits to two real numbers."""
         with np.errstate(all="ignore"):
-            levels = round_away(np.array([low, high], np.float32) / np.float32(self.scale)) + self.zero_point
-        first, last = np.clip(levels, self.low, self.high)
+            integers = round_away(np.array([low, high], np.float32) / np.float32(self.scale)) + self.zero_point
+        first, last = np.clip(integers, self.low, self.high)
         return replace(self, low=int(first), high=int(last))
 
     def arrays(self, rank: int) -> tuple[Array, Array]:
-        """The scales and the zero points, shaped to broadcast."""
+        """Give the scales and the zero points, shaped to broadcast."""
         shape = (1,) * rank
         if self.scales.size > 1:
-            require(self.axis < rank, f"the quantised axis {self.axis} is outside a tensor of rank {rank}")
+            require(self.axis < rank, f"the quantized axis {self.axis} is outside a tensor of rank {rank}")
             shape = with_item(shape, self.axis, self.scales.size)
         zero_points = np.broadcast_to(self.zero_points, self.scales.shape).reshape(shape)
         return self.scales.reshape(shape).astype(np.float32), zero_points.astype(self.dtype)
@@ -70,12 +70,12 @@ class Grid:
     def operands(self, b: Builder, x: Node) -> list[Node]:
         return [b.constant(array) for array in self.arrays(x.rank)]
 
-    def real(self, levels: Array) -> Array:
-        return evaluate(ops.Dequantize(), [levels, *self.arrays(levels.ndim)])
+    def real(self, integers: Array) -> Array:
+        return evaluate(ops.Dequantize(), [integers, *self.arrays(integers.ndim)])
 
 
-def grid_of(tensor: LiteTensor, any_width: bool = False) -> Grid | None:
-    """None for plain numbers. Only a bias is quantised in more than 16 bits, and only its op can tell."""
+def qparams_of(tensor: LiteTensor, any_width: bool = False) -> QuantParams | None:
+    """Read a tensor's parameters, if it is quantized. Only a bias is wider than 16 bits, and only its op can tell."""
     scales, zero_points = tensor.scales, tensor.zero_points
     is_integer = tensor.dtype in _QUANTIZED_DTYPES or (any_width and tensor.dtype in ("int32", "int64"))
     if not is_integer or not scales.any():
@@ -88,48 +88,48 @@ def grid_of(tensor: LiteTensor, any_width: bool = False) -> Grid | None:
     require(bool(is_inside), f"each zero point {where} must be within {dtype}")
     fits = scales.size == 1 or (axis >= 0 and tensor.shape[axis : axis + 1] == (scales.size,))
     require(fits and zero_points.size in (1, scales.size), f"the {scales.size} scales {where} do not fit its shape")
-    return Grid(dtype, scales, zero_points, int(limits.min), int(limits.max), axis)
+    return QuantParams(dtype, scales, zero_points, int(limits.min), int(limits.max), axis)
 
 
-def quantize(b: Builder, x: Node, grid: Grid) -> Node:
-    return b.apply(ops.Quantize(), x, *grid.operands(b, x))
+def quantize(b: Builder, x: Node, qparams: QuantParams) -> Node:
+    return b.apply(ops.Quantize(), x, *qparams.operands(b, x))
 
 
-def dequantize(b: Builder, x: Node, grid: Grid) -> Node:
-    return b.apply(ops.Dequantize(), x, *grid.operands(b, x))
+def dequantize(b: Builder, x: Node, qparams: QuantParams) -> Node:
+    return b.apply(ops.Dequantize(), x, *qparams.operands(b, x))
 
 
-def centred(b: Builder, x: Node, grid: Grid, dtype: npt.DTypeLike) -> Node:
-    """`x` less its zero points, in a dtype that holds the difference."""
+def centred(b: Builder, x: Node, qparams: QuantParams, dtype: npt.DTypeLike) -> Node:
+    """Subtract the zero points, in a dtype that is wide enough for the difference."""
     wide = b.cast(x, dtype)
-    return b.sub(wide, b.cast(grid.operands(b, x)[1], dtype)) if grid.zero_points.any() else wide
+    return b.sub(wide, b.cast(qparams.operands(b, x)[1], dtype)) if qparams.zero_points.any() else wide
 
 
 def requantize(
-    b: Builder, x: Node, source: Grid, result: Grid, factor: Array | float = 1, rounding: str = "twice"
+    b: Builder, x: Node, source: QuantParams, result: QuantParams, factor: Array | float = 1, rounding: str = "twice"
 ) -> Node:
-    """`factor` has one value, or one for each place on the last axis."""
-    op = ops.Requantize(*_onto(result), source.scale, source.zero_point, rounding)
+    """Rescale integers. `factor` has one value, or one for each index of the last axis."""
+    op = ops.Requantize(*_result_fields(result), source.scale, source.zero_point, rounding)
     factors = np.array(factor, np.float64, ndmin=x.rank)
-    _try_out(op, [np.zeros((1,) * x.rank, x.dtype), factors])
+    _check_scales(op, [np.zeros((1,) * x.rank, x.dtype), factors])
     return b.apply(op, x, b.constant(factors))
 
 
-def in_fixed_point(b: Builder, op: ops.Op, result: Grid, *operands: tuple[Node, Grid]) -> Node:
-    """A float op on quantised operands."""
-    scales, zero_points = zip(*((grid.scale, grid.zero_point) for _, grid in operands), strict=True)
-    quantized, rank = ops.Quantized(*_onto(result), op, scales, zero_points), max(x.rank for x, _ in operands)
+def in_fixed_point(b: Builder, op: ops.Op, result: QuantParams, *operands: tuple[Node, QuantParams]) -> Node:
+    """Apply a float op to quantized operands, in LiteRT's integer arithmetic."""
+    scales, zero_points = zip(*((qparams.scale, qparams.zero_point) for _, qparams in operands), strict=True)
+    quantized, rank = ops.Quantized(*_result_fields(result), op, scales, zero_points), max(x.rank for x, _ in operands)
     node = b.apply(quantized, *(b.with_rank(x, rank) for x, _ in operands))
     if isinstance(op, ops.Elementwise) and len(operands) == 1:
-        _try_out(quantized, [np.zeros(1, x.dtype) for x, _ in operands])
+        _check_scales(quantized, [np.zeros(1, x.dtype) for x, _ in operands])
     return node
 
 
-def _onto(grid: Grid) -> tuple[DType, float, int, int, int]:
-    return grid.dtype, grid.scale, grid.zero_point, grid.low, grid.high
+def _result_fields(qparams: QuantParams) -> tuple[DType, float, int, int, int]:
+    return qparams.dtype, qparams.scale, qparams.zero_point, qparams.low, qparams.high
 
 
-def _try_out(op: ops.Op, elements: list[Array]) -> None:
+def _check_scales(op: ops.Op, elements: list[Array]) -> None:
     """Refuse now the scales that the kernel would refuse."""
     try:
         evaluate(op, elements)

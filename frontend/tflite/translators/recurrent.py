@@ -1,4 +1,4 @@
-"""LSTMs, plain recurrent layers and SVDF. Their state is in variable tensors, which each call moves on."""
+"""LSTMs, simple RNNs and SVDF. Their state is in variable tensors, which each call updates."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,19 +10,19 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import even_share, require_rank
 from tf2ir.frontend.tflite.translators.integer_lstm import integer_lstm
 from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.quantization import Grid, centred, inexact, requantize
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, inexact, requantize
 from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, Take, activate, over_time, time_major
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
 
 Feeds = Sequence[tuple[Node, Sequence[int]]]
-"""Each sequence that a layer reads, with the places of its weights."""
+"""Each sequence that a layer reads, with the indices of its weights."""
 
 
 def _fed(b: FoldingBuilder, inputs: Inputs, feeds: Feeds, bias: Node | None) -> Node:
     products = [
-        inputs.matrix([place for place in places if place in inputs] or places).times(b, x) for x, places in feeds
+        inputs.matrix([index for index in indices if index in inputs] or indices).times(b, x) for x, indices in feeds
     ]
     return functools.reduce(b.add, [*products, bias] if bias else products)
 
@@ -50,9 +50,9 @@ def _lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, feeds: Feeds, backw
                 total = b.add(b.mul(normal, take(vectors.get(at.norms[k]) or inputs[at.norms[k]])), take(biases[k]))
             return activate(b, node, total) if k == 2 else b.elementwise("sigmoid", total)
 
-        forget = gate(1, memory)
-        let_in = gate(0, memory) if 0 in gates else b.sub(1, forget)
-        memory = _within(b, b.add(b.mul(forget, memory), b.mul(let_in, gate(2, memory))), node["cell_clip"])
+        forget_gate = gate(1, memory)
+        input_gate = gate(0, memory) if 0 in gates else b.sub(1, forget_gate)
+        memory = _within(b, b.add(b.mul(forget_gate, memory), b.mul(input_gate, gate(2, memory))), node["cell_clip"])
         hidden = b.mul(gate(3, memory), activate(b, node, memory))
         if projection:
             hidden = projection.times(b, hidden, take)
@@ -60,7 +60,7 @@ def _lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, feeds: Feeds, backw
             hidden = _within(b, hidden, node["projection_clip"])
         return [hidden, memory]
 
-    batch, (width, total) = items.shape[1], recurrent.cells.shape
+    batch, (width, total) = items.shape[1], recurrent.weights.shape
     state = inputs.state(at.hidden, batch, width), inputs.state(at.memory, batch, total // len(gates))
     outputs, (node.updates[at.hidden], node.updates[at.memory]) = over_time(b, step, items, state, backward)
     return outputs
@@ -71,7 +71,7 @@ def _within(b: FoldingBuilder, x: Node, limit: float) -> Node:
 
 
 def _rnn(b: FoldingBuilder, inputs: Inputs, first: int, feeds: Feeds, backward: bool = False) -> Node:
-    """From `first` on, its inputs are the weights, the recurrent weights, the bias and the state."""
+    """The inputs from `first` on are the weights, the recurrent weights, the bias and the state."""
     items, recurrent = _fed(b, inputs, feeds, inputs[first + 2]), inputs.matrix([first + 1])
 
     def step(b: FoldingBuilder, take: Take, item: Node, hidden: Node) -> list[Node]:
@@ -95,7 +95,7 @@ def one_way(b: FoldingBuilder, node: LiteNode, x: Node, first: Node | None = Non
     if node.op.endswith("RNN"):
         node.require_dtype(x, "float32")
         outputs = _rnn(b, inputs, 1, [(sequence, [1])])
-    elif node.grid():
+    elif node.find_qparams():
         outputs = integer_lstm(b, inputs, at, sequence)
     else:
         outputs = _lstm(b, inputs, at, [(sequence, at.weights)])
@@ -104,11 +104,11 @@ def one_way(b: FoldingBuilder, node: LiteNode, x: Node, first: Node | None = Non
 
 @translates("BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN", integers="handled")
 def two_ways(b: FoldingBuilder, node: LiteNode, x: Node, first: Node | None = None, *others: Node | None) -> list[Node]:
-    """A second sequence feeds both ways if it has weights of its own, and else takes the backward one's place."""
+    """A second sequence feeds both ways if it has weights of its own, and else only the backward way."""
     node.require_dtype(x, "float32")
     inputs, is_lstm = Inputs(b, node, [x, first, *others]), node.op.endswith("LSTM")
     second, count = (39, 4) if is_lstm else (9, 1)
-    if node.grid(2) and not (is_lstm and (node["time_major"] or not node["merge_outputs"])):
+    if node.find_qparams(2) and not (is_lstm and (node["time_major"] or not node["merge_outputs"])):
         raise inexact("this two-way layer of int8 weights, whose buffers LiteRT mixes up,")
     outputs = []
     for way in (0, 1):
@@ -145,12 +145,12 @@ def svdf(
     )
     units, matrix = even_share(b, filters, node["rank"], "the count of filters"), inputs.matrix([1])
     past = b.slice_axis(b.reshape(inputs.state(4, batch, filters * memory), (batch, filters, memory)), 2, 1, memory - 1)
-    if data := node.grid():
+    if data := node.find_qparams():
         if (x.dtype.name, past.dtype.name) != ("int8", "int16"):
             raise inexact(f"SVDF of {x.dtype} with a state of {past.dtype}")
-        s_features, s_time, s_state = (node.needed_grid(index).scale for index in (1, 2, 4))
-        sums, whole = b.dot(centred(b, x, data, np.int32), matrix.cells), np.dtype(np.int32)
-        latest = requantize(b, sums, Grid.of(whole, data.scale), Grid.of(past.dtype, s_state), s_features)
+        s_features, s_time, s_state = (node.qparams(index).scale for index in (1, 2, 4))
+        sums, whole = b.dot(centred(b, x, data, np.int32), matrix.weights), np.dtype(np.int32)
+        latest = requantize(b, sums, QuantParams.of(whole, data.scale), QuantParams.of(past.dtype, s_state), s_features)
     else:
         latest = matrix.times(b, x)
     history = b.concat([past, b.reshape(latest, (batch, filters, 1))], 2)
@@ -160,5 +160,5 @@ def svdf(
     y = b.add(y, bias if data else inputs.real(3)) if bias else y
     if not data:
         return y if x.dtype != node.dtype() else activate(b, node, y)  # the integer kernel applies no activation
-    result = Grid.of(x.dtype, node.result.scale, node.result.zero_point)
-    return requantize(b, y, Grid.of(whole, s_state), result, s_time)
+    result = QuantParams.of(x.dtype, node.result.scale, node.result.zero_point)
+    return requantize(b, y, QuantParams.of(whole, s_state), result, s_time)

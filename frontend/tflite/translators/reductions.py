@@ -8,7 +8,7 @@ from tf2ir.frontend.building import formulas, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int, where
 from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.quantization import Grid, centred, in_fixed_point, requantize
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, in_fixed_point, requantize
 from tf2ir.frontend.tflite.translators.table import translates
 from tf2ir.ir import Node, dims, ops
 from tf2ir.ir.ops.base import require
@@ -30,22 +30,22 @@ def reduce(b: FoldingBuilder, node: LiteNode, x: Node, axes: Node) -> Node:
 
 @translates("REDUCE_PROD", integers="handled")
 def product(b: FoldingBuilder, node: LiteNode, x: Node, axes_operand: Node) -> Node:
-    """Quantised, each factor in turn brings its share of the change of scale."""
+    """In a quantized product, each factor in turn brings its share of the change of scale."""
     axes = _axes(b, x, axes_operand)
     y = b.reduce("prod", x, axes, node["keep_dims"])
     if not node.is_quantized:
         return y
-    source, result, whole = node.needed_grid(), node.result, Grid.of(np.dtype(np.int32), 1)
+    source, result, whole = node.qparams(), node.result, QuantParams.of(np.dtype(np.int32), 1)
     count = limit_pieces(
         math.prod(static(x.shape[axis], "the count of factors") for axis in axes), "the count of factors"
     )
-    require(count > 0, "a quantised product needs a factor")
+    require(count > 0, "a quantized product needs a factor")
     rows = b.reshape(b.transpose(x, [*axes, *(axis for axis in range(x.rank) if axis not in axes)]), (count, *y.shape))
     total, *factors = slices.unpack(b, centred(b, rows, source, np.int64), 0, count)
     share = source.scale / result.scale ** (1 / count)
     for factor in factors:
         total = b.cast(requantize(b, b.mul(total, factor), whole, whole, share, "short"), np.int64)
-    return requantize(b, total, Grid.of(whole.dtype, result.scale), result, share, "short")
+    return requantize(b, total, QuantParams.of(whole.dtype, result.scale), result, share, "short")
 
 
 @translates("MEAN", "SUM", integers="handled")
@@ -54,7 +54,7 @@ def mean_or_sum(b: FoldingBuilder, node: LiteNode, x: Node, axes_operand: Node) 
     if not node.is_quantized:
         return formulas.mean(b, x, axes, keep_dims) if node.op == "MEAN" else b.reduce("sum", x, axes, keep_dims)
     operand = x if axes else b.with_rank(x, x.rank + 1)
-    y = in_fixed_point(b, ops.Reduce(node.op.lower(), axes or (0,)), node.result, (operand, node.needed_grid()))
+    y = in_fixed_point(b, ops.Reduce(node.op.lower(), axes or (0,)), node.result, (operand, node.qparams()))
     count = dims.product(x.shape[axis] for axis in axes)
     if not dims.at_least(count, 1):  # LiteRT fills the result of an empty reduction with 0, not with the zero point.
         y = where(b, "greater", b.dims(count), 0, y, b.constant(0, y.dtype))
@@ -82,14 +82,18 @@ def softmax(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
         if beta != 1:  # LiteRT subtracts the maximum first, so that `beta` does not round away small differences.
             x = b.sub(x, b.reduce("max", x, [-1]))
         return b.softmax(b.mul(x, beta), log=is_log)
-    # The kernels have one grid for their results, whatever the file says.
-    source, dtype, limits = node.needed_grid(), node.result.dtype, np.iinfo(node.result.dtype)
+    # The kernels fix the scale and zero point of their results, whatever the file says.
+    source, dtype, limits = node.qparams(), node.result.dtype, np.iinfo(node.result.dtype)
     if is_log:
         node.require_dtype(x, "int8", "uint8")
-        result = Grid.of(dtype, 1 / 16, limits.max)
+        result = QuantParams.of(dtype, 1 / 16, limits.max)
     else:
-        result = Grid.of(dtype, 2.0**-15) if x.dtype == np.int16 else Grid.of(dtype, 2.0**-limits.bits, limits.min)
-    sharpened = Grid.of(x.dtype, source.scale * beta, source.zero_point)
+        result = (
+            QuantParams.of(dtype, 2.0**-15)
+            if x.dtype == np.int16
+            else QuantParams.of(dtype, 2.0**-limits.bits, limits.min)
+        )
+    sharpened = QuantParams.of(x.dtype, source.scale * beta, source.zero_point)
     return in_fixed_point(b, ops.Softmax(axis_in(x.rank, -1), is_log), result, (x, sharpened))
 
 
@@ -98,10 +102,10 @@ def l2_normalization(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     if not node.is_quantized:
         return b.div(x, b.elementwise("max", b.elementwise("sqrt", b.reduce("sum", b.mul(x, x), [-1])), 1e-6))
     node.require_dtype(x, "int8", "uint8")
-    zero_point, lowest = node.needed_grid().zero_point, np.iinfo(x.dtype).min
+    zero_point, lowest = node.qparams().zero_point, np.iinfo(x.dtype).min
 
-    def in_128ths(levels: Values) -> Values:
-        steps = levels.astype(np.int64) - zero_point
+    def in_128ths(integers: Values) -> Values:
+        steps = integers.astype(np.int64) - zero_point
         multiplier, exponent = fixed.inverse_root(np.sum(steps * steps, -1, keepdims=True))
         unit = (
             fixed.rescale(steps, multiplier, exponent + 7)

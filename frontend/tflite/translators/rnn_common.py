@@ -22,7 +22,7 @@ Step: TypeAlias = Callable[..., list[Node]]
 
 
 class LstmInputs(NamedTuple):
-    """Where an LSTM has its inputs. A tuple lists the gates: input, forget, cell and output; -1 is none."""
+    """The indices of an LSTM's inputs. A tuple lists the input, forget, cell and output gates, and -1 is none."""
 
     weights: tuple[int, ...]
     recurrent: tuple[int, ...]
@@ -45,7 +45,7 @@ class LstmInputs(NamedTuple):
 
 
 class Inputs:
-    """An op's many inputs by their place, of which most may be left out."""
+    """Gives an op's inputs by their index. Most of them may be left out."""
 
     def __init__(self, b: FoldingBuilder, node: LiteNode, values: Sequence[Node | None]) -> None:
         self.b, self.node = b, node
@@ -71,13 +71,13 @@ class Inputs:
         return self.b.broadcast(self.b.reshape(state, (rows, width)), (batch, width))
 
     def matrix(self, indices: Sequence[int]) -> "Matrix":
-        """The weights at these places, side by side."""
+        """Join the weights at these indices side by side."""
         parts = [self[index] for index in indices]
         for part in parts:
             require_rank(part, 2, "each matrix of weights")
         scales = None
-        if self.node.grid(indices[0]):
-            each = [self.node.needed_grid(index).scale for index in indices]
+        if self.node.find_qparams(indices[0]):
+            each = [self.node.qparams(index).scale for index in indices]
             scales = np.repeat(np.array(each, np.float32), [static(part.shape[0]) for part in parts])
         joined = self.b.transpose(self.b.concat(parts, 0), (1, 0))
         return Matrix(joined if scales is None else self.b.cast(joined, np.int32), scales, self.node["asymmetric"])
@@ -85,18 +85,18 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Floats, or int32 levels with a scale for each column."""
+    """The weights are floats, or int32 with a scale for each column."""
 
-    cells: Node
+    weights: Node
     scales: Array | None
     asymmetric: bool
 
     def times(self, b: FoldingBuilder, x: Node, take: Take = lambda node: node) -> Node:
-        """For float data."""
-        cells = take(self.cells)
+        """Multiply float data by the weights."""
+        weights = take(self.weights)
         if self.scales is None:
-            return b.dot(x, cells)
-        return hybrid_product(b, x, [-1], self.asymmetric, self.scales, lambda q: b.dot(b.cast(q, np.int32), cells))
+            return b.dot(x, weights)
+        return hybrid_product(b, x, [-1], self.asymmetric, self.scales, lambda q: b.dot(b.cast(q, np.int32), weights))
 
 
 def activate(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
@@ -108,7 +108,7 @@ def activate(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 
 
 def time_major(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
-    """[time, batch, features], from the op's own order or back to it. An op of one step has no time axis."""
+    """Transpose to [time, batch, features] from the op's own order, or back. An op of one step has no time axis."""
     if "time_major" not in node.operator.options:
         return b.with_rank(x, 3)
     require_rank(x, 3, "the sequence")
@@ -118,7 +118,7 @@ def time_major(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 def over_time(
     b: FoldingBuilder, step: Step, items: Node, state: Sequence[Node], backward: bool
 ) -> tuple[Node, list[Node]]:
-    """Each step's output, and the last state."""
+    """Run the steps, and return the output of each and the last state."""
     if items.shape[0] == 1:
         last = step(b, lambda node: node, b.reshape(items, items.shape[1:]), *state)
         return b.with_rank(last[0], 3), last

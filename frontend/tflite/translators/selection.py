@@ -1,4 +1,4 @@
-"""Ops that pick or place elements by index or by value, and spectra."""
+"""Gathers, scatters, searches and FFTs."""
 
 import math
 
@@ -29,15 +29,15 @@ def gather_nd(b: FoldingBuilder, node: LiteNode, x: Node, indices: Node) -> Node
 
 @translates("EMBEDDING_LOOKUP", integers="handled")
 def embedding_lookup(b: FoldingBuilder, node: LiteNode, indices: Node, table: Node) -> Node:
-    rows, grid = gather_kernels.gather(b, table, indices, 0), node.grid(1)
-    if grid is None or node.is_quantized:
+    rows, qparams = gather_kernels.gather(b, table, indices, 0), node.find_qparams(1)
+    if qparams is None or node.is_quantized:
         return rows
     node.require_dtype(table, "int8")
-    if grid.axis or grid.zero_points.any():
+    if qparams.axis or qparams.zero_points.any():
         raise quantization.inexact("a table that has zero points, or scales along its columns,")
-    scales = grid.operands(b, table)[0]
+    scales = qparams.operands(b, table)[0]
     return b.mul(
-        b.cast(rows, np.float32), gather_kernels.gather(b, scales, indices, 0) if grid.scales.size > 1 else scales
+        b.cast(rows, np.float32), gather_kernels.gather(b, scales, indices, 0) if qparams.scales.size > 1 else scales
     )
 
 

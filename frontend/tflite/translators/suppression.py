@@ -56,11 +56,11 @@ def non_max_suppression(
 
 
 def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> Term:
-    """Whether a box that is taken has the score of another."""
+    """Tell whether a box that is taken has the same score as another."""
     passes = Term(b, scores) > threshold
     total = b.size(passes.astype(np.int64).reduce("sum", 0).node)
     order = Term(b, selecting.top_k(b, passes.choose(scores, -math.inf).node, total)[1])
-    previous = at(order, (Term(b, b.positions(order.node.shape[0])) - 1).apply("max", 0))
+    previous = at(order, (Term(b, b.positions(order.shape[0])) - 1).apply("max", 0))
     none, ones = (Term(b, filled(b, k, np.int32, x.shape)) for k, x in enumerate((scores, taken)))
     is_taken, keys = put(none, Term(b, taken), ones), Term(b, scores)
     is_tied = at(keys, order).apply("equal", at(keys, previous)) & ~order.apply("equal", previous)
@@ -70,7 +70,7 @@ def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> T
 def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node]:
     corners, scores, iou, threshold, sigma = (Term(b, x) for x in values[:5])
     passes = (scores > threshold).astype(np.int32)
-    (length,), total = scores.node.shape, b.size(passes.reduce("sum", 0).node)
+    (length,), total = scores.shape, b.size(passes.reduce("sum", 0).node)
     candidates = Term(b, selecting.top_k(b, passes.node, total)[1])  # MLIR has no `non_zero`
     room = minimum(length, limit)
 
@@ -99,12 +99,12 @@ def _take_next(
     b, root = count.b, number(count.b, 1)
     box = at(slots, root)
     slots = sift_down(scores, slots, size - 1, root, at(slots, size))
-    places = Term(b, b.positions(taken.node.shape[0]))
-    is_new = (places >= at(compared, box)) & (places < count)
-    overlaps = nms.overlap(b, at(corners, taken).node, at(corners, box).node).reshape(taken.node.shape)
+    positions = Term(b, b.positions(taken.shape[0]))
+    is_new = (positions >= at(compared, box)) & (positions < count)
+    overlaps = nms.overlap(b, at(corners, taken).node, at(corners, box).node).reshape(taken.shape)
     survives = ~(is_new & (overlaps >= iou)).reduce("any", 0)
     decays = (is_new & (scale < 0)).choose((scale * overlaps * overlaps).apply("exp"), 1)
-    is_next = places.apply("equal", count)
+    is_next = positions == count
     # The score is a factor inside the product, since IREE's compiler crashes on a scalar lookup that follows one.
     score = is_next.choose(at(scores, box), decays).reduce("prod", 0)
     is_taken, returns = survives & score.apply("equal", at(scores, box)), survives & (score > threshold)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode
-from tf2ir.frontend.tflite.translators.quantization import grid_of, inexact
+from tf2ir.frontend.tflite.translators.quantization import inexact, qparams_of
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
 
@@ -14,13 +14,13 @@ Outputs: TypeAlias = Node | Sequence[Node]
 F = TypeVar("F", bound=Callable[..., Outputs])
 
 Integers: TypeAlias = Literal["refused", "moved", "handled"]
-"""What an op does with quantised tensors: it has no rule for them, treats them as plain integers, or has its own."""
+"""What an op does with quantized tensors: it has no rule for them, treats them as mere integers, or has its own."""
 
 _ALWAYS_SCALED = {
     "MUL": ("int8", "uint8"),
     **dict.fromkeys(["DIV", "MEAN", "SUM", *LIMITS, "RELU_0_TO_1"], ("int8", "uint8", "int16")),
 }
-"""LiteRT's kernels take these dtypes to be quantised, and divide by their scale even where it is 0."""
+"""LiteRT's kernels take these dtypes to be quantized, and divide by their scale even where it is 0."""
 
 
 class LiteTranslator(NamedTuple):
@@ -36,8 +36,8 @@ class LiteTranslator(NamedTuple):
         require(len(needed) >= least and None not in needed, "it lacks an input")
         require(not operator.has_unknown_options, "it has options that this release does not know")
         tensors = (*operator.sources, *operator.outputs)
-        if self.integers == "refused" and not node.in_floats and any(map(grid_of, tensors)):
-            raise inexact(f"{node.op} of quantised tensors")
+        if self.integers == "refused" and not node.in_floats and any(map(qparams_of, tensors)):
+            raise inexact(f"{node.op} of quantized tensors")
         needs_scale = node.op in _ALWAYS_SCALED and node.dtype().name in _ALWAYS_SCALED[node.op]
         if needs_scale and not (node.in_floats or node.is_quantized):
             raise inexact(f"{node.op} of {node.dtype()} without a scale")

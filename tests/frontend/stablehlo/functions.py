@@ -39,9 +39,9 @@ def integers(x):
 
 
 def reductions(x):
-    plain = [x.sum(1), x.max(), x.prod(1), x.var((0, 1)), (x > 0).any(1), (x > 0).all(0), x.min(1, initial=-1)]
+    simple = [x.sum(1), x.max(), x.prod(1), x.var((0, 1)), (x > 0).any(1), (x > 0).all(0), x.min(1, initial=-1)]
     running = [jnp.cumsum(x, 2), lax.cummax(x, 1, reverse=True), lax.cumlogsumexp(x, 1)]
-    return [*plain, *running, x.argmax(1), x.argmin(2), (x > 0).argmax(1)]
+    return [*simple, *running, x.argmax(1), x.argmin(2), (x > 0).argmax(1)]
 
 
 def windows(x):

@@ -68,7 +68,7 @@ def test_values(function, seed):
         np.testing.assert_allclose(got, want, 2e-5, 5e-6, err_msg=name, strict=True)
 
 
-def test_what_jax_spells_out_is_one_op_again():
+def test_what_jax_decomposes_is_one_op_again():
     def function(x, sequence):
         image = jax.lax.conv_general_dilated(x, KERNEL, (2, 2), "SAME", dimension_numbers=LAST)
         return [f(image) for f in ACTIVATIONS], gru(sequence)

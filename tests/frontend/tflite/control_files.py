@@ -61,7 +61,7 @@ def two_signatures():
     for index, op in enumerate(["NEG", "SQUARE"]):
         x = file.input(X, name=f"{op}_x:0", shapeSignature=[-1])
         y = file.op(op, [x], file.tensor(name=f"{op}:0"))
-        ends = [[schema.TensorMapT(name, tensor)] for name, tensor in (("x", x), ("y", y))]
-        file.model.signatureDefs.append(schema.SignatureDefT(*ends, op.lower(), index))
+        ports = [[schema.TensorMapT(name, tensor)] for name, tensor in (("x", x), ("y", y))]
+        file.model.signatureDefs.append(schema.SignatureDefT(*ports, op.lower(), index))
         file.begin()
     return file

@@ -55,9 +55,9 @@ class File:
         tensor.type, tensor.shape = getattr(schema.TensorType, dtype.upper()), list(shape)
         tensor.name = f"t{len(self.graph.tensors)}" if name is None else name
         if spec.scale is not None:
-            tensor.quantization = levels = schema.QuantizationParametersT()
-            levels.scale, levels.quantizedDimension = np.atleast_1d(np.float32(spec.scale)), spec.axis
-            levels.zeroPoint = np.broadcast_to(spec.zero_point, levels.scale.shape).astype(np.int64)
+            tensor.quantization = qparams = schema.QuantizationParametersT()
+            qparams.scale, qparams.quantizedDimension = np.atleast_1d(np.float32(spec.scale)), spec.axis
+            qparams.zeroPoint = np.broadcast_to(spec.zero_point, qparams.scale.shape).astype(np.int64)
         if data is not None:
             tensor.buffer = len(self.model.buffers)
             self.model.buffers.append(schema.BufferT())
@@ -113,15 +113,15 @@ class File:
         """The outputs by name; for `calls`, a list of feeds, those of each call in turn."""
         resolver = litert.OpResolverType[kernels]
         runner = litert.Interpreter(model_content=self.content(), experimental_op_resolver_type=resolver)
-        for end in runner.get_input_details():
-            runner.resize_tensor_input(end["index"], (calls or [self.feeds])[0][end["name"]].shape)
+        for port in runner.get_input_details():
+            runner.resize_tensor_input(port["index"], (calls or [self.feeds])[0][port["name"]].shape)
         runner.allocate_tensors()
         results = []
         for feeds in calls or [self.feeds]:
-            for end in runner.get_input_details():
-                runner.set_tensor(end["index"], feeds[end["name"]])
+            for port in runner.get_input_details():
+                runner.set_tensor(port["index"], feeds[port["name"]])
             runner.invoke()
-            results.append({end["name"]: runner.get_tensor(end["index"]) for end in runner.get_output_details()})
+            results.append({port["name"]: runner.get_tensor(port["index"]) for port in runner.get_output_details()})
         return results if calls else results[0]
 
 
@@ -144,7 +144,7 @@ def assert_close(results, expected, tolerance=2e-5):
 
 
 def check(file, folder, expected=None, tolerance=2e-5, **conversion):
-    """Holds the reference kernels on the faithful import, and the fast ones after the passes, against LiteRT."""
+    """Compares LiteRT with the reference kernels on the faithful import, and the fast ones after the passes."""
     path, expected = file.save(folder), expected or file.on_litert()
     faithful = tf2ir.convert(path, optimize=False, **conversion)
     assert_close(tf2ir.run(faithful, file.feeds, reference=True), expected, tolerance)

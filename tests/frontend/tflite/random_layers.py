@@ -1,4 +1,4 @@
-"""Random quantised layers. `python -m tests.frontend.tflite.random_layers 0 2000` holds that many against LiteRT."""
+"""Random quantized layers. `python -m tests.frontend.tflite.random_layers 0 2000` compares that many with LiteRT."""
 
 import sys
 import tempfile
@@ -44,7 +44,7 @@ class Maker(File):
         zero_point = 0 if limits.bits > 8 else self.pick(limits.min, *[self.count(limits.min, limits.max)] * 3)
         return Spec(dtype, self.scale(span / 2**limits.bits), zero_point)
 
-    def levels(self, shape, dtype=None, low=None):
+    def integers(self, shape, dtype=None, low=None):
         limits = np.iinfo(dtype or self.dtype)
         return self.rng.integers(limits.min if low is None else low, limits.max, shape, dtype or self.dtype, True)
 
@@ -57,9 +57,9 @@ class Maker(File):
     def data(self, shape, spec):
         if self.dtype == np.float32:
             return self.input(self.noise(*shape) * self.pick(1, 1, 30) + self.pick(0, 1, -4))
-        return self.input(self.levels(shape, spec.dtype), spec)
+        return self.input(self.integers(shape, spec.dtype), spec)
 
-    def every_level(self, spec, low=None):
+    def every_integer(self, spec, low=None):
         limits = np.iinfo(spec.dtype)
         return self.input(np.arange(limits.min if low is None else low, limits.max + 1).astype(spec.dtype), spec)
 
@@ -73,7 +73,7 @@ class Maker(File):
             spec = Spec(I8, [self.scale(0.01) for _ in range(channels)], 0, axis)
         else:
             spec = Spec(I8, self.scale(0.01))
-        weights = self.constant(self.levels(shape, spec.dtype, -127 if spec.dtype == I8 else 0), spec)
+        weights = self.constant(self.integers(shape, spec.dtype, -127 if spec.dtype == I8 else 0), spec)
         if is_hybrid:
             return data, FLOAT, weights, self.constant(self.noise(channels))
         dtype, reach = (
@@ -142,7 +142,7 @@ def matmul(m, name):
         m.op(name, [m.data((3, *left), FLOAT), m.weighted(right, 0, depth, False)[2]], FLOAT, settings)
     else:
         spec, shape = m.spec(), m.pick((), (1,), (3,)) + right
-        y = m.pick(m.input, m.constant)(m.levels(shape) // (16 if m.dtype == I16 else 1), spec)
+        y = m.pick(m.input, m.constant)(m.integers(shape) // (16 if m.dtype == I16 else 1), spec)
         m.op(name, [m.data((2, 3, *left), m.spec()), y], m.spec((3 if m.dtype == I16 else 60) * depth**0.5), settings)
 
 
@@ -164,9 +164,9 @@ def of_two(m, name):
             first, second, result = (Spec(I16, 2.0**-power) for power in (12, m.count(12, 15), 12))
             other = shape
     y = m.pick(m.input, m.constant)(
-        m.levels(other) // (shrink := 64 if result.dtype is bool and m.dtype == I16 else 1), second
+        m.integers(other) // (shrink := 64 if result.dtype is bool and m.dtype == I16 else 1), second
     )
-    m.op(name, [m.input(m.levels(shape) // shrink, first), y], result, settings)
+    m.op(name, [m.input(m.integers(shape) // shrink, first), y], result, settings)
 
 
 @layer("LOGISTIC TANH RELU RELU6 LEAKY_RELU GELU", ALL)
@@ -182,20 +182,20 @@ def of_one(m, name):
         "LEAKY_RELU": options("LeakyRelu", alpha=m.pick(0.0, 0.2, -0.3, 1.5, m.rng.random())),
         "GELU": options("Gelu", approximate=m.count(0, 1)),
     }.get(name)
-    x = m.every_level(data, data.zero_point if name.endswith("SQRT") else None)
+    x = m.every_integer(data, data.zero_point if name.endswith("SQRT") else None)
     m.op(name, [x], m.pick(data, result, result) if name in ("RELU", "RELU6", "ABS") else result, settings)
 
 
 @layer("QUANTIZE DEQUANTIZE", ALL)
-def change_of_grid(m, name):
+def requantization(m, name):
     spec = m.spec()
     if name == "DEQUANTIZE":
-        m.op(name, [m.every_level(spec)])
+        m.op(name, [m.every_integer(spec)])
     elif m.count(0, 1):
         m.op(name, [m.input((np.arange(-700, 700) / 2 * spec.scale).astype(np.float32))], spec)
     else:
         other = m.pick(*SIGNED) if m.dtype == I16 else m.pick(*ALL)
-        m.op(name, [m.every_level(spec)], m.pick(m.spec(dtype=other), Spec(other, spec.scale, 0)))
+        m.op(name, [m.every_integer(spec)], m.pick(m.spec(dtype=other), Spec(other, spec.scale, 0)))
 
 
 @layer("SOFTMAX", ALL)
@@ -253,7 +253,7 @@ def movement(m, name):
         other, result = (m.spec(), m.spec()) if m.dtype == U8 else (spec, spec)
         m.op(name, [x, m.data((2, 4, 6, 9), other)], result, options("Concatenation", axis=-1))
     else:
-        rest = {"PADV2": [pads, m.constant(m.levels(()), spec)], "SPACE_TO_BATCH_ND": [[2, 2], pads[1:3]]}
+        rest = {"PADV2": [pads, m.constant(m.integers(()), spec)], "SPACE_TO_BATCH_ND": [[2, 2], pads[1:3]]}
         settings = options("MirrorPad", mode=m.count(0, 1)) if name == "MIRROR_PAD" else None
         m.op(name, [x, *rest.get(name, [pads])], spec, settings)
 
@@ -264,9 +264,9 @@ def svdf(m, name):
     data, state, over_time = m.spec(), m.spec(80, I16), m.spec(0.1, I16)
     inputs = [
         m.data((batch, depth), data),
-        m.constant(m.levels((units * rank, depth)), Spec(I8, m.scale(0.01))),
-        m.constant(m.levels((units * rank, memory), I16) // 16, over_time),
-        m.constant(m.levels(units, I16).astype(np.int32), Spec(np.int32, state.scale * over_time.scale)),
+        m.constant(m.integers((units * rank, depth)), Spec(I8, m.scale(0.01))),
+        m.constant(m.integers((units * rank, memory), I16) // 16, over_time),
+        m.constant(m.integers(units, I16).astype(np.int32), Spec(np.int32, state.scale * over_time.scale)),
         m.tensor(state, (batch, memory * units * rank), isVariable=True),
     ]
     m.op(name, inputs, m.spec(0.2), options("SVDF", rank=rank, fusedActivationFunction=1))
@@ -290,16 +290,16 @@ def integer_lstm(m, name):
     outputs, hidden, is_normalized = m.pick(None, None, 5), m.spec(2), m.count(0, 2) == 0
     weights, norms = lstm_inputs(
         *(m, depth, units, outputs),
-        lambda *shape: m.constant(m.levels(shape, I8, -127), Spec(I8, m.scale(0.004))),
-        not outputs and (lambda size: m.constant(m.levels(size, I16), m.spec(1, I16))),
-        lambda size: m.constant(m.levels(size, I16).astype(np.int32) // 8, Spec(np.int32, 1e-4)),
-        is_normalized and (lambda size: m.constant(m.levels(size, I16), m.spec(2, I16))),
+        lambda *shape: m.constant(m.integers(shape, I8, -127), Spec(I8, m.scale(0.004))),
+        not outputs and (lambda size: m.constant(m.integers(size, I16), m.spec(1, I16))),
+        lambda size: m.constant(m.integers(size, I16).astype(np.int32) // 8, Spec(np.int32, 1e-4)),
+        is_normalized and (lambda size: m.constant(m.integers(size, I16), m.spec(2, I16))),
     )
     output = m.spec(3) if outputs else hidden
     state = (output, outputs or units), (Spec(I16, 2.0 ** -m.count(10, 14)), units)
     state = [m.tensor(spec, (batch, size), isVariable=True) for spec, size in state]
     inner = [m.tensor(spec) for spec in (*(m.spec(30, I16) for _ in range(4)), hidden)]
-    settings = {"fusedActivationFunction": 4, "elementClip": m.pick(0.0, 10.0, 0.8), "projClip": m.pick(0.0, 0.5)}
+    settings = {"fusedActivationFunction": 4, "cellClip": m.pick(0.0, 10.0, 0.8), "projClip": m.pick(0.0, 0.5)}
     if name == "LSTM":
         shape, settings = (batch, depth), options("LSTM", **settings)
     else:
@@ -319,11 +319,11 @@ def random_layer(seed):
 
 
 def check_layer(seed, folder):
-    """On the reference kernels, the fast ones, and spelled in core ops. Only dynamic-range layers have a tolerance."""
+    """Runs the reference and fast kernels, and the decomposition. Only dynamic-range layers have a tolerance."""
     file = random_layer(seed)
     expected, tolerance = file.on_litert(), 1e-5 if file.dtype == np.float32 else 0
-    spelled = tf2ir.passes.expand_composites(check(file, folder, expected, tolerance, fresh_state=True))
-    assert_close(tf2ir.run(spelled, file.feeds, reference=True), expected, tolerance)
+    decomposed = tf2ir.passes.expand_composites(check(file, folder, expected, tolerance, fresh_state=True))
+    assert_close(tf2ir.run(decomposed, file.feeds, reference=True), expected, tolerance)
 
 
 if __name__ == "__main__":

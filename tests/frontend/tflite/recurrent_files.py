@@ -18,7 +18,7 @@ class Cells(Maker):
 
     def matrix(self, *shape):
         if self.is_hybrid:
-            return self.constant(self.levels(shape, I8, -127), Spec(I8, self.scale(0.005)))
+            return self.constant(self.integers(shape, I8, -127), Spec(I8, self.scale(0.005)))
         return self.constant(self.noise(*shape) / 2)
 
     def vector(self, size):

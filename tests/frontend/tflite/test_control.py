@@ -78,7 +78,7 @@ def test_exposed_variables(tmp_path):
         assert_close(results, expected)
 
 
-def test_the_ends_have_a_signatures_keys_only_if_it_is_asked_for(tmp_path):
+def test_inputs_and_outputs_have_a_signatures_keys_only_if_it_is_asked_for(tmp_path):
     path = two_signatures().save(tmp_path)
     assert_close(tf2ir.run(tf2ir.convert(path), {"NEG_x:0": X[:2]}), {"NEG:0": -X[:2]})
     assert_close(tf2ir.run(tf2ir.convert(path, signature="square"), {"x": X}), {"y": X * X})

@@ -52,23 +52,24 @@ def test_transposed_conv_with_bias(padding, tmp_path):
     gives(file, tmp_path, y[:, 1:6, :10] if padding == 1 else y)
 
 
-def test_pooling_with_places_and_back(tmp_path):
+def test_pooling_with_argmax_and_unpooling(tmp_path):
     x, settings = np.round(noise(1, 4, 6, 3)), struct.pack("<10i", 1, 3, 2, 3, 2, *[0] * 5)
-    peaks, places, spread = np.zeros((1, 2, 2, 3)), np.zeros((1, 2, 2, 3)), np.zeros_like(x)
+    peaks, indices, spread = np.zeros((1, 2, 2, 3)), np.zeros((1, 2, 2, 3)), np.zeros_like(x)
     for row, column, channel in itertools.product(range(2), range(2), range(3)):
         window = np.s_[0, 2 * row : 2 * row + 2, 3 * column : 3 * column + 3, channel]
-        peaks[0, row, column, channel], places[0, row, column, channel] = x[window].max(), x[window].argmax() + 0.1
+        peaks[0, row, column, channel], indices[0, row, column, channel] = x[window].max(), x[window].argmax() + 0.1
         spread[window].flat[x[window].argmax()] = x[window].max()
     file = custom("MaxPoolingWithArgmax2D", [x], settings, [FLOAT] * 2)
     pooled = file.graph.outputs
     file.graph.outputs = [*pooled, file.op("MaxUnpooling2D", pooled, FLOAT, settings, custom=True)]
-    gives(file, tmp_path, peaks, places, spread)
+    gives(file, tmp_path, peaks, indices, spread)
 
 
 def sample(image, x, y):
     """Each pixel counts by how near it is."""
     rows, columns = (
-        np.maximum(1 - np.abs(np.arange(size) - place), 0) for size, place in zip(image.shape, (y, x), strict=False)
+        np.maximum(1 - np.abs(np.arange(size) - position), 0)
+        for size, position in zip(image.shape, (y, x), strict=False)
     )
     return np.einsum("h,w,hwc->c", rows, columns, image)
 
@@ -108,7 +109,7 @@ def test_landmarks_to_matrix(tmp_path):
     angle = 0.3 - np.angle(flat[4] - flat[1])
     turned = flat[[0, 2, 5]] * np.exp(1j * angle)
     centre = complex(*((part.min() + part.max()) / 2 for part in (turned.real, turned.imag))) / np.exp(1j * angle)
-    turn, stretch, before, after = (
+    turn, scaling, before, after = (
         np.eye(4),
         np.diag([np.ptp(turned.real) * 1.5 / 16, np.ptp(turned.imag) / 4, 1, 1]),
         np.eye(4),
@@ -116,7 +117,7 @@ def test_landmarks_to_matrix(tmp_path):
     )
     turn[:2, :2] = [[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]]
     before[:2, 3], after[:2, 3] = (-8, -4), (centre.real, centre.imag)
-    gives(custom("Landmarks2TransformMatrix", [points], settings), tmp_path, [after @ turn @ stretch @ before])
+    gives(custom("Landmarks2TransformMatrix", [points], settings), tmp_path, [after @ turn @ scaling @ before])
 
 
 def test_a_flex_op_reads_its_node(tmp_path):

@@ -100,7 +100,7 @@ def test_integers_that_lack_the_scale_that_litert_divides_by_are_refused(op, dty
 def test_a_quantized_scatter_sums_from_the_zero_point(dtype, tmp_path):
     file, spec = File(), Spec(dtype, 0.5, 7)
     updates = file.input(np.array([120, 120, 120, -120, -120, 0, 0, 9, 127, 127, -100]).astype(dtype), spec)
-    file.op("SCATTER_ND", [[[place] for place in (0, 0, 0, 1, 1, 2, 2, 3, 5, 5, 5)], updates, [6]], spec)
+    file.op("SCATTER_ND", [[[index] for index in (0, 0, 0, 1, 1, 2, 2, 3, 5, 5, 5)], updates, [6]], spec)
     check(file, tmp_path)
 
 
@@ -171,7 +171,7 @@ def test_soft_suppression_on_iree(tmp_path):
 @pytest.mark.parametrize(("per_box", "classes"), [(2, 2), (2, 7), (5, 12)])
 def test_classes_of_equal_score_in_detection(per_box, classes, tmp_path):
     file, rng = File(), np.random.default_rng(0)
-    anchors = np.float32([[place, 0, 1, 1] for place in range(10)])
+    anchors = np.float32([[index, 0, 1, 1] for index in range(10)])
     scores = rng.integers(1, 5, (1, 10, classes)).astype(np.float32)
     scores[0, 3] = rng.permutation(classes) + 1
     settings = {"max_detections": 10, "max_classes_per_detection": per_box, "num_classes": classes}

@@ -47,7 +47,7 @@ def times(make_weights):
     return file
 
 
-def level(size=0, segments=None, indices=None):
+def dimension(size=0, segments=None, indices=None):
     made = schema.DimensionMetadataT(format=int(segments is not None), denseSize=size)
     if segments is not None:
         made.arraySegmentsType, made.arraySegments = schema.SparseIndexVector.Uint8Vector, schema.Uint8VectorT(segments)
@@ -56,17 +56,17 @@ def level(size=0, segments=None, indices=None):
 
 
 SPARSE = {
-    "rows": ([0, 1], [], [level(4), level(0, [0, 2, 2, 5, 8], [0, 3, 0, 1, 2, 1, 2, 3])]),
-    "columns": ([1, 0], [], [level(0, [0, 2], [1, 3]), level(4)]),
-    "blocks": ([0, 1, 2, 3], [0, 1], [level(2), level(0, [0, 1, 2], [1, 0]), level(2), level(2)]),
-    "runs": ([0, 1, 2], [1], [level(4), level(0, [0, 1, 1, 3, 4], [1, 0, 1, 0]), level(2)]),
+    "rows": ([0, 1], [], [dimension(4), dimension(0, [0, 2, 2, 5, 8], [0, 3, 0, 1, 2, 1, 2, 3])]),
+    "columns": ([1, 0], [], [dimension(0, [0, 2], [1, 3]), dimension(4)]),
+    "blocks": ([0, 1, 2, 3], [0, 1], [dimension(2), dimension(0, [0, 1, 2], [1, 0]), dimension(2), dimension(2)]),
+    "runs": ([0, 1, 2], [1], [dimension(4), dimension(0, [0, 1, 1, 3, 4], [1, 0, 1, 0]), dimension(2)]),
 }
 
 
 def sparse(layout):
     def weights(file):
-        cells, sparsity = np.arange(1, 9, dtype=np.float16), schema.SparsityParametersT(*SPARSE[layout])
-        stored = file.tensor(Spec(np.float16), (4, 4), cells, sparsity=sparsity)
+        elements, sparsity = np.arange(1, 9, dtype=np.float16), schema.SparsityParametersT(*SPARSE[layout])
+        stored = file.tensor(Spec(np.float16), (4, 4), elements, sparsity=sparsity)
         return file.op("DEQUANTIZE", [file.op("DENSIFY", [stored], Spec(np.float16))])
 
     return times(weights)
@@ -175,8 +175,8 @@ SCALES = [0.0, -1.0, 1e-45, 1e-20, 1e20, 3e38, np.inf, np.nan]
 def with_other_bytes(content, rng):
     """A word that could be an offset, a count or an index changes, and maybe one bit."""
     words = np.frombuffer(content, np.int32, len(content) // 4).copy()
-    place = rng.choice(np.flatnonzero(np.abs(words.astype(np.int64)) < 2**20))
-    words[place] = rng.choice([*NUMBERS, words[place] + 4, words[place] - 1])
+    position = rng.choice(np.flatnonzero(np.abs(words.astype(np.int64)) < 2**20))
+    words[position] = rng.choice([*NUMBERS, words[position] + 4, words[position] - 1])
     words.view(np.uint8)[rng.integers(words.nbytes)] ^= int(rng.integers(2)) << int(rng.integers(8))
     return words.tobytes()
 
@@ -189,26 +189,26 @@ def with_other_fields(content, rng):
 
     def changed(items, choices):
         items = [] if items is None else list(items)
-        place = rng.integers(len(items) + 1)
-        return items[:place] + pick([[], [pick(choices)], [pick(choices)]]) + items[place + pick([0, 1, 1]) :]
+        position = rng.integers(len(items) + 1)
+        return items[:position] + pick([[], [pick(choices)], [pick(choices)]]) + items[position + pick([0, 1, 1]) :]
 
     file = File()
     file.model = model = schema.ModelT.InitFromPackedBuf(content, 0)
     graph = pick([graph for graph in model.subgraphs if graph.operators])
     tensor, operator, kind = pick(graph.tensors), pick(graph.operators), rng.integers(9)
-    settings, places = operator.builtinOptions, range(-1, len(graph.tensors))
+    settings, indices = operator.builtinOptions, range(-1, len(graph.tensors))
     if kind == 0:
         tensor.shape = changed(tensor.shape, NUMBERS)
     elif kind == 1:
         tensor.type, tensor.isVariable = rng.integers(21), bool(rng.integers(8) == 0)
     elif kind == 2:
-        tensor.quantization = levels = tensor.quantization or schema.QuantizationParametersT()
-        levels.scale, levels.quantizedDimension = changed(levels.scale, SCALES), pick([0, 0, 3, -1])
-        levels.zeroPoint = pick([levels.zeroPoint, changed(levels.zeroPoint, NUMBERS)])
+        tensor.quantization = qparams = tensor.quantization or schema.QuantizationParametersT()
+        qparams.scale, qparams.quantizedDimension = changed(qparams.scale, SCALES), pick([0, 0, 3, -1])
+        qparams.zeroPoint = pick([qparams.zeroPoint, changed(qparams.zeroPoint, NUMBERS)])
     elif kind == 3:
-        operator.inputs = changed(operator.inputs, places)
+        operator.inputs = changed(operator.inputs, indices)
     elif kind == 4:
-        operator.outputs, operator.intermediates = changed(operator.outputs, places[1:]), None
+        operator.outputs, operator.intermediates = changed(operator.outputs, indices[1:]), None
     elif kind == 5 and settings and vars(settings):
         name, old = pick(list(vars(settings).items()))
         if isinstance(old, int | float):

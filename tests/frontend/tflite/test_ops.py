@@ -1,4 +1,4 @@
-"""Each builtin op on plain numbers, against LiteRT."""
+"""Each builtin op on numbers that are not quantized, against LiteRT."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Quantised layers against LiteRT's reference kernels, bit for bit."""
+"""Quantized layers against LiteRT's reference kernels, bit for bit."""
 
 import itertools
 
@@ -77,7 +77,7 @@ def test_int16_is_compared_in_the_precision_of_litert(op, tmp_path):
 
 
 def has_room(file):
-    """An LSTM's random inner grids may saturate, which a float one does not."""
+    """An LSTM's gates may saturate at their random scales, which float ones do not."""
     inputs, tensors = file.graph.operators[0].inputs, file.graph.tensors
     if len(inputs) < 24:
         return True

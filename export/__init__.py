@@ -1,1 +1,1 @@
-"""Writes IR graphs as ONNX and MLIR."""
+"""Writes IR graphs as ONNX, MLIR and GraphDefs."""

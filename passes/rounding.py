@@ -1,4 +1,4 @@
-"""Where a value may be rounded otherwise than the model spells it. An op that is not listed here forbids it.
+"""Where floating-point arithmetic may be reordered or approximated. An op that is not listed here forbids it.
 
 There are two known reasons why a change in the last bits does no harm: nothing after it can amplify it, or those
 bits are already unspecified, since they come from a long sum that each back end takes in another order.
@@ -19,7 +19,7 @@ from tf2ir.ir.rewriting import map_bodies
 from tf2ir.ir.tensor_type import Array
 
 LARGEST_GAIN = 2.0**12
-"""A larger factor makes a step of a smooth curve, and adding a larger constant is a way to round."""
+"""A larger factor makes a smooth curve as good as discontinuous, and adding a larger constant is a way to round."""
 
 _LEAST_EPSILON = LARGEST_GAIN**-2
 _SAMPLED_WEIGHTS = 512
@@ -41,9 +41,9 @@ class Sensitivity(IntEnum):
     NONE = 0
     """Only smooth ops lie between it and the outputs."""
     MIXED = 1
-    """A step or a pole follows, but only after a trained layer, a norm or a global pool has mixed it with others."""
+    """A discontinuity or a singularity follows, but only after a trained layer, a norm or a mean has mixed it."""
     FULL = 2
-    """It may reach a step, a pole or an unknown op as it is."""
+    """It may reach a discontinuity, a singularity or an unknown op unchanged."""
 
 
 class Rounding:
@@ -66,7 +66,7 @@ class Rounding:
         )
 
     def may_add_noise(self, layer: Node) -> bool:
-        """Whether a kernel may let the rounding errors of one cell of a conv's result reach its neighbours."""
+        """Whether a kernel may let the rounding errors of one element of a conv's result reach its neighbours."""
         exposure = self.exposure(layer)
         return exposure == Sensitivity.NONE or (exposure == Sensitivity.MIXED and is_trained(layer))
 
@@ -77,9 +77,10 @@ class Rounding:
         return found
 
 
-def _expose(nodes: Iterable[Node], exposure: Sensitivity, found: dict[Node, Sensitivity]) -> None:
-    for node in nodes if exposure else ():
-        found[node] = max(found[node], exposure)
+def _expose(nodes: Iterable[Node], exposure: Exposure, found: dict[Node, Exposure]) -> None:
+    if exposure != Exposure.NONE:
+        for node in nodes:
+            found[node] = max(found[node], exposure)
 
 
 def _spread(graph: Graph, found: dict[Node, Sensitivity]) -> None:
@@ -91,7 +92,7 @@ def _spread(graph: Graph, found: dict[Node, Sensitivity]) -> None:
             _expose(node.operands, _before(node, found[node]), found)
 
 
-def _spread_through(node: Node, op: Control, found: dict[Node, Sensitivity]) -> None:
+def _spread_through(node: Node, op: Control, found: dict[Node, Exposure]) -> None:
     """A body's outputs are as exposed as the op's results, and as what the next iteration does with them."""
     count = op.carried_count if isinstance(op, Loop) else 0
     for body in op.bodies:
@@ -107,7 +108,9 @@ def _spread_through(node: Node, op: Control, found: dict[Node, Sensitivity]) -> 
 def _before(node: Node, after: Sensitivity) -> Sensitivity:
     """The exposure of a node's operands, given that of its result."""
     if node.kind == "result":
-        return after if node.dtype.kind == "f" else Sensitivity.NONE  # the op that makes an integer is a step itself
+        return (
+            after if node.dtype.kind == "f" else Exposure.NONE
+        )  # the op that makes an integer is discontinuous itself
     if not _is_smooth(node):
         return Sensitivity.FULL
     if isinstance(node.op, ops.Normalize) and node.op.epsilon < _LEAST_EPSILON:
@@ -176,8 +179,8 @@ def _scattered(shape: tuple[int, ...]) -> tuple[Array, ...]:
     return np.unravel_index(np.arange(min(size, _SAMPLED_WEIGHTS)) * 1_000_003 % size, shape)
 
 
-def has_unspecified_rounding(node: Node) -> bool:
-    """Whether a value holds the result of a trained layer, which nothing since can have snapped to round numbers."""
+def is_blurred(node: Node) -> bool:
+    """Whether a value comes from a trained layer through smooth ops, so that its last bits depend on a sum's order."""
     nearby = [node]
     for value in nearby:
         if is_trained(value):

@@ -22,7 +22,7 @@ _FEATURES: dict[str, tuple[Callable[[ops.Conv], bool], Callable[..., Node]]] = {
     "asymmetric_pads": (lambda op: not all(map(_is_even, op.window.pads)), convs.without_pads),
     "groups": (lambda op: op.groups > 1, convs.without_groups),
 }
-"""Whether a conv has each feature, and its spelling without. Groups go last, so that they share the rest."""
+"""Whether a conv has each feature, and its decomposition. Groups go last, so that they share the rest."""
 
 
 def _is_even(pair: tuple[Dim, Dim]) -> bool:
@@ -30,7 +30,7 @@ def _is_even(pair: tuple[Dim, Dim]) -> bool:
 
 
 def lower_to(graph: Graph, kinds: Iterable[str], conv_lacks: Iterable[str] = ()) -> Graph:
-    """The graph in ops of the given `kinds`, beside inputs and constants. Refuses by name what they cannot spell.
+    """The graph in ops of the given `kinds`, beside inputs and constants. Refuses by name what they cannot express.
 
     `conv_lacks` lists what the back end's conv cannot do: "groups", "batch_groups", "dilation", "input_dilation",
     "asymmetric_pads", "pads" or "1d".
@@ -67,11 +67,11 @@ class _Target(Lowering):
         if node.kind not in self._kinds:
             return None
         if isinstance(op, ops.Conv):
-            for feature, (has, spelling) in _FEATURES.items():
+            for feature, (has, decomposition) in _FEATURES.items():
                 if feature in self._lacks and has(op):
-                    if spelling is convs.without_pads and _FEATURES["input_dilation"][0](op):
-                        spelling = convs.without_input_dilation  # the pads go around the dilated data
-                    return spelling(self, op, *node.operands)
+                    if decomposition is convs.without_pads and _FEATURES["input_dilation"][0](op):
+                        decomposition = convs.without_input_dilation  # the pads go around the dilated data
+                    return decomposition(self, op, *node.operands)
         return self.kept(node)
 
     def _folded(self, node: Node) -> Array | None:

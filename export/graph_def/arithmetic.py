@@ -1,4 +1,4 @@
-"""Rules for the ops that compute on cells or along axes."""
+"""Rules for the ops that compute on elements or along axes."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -135,11 +135,11 @@ def fake_quantize(
         return None
     if low.type.size == 1 and not op.by_inverse:
         return write("Vars", b.reshape(low, ()), b.reshape(high, ()))
-    ends: list[Any] = [
+    numbers: list[Any] = [
         bound.constant.item() for bound in (low, high) if bound.constant is not None and low.type.size == 1
     ]
-    if len(ends) == 2 and ends[0] < ends[1]:
-        return write("Args", min=ends[0], max=ends[1])
+    if len(numbers) == 2 and numbers[0] < numbers[1]:
+        return write("Args", min=numbers[0], max=numbers[1])
     if op.by_inverse and x.rank in (1, 2, 4) and low.type.size == low.shape[-1] == x.shape[-1]:
         return write("VarsPerChannel", b.reshape(low, x.shape[-1:]), b.reshape(high, x.shape[-1:]))
     return None

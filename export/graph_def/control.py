@@ -103,15 +103,15 @@ def scan(b: GraphDefLowering, op: ops.Scan, result: TupleType, *operands: Node) 
         for before, item in zip(held, outputs[op.carried :], strict=True)
     ]
     body = f.finish(op.body, [inner.add(counter, 1), *outputs[: op.carried], *written])
-    ends = _loop(
+    last = _loop(
         b, f, body, starts, [_COUNTER, *result.items[: op.carried], *[NO_VALUE] * len(lists)], is_counted=True
     )[1:]
-    stacked = [_stacked(b, x, stack, found) for x, stack in zip(ends[op.carried :], stacks, strict=True)]
-    return b.pack([*ends[: op.carried], *stacked])
+    stacked = [_stacked(b, x, stack, found) for x, stack in zip(last[op.carried :], stacks, strict=True)]
+    return b.pack([*last[: op.carried], *stacked])
 
 
 def _stacked(b: GraphDefLowering, items: Node, result: TensorType, found: set[str]) -> Node:
-    """A list without items takes their shape from here. A size that the trips decide is then 0."""
+    """A list without items takes their shape from here. A size that the iterations decide is then 0."""
 
     def size(dim: Dim) -> Node:
         if name_of(dim) not in found:
@@ -134,7 +134,7 @@ def _loop(
     carried: Sequence[TensorType],
     is_counted: bool = False,
 ) -> list[Node]:
-    """The carried results. A counted loop holds its first operand against the first that is not carried."""
+    """The carried results. A counted loop compares its first operand with the first that is not carried."""
     names = list(f.b.outer_sizes)
     arguments, operands = [*f.arguments, *f.sizes(names)], [*operands, *(b.integers(symbol(name)) for name in names)]
     results = [*body.outputs.values(), *arguments[len(carried) :]]

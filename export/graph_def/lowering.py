@@ -22,7 +22,7 @@ Rule: TypeAlias = Callable[..., Node | None]
 INT32, INT64 = DTYPES["i32"], DTYPES["i64"]
 NO_VALUE = TensorType(DTYPES["bool"], ())
 _VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
-_SHARED_CELLS = 16
+_MAX_SHARED_ELEMENTS = 16
 
 
 class GraphDefLowering(Lowering):
@@ -51,7 +51,7 @@ class GraphDefLowering(Lowering):
 
     def natively(self, node: Node) -> Node | None:
         op, operands = node.op, node.operands
-        if isinstance(op, ops.Constant) and op.value.size <= _SHARED_CELLS:
+        if isinstance(op, ops.Constant) and op.value.size <= _MAX_SHARED_ELEMENTS:
             return self.shared((op.value.dtype, op.value.shape, op.value.tobytes()), lambda: self.kept(node))
         if isinstance(op, ops.Input | ops.Constant | ops.Result):
             return self.kept(node)
@@ -88,24 +88,24 @@ class GraphDefLowering(Lowering):
 
     def integers(self, values: Dim | Sequence[Dim] | Sequence[Sequence[Dim]], dtype: DType = INT32) -> Node:
         """Sizes as an operand."""
-        cells = np.array(values, object)
-        if all(isinstance(cell, int) for cell in cells.flat):
-            return self.constant(cells.astype(dtype))
-        if not cells.ndim:
-            return self._formulas[dtype](cells.item())
+        elements = np.array(values, object)
+        if all(isinstance(element, int) for element in elements.flat):
+            return self.constant(elements.astype(dtype))
+        if not elements.ndim:
+            return self._formulas[dtype](elements.item())
 
         def packed() -> Node:
-            rows = [self.integers(row, dtype) for row in cells.tolist()]
-            return self.op("Pack", TensorType(dtype, cells.shape), *rows, N=len(rows))
+            rows = [self.integers(row, dtype) for row in elements.tolist()]
+            return self.op("Pack", TensorType(dtype, elements.shape), *rows, N=len(rows))
 
-        return self.shared((dtype, cells.shape, *cells.flat), packed)
+        return self.shared((dtype, elements.shape, *elements.flat), packed)
 
     def locate(self, name: str, x: Node, axis: int | None) -> None:
         """Say where a size can be read: on an axis of `x`, or as its value."""
         self._places.setdefault(name, (x, axis))
 
     def measure(self, x: Node, must_agree: bool = False) -> None:
-        """Read the sizes that `x` has by name from it. With `must_agree`, hold them against earlier readings."""
+        """Read the sizes that `x` has by name from it. With `must_agree`, compare them with earlier readings."""
         for axis, size in enumerate(x.shape):
             if (name := name_of(size)) is not None:
                 if must_agree and name in self._places:
@@ -121,12 +121,12 @@ class GraphDefLowering(Lowering):
         return self.cast(x if axis is None else self._length(x, axis), dtype)
 
     def _length(self, x: Node, axis: int) -> Node:
-        def cell() -> Node:
+        def element() -> Node:
             shape = self.shared(("shape", x), lambda: self.op("Shape", TensorType(INT32, (x.rank,)), x))
             cut = (self.integers([number]) for number in (axis, axis + 1, 1))
             return self.op("StridedSlice", TensorType(INT32, ()), shape, *cut, Index=INT32, shrink_axis_mask=1)
 
-        return self.shared((x, axis), cell)
+        return self.shared((x, axis), element)
 
     def _combine(self, function: str, left: Node, right: Node) -> Node:
         if function.endswith("div"):

@@ -1,4 +1,4 @@
-"""Rules for the ops that make, move or choose cells."""
+"""Rules for the ops that make, move or choose elements."""
 
 import numpy as np
 
@@ -13,8 +13,8 @@ _SCATTERS = {"replace": "Update", "add": "Add", "max": "Max", "min": "Min"}
 
 
 def dims(b: GraphDefLowering, op: ops.Dims, result: TensorType) -> Node:
-    cells = np.array(op.values, object).reshape(result.shape)  # type: ignore[arg-type]
-    return b.cast(b.integers(cells.tolist(), INT32 if result.dtype == INT32 else INT64), result.dtype)
+    elements = np.array(op.values, object).reshape(result.shape)  # type: ignore[arg-type]
+    return b.cast(b.integers(elements.tolist(), INT32 if result.dtype == INT32 else INT64), result.dtype)
 
 
 def iota(b: GraphDefLowering, op: ops.Iota, result: TensorType) -> Node:
@@ -135,7 +135,7 @@ def suppression(
     image, label = (inner.elementwise(name, number, inner.dims([classes])) for name in ("div", "mod"))
     taken = inner.apply(ops.NonMaxSuppression(inner.fresh_size()), inner.gather(corners, image, 0), own, *thresholds)
     found = inner.add(taken, inner.concat([image, label, inner.dims([0])], 0))
-    body, trips = inner.finish({"rows": inner.concat([rows, found], 0)}), images * classes
-    scanned = b.apply(ops.Iota(trips, INT64)), b.reshape(scores, (trips, count))
-    (rows,) = b.scan(body, trips, [b.constant(np.empty((0, 3), INT64))], scanned, [boxes, *limits])
+    body, iterations = inner.finish({"rows": inner.concat([rows, found], 0)}), images * classes
+    scanned = b.apply(ops.Iota(iterations, INT64)), b.reshape(scores, (iterations, count))
+    (rows,) = b.scan(body, iterations, [b.constant(np.empty((0, 3), INT64))], scanned, [boxes, *limits])
     return b.op("Identity", result, rows)

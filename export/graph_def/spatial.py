@@ -53,7 +53,7 @@ def conv(b: GraphDefLowering, op: ops.Conv, result: TensorType, data: Node, kern
 
 
 def _strides(op: ops.Conv, data: Node) -> tuple[int, ...]:
-    """The depthwise kernel takes only equal strides. On an axis of one cell and one tap, any stride will do."""
+    """The depthwise kernel takes only equal strides. On an axis of one element and one tap, any stride will do."""
     strides = op.window.strides
     is_flat = op.groups > 1 and _lengths(op, data.type)[0] == 1 and op.window.pads[0] == (0, 0)
     return (strides[1], *strides[1:]) if is_flat else strides
@@ -104,14 +104,14 @@ def pool(b: GraphDefLowering, op: ops.Pool, result: TensorType, x: Node) -> Node
     if count < 2:
         return convs.with_unit_axis(b, op, x)
     if padding := _padding(window, _lengths(op, x.type), op.size, _lengths(op, result)):
-        name = ("MaxPool" if op.kind == "max" else "AvgPool") + "3D" * (count == 3)
+        name = ("MaxPool" if op.kind == "max" else "AvgPool") + ("3D" if count == 3 else "")
         return b.op(name, result, x, **_attributes(op.layout, padding, ksize=op.size, strides=window.strides))
-    pads, plain = convs.on_spatial_axes(op.layout, window.pads), replace(op, window=Window.of(count, window.strides))
+    pads, unpadded = convs.on_spatial_axes(op.layout, window.pads), replace(op, window=Window.of(count, window.strides))
     if op.kind == "max":
-        return b.apply(plain, b.pad(x, pads, value=extreme(x.dtype, lowest=True)))
+        return b.apply(unpadded, b.pad(x, pads, value=extreme(x.dtype, lowest=True)))
     image = [1 if letter in "NC" else size for letter, size in zip(op.layout, x.shape, strict=True)]
     ones = b.broadcast(b.constant(1, x.dtype), image)
-    return b.div(*(b.apply(plain, b.pad(cells, pads)) for cells in (x, ones)))
+    return b.div(*(b.apply(unpadded, b.pad(elements, pads)) for elements in (x, ones)))
 
 
 def resize(b: GraphDefLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
@@ -134,7 +134,7 @@ def _lengths(op: ops.Conv | ops.Pool, image: TensorType) -> Sequence[Dim]:
 
 
 def _padding(window: Window, lengths: Sequence[Dim], size: Sequence[Dim], counts: Sequence[Dim]) -> str | None:
-    """The word that gives the same windows: they start at the same cell, and there are as many."""
+    """The word that gives the same windows: they start at the same element, and there are as many."""
     lows, taps = [low for low, _ in window.pads], static_shape(tuple(size))
     valid = replace(window, pads=((0, 0),) * len(lows)).result_lengths(lengths, taps)
     if set(lows) == {0} and valid == tuple(counts):

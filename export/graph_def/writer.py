@@ -65,18 +65,18 @@ def write_graph_def(graph: Graph, path: str | os.PathLike[str], layout: str = "N
         if node.kind == "requantize":
             remedy = Remedy("convert it to floats with ", Option("dequantize", True))
             raise ConversionError(f"{node.label} is integer arithmetic, which TensorFlow's ops lack", remedy=remedy)
-    ends = _Ends(normalize_layout(graph, layout))
-    pieces = Encoder().graph_def(ends.graph, ends.named)
+    boundary = _Boundary(normalize_layout(graph, layout))
+    pieces = Encoder().graph_def(boundary.graph, boundary.named)
     if (size := byte_count(pieces)) > MAX_MESSAGE_BYTES:
         raise ConversionError(f"the model takes {size:,} bytes, and a GraphDef holds at most 2 GB; write it as ONNX")
     with replacing(path) as file:
         write_pieces(file, pieces)
-    counts = Counter(filter(None, map(op_name, ends.graph.nodes)))
-    return GraphDefSummary(ends.inputs, ends.outputs, dict(counts.most_common()))
+    counts = Counter(filter(None, map(op_name, boundary.graph.nodes)))
+    return GraphDefSummary(boundary.inputs, boundary.outputs, dict(counts.most_common()))
 
 
-class _Ends:
-    """Lowers a graph between named ends. A name such as `split:1` needs a node with that result: an IdentityN."""
+class _Boundary:
+    """Lowers a graph between named boundary. A name such as `split:1` needs a node with that result: an IdentityN."""
 
     def __init__(self, source: Graph) -> None:
         self._b, self._names = GraphDefLowering(RULES), NodeNames()

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from tf2ir.export.mlir.lowering import Rules
-from tf2ir.export.mlir.lowering.extra_ops import Trips
+from tf2ir.export.mlir.lowering.extra_ops import Iterations
 from tf2ir.export.mlir.syntax import dense, listed, location, quoted
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import Graph, Guard, Node, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
-_BOOKKEEPING = (ops.Input, ops.Result, ops.BindSize, Trips)
+_BOOKKEEPING = (ops.Input, ops.Result, ops.BindSize, Iterations)
 
 REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
-"""The function with which each reduction joins two cells."""
+"""The function with which each reduction joins two elements."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Function:
         self.line(opening)
         yield
         self._shared, self.index.known, self.size_sources, self._location = outer
-        self.line(closing + self._location * located)
+        self.line(closing + (self._location if located else ""))
 
     def leave(self, terminator: str, values: Sequence[Value], types: Sequence[TensorType]) -> None:
         self.line(f"{terminator} {listed(self.retyped_all(values, types))} : {listed(map(self.tensor, types))}")
@@ -128,7 +128,7 @@ class Function:
         return f"{name}:{len(types)}", [Value(f"{name}#{index}", tensor) for index, tensor in enumerate(types)]
 
     def retyped(self, x: Value, shape: Shape) -> Value:
-        """`x` under another spelling of its shape, in which other sizes may be the known ones."""
+        """`x` under an equal shape, in which other sizes may be the known ones."""
         result = TensorType(x.dtype, shape)
         old, new = self.tensor(x), self.tensor(result)
         return Value(x.name if old == new else self.emit(f"tensor.cast {x} : {old} to {new}"), result)
@@ -136,7 +136,7 @@ class Function:
     def retyped_all(self, values: Sequence[Value], types: Sequence[TensorType]) -> list[Value]:
         return [self.retyped(x, tensor.shape) for x, tensor in zip(values, types, strict=False)]
 
-    def cell(self, x: Value) -> str:
+    def extracted(self, x: Value) -> str:
         return self.emit(f"tensor.extract {x}[] : {self.tensor(x)}")
 
     def shared(self, text: str) -> str:
@@ -172,14 +172,14 @@ class Function:
         waiting = self._check_guards(graph.guards)
         for node in graph.nodes:
             self._location, op = location(node.origin), node.op
-            operands = [values[operand] for operand in node.operands if not isinstance(operand.op, Trips)]
+            operands = [values[operand] for operand in node.operands if not isinstance(operand.op, Iterations)]
             if isinstance(op, ops.Result):
                 values[node] = operands[0][op.index]
             elif isinstance(op, ops.BindSize):
                 values[node], self.size_sources[op.name] = operands[0], (operands[0], None)
                 self.check("sge", self.index(symbol(op.name)), self.index(0), "a size must not be negative")
                 waiting = self._check_guards(waiting)
-            elif node not in values and not isinstance(op, Trips):
+            elif node not in values and not isinstance(op, Iterations):
                 values[node] = self._dialect.writers[type(op)](self, op, node.type, *operands)
         return [values[node] for node in graph.outputs.values()]
 
@@ -192,8 +192,8 @@ class Function:
             return x
         if x.type.size != 1:
             return Value(self.emit(f"tensor.bitcast {x} : {old} to {new}"), x.type)
-        # IREE cannot compile the bitcast of a single cell, so it gets two.
-        old_pair, new_pair = (cell.replace("<", "<2x") for cell in (old, new))
+        # IREE cannot compile the bitcast of a single element, so it gets two.
+        old_pair, new_pair = (element.replace("<", "<2x") for element in (old, new))
         room = self.emit(f"tensor.empty() : {old_pair}")
         pair = self.emit(f"linalg.broadcast ins({x} : {old}) outs({room} : {old_pair}) dimensions = [0]")
         pair = self.emit(f"tensor.bitcast {pair} : {old_pair} to {new_pair}")
@@ -202,7 +202,7 @@ class Function:
 
     def _dim(self, x: Value, axis: int | None) -> str:
         if axis is None:
-            return self.emit(f"arith.index_cast {self.cell(x)} : i64 to index")
+            return self.emit(f"arith.index_cast {self.extracted(x)} : i64 to index")
         source = self.measurable(x)
         return self.emit(f"tensor.dim {source}, {self.index(axis)} : {self.tensor(source)}")
 

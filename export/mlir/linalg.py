@@ -13,8 +13,8 @@ from tf2ir.ir import TensorType, ops
 
 
 def _dims(f: Function, op: ops.Dims, result: TensorType) -> Value:
-    cells = [f.shared(f"arith.index_cast {f.index(dim)} : index to {f.element(result.dtype)}") for dim in op.values]
-    return Value(f.emit(f"tensor.from_elements {listed(cells)} : {f.tensor(result)}"), result)
+    elements = [f.shared(f"arith.index_cast {f.index(dim)} : index to {f.element(result.dtype)}") for dim in op.values]
+    return Value(f.emit(f"tensor.from_elements {listed(elements)} : {f.tensor(result)}"), result)
 
 
 def _iota(f: Function, op: ops.Iota, result: TensorType) -> Value:
@@ -27,14 +27,14 @@ def _iota(f: Function, op: ops.Iota, result: TensorType) -> Value:
 
 
 def _elementwise(f: Function, op: ops.Elementwise, result: TensorType, *operands: Value) -> Value:
-    computation, cell = scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], f.element(result.dtype)
+    computation, element = scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], f.element(result.dtype)
     if op.function not in ("div", "mod") or result.dtype.kind == "f":
         return tensors.mapped(f, result, computation, *operands)
     # IREE fills the spare lanes of a vector with zeros, and the processor traps on those divisors.
     body = (
-        f"%is_zero = arith.cmpi eq, %in1, {tensors.scalar(f, 0, result.dtype)} : {cell}",
-        f"%divisor = arith.select %is_zero, {tensors.scalar(f, 1, result.dtype)}, %in1 : {cell}",
-        f"%result = {computation} %in0, %divisor : {cell}",
+        f"%is_zero = arith.cmpi eq, %in1, {tensors.scalar(f, 0, result.dtype)} : {element}",
+        f"%divisor = arith.select %is_zero, {tensors.scalar(f, 1, result.dtype)}, %in1 : {element}",
+        f"%result = {computation} %in0, %divisor : {element}",
     )
     place = [f"d{axis}" for axis in range(result.rank)]
     return tensors.generic(f, operands, tensors.empty(f, result), [place, place], 0, *body)
@@ -68,7 +68,7 @@ def _broadcast(f: Function, op: ops.Broadcast, result: TensorType, x: Value) -> 
 def _look_up(
     f: Function, result: TensorType, x: Value, places: Mapping[int, Sequence[str]], indices: Mapping[int, Value]
 ) -> Value:
-    """Each cell from the same place in `x`, but on the axes for which `places` has lines that define %at{axis}."""
+    """Each element from the same place in `x`, but on the axes for which `places` has lines that define %at{axis}."""
     body = [f"%i{axis} = linalg.index {axis} : index" for axis in range(result.rank)]
     body += [line for lines in places.values() for line in lines]
     place = listed(f"%at{axis}" if axis in places else f"%i{axis}" for axis in range(result.rank))

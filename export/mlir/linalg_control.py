@@ -9,12 +9,12 @@ from tf2ir.ir import Dim, TensorType, ops
 from tf2ir.ir.tensor_type import DTYPES, TupleType
 
 _TRIP = TensorType(DTYPES["i64"], ())
-"""The type that lowering gives the number of a trip. Here it is an `index`, which only rows are addressed by."""
+"""The type that lowering gives the number of an iteration. Here it is an `index`, which only rows are addressed by."""
 
 
 def scan(f: Function, op: ops.Scan, result: TupleType, *operands: Value) -> list[Value]:
     starts, rest = operands[: op.carried], operands[op.carried :]
-    return _counted(f, op.length, starts, lambda trip, state: f.body(op.body, [*state, trip, *rest]))
+    return _counted(f, op.length, starts, lambda iteration, state: f.body(op.body, [*state, iteration, *rest]))
 
 
 def loop(f: Function, op: ops.While, result: TupleType, *operands: Value) -> list[Value]:
@@ -22,7 +22,7 @@ def loop(f: Function, op: ops.While, result: TupleType, *operands: Value) -> lis
     before, after = f.fresh_values(result.items), f.fresh_values(result.items)
     name, results = f.fresh_results(result.items)
     with f.region(f"{name} = scf.while ({assigned(before, starts)}) : ({types}) -> ({types}) {{", "}"):
-        f.line(f"scf.condition({f.cell(before[0])}) {listed(before)} : {types}")
+        f.line(f"scf.condition({f.extracted(before[0])}) {listed(before)} : {types}")
     with f.region(f"do {{ ^bb0({listed(f'{x}: {f.tensor(x)}' for x in after)}):", "}", located=True):
         f.leave("scf.yield", f.body(op.body, [*after, *operands[op.carried_count :]]), result.items)
     return results
@@ -30,7 +30,7 @@ def loop(f: Function, op: ops.While, result: TupleType, *operands: Value) -> lis
 
 def branch(f: Function, op: ops.If, result: TupleType, condition: Value, *operands: Value) -> list[Value]:
     name, results = f.fresh_results(result.items)
-    opening = f"{name} = scf.if {f.cell(condition)} -> ({listed(map(f.tensor, result.items))}) {{"
+    opening = f"{name} = scf.if {f.extracted(condition)} -> ({listed(map(f.tensor, result.items))}) {{"
     for line, body in zip((opening, "else {"), op.bodies, strict=True):
         with f.region(line, "}", located=line != opening):
             f.leave("scf.yield", f.body(body, operands), result.items)
@@ -40,27 +40,27 @@ def branch(f: Function, op: ops.If, result: TupleType, condition: Value, *operan
 def scatter(f: Function, op: ops.Scatter, result: TensorType, x: Value, indices: Value, updates: Value) -> Value:
     """Along the first axis."""
 
-    def trip(index: Value, state: Sequence[Value]) -> list[Value]:
-        cell = f.emit(f"tensor.extract {indices}[{index}] : {f.tensor(indices)}")
-        place = Value(f.emit(f"arith.index_cast {cell} : {f.element(indices.dtype)} to index"), _TRIP)
+    def iteration(index: Value, state: Sequence[Value]) -> list[Value]:
+        element = f.emit(f"tensor.extract {indices}[{index}] : {f.tensor(indices)}")
+        place = Value(f.emit(f"arith.index_cast {element} : {f.element(indices.dtype)} to index"), _TRIP)
         f.check("ult", place.name, f.index(x.shape[0]), "a scatter's index must lie inside its axis")
         new = row(f, updates, index)
         if op.combine != "replace":
             new = tensors.mapped(f, new.type, scalars.FUNCTIONS[op.combine][x.dtype.kind], row(f, state[0], place), new)
         return [with_row(f, state[0], place, new)]
 
-    return _counted(f, indices.shape[0], [x], trip)[0]
+    return _counted(f, indices.shape[0], [x], iteration)[0]
 
 
 def _counted(
-    f: Function, length: Dim, starts: Sequence[Value], trip: Callable[[Value, Sequence[Value]], Sequence[Value]]
+    f: Function, length: Dim, starts: Sequence[Value], iteration: Callable[[Value, Sequence[Value]], Sequence[Value]]
 ) -> list[Value]:
     types = [x.type for x in starts]
     (index, *state), (name, results) = f.fresh_values([_TRIP, *types]), f.fresh_results(types)
     steps = f"{index} = {f.index(0)} to {f.index(length)} step {f.index(1)}"
     carried = f"iter_args({assigned(state, starts)}) -> ({listed(map(f.tensor, types))})"
     with f.region(f"{name} = scf.for {steps} {carried} {{", "}", located=True):
-        f.leave("scf.yield", trip(index, state), types)
+        f.leave("scf.yield", iteration(index, state), types)
     return results
 
 

@@ -97,7 +97,7 @@ def pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
     ins = [_spread(f, op, x, start), tensors.empty(f, TensorType(x.dtype, op.size))]
     out = tensors.filled(f, result, start)
     if op.layout in (("NWC", "NHWC") if unsigned else ("NWC", "NHWC", "NDHWC", "NCW", "NCHW")):
-        name = f"pooling_{op.layout.lower()}_{op.kind}{'_unsigned' * unsigned}"
+        name = f"pooling_{op.layout.lower()}_{op.kind}{'_unsigned' if unsigned else ''}"
         return tensors.structured(f, f"{name} {_attributes(op.window)}", ins, out)
     taps, channel = [f"d{result.rank + i}" for i in range(count)], f"d{op.layout.index('C')}"
     maps = [["d0", *_placed(op, [channel], _read_places(op.window, taps, spatial_axes(op)[0]))], taps]

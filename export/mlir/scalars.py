@@ -1,4 +1,4 @@
-"""The ops of MLIR's arith and math dialects that compute one cell. Integer types there carry no sign; the ops do."""
+"""The ops of MLIR's arith and math dialects that compute one element. Integer types there carry no sign; the ops do."""
 
 from tf2ir.export.mlir.function import REDUCERS, Function
 from tf2ir.ir.tensor_type import DType
@@ -55,7 +55,7 @@ def reducer(kind: str, dtype: DType) -> str:
 
 
 def converter(old: DType, new: DType) -> str:
-    """The op that casts a cell to any dtype but bool."""
+    """The op that casts an element to any dtype but bool."""
     grows = old.kind == "b" or old.itemsize < new.itemsize
     sign = "s" if (new if old.kind == "f" else old).kind == "i" else "u"
     if old.kind == "f":
@@ -67,5 +67,5 @@ def converter(old: DType, new: DType) -> str:
     return f"arith.{name}"
 
 
-def conversion(f: Function, cell: str, old: DType, new: DType) -> str:
-    return f"{converter(old, new)} {cell} : {f.element(old)} to {f.element(new)}"
+def conversion(f: Function, element: str, old: DType, new: DType) -> str:
+    return f"{converter(old, new)} {element} : {f.element(old)} to {f.element(new)}"

@@ -147,7 +147,7 @@ STABLEHLO = Dialect(
         ops.Conv: [for_stablehlo.require_known_window, for_stablehlo.widen_depthwise, fences.fence_widening],
         ops.Pool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
         SumPool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
-        ops.Scan: [for_stablehlo.require_known_trips],
+        ops.Scan: [for_stablehlo.require_known_iterations],
         Row: [control.row_as_gather],
         ops.Scatter: [control.replace_by_the_last],
     },

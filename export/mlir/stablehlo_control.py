@@ -13,7 +13,7 @@ from tf2ir.ir.tensor_type import TupleType
 
 def scan(f: Function, op: ops.Scan, result: TupleType, *operands: Value) -> list[Value]:
     starts, rest = operands[: op.carried], operands[op.carried :]
-    return _counted(f, op.length, starts, lambda trip, state: f.body(op.body, [*state, trip, *rest]))
+    return _counted(f, op.length, starts, lambda iteration, state: f.body(op.body, [*state, iteration, *rest]))
 
 
 def loop(f: Function, op: ops.While, result: TupleType, *operands: Value) -> list[Value]:
@@ -35,16 +35,16 @@ def for_each_sample(f: Function, result: TensorType, x: Value, write: Callable[[
     """A loop over the batch of `x`, around an op that IREE compiles only when all its sizes are known."""
     one_in, one_out = (TensorType(t.dtype, (1, *t.shape[1:])) for t in (x.type, result))
 
-    def trip(index: Value, state: Sequence[Value]) -> list[Value]:
+    def iteration(index: Value, state: Sequence[Value]) -> list[Value]:
         place = [index, *[hlo.scalar(f, 0, index.dtype)] * (result.rank - 1)]
         sample = hlo.op(f, "dynamic_slice", one_in, x, *place, slice_sizes=hlo.i64(one_in.shape))
         return [with_row(f, state[0], index, write(one_out, sample))]
 
-    return _counted(f, result.shape[0], [hlo.zeros(f, result)], trip)[0]
+    return _counted(f, result.shape[0], [hlo.zeros(f, result)], iteration)[0]
 
 
 def _counted(
-    f: Function, length: Dim, starts: Sequence[Value], trip: Callable[[Value, Sequence[Value]], Sequence[Value]]
+    f: Function, length: Dim, starts: Sequence[Value], iteration: Callable[[Value, Sequence[Value]], Sequence[Value]]
 ) -> list[Value]:
     zero, one = (hlo.scalar(f, number, hlo.SIZE.dtype) for number in (0, 1))
     count = hlo.reshaped(f, hlo.sizes(f, [length]), ())
@@ -52,7 +52,7 @@ def _counted(
         f,
         [zero, *starts],
         lambda index: hlo.compared(f, "LT", index, count),
-        lambda state: [hlo.op(f, "add", hlo.SIZE, state[0], one), *trip(state[0], state[1:])],
+        lambda state: [hlo.op(f, "add", hlo.SIZE, state[0], one), *iteration(state[0], state[1:])],
     )[1:]
 
 
@@ -60,7 +60,7 @@ def _while(
     f: Function,
     starts: Sequence[Value],
     goes_on: Callable[[Value], Value],
-    trip: Callable[[Sequence[Value]], Sequence[Value]],
+    iteration: Callable[[Sequence[Value]], Sequence[Value]],
 ) -> list[Value]:
     """`goes_on` sees the first carried value."""
     outer = [x.type for x in starts]
@@ -70,7 +70,7 @@ def _while(
     with f.region(f"{name} = {head} cond {{", "}"):
         f.line(f"stablehlo.return {goes_on(state[0])} : tensor<i1>")
     with f.region("do {", "}", located=True):
-        f.leave("stablehlo.return", _converted(f, trip(_converted(f, state, outer)), types), types)
+        f.leave("stablehlo.return", _converted(f, iteration(_converted(f, state, outer)), types), types)
     return _converted(f, results, outer)
 
 

@@ -53,8 +53,8 @@ def pairs(rows: Sequence[Sequence[Dim]]) -> str:
 
 
 def scalar(f: Function, value: float, dtype: DType) -> Value:
-    cell = TensorType(dtype, ())
-    return Value(f.shared(f"stablehlo.constant dense<{literal(value, dtype)}> : {f.tensor(cell)}"), cell)
+    element = TensorType(dtype, ())
+    return Value(f.shared(f"stablehlo.constant dense<{literal(value, dtype)}> : {f.tensor(element)}"), element)
 
 
 def zeros(f: Function, result: TensorType) -> Value:
@@ -63,7 +63,7 @@ def zeros(f: Function, result: TensorType) -> Value:
 
 def sizes(f: Function, dims: Sequence[Dim]) -> Value:
     """Sizes as a vector of int64."""
-    size, cell, vector = f.tensor(SIZE), "tensor<1xi64>", TensorType(SIZE.dtype, (len(dims),))
+    size, element, vector = f.tensor(SIZE), "tensor<1xi64>", TensorType(SIZE.dtype, (len(dims),))
 
     def read(name: str) -> str:
         source, axis = f.size_sources[name]
@@ -82,9 +82,9 @@ def sizes(f: Function, dims: Sequence[Dim]) -> Value:
     if not any(isinstance(dim, Symbolic) for dim in dims):
         return Value(f.shared(f"stablehlo.constant dense<[{listed(dims)}]> : {f.tensor(vector)}"), vector)
     compute = SizeFormulas(lambda number: scalar(f, number, SIZE.dtype).name, read, combine)
-    cells = [f.shared(f"stablehlo.reshape {compute(dim)} : ({size}) -> {cell}") for dim in dims]
-    types = f"({listed([cell] * len(dims))}) -> {f.tensor(vector)}"
-    return Value(f.shared(f"stablehlo.concatenate {listed(cells)}, dim = 0 : {types}"), vector)
+    elements = [f.shared(f"stablehlo.reshape {compute(dim)} : ({size}) -> {element}") for dim in dims]
+    types = f"({listed([element] * len(dims))}) -> {f.tensor(vector)}"
+    return Value(f.shared(f"stablehlo.concatenate {listed(elements)}, dim = 0 : {types}"), vector)
 
 
 def converted(f: Function, x: Value, dtype: DType) -> Value:
@@ -97,11 +97,14 @@ def compared(f: Function, direction: str, a: Value, b: Value) -> Value:
 
 
 def combiner(f: Function, function: str, dtype: DType) -> str:
-    """The region that joins two cells by an elementwise function, or that keeps the second for "replace"."""
-    cell = f.tensor(TensorType(dtype, ()))
-    lines = [f"^bb0(%a: {cell}, %b: {cell}):", f"  stablehlo.return {'%b' if function == 'replace' else '%c'} : {cell}"]
+    """The region that joins two elements by an elementwise function, or that keeps the second for "replace"."""
+    element = f.tensor(TensorType(dtype, ()))
+    lines = [
+        f"^bb0(%a: {element}, %b: {element}):",
+        f"  stablehlo.return {'%b' if function == 'replace' else '%c'} : {element}",
+    ]
     if function != "replace":
-        lines.insert(1, f"  %c = stablehlo.{FUNCTIONS[function]} %a, %b : {cell}")
+        lines.insert(1, f"  %c = stablehlo.{FUNCTIONS[function]} %a, %b : {element}")
     return "\n    ".join([" ({", *lines, "})"])
 
 
@@ -114,7 +117,7 @@ def reshaped(f: Function, x: Value, shape: Shape) -> Value:
 def broadcast_in_dim(f: Function, result: TensorType, x: Value, axes: Sequence[int]) -> Value:
     if result.is_static and x.type.is_static:
         return op(f, "broadcast_in_dim", result, x, broadcast_dimensions=i64(axes))
-    stretched = [i for i, axis in enumerate(axes) if x.shape[i] == 1 and result.shape[axis] != 1]
+    broadcast_axes = [i for i, axis in enumerate(axes) if x.shape[i] == 1 and result.shape[axis] != 1]
     return op(
         f,
         "dynamic_broadcast_in_dim",
@@ -122,8 +125,8 @@ def broadcast_in_dim(f: Function, result: TensorType, x: Value, axes: Sequence[i
         x,
         sizes(f, result.shape),
         broadcast_dimensions=i64(axes),
-        known_expanding_dimensions=i64(stretched),
-        known_nonexpanding_dimensions=i64(i for i in range(len(axes)) if i not in stretched),
+        known_expanding_dimensions=i64(broadcast_axes),
+        known_nonexpanding_dimensions=i64(i for i in range(len(axes)) if i not in broadcast_axes),
     )
 
 

@@ -1,4 +1,4 @@
-"""MLIR's spelling of strings, lists and constants."""
+"""MLIR's syntax for strings, lists and constants."""
 
 import json
 import math
@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.ir import Origin
 from tf2ir.ir.tensor_type import Array, DType
 
-_CELLS_PER_CHUNK = 1 << 20
+_ELEMENTS_PER_CHUNK = 1 << 20
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 
 
@@ -34,13 +34,13 @@ def location(origin: Origin) -> str:
 
 
 def literal(value: float, dtype: DType) -> str:
-    """One number, exactly. MLIR spells infinities and NaN as their bits."""
-    cell = np.asarray(value, dtype)
+    """One number, exactly. MLIR writes infinities and NaN as their bits."""
+    element = np.asarray(value, dtype)
     if dtype.kind != "f":
-        return json.dumps(cell.item())
-    if math.isfinite(cell):
+        return json.dumps(element.item())
+    if math.isfinite(element):
         return np.format_float_scientific(dtype.type(value), trim="0")
-    return f"0x{cell.view(f'u{dtype.itemsize}').item():X}"
+    return f"0x{element.view(f'u{dtype.itemsize}').item():X}"
 
 
 def dense(array: Array) -> Iterator[str]:
@@ -57,7 +57,7 @@ def dense(array: Array) -> Iterator[str]:
             ["external_loop", "buffered"],
             op_dtypes=[array.dtype.newbyteorder("<")],
             order="C",
-            buffersize=min(array.size, _CELLS_PER_CHUNK),
+            buffersize=min(array.size, _ELEMENTS_PER_CHUNK),
         )
         yield from (np.asarray(chunk).tobytes().hex() for chunk in chunks)
         yield '">'

@@ -24,9 +24,9 @@ def empty(f: Function, tensor: TensorType) -> Value:
 
 
 def filled(f: Function, tensor: TensorType, value: float) -> Value:
-    cell = f"{scalar(f, value, tensor.dtype)} : {f.element(tensor.dtype)}"
+    element = f"{scalar(f, value, tensor.dtype)} : {f.element(tensor.dtype)}"
     out = empty(f, tensor)
-    return Value(f.emit(f"linalg.fill ins({cell}) outs({out} : {f.tensor(out)}) -> {f.tensor(out)}"), tensor)
+    return Value(f.emit(f"linalg.fill ins({element}) outs({out} : {f.tensor(out)}) -> {f.tensor(out)}"), tensor)
 
 
 def structured(f: Function, head: str, ins: Sequence[Value], out: Value, tail: str | None = None) -> Value:
@@ -41,14 +41,14 @@ def generic(
 ) -> Value:
     """Loops d0, d1, ... over the axes of `out`, then `summed` more. `maps` gives the place read in each of `ins`.
 
-    The body sees the cells %in0, %in1, ... and %out, and defines %result.
+    The body sees the elements %in0, %in1, ... and %out, and defines %result.
     """
     loops = [f"d{i}" for i in range(out.type.rank + summed)]
     places = listed(f"affine_map<({listed(loops)}) -> ({listed(m)})>" for m in (*maps, loops[: out.type.rank]))
     kinds = listed(['"parallel"'] * out.type.rank + ['"reduction"'] * summed)
-    cells = listed([*(f"%in{i}: {f.element(x.dtype)}" for i, x in enumerate(ins)), f"%out: {f.element(out.dtype)}"])
+    elements = listed([*(f"%in{i}: {f.element(x.dtype)}" for i, x in enumerate(ins)), f"%out: {f.element(out.dtype)}"])
     lines = "".join(f"      {line}\n" for line in (*body, f"linalg.yield %result : {f.element(out.dtype)}"))
-    region = f" {{\n    ^bb0({cells}):\n{lines}    }} -> {f.tensor(out)}"
+    region = f" {{\n    ^bb0({elements}):\n{lines}    }} -> {f.tensor(out)}"
     return structured(f, f"generic {{indexing_maps = [{places}], iterator_types = [{kinds}]}}", ins, out, region)
 
 
@@ -71,7 +71,7 @@ def reshaped(f: Function, x: Value, shape: Shape) -> Value:
 
 
 def _runs(old: Shape, new: Shape) -> tuple[list[list[int]], list[list[int]]]:
-    """The axes of two shapes, cut into as many runs as can be, such that partner runs hold the same cells."""
+    """The axes of two shapes, cut into as many runs as can be, such that partner runs hold the same elements."""
     if not old or not new:
         return [], []
     cuts = [(0, 0)]
@@ -110,7 +110,7 @@ def padded(f: Function, x: Value, pads: Sequence[tuple[Dim, Dim]], value: float)
 
 
 def dilated(f: Function, x: Value, steps: Sequence[int], pads: Sequence[tuple[Dim, Dim]]) -> Value:
-    """`x` with its cells `steps` apart, and zeros between and around them.
+    """`x` with its elements `steps` apart, and zeros between and around them.
 
     It is one insertion, since IREE loses the strides of an insertion that is padded afterwards.
     """

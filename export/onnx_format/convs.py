@@ -6,7 +6,7 @@ from operator import mul
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.padding import are_plain, native_padding, pads_attribute
+from tf2ir.export.onnx_format.padding import are_static_pads, native_padding, pads_attribute
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, product
 from tf2ir.ir.tensor_type import static, static_shape
@@ -14,7 +14,7 @@ from tf2ir.passes.decompose.convs import pad_and_crop, without_batch_groups, wit
 
 
 def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
-    """`bias` is a vector, with a cell for each channel of the result."""
+    """`bias` is a vector, with an element for each channel of the result."""
     if result.dtype in (np.int32, np.int64) and data.rank > 2 and _sums_bytes_exactly(data, kernel):
         return _add_bias(b, _by_bytes(b, op, result, data, kernel), bias)
     data, kernel = b.cast(data, result.dtype), b.cast(kernel, result.dtype)
@@ -37,15 +37,15 @@ def _sums_bytes_exactly(data: Node, kernel: Node) -> bool:
 
 def _by_bytes(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node:
     """A float Conv for each byte, which is many times faster than any way to multiply in integers."""
-    cells, weights = b.cast(data, np.float32), b.widened_in_the_file(kernel, np.dtype(np.float32))
+    elements, weights = b.cast(data, np.float32), b.widened_in_the_file(kernel, np.dtype(np.float32))
 
     def sums(x: Node) -> Node:
         return b.cast(b.apply(replace(op, dtype=None), x, weights), result.dtype)
 
     if data.dtype.itemsize == 1:
-        return sums(cells)
-    high = b.elementwise("floor", b.mul(cells, 1 / 256))
-    return b.add(b.mul(sums(high), 256), sums(b.sub(cells, b.mul(high, 256))))
+        return sums(elements)
+    high = b.elementwise("floor", b.mul(elements, 1 / 256))
+    return b.add(b.mul(sums(high), 256), sums(b.sub(elements, b.mul(high, 256))))
 
 
 def _add_bias(b: OnnxLowering, x: Node, bias: Node | None) -> Node:
@@ -56,8 +56,8 @@ def _forward(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kern
     window, size = op.window, static_shape(kernel.shape[2:])
     padding = native_padding(window, data.shape[2:], size)
     if padding is None:
-        data = pad_and_crop(b, data, [(0, 0) if are_plain(pair) else pair for pair in window.pads])
-        padding = pads_attribute([pair if are_plain(pair) else (0, 0) for pair in window.pads])
+        data = pad_and_crop(b, data, [(0, 0) if are_static_pads(pair) else pair for pair in window.pads])
+        padding = pads_attribute([pair if are_static_pads(pair) else (0, 0) for pair in window.pads])
     attributes = {"kernel_shape": size, "strides": window.strides, "dilations": window.dilations, **padding}
     return b.native("Conv", result, data, kernel, bias, group=op.groups, **attributes)
 
@@ -77,8 +77,8 @@ def _transposed(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, k
         reach = (taps - 1) * dilation
         extra = min(max(high - reach, 0), spacing - 1) if isinstance(high, int) else spacing - 1
         crop = (reach - low, reach + extra - high)
-        crops.append(crop if are_plain(crop) else (0, 0))
-        rest.append((0, 0) if are_plain(crop) else (-crop[0], -crop[1]))
+        crops.append(crop if are_static_pads(crop) else (0, 0))
+        rest.append((0, 0) if are_static_pads(crop) else (-crop[0], -crop[1]))
         extras.append(extra)
         lengths.append((length - 1) * spacing + 1 + reach + extra - crops[-1][0] - crops[-1][1])
     only_crops = all(at_least(0, pad) for pair in rest for pad in pair)

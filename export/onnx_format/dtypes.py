@@ -48,11 +48,11 @@ _BEFORE: dict[str, tuple[int, list[str]]] = {
 }
 """The fewer dtypes that an op has below some opset."""
 
-LAST_OPSET_WITH_PAIRS = 27
+LAST_OPSET_WITH_QDQ = 27
 
 _WIDER = {"f16": "f32", "bool": "u8", "i32": "i64", "u32": "i64", **dict.fromkeys(("i8", "u8", "i16", "u16"), "i32")}
 
-_ONLY_PICK_CELLS = ("MaxPool", "DepthToSpace", "SpaceToDepth", "Resize")
+_ONLY_PICK_ELEMENTS = ("MaxPool", "DepthToSpace", "SpaceToDepth", "Resize")
 """On integers these compute nothing, so a float that holds every value will do."""
 
 _IGNORE_SIGN = ("Neg", "CumSum", "Where")
@@ -63,13 +63,13 @@ def working_dtype(op_type: str, dtype: DType, opset: int) -> DType | None:
     """The dtype in which the op gives exactly what it would in `dtype`, if there is one."""
     if op_type not in _KERNELS:
         return dtype
-    if op_type == "DequantizeLinear" and opset > LAST_OPSET_WITH_PAIRS:
+    if op_type == "DequantizeLinear" and opset > LAST_OPSET_WITH_QDQ:
         return None
     name = DTYPE_NAMES[dtype]
     choices = [name] if op_type == "DequantizeLinear" else [name, _WIDER.get(name, name)]
     if op_type in _IGNORE_SIGN and name == "u64":
         choices.append("i64")
-    if op_type in _ONLY_PICK_CELLS and dtype.itemsize < 8:
+    if op_type in _ONLY_PICK_ELEMENTS and dtype.itemsize < 8:
         choices.append("f32" if dtype.itemsize < 4 else "f64")
     first, earlier = _BEFORE.get(op_type, (0, []))
     kernels = earlier if opset < first else _KERNELS[op_type]

@@ -1,4 +1,4 @@
-"""Rules for the functions of single cells."""
+"""Rules for the functions of single elements."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -66,7 +66,7 @@ def cast(b: OnnxLowering, op: ops.Cast, result: TensorType, x: Node) -> Node:
 
 
 def scalar(node: Node) -> np.generic | None:
-    """The value of a constant that has one cell."""
+    """The value of a constant that has one element."""
     return node.constant.flat[0] if node.constant is not None and node.constant.size == 1 else None
 
 

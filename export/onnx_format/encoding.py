@@ -40,8 +40,8 @@ class _Encoder:
         """A runtime takes sizes of one name to be equal, which those in subgraphs need not be."""
         pieces = [*(piece for node in graph.nodes for piece in self._node(node)), text_field(2, graph.name)]
         pieces += [piece for initializer in graph.initializers for piece in self._initializer(initializer)]
-        for number, ends in ((11, graph.inputs), (12, graph.outputs)):
-            pieces += [text_field(number, _value_info(name, x, names_sizes)) for name, x in ends.items()]
+        for number, tensors in ((11, graph.inputs), (12, graph.outputs)):
+            pieces += [text_field(number, _value_info(name, x, names_sizes)) for name, x in tensors.items()]
         return pieces
 
     def _node(self, node: NodeRecord) -> list[Piece]:

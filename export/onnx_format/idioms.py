@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf2ir.export.onnx_format.cell_pairs import layer_in_context
 from tf2ir.export.onnx_format.convs import conv
 from tf2ir.export.onnx_format.integer_layers import integer_layer
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.natives import op_type_of
-from tf2ir.export.onnx_format.padding import are_plain, pads_attribute
+from tf2ir.export.onnx_format.padding import are_static_pads, pads_attribute
 from tf2ir.export.onnx_format.pools import native_pool, require_a_window
 from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
 from tf2ir.export.onnx_format.resizes import native_resize
+from tf2ir.export.onnx_format.rnn_bidirectional import layer_in_context
 from tf2ir.ir import Dim, Graph, Guard, Node, Origin, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import with_item
@@ -22,14 +22,14 @@ _CHANNELS = range(1, 2)
 
 
 def _repeat(node: Node, shape: Sequence[Dim]) -> tuple[int, int] | None:
-    """If a node's cells, seen in `shape`, are its operand's repeated along a spatial axis: the axis, and how often."""
+    """The axis and the count, if the node in `shape` is its operand repeated along a spatial axis."""
     is_stack = isinstance(node.op, ops.Concat) and len(set(node.operands)) == node.operands[0].shape[node.op.axis] == 1
     if not (is_stack or isinstance(node.op, ops.Broadcast)):
         return None
-    stretched = [axis for axis, size in enumerate(node.operands[0].shape) if size != node.shape[axis]]
-    if len(stretched) != 1 or not isinstance(copies := node.shape[stretched[0]], int):
+    broadcast_axes = [axis for axis, size in enumerate(node.operands[0].shape) if size != node.shape[axis]]
+    if len(broadcast_axes) != 1 or not isinstance(copies := node.shape[broadcast_axes[0]], int):
         return None
-    repeated = product(node.shape[stretched[0] + 1 :])
+    repeated = product(node.shape[broadcast_axes[0] + 1 :])
     fits = (axis for axis in range(2, len(shape)) if product(shape[axis + 1 :]) == repeated)
     return next(((axis, copies) for axis in fits if shape[axis] % copies == 0), None)
 
@@ -48,7 +48,7 @@ class Idioms(NamedTuple):
         if isinstance(node.op, ops.Requantize):
             return integer_layer(self.b, node, node.op)
         if isinstance(node.op, ops.Gather):
-            return self._stretch(node, node.op.axis)
+            return self._dynamic_broadcast(node, node.op.axis)
         if isinstance(node.op, ops.Pool):
             return self._padded_pool(node, node.op)
         if isinstance(node.op, ops.Concat) and not self._is_inner_concat(node):
@@ -128,8 +128,8 @@ class Idioms(NamedTuple):
                 parts.append(self.b.lowered[part])
         return self.b.apply(node.op, *reversed(parts))
 
-    def _stretch(self, node: Node, axis: int) -> Node | None:
-        """An open size that may be 1 is gathered at `min(iota, size - 1)`, which is what Expand does to it."""
+    def _dynamic_broadcast(self, node: Node, axis: int) -> Node | None:
+        """A dynamic dimension that may be 1 is gathered at `min(iota, size - 1)`, which is what Expand does to it."""
         x, indices = node.operands
         if indices.kind != "min" or not isinstance(indices.operands[0].op, ops.Iota):
             return None
@@ -165,7 +165,7 @@ class Idioms(NamedTuple):
         (x,) = padded.operands
         pads = pad.pads[2:]
         unpadded = {*pad.pads[:2], *op.window.pads} == {(0, 0)} and len(pads) <= 3 and 0 not in x.shape
-        fits = all(are_plain((*pair, *(k - 1 - n for n in pair))) for pair, k in zip(pads, op.size, strict=True))
+        fits = all(are_static_pads((*pair, *(k - 1 - n for n in pair))) for pair, k in zip(pads, op.size, strict=True))
         if not (unpadded and fits and (op.kind == "mean" or x.kind == "relu")):
             return None
         require_a_window(self.b, op, padded.shape)

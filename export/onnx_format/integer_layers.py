@@ -1,4 +1,4 @@
-"""An integer conv or dot with its bias and its `requantize`, as one float layer between grids."""
+"""An integer conv or dot with its bias and its `requantize`, as one float layer in QDQ form."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.export.onnx_format.convs import conv
-from tf2ir.export.onnx_format.grids import off_grid, on_unsigned, onto_grid_of, weights_off_grid
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.movement import same_axis
+from tf2ir.export.onnx_format.qdq import dequantize_linear, dequantized_weights, on_unsigned, quantize_result
 from tf2ir.export.onnx_format.reductions import gemm, varies_only_along
 from tf2ir.ir import Node, Origin, TensorType, ops
 from tf2ir.ir.dims import product
@@ -21,7 +21,7 @@ _FLOAT = DTYPES["f32"]
 
 
 class _Sums(NamedTuple):
-    """The layout pass may have put `moves` after the layer. The vectors have a cell for each channel, or one."""
+    """The layout pass may have put `moves` after the layer. The vectors have an element for each channel, or one."""
 
     layer: Node
     moves: list[Node]
@@ -41,18 +41,20 @@ def integer_layer(b: OnnxLowering, node: Node, op: ops.Requantize) -> Node | Non
     if sums.bias is not None:
         channels = layer.shape[_channel_axis(layer)]
         assert isinstance(channels, int)
-        levels = np.broadcast_to(sums.bias, [channels])
-        bias = weights_off_grid(b, levels, np.float32(op.input_scale) * sums.factor.astype(_FLOAT), np.zeros(1))
+        integers = np.broadcast_to(sums.bias, [channels])
+        bias = dequantized_weights(b, integers, np.float32(op.input_scale) * sums.factor.astype(_FLOAT), np.zeros(1))
     if isinstance(layer.op, ops.Conv):
         float_op = replace(layer.op, dtype=None)
-        y = conv(b, float_op, result, off_grid(b, x, op.input_scale, zero), weights, bias)
+        y = conv(b, float_op, result, dequantize_linear(b, x, op.input_scale, zero), weights, bias)
     elif weights.rank == 2:
-        rows = off_grid(b, _moved(b, ops.Reshape((product(x.shape[:-1]), x.shape[-1])), x), op.input_scale, zero)
+        rows = dequantize_linear(
+            b, _moved(b, ops.Reshape((product(x.shape[:-1]), x.shape[-1])), x), op.input_scale, zero
+        )
         y = gemm(b, TensorType(_FLOAT, (rows.shape[0], weights.shape[1])), rows, weights, bias)
     else:
-        y = b.dot(off_grid(b, x, op.input_scale, zero), weights)
+        y = b.dot(dequantize_linear(b, x, op.input_scale, zero), weights)
         y = y if bias is None else b.add(y, bias)
-    y = _moved(b, ops.Reshape(layer.shape), onto_grid_of(b, op, y))
+    y = _moved(b, ops.Reshape(layer.shape), quantize_result(b, op, y))
     for move in sums.moves:
         y = _moved(b, move.op, y)
     return y
@@ -121,7 +123,7 @@ def _weights(b: OnnxLowering, layer: Node, factor: Array) -> Node | None:
     right = layer.operands[1]
     if right.constant is None:
         found = _uncentred(b, right) if factor.size == 1 and layer.kind == "dot" else None
-        return found and off_grid(b, found[0], factor.item(), found[1])
+        return found and dequantize_linear(b, found[0], factor.item(), found[1])
     low, high = int(right.constant.min()), int(right.constant.max())
     ones = (1,) * right.rank
     scales = factor.reshape(with_item(ones, 0 if layer.kind == "conv" else right.rank - 1, factor.size))
@@ -129,4 +131,4 @@ def _weights(b: OnnxLowering, layer: Node, factor: Array) -> Node | None:
     zero = 128 if low >= -128 and high <= 127 else max(-low, 0)
     if high + zero > 255:
         return None
-    return weights_off_grid(b, (right.constant + zero).astype(np.uint8), scales, np.full(ones, zero))
+    return dequantized_weights(b, (right.constant + zero).astype(np.uint8), scales, np.full(ones, zero))

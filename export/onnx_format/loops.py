@@ -22,12 +22,12 @@ def scan(b: OnnxLowering, op: ops.Scan, result: TupleType, *operands: Node) -> N
     first, stop = op.carried, op.carried + op.scanned
     if op.length == 0 and not op.sizes:
         return b.pack([*operands[:first], *(b.full(stack, 0) for stack in result.items[first:])])
-    inner, trip, (go_on, *carried) = _open_loop(b, op, first=0)
-    items = [_item(inner, x, trip) for x in operands[first:stop]]
+    inner, iteration, (go_on, *carried) = _open_loop(b, op, first=0)
+    items = [_item(inner, x, iteration) for x in operands[first:stop]]
     body = _subgraph(inner, op.body, [*carried, *items, *operands[stop:]], go_on)
     results = b.enclose("Loop", result.items, b.dims(op.length), None, *operands[:first], body=body)
     if not at_least(op.length, 1):
-        results[first:] = [_shaped_without_trips(b, op, x) for x in results[first:]]
+        results[first:] = [_shaped_without_iterations(b, op, x) for x in results[first:]]
     return b.pack(results)
 
 
@@ -46,24 +46,24 @@ def if_(b: OnnxLowering, op: ops.If, result: TupleType, condition: Node, *operan
 
 
 def _open_loop(b: OnnxLowering, op: Loop, first: int) -> tuple[OnnxLowering, Node, list[Node]]:
-    """The body's builder, its count of trips, and its condition before the carried values from `first` on."""
+    """The body's builder, its trip count, and its condition before the carried values from `first` on."""
     inner = b.inside(op.body)
-    trip = inner.input("trip", INT64, [])
-    b.foresight.naturals.add(trip)
+    iteration = inner.input("iteration", INT64, [])
+    b.facts.non_negative.add(iteration)
     inputs = [inner.input("go_on", bool, [])]
     for index, x in enumerate(list(op.body.inputs.values())[first : op.carried_count]):
         inputs.append(inner.input(f"carried_{index}", x.dtype, x.shape))
     for index, axis, name in op.local_sizes:
         inner.places[name] = [(inputs[1 + index - first], axis)]
-    return inner, trip, inputs
+    return inner, iteration, inputs
 
 
-def _item(b: OnnxLowering, x: Node, trip: Node) -> Node:
+def _item(b: OnnxLowering, x: Node, iteration: Node) -> Node:
     source = x.operands[0] if op_type_of(x) == "Cast" else x
     is_counter = x.rank == 1 and x.constant is not None and np.array_equal(x.constant, np.arange(x.constant.size))
     if is_counter or op_type_of(source) == "Range":
-        return b.cast(trip, x.dtype)
-    return b.native("Gather", TensorType(x.dtype, x.shape[1:]), x, trip, axis=0)
+        return b.cast(iteration, x.dtype)
+    return b.native("Gather", TensorType(x.dtype, x.shape[1:]), x, iteration, axis=0)
 
 
 def _subgraph(b: OnnxLowering, body: Graph, inputs: Sequence[Node], *leading: Node) -> Graph:
@@ -74,8 +74,8 @@ def _subgraph(b: OnnxLowering, body: Graph, inputs: Sequence[Node], *leading: No
     return remove_dead_nodes(b.finish({f"result_{index}": x for index, x in enumerate(outputs)}))
 
 
-def _shaped_without_trips(b: OnnxLowering, op: ops.Scan, stack: Node) -> Node:
-    """With no trip, ONNX Runtime gives 0 for each size that the body leaves open. To Reshape, 0 keeps a size."""
+def _shaped_without_iterations(b: OnnxLowering, op: ops.Scan, stack: Node) -> Node:
+    """With no iteration, ONNX Runtime gives 0 for each size that is dynamic in the body. To Reshape, 0 keeps a size."""
     inner = {symbol(name) for *_, name in op.sizes}
     if all(isinstance(n, int) or n in inner for n in stack.shape[1:]):
         return stack

@@ -8,9 +8,9 @@ import numpy as np
 import numpy.typing as npt
 
 from tf2ir.export.onnx_format.dtypes import working_dtype
-from tf2ir.export.onnx_format.foresight import Foresight, invites_wrong_fusion
 from tf2ir.export.onnx_format.natives import Enclosing, Native, Regrouped, Typed
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
+from tf2ir.export.onnx_format.value_facts import ValueFacts, invites_wrong_fusion
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import ConversionError, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, name_of
@@ -25,7 +25,7 @@ Rule: TypeAlias = Callable[..., Node | None]
 VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
 
 _AXES_AS_INPUT_FROM = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13}
-_SHARED_CELLS = 16
+_MAX_SHARED_ELEMENTS = 16
 
 
 class OnnxLowering(Lowering):
@@ -39,8 +39,8 @@ class OnnxLowering(Lowering):
     def __init__(self, rules: Mapping[type[ops.Op], Rule], opset: int, qdq: bool, outer: Self | None = None) -> None:
         super().__init__()
         self.opset, self.qdq, self.outer = opset, qdq, outer
-        self.foresight: Foresight = outer.foresight if outer else Foresight()
-        self.exposure = Sensitivity.NONE
+        self.facts: ValueFacts = outer.facts if outer else ValueFacts()
+        self.exposure = Exposure.NONE
         """What can become of a small error in the node that is being written, if ONNX Runtime approximates it."""
         self.places: dict[str, list[tuple[Node, int | None]]] = {}
         """For each size name of this graph, the nodes and axes that have it. Without an axis, the node holds it."""
@@ -62,7 +62,7 @@ class OnnxLowering(Lowering):
             return self._add_input(node)
         if 0 in node.shape:
             return self.full(node.type, 0)
-        if isinstance(op, VIEWS) and operands[0] in self.foresight.quantized_weights:
+        if isinstance(op, VIEWS) and operands[0] in self.facts.quantized_weights:
             return self._move_quantized(op, operands[0])
         if self._folds(op, node) and (value := folded_value(op, operands)) is not None:
             return self.constant(value)
@@ -86,7 +86,7 @@ class OnnxLowering(Lowering):
 
     def _move_quantized(self, op: ops.Op, weights: Node) -> Node:
         """Move weights before they are quantized, so that DequantizeLinear stands right before its reader."""
-        quantize, arrays = self.foresight.quantized_weights[weights]
+        quantize, arrays = self.facts.quantized_weights[weights]
         shape = static_shape(weights.shape)
         return self.apply(quantize, *(self.apply(op, self.constant(np.broadcast_to(x, shape))) for x in arrays))
 
@@ -97,7 +97,7 @@ class OnnxLowering(Lowering):
         return self.kept(x)
 
     def _add_constant(self, node: Node, value: Array) -> Node:
-        if value.size > _SHARED_CELLS:
+        if value.size > _MAX_SHARED_ELEMENTS:
             return self.kept(node)
         return self.shared((value.dtype, value.shape, value.tobytes()), lambda: self.kept(node))
 
@@ -154,7 +154,7 @@ class OnnxLowering(Lowering):
         key = (op_type, op.type, op.absent, *operands, *attributes.items())
         if (node := self._shared.get(key)) is None:
             node = self._shared[key] = self._add(op, *operands)
-            self.foresight.note(node, op)
+            self.facts.note(node, op)
         return self.cast(node, result.dtype) if is_widened else node
 
     def along_axes(self, op_type: str, result: TensorType, x: Node, axes: Sequence[int], **attributes: int) -> Node:
@@ -192,7 +192,7 @@ class OnnxLowering(Lowering):
 
     def widened_in_the_file(self, x: Node, dtype: DType) -> Node:
         """As `cast`, but integer weights that fit in a byte are stored in one."""
-        if x.constant is None or x.constant.size <= _SHARED_CELLS or x.dtype.kind not in "iu":
+        if x.constant is None or x.constant.size <= _MAX_SHARED_ELEMENTS or x.dtype.kind not in "iu":
             return self.cast(x, dtype)
         if x.dtype.itemsize > 1 and x.constant.min() >= -128 and x.constant.max() <= 127:
             x = self.constant(x.constant.astype(np.int8))
@@ -200,7 +200,7 @@ class OnnxLowering(Lowering):
 
     def regrouped(self, x: Node, shape: Shape) -> Node:
         """As `reshape`, but it never copies a constant. Only a native op may read the result."""
-        if x.constant is None or x in self.foresight.quantized_weights:
+        if x.constant is None or x in self.facts.quantized_weights:
             return self.reshape(x, shape)
         return self._add(Regrouped(TensorType(x.dtype, shape), x.constant))
 

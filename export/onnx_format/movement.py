@@ -1,4 +1,4 @@
-"""Rules for the ops that move cells."""
+"""Rules for the ops that move elements."""
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.natives import op_type_of
@@ -60,15 +60,15 @@ def transpose(b: OnnxLowering, op: ops.Transpose, result: TensorType, x: Node) -
 
 
 def broadcast(b: OnnxLowering, op: ops.Broadcast, result: TensorType, x: Node) -> Node:
-    stretched = [new if old == 1 else 1 for old, new in zip(x.shape, result.shape, strict=True)]
-    return b.native("Expand", result, x, b.dims(stretched))
+    factors = [new if old == 1 else 1 for old, new in zip(x.shape, result.shape, strict=True)]
+    return b.native("Expand", result, x, b.dims(factors))
 
 
 def slice_(b: OnnxLowering, op: ops.Slice, result: TensorType, x: Node) -> Node:
     cuts = []
     for axis, (length, start, size, step) in enumerate(zip(x.shape, op.starts, op.sizes, op.steps, strict=True)):
         if step < 0 and not at_least(size, 1) and start != length - 1:
-            # Slice clamps a backward start into the axis, and so might take a cell where none is wanted.
+            # Slice clamps a backward start into the axis, and so might take an element where none is wanted.
             forward = ops.Slice(
                 with_item(op.starts, axis, start + (size - 1) * step), op.sizes, with_item(op.steps, axis, -step)
             )

@@ -9,10 +9,10 @@ from tf2ir.ir import ConversionError, Graph, Node, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.tensor_type import TupleType
 
-_CELLS = ("LSTM", "GRU", "RNN")
+_RNN_OPS = ("LSTM", "GRU", "RNN")
 _LAYERS = {
     *("Conv", "ConvTranspose", "MatMul", "Gemm", "MaxPool", "AveragePool", "Resize"),
-    *("Loop", "If", "TopK", "NonMaxSuppression", *_CELLS),
+    *("Loop", "If", "TopK", "NonMaxSuppression", *_RNN_OPS),
 }
 
 
@@ -87,7 +87,7 @@ class _Recorder:
         if not isinstance(node.type, TupleType):
             return NodeRecord(name, op.op_type, tuple(inputs), (self._tensors[node],), op.attributes, subgraphs)
         outputs = (
-            picked.get((node, index)) or ("" if op.op_type in _CELLS else self._tensor_names.fresh(f"{name}/unused"))
+            picked.get((node, index)) or ("" if op.op_type in _RNN_OPS else self._tensor_names.fresh(f"{name}/unused"))
             for index in range(len(node.type.items))
         )
         return NodeRecord(name, op.op_type, tuple(inputs), tuple(outputs), op.attributes, subgraphs)

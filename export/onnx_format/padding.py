@@ -7,7 +7,7 @@ from tf2ir.ir import Dim, Window, same_pads
 from tf2ir.ir.tensor_type import static_shape
 
 
-def are_plain(pads: Sequence[Dim]) -> bool:
+def are_static_pads(pads: Sequence[Dim]) -> bool:
     return all(isinstance(pad, int) and pad >= 0 for pad in pads)
 
 
@@ -18,7 +18,7 @@ def pads_attribute(pads: Sequence[tuple[Dim, Dim]]) -> dict[str, Attribute]:
 
 def native_padding(window: Window, lengths: Sequence[Dim], size: Sequence[int]) -> dict[str, Attribute] | None:
     """The attribute that pads as the window does, if there is one."""
-    if all(map(are_plain, window.pads)):
+    if all(map(are_static_pads, window.pads)):
         return pads_attribute(window.pads)
     # ONNX Runtime gets SAME_UPPER wrong with dilation, and for a window that is shorter than its stride.
     axes = zip(lengths, size, window.strides, window.dilations, window.pads, strict=True)

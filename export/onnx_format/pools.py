@@ -20,7 +20,7 @@ def pool(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node | N
         return native_pool(b, op, result, x, **padding)
     if op.kind == "max":
         return _pool_padded(b, op, result, x, extreme(x.dtype, lowest=True))
-    return b.cast(_mean_of_real_cells(b, op, result, b.widened(x)), x.dtype)
+    return b.cast(_mean_of_real_elements(b, op, result, b.widened(x)), x.dtype)
 
 
 def require_a_window(b: OnnxLowering, op: ops.Pool, shape: Shape) -> None:
@@ -38,8 +38,8 @@ def native_pool(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node, **pa
     return b.native(_op_type(op), result, x, kernel_shape=op.size, strides=op.window.strides, **padding)
 
 
-def _mean_of_real_cells(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node:
-    """The pooled data, over the pooled mask of its real cells."""
+def _mean_of_real_elements(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node:
+    """The pooled data, over the pooled mask of its real elements."""
     mask = b.broadcast(b.constant(np.ones((), x.dtype)), (1, 1, *x.shape[2:]))
     total = _pool_padded(b, op, TensorType(x.dtype, result.shape), x, 0)
     return b.div(total, _pool_padded(b, op, TensorType(x.dtype, (1, 1, *result.shape[2:])), mask, 0))

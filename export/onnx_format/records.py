@@ -57,7 +57,7 @@ class NodeRecord(NamedTuple):
 
 
 class Initializer(NamedTuple):
-    """A tensor of `type` that holds the cells of `array` in row-major order."""
+    """A tensor of `type` that holds the elements of `array` in row-major order."""
 
     name: str
     type: TensorType

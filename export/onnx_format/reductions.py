@@ -56,14 +56,14 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
     return b.along_axes(op_type, result, x, op.axes)
 
 
-def _is_short(cells: Dim) -> bool:
-    return isinstance(cells, int) and cells <= _LONGEST_SUM
+def _is_short(elements: Dim) -> bool:
+    return isinstance(elements, int) and elements <= _LONGEST_SUM
 
 
 def _axis_by_axis(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
-    """ONNX Runtime adds strided cells one after the other, which loses digits over a whole image.
+    """ONNX Runtime adds strided elements one after the other, which loses digits over a whole image.
 
-    The last axis goes first, since it adds neighbouring cells ten times as fast.
+    The last axis goes first, since it adds neighbouring elements ten times as fast.
     """
     for axis in reversed(op.axes):
         x = b.reduce(op.kind, x, [axis])
@@ -80,7 +80,7 @@ def _integer_sum(b: OnnxLowering, x: Node, axis: int) -> Node:
 
 
 def _integer_product(b: OnnxLowering, x: Node, axis: int) -> Node:
-    """Multiply neighbours until one cell is left. An unknown length takes as many rounds as the longest could."""
+    """Multiply neighbours until one element is left. An unknown length takes as many rounds as the longest could."""
     length = x.shape[axis]
     for _ in range((length - 1).bit_length() if isinstance(length, int) else 40):
         x = _with_one_more(b, x, axis, 1)
@@ -111,11 +111,11 @@ def fft(b: OnnxLowering, op: ops.Fft, result: TensorType, x: Node) -> Node | Non
         return None
     length = x.shape[-2]
     # At other lengths than powers of two ONNX Runtime loses half the digits of float32, and divides in float32.
-    is_plain = isinstance(length, int) and length.bit_count() == 1
-    if op.inverse and x.dtype == np.float64 and not is_plain:
+    is_power_of_two = isinstance(length, int) and length.bit_count() == 1
+    if op.inverse and x.dtype == np.float64 and not is_power_of_two:
         swapped = b.apply(ops.Fft(), b.reverse(x, [-1]))
         return b.div(b.reverse(swapped, [-1]), b.cast(b.dims(length), x.dtype))
-    wide = x if is_plain else b.cast(x, np.float64)
+    wide = x if is_power_of_two else b.cast(x, np.float64)
     rows = b.with_rank(wide, max(x.rank, 3))
     axis = {"axis": rows.rank - 2} if b.opset < 20 else {}  # from then on, that is the default
     return b.cast(b.reshape(b.native("DFT", rows.type, rows, inverse=int(op.inverse), **axis), x.shape), x.dtype)
@@ -124,14 +124,14 @@ def fft(b: OnnxLowering, op: ops.Fft, result: TensorType, x: Node) -> Node | Non
 def dot(b: OnnxLowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
     if left.shape[-1] == 0:
         return b.full(result, 0)
-    if right.rank == 2 and right in b.foresight.quantized_weights:
+    if right.rank == 2 and right in b.facts.quantized_weights:
         rows = b.reshape(left, (product(left.shape[:-1]), left.shape[-1]))
         return b.reshape(gemm(b, TensorType(result.dtype, (rows.shape[0], right.shape[1])), rows, right), result.shape)
     return b.native("MatMul", result, left, b.widened_in_the_file(right, right.dtype))
 
 
 def gemm(b: OnnxLowering, result: TensorType, left: Node, right: Node, bias: Node | None = None) -> Node:
-    if right in b.foresight.quantized_weights:
+    if right in b.facts.quantized_weights:
         # Unless such weights are stored transposed, ONNX Runtime rounds the data beside them to 8 bits too.
         return b.native("Gemm", result, left, b.transpose(right, (1, 0)), bias, transB=1)
     return b.native("Gemm", result, left, right, bias)

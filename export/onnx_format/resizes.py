@@ -1,8 +1,8 @@
 """Resizes, on channels-first data.
 
-ONNX's Resize rounds its coordinates otherwise than TensorFlow, and has no grid for cubic weights. It is written
-where it reads the same cells with the same weights; and for a linear resize at open sizes, where the last bit of a
-coordinate may differ, unless a step follows. Elsewhere TensorFlow's arithmetic is spelled out for a Gather.
+ONNX's Resize rounds its coordinates otherwise than TensorFlow, and does not round cubic weights to 1/1024. It is
+written where it reads the same elements with the same weights; and for a linear resize at dynamic dimensions, where the
+last bit of a coordinate may differ, unless a discontinuity follows. Elsewhere it is decomposed into Gathers.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node
         return None
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
     # ONNX Runtime's optimizer moves Resize across a Transpose, where a linear one runs only channels last.
-    is_channels_last = b.foresight.behind_transpose.get(x)
+    is_channels_last = b.facts.behind_transpose.get(x)
     survives = is_channels_last is None or op.method == "nearest" or (op.method == "linear" and is_channels_last)
     loads = b.runs("Resize", x.dtype) and survives
     is_open = not all(isinstance(n, int) for axis in axes for n in axis)
@@ -84,13 +84,13 @@ def _native_agrees(op: ops.Resize, length: Dim, size: Dim) -> bool:
         repeats = _PROBED_LENGTH // max(ratio.numerator, ratio.denominator) + 1
         length, size = ratio.denominator * repeats, ratio.numerator * repeats
     specified, computed = (_native_coordinates(op, length, size, dtype) for dtype in (np.float64, np.float32))
-    cells, weights = resize_taps(replace(op, method="linear") if op.method == "cubic" else op, length, size)
+    elements, weights = resize_taps(replace(op, method="linear") if op.method == "cubic" else op, length, size)
     if op.method == "cubic" and np.any(specified * CUBIC_GRID % 1):
         return False
     found = np.array([specified, computed], np.float64)
     if op.method == "nearest":
         found = np.floor(found + (0 if op.coordinates == "asymmetric" else 0.5))
-    wanted = cells[:, 0] + (cells[:, -1] - cells[:, 0]) * weights[:, -1].astype(np.float64)
+    wanted = elements[:, 0] + (elements[:, -1] - elements[:, 0]) * weights[:, -1].astype(np.float64)
     return bool(np.abs(np.clip(found, 0, length - 1) - wanted).max() <= _WEIGHT_TOLERANCE)
 
 
@@ -105,9 +105,9 @@ def _native_coordinates(op: ops.Resize, length: int, size: int, dtype: type[Any]
 
 
 def _picked(b: OnnxLowering, op: ops.Resize, x: Node) -> Node:
-    """Below 2**21 cells no position can round up to the end of its axis, and past that Gather fails if one does."""
+    """Below 2**21 elements no position can round up to the end of its axis, and past that Gather fails if one does."""
     for axis, size in enumerate(op.sizes, 2):
         if x.shape[axis] != size:
-            cells = b.cast(source_positions(b, op, x.shape[axis], size), np.int64)
-            x = b.native("Gather", TensorType(x.dtype, with_item(x.shape, axis, size)), x, cells, axis=axis)
+            elements = b.cast(source_positions(b, op, x.shape[axis], size), np.int64)
+            x = b.native("Gather", TensorType(x.dtype, with_item(x.shape, axis, size)), x, elements, axis=axis)
     return x

@@ -4,16 +4,16 @@ from dataclasses import replace
 from typing import Any, Self
 
 from tf2ir.export.onnx_format import (
-    cells,
     convs,
     elementwise,
-    grids,
+    fake_quantization,
     loops,
     movement,
     pools,
-    quantization,
+    qdq,
     reductions,
     resizes,
+    rnn,
     selections,
     sizes,
 )
@@ -30,7 +30,7 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Iota: sizes.iota,
     ops.Elementwise: elementwise.elementwise,
     ops.Cast: elementwise.cast,
-    ops.FakeQuantize: quantization.fake_quantize,
+    ops.FakeQuantize: fake_quantization.fake_quantize,
     ops.Reduce: reductions.reduce,
     ops.Normalize: reductions.normalize,
     ops.Softmax: reductions.softmax,
@@ -47,14 +47,14 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Resize: resizes.resize,
     ops.DepthToSpace: movement.blocks,
     ops.SpaceToDepth: movement.blocks,
-    ops.Quantize: grids.quantize,
-    ops.Dequantize: grids.dequantize,
-    ops.Requantize: grids.requantize,
-    ops.Quantized: grids.quantized,
+    ops.Quantize: qdq.quantize,
+    ops.Dequantize: qdq.dequantize,
+    ops.Requantize: qdq.requantize,
+    ops.Quantized: qdq.quantized,
     ops.Scan: loops.scan,
     ops.While: loops.while_,
     ops.If: loops.if_,
-    ops.Recurrent: cells.recurrent,
+    ops.Recurrent: rnn.recurrent,
     ops.Fft: reductions.fft,
     ops.BindSize: sizes.bind_size,
     ops.NonZero: selections.non_zero,
@@ -68,8 +68,8 @@ RULES: dict[type[ops.Op], Rule] = {
 class _GraphLowering(OnnxLowering):
     """Looks at each node's neighbours before it takes the node's own rule."""
 
-    def __init__(self, graph: Graph, opset: int, qdq: bool, outer: Self | None = None) -> None:
-        super().__init__(RULES, opset, qdq, outer)
+    def __init__(self, graph: Graph, opset: int, fake_quant_as_qdq: bool, outer: Self | None = None) -> None:
+        super().__init__(RULES, opset, fake_quant_as_qdq, outer)
         self._graph, self._idioms = graph, Idioms(self, graph)
         self._precision: Precision = outer._precision if outer else Precision(graph)
 
@@ -97,7 +97,7 @@ class _GraphLowering(OnnxLowering):
             return self._by_rule(node, operands)
         return (
             self._precision.detour(self, self._graph, node, operands)
-            or grids.on_unsigned(self, node.op, operands)
+            or qdq.on_unsigned(self, node.op, operands)
             or self._idioms.match(node)
             or self._by_rule(node, operands)
         )
@@ -112,9 +112,9 @@ class _GraphLowering(OnnxLowering):
         return self.natively(same) or self.decomposed(same)
 
 
-def lower(graph: Graph, opset: int, qdq: bool) -> Graph:
+def lower(graph: Graph, opset: int, fake_quant_as_qdq: bool) -> Graph:
     """A channels-first graph as one of ONNX ops, which checks its guards itself."""
-    b = _GraphLowering(graph, opset, qdq)
+    b = _GraphLowering(graph, opset, fake_quant_as_qdq)
     # The inputs come first, since any node may read a size from any of them.
     outputs = b.lower(graph, {node: b.apply(node.op) for node in graph.inputs.values()})
     if verdict := check_guards(b, graph.guards):

@@ -1,4 +1,4 @@
-"""Rules for the ops that choose cells by their values, or put them in chosen places."""
+"""Rules for the ops that choose elements by their values, or put them in chosen places."""
 
 from tf2ir.export.onnx_format.checks import checked_indices
 from tf2ir.export.onnx_format.dtypes import working_dtype
@@ -40,7 +40,7 @@ def top_k(b: OnnxLowering, op: ops.TopK, result: TupleType, x: Node) -> Node | N
         return None
     types = [TensorType(wide, result.items[0].shape), result.items[1]]
     values, indices = b.several("TopK", types, b.cast(x, wide), b.dims([op.k]))
-    b.foresight.naturals.add(indices)
+    b.facts.non_negative.add(indices)
     return b.pack([b.cast(values, x.dtype), indices])
 
 

@@ -18,7 +18,7 @@ def dims(b: OnnxLowering, op: ops.Dims, result: TensorType) -> Node:
     b = _owner(b, op.values)
     vector = b.shared(op.values, lambda: _vector(b, op.values))
     if all(at_least(value, 0) for value in op.values):
-        b.foresight.naturals.add(vector)
+        b.facts.non_negative.add(vector)
     return b.cast(b.reshape(vector, result.shape), result.dtype)
 
 
@@ -61,7 +61,7 @@ def _vector(b: OnnxLowering, values: Sequence[Dim]) -> Node:
 
 
 def size(b: OnnxLowering, dim: Dim) -> Node:
-    """A size as a vector of one cell."""
+    """A size as a vector of one element."""
     b = b if isinstance(dim, int) else _owner(b, [dim])
     if b.formulas is None:
         b.formulas = SizeFormulas(lambda number: b.dims([number]), partial(_named, b), partial(_combine, b))
@@ -78,8 +78,8 @@ def _named(b: OnnxLowering, name: str) -> Node:
 def _combine(b: OnnxLowering, function: str, left: Node, right: Node) -> Node:
     if function == "floordiv":  # Div rounds toward zero
         return b.div(b.sub(left, b.elementwise("mod", left, right)), right)
-    for kept, taken in ((left, right), (right, left)) if function == "add" else ():
-        if op_type_of(taken) == "Mul" and taken.operands[1] is b.dims([-1]):
+    for kept, taken in ((left, right), (right, left)):
+        if function == "add" and op_type_of(taken) == "Mul" and taken.operands[1] is b.dims([-1]):
             return b.sub(kept, taken.operands[0])
     return b.elementwise(function, left, right)
 

@@ -1,4 +1,4 @@
-"""Each op's spelling in simpler ops, once, for whichever back end lacks it. Importing a file enters its spellings."""
+"""Each op's decomposition into simpler ops, for whichever back end lacks it. Importing a file registers its own."""
 
 from collections.abc import Callable
 
@@ -24,6 +24,6 @@ __all__ = ["Lowering", "decomposes", "expand_composites", "lower"]
 
 
 def expand_composites(graph: Graph, keep: Callable[[Node], bool] = lambda node: False) -> Graph:
-    """Spell out each composite op that `keep` does not ask for. Follow it with `fold_constants`."""
+    """Decompose each composite op that `keep` does not ask for. Follow it with `fold_constants`."""
     composites = {kind for kind, decomposition in DECOMPOSITIONS.items() if decomposition.composite}
     return lower(graph, lambda node: node.kind not in composites or keep(node))

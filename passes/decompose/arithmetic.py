@@ -1,4 +1,4 @@
-"""Functions of single cells that a few plainer ones give exactly."""
+"""Elementwise functions that a few simpler ones give exactly."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Each of a conv's features, spelled by a conv without it. They serve any layout."""
+"""For each feature of a conv, a decomposition into a conv without it. They serve any layout."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ def without_dilation(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node
 
 
 def without_input_dilation(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
-    """The data gets zeros between its cells."""
+    """The data gets zeros between its elements."""
     for axis, spacing in zip(layout_axes(op.layout)[2:], op.window.input_dilations, strict=True):
         data = spaced(b, data, axis, spacing)
     return b.apply(replace(op, window=replace(op.window, input_dilations=(1,) * (data.rank - 2))), data, kernel)
@@ -89,13 +89,13 @@ def pad_and_crop(b: Builder, x: Node, pads: Pads, value: float = 0) -> Node:
 
 
 def spaced(b: Builder, x: Node, axis: int, spacing: int) -> Node:
-    """The cells of an axis, `spacing` apart with zeros between them."""
+    """The elements of an axis, `spacing` apart with zeros between them."""
     shape, length = x.shape, x.shape[axis]
     if spacing == 1 or length in (0, 1):
         return x
     nothing: Pads = [(0, 0)] * (x.rank + 1)
-    cells = b.reshape(x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
+    elements = b.reshape(x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
     merged = b.reshape(
-        b.pad(cells, with_item(nothing, axis + 1, (0, spacing - 1))), with_item(shape, axis, length * spacing)
+        b.pad(elements, with_item(nothing, axis + 1, (0, spacing - 1))), with_item(shape, axis, length * spacing)
     )
     return b.slice_axis(merged, axis, 0, (length - 1) * spacing + 1)

@@ -1,4 +1,4 @@
-"""Ops that move cells."""
+"""Ops that move elements."""
 
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.window import reorder

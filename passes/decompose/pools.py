@@ -1,4 +1,4 @@
-"""A pool as one strided slice for each cell of its window."""
+"""A pool as one strided slice for each element of its window."""
 
 from functools import reduce
 

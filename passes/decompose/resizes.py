@@ -26,8 +26,8 @@ def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
         position = b.sub(position, 0.5) if is_centred else position
         below = b.elementwise("floor", position)
         fraction, first = b.sub(position, below), b.cast(below, np.int64)
-        cells = [b.add(first, tap) if tap else first for tap in ((0, 1) if op.method == "linear" else (-1, 0, 1, 2))]
-        inside = [b.elementwise("max", at, 0) if is_centred or op.method == "cubic" else at for at in cells]
+        elements = [b.add(first, tap) if tap else first for tap in ((0, 1) if op.method == "linear" else (-1, 0, 1, 2))]
+        inside = [b.elementwise("max", at, 0) if is_centred or op.method == "cubic" else at for at in elements]
         inside = [b.elementwise("min", at, last) for at in inside]
         parts = [b.gather(x, at, axis) for at in inside]
         if op.method == "linear":
@@ -35,7 +35,7 @@ def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
             continue
         weights = _cubic_weights(b, fraction, x.dtype, -0.5 if is_centred else -0.75)
         if is_centred:
-            are_real = (b.elementwise("equal", *pair) for pair in zip(cells, inside, strict=True))
+            are_real = (b.elementwise("equal", *pair) for pair in zip(elements, inside, strict=True))
             weights = [b.elementwise("select", real, w, 0) for real, w in zip(are_real, weights, strict=True)]
             share = b.div(1, reduce(b.add, weights))
             weights = [b.mul(weight, share) for weight in weights]
@@ -46,7 +46,7 @@ def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
 def source_positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node:
     """The vector of `(index + half) * scale`, rounded to float32 at the same steps as in TensorFlow.
 
-    The nearest cell is its whole part.
+    The nearest element is its whole part.
     """
     old, new = _as_float(b, length), _as_float(b, size)
     if op.coordinates == "align_corners":
@@ -59,7 +59,7 @@ def source_positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node
 
 
 def _cubic_weights(b: Builder, fraction: Node, dtype: DType, a: float) -> list[Node]:
-    """The float32 weight of each of the four cells around a position."""
+    """The float32 weight of each of the four elements around a position."""
     on_grid = b.div(b.elementwise("round", b.mul(fraction, CUBIC_GRID)), CUBIC_GRID)
     distances = b.elementwise("abs", b.sub(on_grid, b.constant([[-1], [0], [1], [2]], np.float32)))
     table = b.cast(_cubic(b, b.cast(distances, dtype), a), np.float32)

@@ -18,14 +18,14 @@ def _recurrent(b: Builder, op: ops.Recurrent, *operands: Node) -> list[Node]:
     carried, scanned, invariant = ({k: x for k, x in d.items() if x is not None} for d in (state, sequences, weights))
     inner = b.enclosing(Builder())
     given = {
-        name: inner.input(name, x.dtype, x.shape[name in scanned :])
+        name: inner.input(name, x.dtype, x.shape[1:] if name in scanned else x.shape)
         for name, x in (carried | scanned | invariant).items()
     }
     new = dict(zip(carried, _step(inner, op, given), strict=True))
     if op.masked:
         is_live = inner.reshape(given["mask"], (*given["mask"].shape, 1))
         new = {name: inner.elementwise("select", is_live, x, given[name]) for name, x in new.items()}
-    backward = [0] * op.reverse
+    backward = [0] if op.reverse else []
     *last, steps = b.scan(
         inner.finish({**new, "step": new["hidden"]}),
         named.x.shape[0],
@@ -63,10 +63,10 @@ def _step(b: Builder, op: ops.Recurrent, given: dict[str, Node]) -> list[Node]:
     sums = b.add(inputs, b.dot(hidden, weights))
     if op.cell == "rnn":
         return [activated(0, sums)]
-    admit, emit, keep, new = (part(sums, index) for index in range(GATES["lstm"]))
+    input_gate, output_gate, forget_gate, candidate = (part(sums, index) for index in range(GATES["lstm"]))
     old = given["memory"]
-    memory = b.add(b.mul(gate(keep, 2, old), old), b.mul(gate(admit, 0, old), activated(1, new)))
-    return [b.mul(gate(emit, 1, memory), activated(2, memory)), memory]
+    memory = b.add(b.mul(gate(forget_gate, 2, old), old), b.mul(gate(input_gate, 0, old), activated(1, candidate)))
+    return [b.mul(gate(output_gate, 1, memory), activated(2, memory)), memory]
 
 
 @decomposes("fft")

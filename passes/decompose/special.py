@@ -1,4 +1,4 @@
-"""Special functions, spelled so that small results keep their digits: `1 - erf(x)` would lose them."""
+"""Special functions, decomposed so that small results keep their digits: `1 - erf(x)` would lose them."""
 
 import itertools
 import math

@@ -23,12 +23,12 @@ SHARED_RULES: Rules = {
     ops.Constant: [movement.compact_constant],
     ops.Elementwise: [
         arithmetic.widen_half,
-        arithmetic.spell_function,
+        arithmetic.redefine_function,
         arithmetic.sine_of_magnitude,
         arithmetic.broadcast_operands,
     ],
     Primitive: [arithmetic.broadcast_operands],
-    ops.Cast: [arithmetic.spell_cast],
+    ops.Cast: [arithmetic.defined_cast],
     ops.Reduce: [arithmetic.widen_half, arithmetic.sum_in_stages],
     ops.Dot: [arithmetic.widen_half, arithmetic.broadcast_batches],
     ops.Concat: [movement.drop_empty_parts],
@@ -40,11 +40,11 @@ SHARED_RULES: Rules = {
         convs_and_pools.crop_first,
         convs_and_pools.batch_groups_to_feature_groups,
         convs_and_pools.accumulator_dtype,
-        convs_and_pools.slice_for_one_cell,
+        convs_and_pools.slice_for_one_element,
     ],
     ops.Pool: [
         convs_and_pools.in_usual_layout,
-        convs_and_pools.slice_for_one_cell,
+        convs_and_pools.slice_for_one_element,
         arithmetic.widen_half,
         convs_and_pools.fit_single_windows,
         convs_and_pools.mean_pool,
@@ -91,7 +91,7 @@ class _ToDialect(Lowering):
 
 
 def _worth_folding(node: Node) -> bool:
-    """Folding is for the tables of sizes that rules make. It must not widen weights or spell out a broadcast."""
+    """Folding is for the tables of sizes that rules make. It must not widen weights or expand a broadcast."""
     if isinstance(node.op, ops.Cast):
         return node.operands[0].dtype.itemsize >= 4 or node.type.size == 1
     return not isinstance(node.op, ops.Constant | ops.Broadcast)

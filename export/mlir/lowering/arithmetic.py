@@ -1,4 +1,4 @@
-"""Rules for ops that compute on cells or along whole axes."""
+"""Rules for ops that compute on elements or along whole axes."""
 
 from functools import reduce
 
@@ -43,7 +43,7 @@ def dot_as_matmul(b: Builder, op: ops.Dot, node: Node) -> Node | None:
     return None if matrices == node.operands else b.reshape(b.apply(op, *matrices), node.shape)
 
 
-def spell_cast(b: Builder, op: ops.Cast, node: Node) -> Node | None:
+def defined_cast(b: Builder, op: ops.Cast, node: Node) -> Node | None:
     (x,) = node.operands
     if x.dtype == op.dtype:
         return x
@@ -64,10 +64,10 @@ def sum_in_stages(b: Builder, op: ops.Reduce, node: Node) -> Node | None:
     return b.reduce("sum", b.reduce("sum", x, op.axes[:1]), op.axes[1:])
 
 
-def spell_function(b: Builder, op: ops.Elementwise, node: Node) -> Node | None:
-    """Spell out the functions that the dialects define otherwise than the IR."""
-    spelling = {"mod": _mod, "pow": _float_power}.get(op.function)
-    return spelling(b, *node.operands) if spelling else None
+def redefine_function(b: Builder, op: ops.Elementwise, node: Node) -> Node | None:
+    """Decompose the functions that the dialects define otherwise than the IR."""
+    formula = {"mod": _mod, "pow": _float_power}.get(op.function)
+    return formula(b, *node.operands) if formula else None
 
 
 def cheap_gelu(b: Lowering, node: Node) -> Node | None:

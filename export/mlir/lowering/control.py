@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tf2ir.export.mlir.lowering.extra_ops import Row, Trips, WithRow
+from tf2ir.export.mlir.lowering.extra_ops import Iterations, Row, WithRow
 from tf2ir.export.mlir.lowering.movement import neutral
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, ops
 from tf2ir.ir.errors import UnknownSizeError
@@ -20,39 +20,39 @@ def require_known_results(b: Builder, op: Control, node: Node) -> None:
     """IREE packs tensors of unknown size into one buffer, and loses their offsets where two paths meet."""
     assert isinstance(node.type, TupleType)
     if op.sizes:
-        raise ConversionError("the sizes of what it carries or gives must not change with the data or the trip")
+        raise ConversionError("the sizes of what it carries or gives must not change with the data or the iteration")
     for item in node.type.items:
         if not item.is_static:
             raise UnknownSizeError(f"the sizes of what it carries or gives must be known, but one is {item}")
 
 
 def carry_stacks(b: Builder, op: ops.Scan, node: Node) -> Node | None:
-    """Leave only the number of the trip to scan. The body reads its items by it, and writes its own into stacks."""
+    """Scan only the iteration's number. The body reads its items by it, and writes its own into carried stacks."""
     count, stop, operands = op.carried, op.carried + op.scanned, node.operands
-    if op.sizes or (op.scanned and isinstance(operands[count].op, Trips)):
+    if op.sizes or (op.scanned and isinstance(operands[count].op, Iterations)):
         return None
     assert isinstance(node.type, TupleType)
-    room = _most_trips(b, op.length)
+    room = _most_iterations(b, op.length)
     stacks = [b.broadcast(b.constant(0, stack.dtype), (room, *stack.shape[1:])) for stack in node.type.items[count:]]
     if op.length == 0:
         return b.pack([*operands[:count], *stacks])
     inner, old = b.enclosing(Builder(op.body.guards)), list(op.body.inputs.values())
     carried, so_far = _inputs(inner, "carried", old[:count]), _inputs(inner, "stack", stacks)
-    trip = inner.input("trip", np.int64, [])
+    iteration = inner.input("iteration", np.int64, [])
     wholes = [inner.input(f"whole{i}", x.dtype, (op.length, *x.shape)) for i, x in enumerate(old[count:stop])]
     invariant = _inputs(inner, "invariant", old[stop:])
-    outputs = _replayed(inner, op.body, [*carried, *(inner.apply(Row(), x, trip) for x in wholes), *invariant])
-    filled = [inner.apply(WithRow(), stack, trip, x) for stack, x in zip(so_far, outputs[count:], strict=True)]
+    outputs = _replayed(inner, op.body, [*carried, *(inner.apply(Row(), x, iteration) for x in wholes), *invariant])
+    filled = [inner.apply(WithRow(), stack, iteration, x) for stack, x in zip(so_far, outputs[count:], strict=True)]
     body = inner.finish({str(index): x for index, x in enumerate([*outputs[:count], *filled])})
     op = replace(op, body=body, carried=len(outputs), scanned=1)
     results = b.results(
-        b.apply(op, *operands[:count], *stacks, b.apply(Trips(op.length, trip.dtype)), *operands[count:])
+        b.apply(op, *operands[:count], *stacks, b.apply(Iterations(op.length, iteration.dtype)), *operands[count:])
     )
     return b.pack([*results[:count], *(b.slice_axis(stack, 0, 0, op.length) for stack in results[count:])])
 
 
-def _most_trips(b: Builder, length: Dim) -> Dim:
-    """A known count if a guard sets one, as where the longest sequence of a batch decides how many trips there are."""
+def _most_iterations(b: Builder, length: Dim) -> Dim:
+    """A static bound if a guard sets one, as where the longest sequence of a batch decides the trip count."""
     limits = [guard.left - guard.right + length for guard in b.guards.all() if guard.relation == ">="]
     return min((n for n in limits if isinstance(n, int) and 0 < n <= _MOST_SPARE_ROWS), default=length)
 

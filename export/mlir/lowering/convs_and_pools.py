@@ -37,7 +37,7 @@ def kernel_sizes(op: ops.Conv, kernel: Node) -> tuple[Dim, ...]:
 
 
 def add_spatial_axis(b: Builder, op: ops.Conv, node: Node) -> Node | None:
-    """A conv over no spatial axis becomes one over a single cell."""
+    """A conv over no spatial axis becomes one over a single element."""
     return None if op.window.strides else with_unit_axis(b, op, *node.operands)
 
 
@@ -56,7 +56,7 @@ def accumulator_dtype(b: Builder, op: ops.Conv, node: Node) -> Node | None:
 
 
 def mean_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
-    """The sum of each window, over the number of its cells that are not padding."""
+    """The sum of each window, over the number of its elements that are not padding."""
     if op.kind != "mean":
         return None
     (x,) = node.operands
@@ -74,11 +74,11 @@ def mean_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
 
 
 def fit_single_windows(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Node | None:
-    """An axis with one window loses the cells after it. IREE takes them for more taps, and reads past the kernel."""
+    """An axis with one window loses the elements after it. IREE takes them for more taps, and reads past the kernel."""
     data, *kernel = node.operands
     window, axes, pads = op.window, spatial_axes(op), list(op.window.pads)
     taps = op.size if isinstance(op, ops.Pool) else kernel_sizes(op, kernel[0])[2:]
-    # At stride 1, each cell after the first window begins one more.
+    # At stride 1, each element after the first window begins one more.
     counts = replace(window, strides=(1,) * len(pads)).result_lengths(permute(data.shape, axes), taps)
     for axis, count, (low, high) in zip(axes, counts, window.pads, strict=True):
         if node.shape[axis] == 1 and isinstance(count, int):
@@ -109,11 +109,11 @@ def crop_first(b: Builder, op: ops.Conv, node: Node) -> Node | None:
     return b.broadcast(b.apply(replace(op, window=replace(op.window, pads=tuple(pads))), data, kernel), node.shape)
 
 
-def slice_for_one_cell(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Node | None:
-    """A strided window of one cell is a slice. IREE fuses it with its producer, which then skips the other cells."""
+def slice_for_one_element(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Node | None:
+    """A strided window of one element is a slice. IREE fuses it with its producer, which then skips the rest."""
     (data, *kernel), window = node.operands, op.window
-    cells = op.size if isinstance(op, ops.Pool) else kernel_sizes(op, kernel[0])[1:]
-    if {*cells, *window.input_dilations} != {1} or set(window.pads) != {(0, 0)} or set(window.strides) == {1}:
+    elements = op.size if isinstance(op, ops.Pool) else kernel_sizes(op, kernel[0])[1:]
+    if {*elements, *window.input_dilations} != {1} or set(window.pads) != {(0, 0)} or set(window.strides) == {1}:
         return None
     for axis, stride in zip(spatial_axes(op), window.strides, strict=True):
         data = b.slice_axis(data, axis, 0, node.shape[axis], stride)

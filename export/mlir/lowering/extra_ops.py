@@ -45,13 +45,13 @@ class Pick(ops.Op):
 
 
 @dataclass(frozen=True)
-class Trips(ops.Iota):
-    """The numbers of a scan's trips. They are its counter, so no tensor is written for them."""
+class Iterations(ops.Iota):
+    """The numbers of a scan's iterations. They are its counter, so no tensor is written for them."""
 
 
 @dataclass(frozen=True)
 class Row(ops.Op):
-    """`stack[trip]`."""
+    """`stack[iteration]`."""
 
     mnemonic = "row"
     axis_rule = AxisRule.FIXED
@@ -63,7 +63,7 @@ class Row(ops.Op):
 
 @dataclass(frozen=True)
 class WithRow(ops.Op):
-    """`stack`, with `row` in the place of `stack[trip]`."""
+    """`stack`, with `row` in the place of `stack[iteration]`."""
 
     mnemonic = "with_row"
     axis_rule = AxisRule.FIXED

@@ -13,9 +13,9 @@ from tf2ir.ir import Builder, Node, ops
 
 
 def fence_moves(b: Builder, op: ops.Op, node: Node) -> Node | None:
-    """IREE misplaces the cells of an insertion that it inserts again, or fails to compile it.
+    """IREE misplaces the elements of an insertion that it inserts again, or fails to compile it.
 
-    It also cannot look cells up in a slice that has steps.
+    It also cannot look elements up in a slice that has steps.
     """
     if _inserts(op):
         return _fence_operands(b, node, lambda x: isinstance(x.op, ops.Pad | ops.Concat))
@@ -63,6 +63,6 @@ def _neighbours(x: Node) -> Iterator[Node]:
 
 
 def _number(x: Node) -> float | None:
-    """The value of a constant whose cells are all the same."""
-    cells = (x.operands[0] if isinstance(x.op, ops.Broadcast) else x).constant
-    return cells.flat[0] if cells is not None and cells.size and cells.min() == cells.max() else None
+    """The value of a constant whose elements are all the same."""
+    elements = (x.operands[0] if isinstance(x.op, ops.Broadcast) else x).constant
+    return elements.flat[0] if elements is not None and elements.size and elements.min() == elements.max() else None

@@ -25,10 +25,10 @@ def require_known_window(b: Builder, op: ops.Conv | ops.Pool, node: Node) -> Non
             )
 
 
-def require_known_trips(b: Builder, op: ops.Scan, node: Node) -> None:
+def require_known_iterations(b: Builder, op: ops.Scan, node: Node) -> None:
     """IREE fails on the ops around a recurrent layer whose length is read from a tensor."""
     if isinstance(op.length, Symbolic) and any(isinstance(x.op, WithRow) for x in op.body.outputs.values()):
-        raise UnknownSizeError("in StableHLO the count of its trips must be known, though the dialect linalg takes it")
+        raise UnknownSizeError("in StableHLO the trip count must be known, though the dialect linalg takes it")
 
 
 def pad_before_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
@@ -40,7 +40,7 @@ def pad_before_pool(b: Builder, op: ops.Pool, node: Node) -> Node | None:
 
 
 def unknown_pad_as_gather(b: Builder, op: ops.Pad, node: Node) -> Node | None:
-    """IREE needs the amounts of a pad to be known. One cell of padding is added, which the others then read."""
+    """IREE needs the amounts of a pad to be known. One element of padding is added, which the others then read."""
     axes = [axis for axis, pair in enumerate(op.pads) if any(isinstance(pad, Symbolic) for pad in pair)]
     if not axes:
         return None
@@ -87,7 +87,7 @@ def inserted_axes(old: Sequence[Dim], new: Sequence[Dim]) -> list[int] | None:
 
 
 def unknown_reshape_as_pick(b: Builder, op: ops.Reshape, node: Node) -> Node | None:
-    """IREE cannot compile `stablehlo.dynamic_reshape`, so each cell is picked by its place in row-major order."""
+    """IREE cannot compile `stablehlo.dynamic_reshape`, so each element is picked by its place in row-major order."""
     (x,) = node.operands
     if (x.type.is_static and node.type.is_static) or inserted_axes(x.shape, node.shape) is not None:
         return None
@@ -95,13 +95,15 @@ def unknown_reshape_as_pick(b: Builder, op: ops.Reshape, node: Node) -> Node | N
     while len(old) > 1 and new and old[-1] == new[-1] and isinstance(old[-1], int):
         del old[-1], new[-1]
     rank = len(new) + (len(old) > 1)
-    cell = b.constant(0, np.int64)
+    element = b.constant(0, np.int64)
     for axis, length in enumerate(new):
-        cell = b.add(cell, b.mul(b.positions(length, axis, rank), b.dims(product(new[axis + 1 :]))))
+        element = b.add(element, b.mul(b.positions(length, axis, rank), b.dims(product(new[axis + 1 :]))))
     if len(old) > 1:
         strides = b.dims([maximum(product(old[axis + 1 :]), 1) for axis in range(len(old))])
-        cell = b.apply(Primitive("mod"), b.div(cell, strides), b.with_rank(b.dims([maximum(n, 1) for n in old]), rank))
-    return b.apply(Pick(tuple(range(len(old))), tuple(range(len(new), node.rank))), x, cell)
+        element = b.apply(
+            Primitive("mod"), b.div(element, strides), b.with_rank(b.dims([maximum(n, 1) for n in old]), rank)
+        )
+    return b.apply(Pick(tuple(range(len(old))), tuple(range(len(new), node.rank))), x, element)
 
 
 def widen_depthwise(b: Builder, op: ops.Conv, node: Node) -> Node | None:

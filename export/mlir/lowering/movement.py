@@ -1,10 +1,10 @@
-"""Rules for ops that move cells, and for empty tensors, on which compilers fail."""
+"""Rules for ops that move elements, and for empty tensors, on which compilers fail."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from tf2ir.export.mlir.lowering.extra_ops import Trips
+from tf2ir.export.mlir.lowering.extra_ops import Iterations
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DType, TupleType
@@ -12,7 +12,7 @@ from tf2ir.runtime.reference.arithmetic import extreme
 
 
 def neutral(kind: str, dtype: DType) -> float:
-    """The result of a reduction over no cells."""
+    """The result of a reduction over no elements."""
     if kind in ("max", "min"):
         return extreme(dtype, lowest=kind == "max")
     return np.nan if kind == "mean" else int(kind in ("prod", "all"))
@@ -23,7 +23,7 @@ def skip_empty(b: Builder, op: ops.Op, node: Node) -> Node | None:
     is_fill = isinstance(op, ops.Broadcast) and node.operands[0].type.size == 1
     if (
         is_fill
-        or isinstance(op, ops.Input | ops.Constant | Trips | ops.Result)
+        or isinstance(op, ops.Input | ops.Constant | Iterations | ops.Result)
         or op.binds
         or isinstance(node.type, TupleType)
     ):
@@ -46,8 +46,8 @@ def drop_empty_parts(b: Builder, op: ops.Concat, node: Node) -> Node | None:
 
 def compact_constant(b: Builder, op: ops.Constant, node: Node) -> Node | None:
     """A constant that is a broadcast view is written at the size that it has in memory."""
-    cells = op.value[(*(slice(None if stride else 1) for stride in op.value.strides), ...)]
-    return b.broadcast(b.constant(cells), node.shape) if cells.size < op.value.size else None
+    elements = op.value[(*(slice(None if stride else 1) for stride in op.value.strides), ...)]
+    return b.broadcast(b.constant(elements), node.shape) if elements.size < op.value.size else None
 
 
 def check_constant_indices(b: Builder, op: ops.Gather, node: Node) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from tf2ir.ir.tensor_type import Array
 
 Piece: TypeAlias = bytes | Array
-"""A stretch of a message. An array stands for its cells, in row-major order and little-endian."""
+"""A run of bytes in a message. An array stands for its elements, in row-major order and little-endian."""
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = 2**31 - 1

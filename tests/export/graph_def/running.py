@@ -32,7 +32,7 @@ class Written:
         return {self.summary.inputs[name]: value for name, value in feeds.items()}
 
     def check(self, feeds, tolerance=1e-5, back=True):
-        """TensorFlow and our own reader both give what the plain kernels give for the graph."""
+        """TensorFlow and our own reader both give what the reference kernels give for the graph."""
         wanted = interpret(self.graph, feeds)
         assert_same_outputs(self.run(feeds), wanted, tolerance)
         if back:

@@ -1,4 +1,4 @@
-"""Compiles a graph's MLIR with IREE and holds its results against the plain kernels."""
+"""Compiles a graph's MLIR with IREE and compares its results with the reference kernels."""
 
 import iree.compiler
 import iree.runtime

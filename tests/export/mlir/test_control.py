@@ -13,10 +13,12 @@ from tf2ir.ir.rewriting import specialize
 
 def add_nested_loops(c):
     """A while of unsigned values that holds a branch, and in that a scan whose length is unknown."""
-    x, rows, trips = c.fed("uint8", [2, 3]), c.fed("uint8", ["t", 3]), c.input("trips", "int32", [])
+    x, rows, iterations = c.fed("uint8", [2, 3]), c.fed("uint8", ["t", 3]), c.input("iterations", "int32", [])
     loop = c.body()
     loop.input("go", bool, [])
-    left, state, whole = (loop.input(name, y.dtype, y.shape) for name, y in {"n": trips, "x": x, "rows": rows}.items())
+    left, state, whole = (
+        loop.input(name, y.dtype, y.shape) for name, y in {"n": iterations, "x": x, "rows": rows}.items()
+    )
     odd, even, step = loop.body(), loop.body(), loop.body()
     (start, sequence), (same, _) = (
         [side.input(y.op.name, y.dtype, y.shape) for y in (state, whole)] for side in (odd, even)
@@ -26,7 +28,7 @@ def add_nested_loops(c):
     is_odd = loop.cast(loop.elementwise("mod", left, 2), bool)
     (state,) = loop.branch(is_odd, summed, finished(even, even.reverse(same, [1])), [state, whole])
     body = finished(loop, loop.elementwise("greater", left, 1), loop.sub(left, 1), state)
-    c.case("nested", c.loop(body, [c.elementwise("greater", trips, 0), trips, x], [rows])[2])
+    c.case("nested", c.loop(body, [c.elementwise("greater", iterations, 0), iterations, x], [rows])[2])
 
 
 def add_stacks(c, dialect):
@@ -36,8 +38,8 @@ def add_stacks(c, dialect):
     for index, stack in enumerate([*c.scan(body, 3, [], [x]), *c.scan(body, 0, [], [c.slice_axis(x, 0, 0, 0)])]):
         c.case(f"stack {index}", stack)
     if dialect == "linalg":
-        count = c.bind_size(c.elementwise("min", c.graph().inputs["trips"], 3))
-        c.guards.at_least(3, count, "the trips")
+        count = c.bind_size(c.elementwise("min", c.graph().inputs["iterations"], 3))
+        c.guards.at_least(3, count, "the iterations")
         c.case("as many as the data says", c.scan(body, count, [], [c.slice_axis(x, 0, 0, count)])[1])
 
 
@@ -46,7 +48,10 @@ def test_nested_loops_and_stacks(dialect):
     c = Cases()
     add_nested_loops(c)
     add_stacks(c, dialect)
-    runs = [c.feeds(t=length) | {"trips": np.array(trips, np.int32)} for length, trips in [(2, 0), (3, 4), (1, 1)]]
+    runs = [
+        c.feeds(t=length) | {"iterations": np.array(iterations, np.int32)}
+        for length, iterations in [(2, 0), (3, 4), (1, 1)]
+    ]
     assert_runs_as_the_runtime(c.graph(), dialect, *runs)
 
 
@@ -84,7 +89,7 @@ def test_ops_that_select(dialect):
 def test_what_a_loop_carries_must_have_known_sizes(dialect):
     with pytest.raises(tf2ir.ConversionError, match=r"scan .* must be known, but one is f32\[n\].* inputs=\{'x': \["):
         tf2ir.to_mlir(running_sum()[0], dialect)
-    with pytest.raises(tf2ir.ConversionError, match=r"while .* must not change with the data or the trip"):
+    with pytest.raises(tf2ir.ConversionError, match=r"while .* must not change with the data or the iteration"):
         tf2ir.to_mlir(specialize(doubling()[0], {"t": 2, "n": 3}), dialect)
 
 

@@ -75,7 +75,7 @@ def test_unknown_sizes(dialect, lengths, seed):
 
 
 @in_both_dialects
-def test_one_window_with_cells_to_spare(dialect):
+def test_one_window_with_elements_to_spare(dialect):
     c = Cases()
     x, window = c.fed("float32", [2, 5, 6, 4]), Window.of(2, strides=[4, 2], pads=[(0, 1), (0, 0)])
     c.case("grouped", c.conv(x, c.fed("float32", [3, 2, 2, 6]), window, groups=2))

@@ -46,7 +46,7 @@ def test_known_clashes(dialect):
     assert_runs_as_the_runtime(c.graph(), dialect, c.feeds(n=3))
 
 
-def test_a_window_of_one_cell_leaves_its_data_whole():
+def test_a_window_of_one_element_leaves_its_data_whole():
     c, window = Cases(), Window.of(2, [3, 2])
     kernel = c.constant(c.random("float32", [1, 1, 1, 4]))
     for name in ("pool", "conv"):

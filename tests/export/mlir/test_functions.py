@@ -8,7 +8,7 @@ from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.tensor_type import DTYPES
 from tf2ir.runtime.reference import interpret
 
-CELLS = 16
+ELEMENTS = 16
 CASTS = "i8>f32 u8>f32 bool>f32 f64>f32 f16>f32 f32>i8 f32>u8 f32>bool i32>i8 i8>u8 i8>i32 u8>i32"
 
 
@@ -17,16 +17,16 @@ def functions(c, dtype, names=FUNCTIONS):
     if kind == "f":
         x = c.given([-9, -3.5, -2.5, -1, -0.5, -0.01, 0, 0.001, 0.5, 0.9, 1.5, 2, 2.5, 4, 7, 9], dtype)
         y = c.given([2, -3, 1, 4, -0.5, 3, 2, -1, 0.5, 2, -2, 2, 0.75, 1.5, -2, 0.25], dtype)
-        positive = c.given(np.geomspace(0.01, 90, CELLS), dtype)
+        positive = c.given(np.geomspace(0.01, 90, ELEMENTS), dtype)
     else:
-        divisors = np.array([3, -7, 2, 5] * 4).astype(dtype) if kind != "b" else np.arange(CELLS) % 2
-        x, y = c.given([*divisors[:2], 0, *c.random(dtype, CELLS - 3)], dtype), c.given(divisors, dtype)
-        positive = c.given(np.arange(CELLS) * 7, dtype)
+        divisors = np.array([3, -7, 2, 5] * 4).astype(dtype) if kind != "b" else np.arange(ELEMENTS) % 2
+        x, y = c.given([*divisors[:2], 0, *c.random(dtype, ELEMENTS - 3)], dtype), c.given(divisors, dtype)
+        positive = c.given(np.arange(ELEMENTS) * 7, dtype)
     special = {
         **dict.fromkeys(["sqrt", "rsqrt", "log", "log1p"], (positive,)),
         "pow": (x, y if kind == "f" else positive),
         "clip": (x, c.constant(1, dtype), c.constant(5, dtype)),
-        "select": (c.fed(bool, [CELLS]), x, y),
+        "select": (c.fed(bool, [ELEMENTS]), x, y),
     }
     return {
         f"{name} {dtype}": c.elementwise(name, *special.get(name, (x, y)[: FUNCTIONS[name].arity]))
@@ -39,8 +39,8 @@ def casts(c):
     """One for each way to convert. Floats stay in the result's range, outside which a cast has no defined value."""
     rows = {}
     for old, new in [pair.split(">") for pair in CASTS.split()]:
-        steps = np.arange(CELLS) * 0.7 if new.startswith("u") else np.arange(-8, 8) * 0.7
-        x = c.given(steps, DTYPES[old]) if old.startswith("f") else c.fed(DTYPES[old], [CELLS])
+        steps = np.arange(ELEMENTS) * 0.7 if new.startswith("u") else np.arange(-8, 8) * 0.7
+        x = c.given(steps, DTYPES[old]) if old.startswith("f") else c.fed(DTYPES[old], [ELEMENTS])
         rows[f"{old} to {new}"] = c.cast(x, DTYPES[new])
     return rows
 

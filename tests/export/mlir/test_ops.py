@@ -62,7 +62,7 @@ def add_unsigned_variants(c):
     moved = c.pad(c.slice(x, [0, 0, 3, 0], [n, 3, 2, 2], [1, 1, -2, 1]), [(0, 0), (2, 0), (0, 0), (0, 0)], "symmetric")
     c.case("moved", c.apply(ops.Resize("nearest", "align_corners", (6, 3), "NHWC"), moved))
     c.case("max pool", c.apply(ops.Pool("max", (2, 2), Window.of(2), "NHWC"), x))
-    c.case("one cell", c.reduce("max", c.fed("uint8", [2, 3]), [0, 1], keep_dims=False))
+    c.case("one element", c.reduce("max", c.fed("uint8", [2, 3]), [0, 1], keep_dims=False))
     left, right = (c.cast(c.fed("uint8", [2, 2]), "int32") for _ in range(2))
     c.case("widened dot", c.dot(left, right))
 

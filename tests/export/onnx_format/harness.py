@@ -50,7 +50,7 @@ def load_in_openvino(model):
 
 
 def check(graph, *sizes, tolerance=1e-5, **options):
-    """Hold the exported file against the plain kernels, at each dict of sizes. Returns the model."""
+    """Compare the exported file with the reference kernels, at each dict of sizes. Returns the model."""
     model = to_onnx(graph, **options)
     run = load(model)
     for given in sizes or [{}]:

@@ -94,11 +94,11 @@ def test_transposed_convs_reach_a_length_that_is_known_only_at_run_time(seed):
         window = Window.of(1, None, [(reach - low, length + low - 1 - (n - 1) * stride)], [dilation], [stride])
         y = b.add(b.conv(x, b.constant(kernel[::-1]), window, "NWC", "WOI"), b.constant([5, 7], np.float32))
         run = load(to_onnx(b.finish({"y": y})))
-        for cells in range(1, 10):
-            data = rng.integers(-3, 4, (1, -(-cells // stride), 3)).astype(np.float32)
-            lows = same_pads_loop(cells, size, stride, dilation)[:1]
-            want = transposed_conv_loop(data, kernel, [cells], [stride], lows, [dilation]) + np.array([5, 7])
-            np.testing.assert_array_equal(run({"x": data, "target": np.zeros(cells, np.float32)})["y"], want)
+        for elements in range(1, 10):
+            data = rng.integers(-3, 4, (1, -(-elements // stride), 3)).astype(np.float32)
+            lows = same_pads_loop(elements, size, stride, dilation)[:1]
+            want = transposed_conv_loop(data, kernel, [elements], [stride], lows, [dilation]) + np.array([5, 7])
+            np.testing.assert_array_equal(run({"x": data, "target": np.zeros(elements, np.float32)})["y"], want)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -21,8 +21,8 @@ def values(rng, dtype, shape):
         return rng.random(shape) < 0.7
     limits = np.iinfo(dtype)
     anywhere = rng.integers(limits.min + 1, limits.max, shape, dtype, endpoint=True)
-    cells = np.where(rng.random(shape) < 0.5, anywhere, anywhere >> dtype.type(4 * dtype.itemsize))
-    return np.where(rng.random(shape) < 0.2, dtype.type(3), cells | dtype.type(rng.integers(2))).astype(dtype)
+    elements = np.where(rng.random(shape) < 0.5, anywhere, anywhere >> dtype.type(4 * dtype.itemsize))
+    return np.where(rng.random(shape) < 0.2, dtype.type(3), elements | dtype.type(rng.integers(2))).astype(dtype)
 
 
 def every_op(b, dtype):
@@ -168,8 +168,8 @@ def test_a_conv_of_bytes_sums_in_its_result_dtype(result):
 def test_an_integer_product_over_an_unknown_length_wraps():
     run = load(to_onnx(build(lambda b, x: b.reduce("prod", x, [0]), ("int64", ["n"]))))
     for length in (0, 1, 2, 45):
-        cells = np.arange(3, 3 + 2 * length, 2)
-        assert run({"x0": cells})["y0"] == np.prod(cells)
+        elements = np.arange(3, 3 + 2 * length, 2)
+        assert run({"x0": elements})["y0"] == np.prod(elements)
 
 
 def test_an_integer_reciprocal_is_rounded_before_it_is_multiplied():

@@ -27,8 +27,8 @@ def conv(b, x):
 
 def repeated(b, x, axis, copies, whole_axis=False):
     before, after = x.shape[: axis + 1 - whole_axis], x.shape[axis + 1 - whole_axis :]
-    stretched = b.broadcast(b.reshape(x, (*before, 1, *after)), (*before, copies, *after))
-    return b.reshape(stretched, (*x.shape[:axis], x.shape[axis] * copies, *x.shape[axis + 1 :]))
+    broadcast_axes = b.broadcast(b.reshape(x, (*before, 1, *after)), (*before, copies, *after))
+    return b.reshape(broadcast_axes, (*x.shape[:axis], x.shape[axis] * copies, *x.shape[axis + 1 :]))
 
 
 def stacked(b, x, axis):

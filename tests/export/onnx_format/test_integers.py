@@ -25,7 +25,7 @@ def zero_of(dtype):
     return {I8: -20, U8: 110, I16: 0}[dtype]
 
 
-def grid(dtype, scale, margin=0):
+def quantization(dtype, scale, margin=0):
     limits = np.iinfo(dtype)
     return dtype, scale, zero_of(dtype), int(limits.min) + margin, int(limits.max) - margin
 
@@ -45,7 +45,7 @@ def layer(b, x, kind, channels=4, per_channel=True, margin=0):
         sums = b.apply(ops.Conv(window, "NHWC", "HWIO", "NHWC", groups, dtype=total), data, weights)
     sums = b.add(sums, b.constant(levels(I16, channels) // 8, total))
     factor = np.linspace(1, 2, channels if per_channel else 1).reshape((1,) * (x.rank - 1) + (-1,)) / 1000
-    return b.apply(ops.Requantize(*grid(x.dtype, 0.06, margin), 0.05), sums, b.constant(factor))
+    return b.apply(ops.Requantize(*quantization(x.dtype, 0.06, margin), 0.05), sums, b.constant(factor))
 
 
 def within_a_step(graph, steps=1, **options):
@@ -82,7 +82,7 @@ def test_a_network_fuses_to_integer_kernels(dtype, tmp_path):
     def make(b, x):
         y = b.pad(layer(b, x, "conv"), [(0, 0), (1, 1), (0, 0), (0, 0)], value=zero_of(dtype))
         y = b.apply(ops.Pool("max", (2, 2), Window.of(2), "NHWC"), y)
-        add = ops.Quantized(*grid(dtype, 0.1), ops.Elementwise("add"), (0.06, 0.06), (zero_of(dtype),) * 2)
+        add = ops.Quantized(*quantization(dtype, 0.1), ops.Elementwise("add"), (0.06, 0.06), (zero_of(dtype),) * 2)
         y = b.concat([b.apply(add, y, layer(b, y, "depthwise")), b.elementwise("clip", y, 0, 99)], 3)
         return layer(b, b.reshape(layer(b, y, "conv", 2), (2, 60)), "dense", 9)
 
@@ -105,7 +105,7 @@ def test_the_largest_products_do_not_saturate():
     "inner", [ops.Elementwise("rsqrt"), ops.Resize("linear", "half_pixel", (7, 9), "NCHW")], ids=str
 )
 def test_what_tflite_computes_coarsely_in_16_bits_is_exact(inner):
-    op = ops.Quantized(*grid(I16, 1e-3), inner, (1e-3,), (0,))
+    op = ops.Quantized(*quantization(I16, 1e-3), inner, (1e-3,), (0,))
     within_a_step(build(lambda b, x: b.apply(op, b.elementwise("max", x, 1)), (I16, ["n", 2, 3, 5])), steps=0)
 
 
@@ -113,7 +113,7 @@ def test_a_product_of_two_activations():
     def make(b, x):
         centred = b.sub(b.cast(x, np.int32), 3)
         sums = b.dot(centred, b.transpose(centred, (0, 2, 1)))
-        return b.apply(ops.Requantize(*grid(I8, 2.0), 0.05), sums, b.constant([[[0.02]]]))
+        return b.apply(ops.Requantize(*quantization(I8, 2.0), 0.05), sums, b.constant([[[0.02]]]))
 
     assert "Cast" not in op_types(within_a_step(build(make, (I8, [2, 5, 6]))))
 
@@ -126,7 +126,7 @@ def test_other_ops_compute_in_floats(inner, dtype):
     def make(b, x):
         slopes = [b.constant(levels(dtype, 1, 1, 1, 4))] * (inner.arity is None and inner.function != "abs")
         scale, count = 4 / 2 ** (8 * dtype.itemsize), 1 + len(slopes)
-        op = ops.Quantized(*grid(dtype, scale * 0.7, 9), inner, (scale,) * count, (zero_of(dtype),) * count)
+        op = ops.Quantized(*quantization(dtype, scale * 0.7, 9), inner, (scale,) * count, (zero_of(dtype),) * count)
         return b.apply(op, x, *slopes)
 
     assert len(op_types(within_a_step(build(make, (dtype, [3, 2, 6, 4])), steps=2))) < 15
@@ -154,15 +154,15 @@ def test_an_integer_conv_without_a_grid_is_exact(largest):
     assert ("Conv" in op_types(model)) == (largest == 127)
 
 
-def test_the_exact_spelling_of_a_pool_has_a_conv_in_another_layout(monkeypatch):
+def test_the_decomposition_of_a_pool_has_a_conv_in_another_layout(monkeypatch):
     monkeypatch.delitem(RULES, ops.Quantized)
     pool = ops.Pool("mean", (5, 3), Window.of(2, (2, 3)), "NCHW")
-    op = ops.Quantized(*grid(I8, 0.1), pool, (0.1,), (zero_of(I8),))
+    op = ops.Quantized(*quantization(I8, 0.1), pool, (0.1,), (zero_of(I8),))
     within_a_step(build(lambda b, x: b.apply(op, x), (I8, [2, 2, 7, 9])), steps=0)
 
 
-def test_a_mean_onto_a_much_finer_grid():
+def test_a_mean_onto_a_much_finer_quantization():
     op = ops.Quantized(np.dtype(np.int8), 1e-4, 0, -128, 127, ops.Reduce("mean", (2, 3)), (1.0,), (0,))
-    cells = np.int8([[[[3, -3], [1, -1]], [[0, 0], [0, 1]]]])
-    model = to_onnx(build(lambda b, x: b.apply(op, x), (np.int8, cells.shape)))
-    assert load(model)({"x0": cells})["y0"].ravel().tolist() == [0, 127]
+    elements = np.int8([[[[3, -3], [1, -1]], [[0, 0], [0, 1]]]])
+    model = to_onnx(build(lambda b, x: b.apply(op, x), (np.int8, elements.shape)))
+    assert load(model)({"x0": elements})["y0"].ravel().tolist() == [0, 127]

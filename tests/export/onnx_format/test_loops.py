@@ -41,7 +41,7 @@ def test_a_body_holds_only_its_own_work():
     assert subgraph_ops(to_onnx(running_sum()[0])) == ["Gather", "Mul", "Add", "Neg", "Identity"]
 
 
-def test_a_counter_and_the_sizes_around_a_body_cost_a_trip_nothing():
+def test_a_counter_and_the_sizes_around_a_body_cost_a_iteration_nothing():
     def make(b, x):
         counter = b.apply(ops.Iota(x.shape[0], np.dtype(np.int64)))
         step = body_of(b, lambda b, i: [b.add(i, b.dims(3 * x.shape[1] + 1))], b.constant(0))
@@ -61,8 +61,10 @@ def test_a_body_may_give_its_inputs_constants_and_one_value_twice():
 
 def test_an_inner_body_reads_values_and_sizes_from_two_graphs_out():
     def make(b, x, y):
-        def row(b, cells, y):
-            return mapped(b, lambda b, cell, y: [b.broadcast(b.add(cell, y), (x.shape[0], *y.shape))], cells, y)
+        def row(b, elements, y):
+            return mapped(
+                b, lambda b, element, y: [b.broadcast(b.add(element, y), (x.shape[0], *y.shape))], elements, y
+            )
 
         return mapped(b, row, x, b.elementwise("neg", y))
 
@@ -93,23 +95,23 @@ def test_the_guards_of_a_branch_hold_only_where_it_runs():
 def test_a_size_from_the_data_is_checked():
     def make(b, x, count):
         size = b.bind_size(count)
-        b.guards.at_least(x.shape[0], size, "enough cells")
+        b.guards.at_least(x.shape[0], size, "enough elements")
         return b.slice_axis(x, 0, 0, size)
 
     run = load(to_onnx(build(make, [5], ("int32", []))))
-    cells = np.arange(5, dtype=np.float32)
-    assert [run({"x0": cells, "x1": np.array(n, np.int32)})["y0"].tolist() for n in (0, 2)] == [[], [0, 1]]
-    for count, cause in ((-1, "a size that the data decides"), (6, "enough cells")):
+    elements = np.arange(5, dtype=np.float32)
+    assert [run({"x0": elements, "x1": np.array(n, np.int32)})["y0"].tolist() for n in (0, 2)] == [[], [0, 1]]
+    for count, cause in ((-1, "a size that the data decides"), (6, "enough elements")):
         with pytest.raises(Exception, match=cause):
-            run({"x0": cells, "x1": np.array(count, np.int32)})
+            run({"x0": elements, "x1": np.array(count, np.int32)})
 
 
 def test_a_sigmoid_in_a_body_is_exact_before_a_logarithm_outside():
     def make(b, x):
         return b.elementwise("log", *mapped(b, lambda b, row: [b.elementwise("sigmoid", row)], x))
 
-    cells = np.linspace(-40, -20, 6, dtype=np.float32).reshape(2, 3)
-    assert_close(load(to_onnx(build(make, [2, 3])))({"x0": cells})["y0"], cells)
+    elements = np.linspace(-40, -20, 6, dtype=np.float32).reshape(2, 3)
+    assert_close(load(to_onnx(build(make, [2, 3])))({"x0": elements})["y0"], elements)
 
 
 def test_the_weights_of_a_body_go_to_the_file_beside_the_model(tmp_path, monkeypatch):

@@ -20,16 +20,16 @@ DEFINITIONS = {
 }
 
 
-def run(make, cells, opset=20):
-    return load(to_onnx(build(make, (cells.dtype, cells.shape)), opset))({"x0": cells})["y0"]
+def run(make, elements, opset=20):
+    return load(to_onnx(build(make, (elements.dtype, elements.shape)), opset))({"x0": elements})["y0"]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-11)])
 @pytest.mark.parametrize("function", DEFINITIONS)
 def test_a_small_result_keeps_its_digits_before_a_logarithm(function, dtype, tolerance):
-    cells = -np.geomspace(1e-12, 12 if function == "gelu" else 60, 200).astype(dtype)
-    got = run(lambda b, x: b.elementwise("log", b.elementwise("abs", b.elementwise(function, x))), cells)
-    np.testing.assert_allclose(got, [math.log(abs(DEFINITIONS[function](x))) for x in cells.tolist()], 0, tolerance)
+    elements = -np.geomspace(1e-12, 12 if function == "gelu" else 60, 200).astype(dtype)
+    got = run(lambda b, x: b.elementwise("log", b.elementwise("abs", b.elementwise(function, x))), elements)
+    np.testing.assert_allclose(got, [math.log(abs(DEFINITIONS[function](x))) for x in elements.tolist()], 0, tolerance)
 
 
 def test_tiny_scores_keep_their_order():
@@ -60,7 +60,7 @@ def test_an_ordinary_classifier_keeps_the_native_op(function, written):
 
 
 @pytest.mark.parametrize("place", ["before", "after"])
-def test_a_division_beside_a_layer_is_not_folded_before_a_step(place):
+def test_a_division_beside_a_layer_is_not_folded_before_a_discontinuity(place):
     def make(b, x):
         one = b.constant(np.eye(2), np.float32)
         return b.elementwise("floor", b.dot(b.div(x, 41), one) if place == "before" else b.div(b.dot(x, one), 41))
@@ -69,13 +69,13 @@ def test_a_division_beside_a_layer_is_not_folded_before_a_step(place):
     np.testing.assert_array_equal(run(make, whole * 41), whole)
 
 
-def test_a_scale_is_not_folded_into_a_conv_before_a_step():
+def test_a_scale_is_not_folded_into_a_conv_before_a_discontinuity():
     def make(b, x):
         y = b.conv(x, b.constant(np.full((1, 1, 1, 1), 7), np.float32), None, "NCHW", "OIHW")
         return b.elementwise("ceil", b.mul(y, 1 / 49))
 
-    cells = np.arange(0, 7000, 7, np.float32).reshape(1, 1, 10, -1)
-    np.testing.assert_array_equal(run(make, cells), np.ceil(cells * 7 * np.float32(1 / 49)))
+    elements = np.arange(0, 7000, 7, np.float32).reshape(1, 1, 10, -1)
+    np.testing.assert_array_equal(run(make, elements), np.ceil(elements * 7 * np.float32(1 / 49)))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
@@ -93,14 +93,14 @@ def test_a_flat_region_keeps_its_level_through_a_resize(shape):
         assert np.unique(resize({"x0": np.full((1, 1, 7, 9), level, np.float32)})["y0"]).tolist() == [level]
 
 
-@pytest.mark.parametrize("ends_in_a_step", [False, True])
-def test_a_resize_at_open_sizes_has_tensorflows_coordinates_before_a_detector(ends_in_a_step):
+@pytest.mark.parametrize("is_discontinuous", [False, True])
+def test_a_resize_at_dynamic_dimensions_has_tensorflows_coordinates_before_a_detector(is_discontinuous):
     def make(b, x):
         y = b.apply(ops.Resize("linear", "half_pixel", (31, 23), "NCHW"), x)
         y = b.conv(y, weights(b, 4, 3, 3, 3), None, "NCHW", "OIHW")
-        return b.elementwise("greater", y, 0) if ends_in_a_step else y
+        return b.elementwise("greater", y, 0) if is_discontinuous else y
 
-    assert ("Resize" in op_types(to_onnx(build(make, [1, 3, "h", "w"])))) != ends_in_a_step
+    assert ("Resize" in op_types(to_onnx(build(make, [1, 3, "h", "w"])))) != is_discontinuous
 
 
 @pytest.mark.parametrize(

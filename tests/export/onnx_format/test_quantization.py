@@ -22,9 +22,9 @@ def quantized(b, x, low, high, bits=8, narrow=False, by_inverse=False):
 @pytest.mark.parametrize("by_inverse", [False, True])
 def test_the_default_is_exact_on_ties_too(low, high, bits, narrow, by_inverse):
     graph = build(lambda b, x: quantized(b, x, low, high, bits, narrow, by_inverse), ["n", 4])
-    cells = np.sort(random_feeds(graph, n=2000)["x0"] * 2, 0)
-    levels = interpret(graph, {"x0": cells})["y0"]
-    feeds = {"x0": np.concatenate([cells, (levels[1:] + levels[:-1]) / 2])}
+    elements = np.sort(random_feeds(graph, n=2000)["x0"] * 2, 0)
+    levels = interpret(graph, {"x0": elements})["y0"]
+    feeds = {"x0": np.concatenate([elements, (levels[1:] + levels[:-1]) / 2])}
     model = to_onnx(graph)
     assert "QuantizeLinear" not in op_types(model)
     np.testing.assert_array_equal(load(model)(feeds)["y0"], interpret(graph, feeds)["y0"])

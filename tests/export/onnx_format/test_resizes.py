@@ -14,13 +14,13 @@ MODES = [
 each_mode = pytest.mark.parametrize(("method", "coordinates"), MODES)
 
 
-def resized(method, coordinates, lengths, sizes, layout="NCHW", before_a_step=False):
+def resized(method, coordinates, lengths, sizes, layout="NCHW", before_a_discontinuity=False):
     """`sizes` is a function of the lengths."""
 
     def make(b, x):
         spatial = x.shape[2:] if layout == "NCHW" else x.shape[1:3]
         y = b.apply(ops.Resize(method, coordinates, tuple(sizes(*spatial)), layout), x)
-        return [y, b.elementwise("greater", y, 99)] if before_a_step else y
+        return [y, b.elementwise("greater", y, 99)] if before_a_discontinuity else y
 
     return build(make, [2, 2, *lengths] if layout == "NCHW" else [2, *lengths, 2])
 
@@ -43,12 +43,12 @@ def test_known_sizes(method, coordinates):
 )
 def test_unknown_sizes(method, coordinates, sizes):
     shapes = [{"h": h, "w": w} for h, w in [(1, 1), (2, 5), (14, 3), (26, 46), (22, 1), (1500, 2)]]
-    check(resized(method, coordinates, ["h", "w"], sizes, before_a_step=True), *shapes)
+    check(resized(method, coordinates, ["h", "w"], sizes, before_a_discontinuity=True), *shapes)
 
 
 @pytest.mark.parametrize("coordinates", ["asymmetric", "align_corners", "half_pixel"])
 @pytest.mark.parametrize("sizes", [lambda h, w: (22, 1), lambda h, w: (3 * h, w // 2 + 1)])
-def test_a_linear_resize_at_open_sizes_is_within_two_roundings_of_each_coordinate(coordinates, sizes):
+def test_a_linear_resize_at_dynamic_dimensions_is_within_two_roundings_of_each_coordinate(coordinates, sizes):
     graph = resized("linear", coordinates, ["h", "w"], sizes)
     for h, w in [(1, 1), (14, 3), (26, 46), (1500, 2)]:
         written = op_types(check(graph, {"h": h, "w": w}, tolerance=1e-6 + (h + w) * 2**-22))

@@ -1,4 +1,4 @@
-"""Ops that choose and place cells, and Fourier transforms."""
+"""Ops that choose and place elements, and Fourier transforms."""
 
 import numpy as np
 import onnx
@@ -136,7 +136,7 @@ def test_top_k_survives_onnx_runtimes_quantiser(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "bool"])
-def test_the_columns_of_an_image_are_gathered_cell_by_cell(dtype):
+def test_the_columns_of_an_image_are_gathered_element_by_element(dtype):
     graph = build(lambda b, x, i: b.gather(x, i, 3), (dtype, ["n", 2, 3, "w"]), ("int32", ["m"]))
     model = check(graph, *({"n": n, "w": w, "m": m} for n, w, m in [(2, 9, 5), (0, 9, 5), (2, 9, 0), (2, 0, 0)]))
     assert "GatherElements" in op_types(model)

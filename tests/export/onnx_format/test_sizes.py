@@ -51,9 +51,9 @@ def test_slices_are_pythons(step):
 
     run = load(to_onnx(build(make, ["n"])))
     for length in range(8):
-        cells = np.arange(length, dtype=np.float32)
-        got = [y.tolist() for y in run({"x0": cells}).values()]
-        assert got == [cells[start:stop:step].tolist() for start, stop in bounds]
+        elements = np.arange(length, dtype=np.float32)
+        got = [y.tolist() for y in run({"x0": elements}).values()]
+        assert got == [elements[start:stop:step].tolist() for start, stop in bounds]
 
 
 def test_slices_from_the_end_need_no_arithmetic():

@@ -23,7 +23,7 @@ class SoftArgmax(AlongAxis):
 
 
 @decomposes("soft_argmax")
-def spell(b, op, x):
+def soft_argmax(b, op, x):
     return b.reduce(
         "sum", b.mul(b.softmax(x, op.axis), b.positions(x.shape[op.axis], op.axis, x.rank, x.dtype)), [op.axis]
     )
@@ -54,6 +54,6 @@ def test_a_composite_op_that_is_added_in_one_place_runs_everywhere(back_end):
     )
 
 
-def test_an_op_that_nothing_spells_is_refused_by_name():
+def test_an_op_with_no_decomposition_is_refused_by_name():
     with pytest.raises(ConversionError, match="the toy has no such conv"):
         lower(with_the_new_op(), lambda node: node.kind != "conv", "the toy")

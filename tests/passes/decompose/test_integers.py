@@ -1,4 +1,4 @@
-"""The spellings of the integer ops against their kernels, which the TFLite tests hold against LiteRT."""
+"""The decompositions of the integer ops against their kernels, which the TFLite tests compare with LiteRT."""
 
 import numpy as np
 import pytest
@@ -10,15 +10,15 @@ from tf2ir.runtime.reference import interpret
 I8, U8, I16 = map(np.dtype, (np.int8, np.uint8, np.int16))
 
 
-def spelled_alike(op, data, constants=()):
+def decomposed_alike(op, data, constants=()):
     b = Builder()
     feeds = {f"x{index}": x for index, x in enumerate(data)}
     inputs = [b.input(name, x.dtype, ["rows", *x.shape[1:]]) for name, x in feeds.items()]
     graph = parse(str(b.finish({"y": b.apply(op, *inputs, *map(b.constant, constants))})))
-    spelled = expand_composites(graph)
-    assert {type(node.op) for node in spelled.nodes} <= set(ops.CORE_OPS)
-    assert all(node.dtype != np.float64 for node in spelled.nodes)
-    result = interpret(spelled, feeds)["y"]
+    decomposed = expand_composites(graph)
+    assert {type(node.op) for node in decomposed.nodes} <= set(ops.CORE_OPS)
+    assert all(node.dtype != np.float64 for node in decomposed.nodes)
+    result = interpret(decomposed, feeds)["y"]
     np.testing.assert_array_equal(result, interpret(graph, feeds)["y"], strict=True)
     return result
 
@@ -33,11 +33,13 @@ def levels(dtype, *shape):
 )
 def test_quantize_breaks_ties_and_saturates(ties, expected):
     x = np.array([-np.inf, -1.25, -0.25, 0.24999999, 0.25, 1.25, 1e30], np.float32)
-    assert spelled_alike(ops.Quantize(ties), [x], [np.float32([0.5]), np.int8([3])]).tolist() == expected
+    assert decomposed_alike(ops.Quantize(ties), [x], [np.float32([0.5]), np.int8([3])]).tolist() == expected
 
 
 def test_dequantize_does_not_wrap():
-    result = spelled_alike(ops.Dequantize(), [np.int8([[-128, 127]])], [np.float32([[0.5, 2]]), np.int8([[127, -128]])])
+    result = decomposed_alike(
+        ops.Dequantize(), [np.int8([[-128, 127]])], [np.float32([[0.5, 2]]), np.int8([[127, -128]])]
+    )
     assert result.tolist() == [[-127.5, 510]]
 
 
@@ -47,14 +49,14 @@ def test_dequantize_does_not_wrap():
 )
 def test_each_rounding_of_a_quarter(rounding, expected):
     op = ops.Requantize(I8, 4.0, 0, -128, 127, 1.0, rounding=rounding)
-    assert spelled_alike(op, [np.int32([-6, -5, 1, 5, 6])], [np.ones(1)]).tolist() == expected
+    assert decomposed_alike(op, [np.int32([-6, -5, 1, 5, 6])], [np.ones(1)]).tolist() == expected
 
 
 def test_a_float64_product_that_rounds_onto_a_tie():
     factors = np.array([[*(1 / np.arange(2, 200, 2)), *(np.arange(1, 40) / 14), 0, 1e-12, 3e9]])
     sums = np.arange(-3000, 3000)[:, None]
     op = ops.Requantize(I16, 1.0, 0, -32768, 32767, 1.0, rounding="float64")
-    spelled_alike(op, [np.broadcast_to(sums, (6000, factors.size))], [factors])
+    decomposed_alike(op, [np.broadcast_to(sums, (6000, factors.size))], [factors])
 
 
 UNARY = ["sigmoid", "tanh", "exp", "log", "rsqrt", "abs"]
@@ -72,12 +74,12 @@ INNER = [
 def test_quantized(inner, dtype):
     count, limits = 2 if getattr(inner, "function", "tanh") not in UNARY else 1, np.iinfo(dtype)
     scale, zero_point = 9 / 2**limits.bits, 0 if dtype == I16 else int(limits.min) + 100
-    grids = (scale, scale / 3)[:count], (zero_point,) * count
-    op = ops.Quantized(dtype, scale * 0.7, zero_point, int(limits.min) + 2, int(limits.max), inner, *grids)
-    result = spelled_alike(op, [levels(dtype, 3, 5, 6, 4), levels(dtype, 3, 1, 6, 4)][:count])
+    parameters = (scale, scale / 3)[:count], (zero_point,) * count
+    op = ops.Quantized(dtype, scale * 0.7, zero_point, int(limits.min) + 2, int(limits.max), inner, *parameters)
+    result = decomposed_alike(op, [levels(dtype, 3, 5, 6, 4), levels(dtype, 3, 1, 6, 4)][:count])
     assert len(np.unique(result)) > 5
 
 
 def test_log_softmax():
     op = ops.Quantized(I8, 1 / 16, 127, -128, 127, ops.Softmax(1, log=True), (0.07,), (3,))
-    assert len(np.unique(spelled_alike(op, [levels(I8, 20, 9)]))) > 50
+    assert len(np.unique(decomposed_alike(op, [levels(I8, 20, 9)]))) > 50

@@ -1,4 +1,4 @@
-"""Integers on a grid, as QuantizeLinear and DequantizeLinear around float ops, which runtimes fuse to integer kernels.
+"""Quantized ops in QDQ form: float ops between DequantizeLinear and QuantizeLinear, which runtimes fuse again.
 
 ONNX Runtime fuses them for uint8 alone on x86, so an int8 activation is held as the uint8 that is 128 more.
 """
@@ -19,7 +19,7 @@ _SHIFT = 128
 _MOST_POOLED_GAIN = 256
 """Between scales that lie further apart, ONNX Runtime fuses a mean into a kernel that can refuse them."""
 _COARSE_IN_16_BITS = ("exp", "log", "rsqrt", "softmax", "resize")
-"""TFLite's own results lie hundreds of steps from the true ones, so its arithmetic is spelled out."""
+"""TFLite's own results lie hundreds of steps from the true ones, so its arithmetic is decomposed."""
 _KEEP_ORDER = {
     *("reshape", "transpose", "broadcast", "slice", "pad", "concat", "gather", "depth_to_space", "space_to_depth"),
     *("pool", "resize", "max", "min", "clip", "reduce"),
@@ -29,7 +29,7 @@ _KEEP_ORDER = {
 def quantize(b: OnnxLowering, op: ops.Quantize, result: TensorType, x: Node, scale: Node, zero: Node) -> Node | None:
     if scale.constant is None or zero.constant is None or scale.constant.size * zero.constant.size != 1:
         return None
-    return onto_grid(b, x, result.dtype, scale.constant.item(), zero.constant.item())
+    return quantize_linear(b, x, result.dtype, scale.constant.item(), zero.constant.item())
 
 
 def dequantize(
@@ -39,14 +39,14 @@ def dequantize(
         return None
     scales, zeros = collapsed(scale.constant), collapsed(zero.constant)
     if x.constant is not None and x.constant.size > 1:
-        return weights_off_grid(b, x.constant, scales, zeros)
-    return off_grid(b, x, scales.item(), zeros.item()) if scales.size * zeros.size == 1 else None
+        return dequantized_weights(b, x.constant, scales, zeros)
+    return dequantize_linear(b, x, scales.item(), zeros.item()) if scales.size * zeros.size == 1 else None
 
 
 def requantize(b: OnnxLowering, op: ops.Requantize, result: TensorType, x: Node, factor: Node) -> Node | None:
     if factor.constant is None or factor.constant.size != 1 or max(x.dtype.itemsize, op.dtype.itemsize) > 1:
         return None
-    return onto_grid_of(b, op, off_grid(b, x, op.input_scale * factor.constant.item(), op.input_zero_point))
+    return quantize_result(b, op, dequantize_linear(b, x, op.input_scale * factor.constant.item(), op.input_zero_point))
 
 
 def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands: Node) -> Node | None:
@@ -56,61 +56,63 @@ def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands:
     reals = []
     for x, scale, zero in zip(operands, op.input_scales, op.input_zero_points, strict=True):
         is_slope = x.constant is not None and op.op == ops.Elementwise("leaky_relu")
-        reals.append(_spelled_off_grid(b, x, scale, zero) if is_slope else off_grid(b, x, scale, zero))
+        reals.append(
+            _dequantized_by_arithmetic(b, x, scale, zero) if is_slope else dequantize_linear(b, x, scale, zero)
+        )
     if isinstance(op.op, ops.Reduce) and not 1 / _MOST_POOLED_GAIN <= op.input_scales[0] / op.scale < _MOST_POOLED_GAIN:
         reals = [b.fenced(reals[0])]
-    return onto_grid_of(b, op, b.apply(op.op, *reals))
+    return quantize_result(b, op, b.apply(op.op, *reals))
 
 
-def onto_grid_of(b: OnnxLowering, op: Requantizing, x: Node) -> Node:
+def quantize_result(b: OnnxLowering, op: OntoGrid, x: Node) -> Node:
     """The limits come last, since a Clip before QuantizeLinear would keep it from its layer."""
-    y, limits = onto_grid(b, x, op.dtype, op.scale, op.zero_point), np.iinfo(op.dtype)
+    y, limits = quantize_linear(b, x, op.dtype, op.scale, op.zero_point), np.iinfo(op.dtype)
     if (op.low, op.high) == (limits.min, limits.max):
         return y
-    if y in b.foresight.unsigned:
-        return _signed(b, b.elementwise("clip", b.foresight.unsigned[y], op.low + _SHIFT, op.high + _SHIFT))
+    if y in b.facts.unsigned:
+        return _signed(b, b.elementwise("clip", b.facts.unsigned[y], op.low + _SHIFT, op.high + _SHIFT))
     return b.elementwise("clip", y, op.low, op.high)
 
 
-def onto_grid(b: OnnxLowering, x: Node, dtype: DType, scale: float, zero: int) -> Node:
+def quantize_linear(b: OnnxLowering, x: Node, dtype: DType, scale: float, zero: int) -> Node:
     if dtype == _SIGNED:
-        return _signed(b, onto_grid(b, x, _UNSIGNED, scale, zero + _SHIFT))
-    if _has_pair(b, dtype, zero):
+        return _signed(b, quantize_linear(b, x, _UNSIGNED, scale, zero + _SHIFT))
+    if _has_qdq(b, dtype, zero):
         return _linear(b, "QuantizeLinear", x, dtype, scale, zero)
     steps, limits = b.add(b.elementwise("round", b.div(x, scale)), zero), np.iinfo(dtype)
     return b.cast(b.elementwise("clip", steps, limits.min, limits.max), dtype)
 
 
-def off_grid(b: OnnxLowering, x: Node, scale: float, zero: int) -> Node:
+def dequantize_linear(b: OnnxLowering, x: Node, scale: float, zero: int) -> Node:
     if x.dtype == _SIGNED:
         x, zero = _unsigned(b, x), zero + _SHIFT
-    if _has_pair(b, x.dtype, zero):
+    if _has_qdq(b, x.dtype, zero):
         return _linear(b, "DequantizeLinear", x, x.dtype, scale, zero)
-    return _spelled_off_grid(b, x, scale, zero)
+    return _dequantized_by_arithmetic(b, x, scale, zero)
 
 
-def _spelled_off_grid(b: OnnxLowering, x: Node, scale: float, zero: int) -> Node:
+def _dequantized_by_arithmetic(b: OnnxLowering, x: Node, scale: float, zero: int) -> Node:
     real = b.cast(x, _FLOAT)
     return b.mul(b.sub(real, zero) if zero else real, scale)
 
 
-def weights_off_grid(b: OnnxLowering, levels: Array, scales: Array, zeros: Array) -> Node:
+def dequantized_weights(b: OnnxLowering, integers: Array, scales: Array, zeros: Array) -> Node:
     """Constants that stay integers in the file. The three arrays have one rank."""
-    scales, zeros = np.broadcast_arrays(scales.astype(_FLOAT), zeros.astype(levels.dtype))
-    result, stored = TensorType(_FLOAT, levels.shape), b.constant(levels)
+    scales, zeros = np.broadcast_arrays(scales.astype(_FLOAT), zeros.astype(integers.dtype))
+    result, stored = TensorType(_FLOAT, integers.shape), b.constant(integers)
     axes = [axis for axis, size in enumerate(scales.shape) if size > 1]
-    if len(axes) > (b.opset >= 13) or not b.runs("DequantizeLinear", levels.dtype):
+    if len(axes) > (1 if b.opset >= 13 else 0) or not b.runs("DequantizeLinear", integers.dtype):
         real = b.widened_in_the_file(stored, _FLOAT)
         return b.mul(b.sub(real, b.constant(zeros, _FLOAT)) if zeros.any() else real, b.constant(scales))
-    grid = (b.constant(part.squeeze()) for part in ([scales] if levels.dtype == np.int32 else [scales, zeros]))
-    real = b.native("DequantizeLinear", result, stored, *grid, **({"axis": axes[0]} if axes else {}))
-    b.foresight.quantized_weights[real] = ops.Dequantize(), [levels, scales, zeros]
+    parameters = (b.constant(part.squeeze()) for part in ([scales] if integers.dtype == np.int32 else [scales, zeros]))
+    real = b.native("DequantizeLinear", result, stored, *parameters, **({"axis": axes[0]} if axes else {}))
+    b.facts.quantized_weights[real] = ops.Dequantize(), [integers, scales, zeros]
     return real
 
 
 def on_unsigned(b: OnnxLowering, op: ops.Op, operands: tuple[Node, ...]) -> Node | None:
-    """An op that only picks cells, on the uint8 values that stand for its operands."""
-    if b.foresight.unsigned.keys().isdisjoint(operands) or kind_of(op) not in _KEEP_ORDER:
+    """An op that only picks elements, on the uint8 values that stand for its operands."""
+    if b.facts.unsigned.keys().isdisjoint(operands) or kind_of(op) not in _KEEP_ORDER:
         return None
     if isinstance(op, ops.Reduce) and op.kind in ("sum", "prod"):
         return None
@@ -119,7 +121,7 @@ def on_unsigned(b: OnnxLowering, op: ops.Op, operands: tuple[Node, ...]) -> Node
     return _signed(b, b.apply(op, *(_unsigned(b, x) if x.dtype == _SIGNED else x for x in operands)))
 
 
-def _has_pair(b: OnnxLowering, dtype: DType, zero: int) -> bool:
+def _has_qdq(b: OnnxLowering, dtype: DType, zero: int) -> bool:
     return b.runs("DequantizeLinear", dtype) and np.iinfo(dtype).min <= zero <= np.iinfo(dtype).max
 
 
@@ -133,18 +135,18 @@ def _signed(b: OnnxLowering, x: Node) -> Node:
     if x.dtype != _UNSIGNED:
         return x
     signed = _shifted(b, x, _SIGNED)
-    b.foresight.unsigned[signed] = x
+    b.facts.unsigned[signed] = x
     return signed
 
 
 def _unsigned(b: OnnxLowering, x: Node) -> Node:
-    return b.foresight.unsigned.get(x) or _shifted(b, x, _UNSIGNED)
+    return b.facts.unsigned.get(x) or _shifted(b, x, _UNSIGNED)
 
 
 def _shifted(b: OnnxLowering, x: Node, dtype: DType) -> Node:
     if x.constant is not None:
         return b.constant((x.constant.view(_UNSIGNED) ^ np.uint8(_SHIFT)).view(dtype))
     source, target = (0, _SHIFT) if dtype == _UNSIGNED else (_SHIFT, 0)
-    if not _has_pair(b, dtype, target):
+    if not _has_qdq(b, dtype, target):
         return b.cast(b.add(b.cast(x, np.int32), target - source), dtype)
     return _linear(b, "QuantizeLinear", _linear(b, "DequantizeLinear", x, x.dtype, 1, source), dtype, 1, target)

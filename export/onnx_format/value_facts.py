@@ -25,11 +25,11 @@ _SIGN_FROM = {
 
 
 @dataclass
-class Foresight:
+class ValueFacts:
     """One for a whole model, its subgraphs included."""
 
-    naturals: set[Node] = field(default_factory=set)
-    """Values without a negative cell."""
+    non_negative: set[Node] = field(default_factory=set)
+    """Values without a negative element."""
     behind_transpose: dict[Node, bool] = field(default_factory=dict)
     """The values to which ONNX Runtime's optimizer might push a Transpose, and whether it is NHWC to NCHW."""
     quantized_weights: dict[Node, tuple[ops.Op, Sequence[Array]]] = field(default_factory=dict)
@@ -45,18 +45,18 @@ class Foresight:
             self.behind_transpose[node] = all(pushed)
         if op_type in _SIGN_FROM:
             could_wrap = op_type == "Cast" and node.dtype.itemsize < 4
-            is_natural = not could_wrap and self.are_natural(*operands[_SIGN_FROM[op_type]])
+            is_non_negative = not could_wrap and self.are_non_negative(*operands[_SIGN_FROM[op_type]])
         elif op_type == "Max":
-            is_natural = any(map(self.are_natural, operands))
+            is_non_negative = any(map(self.are_non_negative, operands))
         elif op_type == "Mod":
-            is_natural = not op.attributes and self.are_natural(operands[1])
+            is_non_negative = not op.attributes and self.are_non_negative(operands[1])
         else:
-            is_natural = op_type in _NEVER_NEGATIVE
-        if is_natural:
-            self.naturals.add(node)
+            is_non_negative = op_type in _NEVER_NEGATIVE
+        if is_non_negative:
+            self.non_negative.add(node)
 
-    def are_natural(self, *values: Node) -> bool:
-        unknown = [x.constant for x in values if x not in self.naturals and x.dtype.kind in "if"]
+    def are_non_negative(self, *values: Node) -> bool:
+        unknown = [x.constant for x in values if x not in self.non_negative and x.dtype.kind in "if"]
         return all(x is not None for x in unknown) and all(x is not None and x.min(initial=0) >= 0 for x in unknown)
 
 
@@ -67,12 +67,12 @@ def invites_wrong_fusion(reader: str, inputs: Sequence[Node | None], place: int)
         return False
     weights = inputs[1] if place == 0 and reader in ("Conv", "ConvTranspose", "Gemm") else None
     if weights is not None and op_type_of(weights) != "DequantizeLinear" and _is_dequantized(operand):
-        return True  # between pairs, it rounds float weights to 8 bits
+        return True  # in QDQ form, it rounds float weights to 8 bits
     if operand.op.op_type == "Div":  # (1 / x) * y becomes y / x, for integers too
         dividend = operand.operands[0].constant
         return reader == "Mul" and operand.dtype.kind != "f" and dividend is not None and bool(np.all(dividend == 1))
     if operand.op.op_type == "DequantizeLinear" and "axis" in operand.op.attributes:
-        # Its integer kernels take a grid for each channel only on the output channels of weights, and on a bias.
+        # Its integer kernels take a scale for each channel only on the output channels of weights, and on a bias.
         is_bias = place == 2 and operand.operands[0].dtype == np.int32
         return not is_bias and (reader, place, operand.op.attributes["axis"]) not in _OUTPUT_CHANNELS
     if reader in ("MaxPool", "AveragePool"):  # a Pad of zeros becomes pads that never win and are not counted

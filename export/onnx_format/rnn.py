@@ -100,7 +100,7 @@ def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths:
         state([y.memory for y in each]),
         stacked(y.peepholes and b.reshape(y.peepholes, [3 * units]) for y in each),
     ]
-    last = [TensorType(x.dtype, (len(layers), filled, units))] * (1 + (op.cell == "lstm"))
+    last = [TensorType(x.dtype, (len(layers), filled, units))] * (2 if op.cell == "lstm" else 1)
     results = [TensorType(x.dtype, (steps, *last[0].shape)), *last]
     return b.several(op.cell.upper(), results, *inputs, hidden_size=static(units), **_attributes(layers))
 
@@ -160,7 +160,7 @@ def _steps_put_back(b: OnnxLowering, results: Node, first: Node, mask: Node, rev
         before = b.sub(places, live)
         total = b.reduce("max", places, [0])
         places = b.elementwise("select", b.elementwise("less", before, total), b.add(before, 1), 0)
-        b.foresight.naturals.add(places)
+        b.facts.non_negative.add(places)
     return _steps_at(b, b.concat([b.reshape(first, (1, *first.shape)), results], 0), places)
 
 

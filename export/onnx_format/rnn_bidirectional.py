@@ -1,11 +1,11 @@
-"""What a recurrent layer's neighbours tell: that it is half of a bidirectional one, or that its mask is lengths."""
+"""Finds the two halves of a bidirectional layer, and the masks that stand for sequence lengths."""
 
 import numpy as np
 
-from tf2ir.export.onnx_format.cells import Direction, is_native, native_layers
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.movement import same_axis
 from tf2ir.export.onnx_format.reductions import varies_only_along
+from tf2ir.export.onnx_format.rnn import Direction, is_native, native_layers
 from tf2ir.ir import Graph, Node, Origin, ops
 
 _MOST_NODES_AHEAD = 64

@@ -1,17 +1,34 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all, and says what it holds."""
 
 import contextlib
 import os
 import signal
 import stat
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from tf2ir.ir import ConversionError
+from tf2ir.ir import ConversionError, Graph, TensorType
+from tf2ir.ir.rewriting import all_nodes
 
 _ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGINT")]
+
+
+class Written(NamedTuple):
+    """The inputs and outputs by their names in the file, the count of each op from the commonest, and the files."""
+
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    op_counts: Mapping[str, int]
+    files: Sequence[Path]
+
+    @classmethod
+    def of(cls, graph: Graph, files: Sequence[Path], op_names: Iterable[str] | None = None) -> "Written":
+        inputs, outputs = ({name: node.type for name, node in side.items()} for side in (graph.inputs, graph.outputs))
+        counts = Counter((node.kind for node in all_nodes(graph) if node.operands) if op_names is None else op_names)
+        return cls(inputs, outputs, dict(counts.most_common()), files)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ bits are already unspecified, since they come from a long sum that each back end
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import IntEnum
 from functools import lru_cache
 
@@ -15,6 +15,7 @@ import numpy as np
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.graph import cached_property
 from tf2ir.ir.ops.control import Control, Loop
+from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import map_bodies
 from tf2ir.ir.tensor_type import Array
 
@@ -26,6 +27,7 @@ _SAMPLED_WEIGHTS = 512
 _LONGEST_SEARCH = 32
 
 _MOVES = {"reshape", "transpose", "broadcast", "slice", "pad", "gather", "depth_to_space", "space_to_depth"}
+_SUMS = {"add", "sub", "conv", "dot", "recurrent"}
 _UNBOUNDED = {"add", "sub", "mul", "div", "neg", "abs", "relu", "leaky_relu", "silu", "gelu", "gelu_tanh", "hard_swish"}
 _KEEPS_BLUR = _MOVES | _UNBOUNDED | {"pool", "resize", "normalize", "reduce"}
 _SMOOTH = _KEEPS_BLUR | {
@@ -56,8 +58,18 @@ class Rounding:
         """The graph after a pass, which also runs on each body. The bodies go last, so that their nodes are known."""
         return map_bodies(step(graph or self._graph, self), lambda body: self.applied(step, body))
 
-    def exposure(self, node: Node, if_unknown: Sensitivity = Sensitivity.NONE) -> Sensitivity:
-        return self._exposures.get(node, if_unknown)
+    def exposure(self, node: Node) -> Sensitivity:
+        return self._exposures.get(node, Sensitivity.NONE)
+
+    def needs_precision(self, node: Node, if_unknown: Sensitivity) -> bool:
+        """Whether a function's small results must keep their digits. So must a probability that reaches an output."""
+        is_probability = node.kind == "sigmoid" and node in self._shown
+        return is_probability or self._exposures.get(node, if_unknown) == Sensitivity.FULL
+
+    @cached_property
+    def _shown(self) -> Collection[Node]:
+        """The values that reach an output with no larger one added, so that all their digits show."""
+        return closure(self._graph.outputs.values(), lambda node: () if node.kind in _SUMS else node.operands)
 
     def may_reassociate(self, node: Node, source: Node) -> bool:
         """Whether the node may be computed from `source` by a formula that is equal but for its rounding."""
@@ -77,8 +89,8 @@ class Rounding:
         return found
 
 
-def _expose(nodes: Iterable[Node], exposure: Exposure, found: dict[Node, Exposure]) -> None:
-    if exposure != Exposure.NONE:
+def _expose(nodes: Iterable[Node], exposure: Sensitivity, found: dict[Node, Sensitivity]) -> None:
+    if exposure != Sensitivity.NONE:
         for node in nodes:
             found[node] = max(found[node], exposure)
 
@@ -92,7 +104,7 @@ def _spread(graph: Graph, found: dict[Node, Sensitivity]) -> None:
             _expose(node.operands, _before(node, found[node]), found)
 
 
-def _spread_through(node: Node, op: Control, found: dict[Node, Exposure]) -> None:
+def _spread_through(node: Node, op: Control, found: dict[Node, Sensitivity]) -> None:
     """A body's outputs are as exposed as the op's results, and as what the next iteration does with them."""
     count = op.carried_count if isinstance(op, Loop) else 0
     for body in op.bodies:
@@ -108,9 +120,7 @@ def _spread_through(node: Node, op: Control, found: dict[Node, Exposure]) -> Non
 def _before(node: Node, after: Sensitivity) -> Sensitivity:
     """The exposure of a node's operands, given that of its result."""
     if node.kind == "result":
-        return (
-            after if node.dtype.kind == "f" else Exposure.NONE
-        )  # the op that makes an integer is discontinuous itself
+        return after if node.dtype.kind == "f" else Sensitivity.NONE  # what makes an integer is discontinuous itself
     if not _is_smooth(node):
         return Sensitivity.FULL
     if isinstance(node.op, ops.Normalize) and node.op.epsilon < _LEAST_EPSILON:
@@ -179,7 +189,7 @@ def _scattered(shape: tuple[int, ...]) -> tuple[Array, ...]:
     return np.unravel_index(np.arange(min(size, _SAMPLED_WEIGHTS)) * 1_000_003 % size, shape)
 
 
-def is_blurred(node: Node) -> bool:
+def has_unspecified_rounding(node: Node) -> bool:
     """Whether a value comes from a trained layer through smooth ops, so that its last bits depend on a sum's order."""
     nearby = [node]
     for value in nearby:

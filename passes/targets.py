@@ -1,17 +1,14 @@
 """Lowers a graph for a back end that says what it has."""
 
 from collections.abc import Callable, Iterable
-from typing import Self
+from functools import partial
 
-from tf2ir.ir import Dim, Graph, Guard, Node, ops
+from tf2ir.ir import Builder, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.errors import UsageError, near_names
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
-from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import Array
-from tf2ir.passes.decompose import Lowering, convs
+from tf2ir.passes.decompose import Rule, Target, convs, lower
 from tf2ir.runtime.reference import evaluate
-from tf2ir.runtime.reference.constants import folded_value
 
 _FEATURES: dict[str, tuple[Callable[[ops.Conv], bool], Callable[..., Node]]] = {
     "1d": (lambda op: len(op.layout) < 4, convs.with_unit_axis),
@@ -39,10 +36,11 @@ def lower_to(graph: Graph, kinds: Iterable[str], conv_lacks: Iterable[str] = ())
     has, lacks = _checked(kinds, every_kind, "op"), _checked(conv_lacks, list(_FEATURES), "feature of a conv")
     if "elementwise" in has:
         has |= FUNCTIONS.keys()
-    b = _Target(
-        graph.guards, has | {"input", "constant", "result"}, lacks | ({"batch_groups"} if "groups" in lacks else set())
-    )
-    return remove_dead_nodes(b.finish(b.lower(graph)))
+    if "groups" in lacks:
+        lacks.add("batch_groups")
+    rules = [Rule(tuple({"pad", "broadcast", "iota"} - has), _grown_constant)]
+    rules += [Rule(ops.Conv, partial(_without, name)) for name in _FEATURES if name in lacks and "conv" in has]
+    return lower(graph, Target("the back end", lambda node: node.kind in has, rules, folds=lambda b, node: True))
 
 
 def _checked(names: Iterable[str], known: list[str], what: str) -> set[str]:
@@ -52,32 +50,14 @@ def _checked(names: Iterable[str], known: list[str], what: str) -> set[str]:
     return given
 
 
-class _Target(Lowering):
-    def __init__(self, guards: Iterable[Guard], kinds: set[str], lacks: set[str]) -> None:
-        super().__init__(guards)
-        self._kinds, self._lacks = kinds, lacks
+def _without(feature: str, b: Builder, op: ops.Conv, result: TensorType, *operands: Node) -> Node | None:
+    has, decomposition = _FEATURES[feature]
+    if decomposition is convs.without_pads and _FEATURES["input_dilation"][0](op):
+        decomposition = convs.without_input_dilation  # the pads go around the dilated data
+    return decomposition(b, op, *operands) if has(op) else None
 
-    def body(self) -> Self:
-        return self.enclosing(type(self)((), self._kinds, self._lacks))
 
-    def natively(self, node: Node) -> Node | None:
-        op = node.op
-        if not isinstance(op, ops.Constant) and (value := self._folded(node)) is not None:
-            return self.constant(value)
-        if node.kind not in self._kinds:
-            return None
-        if isinstance(op, ops.Conv):
-            for feature, (has, decomposition) in _FEATURES.items():
-                if feature in self._lacks and has(op):
-                    if decomposition is convs.without_pads and _FEATURES["input_dilation"][0](op):
-                        decomposition = convs.without_input_dilation  # the pads go around the dilated data
-                    return decomposition(self, op, *node.operands)
-        return self.kept(node)
-
-    def _folded(self, node: Node) -> Array | None:
-        """Where the back end lacks the op, a constant may grow: a kernel does, when it gets zeros between its taps."""
-        arrays = [x.constant for x in node.operands if x.constant is not None]
-        is_known = len(arrays) == len(node.operands) and not node.op.symbolic_dims()
-        if is_known and isinstance(node.op, ops.Pad | ops.Broadcast | ops.Iota) and node.kind not in self._kinds:
-            return evaluate(node.op, arrays)
-        return folded_value(node.op, node.operands)
+def _grown_constant(b: Builder, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
+    """Where the back end lacks the op, a constant may grow: a kernel does, when it gets zeros between its taps."""
+    arrays = [x.constant for x in operands if x.constant is not None]
+    return b.constant(evaluate(op, arrays)) if len(arrays) == len(operands) and not op.symbolic_dims() else None

@@ -1,17 +1,15 @@
 """Rules for the ops that compute on elements or along axes."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering, Rule
-from tf2ir.export.graph_def.tensorflow_ops import TensorFlowOp, op_name
-from tf2ir.ir import Node, TensorType, TupleType, ops
+from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering
+from tf2ir.export.graph_def.tensorflow_ops import TensorFlowOp
+from tf2ir.export.target_ops import op_name
+from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.tensor_type import DType
-from tf2ir.passes.decompose.axes import narrowed_reduction
-from tf2ir.passes.rounding import Sensitivity
 
 _SAME_NAME = """
     abs acos asin atan atan2 ceil cos elu equal erf erfc exp expm1 floor greater greater_equal less less_equal log log1p
@@ -30,34 +28,17 @@ _REDUCTIONS = {"argmax": "ArgMax", "argmin": "ArgMin"}
 _HAVE_BIAS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "MatMul")
 
 
-def working_dtype(dtype: DType) -> DType:
+def working_dtype(op: ops.Op, dtype: DType) -> DType:
     """One that TensorFlow's kernels have for every op, and that gives the same result when it is cast back."""
     if dtype.kind in "iu" and dtype.itemsize < 8:
         return INT64 if dtype == np.uint32 else INT32
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def in_working_dtype(rule: Rule) -> Rule:
-    @wraps(rule)
-    def widened(b: GraphDefLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
-        narrow = operands[0].dtype
-        if (wide := working_dtype(narrow)) == narrow:
-            return rule(b, op, result, *operands)
-        found = b.results(b.apply(op, *(b.cast(x, wide) if x.dtype == narrow else x for x in operands)))
-        if isinstance(result, TupleType):
-            return b.pack([b.cast(x, wanted.dtype) for x, wanted in zip(found, result.items, strict=True)])
-        if isinstance(op, ops.Reduce):
-            return narrowed_reduction(b, op, operands[0], found[0], result.dtype)
-        return b.cast(found[0], result.dtype)
-
-    return widened
-
-
 def cast(b: GraphDefLowering, op: ops.Cast, result: TensorType, x: Node) -> Node:
     return b.op("Cast", result, x, T=None, SrcT=x.dtype, DstT=op.dtype)
 
 
-@in_working_dtype
 def elementwise(b: GraphDefLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
     function, x, is_float = op.function, operands[0], operands[-1].dtype.kind == "f"
     numbers = [None if y.constant is None or y.constant.size != 1 else y.constant.item() for y in operands[1:]]
@@ -71,9 +52,7 @@ def elementwise(b: GraphDefLowering, op: ops.Elementwise, result: TensorType, *o
     name = {"div": "RealDiv" if is_float else "TruncateDiv", "select": "SelectV2"}.get(
         function, _FUNCTIONS.get(function)
     )
-    if name is None or (function == "elu" and b.exposure == Sensitivity.FULL):  # Elu computes exp(x) - 1
-        return None
-    if x.dtype == np.uint64 and function in ("abs", "neg", "sign", "pow"):
+    if name is None or (x.dtype == np.uint64 and function in ("abs", "neg", "sign", "pow")):
         return None
     dtype = None if name.startswith("Logical") else operands[-1].dtype
     return b.op(name, result, *_without_leading_ones(b, operands), T=dtype)
@@ -92,14 +71,14 @@ def _biased(b: GraphDefLowering, x: Node, bias: Node) -> Node | None:
         return None
     is_first = str(x.op.attributes.get("data_format")).startswith("NC")
     axis = 1 if is_first else x.rank - 1
-    # TensorFlow merges a Conv2D and its BiasAdd into a kernel that has no groups.
     is_grouped = op_name(x) == "Conv2D" and x.operands[0].shape[axis] != x.operands[1].shape[2]
-    if is_grouped or not bias.constant.size == bias.shape[axis] == x.shape[axis]:
+    if (is_grouped and b.works_around("add_after_grouped_conv")) or not bias.constant.size == bias.shape[
+        axis
+    ] == x.shape[axis]:
         return None
     return b.op("BiasAdd", x.type, x, b.reshape(bias, [bias.shape[axis]]), data_format="NCHW" if is_first else "NHWC")
 
 
-@in_working_dtype
 def reduce(b: GraphDefLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node:
     if op.kind not in _REDUCTIONS:
         dtype = None if x.dtype == bool else x.dtype
@@ -109,17 +88,14 @@ def reduce(b: GraphDefLowering, op: ops.Reduce, result: TensorType, x: Node) -> 
     return b.reshape(b.op(_REDUCTIONS[op.kind], found, x, b.integers(axis)), result.shape)
 
 
-@in_working_dtype
 def softmax(b: GraphDefLowering, op: ops.Softmax, result: TensorType, x: Node) -> Node | None:
     return b.op("LogSoftmax" if op.log else "Softmax", result, x) if op.axis == x.rank - 1 else None
 
 
-@in_working_dtype
 def dot(b: GraphDefLowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
     return b.op("MatMul" if left.rank == 2 else "BatchMatMulV2", result, left, right)
 
 
-@in_working_dtype
 def cumulate(b: GraphDefLowering, op: ops.Cumulate, result: TensorType, x: Node) -> Node | None:
     return b.op(f"Cum{op.kind}", result, x, b.integers(op.axis)) if op.kind in ("sum", "prod") else None
 

@@ -23,7 +23,7 @@ class _FunctionBuilder:
         if is_list:
             return self.b.opaque("_Arg", VARIANT)
         node = self.b.input("", like.dtype, like.shape)
-        self.b.measure(node)
+        self.b.locate_dimensions(node)
         return node
 
     def run(self, body: Graph, inputs: Sequence[Node]) -> list[Node]:
@@ -36,11 +36,10 @@ class _FunctionBuilder:
         return [self.b.outer_sizes.get(name) or self.argument(False, _COUNTER) for name in names]
 
 
-def _inlining(*bodies: Graph) -> dict[str, Attribute]:
-    """oneDNN takes over channels-first kernels only in the main graph, so TensorFlow must put such bodies there."""
+def _inlining(b: GraphDefLowering, *bodies: Graph) -> dict[str, Attribute]:
     written = [node.op.attributes for body in bodies for node in body.nodes if isinstance(node.op, TensorFlowOp)]
     needed = any(_INLINED in x or x.get("data_format") in ("NCHW", "NCDHW") for x in written)
-    return {_INLINED: True} if needed else {}
+    return {_INLINED: True} if needed and b.works_around("inline_channels_first") else {}
 
 
 def branch(b: GraphDefLowering, op: ops.If, result: TupleType, condition: Node, *operands: Node) -> Node:
@@ -62,7 +61,7 @@ def branch(b: GraphDefLowering, op: ops.If, result: TupleType, condition: Node, 
         T=None,
         Tcond=condition.dtype,
         output_shapes=shapes,
-        **_inlining(*bodies),
+        **_inlining(b, *bodies),
         **dtypes,
         **functions,
     )
@@ -150,5 +149,5 @@ def _loop(
         cond=Function("cond", test.arguments, test.finish(Graph((), {}), [goes_on])),
         body=Function("body", arguments, Graph(body.nodes, {str(index): x for index, x in enumerate(results)})),
         output_shapes=[ShapeAttribute(x.shape) for x in types],
-        **_inlining(body),
+        **_inlining(b, body),
     )[: len(carried)]

@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tf2ir.export.graph_def.naming import NodeNames
 from tf2ir.export.graph_def.tensorflow_ops import (
     STRING,
     Attribute,
     Function,
+    NodeNames,
     OtherType,
     ShapeAttribute,
     Single,
     TensorFlowOp,
     data_type,
-    op_name,
     result_in_function,
 )
+from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.tensor_type import Array, DType, Shape
 from tf2ir.wire.protobuf import Piece, float_field, integer_field, nested_field, text_field

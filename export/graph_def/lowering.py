@@ -1,72 +1,34 @@
 """A builder that turns each IR op into TensorFlow's ops as it is applied."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
 from tf2ir.export.graph_def.tensorflow_ops import STRING, Attribute, OtherType, TensorFlowOp, data_type
 from tf2ir.export.size_formulas import SizeFormulas
-from tf2ir.ir import Dim, Graph, Node, Origin, TensorType, TupleType, ops
+from tf2ir.export.target_ops import TargetLowering
+from tf2ir.ir import Dim, Graph, Node, Origin, TensorType, TupleType
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import DTYPES, DType, static_shape
-from tf2ir.passes.decompose import Lowering
-from tf2ir.runtime.reference.constants import SMALL_CONSTANT_ELEMENTS, folded_value
-
-Rule: TypeAlias = Callable[..., Node | None]
-"""`rule(lowering, op, result type, *operands)` gives the node that holds the result, or None if TensorFlow lacks it."""
+from tf2ir.ir.tensor_type import DTYPES, DType
+from tf2ir.passes.decompose import Target
 
 INT32, INT64 = DTYPES["i32"], DTYPES["i64"]
 NO_VALUE = TensorType(DTYPES["bool"], ())
-_VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
-_MAX_SHARED_ELEMENTS = 16
 
 
-class GraphDefLowering(Lowering):
-    """Its nodes are inputs, constants, `TensorFlowOp`s and their results."""
-
-    target = "TensorFlow"
-    approximated = ("elu",)
-
-    def __init__(self, rules: Mapping[type[ops.Op], Rule]) -> None:
-        super().__init__()
+class GraphDefLowering(TargetLowering):
+    def __init__(self, target: Target, outer: Self | None = None) -> None:
+        super().__init__(target, outer)
         self.outer_sizes: dict[str, Node] = {}
         """In a function: an input for each size that only its caller knows."""
-        self._rules = rules
-        self._places: dict[str, tuple[Node, int | None]] = {}
         self._checks: list[Node] = []
-        self._shared: dict[object, Node] = {}
         self._formulas = {
             dtype: SizeFormulas(partial(self.constant, dtype=dtype), partial(self._named, dtype), self._combine)
             for dtype in (INT32, INT64)
         }
-
-    def body(self) -> Self:
-        inner = self.enclosing(type(self)(self._rules))
-        inner.rounding = self.rounding
-        return inner
-
-    def natively(self, node: Node) -> Node | None:
-        op, operands = node.op, node.operands
-        if isinstance(op, ops.Constant) and op.value.size <= _MAX_SHARED_ELEMENTS:
-            return self.shared((op.value.dtype, op.value.shape, op.value.tobytes()), lambda: self.kept(node))
-        if isinstance(op, ops.Input | ops.Constant | ops.Result):
-            return self.kept(node)
-        if node.type.is_static and 0 in node.shape:
-            return self.constant(np.empty(static_shape(node.shape), node.dtype))
-        is_small = node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_ELEMENTS
-        folds = isinstance(op, _VIEWS) or (is_small and not isinstance(op, ops.FakeQuantize))
-        if folds and (value := folded_value(op, operands)) is not None:
-            return self.constant(value)
-        rule = self._rules.get(type(op))
-        if (result := rule and rule(self, op, node.type, *operands)) is None:
-            return None
-        for index, axis, name in op.bound_axes:
-            self.locate(name, result if index is None else self.apply(ops.Result(index), result), axis)
-        return result
 
     def op(self, name: str, result: TensorType, *operands: Node, **attributes: Attribute | None) -> Node:
         """One op. `T` is the first operand's dtype, unless it is given; an attribute of None is left out."""
@@ -74,17 +36,9 @@ class GraphDefLowering(Lowering):
         stated = {key: value for key, value in attributes.items() if value is not None}
         return self.placed(TensorFlowOp(name, result, stated), *operands)
 
-    def placed(self, op: TensorFlowOp, *operands: Node) -> Node:
-        return self.kept(Node(op, operands, op.type, self.origin))
-
     def opaque(self, name: str, kind: OtherType, *operands: Node, **attributes: Attribute) -> Node:
         """An op whose result is a scalar of a type that the IR lacks."""
         return self.placed(TensorFlowOp(name, NO_VALUE, attributes, other_type=kind), *operands)
-
-    def shared(self, key: object, make: Callable[[], Node]) -> Node:
-        if key not in self._shared:
-            self._shared[key] = make()
-        return self._shared[key]
 
     def integers(self, values: Dim | Sequence[Dim] | Sequence[Sequence[Dim]], dtype: DType = INT32) -> Node:
         """Sizes as an operand."""
@@ -100,24 +54,18 @@ class GraphDefLowering(Lowering):
 
         return self.shared((dtype, elements.shape, *elements.flat), packed)
 
-    def locate(self, name: str, x: Node, axis: int | None) -> None:
-        """Say where a size can be read: on an axis of `x`, or as its value."""
-        self._places.setdefault(name, (x, axis))
-
-    def measure(self, x: Node, must_agree: bool = False) -> None:
-        """Read the sizes that `x` has by name from it. With `must_agree`, compare them with earlier readings."""
+    def check_shared_sizes(self, x: Node) -> None:
+        """Compare the sizes that an input has by name with those of the inputs before it."""
         for axis, size in enumerate(x.shape):
-            if (name := name_of(size)) is not None:
-                if must_agree and name in self._places:
-                    agrees = self.elementwise("equal", self.integers(size), self._length(x, axis))
-                    self.check(agrees, f"the same {name} in all its inputs")
-                self.locate(name, x, axis)
+            if (name := name_of(size)) is not None and self.size_sources[name][0] != (x, axis):
+                agrees = self.elementwise("equal", self.integers(size), self._length(x, axis))
+                self.check(agrees, f"the same {name} in all its inputs")
 
     def _named(self, dtype: DType, name: str) -> Node:
-        if name not in self._places:
+        if name not in self.size_sources:
             self.outer_sizes[name] = self.input(name, INT32, ())
             self.locate(name, self.outer_sizes[name], None)
-        x, axis = self._places[name]
+        x, axis = self.size_sources[name][0]
         return self.cast(x if axis is None else self._length(x, axis), dtype)
 
     def _length(self, x: Node, axis: int) -> Node:

@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from tf2ir.export.graph_def.arithmetic import in_working_dtype
 from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering
 from tf2ir.ir import Builder, Dim, Node, Symbolic, TensorType, TupleType, ops
 from tf2ir.ir.dims import at_least, minimum, product
-from tf2ir.ir.ops.base import inverse
+from tf2ir.ir.tensor_type import static_shape
+from tf2ir.passes.decompose.movement import scatter_along_first_axis
 
 _MOST_BROADCAST_AXES = 5
 _SCATTERS = {"replace": "Update", "add": "Add", "max": "Max", "min": "Min"}
+
+
+def empty(b: GraphDefLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
+    is_empty = result.is_static and 0 in result.shape
+    return b.constant(np.empty(static_shape(result.shape), result.dtype)) if is_empty else None
 
 
 def dims(b: GraphDefLowering, op: ops.Dims, result: TensorType) -> Node:
@@ -87,17 +92,17 @@ def gather(b: GraphDefLowering, op: ops.Gather, result: TensorType, x: Node, ind
 def scatter(b: GraphDefLowering, op: ops.Scatter, result: TensorType, x: Node, indices: Node, new: Node) -> Node | None:
     if op.combine not in _SCATTERS or (x.dtype.kind != "b" and x.dtype.itemsize < 4):
         return None
-    order = (op.axis, *(axis for axis in range(x.rank) if axis != op.axis))
-    x, new, places = b.transpose(x, order), b.transpose(new, order), b.reshape(indices, (*indices.shape, 1))
-    if not at_least(row_size := product(x.shape[1:]), 1):  # TensorFlow refuses indices where the rows are empty
+    if rows := scatter_along_first_axis(b, op, result, x, indices, new):
+        return rows
+    places = b.reshape(indices, (*indices.shape, 1))
+    if not at_least(row_size := product(x.shape[1:]), 1) and b.works_around("no_indices_into_empty_rows"):
         count = indices.shape[0] * minimum(row_size, 1)
-        places, new = (b.op("Slice", y.type, y, *_first_rows(b, y, count), Index=INT32) for y in (places, new))
-    name = f"TensorScatter{_SCATTERS[op.combine]}"
-    return b.transpose(b.op(name, x.type, x, places, new, Tindices=indices.dtype), inverse(order))
+        places, new = (_first_rows(b, y, count) for y in (places, new))
+    return b.op(f"TensorScatter{_SCATTERS[op.combine]}", x.type, x, places, new, Tindices=indices.dtype)
 
 
-def _first_rows(b: GraphDefLowering, x: Node, count: Dim) -> tuple[Node, Node]:
-    return b.integers([0] * x.rank), b.integers([count, *[-1] * (x.rank - 1)])
+def _first_rows(b: GraphDefLowering, x: Node, count: Dim) -> Node:
+    return b.op("Slice", x.type, x, b.integers([0] * x.rank), b.integers([count, *[-1] * (x.rank - 1)]), Index=INT32)
 
 
 def bind_size(b: GraphDefLowering, op: ops.BindSize, result: TensorType, x: Node) -> Node:
@@ -110,7 +115,6 @@ def non_zero(b: GraphDefLowering, op: ops.NonZero, result: TensorType, x: Node) 
     return b.op("Where", result, x)
 
 
-@in_working_dtype
 def top_k(b: GraphDefLowering, op: ops.TopK, result: TupleType, x: Node) -> Node:
     found = result.items[0]
     values, indices = b.several("TopKV2", [found, TensorType(INT32, found.shape)], x, b.integers(op.k))

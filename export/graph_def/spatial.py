@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tf2ir.export.graph_def.arithmetic import in_working_dtype, working_dtype
+from tf2ir.export.graph_def.arithmetic import working_dtype
 from tf2ir.export.graph_def.lowering import GraphDefLowering
 from tf2ir.export.graph_def.tensorflow_ops import Attribute
 from tf2ir.ir import Dim, Node, TensorType, Window, ops, same_pads
@@ -22,7 +22,7 @@ _RESIZES = {"nearest": "ResizeNearestNeighbor", "linear": "ResizeBilinear", "cub
 
 
 def conv(b: GraphDefLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node | None:
-    dtype, window, count = working_dtype(result.dtype), op.window, data.rank - 2
+    dtype, window, count = working_dtype(op, result.dtype), op.window, data.rank - 2
     if data.dtype != dtype or result.dtype != dtype:
         return b.cast(b.apply(replace(op, dtype=None), b.cast(data, dtype), b.cast(kernel, dtype)), result.dtype)
     if 0 in data.shape:
@@ -33,17 +33,18 @@ def conv(b: GraphDefLowering, op: ops.Conv, result: TensorType, data: Node, kern
         return convs.with_unit_axis(b, op, data, kernel)
     if op.batch_groups > 1:
         return convs.without_batch_groups(b, op, data, kernel)
-    if op.kernel_layout != (wanted := kernel_layout(count, channels_first=False)):
-        return b.apply(replace(op, kernel_layout=wanted), data, b.transpose(kernel, reorder(op.kernel_layout, wanted)))
-    if op.groups > 1 and count == 3:
+    if moved := convs.in_layout(b, op, op.layout, kernel_layout(count, channels_first=False), data, kernel):
+        return moved
+    if op.groups > 1 and count == 3 and b.works_around("one_3d_conv_for_each_group"):
         return convs.without_groups(b, op, data, kernel)
     if set(window.input_dilations) != {1}:
         return _transposed(b, op, result, data, kernel)
     strides = _strides(op, data)
     is_depthwise = op.groups > 1 and kernel.shape[-2] == 1 and dtype.kind == "f" and len(set(strides)) == 1
-    if set(window.dilations) != {1} and op.layout[-1] == "C" and (is_depthwise or count == 3):
+    is_dilated = set(window.dilations) != {1} and op.layout[-1] == "C"
+    if is_dilated and (is_depthwise or count == 3) and b.works_around("dilate_in_blocks"):
         return _dilated_in_blocks(b, op, result, data, kernel)
-    padding = _padding(window, _lengths(op, data.type), kernel.shape[:-2], _lengths(op, result))
+    padding = _padding(b, window, _lengths(op, data.type), kernel.shape[:-2], _lengths(op, result))
     if padding is None:
         return convs.without_pads(b, op, data, kernel)
     attributes = _attributes(op.layout, padding, strides=strides, dilations=window.dilations)
@@ -86,7 +87,7 @@ def _transposed(b: GraphDefLowering, op: ops.Conv, result: TensorType, data: Nod
         return convs.without_dilation(b, op, data, kernel)
     crops = [(taps - 1 - low, taps - 1 - high) for taps, (low, high) in zip(size, window.pads, strict=True)]
     forward = Window.of(count, window.input_dilations, crops)
-    padding = _padding(forward, _lengths(op, result), size, _lengths(op, data.type))
+    padding = _padding(b, forward, _lengths(op, result), size, _lengths(op, data.type))
     if padding is None:
         whole = b.apply(replace(op, window=replace(window, pads=tuple((n - 1, n - 1) for n in size))), data, kernel)
         return convs.pad_and_crop(b, whole, convs.on_spatial_axes(op.layout, [(-low, -high) for low, high in crops]))
@@ -96,14 +97,13 @@ def _transposed(b: GraphDefLowering, op: ops.Conv, result: TensorType, data: Nod
     return b.op(name, result, b.integers(result.shape), kernel, data, T=data.dtype, **attributes)
 
 
-@in_working_dtype
 def pool(b: GraphDefLowering, op: ops.Pool, result: TensorType, x: Node) -> Node | None:
     window, count = op.window, x.rank - 2
     if count > 3 or (count == 3 and x.dtype != np.float32) or x.dtype == np.uint64:
         return None
     if count < 2:
         return convs.with_unit_axis(b, op, x)
-    if padding := _padding(window, _lengths(op, x.type), op.size, _lengths(op, result)):
+    if padding := _padding(b, window, _lengths(op, x.type), op.size, _lengths(op, result)):
         name = ("MaxPool" if op.kind == "max" else "AvgPool") + ("3D" if count == 3 else "")
         return b.op(name, result, x, **_attributes(op.layout, padding, ksize=op.size, strides=window.strides))
     pads, unpadded = convs.on_spatial_axes(op.layout, window.pads), replace(op, window=Window.of(count, window.strides))
@@ -133,14 +133,16 @@ def _lengths(op: ops.Conv | ops.Pool, image: TensorType) -> Sequence[Dim]:
     return in_standard_order(image.shape, op.layout)[2:]
 
 
-def _padding(window: Window, lengths: Sequence[Dim], size: Sequence[Dim], counts: Sequence[Dim]) -> str | None:
+def _padding(
+    b: GraphDefLowering, window: Window, lengths: Sequence[Dim], size: Sequence[Dim], counts: Sequence[Dim]
+) -> str | None:
     """The word that gives the same windows: they start at the same element, and there are as many."""
     lows, taps = [low for low, _ in window.pads], static_shape(tuple(size))
     valid = replace(window, pads=((0, 0),) * len(lows)).result_lengths(lengths, taps)
     if set(lows) == {0} and valid == tuple(counts):
         return "VALID"
     axes = list(zip(lengths, taps, window.strides, window.dilations, strict=True))
-    if len(axes) == 3 and any(k < stride for _, k, stride, _ in axes):  # Conv3D then shifts its windows
+    if len(axes) == 3 and any(k < stride for _, k, stride, _ in axes) and b.works_around("pad_before_short_3d_window"):
         return None
     is_same = lows == [same_pads(*axis)[0] for axis in axes] and list(counts) == [ceil_div(n, s) for n, _, s, _ in axes]
     return "SAME" if is_same else None

@@ -1,14 +1,17 @@
-"""TensorFlow's ops and functions, as nodes of a lowered graph."""
+"""TensorFlow's ops and functions as nodes of a lowered graph, and the names that they may have."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from tf2ir.ir import Graph, Node, TensorType, ops
-from tf2ir.ir.guards import Guards
+from tf2ir.export.target_ops import Names, TargetOp, op_name
+from tf2ir.ir import Graph, Node
 from tf2ir.ir.tensor_type import DType, Shape
+
+MAX_PORT = 4096
 
 
 class ShapeAttribute(NamedTuple):
@@ -37,24 +40,11 @@ Attribute: TypeAlias = Single | list[Single]
 
 
 @dataclass(frozen=True, eq=False)
-class TensorFlowOp(ops.Op):
+class TensorFlowOp(TargetOp):
     """The last `controls` operands only have to run first. `other_type` is the result's real one, if that is set."""
 
-    name: str
-    type: TensorType
-    attributes: Mapping[str, Attribute]
     controls: int = 0
     other_type: OtherType | None = None
-    mnemonic = "tensorflow"
-    axis_rule = ops.AxisRule.FIXED
-    arity = None
-
-    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
-        return self.type
-
-
-def op_name(node: Node) -> str | None:
-    return node.op.name if isinstance(node.op, TensorFlowOp) else None
 
 
 def data_type(node: Node) -> DType | OtherType:
@@ -87,3 +77,23 @@ _RESULT_NAME_OF = {op: name for name, listed in _RESULT_NAMES.items() for op in 
 def result_in_function(op: str, port: int) -> str:
     """Inside a function, a node's result goes by its name in the op's definition."""
     return f"{('values', 'indices')[port]}:0" if op == "TopKV2" else f"{_RESULT_NAME_OF.get(op, 'output')}:{port}"
+
+
+class NodeNames(Names):
+    """Its names have only the letters that TensorFlow takes."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        super().__init__(taken, r"Conv.*|Depthwise.*|.*MatMul.*|.*Pool.*|Resize.*|While|If")
+
+    def fresh(self, wanted: str) -> str:
+        return super().fresh(re.sub(r"^(?![A-Za-z0-9.])", "x", re.sub(r"[^A-Za-z0-9_.\-/]", "_", wanted)))
+
+    def give(self, graph: Graph, named: dict[Node, str]) -> None:
+        """Name the ops and constants that have no name yet."""
+        named |= self.of_nodes([x for x in graph.nodes if x not in named and (op_name(x) or x.constant is not None)])
+
+
+def node_and_port(tensor: str) -> tuple[str, int]:
+    node, colon, port = tensor.rpartition(":")
+    is_port = colon and port.isdecimal() and len(port) < 10 and int(port) < MAX_PORT
+    return (node, int(port)) if is_port else (tensor, 0)

@@ -1,85 +1,89 @@
 """From a graph in any layout to a GraphDef file."""
 
-import os
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
-from tf2ir.export.files import replacing
+from tf2ir.export.files import Written, replacing
 from tf2ir.export.graph_def import arithmetic, control, movement, spatial
 from tf2ir.export.graph_def.encoding import Encoder
-from tf2ir.export.graph_def.lowering import GraphDefLowering, Rule
-from tf2ir.export.graph_def.naming import NodeNames, heirs, node_and_port
-from tf2ir.export.graph_def.tensorflow_ops import op_name
+from tf2ir.export.graph_def.lowering import GraphDefLowering
+from tf2ir.export.graph_def.tensorflow_ops import NodeNames, node_and_port
+from tf2ir.export.graph_def.workarounds import TENSORFLOW
+from tf2ir.export.target_ops import is_small_or_a_view, op_name
 from tf2ir.ir import ConversionError, Graph, Node, Origin, ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes import normalize_layout
+from tf2ir.passes.decompose import Rule, Stage, Target
+from tf2ir.passes.decompose.driver import in_working_dtype
 from tf2ir.wire.protobuf import MAX_MESSAGE_BYTES, byte_count, write_pieces
 
-RULES: Mapping[type[ops.Op], Rule] = {
-    ops.Elementwise: arithmetic.elementwise,
-    ops.Cast: arithmetic.cast,
-    ops.FakeQuantize: arithmetic.fake_quantize,
-    ops.Reduce: arithmetic.reduce,
-    ops.Softmax: arithmetic.softmax,
-    ops.Dot: arithmetic.dot,
-    ops.Cumulate: arithmetic.cumulate,
-    ops.Dims: movement.dims,
-    ops.Iota: movement.iota,
-    ops.Reshape: movement.reshape,
-    ops.Transpose: movement.transpose,
-    ops.Broadcast: movement.broadcast,
-    ops.Slice: movement.slice_,
-    ops.Pad: movement.pad,
-    ops.Concat: movement.concat,
-    ops.Gather: movement.gather,
-    ops.Scatter: movement.scatter,
-    ops.BindSize: movement.bind_size,
-    ops.NonZero: movement.non_zero,
-    ops.TopK: movement.top_k,
-    ops.NonMaxSuppression: movement.suppression,
-    ops.Conv: spatial.conv,
-    ops.Pool: spatial.pool,
-    ops.Resize: spatial.resize,
-    ops.DepthToSpace: spatial.blocks,
-    ops.SpaceToDepth: spatial.blocks,
-    ops.If: control.branch,
-    ops.While: control.while_loop,
-    ops.Scan: control.scan,
-}
+_WIDENED = (ops.Elementwise, ops.Reduce, ops.Softmax, ops.Dot, ops.Cumulate, ops.TopK, ops.Pool)
+RULES = [
+    Rule(ops.Op, movement.empty, Stage.PREPARE),
+    Rule(_WIDENED, in_working_dtype),
+    Rule(ops.Elementwise, arithmetic.elementwise),
+    Rule(ops.Cast, arithmetic.cast),
+    Rule(ops.FakeQuantize, arithmetic.fake_quantize),
+    Rule(ops.Reduce, arithmetic.reduce),
+    Rule(ops.Softmax, arithmetic.softmax),
+    Rule(ops.Dot, arithmetic.dot),
+    Rule(ops.Cumulate, arithmetic.cumulate),
+    Rule(ops.Dims, movement.dims),
+    Rule(ops.Iota, movement.iota),
+    Rule(ops.Reshape, movement.reshape),
+    Rule(ops.Transpose, movement.transpose),
+    Rule(ops.Broadcast, movement.broadcast),
+    Rule(ops.Slice, movement.slice_),
+    Rule(ops.Pad, movement.pad),
+    Rule(ops.Concat, movement.concat),
+    Rule(ops.Gather, movement.gather),
+    Rule(ops.Scatter, movement.scatter),
+    Rule(ops.BindSize, movement.bind_size),
+    Rule(ops.NonZero, movement.non_zero),
+    Rule(ops.TopK, movement.top_k),
+    Rule(ops.NonMaxSuppression, movement.suppression),
+    Rule(ops.Conv, spatial.conv),
+    Rule(ops.Pool, spatial.pool),
+    Rule(ops.Resize, spatial.resize),
+    Rule((ops.DepthToSpace, ops.SpaceToDepth), spatial.blocks),
+    Rule(ops.If, control.branch),
+    Rule(ops.While, control.while_loop),
+    Rule(ops.Scan, control.scan),
+]
+TARGET = Target(
+    "TensorFlow",
+    rules=RULES,
+    workarounds=TENSORFLOW.workarounds,
+    folds=lambda b, node: is_small_or_a_view(b, node) and not isinstance(node.op, ops.FakeQuantize),
+    working_dtype=arithmetic.working_dtype,
+    builder=GraphDefLowering,
+)
 
 
-@dataclass(frozen=True)
-class GraphDefSummary:
-    """The file's tensor for each input and output of the graph, and each op's count from the commonest."""
-
-    inputs: Mapping[str, str]
-    outputs: Mapping[str, str]
-    op_counts: Mapping[str, int]
-
-
-def write_graph_def(graph: Graph, path: str | os.PathLike[str], layout: str = "NHWC") -> GraphDefSummary:
+def write_graph_def(graph: Graph, path: Path, layout: str = "NHWC", without: Collection[str] = ()) -> Written:
     """Write a frozen GraphDef whose convs and pools have this layout. Inputs and outputs stay as the graph has them."""
     for node in all_nodes(graph):
         if node.kind == "requantize":
             remedy = Remedy("convert it to floats with ", Option("dequantize", True))
             raise ConversionError(f"{node.label} is integer arithmetic, which TensorFlow's ops lack", remedy=remedy)
-    boundary = _Boundary(normalize_layout(graph, layout))
+    boundary = _Boundary(normalize_layout(graph, layout), TARGET.without(without))
     pieces = Encoder().graph_def(boundary.graph, boundary.named)
     if (size := byte_count(pieces)) > MAX_MESSAGE_BYTES:
         raise ConversionError(f"the model takes {size:,} bytes, and a GraphDef holds at most 2 GB; write it as ONNX")
     with replacing(path) as file:
         write_pieces(file, pieces)
-    counts = Counter(filter(None, map(op_name, boundary.graph.nodes)))
-    return GraphDefSummary(boundary.inputs, boundary.outputs, dict(counts.most_common()))
+    inputs = {boundary.inputs[name]: node.type for name, node in graph.inputs.items()}
+    outputs = {boundary.outputs[name]: node.type for name, node in graph.outputs.items()}
+    written = Written.of(graph, [path], filter(None, map(op_name, boundary.graph.nodes)))
+    return written._replace(inputs=inputs, outputs=outputs)
 
 
 class _Boundary:
-    """Lowers a graph between named boundary. A name such as `split:1` needs a node with that result: an IdentityN."""
+    """Lowers a graph between named inputs and outputs. A name such as `split:1` needs an IdentityN."""
 
-    def __init__(self, source: Graph) -> None:
-        self._b, self._names = GraphDefLowering(RULES), NodeNames()
+    def __init__(self, source: Graph, target: Target) -> None:
+        self._b, self._names = GraphDefLowering(target), NodeNames()
         self.named: dict[Node, str] = {}
         self.inputs: dict[str, str] = {}
         self.outputs: dict[str, str] = {}
@@ -98,13 +102,14 @@ class _Boundary:
                 self.named[fed[port]] = title if ports.keys() == {0} else self._names.fresh(f"{stem}_{port}")
                 self.inputs[name] = f"{title}:{port}"
             for port, x in (fed if ports.keys() == {0} else self._bundle(title, fed)).items():
-                b.measure(x, must_agree=True)
+                b.locate_dimensions(x)
+                b.check_shared_sizes(x)
                 given[source.inputs[ports[port]]] = x
         return given
 
     def _add_outputs(self, source: Graph, lowered: Graph) -> list[Node]:
         added: list[Node] = []
-        natural, fed = heirs(lowered.nodes), {node_and_port(name): name for name in self.inputs}
+        natural, fed = self._names.heirs(lowered.nodes), {node_and_port(name): name for name in self.inputs}
         stems = {stem for stem, _ in fed}
         for stem, ports in _by_node(source.outputs).items():
             if stem in stems:

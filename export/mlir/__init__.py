@@ -1,25 +1,27 @@
 """Writes a graph as MLIR text, in the StableHLO or the linalg dialect. No MLIR package is needed."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from tf2ir.export.files import replacing
+from tf2ir.export.files import Written, replacing
 from tf2ir.export.mlir.function import Function
 from tf2ir.export.mlir.linalg import LINALG
-from tf2ir.export.mlir.lowering import lower
-from tf2ir.export.mlir.sizes import example_inputs
+from tf2ir.export.mlir.sizes import example_inputs, solve_equalities
 from tf2ir.export.mlir.stablehlo import STABLEHLO
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import Option, Remedy, UnknownSizeError, UsageError
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.ir.window import data_layout
+from tf2ir.passes import fold_constants
+from tf2ir.passes.decompose import lower
 from tf2ir.passes.layout import is_channels_first
 from tf2ir.passes.layout.kernels import at_rank
 
 __all__ = ["DIALECTS", "to_mlir", "write_mlir"]
 
-_DIALECTS = {"stablehlo": STABLEHLO, "linalg": LINALG}
-DIALECTS = tuple(_DIALECTS)
+DIALECTS = {"stablehlo": STABLEHLO, "linalg": LINALG}
 
 
 def to_mlir(
@@ -32,30 +34,32 @@ def to_mlir(
     return "".join(_chunks(graph, dialect, layout, kernel_layout))
 
 
-def write_mlir(
+def write_mlir(graph: Graph, path: Path, **options: Any) -> Written:
+    """Write `to_mlir`'s text to a file, without holding all of it in memory."""
+    chunks = _chunks(graph, **options)
+    with replacing(path) as file:
+        file.writelines(chunk.encode() for chunk in chunks)
+    return Written.of(graph, [path])
+
+
+def _chunks(
     graph: Graph,
-    path: str | os.PathLike[str],
     dialect: str = "stablehlo",
     layout: str | None = None,
     kernel_layout: str | None = None,
-) -> None:
-    """Write `to_mlir`'s text to a file, without holding all of it in memory."""
-    chunks = _chunks(graph, dialect, layout, kernel_layout)
-    with replacing(path) as file:
-        file.writelines(chunk.encode() for chunk in chunks)
-
-
-def _chunks(graph: Graph, dialect: str, layout: str | None, kernel_layout: str | None) -> Iterator[str]:
+    without: Collection[str] = (),
+) -> Iterator[str]:
     if not isinstance(graph, Graph):
         raise UsageError(f"MLIR is written from a Graph, as tf2ir.convert gives, not from a {type(graph).__name__}")
-    if dialect not in DIALECTS:
+    if dialect not in list(DIALECTS):
         raise UsageError(f"the dialect must be {' or '.join(map(repr, DIALECTS))}, not {dialect!r}")
-    target = _DIALECTS[dialect]
     if layout is not None and kernel_layout is None:
         kernel_layout = _own_kernel_layout(graph, is_channels_first(layout))
+    target = replace(
+        DIALECTS[dialect].without(without), layout="NHWC" if layout is None else layout, kernel_layout=kernel_layout
+    )
     try:
-        lowered = lower(graph, target.has, target.rules, "NHWC" if layout is None else layout, kernel_layout)
-        return Function(target).write(lowered)
+        return Function(target).write(lower(fold_constants(solve_equalities(graph), quantized=True), target))
     except UnknownSizeError as error:
         is_open = not all(node.type.is_static for node in graph.inputs.values())
         pin = Remedy("pin the sizes, as with ", Option("inputs", example_inputs(graph)))

@@ -1,26 +1,75 @@
-"""Writes `@main`: its signature, its checks of sizes, and each node through a dialect's table."""
+"""MLIR's syntax, and `@main`: its signature, its checks of sizes, and each node through a dialect's table."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tf2ir.export.mlir.lowering import Rules
+from tf2ir.export.mlir.lowering import Dialect
 from tf2ir.export.mlir.lowering.extra_ops import Iterations
-from tf2ir.export.mlir.syntax import dense, listed, location, quoted
 from tf2ir.export.size_formulas import SizeFormulas
-from tf2ir.ir import Graph, Guard, Node, Symbolic, TensorType, ops, symbol
+from tf2ir.ir import Graph, Guard, Node, Origin, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
-_BOOKKEEPING = (ops.Input, ops.Result, ops.BindSize, Iterations)
+_ELEMENTS_PER_CHUNK = 1 << 20
+_NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 
-REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
-"""The function with which each reduction joins two elements."""
+
+def quoted(text: str) -> str:
+    """A string literal in printable ASCII."""
+    escaped = _NEEDS_ESCAPE.sub(lambda byte: b"\\%02X" % byte[0][0], text.encode(errors="backslashreplace"))
+    return f'"{escaped.decode()}"'
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def assigned(names: Iterable[object], values: Iterable[object]) -> str:
+    return listed(f"{name} = {value}" for name, value in zip(names, values, strict=True))
+
+
+def location(origin: Origin) -> str:
+    names = listed(map(quoted, origin.nodes))
+    return names and (f" loc({names})" if len(origin.nodes) == 1 else f" loc(fused[{names}])")
+
+
+def literal(value: float, dtype: DType) -> str:
+    """One number, exactly. MLIR writes infinities and NaN as their bits."""
+    element = np.asarray(value, dtype)
+    if dtype.kind != "f":
+        return json.dumps(element.item())
+    if math.isfinite(element):
+        return np.format_float_scientific(dtype.type(value), trim="0")
+    return f"0x{element.view(f'u{dtype.itemsize}').item():X}"
+
+
+def dense(array: Array) -> Iterator[str]:
+    """A dense attribute's text, in pieces that stay small however large the array is."""
+    if array.size <= 1:
+        yield f"dense<{literal(array.item(), array.dtype) if array.size else ''}>"
+    elif array.dtype == bool:
+        # Versions of MLIR disagree on whether hex holds a bit or a byte for each bool.
+        yield f"dense<{json.dumps(array.tolist())}>"
+    else:
+        yield 'dense<"0x'
+        chunks = np.nditer(
+            array,
+            ["external_loop", "buffered"],
+            op_dtypes=[array.dtype.newbyteorder("<")],
+            order="C",
+            buffersize=min(array.size, _ELEMENTS_PER_CHUNK),
+        )
+        yield from (np.asarray(chunk).tobytes().hex() for chunk in chunks)
+        yield '">'
 
 
 @dataclass(frozen=True)
@@ -42,27 +91,6 @@ class Value:
         return self.type.dtype
 
 
-@dataclass(frozen=True)
-class Dialect:
-    rules: Rules
-    """The lowerings that this dialect needs beyond the shared ones."""
-    writers: Mapping[type[ops.Op], Callable[..., Value | list[Value]]]
-    """For each op that lowering leaves: `writer(function, op, result type, *operands)`."""
-    has_function: Callable[[str, DType], bool]
-    signless: bool
-    """Whether signedness belongs to the ops, so that only the signature has unsigned types."""
-
-    def has(self, node: Node) -> bool:
-        match node.op:
-            case ops.Elementwise(function):
-                return self.has_function(function, node.operands[-1].dtype)
-            case ops.Reduce(kind):
-                return kind in REDUCERS
-            case ops.Pad(mode=mode):
-                return mode == "constant"
-        return isinstance(node.op, _BOOKKEEPING) or type(node.op) in self.writers or type(node.op) in self.rules
-
-
 _INDEX_OPS = {"add": "addi", "mul": "muli", "max": "maxsi", "div": "divsi", "floordiv": "floordivsi"}
 
 
@@ -70,7 +98,7 @@ class Function:
     """The text of `@main` so far. Weights stay arrays until the text is read."""
 
     def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
+        self.dialect = dialect
         self._pieces: list[str | Array] = []
         self._count = 0
         self._location = ""
@@ -87,7 +115,7 @@ class Function:
     def element(self, dtype: DType, signature: bool = False) -> str:
         if dtype.kind == "b":
             return "i1"
-        unsigned = "i" if self._dialect.signless and not signature else "ui"
+        unsigned = "i" if self.dialect.signless and not signature else "ui"
         return f"{unsigned if dtype.kind == 'u' else dtype.kind}{8 * dtype.itemsize}"
 
     def tensor(self, tensor: TensorType | Value, signature: bool = False) -> str:
@@ -180,7 +208,7 @@ class Function:
                 self.check("sge", self.index(symbol(op.name)), self.index(0), "a size must not be negative")
                 waiting = self._check_guards(waiting)
             elif node not in values and not isinstance(op, Iterations):
-                values[node] = self._dialect.writers[type(op)](self, op, node.type, *operands)
+                values[node] = self.dialect.writers[type(op)](self, op, node.type, *operands)
         return [values[node] for node in graph.outputs.values()]
 
     def _named(self, name: str, node: Node) -> str:
@@ -190,9 +218,8 @@ class Function:
         old, new = self.tensor(x, not to_signature), self.tensor(x, to_signature)
         if old == new:
             return x
-        if x.type.size != 1:
+        if x.type.size != 1 or "bitcast_two" not in self.dialect.switches:
             return Value(self.emit(f"tensor.bitcast {x} : {old} to {new}"), x.type)
-        # IREE cannot compile the bitcast of a single element, so it gets two.
         old_pair, new_pair = (element.replace("<", "<2x") for element in (old, new))
         room = self.emit(f"tensor.empty() : {old_pair}")
         pair = self.emit(f"linalg.broadcast ins({x} : {old}) outs({room} : {old_pair}) dimensions = [0]")
@@ -207,8 +234,8 @@ class Function:
         return self.emit(f"tensor.dim {source}, {self.index(axis)} : {self.tensor(source)}")
 
     def measurable(self, argument: Value) -> Value:
-        """A tensor with an argument's shape. In StableHLO, IREE cannot read the sizes of an unsigned one."""
-        if argument.dtype.kind != "u" or self._dialect.signless:
+        """A tensor with an argument's shape."""
+        if argument.dtype.kind != "u" or "measure_signed" not in self.dialect.switches:
             return argument
         signed = TensorType(np.dtype(f"i{argument.dtype.itemsize}"), argument.shape)
         types = f"({self.tensor(argument)}) -> {self.tensor(signed)}"

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tf2ir.export.mlir import linalg_control, linalg_windows, scalars, tensors
-from tf2ir.export.mlir.function import Dialect, Function, Value
-from tf2ir.export.mlir.lowering import arithmetic, control, movement
+from tf2ir.export.mlir.function import Function, Value, listed
+from tf2ir.export.mlir.lowering import arithmetic, control, dialect, movement, workarounds
 from tf2ir.export.mlir.lowering.extra_ops import Primitive, Row, SumPool, WithRow
-from tf2ir.export.mlir.syntax import listed
 from tf2ir.ir import TensorType, ops
+from tf2ir.passes.decompose import Rule
 
 
 def _dims(f: Function, op: ops.Dims, result: TensorType) -> Value:
@@ -28,9 +28,8 @@ def _iota(f: Function, op: ops.Iota, result: TensorType) -> Value:
 
 def _elementwise(f: Function, op: ops.Elementwise, result: TensorType, *operands: Value) -> Value:
     computation, element = scalars.FUNCTIONS[op.function][operands[-1].dtype.kind], f.element(result.dtype)
-    if op.function not in ("div", "mod") or result.dtype.kind == "f":
+    if op.function not in ("div", "mod") or result.dtype.kind == "f" or "nonzero_divisor" not in f.dialect.switches:
         return tensors.mapped(f, result, computation, *operands)
-    # IREE fills the spare lanes of a vector with zeros, and the processor traps on those divisors.
     body = (
         f"%is_zero = arith.cmpi eq, %in1, {tensors.scalar(f, 0, result.dtype)} : {element}",
         f"%divisor = arith.select %is_zero, {tensors.scalar(f, 1, result.dtype)}, %in1 : {element}",
@@ -101,13 +100,15 @@ def _concat(f: Function, op: ops.Concat, result: TensorType, *parts: Value) -> V
     return Value(f.emit(f"tensor.concat dim({op.axis}) {listed(parts)} : {types}"), result)
 
 
-LINALG = Dialect(
-    rules={
-        ops.Dot: [arithmetic.dot_as_matmul],
-        ops.Slice: [movement.reverse_apart],
-        ops.Conv: [linalg_windows.grouped_1d_as_2d, linalg_windows.kernel_as_named],
-        ops.Scatter: [control.unknown_scatter_as_reduction],
-    },
+LINALG = dialect(
+    rules=[
+        Rule(ops.Dot, arithmetic.dot_as_matmul),
+        Rule(ops.Slice, movement.reverse_apart),
+        Rule(ops.Conv, linalg_windows.grouped_1d_as_2d),
+        Rule(ops.Conv, linalg_windows.kernel_as_named),
+        Rule(ops.Scatter, control.unknown_scatter_as_reduction),
+    ],
+    engine=workarounds.LINALG,
     writers={
         ops.Constant: lambda f, op, result: Value(
             f.emit("arith.constant ", op.value, f" : {f.tensor(result)}"), result

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tf2ir.export.mlir import scalars, tensors
-from tf2ir.export.mlir.function import Function, Value
-from tf2ir.export.mlir.syntax import assigned, listed
+from tf2ir.export.mlir.function import Function, Value, assigned, listed
 from tf2ir.ir import Dim, TensorType, ops
 from tf2ir.ir.tensor_type import DTYPES, TupleType
 

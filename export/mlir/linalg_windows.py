@@ -1,7 +1,6 @@
 """Convs and pools in linalg: the named op for each case that has one, on data that is padded and dilated first."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 from tf2ir.export.mlir import scalars, tensors
@@ -12,27 +11,25 @@ from tf2ir.ir import Builder, Dim, Node, TensorType, Window, ops
 from tf2ir.ir.ops.base import permute
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.tensor_type import Shape
-from tf2ir.ir.window import kernel_layout, reorder
-from tf2ir.passes.decompose.convs import on_spatial_axes, with_unit_axis
+from tf2ir.ir.window import kernel_layout
+from tf2ir.passes.decompose.convs import in_layout, on_spatial_axes, with_unit_axis
 
 T = TypeVar("T")
 
 _MOST_NAMED_AXES = 3
 
 
-def grouped_1d_as_2d(b: Builder, op: ops.Conv, node: Node) -> Node | None:
+def grouped_1d_as_2d(b: Builder, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node | None:
     """linalg names a grouped conv only in two dimensions."""
-    is_grouped = op.groups > 1 and not _is_depthwise(op, *kernel_sizes(op, node.operands[1])[:2])
-    return with_unit_axis(b, op, *node.operands) if is_grouped and node.rank == 3 else None
+    is_grouped = op.groups > 1 and not _is_depthwise(op, *kernel_sizes(op, kernel)[:2])
+    return with_unit_axis(b, op, data, kernel) if is_grouped and result.rank == 3 else None
 
 
-def kernel_as_named(b: Builder, op: ops.Conv, node: Node) -> Node | None:
+def kernel_as_named(b: Builder, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node | None:
     """The named ops fix the kernel's order. Only the plain 2-D conv with channels last has two."""
-    data, kernel = node.operands
-    wanted = kernel_layout(node.rank - 2, is_channels_first(op))
-    if op.kernel_layout == wanted or (op.layout, op.kernel_layout, op.groups) == ("NHWC", "OHWI", 1):
+    if (op.layout, op.kernel_layout, op.groups) == ("NHWC", "OHWI", 1):
         return None
-    return b.apply(replace(op, kernel_layout=wanted), data, b.transpose(kernel, reorder(op.kernel_layout, wanted)))
+    return in_layout(b, op, op.layout, kernel_layout(result.rank - 2, is_channels_first(op)), data, kernel)
 
 
 def _is_depthwise(op: ops.Conv, outputs: Dim, inputs: Dim) -> bool:

@@ -1,6 +1,7 @@
 """The ops of MLIR's arith and math dialects that compute one element. Integer types there carry no sign; the ops do."""
 
-from tf2ir.export.mlir.function import REDUCERS, Function
+from tf2ir.export.mlir.function import Function
+from tf2ir.export.mlir.lowering import REDUCERS
 from tf2ir.ir.tensor_type import DType
 
 _FLOAT_PREDICATES = {"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "une": 13}
@@ -46,8 +47,7 @@ FUNCTIONS: dict[str, dict[str, str]] = {
 
 
 def has_function(function: str, dtype: DType) -> bool:
-    """IREE cannot lower `erf` in float64."""
-    return dtype.kind in FUNCTIONS.get(function, ()) and (function, dtype.name) != ("erf", "float64")
+    return dtype.kind in FUNCTIONS.get(function, ())
 
 
 def reducer(kind: str, dtype: DType) -> str:

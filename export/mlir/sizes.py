@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterator
 
-from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, Symbolic, ops
+from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, Symbolic, TensorType, ops
 from tf2ir.ir.dims import maximum, name_of, substitute, terms_of
+from tf2ir.ir.graph import kind_of
 from tf2ir.ir.rewriting import specialize
 
 _EXAMPLE_BATCHES = (1, 2, 4, 8, 12, 32)
@@ -25,14 +26,14 @@ def _fixed_sizes(graph: Graph) -> Iterator[tuple[str, int]]:
                 yield atom.name, -offset // factor
 
 
-def guard_extents(b: Builder, node: Node) -> None:
+def guard_extents(b: Builder, op: ops.Op, result: TensorType, *operands: Node) -> None:
     """Add the conditions that type rules check only once sizes are known. Compiled code would read out of bounds."""
-    for axis, dim in enumerate(node.shape):
+    for axis, dim in enumerate(result.shape):
         if isinstance(dim, Symbolic):
-            b.guards.at_least(dim, 0, f"the input is too small for axis {axis} of a {node.kind}")
-    match node.op:
+            b.guards.at_least(dim, 0, f"the input is too small for axis {axis} of a {kind_of(op)}")
+    match op:
         case ops.Slice(starts, sizes, steps):
-            for length, start, size, step in zip(node.operands[0].shape, starts, sizes, steps, strict=True):
+            for length, start, size, step in zip(operands[0].shape, starts, sizes, steps, strict=True):
                 lowest, highest = (start, start + (size - 1) * step)[:: 1 if step > 0 else -1]
                 for room in (lowest, length - 1 - highest):
                     b.guards.at_least(maximum(room, -size), 0, "a slice must stay inside its operand")

@@ -2,26 +2,18 @@
 
 import numpy as np
 
-from tf2ir.export.mlir import stablehlo_control
 from tf2ir.export.mlir import stablehlo_forms as hlo
-from tf2ir.export.mlir.function import REDUCERS, Dialect, Function, Value
-from tf2ir.export.mlir.lowering import control, fences, for_stablehlo, movement
+from tf2ir.export.mlir.function import Function, Value, listed
+from tf2ir.export.mlir.lowering import REDUCERS, control, dialect, movement, workarounds
+from tf2ir.export.mlir.lowering.arithmetic import COMPARISONS
 from tf2ir.export.mlir.lowering.convs_and_pools import spatial_axes
 from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, Row, SumPool, WithRow
-from tf2ir.export.mlir.syntax import listed
 from tf2ir.ir import TensorType, ops
 from tf2ir.ir.tensor_type import DType
 from tf2ir.ir.window import spatial_letters
+from tf2ir.passes.decompose import Rule
 from tf2ir.passes.decompose.convs import on_spatial_axes
 
-COMPARISONS = {
-    "equal": "EQ",
-    "not_equal": "NE",
-    "less": "LT",
-    "less_equal": "LE",
-    "greater": "GT",
-    "greater_equal": "GE",
-}
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 """By default a TPU multiplies float32 as bfloat16, and a GPU as TensorFloat-32."""
 _LACKING = {("pow", "i"), ("pow", "u"), ("abs", "u"), ("sign", "u"), ("neg", "u")}
@@ -97,9 +89,13 @@ def _scatter(f: Function, op: ops.Scatter, result: TensorType, x: Value, indices
     return hlo.scattered(f, x, hlo.reshaped(f, indices, (*indices.shape, 1)), updates, op.combine)
 
 
+def _loops_over_batch(f: Function, data: Value) -> bool:
+    return not data.type.is_static and "loop_over_batch" in f.dialect.switches
+
+
 def _conv(f: Function, op: ops.Conv, result: TensorType, data: Value, kernel: Value) -> Value:
-    if not data.type.is_static and (op.groups > 1 or result.rank > 5):
-        return stablehlo_control.for_each_sample(f, result, data, lambda one, sample: _conv(f, op, one, sample, kernel))
+    if _loops_over_batch(f, data) and (op.groups > 1 or result.rank > 5):
+        return hlo.for_each_sample(f, result, data, lambda one, sample: _conv(f, op, one, sample, kernel))
     letters = {"N": "b", "C": "f", "I": "i", "O": "o"} | {z: k for k, z in enumerate(spatial_letters(result.rank - 2))}
     axes, kernel_axes = (listed(map(letters.get, layout)) for layout in (op.layout, op.kernel_layout))
     return hlo.op(
@@ -120,8 +116,8 @@ def _conv(f: Function, op: ops.Conv, result: TensorType, data: Value, kernel: Va
 
 
 def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
-    if not x.type.is_static and (x.dtype != np.float32 or op.layout not in ("NHWC", "NDHWC")):
-        return stablehlo_control.for_each_sample(f, result, x, lambda one, sample: _pool(f, op, one, sample))
+    if _loops_over_batch(f, x) and (x.dtype != np.float32 or op.layout not in ("NHWC", "NDHWC")):
+        return hlo.for_each_sample(f, result, x, lambda one, sample: _pool(f, op, one, sample))
     steps = (dict(zip(spatial_axes(op), part, strict=True)) for part in (op.size, op.window.strides))
     size, strides = ([placed.get(axis, 1) for axis in range(result.rank)] for placed in steps)
     return hlo.op(
@@ -137,20 +133,15 @@ def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
     )
 
 
-STABLEHLO = Dialect(
-    rules={
-        ops.Dot: [for_stablehlo.unknown_dot_as_matmul, fences.fence_widening],
-        ops.Reshape: [for_stablehlo.unknown_reshape_as_pick],
-        ops.Slice: [movement.reverse_apart, for_stablehlo.reverse_as_signed],
-        ops.Pad: [for_stablehlo.unknown_pad_as_gather],
-        ops.Gather: [for_stablehlo.gather_as_pick],
-        ops.Conv: [for_stablehlo.require_known_window, for_stablehlo.widen_depthwise, fences.fence_widening],
-        ops.Pool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
-        SumPool: [for_stablehlo.require_known_window, for_stablehlo.pad_before_pool],
-        ops.Scan: [for_stablehlo.require_known_iterations],
-        Row: [control.row_as_gather],
-        ops.Scatter: [control.replace_by_the_last],
-    },
+STABLEHLO = dialect(
+    rules=[
+        Rule(ops.Slice, movement.reverse_apart),
+        Rule(ops.Gather, movement.gather_as_pick),
+        Rule(Row, control.row_as_gather),
+        Rule(ops.Scatter, control.replace_by_the_last),
+        *(workaround.rule for workaround in workarounds.STABLEHLO.workarounds if workaround.rule),
+    ],
+    engine=workarounds.STABLEHLO,
     writers={
         ops.Constant: lambda f, op, result: Value(
             f.emit("stablehlo.constant ", op.value, f" : {f.tensor(result)}"), result
@@ -173,10 +164,10 @@ STABLEHLO = Dialect(
         ops.Pool: _pool,
         SumPool: _pool,
         ops.Scatter: _scatter,
-        WithRow: lambda f, op, result, *operands: stablehlo_control.with_row(f, *operands),
-        ops.Scan: stablehlo_control.scan,
-        ops.While: stablehlo_control.loop,
-        ops.If: stablehlo_control.branch,
+        WithRow: lambda f, op, result, *operands: hlo.with_row(f, *operands),
+        ops.Scan: hlo.scan,
+        ops.While: hlo.loop,
+        ops.If: hlo.branch,
     },
     has_function=_has_function,
     signless=False,

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tf2ir.export.mlir.function import Function, Value
-from tf2ir.export.mlir.syntax import listed, literal
+from tf2ir.export.mlir.function import Function, Value, listed, literal
 from tf2ir.ir import Dim, Symbolic, TensorType
 from tf2ir.ir.dims import product
 from tf2ir.ir.tensor_type import DType, Shape

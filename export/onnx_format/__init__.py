@@ -1,5 +1,5 @@
 """Writes a graph as ONNX."""
 
-from tf2ir.export.onnx_format.writer import OnnxSummary, to_onnx, write_onnx
+from tf2ir.export.onnx_format.writer import to_onnx, write_onnx
 
-__all__ = ["OnnxSummary", "to_onnx", "write_onnx"]
+__all__ = ["to_onnx", "write_onnx"]

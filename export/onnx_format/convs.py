@@ -1,16 +1,25 @@
-"""The general conv, on channels-first data with an OIHW kernel."""
+"""Convs and pools, on channels-first data with an OIHW kernel."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import mul
 
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.padding import are_static_pads, native_padding, pads_attribute
-from tf2ir.ir import Dim, Node, TensorType, ops
+from tf2ir.export.onnx_format.records import Attribute
+from tf2ir.ir import Dim, Node, TensorType, Window, ops, same_pads
 from tf2ir.ir.dims import at_least, product
-from tf2ir.ir.tensor_type import static, static_shape
-from tf2ir.passes.decompose.convs import pad_and_crop, without_batch_groups, without_input_dilation
+from tf2ir.ir.tensor_type import Shape, static, static_shape
+from tf2ir.ir.window import data_layout
+from tf2ir.passes.decompose.convs import in_layout, pad_and_crop, without_batch_groups, without_input_dilation
+from tf2ir.runtime.reference.arithmetic import extreme
+
+
+def channels_first(b: OnnxLowering, op: ops.Conv | ops.Pool, result: TensorType, *operands: Node) -> Node | None:
+    """The graph is channels first, but a decomposition need not be."""
+    first = data_layout(result.rank - 2, channels_first=True)
+    return in_layout(b, op, first, f"OI{first[2:]}", *operands)
 
 
 def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
@@ -54,7 +63,7 @@ def _add_bias(b: OnnxLowering, x: Node, bias: Node | None) -> Node:
 
 def _forward(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None) -> Node:
     window, size = op.window, static_shape(kernel.shape[2:])
-    padding = native_padding(window, data.shape[2:], size)
+    padding = native_padding(b, window, data.shape[2:], size)
     if padding is None:
         data = pad_and_crop(b, data, [(0, 0) if are_static_pads(pair) else pair for pair in window.pads])
         padding = pads_attribute([pair if are_static_pads(pair) else (0, 0) for pair in window.pads])
@@ -126,3 +135,63 @@ def _as_matmul(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, ke
     columns = b.reshape(windows, (batch, op.groups, depth, product(counts)))
     rows = b.regrouped(kernel, (1, op.groups, outputs // op.groups, depth))
     return b.reshape(b.dot(rows, columns), result.shape)
+
+
+def pool(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node | None:
+    require_a_window(b, op, x.shape)
+    if len(op.size) > 3 or 0 in x.shape or not b.runs(_op_type(op), x.dtype):
+        return None
+    if (padding := native_padding(b, op.window, x.shape[2:], op.size)) is not None:
+        return native_pool(b, op, result, x, **padding)
+    if op.kind == "max":
+        return _pool_padded(b, op, result, x, extreme(x.dtype, lowest=True))
+    return b.cast(_mean_of_real_elements(b, op, result, b.widened(x)), x.dtype)
+
+
+def require_a_window(b: OnnxLowering, op: ops.Pool, shape: Shape) -> None:
+    """Make the file fail where no window fits. ONNX Runtime refuses a length of 0 itself."""
+    for length, size, (low, high) in zip(shape[2:], op.size, op.window.pads, strict=True):
+        if not at_least(low + high, size - 1) and b.works_around("check_pool_window"):
+            b.require_size(length + low + high, size)
+
+
+def _op_type(op: ops.Pool) -> str:
+    return "MaxPool" if op.kind == "max" else "AveragePool"
+
+
+def native_pool(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node, **padding: Attribute) -> Node:
+    return b.native(_op_type(op), result, x, kernel_shape=op.size, strides=op.window.strides, **padding)
+
+
+def _mean_of_real_elements(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node) -> Node:
+    """The pooled data, over the pooled mask of its real elements."""
+    mask = b.broadcast(b.constant(np.ones((), x.dtype)), (1, 1, *x.shape[2:]))
+    total = _pool_padded(b, op, TensorType(x.dtype, result.shape), x, 0)
+    return b.div(total, _pool_padded(b, op, TensorType(x.dtype, (1, 1, *result.shape[2:])), mask, 0))
+
+
+def _pool_padded(b: OnnxLowering, op: ops.Pool, result: TensorType, x: Node, value: float) -> Node:
+    """The max of each window with `value` for padding; or else a fixed multiple of its sum."""
+    return native_pool(b, op, result, pad_and_crop(b, x, op.window.pads, value))
+
+
+def are_static_pads(pads: Sequence[Dim]) -> bool:
+    return all(isinstance(pad, int) and pad >= 0 for pad in pads)
+
+
+def pads_attribute(pads: Sequence[tuple[Dim, Dim]]) -> dict[str, Attribute]:
+    lows, highs = zip(*pads, strict=True)
+    return {"pads": static_shape(lows + highs)}
+
+
+def native_padding(
+    b: OnnxLowering, window: Window, lengths: Sequence[Dim], size: Sequence[int]
+) -> dict[str, Attribute] | None:
+    """The attribute that pads as the window does, if there is one."""
+    if all(map(are_static_pads, window.pads)):
+        return pads_attribute(window.pads)
+    is_trusted = not b.works_around("explicit_pads")
+    axes = zip(lengths, size, window.strides, window.dilations, window.pads, strict=True)
+    if all(pads == same_pads(n, k, s, d) and (is_trusted or (d == 1 and k >= s)) for n, k, s, d, pads in axes):
+        return {"auto_pad": "SAME_UPPER"}
+    return None

@@ -1,4 +1,4 @@
-"""The dtypes in which ONNX Runtime runs each op, and the wider ones that can stand in for the rest."""
+"""The dtypes in which each op is written, and the wider ones that can stand in for the rest."""
 
 from functools import cache
 
@@ -7,15 +7,13 @@ from tf2ir.ir.tensor_type import DTYPE_NAMES, DTYPES, DType
 _KERNELS = {
     op_type: dtypes.split()
     for op_types, dtypes in {
-        "Conv ConvTranspose AveragePool GlobalAveragePool": "f32",
-        "BatchNormalization InstanceNormalization LayerNormalization": "f32",
-        "LSTM GRU RNN Atan Asin Acos": "f32",
-        "Erf Elu Softplus Gelu HardSigmoid HardSwish LeakyRelu PRelu": "f32",
-        "Relu": "f32",  # in float64 it runs, but a file in which a Clip follows it does not load
+        "Conv ConvTranspose AveragePool GlobalAveragePool LSTM GRU RNN Atan Asin Acos": "f32 f64",
+        "BatchNormalization InstanceNormalization LayerNormalization": "f32 f64",
+        "Erf Relu Elu Softplus Gelu HardSigmoid HardSwish LeakyRelu PRelu": "f32 f64",
         "Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Pow": "f32 f64",
-        "DFT Softmax LogSoftmax Gemm ReduceMean ReduceProd": "f32 f64",
-        "Neg CumSum TopK ReduceSum": "f32 f64 i32 i64",
-        "Add Sub Mul Div Mod Abs Sign MatMul": "f32 f64 i32 i64 u32 u64",
+        "DFT Softmax LogSoftmax Gemm ReduceMean": "f32 f64",
+        "Neg CumSum TopK": "f32 f64 i32 i64",
+        "Add Sub Mul Div Mod Abs Sign MatMul ReduceSum ReduceProd": "f32 f64 i32 i64 u32 u64",
         "Max Min Clip Pad": "f32 f64 i8 u8 i32 i64 u32 u64",
         "Equal Less LessOrEqual Greater GreaterOrEqual": "f32 f64 i32 i64 u32 u64 bool",
         "Where": "f32 f64 u8 i32 i64",
@@ -25,7 +23,7 @@ _KERNELS = {
         "ScatterElements": "f32 f64 i8 u8 i16 u16 i32 u32 i64 u64 bool",
         "BitwiseAnd BitwiseOr BitwiseXor": "i8 u8 i16 u16 i32 u32 i64 u64",
         "DequantizeLinear": "i8 u8 i16 u16 i32",
-        "Resize": "f32 i8 u8 i32",
+        "Resize": "f32 f64 i8 u8 i32",
     }.items()
     for op_type in op_types.split()
 }
@@ -48,8 +46,6 @@ _BEFORE: dict[str, tuple[int, list[str]]] = {
 }
 """The fewer dtypes that an op has below some opset."""
 
-LAST_OPSET_WITH_QDQ = 27
-
 _WIDER = {"f16": "f32", "bool": "u8", "i32": "i64", "u32": "i64", **dict.fromkeys(("i8", "u8", "i16", "u16"), "i32")}
 
 _ONLY_PICK_ELEMENTS = ("MaxPool", "DepthToSpace", "SpaceToDepth", "Resize")
@@ -59,12 +55,10 @@ _IGNORE_SIGN = ("Neg", "CumSum", "Where")
 
 
 @cache
-def working_dtype(op_type: str, dtype: DType, opset: int) -> DType | None:
+def working_dtype(op_type: str, dtype: DType, opset: int, missing: frozenset[tuple[str, str]]) -> DType | None:
     """The dtype in which the op gives exactly what it would in `dtype`, if there is one."""
     if op_type not in _KERNELS:
         return dtype
-    if op_type == "DequantizeLinear" and opset > LAST_OPSET_WITH_QDQ:
-        return None
     name = DTYPE_NAMES[dtype]
     choices = [name] if op_type == "DequantizeLinear" else [name, _WIDER.get(name, name)]
     if op_type in _IGNORE_SIGN and name == "u64":
@@ -73,4 +67,4 @@ def working_dtype(op_type: str, dtype: DType, opset: int) -> DType | None:
         choices.append("f32" if dtype.itemsize < 4 else "f64")
     first, earlier = _BEFORE.get(op_type, (0, []))
     kernels = earlier if opset < first else _KERNELS[op_type]
-    return next((DTYPES[choice] for choice in choices if choice in kernels), None)
+    return next((DTYPES[choice] for choice in choices if choice in kernels and (op_type, choice) not in missing), None)

@@ -1,15 +1,13 @@
 """Rules for the functions of single elements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from tf2ir.export.onnx_format.lowering import OnnxLowering, Rule
+from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
 from tf2ir.ir import Node, TensorType, ops
-from tf2ir.passes.decompose.activations import gelu_by_erf, gelu_by_tanh
-from tf2ir.passes.rounding import Sensitivity
 
 _SAME_NAME = """
     abs neg sign relu floor ceil round sqrt exp log sin cos tanh sigmoid erf elu softplus gelu hard_swish
@@ -26,39 +24,13 @@ NATIVE: dict[str, tuple[str, dict[str, Attribute]]] = {
 }
 """The functions that are one ONNX op, in the opsets and dtypes that have it."""
 
-APPROXIMATED = ("sigmoid", "silu", "tanh", "elu", "gelu", "gelu_tanh", "hard_sigmoid", "hard_swish")
-"""ONNX Runtime gets these right only to a rounding of 1: small results lose their digits, and tanh can pass 1."""
-
 
 def elementwise(b: OnnxLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
-    if b.exposure == Sensitivity.FULL and op.function in APPROXIMATED:
-        return _exactly(b, op.function, *operands)
-    if result.dtype == np.float64 and (kept := _nearly_neutral(b, op.function, result, operands)):
-        return kept
     if op.function in NATIVE:
         op_type, attributes = NATIVE[op.function]
         if b.runs(op_type, operands[0].dtype):
             return b.native(op_type, result, *operands, **attributes)
     return _CHOICES[op.function](b, result, *operands) if op.function in _CHOICES else None
-
-
-def _exactly(b: OnnxLowering, function: str, x: Node) -> Node | None:
-    if function == "tanh":
-        return b.elementwise("clip", b.native("Tanh", x.type, x), -1, 1)
-    return None
-
-
-def _nearly_neutral(b: OnnxLowering, function: str, result: TensorType, operands: Sequence[Node]) -> Node | None:
-    """ONNX Runtime drops an op whose constant would change nothing once it is rounded to float32."""
-    neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(function)
-    values = (float(value.item()) for value in map(scalar, operands) if value is not None)
-    if neutral is None or not any(abs(x) < 2 and x != neutral == np.float32(x) for x in values):
-        return None
-    x, y = operands
-    if neutral:
-        flipped = (b.elementwise("neg", z) if z.constant is not None else z for z in operands)
-        return b.elementwise("neg", b.elementwise(function, *flipped))
-    return b.native("Sum", result, x, y if function == "add" else b.elementwise("neg", y))
 
 
 def cast(b: OnnxLowering, op: ops.Cast, result: TensorType, x: Node) -> Node:
@@ -114,14 +86,12 @@ def _winner(wins: str, b: OnnxLowering, result: TensorType, x: Node, y: Node) ->
     return b.elementwise("select", b.elementwise(wins, x, y), x, y)
 
 
-_CHOICES: dict[str, Rule] = {
+_CHOICES: dict[str, Callable[..., Node | None]] = {
     "clip": _clip,
     "leaky_relu": _leaky_relu,
     "select": _select,
     "mod": _mod,
     "rsqrt": _rsqrt,
-    "gelu": lambda b, result, x: gelu_by_erf(b, x),
-    "gelu_tanh": lambda b, result, x: gelu_by_tanh(b, x),
     # Opset 11 lacks the first two, and the others on integers.
     "less_equal": partial(_or_equal, "less"),
     "greater_equal": partial(_or_equal, "greater"),

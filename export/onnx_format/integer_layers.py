@@ -29,8 +29,8 @@ class _Sums(NamedTuple):
     bias: Array | None
 
 
-def integer_layer(b: OnnxLowering, node: Node, op: ops.Requantize) -> Node | None:
-    sums = _find_sums(node) if op.dtype.itemsize <= 2 and not op.input_zero_point else None
+def integer_layer(b: OnnxLowering, op: ops.Requantize, result: TensorType, *operands: Node) -> Node | None:
+    sums = _find_sums(b.source) if op.dtype.itemsize <= 2 and not op.input_zero_point else None
     if sums is None or (data := _uncentred(b, sums.layer.operands[0])) is None:
         return None
     layer, (x, zero) = sums.layer, data
@@ -63,7 +63,7 @@ def integer_layer(b: OnnxLowering, node: Node, op: ops.Requantize) -> Node | Non
 def _moved(b: OnnxLowering, op: ops.Op, x: Node) -> Node:
     if op == ops.Reshape(x.shape):
         return x
-    return on_unsigned(b, op, (x,)) or b.apply(op, x)
+    return on_unsigned(b, op, x.type, x) or b.apply(op, x)
 
 
 def _channel_axis(layer: Node) -> int:
@@ -127,8 +127,10 @@ def _weights(b: OnnxLowering, layer: Node, factor: Array) -> Node | None:
     low, high = int(right.constant.min()), int(right.constant.max())
     ones = (1,) * right.rank
     scales = factor.reshape(with_item(ones, 0 if layer.kind == "conv" else right.rank - 1, factor.size))
-    # With int8 weights, ONNX Runtime's sums saturate on processors without VNNI.
-    zero = 128 if low >= -128 and high <= 127 else max(-low, 0)
+    is_int8 = low >= -128 and high <= 127
+    if is_int8 and not b.works_around("unsigned_weights"):
+        return dequantized_weights(b, right.constant.astype(np.int8), scales, np.full(ones, 0))
+    zero = 128 if is_int8 else max(-low, 0)
     if high + zero > 255:
         return None
     return dequantized_weights(b, (right.constant + zero).astype(np.uint8), scales, np.full(ones, zero))

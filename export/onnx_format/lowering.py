@@ -1,108 +1,104 @@
-"""A builder that turns each IR op into ONNX ops as it is applied."""
+"""A builder that writes ONNX ops, and what it can tell of their values before the file runs."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Self, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
 
 from tf2ir.export.onnx_format.dtypes import working_dtype
-from tf2ir.export.onnx_format.natives import Enclosing, Native, Regrouped, Typed
-from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute
-from tf2ir.export.onnx_format.value_facts import ValueFacts, invites_wrong_fusion
+from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute, Enclosing, Native, Regrouped
 from tf2ir.export.size_formulas import SizeFormulas
+from tf2ir.export.target_ops import MAX_SHARED_ELEMENTS, TargetLowering, op_name
 from tf2ir.ir import ConversionError, Dim, Graph, Node, TensorType, ops
-from tf2ir.ir.dims import at_least, name_of
+from tf2ir.ir.dims import at_least
+from tf2ir.ir.graph import cached_property
 from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static_shape
-from tf2ir.passes.decompose import Lowering
-from tf2ir.passes.rounding import Sensitivity
-from tf2ir.runtime.reference.constants import SMALL_CONSTANT_ELEMENTS, folded_value
-
-Rule: TypeAlias = Callable[..., Node | None]
-"""`rule(lowering, op, result type, *operands)` gives the node that holds the op's result, or None if ONNX lacks it."""
-
-VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
+from tf2ir.passes.decompose import Target
 
 _AXES_AS_INPUT_FROM = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13}
-_MAX_SHARED_ELEMENTS = 16
+_STOP_A_TRANSPOSE = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Shape")
+
+_NEVER_NEGATIVE = {"Shape", "Range", "NonZero", "NonMaxSuppression", "ArgMax", "ArgMin", "Relu"}
+_SIGN_FROM = {
+    **dict.fromkeys(("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"), slice(1)),
+    **dict.fromkeys(("Slice", "Gather", "Floor", "Ceil", "Round", "CumSum", "ReduceMax", "ReduceMin"), slice(1)),
+    **dict.fromkeys(("Add", "Mul", "Div", "Min", "Concat"), slice(None)),
+    **dict.fromkeys(("Where", "Clip"), slice(1, None)),
+    "Pad": slice(None, None, 2),
+}
+"""The operands that must not be negative, for the result not to be."""
 
 
-class OnnxLowering(Lowering):
-    """Its nodes are inputs, constants and `Native` ops. A rule may apply other IR ops, which are lowered in turn.
+@dataclass
+class ValueFacts:
+    """One for a whole model, its subgraphs included."""
 
-    One for a subgraph has an `outer` one, whose nodes it may read.
-    """
+    non_negative: set[Node] = field(default_factory=set)
+    """Values without a negative element."""
+    behind_transpose: dict[Node, bool] = field(default_factory=dict)
+    """The values to which ONNX Runtime's optimizer might push a Transpose, and whether it is NHWC to NCHW."""
+    quantized_weights: dict[Node, tuple[ops.Op, Sequence[Array]]] = field(default_factory=dict)
+    unsigned: dict[Node, Node] = field(default_factory=dict)
+    """For an int8 value, the uint8 one that is 128 more."""
 
-    target = "ONNX"
+    def note(self, node: Node, op: Native) -> Node:
+        op_type, operands = op.name, node.operands
+        pushed = [self.behind_transpose[x] for x in operands if x in self.behind_transpose]
+        if op_type == "Transpose":
+            self.behind_transpose[node] = not pushed and op.attributes["perm"] == (0, 3, 1, 2)
+        elif pushed and op_type not in _STOP_A_TRANSPOSE:
+            self.behind_transpose[node] = all(pushed)
+        if op_type in _SIGN_FROM:
+            could_wrap = op_type == "Cast" and node.dtype.itemsize < 4
+            is_non_negative = not could_wrap and self.are_non_negative(*operands[_SIGN_FROM[op_type]])
+        elif op_type == "Max":
+            is_non_negative = any(map(self.are_non_negative, operands))
+        elif op_type == "Mod":
+            is_non_negative = not op.attributes and self.are_non_negative(operands[1])
+        else:
+            is_non_negative = op_type in _NEVER_NEGATIVE
+        if is_non_negative:
+            self.non_negative.add(node)
+        return node
 
-    def __init__(self, rules: Mapping[type[ops.Op], Rule], opset: int, qdq: bool, outer: Self | None = None) -> None:
-        super().__init__()
-        self.opset, self.qdq, self.outer = opset, qdq, outer
+    def are_non_negative(self, *values: Node) -> bool:
+        unknown = [x.constant for x in values if x not in self.non_negative and x.dtype.kind in "if"]
+        return all(x is not None for x in unknown) and all(x is not None and x.min(initial=0) >= 0 for x in unknown)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnnxTarget(Target):
+    opset: int
+    qdq: bool
+
+    @cached_property
+    def missing_kernels(self) -> frozenset[tuple[str, str]]:
+        """The ops and dtypes that ONNX allows and some engine lacks."""
+        lacks = (item for workaround in self.workarounds for item in workaround.lacks.items())
+        return frozenset((op_type, dtype) for dtype, op_types in lacks for op_type in op_types.split())
+
+
+class OnnxLowering(TargetLowering):
+    """One for a subgraph may read the nodes of its `outer` one."""
+
+    target: OnnxTarget
+
+    def __init__(self, target: OnnxTarget, outer: Self | None = None) -> None:
+        super().__init__(target, outer)
+        self.opset = target.opset
         self.facts: ValueFacts = outer.facts if outer else ValueFacts()
-        self.exposure = Exposure.NONE
-        """What can become of a small error in the node that is being written, if ONNX Runtime approximates it."""
-        self.places: dict[str, list[tuple[Node, int | None]]] = {}
-        """For each size name of this graph, the nodes and axes that have it. Without an axis, the node holds it."""
         self.formulas: SizeFormulas[Node] | None = None
         self.least_sizes: list[tuple[Dim, int]] = []
         """Sizes with the least value at which the written ops are right."""
-        self._rules = rules
-        self._shared: dict[object, Node] = {}
 
-    def inside(self, body: Graph) -> Self:
-        """A builder for the subgraph that stands for a body."""
-        raise NotImplementedError
-
-    def natively(self, node: Node) -> Node | None:
-        op, operands = node.op, node.operands
-        if isinstance(op, ops.Constant):
-            return self._add_constant(node, op.value)
-        if isinstance(op, ops.Input):
-            return self._add_input(node)
-        if 0 in node.shape:
-            return self.full(node.type, 0)
-        if isinstance(op, VIEWS) and operands[0] in self.facts.quantized_weights:
-            return self._move_quantized(op, operands[0])
-        if self._folds(op, node) and (value := folded_value(op, operands)) is not None:
-            return self.constant(value)
-        rule = self._rules.get(type(op))
-        result = rule and rule(self, op, node.type, *operands)
-        for index, axis, name in op.bound_axes if result else ():
-            assert result is not None
-            self.places.setdefault(name, [(result if index is None else result.operands[index], axis)])
-        return result
-
-    def _folds(self, op: ops.Op, node: Node) -> bool:
-        if any(operand.constant is None for operand in node.operands) or isinstance(node.type, TupleType):
-            return False
-        if isinstance(op, ops.FakeQuantize):
-            return not self.qdq
-        if isinstance(op, ops.Dequantize):
-            return node.type.size == 1
-        return isinstance(op, VIEWS) or (
-            node.type.is_static and math.prod(static_shape(node.shape)) <= SMALL_CONSTANT_ELEMENTS
-        )
-
-    def _move_quantized(self, op: ops.Op, weights: Node) -> Node:
-        """Move weights before they are quantized, so that DequantizeLinear stands right before its reader."""
-        quantize, arrays = self.facts.quantized_weights[weights]
-        shape = static_shape(weights.shape)
-        return self.apply(quantize, *(self.apply(op, self.constant(np.broadcast_to(x, shape))) for x in arrays))
-
-    def _add_input(self, x: Node) -> Node:
-        for axis, size in enumerate(() if self.outer else x.shape):
-            if (name := name_of(size)) is not None:
-                self.places.setdefault(name, []).append((x, axis))
-        return self.kept(x)
-
-    def _add_constant(self, node: Node, value: Array) -> Node:
-        if value.size > _MAX_SHARED_ELEMENTS:
-            return self.kept(node)
-        return self.shared((value.dtype, value.shape, value.tobytes()), lambda: self.kept(node))
-
-    def _add(self, op: Typed, *operands: Node) -> Node:
-        return self.kept(Node(op, operands, op.type, self.origin))
+    def repeat(self, node: Node, *operands: Node) -> Node:
+        """Skips working out a type that is known."""
+        pairs = zip(operands, node.operands, strict=True)
+        if isinstance(node.op, ops.Result) or any(x.type is not y.type and x.type != y.type for x, y in pairs):
+            return self.apply(node.op, *operands)
+        return self.lowered_op(node.op, node.type, *operands)
 
     def dims(self, values: Dim | Sequence[Dim], dtype: npt.DTypeLike = np.int64) -> Node:
         make = super().dims
@@ -110,17 +106,11 @@ class OnnxLowering(Lowering):
             return self.shared((repr(values), dtype), lambda: make(values, dtype))
         return make(values, dtype)
 
-    def shared(self, key: object, make: Callable[[], Node]) -> Node:
-        """The node that `make` gives, which is called once for each key."""
-        if (node := self._shared.get(key)) is None:
-            node = self._shared[key] = make()
-        return node
-
     def is_found(self, name: str) -> bool:
         """Whether the data decides a size, and not the shapes of the model's inputs."""
         if self.outer:
-            return name in self.places or self.outer.is_found(name)
-        x, axis = self.places[name][0]
+            return name in self.size_sources or self.outer.is_found(name)
+        x, axis = self.size_sources[name][0]
         return axis is None or not isinstance(x.op, ops.Input)
 
     def require_size(self, size: Dim, least: int) -> None:
@@ -132,30 +122,32 @@ class OnnxLowering(Lowering):
             self.least_sizes = [*stronger, (size, least)]
 
     def runs(self, op_type: str, dtype: DType) -> bool:
-        """Whether the opset has the op, and ONNX Runtime can run it exactly on this dtype."""
-        return working_dtype(op_type, dtype, self.opset) is not None
+        return self.working_dtype(op_type, dtype) is not None
+
+    def working_dtype(self, op_type: str, dtype: DType) -> DType | None:
+        """The dtype in which the opset and the engines run the op exactly as they would in this one, if any."""
+        if op_type == "DequantizeLinear" and self.opset >= 28 and self.works_around("no_qdq_in_opset_28"):
+            return None
+        return working_dtype(op_type, dtype, self.opset, self.target.missing_kernels)
 
     def native(self, op_type: str, result: TensorType, *inputs: Node | None, **attributes: Attribute) -> Node:
-        """One ONNX op, between casts where it must work in a wider dtype than its data's."""
-        operands = [
-            self.fenced(node) if invites_wrong_fusion(op_type, inputs, place) else node
-            for place, node in enumerate(inputs)
-            if node is not None
-        ]
-        dtype = operands[-1 if op_type == "Where" else 0].dtype
-        wide = working_dtype(op_type, dtype, self.opset)
-        if wide is None:
-            cause = f"ONNX Runtime cannot run {op_type} on {dtype} in opset {self.opset}"
-            raise ConversionError(f"{cause}; cast the model's tensors to float32")
+        return self.written(Native(op_type, result, attributes, _absent(inputs)), *filter(None, inputs))
+
+    def written(self, op: Native, *operands: Node) -> Node:
+        """One ONNX op, between casts where it must work in a wider dtype. Rules that name the op come first."""
+        for rule in self.target.rules_for(Native, op.name):
+            if found := rule.rewrite(self, op, op.type, *operands):
+                return found
+        dtype, result = operands[-1 if op.name == "Where" else 0].dtype, op.type
+        if (wide := self.working_dtype(op.name, dtype)) is None:
+            raise ConversionError(f"{op.name} does not run on {dtype} in opset {self.opset}; cast the model to float32")
         if wide != dtype:
-            operands = [self.cast(node, wide) if node.dtype == dtype else node for node in operands]
-        is_widened = wide != dtype and result.dtype == dtype and op_type not in ("ArgMax", "ArgMin")
-        op = Native(TensorType(wide, result.shape) if is_widened else result, op_type, attributes, _absent(inputs))
-        key = (op_type, op.type, op.absent, *operands, *attributes.items())
-        if (node := self._shared.get(key)) is None:
-            node = self._shared[key] = self._add(op, *operands)
-            self.facts.note(node, op)
-        return self.cast(node, result.dtype) if is_widened else node
+            operands = tuple(self.cast(x, wide) if x.dtype == dtype else x for x in operands)
+            if result.dtype == dtype and op.name not in ("ArgMax", "ArgMin"):
+                op = Native(op.name, TensorType(wide, result.shape), op.attributes, op.absent)
+        key = (op.name, op.type, op.absent, *operands, *op.attributes.items())
+        node = self.shared(key, lambda: self.facts.note(self.placed(op, *operands), op))
+        return node if op.type is result else self.cast(node, result.dtype)
 
     def along_axes(self, op_type: str, result: TensorType, x: Node, axes: Sequence[int], **attributes: int) -> Node:
         """An op whose axes were an attribute before they became an input."""
@@ -167,7 +159,7 @@ class OnnxLowering(Lowering):
         self, op_type: str, results: Sequence[TensorType], *inputs: Node | None, **attributes: Attribute
     ) -> list[Node]:
         """The results of one ONNX op, which must run on these dtypes as they are."""
-        return self._picked(Native(TupleType(results), op_type, attributes, _absent(inputs)), inputs)
+        return self._picked(Native(op_type, TupleType(results), attributes, _absent(inputs)), inputs)
 
     def enclose(self, op_type: str, results: Sequence[TensorType], *inputs: Node | None, **bodies: Graph) -> list[Node]:
         """The results of an op with subgraphs."""
@@ -176,12 +168,12 @@ class OnnxLowering(Lowering):
             own = set(body.nodes)
             read = [*(operand for node in body.nodes for operand in node.operands), *body.outputs.values()]
             captured |= {node: None for node in read if node not in own}
-        op = Enclosing(TupleType(results), op_type, {}, _absent(inputs), bodies, len(captured))
+        op = Enclosing(op_type, TupleType(results), {}, _absent(inputs), bodies, len(captured))
         return self._picked(op, [*inputs, *captured])
 
     def _picked(self, op: Native, inputs: Sequence[Node | None]) -> list[Node]:
         assert isinstance(op.type, TupleType)
-        node = self._add(op, *(x for x in inputs if x is not None))
+        node = self.placed(op, *filter(None, inputs))
         return [self.kept(Node(ops.Result(index), (node,), x, self.origin)) for index, x in enumerate(op.type.items)]
 
     def fenced(self, x: Node) -> Node:
@@ -192,7 +184,7 @@ class OnnxLowering(Lowering):
 
     def widened_in_the_file(self, x: Node, dtype: DType) -> Node:
         """As `cast`, but integer weights that fit in a byte are stored in one."""
-        if x.constant is None or x.constant.size <= _MAX_SHARED_ELEMENTS or x.dtype.kind not in "iu":
+        if x.constant is None or x.constant.size <= MAX_SHARED_ELEMENTS or x.dtype.kind not in "iu":
             return self.cast(x, dtype)
         if x.dtype.itemsize > 1 and x.constant.min() >= -128 and x.constant.max() <= 127:
             x = self.constant(x.constant.astype(np.int8))
@@ -202,13 +194,17 @@ class OnnxLowering(Lowering):
         """As `reshape`, but it never copies a constant. Only a native op may read the result."""
         if x.constant is None or x in self.facts.quantized_weights:
             return self.reshape(x, shape)
-        return self._add(Regrouped(TensorType(x.dtype, shape), x.constant))
+        return self.placed(Regrouped("", TensorType(x.dtype, shape), {}, x.constant))
 
     def full(self, result: TensorType, value: npt.ArrayLike) -> Node:
         """A tensor of one value."""
         if result.is_static and 0 in result.shape:
             return self.constant(np.empty(static_shape(result.shape), result.dtype))
         return self.native("Expand", result, self.constant(value, result.dtype), self.dims(result.shape))
+
+
+def is_fence(x: Node) -> bool:
+    return op_name(x) == "Max" and len(x.operands) == 1
 
 
 def _absent(inputs: Sequence[Node | None]) -> tuple[int, ...]:

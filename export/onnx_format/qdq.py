@@ -1,6 +1,7 @@
 """Quantized ops in QDQ form: float ops between DequantizeLinear and QuantizeLinear, which runtimes fuse again.
 
-ONNX Runtime fuses them for uint8 alone on x86, so an int8 activation is held as the uint8 that is 128 more.
+ONNX Runtime fuses them for uint8 alone on x86, so an int8 activation is held as the uint8 that is 128 more. Fake
+quantization takes this form only where that is asked for.
 """
 
 from dataclasses import replace
@@ -8,22 +9,24 @@ from dataclasses import replace
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir import ConversionError, Node, TensorType, ops
+from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.graph import kind_of
 from tf2ir.ir.ops.quantized import Requantizing
-from tf2ir.ir.tensor_type import DTYPES, Array, DType
+from tf2ir.ir.tensor_type import DTYPES, Array, DType, static_shape
 from tf2ir.passes.constants import collapsed
+from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference.arithmetic import quantization_grid
 
 _FLOAT, _SIGNED, _UNSIGNED = DTYPES["f32"], DTYPES["i8"], DTYPES["u8"]
 _SHIFT = 128
 _MOST_POOLED_GAIN = 256
-"""Between scales that lie further apart, ONNX Runtime fuses a mean into a kernel that can refuse them."""
 _COARSE_IN_16_BITS = ("exp", "log", "rsqrt", "softmax", "resize")
 """TFLite's own results lie hundreds of steps from the true ones, so its arithmetic is decomposed."""
-_KEEP_ORDER = {
+KEEP_ORDER = (
     *("reshape", "transpose", "broadcast", "slice", "pad", "concat", "gather", "depth_to_space", "space_to_depth"),
-    *("pool", "resize", "max", "min", "clip", "reduce"),
-}
+    *("pool", "max", "min", "clip", "reduce"),
+)
 
 
 def quantize(b: OnnxLowering, op: ops.Quantize, result: TensorType, x: Node, scale: Node, zero: Node) -> Node | None:
@@ -59,12 +62,13 @@ def quantized(b: OnnxLowering, op: ops.Quantized, result: TensorType, *operands:
         reals.append(
             _dequantized_by_arithmetic(b, x, scale, zero) if is_slope else dequantize_linear(b, x, scale, zero)
         )
-    if isinstance(op.op, ops.Reduce) and not 1 / _MOST_POOLED_GAIN <= op.input_scales[0] / op.scale < _MOST_POOLED_GAIN:
+    are_near = 1 / _MOST_POOLED_GAIN <= op.input_scales[0] / op.scale < _MOST_POOLED_GAIN
+    if isinstance(op.op, ops.Reduce) and not are_near and b.works_around("fence_quantized_mean"):
         reals = [b.fenced(reals[0])]
     return quantize_result(b, op, b.apply(op.op, *reals))
 
 
-def quantize_result(b: OnnxLowering, op: OntoGrid, x: Node) -> Node:
+def quantize_result(b: OnnxLowering, op: Requantizing, x: Node) -> Node:
     """The limits come last, since a Clip before QuantizeLinear would keep it from its layer."""
     y, limits = quantize_linear(b, x, op.dtype, op.scale, op.zero_point), np.iinfo(op.dtype)
     if (op.low, op.high) == (limits.min, limits.max):
@@ -110,9 +114,19 @@ def dequantized_weights(b: OnnxLowering, integers: Array, scales: Array, zeros: 
     return real
 
 
-def on_unsigned(b: OnnxLowering, op: ops.Op, operands: tuple[Node, ...]) -> Node | None:
+def move_before_quantizing(b: OnnxLowering, op: ops.Op, result: TensorType, weights: Node) -> Node | None:
+    """Move weights before they are quantized, so that DequantizeLinear stands right before its reader."""
+    if weights not in b.facts.quantized_weights:
+        return None
+    quantize, arrays = b.facts.quantized_weights[weights]
+    return b.apply(
+        quantize, *(b.apply(op, b.constant(np.broadcast_to(x, static_shape(weights.shape)))) for x in arrays)
+    )
+
+
+def on_unsigned(b: OnnxLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
     """An op that only picks elements, on the uint8 values that stand for its operands."""
-    if b.facts.unsigned.keys().isdisjoint(operands) or kind_of(op) not in _KEEP_ORDER:
+    if b.facts.unsigned.keys().isdisjoint(operands):
         return None
     if isinstance(op, ops.Reduce) and op.kind in ("sum", "prod"):
         return None
@@ -150,3 +164,43 @@ def _shifted(b: OnnxLowering, x: Node, dtype: DType) -> Node:
     if not _has_qdq(b, dtype, target):
         return b.cast(b.add(b.cast(x, np.int32), target - source), dtype)
     return _linear(b, "QuantizeLinear", _linear(b, "DequantizeLinear", x, x.dtype, 1, source), dtype, 1, target)
+
+
+def fake_quantize(
+    b: OnnxLowering, op: ops.FakeQuantize, result: TensorType, x: Node, low: Node, high: Node
+) -> Node | None:
+    if not b.target.qdq or low.constant is None or high.constant is None:
+        return None
+    bounds = collapsed(np.stack(np.broadcast_arrays(low.constant, high.constant)), first_axis=1)
+    has_qdq = op.bits == 8 and x.shape == result.shape and sum(n > 1 for n in bounds.shape[1:]) <= 1
+    has_qdq = has_qdq and bool(np.all((bounds[0] < bounds[1]) | ~bounds.any(0)))
+    if x.constant is None:
+        return _qdq(b, op, x, *bounds) if has_qdq else None
+    # QuantizeLinear breaks ties otherwise, so weights are rounded first.
+    arrays = [x.constant, *bounds]
+    weights = b.constant(evaluate(op, arrays))
+    if has_qdq:
+        weights = _qdq(b, op, weights, *bounds)
+    b.facts.quantized_weights[weights] = op, arrays
+    return weights
+
+
+def _qdq(b: OnnxLowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array) -> Node:
+    if not b.runs("DequantizeLinear", np.dtype(np.uint8)):
+        remedy = Remedy("use ", Option("opset", 27))
+        raise ConversionError(f"ONNX Runtime has no QuantizeLinear in opset {b.opset}", remedy=remedy)
+    step, _, zero_point = quantization_grid(op, low, high)
+    is_empty = step == 0
+    zero_point = np.where(is_empty, np.float32(0), zero_point)
+    if x.constant is None and (op.narrow_range or is_empty.any()):  # uint8 saturates only at 0 and 255
+        x = b.elementwise("clip", x, *(b.constant((level - zero_point) * step) for level in op.levels))
+    axis = {"axis": step.shape.index(step.size)} if step.size > 1 else {}
+    if axis and b.opset < 13:
+        remedy = Remedy("use ", Option("opset", 13))
+        raise ConversionError(f"QuantizeLinear has no parameters for each channel in opset {b.opset}", remedy=remedy)
+    parameters = (
+        b.constant(np.where(is_empty, 1, step).squeeze(), np.float32),
+        b.constant(zero_point.squeeze(), np.uint8),
+    )
+    integers = b.native("QuantizeLinear", TensorType(np.dtype(np.uint8), x.shape), x, *parameters, **axis)
+    return b.native("DequantizeLinear", x.type, integers, *parameters, **axis)

@@ -1,12 +1,15 @@
-"""An ONNX model as plain records. They refer to the weight arrays, and copy none."""
+"""ONNX's ops as nodes of a lowered graph, and the named, plain records that they become. No weight is copied."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tf2ir.ir import TensorType
-from tf2ir.ir.tensor_type import Array
+from tf2ir.export.target_ops import Names, TargetOp
+from tf2ir.ir import ConversionError, Graph, Node, TensorType, ops
+from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.tensor_type import Array, TupleType
 
 Attribute: TypeAlias = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
 
@@ -45,6 +48,30 @@ ELEMENT_TYPES = {
     }.items()
 }
 """ONNX's number for each dtype."""
+_RNN_OPS = ("LSTM", "GRU", "RNN")
+_LAYERS = "Conv|ConvTranspose|MatMul|Gemm|MaxPool|AveragePool|Resize|Loop|If|TopK|NonMaxSuppression|LSTM|GRU|RNN"
+
+
+@dataclass(frozen=True, eq=False)
+class Native(TargetOp):
+    """An ONNX op. `absent` lists the places of the optional inputs that it goes without."""
+
+    absent: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosing(Native):
+    """Loop or If. Its subgraphs read the nodes around them directly: those are its last `captured` operands."""
+
+    subgraphs: Mapping[str, Graph]
+    captured: int
+
+
+@dataclass(frozen=True, eq=False)
+class Regrouped(TargetOp):
+    """A constant whose `value` is reshaped only as it is written, since reshaping a view would copy it."""
+
+    value: Array
 
 
 class NodeRecord(NamedTuple):
@@ -76,3 +103,88 @@ class GraphRecord(NamedTuple):
             yield node
             for subgraph in node.subgraphs.values():
                 yield from subgraph.all_nodes()
+
+
+def to_records(graph: Graph, output_types: Mapping[str, TensorType]) -> GraphRecord:
+    _check_boundary(graph)
+    return _Recorder(graph).record("main", graph, graph.outputs, output_types)
+
+
+class _Recorder:
+    """A name is used once in the whole model, since a subgraph sees the names around it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._node_names, self._tensor_names = Names(layers=_LAYERS), Names([*graph.inputs, *graph.outputs])
+        self._named = self._node_names.of_nodes([x for x in _all_nodes(graph) if isinstance(x.op, Native)])
+        self._tensors = {node: name for name, node in graph.inputs.items()}
+
+    def _subgraph(self, name: str, graph: Graph) -> GraphRecord:
+        fresh = self._tensor_names.fresh
+        self._tensors |= {node: fresh(f"{name}/{key}") for key, node in graph.inputs.items()}
+        outputs = {fresh(f"{name}/{key}"): node for key, node in graph.outputs.items()}
+        return self.record(name, graph, outputs, {key: node.type for key, node in outputs.items()})
+
+    def record(
+        self, name: str, graph: Graph, outputs: Mapping[str, Node], types: Mapping[str, TensorType]
+    ) -> GraphRecord:
+        tensors, initializers = self._tensors, []
+        for key, node in outputs.items():  # what the graphs around this one hold has its name already
+            if isinstance(node.op, Native | ops.Result):
+                tensors.setdefault(node, key)
+        picked: dict[tuple[Node, int], str] = {}
+        for node in graph.nodes:
+            if node not in tensors and not isinstance(node.type, TupleType):
+                tensors[node] = self._tensor_names.fresh(_tensor_name(node, self._named))
+            if isinstance(node.op, ops.Constant | Regrouped):
+                initializers.append(Initializer(tensors[node], node.type, node.op.value))
+            elif isinstance(node.op, ops.Result):
+                picked[node.operands[0], node.op.index] = tensors[node]
+        nodes = [self._node(node, node.op, picked) for node in graph.nodes if isinstance(node.op, Native)]
+        for key, node in outputs.items():
+            if tensors[node] != key:
+                nodes.append(NodeRecord(self._node_names.fresh(key), "Identity", (tensors[node],), (key,), {}, {}))
+        return GraphRecord(name, {tensors[x]: x.type for x in graph.inputs.values()}, types, nodes, initializers)
+
+    def _node(self, node: Node, op: Native, picked: Mapping[tuple[Node, int], str]) -> NodeRecord:
+        name, inputs, subgraphs = self._named[node], [self._tensors[operand] for operand in node.operands], {}
+        if isinstance(op, Enclosing):
+            del inputs[len(inputs) - op.captured :]
+            subgraphs = {key: self._subgraph(f"{name}/{key}", graph) for key, graph in op.subgraphs.items()}
+        for place in op.absent:
+            if place < len(inputs) or op.name == "Loop":
+                inputs.insert(place, "")
+        if not isinstance(node.type, TupleType):
+            return NodeRecord(name, op.name, tuple(inputs), (self._tensors[node],), op.attributes, subgraphs)
+        outputs = (
+            picked.get((node, index)) or ("" if op.name in _RNN_OPS else self._tensor_names.fresh(f"{name}/unused"))
+            for index in range(len(node.type.items))
+        )
+        return NodeRecord(name, op.name, tuple(inputs), tuple(outputs), op.attributes, subgraphs)
+
+
+def _all_nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        if isinstance(node.op, Enclosing):
+            for subgraph in node.op.subgraphs.values():
+                yield from _all_nodes(subgraph)
+        yield node
+
+
+def _check_boundary(graph: Graph) -> None:
+    if "" in graph.inputs or "" in graph.outputs:
+        raise ConversionError("ONNX has no empty name for an input or an output; give it a name")
+    for name, node in graph.outputs.items():
+        if graph.inputs.get(name, node) is not node:
+            raise ConversionError(
+                f"an input and an output that differ are both named {name!r}, which ONNX does not allow",
+                remedy=Remedy("rename one with ", Option("rename_inputs"), " or ", Option("rename_outputs")),
+            )
+
+
+def _tensor_name(node: Node, named: Mapping[Node, str]) -> str:
+    """A name such as `conv:0` is used only for what that tensor holds in TensorFlow, in the same order."""
+    if node.origin.tensor and node.origin.order is None:
+        return node.origin.tensor
+    if isinstance(node.op, ops.Result):
+        return f"{named[node.operands[0]]}/result_{node.op.index}"
+    return named.get(node) or (f"{node.origin.name}/constant" if node.origin.name else "constant")

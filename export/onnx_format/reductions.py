@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from tf2ir.export.onnx_format.dtypes import working_dtype
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, product
-from tf2ir.ir.ops.base import inverse, with_item
+from tf2ir.ir.ops.base import inverse
 from tf2ir.ir.tensor_type import static_shape
-from tf2ir.passes.decompose.axes import narrowed_reduction
+from tf2ir.passes.decompose.driver import computed_in
 from tf2ir.runtime.reference import evaluate
 
 _LONGEST_SUM = 1 << 16
@@ -30,25 +28,20 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
     op_type = _OP_TYPES[op.kind]
     if 0 in x.shape:
         return b.full(result, evaluate(ops.Reduce(op.kind, (0,)), [np.empty(0, x.dtype)])[0])
-    is_count = op_type_of(x) == "Cast" and x.operands[0].dtype == bool and x.dtype in (np.int32, np.int64)
-    if op.kind in ("sum", "prod") and x.dtype.kind != "f" and not (is_count and op.kind == "sum"):
-        # ONNX Runtime's own reductions take integers through float64, which neither holds them all nor wraps.
-        for axis in op.axes:
-            x = _integer_sum(b, x, axis) if op.kind == "sum" else _integer_product(b, x, axis)
-        return x
     if not b.runs(op_type, x.dtype) and x.dtype == bool:
         return b.elementwise("greater", b.reduce("max" if op.kind == "any" else "min", b.cast(x, np.int32), op.axes), 0)
-    if x.dtype == np.uint64:
+    if x.dtype == np.uint64 and not b.runs(op_type, x.dtype):
         return _in_signed_order(b, op, x)
     if op.kind.startswith("arg"):
         return b.native(op_type, result, x, axis=op.axes[0])
-    if x.dtype.kind == "i" and (wide := working_dtype(op_type, x.dtype, b.opset)) and wide != x.dtype:
-        return narrowed_reduction(b, op, x, b.apply(op, b.cast(x, wide)), x.dtype)
+    if x.dtype.kind == "i" and (wide := b.working_dtype(op_type, x.dtype)) is not None and wide != x.dtype:
+        return computed_in(wide, b, op, result, x)
     if op.kind == "mean" and _are_spatial(op.axes, x) and b.runs("GlobalAveragePool", x.dtype):
         return b.native("GlobalAveragePool", result, x)
     if op.kind == "mean" and not all(at_least(x.shape[axis], 1) for axis in op.axes):
-        return None  # ONNX Runtime's mean of nothing is 0, not NaN
-    if op.kind in ("sum", "mean") and len(op.axes) > 1 and not _is_short(product(x.shape[axis] for axis in op.axes)):
+        return None  # ONNX leaves the mean of nothing undefined
+    is_long = len(op.axes) > 1 and not _is_short(product(x.shape[axis] for axis in op.axes))
+    if op.kind in ("sum", "mean") and is_long and b.works_around("sum_axis_by_axis"):
         return b.cast(_axis_by_axis(b, op, b.widened(x)), x.dtype)
     if op.kind == "sum" and op.axes == (1,) and x.rank == 3 and x.shape[0] == 1 and at_least(x.type.size, _LONGEST_SUM):
         # ONNX Runtime adds whole rows at a time only if the operand is a matrix.
@@ -61,10 +54,7 @@ def _is_short(elements: Dim) -> bool:
 
 
 def _axis_by_axis(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
-    """ONNX Runtime adds strided elements one after the other, which loses digits over a whole image.
-
-    The last axis goes first, since it adds neighbouring elements ten times as fast.
-    """
+    """The last axis goes first, since ONNX Runtime adds neighbouring elements ten times as fast."""
     for axis in reversed(op.axes):
         x = b.reduce(op.kind, x, [axis])
     return x
@@ -72,25 +62,6 @@ def _axis_by_axis(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
 
 def _are_spatial(axes: tuple[int, ...], x: Node) -> bool:
     return axes == tuple(range(2, x.rank)) and isinstance(x.shape[1], int)
-
-
-def _integer_sum(b: OnnxLowering, x: Node, axis: int) -> Node:
-    x = _with_one_more(b, x, axis, 0)
-    return b.slice_axis(b.native("CumSum", x.type, x, b.dims(axis)), axis, x.shape[axis] - 1, 1)
-
-
-def _integer_product(b: OnnxLowering, x: Node, axis: int) -> Node:
-    """Multiply neighbours until one element is left. An unknown length takes as many rounds as the longest could."""
-    length = x.shape[axis]
-    for _ in range((length - 1).bit_length() if isinstance(length, int) else 40):
-        x = _with_one_more(b, x, axis, 1)
-        pairs = x.shape[axis] // 2
-        x = b.mul(b.slice_axis(x, axis, 0, pairs, 2), b.slice_axis(x, axis, 1, pairs, 2))
-    return b.slice_axis(_with_one_more(b, x, axis, 1), axis, 0, 1)
-
-
-def _with_one_more(b: OnnxLowering, x: Node, axis: int, value: int) -> Node:
-    return b.pad(x, with_item([(0, 0)] * x.rank, axis, (0, 1)), value=value)
 
 
 def _in_signed_order(b: OnnxLowering, op: ops.Reduce, x: Node) -> Node:
@@ -110,12 +81,11 @@ def fft(b: OnnxLowering, op: ops.Fft, result: TensorType, x: Node) -> Node | Non
     if not b.runs("DFT", x.dtype):
         return None
     length = x.shape[-2]
-    # At other lengths than powers of two ONNX Runtime loses half the digits of float32, and divides in float32.
-    is_power_of_two = isinstance(length, int) and length.bit_count() == 1
-    if op.inverse and x.dtype == np.float64 and not is_power_of_two:
+    is_exact = (isinstance(length, int) and length.bit_count() == 1) or not b.works_around("dft_in_float64")
+    if op.inverse and x.dtype == np.float64 and not is_exact:
         swapped = b.apply(ops.Fft(), b.reverse(x, [-1]))
         return b.div(b.reverse(swapped, [-1]), b.cast(b.dims(length), x.dtype))
-    wide = x if is_power_of_two else b.cast(x, np.float64)
+    wide = x if is_exact else b.cast(x, np.float64)
     rows = b.with_rank(wide, max(x.rank, 3))
     axis = {"axis": rows.rank - 2} if b.opset < 20 else {}  # from then on, that is the default
     return b.cast(b.reshape(b.native("DFT", rows.type, rows, inverse=int(op.inverse), **axis), x.shape), x.dtype)
@@ -124,15 +94,14 @@ def fft(b: OnnxLowering, op: ops.Fft, result: TensorType, x: Node) -> Node | Non
 def dot(b: OnnxLowering, op: ops.Dot, result: TensorType, left: Node, right: Node) -> Node:
     if left.shape[-1] == 0:
         return b.full(result, 0)
-    if right.rank == 2 and right in b.facts.quantized_weights:
+    if right.rank == 2 and right in b.facts.quantized_weights and b.works_around("transposed_quantized_weights"):
         rows = b.reshape(left, (product(left.shape[:-1]), left.shape[-1]))
         return b.reshape(gemm(b, TensorType(result.dtype, (rows.shape[0], right.shape[1])), rows, right), result.shape)
     return b.native("MatMul", result, left, b.widened_in_the_file(right, right.dtype))
 
 
 def gemm(b: OnnxLowering, result: TensorType, left: Node, right: Node, bias: Node | None = None) -> Node:
-    if right in b.facts.quantized_weights:
-        # Unless such weights are stored transposed, ONNX Runtime rounds the data beside them to 8 bits too.
+    if right in b.facts.quantized_weights and b.works_around("transposed_quantized_weights"):
         return b.native("Gemm", result, left, b.transpose(right, (1, 0)), bias, transB=1)
     return b.native("Gemm", result, left, right, bias)
 

@@ -7,7 +7,8 @@ last bit of a coordinate may differ, unless a discontinuity follows. Elsewhere i
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -17,34 +18,33 @@ from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
 from tf2ir.passes.decompose.resizes import source_positions
-from tf2ir.passes.rounding import Sensitivity
+from tf2ir.passes.rounding import Sensitivity, has_unspecified_rounding
 from tf2ir.runtime.reference.resize import CUBIC_GRID, resize_taps
-
-if TYPE_CHECKING:
-    from fractions import Fraction
 
 _WEIGHT_TOLERANCE = 2.0**-16  # one float32 rounding of a coordinate below 256
 _PROBED_LENGTH = 1 << 15
 
 
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
-    if (
-        b.exposure == Sensitivity.FULL and op.method == "linear"
-    ):  # TensorFlow's order of the sum keeps flat regions flat
+    exposure = (
+        b.rounding.exposure(b.source)
+        if b.source.op is op and not has_unspecified_rounding(b.source)
+        else Sensitivity.NONE
+    )
+    if exposure == Sensitivity.FULL and op.method == "linear":  # TensorFlow's order of the sum keeps flat regions flat
         return None
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
-    # ONNX Runtime's optimizer moves Resize across a Transpose, where a linear one runs only channels last.
-    is_channels_last = b.facts.behind_transpose.get(x)
+    is_channels_last = b.facts.behind_transpose.get(x) if b.works_around("gather_behind_transpose") else None
     survives = is_channels_last is None or op.method == "nearest" or (op.method == "linear" and is_channels_last)
     loads = b.runs("Resize", x.dtype) and survives
     is_open = not all(isinstance(n, int) for axis in axes for n in axis)
-    may_round = op.method == "linear" and is_open and b.exposure == Sensitivity.NONE
+    may_round = op.method == "linear" and is_open and exposure == Sensitivity.NONE
     if loads and (may_round or all(_native_agrees(op, *axis) for axis in axes)):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
     return _picked(b, op, x) if op.method == "nearest" else None
 
 
-def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: "list[Fraction | None]") -> Node:
+def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list[Fraction | None]) -> Node:
     attributes: dict[str, Attribute] = {"mode": op.method, "coordinate_transformation_mode": op.coordinates}
     if op.method == "nearest":
         attributes["nearest_mode"] = "floor" if op.coordinates == "asymmetric" else "round_prefer_ceil"
@@ -64,10 +64,8 @@ def native_resize(
     return b.native("Resize", result, x, unused, b.constant(scales, np.float32), **modes)
 
 
-def _ratio(length: Dim, size: Dim) -> "Fraction | None":
+def _ratio(length: Dim, size: Dim) -> Fraction | None:
     """`size / length`, where that is constant."""
-    from fractions import Fraction  # which a net without a resize need not wait for
-
     ratio = Fraction(terms_of(size)[0][1], terms_of(length)[0][1])
     return ratio if size * ratio.denominator == length * ratio.numerator else None
 

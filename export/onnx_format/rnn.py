@@ -1,4 +1,4 @@
-"""Recurrent layers as LSTM, GRU and RNN."""
+"""Recurrent layers as LSTM, GRU and RNN. The two halves of a bidirectional layer share one node."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.natives import op_type_of
+from tf2ir.export.onnx_format.movement import same_axis
 from tf2ir.export.onnx_format.records import Attribute
+from tf2ir.export.onnx_format.reductions import varies_only_along
 from tf2ir.export.onnx_format.sizes import INT64
+from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, maximum
 from tf2ir.ir.ops.base import with_item
@@ -24,6 +26,7 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "linear": ("Affine", (1.0, 0.0)),
 }
 _DEFAULT_ACTIVATIONS = {"lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}
+_MOST_NODES_AHEAD = 64
 
 
 class Direction(NamedTuple):
@@ -52,14 +55,14 @@ def native_layers(b: OnnxLowering, layers: Sequence[Direction], is_prefix: bool 
     if mask is not None:
         lengths = b.cast(b.reduce("sum", b.cast(mask, np.float32), [0], keep_dims=False), np.int32)
         x = x if is_prefix else _live_steps_first(b, x, mask)
-    elif not at_least(steps, 1):  # with no steps and no lengths, ONNX Runtime aborts or leaves the state unset
+    elif not at_least(steps, 1) and b.works_around("lengths_for_no_steps"):
         lengths = b.broadcast(b.dims([steps], np.int32), [batch])
     sequence, *states = _native_node(b, layers, x, lengths)
     packs = []
     for place, layer in enumerate(layers):
         first = [b.widened(state) for state in (layer.given.hidden, layer.given.memory) if state is not None]
         last = [_direction(b, state, 0, place, batch) for state in states]
-        if lengths is not None:  # where no step runs, ONNX Runtime gives zeros
+        if lengths is not None and b.works_around("first_state_for_no_steps"):
             counts = b.dims(steps) if mask is None else b.reshape(lengths, (batch, 1))
             ran = b.elementwise("greater", counts, 0)
             last = [y if _is_zero(h) else b.elementwise("select", ran, y, h) for h, y in zip(first, last, strict=True)]
@@ -74,10 +77,9 @@ def native_layers(b: OnnxLowering, layers: Sequence[Direction], is_prefix: bool 
 
 
 def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths: Node | None) -> list[Node]:
-    """ONNX Runtime aborts on an empty batch, so one that may be empty is padded to 1."""
     op, given = layers[0]
     (steps, batch, _), units = x.shape, given.hidden.shape[1]
-    filled = maximum(batch, 1) if op.cell != "rnn" else batch
+    filled = maximum(batch, 1) if op.cell != "rnn" and b.works_around("pad_empty_batch") else batch
 
     def padded(y: Node | None, axis: int) -> Node | None:
         return y and b.pad(y, [(0, filled - batch if place == axis else 0) for place in range(y.rank)])
@@ -133,7 +135,7 @@ def _joined(b: OnnxLowering, parts: Sequence[Node]) -> Node:
 
 
 def _is_zero(x: Node) -> bool:
-    while op_type_of(x) in ("Expand", "Cast"):
+    while op_name(x) in ("Expand", "Cast"):
         x = x.operands[0]
     return x.constant is not None and not x.constant.any()
 
@@ -145,9 +147,10 @@ def _direction(b: OnnxLowering, x: Node, axis: int, place: int, batch: Dim) -> N
 
 
 def _live_steps_first(b: OnnxLowering, x: Node, mask: Node) -> Node:
-    """No two keys are equal, since not every runtime's TopK keeps the order of those that are."""
     steps, live = x.shape[0], b.cast(b.transpose(mask, (1, 0)), np.int32)
-    keys = b.sub(b.mul(live, b.dims(steps, np.int32)), b.positions(steps, 1, 2, np.int32))
+    keys = live
+    if b.works_around("distinct_sort_keys"):
+        keys = b.sub(b.mul(live, b.dims(steps, np.int32)), b.positions(steps, 1, 2, np.int32))
     _, order = b.results(b.apply(ops.TopK(steps), keys))
     return _steps_at(b, x, b.transpose(order, (1, 0)))
 
@@ -171,3 +174,76 @@ def _steps_at(b: OnnxLowering, x: Node, places: Node) -> Node:
         places = b.add(b.mul(places, b.dims(batch)), b.positions(batch, 1, 2))
     rows = b.reshape(x, (steps * batch, features))
     return b.native("Gather", TensorType(x.dtype, (*places.shape, features)), rows, places, axis=0)
+
+
+def layer_in_context(b: OnnxLowering, op: ops.Recurrent, result: TensorType, *operands: Node) -> Node | None:
+    """The results of a recurrent node of the source. Those of its other half, if it has one, go to `b.lowered`."""
+    node = b.source
+    layer = _lowered_direction(b, node)
+    if not is_native(b, layer):
+        return None
+    is_prefix = layer.op.masked and _is_prefix(node.operands[-1])
+    for other in b.graph.users[node.operands[0]]:
+        if other not in b.lowered and _are_halves(node, other) and _lower_operands(b, other, node):
+            halves = [other, node] if layer.op.reverse else [node, other]
+            packs = native_layers(b, [_lowered_direction(b, half) for half in halves], is_prefix)
+            b.lowered |= zip(halves, packs, strict=True)
+            return b.lowered[node]
+    return native_layers(b, [layer], is_prefix)[0]
+
+
+def _lowered_direction(b: OnnxLowering, node: Node) -> Direction:
+    assert isinstance(node.op, ops.Recurrent)
+    return Direction(node.op, node.op.named([b.lowered[operand] for operand in node.operands]))
+
+
+def _are_halves(node: Node, other: Node) -> bool:
+    a, z = node.op, other.op
+    if not (isinstance(a, ops.Recurrent) and isinstance(z, ops.Recurrent)) or a.reverse == z.reverse:
+        return False
+    are_alike = (a.cell, a.reset_after, a.peepholes, a.masked) == (z.cell, z.reset_after, z.peepholes, z.masked)
+    shared = [0, -1] if a.masked else [0]
+    return are_alike and node.type == other.type and all(node.operands[i] is other.operands[i] for i in shared)
+
+
+def _lower_operands(b: OnnxLowering, later: Node, current: Node) -> bool:
+    """Lower what a later node reads ahead of its turn, if that is little and needs nothing of the current one."""
+    order: list[Node] = []
+    pending = [x for x in later.operands if x not in b.lowered]
+    while pending:
+        node = pending[-1]
+        binders = [b.graph.binders[name] for name in node.op.named_sizes() if name in b.graph.binders]
+        needed = [x for x in (*node.operands, *binders) if x not in b.lowered and x not in order]
+        if node is current or isinstance(node.op, ops.Recurrent) or len(order) + len(pending) > _MOST_NODES_AHEAD:
+            return False
+        if needed:
+            pending += needed
+        elif pending.pop() not in order:
+            order.append(node)
+    origin = b.origin
+    for node in order:
+        b.lower_node(node)
+    b.origin = origin
+    return True
+
+
+def _is_prefix(mask: Node) -> bool:
+    """Whether a mask of [steps, batch] compares the number of each step with a length."""
+    axis: int | None = 0
+    is_live = True
+    while axis is not None and mask.kind in ("not", "transpose", "reshape", "broadcast"):
+        (source,) = mask.operands
+        if isinstance(mask.op, ops.Transpose):
+            axis = mask.op.order[axis]
+        elif isinstance(mask.op, ops.Reshape):
+            axis = same_axis(mask.shape, axis, source.shape)
+        mask, is_live = source, is_live != (mask.kind == "not")
+    if axis is None or mask.kind not in ("less", "less_equal", "greater", "greater_equal"):
+        return False
+    steps, lengths = mask.operands if mask.kind.startswith("less") == is_live else mask.operands[::-1]
+    if lengths.shape[axis] != 1 or not varies_only_along(steps, range(axis, axis + 1)):
+        return False
+    while steps.kind == "reshape" or (steps.kind == "cast" and steps.dtype.itemsize >= 4):
+        steps = steps.operands[0]
+    rises = steps.constant is not None and np.array_equal(steps.constant.ravel(), np.arange(steps.constant.size))
+    return rises or isinstance(steps.op, ops.Iota)

@@ -1,17 +1,21 @@
-"""Sizes that are known only at run time: each is measured once, and computed outside the loops that it can be."""
+"""Sizes that are known only at run time, and the nodes that make the file fail where they break a condition.
 
-from collections.abc import Sequence
+Each size is measured once, and computed outside the loops that it can be.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.natives import op_type_of
 from tf2ir.export.size_formulas import SizeFormulas
-from tf2ir.ir import Dim, Node, TensorType, ops
+from tf2ir.export.target_ops import op_name
+from tf2ir.ir import Dim, Guard, Node, Origin, TensorType, ops, symbol
 from tf2ir.ir.dims import at_least, name_of, names_in
 
 INT64 = np.dtype(np.int64)
+_BROKEN = -3  # no index into one element, and no size for Expand even with 1 added
 
 
 def dims(b: OnnxLowering, op: ops.Dims, result: TensorType) -> Node:
@@ -29,13 +33,13 @@ def iota(b: OnnxLowering, op: ops.Iota, result: TensorType) -> Node:
 
 
 def bind_size(b: OnnxLowering, op: ops.BindSize, result: TensorType, x: Node) -> Node:
-    b.places[op.name] = [(x, None)]
+    b.locate(op.name, x, None)
     return x
 
 
 def _owner(b: OnnxLowering, sizes: Sequence[Dim]) -> OnnxLowering:
     """The outermost builder that knows these sizes."""
-    while b.outer and not any(name in b.places for size in sizes for name in names_in(size)):
+    while b.outer and not any(name in b.size_sources for size in sizes for name in names_in(size)):
         b = b.outer
     return b
 
@@ -49,7 +53,7 @@ def _vector(b: OnnxLowering, values: Sequence[Dim]) -> Node:
             while stop < len(values) and isinstance(values[stop], int):
                 stop += 1
             parts.append(b.dims(values[start:stop]))
-        elif (place := b.places.get(name_of(values[start]) or "")) and (axis := place[0][1]) is not None:
+        elif (place := b.size_sources.get(name_of(values[start]) or "")) and (axis := place[0][1]) is not None:
             x = place[0][0]
             while stop < len(values) and x.shape[axis + stop - start :][:1] == (values[stop],):
                 stop += 1
@@ -69,9 +73,9 @@ def size(b: OnnxLowering, dim: Dim) -> Node:
 
 
 def _named(b: OnnxLowering, name: str) -> Node:
-    while b.outer and name not in b.places:
+    while b.outer and name not in b.size_sources:
         b = b.outer
-    x, axis = b.places[name][0]
+    x, axis = b.size_sources[name][0]
     return b.cast(b.reshape(x, [1]), INT64) if axis is None else measure(b, x, axis)
 
 
@@ -79,7 +83,7 @@ def _combine(b: OnnxLowering, function: str, left: Node, right: Node) -> Node:
     if function == "floordiv":  # Div rounds toward zero
         return b.div(b.sub(left, b.elementwise("mod", left, right)), right)
     for kept, taken in ((left, right), (right, left)):
-        if function == "add" and op_type_of(taken) == "Mul" and taken.operands[1] is b.dims([-1]):
+        if function == "add" and op_name(taken) == "Mul" and taken.operands[1] is b.dims([-1]):
             return b.sub(kept, taken.operands[0])
     return b.elementwise(function, left, right)
 
@@ -90,3 +94,50 @@ def measure(b: OnnxLowering, x: Node, axis: int, count: int = 1) -> Node:
         return b.native("Shape", TensorType(INT64, (count,)), x, start=axis, end=axis + count)
     shape = b.native("Shape", TensorType(INT64, (x.rank,)), x)
     return shape if count == x.rank else b.gather(shape, b.dims(range(axis, axis + count)), 0)
+
+
+def check_guards(b: OnnxLowering, guards: Sequence[Guard]) -> Node | None:
+    """Emit nodes that fail unless every guard holds and each size name has one value. They give the vector [0].
+
+    A broken condition makes a Gather read out of bounds. ONNX Runtime's error names that node, which is named after
+    the condition. Where the index is added to the verdict, `after` fails too.
+    """
+    verdict = index = zero = b.dims([0])
+    for text, relation, left, right in _conditions(b, guards):
+        if relation == "==":
+            index = b.elementwise("select", b.elementwise("equal", left, right), index, _BROKEN)
+        else:
+            index = b.elementwise("select", b.elementwise("less", left, right), _BROKEN, index)
+        b.origin = Origin((f"the model needs {text}",))
+        verdict = b.native("Gather", zero.type, verdict, index)
+        b.origin = Origin()
+    if verdict is zero:
+        return None
+    return b.add(verdict, index) if b.works_around("fail_in_expand") else verdict
+
+
+def _conditions(b: OnnxLowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str, Node, Node]]:
+    for guard in (*guards, *(Guard(dim, ">=", least, "a pool's window") for dim, least in b.least_sizes)):
+        reason = f" ({guard.reason})" if guard.reason else ""
+        yield f"{guard}{reason}", guard.relation, size(b, guard.left), size(b, guard.right)
+    for name, ((first, axis), *others) in b.size_sources.items():
+        dim = symbol(name)
+        if axis is None and not b.facts.are_non_negative(first):
+            yield f"{dim} >= 0 (a size that the data decides)", ">=", size(b, dim), size(b, 0)
+        for x, axis in others:
+            yield f"the same {dim} in all its inputs", "==", size(b, dim), measure(b, x, axis or 0)
+
+
+def after(b: OnnxLowering, verdict: Node, x: Node) -> Node:
+    """Make `x` depend on the checks, through a new axis of unknown length, which no optimizer can drop."""
+    ones = b.add(verdict, b.dims([1] * (x.rank + 1)))
+    return b.along_axes("Squeeze", x.type, b.native("Expand", TensorType(x.dtype, (1, *x.shape)), x, ones), [0])
+
+
+def checked_indices(b: OnnxLowering, indices: Node, length: Dim) -> Node:
+    """ONNX counts a negative index from the end. Here it goes so far out of range that the op fails."""
+    # The last element of an empty axis is negative, but that index fails as it is.
+    is_capped = op_name(indices) == "Min" and indices.operands[1] is b.dims([length - 1])
+    if b.facts.are_non_negative(indices.operands[0] if is_capped else indices):
+        return indices
+    return b.elementwise("select", b.elementwise("less", indices, 0), np.iinfo(indices.dtype).max, indices)

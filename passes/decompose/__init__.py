@@ -6,24 +6,22 @@ from tf2ir.ir import Graph, Node
 from tf2ir.passes.decompose import (  # noqa: F401
     activations,
     arithmetic,
-    axes,
-    bits,
+    convs,
     integers,
     movement,
-    pools,
     resizes,
     selection,
     sequences,
     special,
-    trigonometry,
 )
-from tf2ir.passes.decompose.driver import Lowering, lower
+from tf2ir.passes.decompose.driver import Lowering, Target, lower
+from tf2ir.passes.decompose.rules import Engine, Rule, Stage
 from tf2ir.passes.decompose.table import DECOMPOSITIONS, decomposes
 
-__all__ = ["Lowering", "decomposes", "expand_composites", "lower"]
+__all__ = ["Engine", "Lowering", "Rule", "Stage", "Target", "decomposes", "expand_composites", "lower"]
 
 
 def expand_composites(graph: Graph, keep: Callable[[Node], bool] = lambda node: False) -> Graph:
     """Decompose each composite op that `keep` does not ask for. Follow it with `fold_constants`."""
     composites = {kind for kind, decomposition in DECOMPOSITIONS.items() if decomposition.composite}
-    return lower(graph, lambda node: node.kind not in composites or keep(node))
+    return lower(graph, Target("the core IR", has=lambda node: node.kind not in composites or keep(node)))

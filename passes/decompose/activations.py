@@ -2,7 +2,7 @@
 
 import math
 
-from tf2ir.ir import Builder, Node
+from tf2ir.ir import Builder, Node, TensorType, ops
 from tf2ir.passes.decompose.table import decomposes
 
 
@@ -51,8 +51,8 @@ def _gelu(b: Builder, x: Node) -> Node:
     return b.mul(b.mul(x, 0.5), b.elementwise("erfc", b.mul(x, -math.sqrt(0.5))))
 
 
-def gelu_by_erf(b: Builder, x: Node) -> Node:
-    """The cheaper form where a back end has erf but no erfc. `1 + erf` cancels the digits of the negative tail."""
+def gelu_by_erf(b: Builder, op: ops.Elementwise, result: TensorType, x: Node) -> Node:
+    """The rule for a cheaper form, where a back end has erf but no erfc. `1 + erf` loses the negative tail."""
     wide = b.widened(x)
     return b.cast(b.mul(b.mul(wide, b.add(b.elementwise("erf", b.div(wide, math.sqrt(2))), 1)), 0.5), x.dtype)
 
@@ -62,8 +62,8 @@ def _gelu_tanh(b: Builder, x: Node) -> Node:
     return b.mul(x, b.elementwise("sigmoid", b.mul(_cubic(b, x), 2 * math.sqrt(2 / math.pi))))
 
 
-def gelu_by_tanh(b: Builder, x: Node) -> Node:
-    """The form that engines fuse into one kernel. `1 + tanh` cancels the digits of the negative tail."""
+def gelu_by_tanh(b: Builder, op: ops.Elementwise, result: TensorType, x: Node) -> Node:
+    """The rule for the form that engines fuse into one kernel. `1 + tanh` cancels the digits of the negative tail."""
     wide = b.widened(x)
     gate = b.add(b.elementwise("tanh", b.mul(_cubic(b, wide), math.sqrt(2 / math.pi))), 1)
     return b.cast(b.mul(b.mul(wide, gate), 0.5), x.dtype)

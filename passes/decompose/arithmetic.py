@@ -1,8 +1,9 @@
-"""Elementwise functions that a few simpler ones give exactly."""
+"""Ops that compute on elements or along whole axes, and that a few simpler ones give exactly."""
 
 import numpy as np
 
 from tf2ir.ir import Builder, ConversionError, Node, ops
+from tf2ir.ir.dims import product
 from tf2ir.passes.decompose.table import decomposes
 
 
@@ -73,3 +74,57 @@ def _fake_quantize(b: Builder, op: ops.FakeQuantize, x: Node, low: Node, high: N
     shifted = b.sub(b.elementwise("max", b.elementwise("min", x, top), bottom), bottom)
     scaled = b.mul(shifted, b.div(last - first, safe_width)) if op.by_inverse else b.div(shifted, safe_step)
     return b.mul(b.elementwise("floor", b.add(b.sub(scaled, b.sub(zero_point, first)), 0.5)), step)
+
+
+@decomposes("bit_and")
+def _bit_and(b: Builder, x: Node, y: Node) -> Node:
+    """Takes off the sign bit, then the others from the highest down."""
+    limits, total = np.iinfo(x.dtype), b.constant(0, x.dtype)
+    sign_bit = [limits.min] if limits.min < 0 else []
+    for weight in sign_bit + [1 << bit for bit in reversed(range(limits.max.bit_length()))]:
+        test = ("less", 0) if weight < 0 else ("greater_equal", weight)
+        in_x, in_y = (b.cast(b.elementwise(test[0], z, test[1]), x.dtype) for z in (x, y))
+        x, y = b.sub(x, share := b.mul(in_x, weight)), b.sub(y, b.mul(in_y, weight))
+        total = b.add(total, b.mul(share, in_y))
+    return total
+
+
+@decomposes("bit_or")
+def _bit_or(b: Builder, x: Node, y: Node) -> Node:
+    return b.add(b.sub(x, b.elementwise("bit_and", x, y)), y)
+
+
+@decomposes("bit_xor")
+def _bit_xor(b: Builder, x: Node, y: Node) -> Node:
+    both = b.elementwise("bit_and", x, y)
+    return b.add(b.sub(x, both), b.sub(y, both))
+
+
+@decomposes("normalize", composite=True)
+def _normalize(b: Builder, op: ops.Normalize, x: Node) -> Node:
+    centred = b.sub(x, b.reduce("mean", x, op.axes))
+    variance = b.reduce("mean", b.mul(centred, centred), op.axes)
+    return b.div(centred, b.elementwise("sqrt", b.add(variance, op.epsilon)))
+
+
+@decomposes("softmax", composite=True)
+def _softmax(b: Builder, op: ops.Softmax, x: Node) -> Node:
+    shifted = b.sub(x, b.reduce("max", x, [op.axis]))
+    powers = b.elementwise("exp", shifted)
+    total = b.reduce("sum", powers, [op.axis])
+    return b.sub(shifted, b.elementwise("log", total)) if op.log else b.div(powers, total)
+
+
+@decomposes("reduce")
+def _reduce(b: Builder, op: ops.Reduce, x: Node) -> Node | None:
+    count = product(x.shape[axis] for axis in op.axes)
+    if op.kind == "mean":
+        return b.div(b.reduce("sum", x, op.axes), b.cast(b.dims(count), x.dtype))
+    if op.kind not in ("argmax", "argmin"):
+        return None
+    b.guards.at_least(count, 1, f"the axis of an {op.kind} must not be empty")
+    wins = b.elementwise("equal", x, b.reduce(op.kind.removeprefix("arg"), x, op.axes))
+    if x.dtype.kind == "f":
+        wins = b.elementwise("or", wins, b.elementwise("not_equal", x, x))
+    places = b.positions(count, op.axes[0], x.rank)
+    return b.reduce("min", b.elementwise("select", wins, places, b.dims(count)), op.axes)

@@ -1,12 +1,19 @@
-"""For each feature of a conv, a decomposition into a conv without it. They serve any layout."""
+"""Decomposes each feature of a conv into a conv without it, and a pool into slices. They serve any layout."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
 
 from tf2ir.ir import Builder, Dim, Node, Window, ops
 from tf2ir.ir.dims import maximum
+from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
-from tf2ir.ir.window import layout_axes, spatial_letters
+from tf2ir.ir.window import layout_axes, reorder, spatial_letters
+from tf2ir.passes.decompose.table import decomposes
+from tf2ir.runtime.reference.arithmetic import extreme
 
 Pads = Sequence[tuple[Dim, Dim]]
 
@@ -99,3 +106,33 @@ def spaced(b: Builder, x: Node, axis: int, spacing: int) -> Node:
         b.pad(elements, with_item(nothing, axis + 1, (0, spacing - 1))), with_item(shape, axis, length * spacing)
     )
     return b.slice_axis(merged, axis, 0, (length - 1) * spacing + 1)
+
+
+def in_layout(b: Builder, op: ops.Conv | ops.Pool, layout: str, kernel_layout: str, *operands: Node) -> Node | None:
+    """The op in these layouts, between transposes. None if it has them."""
+    new: dict[str, Any] = {"layout": layout}
+    if isinstance(op, ops.Conv):
+        new |= {"kernel_layout": kernel_layout, "result_layout": layout}
+    old = [getattr(op, name) for name in new]
+    if old == list(new.values()):
+        return None
+    moved = map(b.transpose, operands, map(reorder, old, new.values()))
+    return b.transpose(b.apply(replace(op, **new), *moved), reorder(layout, old[-1]))
+
+
+@decomposes("pool")
+def _pool(b: Builder, op: ops.Pool, x: Node) -> Node:
+    if op.kind == "max":
+        return _combined(b, op, x, "max", extreme(x.dtype, lowest=True))
+    plane = [n if letter not in "NC" else 1 for letter, n in zip(op.layout, x.shape, strict=True)]
+    real_elements = b.broadcast(b.constant(np.ones((), x.dtype)), plane)
+    return b.div(_combined(b, op, x, "add", 0), _combined(b, op, real_elements, "add", 0))
+
+
+def _combined(b: Builder, op: ops.Pool, x: Node, function: str, neutral: float) -> Node:
+    shape, axes = op.infer([x.type], Guards()).shape, layout_axes(op.layout)[2:]
+    x = b.pad(x, on_spatial_axes(op.layout, op.window.pads), value=neutral)
+    for axis, size, stride in zip(axes, op.size, op.window.strides, strict=True):
+        taps = (b.slice_axis(x, axis, tap, shape[axis], stride) for tap in range(size))
+        x = reduce(lambda total, tap: b.elementwise(function, total, tap), taps)
+    return x

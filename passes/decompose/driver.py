@@ -1,102 +1,197 @@
-"""Lowers a graph to what a back end has natively, by decomposing the rest."""
+"""Lowers a graph to what a back end has natively, by that back end's rules and by decomposing the rest."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from types import MappingProxyType
 from typing import Self
 
-from tf2ir.ir import Builder, ConversionError, Graph, Guard, Node, Origin, ops
+from tf2ir.ir import Builder, ConversionError, Graph, Node, Origin, TensorType, TupleType, ops
 from tf2ir.ir.builder import infer_type, picked_from_pack
+from tf2ir.ir.dims import at_least
+from tf2ir.ir.graph import cached_property
+from tf2ir.ir.guards import Guards
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
+from tf2ir.ir.tensor_type import DType
+from tf2ir.passes.decompose.rules import Rule, Stage, Workaround
 from tf2ir.passes.decompose.table import decompose
+from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.rounding import Rounding, Sensitivity
+from tf2ir.runtime.reference.arithmetic import extreme
+from tf2ir.runtime.reference.constants import folded_value
 
 _EVERYWHERE = (ops.Input, ops.Constant, ops.Result)
+_PRECISE = Stage.PRECISE  # looking up an enum's member for each rule of each op would show
 
 
 class Lowering(Builder):
-    """A builder that lowers each op as it is applied, so that a rule or a decomposition may apply any op."""
+    """A builder that lowers each op as it is applied. One for a body has an `outer` one."""
 
-    target = "the back end"
-    approximated: Collection[str] = ()
-    """The functions whose usual form in the back end loses the digits of small results."""
-    exposure = Sensitivity.NONE
-    """What can become of a small error in the node that is being lowered, if it is one of those."""
-    rounding: Rounding | None = None
+    graph: Graph
+    source: Node
+    """The node of `graph` that is being lowered."""
+    rounding: Rounding
 
-    def natively(self, node: Node) -> Node | None:
-        """What stands for a node that is not in the graph yet, or None if the back end lacks it."""
-        raise NotImplementedError
+    def __init__(self, target: Target, outer: Self | None = None) -> None:
+        super().__init__()
+        self.target, self.outer = target, outer
+
+    def body(self) -> Self:
+        return self.enclosing(type(self)(self.target, self))
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
         if picked := picked_from_pack(op, operands):
             return picked
-        node = Node(op, operands, infer_type(op, [operand.type for operand in operands], self.guards), self.origin)
-        return self.natively(node) or self.decomposed(node)
+        return self.lowered_op(op, infer_type(op, [operand.type for operand in operands], self.guards), *operands)
+
+    def lowered_op(self, op: ops.Op, result: TensorType, *operands: Node) -> Node:
+        """Fold the op, or take the first rule that applies, or keep it, or else decompose it."""
+        node, target = Node(op, operands, result, self.origin), self.target
+        is_leaf = isinstance(op, _EVERYWHERE)
+        may_fold = isinstance(op, ops.Result) if is_leaf else not operands or operands[0].constant is not None
+        if may_fold and target.folds(self, node) and (value := folded_value(op, operands)) is not None:
+            return self.constant(value)
+        for rule in target.rules_for(type(op), node.kind, None if is_leaf else ops.Op):
+            is_tried = rule.stage is not _PRECISE or self._needs_precision()
+            if is_tried and (found := rule.rewrite(self, op, result, *operands)):
+                return found
+        return self.kept(node) if is_leaf or target.has(node) else decomposed(self, op, result, *operands)
+
+    def _needs_precision(self) -> bool:
+        """A rule may have rebuilt the body that holds the node, and the analysis then knows nothing of it."""
+        if_unknown = Sensitivity.FULL if self.outer and self.outer.source.op.bodies else Sensitivity.NONE
+        return self.source.kind in self.target.approximated and self.rounding.needs_precision(self.source, if_unknown)
+
+    def works_around(self, name: str) -> bool:
+        return name in self.target.switches
 
     def kept(self, node: Node) -> Node:
-        """The node as it is, but with its bodies lowered."""
+        """Add the node as it is, but with its bodies lowered."""
         if node.op.bodies:
-            op = node.op.with_bodies([self.lowered_body(body) for body in node.op.bodies])
+            op = node.op.with_bodies([self.body().whole(body) for body in node.op.bodies])
             node = Node(op, node.operands, node.type, node.origin)
         self._fresh.add(node)
         return self.adopt(node)
 
-    def lowered_body(self, body: Graph) -> Graph:
-        inner = self.body()
-        for guard in body.guards:
-            inner.guards.add(guard)
-        return remove_dead_nodes(inner.finish(inner.lower(body)))
-
-    def decomposed(self, node: Node) -> Node:
-        result = decompose(self, node)
-        if result is None:
-            raise ConversionError(f"{self.target} has no such {node.kind}, and no simpler ops spell it")
-        return result
-
-    def in_single_precision(self, node: Node) -> Node:
-        """An op on half precision, computed in float32 and rounded once."""
-        return self.cast(self.apply(node.op, *map(self.widened, node.operands)), node.dtype)
-
-    def lower_node(self, node: Node, operands: tuple[Node, ...]) -> Node:
-        """What stands for a node of the source graph, given what stands for its operands."""
-        if self.rounding and node.kind in self.approximated:
-            self.exposure = self.rounding.exposure(node, if_unknown=Sensitivity.FULL)
-        result = self.apply(node.op, *operands)
-        self.exposure = Sensitivity.NONE
-        return result
+    def whole(self, graph: Graph) -> Graph:
+        """The lowered graph, with its guards."""
+        self.guards = Guards(graph.guards)
+        return remove_dead_nodes(self.finish(self.lower(graph)))
 
     def lower(self, graph: Graph, given: Mapping[Node, Node] = MappingProxyType({})) -> dict[str, Node]:
         """What stands for each output. `lowered` then holds that for each node, starting from those `given`."""
         self._rebuilt_from.append(graph)
-        self.rounding = self.rounding or Rounding(graph)
-        self.lowered = lowered = dict(given)
+        self.graph, self.rounding = graph, self.outer.rounding if self.outer else Rounding(graph)
+        self.lowered = dict(given)
         for node in graph.nodes:
-            if node not in lowered:
-                self.origin = node.origin.without_tensor
-                try:
-                    lowered[node] = self.lower_node(node, tuple(map(lowered.__getitem__, node.operands)))
-                except ConversionError as error:
-                    raise error.at(f"{node.label} cannot be lowered for {self.target}") from None
-                self.mark(lowered[node], node.origin.tensor, node.origin.order)
+            if node not in self.lowered:
+                self.lower_node(node)
         self.origin = Origin()
-        return {name: lowered[node] for name, node in graph.outputs.items()}
+        return {name: self.lowered[node] for name, node in graph.outputs.items()}
+
+    def lower_node(self, node: Node) -> None:
+        """Lower a node of the source graph, whose operands are lowered."""
+        self.source, self.origin = node, node.origin.without_tensor
+        operands, found = [self.lowered[x] for x in node.operands], None
+        try:
+            for rule in self.target.idioms_for(type(node.op), node.kind):
+                if 0 not in node.shape and (found := rule.rewrite(self, node.op, node.type, *operands)):
+                    break
+            self.lowered[node] = found = found or self.repeat(node, *operands)
+        except ConversionError as error:
+            raise error.at(f"{node.label} cannot be lowered for {self.target.name}") from None
+        self.mark(found, node.origin.tensor, node.origin.order)
+
+    def repeat(self, node: Node, *operands: Node) -> Node:
+        return self.apply(node.op, *operands)
 
 
-class _Choosing(Lowering):
-    def __init__(self, guards: Iterable[Guard], has: Callable[[Node], bool], target: str) -> None:
-        super().__init__(guards)
-        self._has, self.target = has, target
+@dataclass(frozen=True)
+class Target:
+    """What a back end has, and how other ops get there."""
 
-    def body(self) -> Self:
-        return self.enclosing(type(self)((), self._has, self.target))
+    name: str
+    has: Callable[[Node], bool] = lambda node: False
+    """Whether an op that no rule replaces stays as it is. Inputs, constants and results always do."""
+    rules: Sequence[Rule] = ()
+    """Within a stage they are tried in order. A workaround's rule goes first, unless it has a place here."""
+    workarounds: Sequence[Workaround] = ()
+    layout: str | None = None
+    kernel_layout: str | None = None
+    folds: Callable[..., bool] = lambda b, node: False
+    """Whether to evaluate a node whose operands are constant."""
+    working_dtype: Callable[[ops.Op, DType], DType] = lambda op, dtype: dtype
+    """The dtype in which the rule `in_working_dtype` computes an op."""
+    builder: type[Lowering] = Lowering
 
-    def natively(self, node: Node) -> Node | None:
-        return self.kept(node) if isinstance(node.op, _EVERYWHERE) or self._has(node) else None
+    def without(self, names: Collection[str]) -> Self:
+        """The target with these workarounds switched off."""
+        rules = [rule for rule in self.rules if rule.name not in names]
+        return replace(self, rules=rules, workarounds=[x for x in self.workarounds if x.name not in names])
+
+    @cached_property
+    def switches(self) -> frozenset[str]:
+        return frozenset(workaround.name for workaround in self.workarounds)
+
+    @cached_property
+    def approximated(self) -> frozenset[object]:
+        """The functions that have a precise form beside their usual one."""
+        return frozenset(key for rule, keys in self._in_order if rule.stage == Stage.PRECISE for key in keys)
+
+    @cached_property
+    def rules_for(self) -> Callable[..., list[Rule]]:
+        """Gives the rules for any of some classes and kinds, in order."""
+        return _lookup([row for row in self._in_order if row[0].stage != Stage.IDIOM])
+
+    @cached_property
+    def idioms_for(self) -> Callable[..., list[Rule]]:
+        return _lookup([row for row in self._in_order if row[0].stage == Stage.IDIOM])
+
+    @cached_property
+    def _in_order(self) -> list[tuple[Rule, set[object]]]:
+        first = [x.rule for x in self.workarounds if x.rule and x.rule not in self.rules]
+        rules = sorted([*first, *self.rules], key=lambda rule: rule.stage)
+        return [(x, set(x.applies_to) if isinstance(x.applies_to, tuple) else {x.applies_to}) for x in rules]
 
 
-def lower(graph: Graph, has: Callable[[Node], bool], target: str = Lowering.target) -> Graph:
-    """The graph in the ops that a back end `has`, beside inputs and constants."""
-    if all(isinstance(node.op, _EVERYWHERE) or has(node) for node in all_nodes(graph)):
+def _lookup(rows: list[tuple[Rule, set[object]]]) -> Callable[..., list[Rule]]:
+    return cache(lambda *wanted: [rule for rule, keys in rows if not keys.isdisjoint(wanted)])
+
+
+def lower(graph: Graph, target: Target) -> Graph:
+    """The graph in the target's layout and ops."""
+    if target.layout is not None:
+        graph = normalize_layout(graph, target.layout, target.kernel_layout)
+    if not target.rules and all(isinstance(node.op, _EVERYWHERE) or target.has(node) for node in all_nodes(graph)):
         return graph
-    b = _Choosing(graph.guards, has, target)
-    return remove_dead_nodes(b.finish(b.lower(graph)))
+    return target.builder(target).whole(graph)
+
+
+def decomposed(b: Lowering, op: ops.Op, result: TensorType, *operands: Node) -> Node:
+    """The rule that takes an op's decomposition."""
+    node = Node(op, operands, result, b.origin)
+    if (found := decompose(b, node)) is None:
+        raise ConversionError(f"{b.target.name} has no such {node.kind}, which no simpler ops express")
+    return found
+
+
+def in_working_dtype(b: Lowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
+    return computed_in(b.target.working_dtype(op, operands[0].dtype), b, op, result, *operands)
+
+
+def computed_in(wide: DType, b: Builder, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
+    """The op between casts to a wider dtype and back. None if its first operand has that dtype."""
+    x = operands[0]
+    if x.dtype == wide:
+        return None
+    found = b.apply(op, *(b.cast(y, wide) if y.dtype == x.dtype else y for y in operands))
+    if isinstance(result, TupleType):
+        return b.pack([b.cast(y, item.dtype) for y, item in zip(b.results(found), result.items, strict=True)])
+    match op:
+        case ops.Reduce("max" | "min" as kind, axes) if x.dtype.kind == "i":
+            if not all(at_least(x.shape[axis], 1) for axis in axes):
+                # The extreme of no elements is a limit of the wider dtype, which would wrap to 0 or -1.
+                found = b.elementwise(kind, found, extreme(x.dtype, lowest=kind == "max"))
+    return b.cast(found, result.dtype)

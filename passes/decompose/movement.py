@@ -1,6 +1,9 @@
 """Ops that move elements."""
 
-from tf2ir.ir import Builder, Node, ops
+from dataclasses import replace
+
+from tf2ir.ir import Builder, Node, TensorType, ops
+from tf2ir.ir.ops.base import inverse
 from tf2ir.ir.window import reorder
 from tf2ir.passes.decompose.table import decomposes
 
@@ -33,3 +36,14 @@ def _mirror_pad(b: Builder, op: ops.Pad, x: Node) -> Node | None:
         after = [b.slice_axis(x, axis, x.shape[axis] - 1 - edge, high, -1)] if high != 0 else []
         x = b.concat([*before, x, *after], axis)
     return x
+
+
+def scatter_along_first_axis(
+    b: Builder, op: ops.Scatter, result: TensorType, x: Node, indices: Node, updates: Node
+) -> Node | None:
+    """The rule for a back end that scatters only rows."""
+    if op.axis == 0:
+        return None
+    order = (op.axis, *(axis for axis in range(x.rank) if axis != op.axis))
+    rows = b.apply(replace(op, axis=0), b.transpose(x, order), indices, b.transpose(updates, order))
+    return b.transpose(rows, inverse(order))

@@ -12,7 +12,7 @@ from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.errors import InvalidGraphError, UsageError
 from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array
-from tf2ir.passes.decompose import lower
+from tf2ir.passes.decompose import Target, lower
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast.call import Call, LayerTime
 from tf2ir.runtime.fast.execution.interrupts import keeping_numpy_settings
@@ -40,7 +40,7 @@ class Program:
         self.graph = graph
         self._threads = threads
         self._runner = None if reference else _runner(layers.prepare(graph))
-        self._plain = lower(graph, _has_plain_kernel) if reference else graph
+        self._plain = lower(graph, Target("NumPy", has=_has_plain_kernel)) if reference else graph
         self._idle: dict[tuple[object, Hashable], list[Plan]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

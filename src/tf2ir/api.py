@@ -3,20 +3,20 @@
 import gc
 import os
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy.typing as npt
 
 from tf2ir import passes
-from tf2ir.export.files import check_output, replacing
+from tf2ir.export.exporters import BOUNDARY_OPTIONS, EXPORTERS
+from tf2ir.export.files import Written, check_output
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Inputs, Options
-from tf2ir.ir import Graph, TensorType, ops
+from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes import signature as ends
@@ -24,24 +24,6 @@ from tf2ir.passes.layout import is_channels_first
 from tf2ir.passes.pipeline import optimize_own
 
 FilePath = str | os.PathLike[str]
-
-BOUNDARY_OPTIONS = ("inputs_as_nchw", "outputs_as_nchw", "inputs_as_nhwc", "outputs_as_nhwc")
-EXPORT_OPTIONS = {
-    ".onnx": ("opset", "qdq", *BOUNDARY_OPTIONS),
-    ".mlir": ("dialect", "layout", "kernel_layout", *BOUNDARY_OPTIONS),
-    ".tfir": ("layout", "kernel_layout", *BOUNDARY_OPTIONS),
-    ".pb": ("layout", *BOUNDARY_OPTIONS),
-}
-
-
-class Written(NamedTuple):
-    """The ends of a file's graph, the count of each op from the commonest, and the files."""
-
-    inputs: Mapping[str, TensorType]
-    outputs: Mapping[str, TensorType]
-    op_counts: Mapping[str, int]
-    files: Sequence[Path]
-
 
 _pauses: list[None] = []
 
@@ -180,32 +162,9 @@ def write(graph: Graph, path: FilePath, given: Mapping[str, Any]) -> Written:
     if not isinstance(graph, Graph):
         raise UsageError(f"save takes the Graph that tf2ir.convert returns, not {type(graph).__name__}")
     moved = passes.move_boundary(graph, *(options.pop(name, ()) for name in BOUNDARY_OPTIONS))
-    if suffix == ".onnx":
-        from tf2ir.export.onnx_format import write_onnx
-
-        model = write_onnx(moved, path, **options)
-        return Written(model.inputs, model.outputs, model.op_counts, model.files)
-    if suffix == ".pb":
-        from tf2ir.export.graph_def import write_graph_def
-
-        frozen = write_graph_def(moved, path, **options)
-        inputs = {frozen.inputs[name]: node.type for name, node in moved.inputs.items()}
-        outputs = {frozen.outputs[name]: node.type for name, node in moved.outputs.items()}
-        return Written(inputs, outputs, frozen.op_counts, [Path(path)])
-    if suffix == ".mlir":
-        from tf2ir.export.mlir import write_mlir
-
-        write_mlir(moved, path, **options)
-    else:
-        from tf2ir.ir.archive import write_archive
-
-        if options or moved is not graph:
-            moved = passes.normalize_layout(moved, **{"layout": _layout_of(graph)} | options)
-        with replacing(path) as file:
-            write_archive(moved, file)
-    inputs, outputs = ({name: node.type for name, node in side.items()} for side in (moved.inputs, moved.outputs))
-    counts = Counter(node.kind for node in all_nodes(moved) if node.operands)
-    return Written(inputs, outputs, dict(counts.most_common()), [Path(path)])
+    if is_archive(path) and (options or moved is not graph):  # the other formats' targets see to the layout
+        moved = passes.normalize_layout(moved, **{"layout": _layout_of(graph)} | options)
+    return EXPORTERS[suffix].write(moved, Path(path), **options)
 
 
 def _layout_of(graph: Graph) -> str:
@@ -216,13 +175,15 @@ def _layout_of(graph: Graph) -> str:
 def output_format(path: FilePath, options: Iterable[str]) -> str:
     """The suffix that decides the format. Refuses a path that cannot be written, and options of other formats."""
     suffix = Path(path).suffix.lower()
-    if suffix not in EXPORT_OPTIONS:
-        raise UsageError(f"cannot tell which format {path} should have; end its name in {', '.join(EXPORT_OPTIONS)}")
-    takes = ", ".join(EXPORT_OPTIONS[suffix])
+    if suffix not in EXPORTERS:
+        raise UsageError(f"cannot tell which format {path} should have; end its name in {', '.join(EXPORTERS)}")
+    takes = (*EXPORTERS[suffix].options, *BOUNDARY_OPTIONS)
     for option in options:
-        if option not in EXPORT_OPTIONS[suffix]:
+        if option not in takes:
             remedy = Remedy("leave out ", Option(option))
-            raise UsageError(f"{option} does not apply to a {suffix} file, which takes {takes}", remedy=remedy)
+            raise UsageError(
+                f"{option} does not apply to a {suffix} file, which takes {', '.join(takes)}", remedy=remedy
+            )
     check_output(path)
     return suffix
 

@@ -6,6 +6,7 @@ from tests.support.control_graphs import GRAPHS, finished, whole_number_feeds
 from tf2ir.ir import Builder, ConversionError, Graph, ops, parse, verify
 from tf2ir.ir.ops.control import MAX_NESTING
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
+from tf2ir.passes.decompose import Target, lower
 from tf2ir.runtime.reference import interpret
 
 
@@ -20,8 +21,8 @@ WAYS = {
     "file": through_file,
     "optimized": lambda graph, t, folder: tf2ir.passes.optimize(graph),
     "specialized": lambda graph, t, folder: specialize(graph, {"t": t, "n": 3}),
-    "decomposed": lambda graph, t, folder: tf2ir.passes.decompose.lower(
-        graph, lambda node: node.kind not in ("top_k", "scatter", "cumulate")
+    "decomposed": lambda graph, t, folder: lower(
+        graph, Target("the toy", lambda node: node.kind not in ("top_k", "scatter", "cumulate"))
     ),
 }
 

@@ -8,9 +8,9 @@ import tf2ir
 from tests.frontend.tflite.files import File, Spec, options
 from tests.verification.networks import alter, blame, frozen, numbers
 from tests.verification.test_tflite import two_layers
+from tf2ir.export.exporters import EXPORTERS
 from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
 from tf2ir.runtime import fast
-from tf2ir.verification import engines
 
 
 def test_amplified_rounding_past_the_sources_spread_is_a_fault(monkeypatch):
@@ -69,8 +69,8 @@ def test_the_outputs_of_a_qdq_file_are_judged(tmp_path, monkeypatch, steps, is_r
             results[0].flat[np.abs(results[0].astype(int)).argmin()] += steps
         return results
 
-    sound = engines.ENGINES["onnx"]
-    monkeypatch.setitem(engines.ENGINES, "onnx", sound._replace(run=run))
+    sound = EXPORTERS[".onnx"]
+    monkeypatch.setitem(EXPORTERS, ".onnx", sound._replace(run=run))
     report = tf2ir.verify(two_layers().save(tmp_path))
     assert report.ok == is_right
     assert is_right or blame(report) == ("second", "onnx")

@@ -9,8 +9,8 @@ import tf2ir
 from tests.frontend.tflite.files import File, Spec, options
 from tests.support.commands import tf2ir_command
 from tests.verification.networks import blame
+from tf2ir.export.exporters import EXPORTERS
 from tf2ir.runtime import fast
-from tf2ir.verification import engines
 
 
 def two_layers(custom=False):
@@ -34,8 +34,8 @@ def off_by(monkeypatch, steps):
             result.flat[np.abs(result.astype(int)).argmin()] += steps
         return results
 
-    sound = engines.ENGINES["onnx"]
-    monkeypatch.setitem(engines.ENGINES, "onnx", sound._replace(run=run))
+    sound = EXPORTERS[".onnx"]
+    monkeypatch.setitem(EXPORTERS, ".onnx", sound._replace(run=run))
 
 
 def test_onnx_is_held_in_steps(tmp_path, monkeypatch):

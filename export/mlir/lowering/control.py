@@ -7,33 +7,19 @@ import numpy as np
 
 from tf2ir.export.mlir.lowering.extra_ops import Iterations, Row, WithRow
 from tf2ir.export.mlir.lowering.movement import neutral
-from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, ops
-from tf2ir.ir.errors import UnknownSizeError
-from tf2ir.ir.ops.base import inverse
-from tf2ir.ir.ops.control import Control
+from tf2ir.ir import Builder, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.tensor_type import TupleType
 
 _MOST_SPARE_ROWS = 1 << 16
 
 
-def require_known_results(b: Builder, op: Control, node: Node) -> None:
-    """IREE packs tensors of unknown size into one buffer, and loses their offsets where two paths meet."""
-    assert isinstance(node.type, TupleType)
-    if op.sizes:
-        raise ConversionError("the sizes of what it carries or gives must not change with the data or the iteration")
-    for item in node.type.items:
-        if not item.is_static:
-            raise UnknownSizeError(f"the sizes of what it carries or gives must be known, but one is {item}")
-
-
-def carry_stacks(b: Builder, op: ops.Scan, node: Node) -> Node | None:
+def carry_stacks(b: Builder, op: ops.Scan, result: TupleType, *operands: Node) -> Node | None:
     """Scan only the iteration's number. The body reads its items by it, and writes its own into carried stacks."""
-    count, stop, operands = op.carried, op.carried + op.scanned, node.operands
+    count, stop = op.carried, op.carried + op.scanned
     if op.sizes or (op.scanned and isinstance(operands[count].op, Iterations)):
         return None
-    assert isinstance(node.type, TupleType)
     room = _most_iterations(b, op.length)
-    stacks = [b.broadcast(b.constant(0, stack.dtype), (room, *stack.shape[1:])) for stack in node.type.items[count:]]
+    stacks = [b.broadcast(b.constant(0, stack.dtype), (room, *stack.shape[1:])) for stack in result.items[count:]]
     if op.length == 0:
         return b.pack([*operands[:count], *stacks])
     inner, old = b.enclosing(Builder(op.body.guards)), list(op.body.inputs.values())
@@ -70,29 +56,18 @@ def _replayed(b: Builder, body: Graph, arguments: Iterable[Node]) -> list[Node]:
     return [values[x] for x in body.outputs.values()]
 
 
-def row_as_gather(b: Builder, op: Row, node: Node) -> Node:
-    return b.gather(node.operands[0], node.operands[1], 0)
+def row_as_gather(b: Builder, op: Row, result: TensorType, stack: Node, index: Node) -> Node:
+    return b.gather(stack, index, 0)
 
 
-def bind_int64(b: Builder, op: ops.BindSize, node: Node) -> Node | None:
-    return None if node.dtype == np.int64 else b.cast(b.apply(op, b.cast(node.operands[0], np.int64)), node.dtype)
+def bind_int64(b: Builder, op: ops.BindSize, result: TensorType, x: Node) -> Node | None:
+    return None if result.dtype == np.int64 else b.cast(b.apply(op, b.cast(x, np.int64)), result.dtype)
 
 
-def scatter_rows(b: Builder, op: ops.Scatter, node: Node) -> Node | None:
-    """Leave only scatters along the first axis."""
-    x, indices, updates = node.operands
-    if indices.shape == (0,):
-        return x
-    if op.axis == 0:
-        return None
-    order = (op.axis, *(axis for axis in range(x.rank) if axis != op.axis))
-    rows = b.apply(replace(op, axis=0), b.transpose(x, order), indices, b.transpose(updates, order))
-    return b.transpose(rows, inverse(order))
-
-
-def replace_by_the_last(b: Builder, op: ops.Scatter, node: Node) -> Node | None:
+def replace_by_the_last(
+    b: Builder, op: ops.Scatter, result: TensorType, x: Node, indices: Node, updates: Node
+) -> Node | None:
     """StableHLO leaves open which of several updates to one place stays, so the last one's number is found first."""
-    x, indices, updates = node.operands
     if op.combine != "replace":
         return None
     none = b.broadcast(b.constant(-1, np.int32), x.shape[:1])
@@ -102,11 +77,12 @@ def replace_by_the_last(b: Builder, op: ops.Scatter, node: Node) -> Node | None:
     return b.elementwise("select", is_hit, b.gather(spare, b.add(last, 1), 0), x)
 
 
-def unknown_scatter_as_reduction(b: Builder, op: ops.Scatter, node: Node) -> Node | None:
+def unknown_scatter_as_reduction(
+    b: Builder, op: ops.Scatter, result: TensorType, x: Node, indices: Node, updates: Node
+) -> Node | None:
     """A loop cannot carry a tensor of unknown size, so each of its rows looks through all the updates."""
-    x, indices, updates = node.operands
     if x.type.is_static or op.combine == "replace":
-        return None if x.type.is_static else replace_by_the_last(b, op, node)
+        return None if x.type.is_static else replace_by_the_last(b, op, result, x, indices, updates)
     kind, rank = {"add": "sum", "mul": "prod"}.get(op.combine, op.combine), x.rank + 1
     places = b.reshape(indices, (1, *indices.shape, *[1] * (rank - 2)))
     is_hit = b.elementwise("equal", b.positions(x.shape[0], 0, rank, indices.dtype), places)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir import passes
-from tf2ir.ir import Dim, Graph, Node, ops
+from tf2ir.ir import Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.ops.base import Pointwise
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.ir.window import layout_axes
-from tf2ir.passes.decompose import Lowering
+from tf2ir.passes.decompose import Lowering, Rule, Target, lower
+from tf2ir.passes.decompose.driver import computed_in
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, VECTOR_ELEMENTS, Region
 from tf2ir.runtime.fast.kernels import along_axes, conv, exact_sums, matmul, rnn, separable
 from tf2ir.runtime.reference import KERNELS as REFERENCE_KERNELS
@@ -37,28 +38,31 @@ MAX_FUSED = 10
 """A fused op's operands must live until the last one has run."""
 
 
-class _ForNumPy(Lowering):
-    target = "NumPy"
+def _in_floats(b: Lowering, op: ops.Conv | ops.Dot, result: TensorType, *operands: Node) -> Node | None:
+    """BLAS has neither half precision nor integers."""
+    if result.dtype == operands[0].dtype == np.float16:
+        wide = replace(op, dtype=None) if isinstance(op, ops.Conv) else op
+        return computed_in(np.dtype(np.float32), b, wide, result, *operands)
+    return exact_sums.in_floats(b, Node(op, operands, result, b.origin))
 
-    def natively(self, node: Node) -> Node | None:
-        if isinstance(node.op, ops.Conv | ops.Dot) and node.dtype == node.operands[0].dtype == np.float16:
-            op = replace(node.op, dtype=None) if isinstance(node.op, ops.Conv) else node.op
-            return self.in_single_precision(replace(node, op=op))
-        if isinstance(node.op, ops.Conv | ops.Dot) and (product := exact_sums.in_floats(self, node)):
-            return product
-        if isinstance(node.op, ops.Quantized) and isinstance(node.op.op, ops.Pool):
-            return exact_sums.mean_pool(self, node.op, *node.operands)
-        if isinstance(node.op, ops.Recurrent):
-            return self.kept(node) if rnn.is_usual(node.op) else None
-        runs = type(node.op) in REFERENCE_KERNELS or isinstance(node.op, ops.Input | Control)
-        return self.kept(node) if runs and not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth) else None
+
+def _quantized_pool(b: Lowering, op: ops.Quantized, result: TensorType, *operands: Node) -> Node | None:
+    return exact_sums.mean_pool(b, op, *operands) if isinstance(op.op, ops.Pool) else None
+
+
+def _has_kernel(node: Node) -> bool:
+    if isinstance(node.op, ops.Recurrent):
+        return rnn.is_usual(node.op)
+    runs = type(node.op) in REFERENCE_KERNELS or isinstance(node.op, Control)
+    return runs and not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth)
+
+
+_TARGET = Target("NumPy", _has_kernel, [Rule((ops.Conv, ops.Dot), _in_floats), Rule(ops.Quantized, _quantized_pool)])
 
 
 def prepare(graph: Graph) -> Graph:
     """The graph as the kernels want it: optimised, channels last, with its quantised weights folded."""
-    graph = passes.optimize(graph, "NHWC")
-    b = _ForNumPy(graph.guards)
-    return passes.fold_constants(b.finish(b.lower(graph)), quantized=True)
+    return passes.fold_constants(lower(passes.optimize(graph, "NHWC"), _TARGET), quantized=True)
 
 
 def is_pointwise(op: ops.Op) -> bool:

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tf2ir.api import BOUNDARY_OPTIONS, EXPORT_OPTIONS, Written, convert_with_notes, output_format, write
+from tf2ir.api import convert_with_notes, output_format, write
 from tf2ir.cli.flags import spell
 from tf2ir.cli.model_options import add_model_options, model_options, model_path, names
 from tf2ir.cli.terminal import file_size, print_lines, print_types, progress
 from tf2ir.cli.tf2onnx_flags import add_tf2onnx_flags
+from tf2ir.export.exporters import BOUNDARY_OPTIONS, EXPORTERS
+from tf2ir.export.files import Written
 from tf2ir.frontend.options import Options, loaded_names
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import UsageError
@@ -60,7 +62,7 @@ def main(args: argparse.Namespace) -> int:
         if os.path.exists(target) and any(os.path.samefile(source, target) for source in sources):
             raise UsageError(f"the result would replace the model {path}; give it another name")
     with progress(f"converting {path}", args.verbose) as shown:
-        layout = args.layout or ("NHWC" if suffix == ".pb" else "NCHW")
+        layout = args.layout or EXPORTERS[suffix].layout
         graph, notes = convert_with_notes(path, Options.of(**options), layout, announce=shown.announce)
     if args.saved_model and not args.use_graph_names:  # as tf2onnx does, which has dense_10 before dense_9
         graph = with_sorted_keys(graph, inputs=not args.inputs, outputs=not args.outputs)
@@ -92,7 +94,7 @@ def main(args: argparse.Namespace) -> int:
 def _export_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.output is None:
         raise UsageError("say where the result goes, as in -o model.onnx")
-    export = {name: vars(args)[name] for flags in EXPORT_OPTIONS.values() for name in flags}
+    export = {name: vars(args).get(name) for row in EXPORTERS.values() for name in (*row.options, *BOUNDARY_OPTIONS)}
     export["layout"] = args.layout and args.layout.upper()
     export["kernel_layout"] = args.kernel_layout and checked_kernel_layout(args.kernel_layout)
     return {name: value for name, value in export.items() if value is not None}

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 from tf2ir import passes
-from tf2ir.api import EXPORT_OPTIONS, convert, save
+from tf2ir.api import convert, save
 from tf2ir.cli.model_options import names
 from tf2ir.cli.terminal import progress
+from tf2ir.export.exporters import EXPORTERS
 from tf2ir.export.files import replacing
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import UsageError
@@ -54,7 +55,7 @@ def main(args: argparse.Namespace) -> int:
         graph = with_kernel_layout(graph, checked_kernel_layout(args.kernel_layout))
     if args.output is None:
         sys.stdout.write(to_text(graph, not args.no_weights))
-    elif Path(args.output).suffix.lower() in EXPORT_OPTIONS:
+    elif Path(args.output).suffix.lower() in EXPORTERS:
         save(graph, args.output)
     else:
         with replacing(args.output) as file:

@@ -12,10 +12,10 @@ from tf2ir import passes
 from tf2ir.cli.feed_options import add_feed_options, read_feeds
 from tf2ir.cli.model_options import add_model_options, model_options, model_path
 from tf2ir.cli.terminal import printable, progress
+from tf2ir.export.exporters import EXPORTERS
 from tf2ir.export.files import check_output
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.verification.backends import Export, usual_exports
-from tf2ir.verification.engines import ENGINES
 from tf2ir.verification.verifier import DEFAULT_TOLERANCE, Verifier
 
 EXAMPLES = """\
@@ -61,7 +61,7 @@ def check(
     path: str, options: Mapping[str, Any], graph: Graph, files: Sequence[tuple[str, Mapping[str, Any]]], verbose: object
 ) -> bool:
     """Verify a graph that was converted from `path` with `options`, and `files`: each a suffix and `save`'s options."""
-    exports = [Export(kind, export) for suffix, export in files for kind in ENGINES if suffix == f".{kind}"]
+    exports = [Export(suffix[1:], export) for suffix, export in files if EXPORTERS[suffix].run]
     with _steps(path, verbose) as announce:
         report = Verifier(path, **options).check(graph, exports=exports, announce=announce)
     print(printable(str(report)))

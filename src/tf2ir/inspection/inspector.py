@@ -8,8 +8,8 @@ from functools import cache
 from typing import Any
 
 from tf2ir import api, passes
-from tf2ir.export.onnx_format.rules import lower
-from tf2ir.export.onnx_format.writer import DEFAULT_OPSET
+from tf2ir.export.engines import silenced
+from tf2ir.export.onnx_format.targets import onnx_target
 from tf2ir.frontend import open_model
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import Attempt, Port
@@ -20,7 +20,7 @@ from tf2ir.inspection.costs import layer_costs
 from tf2ir.inspection.findings import Converted, Findings, KeptTranspose, OpCount, Suggestion
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.errors import Option
-from tf2ir.verification.libraries import silenced
+from tf2ir.passes.decompose import lower
 
 Command = Callable[[Options], str]
 """The command line that converts the model with these options. It refuses those that it cannot spell."""
@@ -44,7 +44,7 @@ def inspect_model(
 
     def check(graph: Graph) -> None:
         """All that `tf2ir convert` would do next, short of writing the file."""
-        lower(optimized(graph), DEFAULT_OPSET, False)
+        lower(optimized(graph), onnx_target())
 
     def text(error: ConversionError | None) -> str | None:
         return None if error is None else error.worded(spell).removeprefix(f"{path}: ")

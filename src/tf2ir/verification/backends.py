@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tf2ir.api import write
+from tf2ir.export.engines import Unavailable
+from tf2ir.export.exporters import EXPORTERS
 from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.tensor_type import Array
-from tf2ir.verification.engines import ENGINES, Unavailable
-from tf2ir.verification.report import Format
 
 Backend = Callable[[Graph, Mapping[str, Array]], dict[str, Array]]
 
@@ -22,8 +22,12 @@ Backend = Callable[[Graph, Mapping[str, Array]], dict[str, Array]]
 class Export:
     """A format with the options of `save`. Feeds and results are in the graph's layout, whatever the file's."""
 
-    format: Format
+    format: str
     options: Mapping[str, Any]
+
+    @property
+    def engine(self) -> str:
+        return EXPORTERS[f".{self.format}"].engine
 
     def run(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
         fed, given = self._moves("inputs", graph.inputs), self._moves("outputs", graph.outputs)
@@ -36,7 +40,9 @@ class Export:
                     raise
                 raise Unavailable(f"the graph cannot be exported: {error}") from None
             file_feeds = dict(zip(written.inputs, arrays, strict=True))
-            results = ENGINES[self.format].run(path, file_feeds, list(written.outputs))
+            run = EXPORTERS[path.suffix].run
+            assert run
+            results = run(path, file_feeds, list(written.outputs))
         named = zip(graph.outputs, results, strict=True)
         return {name: np.moveaxis(x, *given.get(name, ((), ()))[::-1]) for name, x in named}
 

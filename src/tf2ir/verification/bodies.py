@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tf2ir.export.engines import silenced
 from tf2ir.frontend.reader import Reference
 from tf2ir.ir import Graph, Node
 from tf2ir.ir.rewriting import all_nodes, specialize
@@ -12,7 +13,6 @@ from tf2ir.ir.tensor_type import Array, TupleType
 from tf2ir.runtime import reference as reference_runtime
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.comparison import relative_error
-from tf2ir.verification.libraries import silenced
 from tf2ir.verification.matching import Match
 from tf2ir.verification.report import Layer, Stage
 from tf2ir.verification.trial import Trial

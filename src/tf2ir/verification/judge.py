@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tf2ir.export.engines import Rejected, Unavailable, silenced
 from tf2ir.frontend.reader import Attempt, Reference
 from tf2ir.ir import ConversionError, Graph, ops
 from tf2ir.ir.rewriting import all_nodes
@@ -16,9 +17,7 @@ from tf2ir.verification.backends import Export
 from tf2ir.verification.bodies import idle_bodies, misrun_inside
 from tf2ir.verification.comparison import relative_error, steps_apart
 from tf2ir.verification.drift import drift_or_fault, quantised_drift_or_fault
-from tf2ir.verification.engines import ENGINES, Rejected, Unavailable
 from tf2ir.verification.evidence import Evidence
-from tf2ir.verification.libraries import silenced
 from tf2ir.verification.matching import Match, first_name
 from tf2ir.verification.report import Layer, Output, Report, Run
 from tf2ir.verification.samples import choose_feeds, noise_like
@@ -101,7 +100,7 @@ class Judge:
         layers = self._check_layers(trial, trial.chained(fast.run))
         self._check_outputs(trial, layers, errors, None)
         for export in self._exports:
-            self._announce(f"{step}{ENGINES[export.format].name}")
+            self._announce(f"{step}{export.engine}")
             outputs |= self._check_export(export, trial, layers, expected, outputs)
         self._keep_worst(layers)
         starved = self._check_starved(trial, layers)
@@ -222,7 +221,7 @@ class Judge:
             if max(errors.values()) <= trial.limit(self._graph.nodes):
                 self._warnings[f"only the outputs of the {stage.upper()} export were checked: {reason}"] = None
             elif isinstance(reason, Rejected):
-                detail = f"{ENGINES[stage].name} cannot run the file: {reason}"
+                detail = f"{export.engine} cannot run the file: {reason}"
                 self._found(wrong_output(trial, errors, stage, detail))
             else:
                 self._warnings[f"the {stage.upper()} export was not checked: {reason}"] = None

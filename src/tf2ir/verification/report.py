@@ -4,41 +4,42 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
+from tf2ir.export.exporters import EXPORTERS
 from tf2ir.ir import Graph
 
 Status = Literal["ok", "drift", "fault"]
-Format = Literal["onnx", "mlir", "pb"]
-Stage = Literal["reading", "translation", "passes", "runtime", Format]
+Stage = str
+"""A key of `_STAGES`, or the suffix of an exported file without its dot."""
 
 _STAGES = {
     "reading": "tf2ir's reading of the model",
     "translation": "the translation of this op, or of the constants that it reads",
     "passes": "a pass; the graph is right with optimize=False",
     "runtime": "the NumPy runtime; the graph itself is right",
-    "onnx": "the ONNX export, or ONNX Runtime; the graph itself is right",
-    "mlir": "the MLIR export, or IREE; the graph itself is right",
-    "pb": "the GraphDef export, or TensorFlow; the graph itself is right",
 }
 
 
 STATUS_WORDS: dict[Status, str] = {"fault": "at fault", "drift": "drifting", "ok": "matching"}
 
 
+def _described(stage: Stage) -> str:
+    row = EXPORTERS.get(f".{stage}")
+    return f"the {row.title} export, or {row.engine}; the graph itself is right" if row else _STAGES[stage]
+
+
 class _Exported:
     """How the exported files compare. Of quantised integers, `onnx_steps` is the largest difference."""
 
-    onnx_error: float | None
-    mlir_error: float | None
-    pb_error: float | None
+    file_errors: dict[str, float]
     onnx_steps: int | None
 
     def on(self, format: str, error: float, steps: int | None) -> Self:
-        changes = {f"{format}_error": error} | ({"onnx_steps": steps} if format == "onnx" else {})
-        return type(self)(**vars(self) | changes)
+        errors = self.file_errors | {format: error}
+        changes = {"file_errors": errors, "onnx_error": errors.get("onnx"), "mlir_error": errors.get("mlir")}
+        return type(self)(**vars(self) | changes | ({"onnx_steps": steps} if format == "onnx" else {}))
 
     def on_engines(self) -> str:
-        errors = {"ONNX Runtime": self.onnx_error, "IREE": self.mlir_error, "TensorFlow": self.pb_error}
-        texts = {engine: f"{error:.2g}" for engine, error in errors.items() if error is not None}
+        texts = {EXPORTERS[f".{format}"].engine: f"{error:.2g}" for format, error in self.file_errors.items()}
         if self.onnx_steps is not None:
             texts["ONNX Runtime"] = f"{self.onnx_steps} step{'s' * (self.onnx_steps != 1)} at most"
         return "".join(f", {text} on {engine}" for engine, text in texts.items())
@@ -49,7 +50,7 @@ class Layer(_Exported):
     """A tensor that both sides compute, named after the source's node that does the main work for it.
 
     `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed the source's
-    inputs for it, and `onnx_error`, `mlir_error` and `pb_error` the same on ONNX Runtime, IREE and TensorFlow.
+    inputs for it, and `file_errors` the same in each exported file; `onnx_error` and `mlir_error` are two of those.
     `stage` says where a fault arose.
     """
 
@@ -67,7 +68,7 @@ class Layer(_Exported):
     detail: str = ""
     mlir_error: float | None = None
     onnx_steps: int | None = None
-    pb_error: float | None = None
+    file_errors: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attributes.items())
@@ -77,7 +78,7 @@ class Layer(_Exported):
             "tensor": f"{self.tensor} {list(self.shape)}" if self.shape else self.tensor,
             "error": errors + self.on_engines(),
             "detail": self.detail,
-            "lies in": _STAGES[self.stage] if self.stage else "",
+            "lies in": _described(self.stage) if self.stage else "",
         }
         return "\n".join([f"{self.name} ({self.op})", *(f"  {key:11} {text}" for key, text in rows.items() if text)])
 
@@ -96,7 +97,7 @@ class Output(_Exported):
     onnx_error: float | None
     mlir_error: float | None = None
     onnx_steps: int | None = None
-    pb_error: float | None = None
+    file_errors: dict[str, float] = field(default_factory=dict)
     spread: float | None = None
 
 

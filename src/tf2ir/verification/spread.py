@@ -7,11 +7,11 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from tf2ir.export.engines import silenced
 from tf2ir.frontend.reader import Reference
 from tf2ir.ir import ConversionError, ops
 from tf2ir.ir.tensor_type import Array
 from tf2ir.verification.comparison import holds_bfloat16
-from tf2ir.verification.libraries import silenced
 
 MARGIN = 2
 """A right conversion is one more draw from the same distribution, so it can pass the largest of a few others."""

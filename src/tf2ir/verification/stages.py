@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from tf2ir.export.exporters import EXPORTERS
 from tf2ir.frontend.reader import Attempt
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime import fast, reference
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.bodies import changed_inside, misrun_inside, mistranslated_inside
-from tf2ir.verification.engines import ENGINES
 from tf2ir.verification.matching import Match, first_name
 from tf2ir.verification.report import Layer, Stage
 from tf2ir.verification.trial import HALF_TOLERANCE, Trial
@@ -50,11 +50,12 @@ def fault_in_context(
 
 def amplified_fault(trial: Trial, layers: dict[Match, Layer], stage: Stage) -> Layer | None:
     """A layer whose error is too small to be a fault by itself, but is more than rounding."""
+    is_file = f".{stage}" in EXPORTERS
     for match, layer in layers.items():
         noise = HALF_TOLERANCE if match.node.dtype == np.float16 else _ROUNDING_SHARE * trial.limit(match.steps)
-        if trial.is_wrong(match, getattr(layer, f"{stage}_error", layer.own_error) or 0, noise):
+        if trial.is_wrong(match, layer.file_errors.get(stage, 0) if is_file else layer.own_error, noise):
             detail = "its error is within the tolerance, but more than rounding, and the outputs' is past it"
-            layers[match] = replace(layer, status="fault", stage=stage if stage in ENGINES else None, detail=detail)
+            layers[match] = replace(layer, status="fault", stage=stage if is_file else None, detail=detail)
             return layers[match]
     return None
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tf2ir.export.engines import silenced
 from tf2ir.frontend.reader import Attempt, Reference, SourceTensor
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.reachability import closure
@@ -16,7 +17,6 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.reference import bind
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.comparison import differs_by_rare_bfloat16_steps, holds_bfloat16, relative_error
-from tf2ir.verification.libraries import silenced
 from tf2ir.verification.matching import Match, cut, find_matches, in_batches, stretch, varying_nodes
 from tf2ir.verification.report import Layer, Stage
 from tf2ir.verification.spread import accumulates, is_within, measure, other_results

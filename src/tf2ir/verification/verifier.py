@@ -9,13 +9,13 @@ from typing import Any
 import numpy.typing as npt
 
 from tf2ir.api import is_archive
+from tf2ir.export.engines import silenced
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Options
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.verification.backends import Export
 from tf2ir.verification.judge import Judge, NotAccepted
-from tf2ir.verification.libraries import silenced
 from tf2ir.verification.report import Report
 from tf2ir.verification.samples import Feeds, given_feeds, other_values
 from tf2ir.verification.sizes import SizeChooser, Sizes

@@ -14,7 +14,7 @@ Piece: TypeAlias = bytes | Array
 """A run of bytes in a message. An array stands for its elements, in row-major order and little-endian."""
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
-MAX_MESSAGE_BYTES = 2**31 - 1
+MAX_MESSAGE_BYTES = 2**31 - 1024  # protobuf's readers stop just short of 2 GB
 _COPIED_BYTES = 1 << 21  # the most that is copied at once, to put a view in row-major order
 _CACHED_BYTES = 1 << 17
 _BATCH_BYTES, _WORTH_A_THREAD = 1 << 19, 1 << 24

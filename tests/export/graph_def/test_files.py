@@ -44,8 +44,8 @@ def test_ends_keep_their_names_and_ports_where_tensorflow_allows(tmp_path):
     first, second, odd = (b.input(name, "float32", [2]) for name in ("next:0", "next:2", "a b;c"))
     outputs = {"split:1": b.add(first, odd), "y": b.mul(second, 2), "y:0": first, "next:2": second, "_z": b.constant(1)}
     written = Written(b.finish(outputs), tmp_path)
-    assert list(written.summary.inputs.values()) == ["next:0", "next:2", "a_b_c:0"]
-    assert list(written.summary.outputs.values()) == ["split:1", "y:0", "y_:0", "next:2", "x_z:0"]
+    assert list(written.summary.inputs) == ["next:0", "next:2", "a_b_c:0"]
+    assert list(written.summary.outputs) == ["split:1", "y:0", "y_:0", "next:2", "x_z:0"]
     written.check({name: np.float32([k, -3]) for k, name in enumerate(written.graph.inputs)})
     with pytest.raises(tf2ir.ConversionError, match="would both be the node 'next'"):
         Written(b.finish({"next": odd}), tmp_path)

@@ -8,11 +8,11 @@ from tests.export.mlir.running import assert_runs_as_the_runtime, in_both_dialec
 from tests.support.every_op import SIZES, every_op_graph
 from tests.support.graphs import random_feeds
 from tf2ir.export.mlir.linalg import LINALG
-from tf2ir.export.mlir.lowering import lower
 from tf2ir.export.mlir.stablehlo import STABLEHLO
 from tf2ir.ir import Window, ops, same_pads
 from tf2ir.ir.ops.arithmetic import REDUCTIONS
 from tf2ir.ir.rewriting import specialize
+from tf2ir.passes.decompose import lower
 
 IMAGE_SIZES = {name: size for name, size in SIZES.items() if name != "n"}
 
@@ -21,9 +21,7 @@ IMAGE_SIZES = {name: size for name, size in SIZES.items() if name != "n"}
 def test_every_op_has_a_writer_or_is_lowered_to_ops_that_have_one(dialect):
     graph = specialize(every_op_graph(), IMAGE_SIZES if dialect is STABLEHLO else {})
     assert {type(node.op) for node in every_op_graph().nodes} == set(ops.CORE_OPS)
-    assert {type(node.op) for node in lower(graph, dialect.has, dialect.rules).nodes} - set(dialect.writers) == {
-        ops.Input
-    }
+    assert {type(node.op) for node in lower(graph, dialect).nodes} - set(dialect.writers) == {ops.Input}
     assert {ops.Iota, ops.Dims} <= set(dialect.writers)
 
 

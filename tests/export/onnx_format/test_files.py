@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -13,6 +14,7 @@ import pytest
 
 from tests.export.onnx_format.harness import OPSETS, build, load, weights
 from tests.support.graphs import assert_close, assert_same_outputs, random_feeds
+from tf2ir.api import write
 from tf2ir.export.onnx_format import to_onnx, write_onnx, writer
 from tf2ir.ir import ConversionError, Window
 from tf2ir.runtime.reference import interpret
@@ -39,7 +41,7 @@ def assert_runs_as(path, graph):
 
 def test_the_file_is_what_onnx_itself_would_write(graph, tmp_path):
     path = tmp_path / "m.onnx"
-    summary = write_onnx(graph, path, 15, inputs_as_nchw=["x0"])
+    summary = write(graph, path, {"opset": 15, "inputs_as_nchw": ["x0"]})
     assert path.read_bytes() == to_onnx(graph, 15, inputs_as_nchw=["x0"]).SerializeToString()
     assert summary.files == (path,)
     assert summary.op_counts == {"Conv": 2, "Relu": 1, "Transpose": 1}
@@ -49,17 +51,21 @@ def test_the_file_is_what_onnx_itself_would_write(graph, tmp_path):
 def test_each_process_writes_the_same_bytes_without_importing_onnx(tmp_path):
     script = """if True:
         import sys
-        from tf2ir.export.onnx_format import write_onnx
+        from tf2ir import save
         from tf2ir.ir import Builder, ops
         b = Builder()
         x, y = b.input("x", "f4", ["n", "h", "w", 2]), b.input("y", "f4", ["n", "a", "b", 2])
         resized = b.apply(ops.Resize("cubic", "half_pixel", (9, 9), "NHWC"), b.add(x, y))
-        write_onnx(b.finish({"z": resized}), sys.argv[1])
+        save(b.finish({"z": resized}), sys.argv[1])
         assert "onnx" not in sys.modules
     """
     for seed in "12":
-        subprocess.run([sys.executable, "-c", script, tmp_path / seed], env={"PYTHONHASHSEED": seed}, check=True)
-    assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+        subprocess.run(
+            [sys.executable, "-c", script, tmp_path / f"{seed}.onnx"],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            check=True,
+        )
+    assert (tmp_path / "1.onnx").read_bytes() == (tmp_path / "2.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("opset", OPSETS)

@@ -8,8 +8,7 @@ import onnxruntime
 import pytest
 
 from tests.export.onnx_format.harness import build, check, load, op_types
-from tf2ir.export.onnx_format import to_onnx
-from tf2ir.export.onnx_format.rules import RULES
+from tf2ir.export.onnx_format import targets, to_onnx
 from tf2ir.ir import Window, ops
 from tf2ir.runtime.reference import interpret
 
@@ -155,7 +154,7 @@ def test_an_integer_conv_without_a_grid_is_exact(largest):
 
 
 def test_the_decomposition_of_a_pool_has_a_conv_in_another_layout(monkeypatch):
-    monkeypatch.delitem(RULES, ops.Quantized)
+    monkeypatch.setattr(targets, "RULES", [rule for rule in targets.RULES if rule.applies_to is not ops.Quantized])
     pool = ops.Pool("mean", (5, 3), Window.of(2, (2, 3)), "NCHW")
     op = ops.Quantized(*quantization(I8, 0.1), pool, (0.1,), (zero_of(I8),))
     within_a_step(build(lambda b, x: b.apply(op, x), (I8, [2, 2, 7, 9])), steps=0)

@@ -9,7 +9,7 @@ from tests.support.graphs import assert_close
 from tests.support.tensorflow_graphs import onnx_runner
 from tf2ir.ir import Builder, ConversionError, ops
 from tf2ir.ir.ops.base import AlongAxis
-from tf2ir.passes.decompose import decomposes, lower
+from tf2ir.passes.decompose import Target, decomposes, lower
 
 
 @dataclass(frozen=True)
@@ -56,4 +56,4 @@ def test_a_composite_op_that_is_added_in_one_place_runs_everywhere(back_end):
 
 def test_an_op_with_no_decomposition_is_refused_by_name():
     with pytest.raises(ConversionError, match="the toy has no such conv"):
-        lower(with_the_new_op(), lambda node: node.kind != "conv", "the toy")
+        lower(with_the_new_op(), Target("the toy", lambda node: node.kind != "conv"))

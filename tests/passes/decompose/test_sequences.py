@@ -5,7 +5,7 @@ from tests.support.control_graphs import CELLS, finished, recurrent
 from tests.support.graphs import assert_close, assert_same_outputs, count, random_feeds
 from tf2ir.ir import Builder, ops, verify
 from tf2ir.passes import expand_composites
-from tf2ir.passes.decompose import lower
+from tf2ir.passes.decompose import Target, lower
 from tf2ir.runtime.reference import interpret
 
 
@@ -27,5 +27,5 @@ def test_the_fourier_transform_and_its_products(inverse):
     feeds = random_feeds(graph, n=6)
     waves = np.exp((2j if inverse else -2j) * np.pi * np.outer(range(6), range(6)) / 6) / (6 if inverse else 1)
     want = feeds["x"] @ [1, 1j] @ waves
-    for version in (graph, lower(graph, lambda node: node.kind != "fft")):
+    for version in (graph, lower(graph, Target("no fft", lambda node: node.kind != "fft"))):
         assert_close(interpret(version, feeds)["y0"], np.stack([want.real, want.imag], -1))

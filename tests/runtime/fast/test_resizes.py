@@ -3,7 +3,7 @@ import pytest
 
 import tf2ir
 from tests.support.tensorflow_graphs import Traced, op
-from tf2ir.passes.decompose import lower
+from tf2ir.passes.decompose import Target, lower
 
 
 @pytest.mark.parametrize("mode", [{}, {"align_corners": True}, {"half_pixel_centers": True}], ids=str)
@@ -13,6 +13,7 @@ def test_resized_pixels_are_tensorflows_to_the_bit(name, mode, tuning):
     traced = Traced(lambda x: [op(name, x, size, **mode) for size in ([47, 53], [17, 13])], "f32[1,30,35,3]")
     feeds = {"x0:0": np.float32(np.random.default_rng(0).integers(0, 256, (1, 6, 7, 3))).repeat(5, 1).repeat(5, 2)}
     graph = traced.convert()
-    spelled = [lower(graph, lambda node: node.kind != "resize")] if name == "ResizeBilinear" else []
+    toy = Target("the toy", lambda node: node.kind != "resize")
+    spelled = [lower(graph, toy)] if name == "ResizeBilinear" else []
     for results in (tf2ir.run(graph, feeds), *(tf2ir.run(x, feeds, reference=True) for x in (graph, *spelled))):
         np.testing.assert_equal(list(results.values()), list(traced.tensorflow(feeds)))

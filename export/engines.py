@@ -1,16 +1,19 @@
-"""Runs a written file on the engine that its users have."""
+"""Runs a written file on the engine that its users have, and keeps such libraries' logs off the terminal."""
 
+import contextlib
+import logging
+import os
+import sys
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tf2ir.ir.tensor_type import Array
-from tf2ir.verification.libraries import onnxruntime, silenced
-from tf2ir.verification.report import Format
 
 _IREE_FLAGS = [
     "--iree-hal-target-device=local",
@@ -18,6 +21,39 @@ _IREE_FLAGS = [
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
 ]
+
+
+def onnxruntime() -> Any:
+    """The module, or None where it is not installed."""
+    is_decided = "ORT_DISABLE_TELEMETRY" in os.environ
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
+    try:
+        return import_module("onnxruntime")
+    except ImportError:
+        return None
+    finally:
+        if not is_decided:
+            del os.environ["ORT_DISABLE_TELEMETRY"]
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drop what is logged inside. TensorFlow's own switches would hold for the rest of the caller's process."""
+    level, environment = logging.root.manager.disable, set(os.environ)
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere, warnings.catch_warnings():
+            os.dup2(nowhere.fileno(), 2)
+            warnings.simplefilter("ignore")
+            logging.disable(logging.ERROR)
+            yield
+    finally:
+        logging.disable(level)
+        os.dup2(kept, 2)
+        os.close(kept)
+        for name in os.environ.keys() - environment:  # importing TensorFlow sets some
+            del os.environ[name]
 
 
 class Unavailable(Exception):
@@ -28,18 +64,11 @@ class Rejected(Exception):
     """The engine refuses the file, or fails on it."""
 
 
-class Engine(NamedTuple):
-    """`run` takes a file, its feeds and the names of all its outputs, and gives those in order."""
-
-    name: str
-    run: Callable[[Path, Mapping[str, Array], Sequence[str]], list[Array]]
-
-
 def _one_line(error: BaseException) -> str:
     return textwrap.shorten(str(error), 600)
 
 
-def _run_onnx(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
+def run_onnx(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
     if (runtime := onnxruntime()) is None:
         raise Unavailable("ONNX Runtime is not installed: pip install onnxruntime")
     settings = runtime.SessionOptions()
@@ -52,7 +81,7 @@ def _run_onnx(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) ->
         raise Rejected(_one_line(error)) from None
 
 
-def _run_mlir(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
+def run_mlir(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
     try:
         compiler, runtime = import_module("iree.compiler"), import_module("iree.runtime")
     except ImportError:
@@ -65,7 +94,7 @@ def _run_mlir(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) ->
         raise Rejected(_one_line(error)) from None
 
 
-def _run_graph_def(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
+def run_graph_def(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
     with silenced():
         try:
             tf = import_module("tensorflow")
@@ -98,11 +127,3 @@ def _in_tensorflow(tf: Any, path: Path, feeds: Mapping[str, Array], outputs: Seq
             tf.graph_util.import_graph_def(graph_def, name="")
             results = session.run(list(outputs), dict(feeds))
     return list(map(np.asarray, results))
-
-
-ENGINES: dict[Format, Engine] = {
-    "onnx": Engine("ONNX Runtime", _run_onnx),
-    "mlir": Engine("IREE", _run_mlir),
-    "pb": Engine("TensorFlow", _run_graph_def),
-}
-"""By the suffix of the file."""

@@ -1,0 +1,58 @@
+"""The formats that can be written. The API, the command and `verify` know a format only by its row here."""
+
+from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from tf2ir.export.files import Written, replacing
+from tf2ir.ir import Graph
+from tf2ir.ir.tensor_type import Array
+
+BOUNDARY_OPTIONS = ("inputs_as_nchw", "outputs_as_nchw", "inputs_as_nhwc", "outputs_as_nhwc")
+"""Every format takes these. They are applied before its `write` gets the graph."""
+
+
+class Exporter(NamedTuple):
+    title: str
+    options: tuple[str, ...]
+    write: Callable[..., Written]
+    """`write(graph, path, **options)`."""
+    engine: str = ""
+    run: Callable[..., list[Array]] | None = None
+    """How `verify` runs the file on that engine: `run(path, feeds, names of all outputs)` gives those in order."""
+    layout: str = "NCHW"
+    """The layout to which the command converts a model for this format."""
+
+
+def _lazy(name: str) -> Callable[..., Any]:
+    """A function that is imported when it is called, so that a command pays for one format only."""
+    return lambda *args, **options: resolve_name(f"tf2ir.export.{name}")(*args, **options)
+
+
+def _write_tfir(graph: Graph, path: Path, **layouts: str) -> Written:
+    """The graph has its layouts already."""
+    from tf2ir.ir.archive import write_archive
+
+    with replacing(path) as file:
+        write_archive(graph, file)
+    return Written.of(graph, [path])
+
+
+_LAYOUTS = ("layout", "kernel_layout")
+EXPORTERS = {
+    ".onnx": Exporter(
+        "ONNX", ("opset", "qdq"), _lazy("onnx_format:write_onnx"), "ONNX Runtime", _lazy("engines:run_onnx")
+    ),
+    ".mlir": Exporter("MLIR", ("dialect", *_LAYOUTS), _lazy("mlir:write_mlir"), "IREE", _lazy("engines:run_mlir")),
+    ".tfir": Exporter("IR", _LAYOUTS, _write_tfir),
+    ".pb": Exporter(
+        "GraphDef",
+        ("layout",),
+        _lazy("graph_def.writer:write_graph_def"),
+        "TensorFlow",
+        _lazy("engines:run_graph_def"),
+        "NHWC",
+    ),
+}
+"""By suffix."""

@@ -1,0 +1,107 @@
+"""ONNX as a target: the rule of each IR op, and the workarounds of the engines that are to run the file."""
+
+from collections.abc import Iterable
+
+from tf2ir.export.onnx_format import convs, elementwise, idioms, loops, movement, qdq, reductions, resizes, rnn, sizes
+from tf2ir.export.onnx_format.integer_layers import integer_layer
+from tf2ir.export.onnx_format.lowering import OnnxLowering, OnnxTarget
+from tf2ir.export.onnx_format.records import IR_VERSIONS
+from tf2ir.export.onnx_format.rnn import layer_in_context
+from tf2ir.export.onnx_format.sizes import after, check_guards
+from tf2ir.export.onnx_format.workarounds import ENGINES
+from tf2ir.export.target_ops import VIEWS, is_small_or_a_view
+from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.errors import Option, Remedy, UsageError
+from tf2ir.ir.rewriting import remove_dead_nodes
+from tf2ir.passes.decompose import Rule, Stage
+from tf2ir.passes.decompose.activations import gelu_by_erf, gelu_by_tanh
+from tf2ir.passes.decompose.driver import decomposed
+
+DEFAULT_OPSET = 18
+
+RULES = [
+    Rule(qdq.KEEP_ORDER, qdq.on_unsigned, Stage.IDIOM),
+    Rule(ops.Recurrent, layer_in_context, Stage.IDIOM),
+    Rule(ops.Requantize, integer_layer, Stage.IDIOM),
+    Rule(ops.Gather, idioms.dynamic_broadcast, Stage.IDIOM),
+    Rule(ops.Pool, idioms.padded_pool, Stage.IDIOM),
+    Rule(ops.Concat, idioms.flat_concat, Stage.IDIOM),
+    Rule(ops.Reshape, idioms.upsampling, Stage.IDIOM),
+    Rule(("add", "mul"), idioms.scale_or_bias, Stage.IDIOM),
+    Rule((ops.Conv, ops.Pool), convs.channels_first, Stage.PREPARE),
+    Rule(ops.Op, lambda b, op, result, *operands: b.full(result, 0) if 0 in result.shape else None, Stage.PREPARE),
+    Rule(VIEWS, qdq.move_before_quantizing, Stage.PREPARE),
+    Rule(("gelu", "gelu_tanh"), decomposed, Stage.PRECISE),
+    Rule(ops.Dims, sizes.dims),
+    Rule(ops.Iota, sizes.iota),
+    Rule(ops.Elementwise, elementwise.elementwise),
+    Rule("gelu", gelu_by_erf),
+    Rule("gelu_tanh", gelu_by_tanh),
+    Rule(ops.Cast, elementwise.cast),
+    Rule(ops.FakeQuantize, qdq.fake_quantize),
+    Rule(ops.Reduce, reductions.reduce),
+    Rule(ops.Normalize, reductions.normalize),
+    Rule(ops.Softmax, reductions.softmax),
+    Rule(ops.Dot, reductions.dot),
+    Rule(ops.Reshape, movement.reshape),
+    Rule(ops.Transpose, movement.transpose),
+    Rule(ops.Broadcast, movement.broadcast),
+    Rule(ops.Slice, movement.slice_),
+    Rule(ops.Pad, movement.pad),
+    Rule(ops.Concat, movement.concat),
+    Rule(ops.Gather, movement.gather),
+    Rule(ops.Conv, convs.conv),
+    Rule(ops.Pool, convs.pool),
+    Rule(ops.Resize, resizes.resize),
+    Rule((ops.DepthToSpace, ops.SpaceToDepth), movement.blocks),
+    Rule(ops.Quantize, qdq.quantize),
+    Rule(ops.Dequantize, qdq.dequantize),
+    Rule(ops.Requantize, qdq.requantize),
+    Rule(ops.Quantized, qdq.quantized),
+    Rule(ops.Scan, loops.scan),
+    Rule(ops.While, loops.while_),
+    Rule(ops.If, loops.if_),
+    Rule(ops.Recurrent, rnn.recurrent),
+    Rule(ops.Fft, reductions.fft),
+    Rule(ops.BindSize, sizes.bind_size),
+    Rule(ops.NonZero, movement.non_zero),
+    Rule(ops.NonMaxSuppression, movement.non_max_suppression),
+    Rule(ops.TopK, movement.top_k),
+    Rule(ops.Scatter, movement.scatter),
+    Rule(ops.Cumulate, movement.cumulate),
+]
+
+
+def onnx_target(opset: int = DEFAULT_OPSET, qdq: bool = False, engines: Iterable[str] = ENGINES) -> OnnxTarget:
+    """The target whose files are right on each of these engines. With none, it follows ONNX's specification alone."""
+    if not isinstance(opset, int) or opset not in IR_VERSIONS:
+        oldest, newest = min(IR_VERSIONS), max(IR_VERSIONS)
+        nearest = min(max(opset, oldest), newest) if isinstance(opset, int) else DEFAULT_OPSET
+        remedy = Remedy("use ", Option("opset", nearest))
+        raise UsageError(f"opset {opset!r} cannot be written, only {oldest} to {newest}", remedy=remedy)
+    workarounds = [workaround for name in engines for workaround in ENGINES[name].workarounds]
+    return OnnxTarget(
+        "ONNX", rules=RULES, workarounds=workarounds, layout="NCHW", folds=_folds, builder=_Model, opset=opset, qdq=qdq
+    )
+
+
+def _folds(b: OnnxLowering, node: Node) -> bool:
+    """Quantized weights stay integers in the file."""
+    if isinstance(node.op, ops.FakeQuantize):
+        return not b.target.qdq
+    if isinstance(node.op, ops.Dequantize):
+        return node.type.size == 1
+    is_moved_first = isinstance(node.op, VIEWS) and node.operands[0] in b.facts.quantized_weights
+    return is_small_or_a_view(b, node) and not is_moved_first
+
+
+class _Model(OnnxLowering):
+    def whole(self, graph: Graph) -> Graph:
+        """The file checks its guards itself. The inputs come first, since any node may read a size from any."""
+        inputs = {node: self.apply(node.op) for node in graph.inputs.values()}
+        for x in inputs.values():
+            self.locate_dimensions(x)
+        outputs = self.lower(graph, inputs)
+        if verdict := check_guards(self, graph.guards):
+            outputs = {name: x if name in graph.inputs else after(self, verdict, x) for name, x in outputs.items()}
+        return remove_dead_nodes(self.finish(outputs))

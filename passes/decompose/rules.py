@@ -1,0 +1,80 @@
+"""The rules that lower ops, and the records of the workarounds that engines need."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+from tf2ir.ir import Node, ops
+
+Ops: TypeAlias = type[ops.Op] | str | tuple[type[ops.Op] | str, ...]
+"""Exact classes of ops, or their `Node.kind`. `ops.Op` stands for all but inputs, constants and results."""
+
+Rewrite: TypeAlias = Callable[..., Node | None]
+"""`rewrite(lowering, op, result type, *operands)` gives the node that holds the op's result, or None to pass.
+
+The ops that it applies are lowered in turn.
+"""
+
+
+class Stage(IntEnum):
+    """When a rule is tried."""
+
+    IDIOM = 0
+    """Only on a node of the source graph, `Lowering.source`, so that it can look at that node's neighbours."""
+    PREPARE = 1
+    """Before the others, which may count on what it does."""
+    PRECISE = 2
+    """Only where a later op could amplify a small error. It gives the precise form of the functions that it names."""
+    LOWER = 3
+
+
+class Rule(NamedTuple):
+    applies_to: Ops
+    rewrite: Rewrite
+    stage: Stage = Stage.LOWER
+
+    @property
+    def name(self) -> str:
+        return getattr(self.rewrite, "func", self.rewrite).__name__
+
+
+class Workaround(NamedTuple):
+    """What a file holds, its `form`, because an engine showed a `symptom` in some version.
+
+    It is a rule, or kernels that the engine `lacks`, or else a switch that code asks for by its name. Several engines
+    may need the same switch.
+    """
+
+    name: str
+    engine: str
+    version: str
+    form: str
+    symptom: str
+    rule: Rule | None = None
+    lacks: Mapping[str, str] = {}
+    """For a dtype's name, the engine's ops that do not run on it, with spaces between them."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Gathers an engine's workarounds. Their faults were seen in this `version`, unless they name another."""
+
+    name: str
+    version: str
+    workarounds: list[Workaround] = field(default_factory=list)
+
+    def switch(self, name: str, form: str, symptom: str, **lacks: str) -> None:
+        self.workarounds.append(Workaround(name, self.name, self.version, form, symptom, lacks=lacks))
+
+    def rule(
+        self, applies_to: Ops, form: str, stage: Stage = Stage.LOWER, version: str = ""
+    ) -> Callable[[Rewrite], Rule]:
+        """Make a workaround of a function, whose docstring is the symptom."""
+
+        def register(rewrite: Rewrite) -> Rule:
+            rule, symptom = Rule(applies_to, rewrite, stage), (rewrite.__doc__ or "").rstrip(".")
+            self.workarounds.append(Workaround(rule.name, self.name, version or self.version, form, symptom, rule))
+            return rule
+
+        return register

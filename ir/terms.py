@@ -77,6 +77,9 @@ class Term:
     def reshape(self, shape: Sequence[Dim]) -> Term:
         return Term(self.b, self.b.reshape(self.node, shape))
 
+    def transpose(self, order: Sequence[int]) -> Term:
+        return Term(self.b, self.b.transpose(self.node, order))
+
     def reduce(self, kind: str, *axes: int) -> Term:
         """Reduce over axes, which stay with size 1."""
         return Term(self.b, self.b.reduce(kind, self.node, axes))
@@ -164,6 +167,13 @@ def take(x: Values, indices: Values, axis: int = 0) -> Values:
     """Pick elements as `np.take` does, which would not notice indices that are a term."""
     b = next((operand.b for operand in (x, indices) if isinstance(operand, Term)), None)
     return np.take(x, indices, axis) if b is None else Term(b, b.gather(_node(b, x), _node(b, indices), axis))
+
+
+def slice_axis(x: Values, axis: int, start: Dim, size: Dim) -> Values:
+    """Take `size` elements along one axis of an array or a term."""
+    if isinstance(x, Term):
+        return Term(x.b, x.b.slice_axis(x.node, axis, start, size))
+    return x[(*[slice(None)] * axis, slice(start, start + size))]
 
 
 def traced(b: Builder, formula: Callable[..., Any], *operands: object) -> Node:

@@ -16,7 +16,7 @@ from tf2ir.ir.ops.quantized import Requantizing
 from tf2ir.ir.tensor_type import DTYPES, Array, DType, static_shape
 from tf2ir.passes.constants import collapsed
 from tf2ir.runtime.reference import evaluate
-from tf2ir.runtime.reference.arithmetic import quantization_grid
+from tf2ir.runtime.reference.formulas import quantization_parameters
 
 _FLOAT, _SIGNED, _UNSIGNED = DTYPES["f32"], DTYPES["i8"], DTYPES["u8"]
 _SHIFT = 128
@@ -189,7 +189,7 @@ def _qdq(b: OnnxLowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array
     if not b.runs("DequantizeLinear", np.dtype(np.uint8)):
         remedy = Remedy("use ", Option("opset", 27))
         raise ConversionError(f"ONNX Runtime has no QuantizeLinear in opset {b.opset}", remedy=remedy)
-    step, _, zero_point = quantization_grid(op, low, high)
+    step, _, zero_point = quantization_parameters(op, low, high)
     is_empty = step == 0
     zero_point = np.where(is_empty, np.float32(0), zero_point)
     if x.constant is None and (op.narrow_range or is_empty.any()):  # uint8 saturates only at 0 and 255

@@ -17,7 +17,7 @@ from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import terms_of
 from tf2ir.ir.ops.base import with_item
-from tf2ir.passes.decompose.resizes import source_positions
+from tf2ir.passes.decompose.movement import source_positions
 from tf2ir.passes.rounding import Sensitivity, has_unspecified_rounding
 from tf2ir.runtime.reference.resize import CUBIC_GRID, resize_taps
 

@@ -1,83 +1,29 @@
-"""Activations."""
+"""Activations and fake quantization, by the formulas that are also their kernels, and two cheaper forms of GELU."""
 
 import math
 
 from tf2ir.ir import Builder, Node, TensorType, ops
-from tf2ir.passes.decompose.table import decomposes
+from tf2ir.ir.terms import Term
+from tf2ir.passes.decompose.table import on_terms
+from tf2ir.runtime.reference.formulas import FORMULAS, fake_quantize, gelu_cubic
 
+_NOT_COMPOSITE = ("sigmoid", "rsqrt")
+_EXACT_IN_HALF = ("relu", "clip", "leaky_relu")
 
-@decomposes("relu", composite=True, exact_in_half=True)
-def _relu(b: Builder, x: Node) -> Node:
-    return b.elementwise("max", x, 0)
+for _kind, _formula in FORMULAS.items():
+    on_terms(_kind, composite=_kind not in _NOT_COMPOSITE, exact_in_half=_kind in _EXACT_IN_HALF)(_formula)
 
-
-@decomposes("clip", composite=True, exact_in_half=True)
-def _clip(b: Builder, x: Node, low: Node, high: Node) -> Node:
-    return b.elementwise("min", b.elementwise("max", x, low), high)
-
-
-def _where_positive(b: Builder, x: Node, otherwise: Node) -> Node:
-    return b.elementwise("select", b.elementwise("greater", x, 0), x, otherwise)
-
-
-@decomposes("leaky_relu", composite=True, exact_in_half=True)
-def _leaky_relu(b: Builder, x: Node, slope: Node) -> Node:
-    return _where_positive(b, x, b.mul(x, slope))
-
-
-@decomposes("elu", composite=True)
-def _elu(b: Builder, x: Node) -> Node:
-    return _where_positive(b, x, b.elementwise("expm1", x))
-
-
-@decomposes("sigmoid")
-def _sigmoid(b: Builder, x: Node) -> Node:
-    return b.div(1, b.add(b.elementwise("exp", b.elementwise("neg", x)), 1))
-
-
-@decomposes("silu", composite=True)
-def _silu(b: Builder, x: Node) -> Node:
-    return b.mul(x, b.elementwise("sigmoid", x))
-
-
-@decomposes("softplus", composite=True)
-def _softplus(b: Builder, x: Node) -> Node:
-    decay = b.elementwise("exp", b.elementwise("neg", b.elementwise("abs", x)))
-    return b.add(b.elementwise("max", x, 0), b.elementwise("log1p", decay))
-
-
-@decomposes("gelu", composite=True)
-def _gelu(b: Builder, x: Node) -> Node:
-    return b.mul(b.mul(x, 0.5), b.elementwise("erfc", b.mul(x, -math.sqrt(0.5))))
+on_terms("fake_quantize", composite=True)(fake_quantize)
 
 
 def gelu_by_erf(b: Builder, op: ops.Elementwise, result: TensorType, x: Node) -> Node:
     """The rule for a cheaper form, where a back end has erf but no erfc. `1 + erf` loses the negative tail."""
-    wide = b.widened(x)
-    return b.cast(b.mul(b.mul(wide, b.add(b.elementwise("erf", b.div(wide, math.sqrt(2))), 1)), 0.5), x.dtype)
-
-
-@decomposes("gelu_tanh", composite=True)
-def _gelu_tanh(b: Builder, x: Node) -> Node:
-    return b.mul(x, b.elementwise("sigmoid", b.mul(_cubic(b, x), 2 * math.sqrt(2 / math.pi))))
+    wide = Term(b, b.widened(x))
+    return (wide * ((wide / math.sqrt(2)).apply("erf") + 1) * 0.5).astype(x.dtype).node
 
 
 def gelu_by_tanh(b: Builder, op: ops.Elementwise, result: TensorType, x: Node) -> Node:
     """The rule for the form that engines fuse into one kernel. `1 + tanh` cancels the digits of the negative tail."""
-    wide = b.widened(x)
-    gate = b.add(b.elementwise("tanh", b.mul(_cubic(b, wide), math.sqrt(2 / math.pi))), 1)
-    return b.cast(b.mul(b.mul(wide, gate), 0.5), x.dtype)
-
-
-def _cubic(b: Builder, x: Node) -> Node:
-    return b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715))
-
-
-@decomposes("hard_sigmoid", composite=True)
-def _hard_sigmoid(b: Builder, x: Node) -> Node:
-    return b.div(b.elementwise("min", b.elementwise("max", b.add(x, 3), 0), 6), 6)
-
-
-@decomposes("hard_swish", composite=True)
-def _hard_swish(b: Builder, x: Node) -> Node:
-    return b.mul(x, b.elementwise("hard_sigmoid", x))
+    wide = Term(b, b.widened(x))
+    gate: Term = (gelu_cubic(wide) * math.sqrt(2 / math.pi)).apply("tanh") + 1
+    return (wide * gate * 0.5).astype(x.dtype).node

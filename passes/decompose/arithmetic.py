@@ -4,45 +4,27 @@ import numpy as np
 
 from tf2ir.ir import Builder, ConversionError, Node, ops
 from tf2ir.ir.dims import product
-from tf2ir.passes.decompose.table import decomposes
+from tf2ir.ir.terms import Term
+from tf2ir.passes.decompose.table import decomposes, on_terms
+
+on_terms("not_equal")(lambda x, y: ~(x == y))
+on_terms("not")(lambda x: x.apply("equal", False))
+on_terms("neg", exact_in_half=True)(lambda x: x * -1 if x.dtype.kind == "f" else 0 - x)
+on_terms("abs", exact_in_half=True)(lambda x: x if x.dtype.kind == "u" else np.maximum(x, -x))
+on_terms("bit_or")(lambda x, y: x - (x & y) + y)
 
 
-@decomposes("not_equal")
-def _not_equal(b: Builder, x: Node, y: Node) -> Node:
-    return b.elementwise("not", b.elementwise("equal", x, y))
-
-
-@decomposes("not")
-def _not(b: Builder, x: Node) -> Node:
-    return b.elementwise("equal", x, False)
-
-
-@decomposes("neg", exact_in_half=True)
-def _neg(b: Builder, x: Node) -> Node:
-    return b.mul(x, -1) if x.dtype.kind == "f" else b.sub(0, x)
-
-
-@decomposes("abs", exact_in_half=True)
-def _abs(b: Builder, x: Node) -> Node:
-    return x if x.dtype.kind == "u" else b.elementwise("max", x, b.elementwise("neg", x))
-
-
-@decomposes("sign", exact_in_half=True)
-def _sign(b: Builder, x: Node) -> Node:
+@on_terms("sign", exact_in_half=True)
+def _sign(x: Term) -> Term:
     if x.dtype.kind == "u":
-        return b.elementwise("min", x, 1)
-    otherwise = b.elementwise("select", b.elementwise("less", x, 0), -1, x)
-    return b.elementwise("select", b.elementwise("greater", x, 0), 1, otherwise)
-
-
-@decomposes("rsqrt")
-def _rsqrt(b: Builder, x: Node) -> Node:
-    return b.div(1, b.elementwise("sqrt", x))
+        return x.apply("min", 1)
+    otherwise = (x < 0).choose(-1, x)
+    return (x > 0).choose(1, otherwise)
 
 
 @decomposes("pow")
 def _integer_power(b: Builder, base: Node, exponent: Node) -> Node | None:
-    """Square and multiply, a step for each bit that the exponent may have. A power of floats would not wrap."""
+    """Square and multiply, once for each bit that the exponent may have. A power of floats would not wrap."""
     if base.dtype.kind == "f":
         return None
     known = exponent.constant
@@ -60,59 +42,37 @@ def _integer_power(b: Builder, base: Node, exponent: Node) -> Node | None:
     return b.broadcast(power, shape)
 
 
-@decomposes("fake_quantize", composite=True)
-def _fake_quantize(b: Builder, op: ops.FakeQuantize, x: Node, low: Node, high: Node) -> Node:
-    first, last = op.levels
-    # An empty range gives zeros: its step is 0, and a stand-in width keeps the quotients finite.
-    width = b.sub(high, low)
-    safe_width = b.elementwise("select", b.elementwise("equal", width, 0), 1, width)
-    step, safe_step = b.div(width, last - first), b.div(safe_width, last - first)
-    exact_zero = b.elementwise("min", b.elementwise("max", b.sub(first, b.div(low, safe_step)), first), last)
-    whole = b.elementwise("floor", exact_zero)
-    zero_point = b.add(whole, b.cast(b.elementwise("greater_equal", b.sub(exact_zero, whole), 0.5), x.dtype))
-    bottom, top = (b.mul(b.sub(level, zero_point), step) for level in op.levels)
-    shifted = b.sub(b.elementwise("max", b.elementwise("min", x, top), bottom), bottom)
-    scaled = b.mul(shifted, b.div(last - first, safe_width)) if op.by_inverse else b.div(shifted, safe_step)
-    return b.mul(b.elementwise("floor", b.add(b.sub(scaled, b.sub(zero_point, first)), 0.5)), step)
-
-
-@decomposes("bit_and")
-def _bit_and(b: Builder, x: Node, y: Node) -> Node:
-    """Takes off the sign bit, then the others from the highest down."""
-    limits, total = np.iinfo(x.dtype), b.constant(0, x.dtype)
+@on_terms("bit_and")
+def _bit_and(x: Term, y: Term) -> Term:
+    """Take off the sign bit, then the others from the highest down."""
+    limits, total = np.iinfo(x.dtype), Term(x.b, x.b.constant(0, x.dtype))
     sign_bit = [limits.min] if limits.min < 0 else []
     for weight in sign_bit + [1 << bit for bit in reversed(range(limits.max.bit_length()))]:
-        test = ("less", 0) if weight < 0 else ("greater_equal", weight)
-        in_x, in_y = (b.cast(b.elementwise(test[0], z, test[1]), x.dtype) for z in (x, y))
-        x, y = b.sub(x, share := b.mul(in_x, weight)), b.sub(y, b.mul(in_y, weight))
-        total = b.add(total, b.mul(share, in_y))
+        in_x, in_y = ((z < 0 if weight < 0 else z >= weight).astype(x.dtype) for z in (x, y))
+        share = in_x * weight
+        x, y = x - share, y - in_y * weight
+        total = total + share * in_y
     return total
 
 
-@decomposes("bit_or")
-def _bit_or(b: Builder, x: Node, y: Node) -> Node:
-    return b.add(b.sub(x, b.elementwise("bit_and", x, y)), y)
+@on_terms("bit_xor")
+def _bit_xor(x: Term, y: Term) -> Term:
+    both = x & y
+    return (x - both) + (y - both)
 
 
-@decomposes("bit_xor")
-def _bit_xor(b: Builder, x: Node, y: Node) -> Node:
-    both = b.elementwise("bit_and", x, y)
-    return b.add(b.sub(x, both), b.sub(y, both))
+@on_terms("normalize", composite=True)
+def _normalize(op: ops.Normalize, x: Term) -> Term:
+    centred = x - x.reduce("mean", *op.axes)
+    return centred / ((centred * centred).reduce("mean", *op.axes) + op.epsilon).apply("sqrt")
 
 
-@decomposes("normalize", composite=True)
-def _normalize(b: Builder, op: ops.Normalize, x: Node) -> Node:
-    centred = b.sub(x, b.reduce("mean", x, op.axes))
-    variance = b.reduce("mean", b.mul(centred, centred), op.axes)
-    return b.div(centred, b.elementwise("sqrt", b.add(variance, op.epsilon)))
-
-
-@decomposes("softmax", composite=True)
-def _softmax(b: Builder, op: ops.Softmax, x: Node) -> Node:
-    shifted = b.sub(x, b.reduce("max", x, [op.axis]))
-    powers = b.elementwise("exp", shifted)
-    total = b.reduce("sum", powers, [op.axis])
-    return b.sub(shifted, b.elementwise("log", total)) if op.log else b.div(powers, total)
+@on_terms("softmax", composite=True)
+def _softmax(op: ops.Softmax, x: Term) -> Term:
+    shifted = x - x.reduce("max", op.axis)
+    powers = shifted.apply("exp")
+    total = powers.reduce("sum", op.axis)
+    return shifted - total.apply("log") if op.log else powers / total
 
 
 @decomposes("reduce")
@@ -126,5 +86,5 @@ def _reduce(b: Builder, op: ops.Reduce, x: Node) -> Node | None:
     wins = b.elementwise("equal", x, b.reduce(op.kind.removeprefix("arg"), x, op.axes))
     if x.dtype.kind == "f":
         wins = b.elementwise("or", wins, b.elementwise("not_equal", x, x))
-    places = b.positions(count, op.axes[0], x.rank)
-    return b.reduce("min", b.elementwise("select", wins, places, b.dims(count)), op.axes)
+    indices = b.positions(count, op.axes[0], x.rank)
+    return b.reduce("min", b.elementwise("select", wins, indices, b.dims(count)), op.axes)

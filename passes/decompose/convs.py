@@ -19,7 +19,7 @@ Pads = Sequence[tuple[Dim, Dim]]
 
 
 def without_groups(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
-    """One conv for each group."""
+    """Each group gets a conv of its own."""
 
     def share(x: Node, axis: int, group: int) -> Node:
         size = x.shape[axis] // op.groups
@@ -53,7 +53,7 @@ def without_input_dilation(b: Builder, op: ops.Conv, data: Node, kernel: Node) -
 
 
 def without_pads(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
-    """For a conv without input dilation."""
+    """The data is padded beforehand. The conv must have no input dilation."""
     data = pad_and_crop(b, data, on_spatial_axes(op.layout, op.window.pads))
     return b.apply(replace(op, window=replace(op.window, pads=((0, 0),) * (data.rank - 2))), data, kernel)
 
@@ -64,8 +64,8 @@ def with_unit_axis(b: Builder, op: ops.Conv | ops.Pool, data: Node, *kernel: Nod
     window = Window((1, *old.strides), ((0, 0), *old.pads), (1, *old.dilations), (1, *old.input_dilations))
 
     def widened(layout: str) -> str:
-        place = layout.index(letters[1]) if letters[1:] else 1
-        return layout[:place] + letters[0] + layout[place:]
+        index = layout.index(letters[1]) if letters[1:] else 1
+        return layout[:index] + letters[0] + layout[index:]
 
     def lifted(x: Node, layout: str) -> Node:
         sizes = dict(zip(layout, x.shape, strict=True))
@@ -82,9 +82,9 @@ def with_unit_axis(b: Builder, op: ops.Conv | ops.Pool, data: Node, *kernel: Nod
 
 
 def on_spatial_axes(layout: str, pads: Pads) -> list[tuple[Dim, Dim]]:
-    """A window's pads, as those of every axis."""
-    placed = dict(zip(layout_axes(layout)[2:], pads, strict=True))
-    return [placed.get(axis, (0, 0)) for axis in range(len(layout))]
+    """Extend a window's pads with zeros for the batch and the channels."""
+    by_axis = dict(zip(layout_axes(layout)[2:], pads, strict=True))
+    return [by_axis.get(axis, (0, 0)) for axis in range(len(layout))]
 
 
 def pad_and_crop(b: Builder, x: Node, pads: Pads, value: float = 0) -> Node:

@@ -1,36 +1,24 @@
-"""Ops that move elements."""
+"""Ops that move or resample elements. The tables of a resize fold to constants at known sizes."""
 
 from dataclasses import replace
 
-from tf2ir.ir import Builder, Node, TensorType, ops
+import numpy as np
+
+from tf2ir.ir import Builder, Dim, Node, TensorType, ops
 from tf2ir.ir.ops.base import inverse
-from tf2ir.ir.window import reorder
-from tf2ir.passes.decompose.table import decomposes
+from tf2ir.ir.terms import Term
+from tf2ir.passes.decompose.table import decomposes, on_terms
+from tf2ir.runtime.reference import movement, resize
 
-
-@decomposes("depth_to_space", composite=True, exact_in_half=True)
-def _depth_to_space(b: Builder, op: ops.DepthToSpace, x: Node) -> Node:
-    image, block = b.transpose(x, reorder(op.layout, "NHWC")), op.block
-    batch, height, width, depth = image.shape
-    channels = depth // block**2
-    blocks = b.transpose(b.reshape(image, (batch, height, width, block, block, channels)), (0, 1, 3, 2, 4, 5))
-    return b.transpose(b.reshape(blocks, (batch, height * block, width * block, channels)), reorder("NHWC", op.layout))
-
-
-@decomposes("space_to_depth", composite=True, exact_in_half=True)
-def _space_to_depth(b: Builder, op: ops.SpaceToDepth, x: Node) -> Node:
-    image, block = b.transpose(x, reorder(op.layout, "NHWC")), op.block
-    batch, height, width, channels = image.shape
-    rows, columns = height // block, width // block
-    blocks = b.transpose(b.reshape(image, (batch, rows, block, columns, block, channels)), (0, 1, 3, 2, 4, 5))
-    return b.transpose(b.reshape(blocks, (batch, rows, columns, channels * block**2)), reorder("NHWC", op.layout))
+on_terms("depth_to_space", composite=True, exact_in_half=True)(movement.depth_to_space)
+on_terms("space_to_depth", composite=True, exact_in_half=True)(movement.space_to_depth)
 
 
 @decomposes("pad", exact_in_half=True)
 def _mirror_pad(b: Builder, op: ops.Pad, x: Node) -> Node | None:
     if op.mode == "constant":
         return None
-    edge = int(op.mode == "reflect")
+    edge = 1 if op.mode == "reflect" else 0
     for axis, (low, high) in enumerate(op.pads):
         before = [b.slice_axis(x, axis, low - 1 + edge, low, -1)] if low != 0 else []
         after = [b.slice_axis(x, axis, x.shape[axis] - 1 - edge, high, -1)] if high != 0 else []
@@ -47,3 +35,20 @@ def scatter_along_first_axis(
     order = (op.axis, *(axis for axis in range(x.rank) if axis != op.axis))
     rows = b.apply(replace(op, axis=0), b.transpose(x, order), indices, b.transpose(updates, order))
     return b.transpose(rows, inverse(order))
+
+
+@decomposes("resize")
+def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
+    for axis, size in resize.axes_in_turn(op):
+        if (length := x.shape[axis]) != size:
+            b.guards.at_least(length, 1, "a resized image must not be empty")
+            position, last = Term(b, source_positions(b, op, length, size)), b.dims([length - 1])
+            x = resize.resize_axis(op, Term(b, x), axis, position, last, x.dtype).node
+    return x
+
+
+def source_positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node:
+    """Where each of `size` result elements lies in a source axis of some length, as a float32 vector."""
+    old, new = resize.scale_terms(op, *(Term(b, b.cast(b.dims([n]), np.float32)) for n in (length, size)))
+    position: Term = resize.positions(op, Term(b, b.positions(size, dtype=np.float32)), old, new)
+    return position.node

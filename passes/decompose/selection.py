@@ -1,17 +1,20 @@
-"""Ops that choose or place cells: in straight code where their sizes allow, and else as loops."""
+"""Ops that select or scatter elements. They are unrolled where their sizes allow, and are loops otherwise."""
+
+from functools import partial
 
 from tf2ir.ir import Builder, Dim, Node, ops
+from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.ops.base import inverse, with_item
+from tf2ir.ir.scan import scan
 from tf2ir.passes.decompose.table import decomposes
 from tf2ir.runtime.reference.arithmetic import extreme
 
 _MOST_UNROLLED_PICKS = 4096
-_FUNCTIONS = {"sum": "add", "prod": "mul"}
 
 
 @decomposes("top_k", composite=True, exact_in_half=True)
 def _top_k(b: Builder, op: ops.TopK, x: Node) -> list[Node]:
-    """Takes the largest cell that is left, k times."""
+    """Take the largest element that is left, k times."""
     is_left = b.broadcast(b.constant(True), x.shape)
     if isinstance(op.k, int) and 0 < op.k <= _MOST_UNROLLED_PICKS:
         picks = []
@@ -19,10 +22,8 @@ def _top_k(b: Builder, op: ops.TopK, x: Node) -> list[Node]:
             is_left, *pick = _take_largest(b, is_left, x)
             picks.append(pick)
         return [b.concat(column, -1) for column in zip(*picks, strict=True)]
-    inner = b.enclosing(Builder())
-    outputs = _take_largest(inner, inner.input("left", bool, x.shape), inner.input("x", x.dtype, x.shape))
-    body = inner.finish(dict(zip(("left", "value", "index"), outputs, strict=True)))
-    stacks = (b.reshape(stack, stack.shape[:-1]) for stack in b.scan(body, op.k, [is_left], [], [x])[1:])
+    _, *picked = scan(b, partial(_take_largest, x=x), [is_left], length=op.k, invariant=[x])
+    stacks = (b.reshape(stack, stack.shape[:-1]) for stack in picked)
     return [b.transpose(stack, (*range(1, x.rank), 0)) for stack in stacks]
 
 
@@ -36,33 +37,32 @@ def _take_largest(b: Builder, is_left: Node, x: Node) -> tuple[Node, Node, Node]
 
 @decomposes("cumulate", composite=True)
 def _cumulate(b: Builder, op: ops.Cumulate, x: Node) -> Node:
-    function, length = _FUNCTIONS.get(op.kind, op.kind), x.shape[op.axis]
-    neutral = {"add": 0, "mul": 1}[function] if op.kind in _FUNCTIONS else extreme(x.dtype, lowest=function == "max")
-    if isinstance(length, int):  # each step doubles the run of cells that a total covers
+    function, length = COMBINERS[op.kind], x.shape[op.axis]
+    neutral = {"add": 0, "mul": 1}.get(function, extreme(x.dtype, lowest=function == "max"))
+    if isinstance(length, int):  # Each step doubles the run of elements that a total covers.
         nothing: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
         for step in range(max(length - 1, 0).bit_length()):
             shifted = b.pad(x, with_item(nothing, op.axis, (1 << step, 0)), value=neutral)
             x = b.elementwise(function, x, b.slice_axis(shifted, op.axis, 0, length))
         return x
     order = _to_front(op.axis, x.rank)
-    rows, inner = b.transpose(x, order), b.enclosing(Builder())
-    total = inner.elementwise(function, *(inner.input(name, x.dtype, rows.shape[1:]) for name in ("total", "row")))
+    rows = b.transpose(x, order)
     start = b.broadcast(b.constant(neutral, x.dtype), rows.shape[1:])
-    _, totals = b.scan(inner.finish({"total": total, "item": total}), length, [start], [rows])
+    _, totals = scan(b, lambda inner, total, row: [inner.elementwise(function, total, row)] * 2, [start], [rows])
     return b.transpose(totals, inverse(order))
 
 
 @decomposes("scatter")
 def _scatter(b: Builder, op: ops.Scatter, x: Node, indices: Node, updates: Node) -> Node:
-    rows, inner = b.transpose(updates, _to_front(op.axis, x.rank)), b.enclosing(Builder())
-    old, index = inner.input("x", x.dtype, x.shape), inner.input("index", indices.dtype, [])
-    row = inner.reshape(inner.input("row", x.dtype, rows.shape[1:]), with_item(x.shape, op.axis, 1))
-    # Reading the place from a table of places fails as the op does, on an index out of range.
-    places = inner.positions(x.shape[op.axis], op.axis, x.rank)
-    is_there = inner.elementwise("equal", places, inner.gather(places, inner.reshape(index, [1]), op.axis))
-    new = row if op.combine == "replace" else inner.elementwise(op.combine, old, row)
-    body = inner.finish({"x": inner.elementwise("select", is_there, new, old)})
-    return b.scan(body, indices.shape[0], [x], [indices, rows])[0]
+    def update(inner: Builder, old: Node, index: Node, row: Node) -> list[Node]:
+        row = inner.reshape(row, with_item(x.shape, op.axis, 1))
+        # Gathering the index from a table of all indices fails as the op does, if it is out of range.
+        every = inner.positions(x.shape[op.axis], op.axis, x.rank)
+        is_there = inner.elementwise("equal", every, inner.gather(every, inner.reshape(index, [1]), op.axis))
+        new = row if op.combine == "replace" else inner.elementwise(op.combine, old, row)
+        return [inner.elementwise("select", is_there, new, old)]
+
+    return scan(b, update, [x], [indices, b.transpose(updates, _to_front(op.axis, x.rank))])[0]
 
 
 def _to_front(axis: int, rank: int) -> tuple[int, ...]:

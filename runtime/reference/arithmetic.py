@@ -1,14 +1,13 @@
 """Kernels that compute on elements or along whole axes. Half precision is computed in float32 and rounded once."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tf2ir.ir import ConversionError, ops
 from tf2ir.ir.tensor_type import Array, DType
-from tf2ir.runtime.reference.special import erf, erfc
+from tf2ir.runtime.reference import formulas
 
 
 def widened(x: Array) -> Array:
@@ -43,74 +42,7 @@ def _pow(base: Array, exponent: Array) -> Any:
     return np.power(base, exponent)
 
 
-def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
-
-
-def _gelu_tanh(x: Array) -> Any:
-    """As a sigmoid, since `1 + tanh` would cancel in the negative tail."""
-    return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
-
-
-def _hard_sigmoid(x: Array) -> Any:
-    return np.clip(x + 3, 0, 6) / 6
-
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "abs": np.abs,
-    "neg": np.negative,
-    "sign": np.sign,
-    "relu": lambda x: np.maximum(x, 0),
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round": np.rint,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
-    "sin": np.sin,
-    "cos": np.cos,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "atan2": np.arctan2,
-    "tanh": np.tanh,
-    "sigmoid": _sigmoid,
-    "erf": erf,
-    "erfc": erfc,
-    "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
-    "softplus": lambda x: np.logaddexp(x, 0),
-    "silu": lambda x: x * _sigmoid(x),
-    "gelu": lambda x: 0.5 * x * erfc(x * -math.sqrt(0.5)),
-    "gelu_tanh": _gelu_tanh,
-    "hard_sigmoid": _hard_sigmoid,
-    "hard_swish": lambda x: x * _hard_sigmoid(x),
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": _div,
-    "mod": _mod,
-    "pow": _pow,
-    "max": np.maximum,
-    "min": np.minimum,
-    "leaky_relu": lambda x, slope: np.where(x > 0, x, slope * x),
-    "equal": np.equal,
-    "not_equal": np.not_equal,
-    "less": np.less,
-    "less_equal": np.less_equal,
-    "greater": np.greater,
-    "greater_equal": np.greater_equal,
-    "not": np.logical_not,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "bit_and": np.bitwise_and,
-    "bit_or": np.bitwise_or,
-    "bit_xor": np.bitwise_xor,
-    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    "select": np.where,
-}
+FUNCTIONS = formulas.FUNCTIONS | {"div": _div, "mod": _mod, "pow": _pow}
 
 
 def elementwise(op: ops.Elementwise, *operands: Array) -> Array:
@@ -118,22 +50,9 @@ def elementwise(op: ops.Elementwise, *operands: Array) -> Array:
     return result if result.dtype == bool else result.astype(operands[-1].dtype, copy=False)
 
 
-def quantization_grid(op: ops.FakeQuantize, low: Array, high: Array) -> tuple[Array, Array, Array]:
-    """The step, its inverse and the integer that stands for zero, each rounded to float32 as TensorFlow does."""
-    first, last = op.levels
-    with np.errstate(all="ignore"):
-        step, inverse_step = (high - low) / np.float32(last - first), np.float32(last - first) / (high - low)
-        zero_point = np.floor(np.clip(first - low / step, first, last).astype(np.float64) + 0.5)
-    return step, inverse_step, zero_point.astype(np.float32)
-
-
 def fake_quantize(op: ops.FakeQuantize, x: Array, low: Array, high: Array) -> Array:
-    step, inverse_step, zero_point = quantization_grid(op, low, high)
-    bottom, top = ((level - zero_point) * step for level in op.levels)
-    shifted = np.maximum(np.minimum(x, top), bottom) - bottom
-    scaled = shifted * inverse_step if op.by_inverse else shifted / step
-    steps = np.floor(scaled - (zero_point - op.levels[0]) + np.float32(0.5))
-    return np.where((low == 0) & (high == 0), np.float32(0), steps * step)
+    """As in TensorFlow, a range of one value gives NaN unless that value is 0."""
+    return np.where((low == high) & (low != 0), np.float32(np.nan), formulas.fake_quantize(op, x, low, high))
 
 
 def reduce(op: ops.Reduce, x: Array) -> Any:
@@ -146,7 +65,7 @@ def reduce(op: ops.Reduce, x: Array) -> Any:
             return getattr(np, op.kind)(x, op.axes, keepdims=True, initial=extreme(x.dtype, lowest=op.kind == "max"))
         case "mean":
             return _mean(x, op.axes).astype(x.dtype)
-    # NumPy sums a strided axis one cell after the other, which loses digits in float32.
+    # NumPy sums a strided axis one element after the other, which loses digits in float32.
     wide = np.float64 if x.dtype.kind == "f" else x.dtype
     return getattr(np, op.kind)(x, op.axes, wide, keepdims=True).astype(x.dtype)
 

@@ -1,4 +1,4 @@
-"""Loops and branches, given a way to run a body, and the sizes that the data decides."""
+"""Runs loops and branches, given a way to run a body, and reads the values of data-dependent dimensions."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -63,7 +63,7 @@ def _scan(
         results = iteration(*carried, *(x[step, ...] for x in scanned), *invariant)
         carried, items = results[: op.carried], results[op.carried :]
         if not step:
-            stacks = [_room(TensorType(item.dtype, (length, *item.shape))) for item in items]
+            stacks = [_allocated(TensorType(item.dtype, (length, *item.shape))) for item in items]
         for stack, item in zip(stacks, items, strict=True):
             if item.shape != stack.shape[1:]:
                 shapes = f"{list(stack.shape[1:])} and {list(item.shape)}"
@@ -76,6 +76,6 @@ def _scan(
     return (*carried, *stacks)
 
 
-def _room(result: TensorType) -> Array:
+def _allocated(result: TensorType) -> Array:
     require_room(result)
     return np.empty(static_shape(result.shape), result.dtype)

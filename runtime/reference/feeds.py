@@ -20,7 +20,7 @@ def bind(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> tuple[dict[str, Ar
     for name, value in feeds.items():
         key = input_key(graph, str(name))
         if key in given:
-            raise ConversionError(f"the input {key!r} is fed twice, under two spellings; keep one")
+            raise ConversionError(f"the input {key!r} is fed twice, under two forms of its name; keep one")
         given[key] = value
     arrays: dict[str, Array] = {}
     sizes: dict[str, int] = {}
@@ -33,7 +33,7 @@ def bind(graph: Graph, feeds: Mapping[str, npt.ArrayLike]) -> tuple[dict[str, Ar
 
 
 def input_key(graph: Graph, name: str) -> str:
-    """The graph's own spelling of an input's name."""
+    """The graph's own name for an input, which the caller may give with or without `:0`."""
     key = find_name(name, graph.inputs)
     if key is None:
         raise ConversionError(f"there is no input {name!r}; {_expected(graph)}{near_names(name, graph.inputs)}")

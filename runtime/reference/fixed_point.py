@@ -13,7 +13,7 @@ from tf2ir.ir.terms import Values
 
 
 def round_away(x: Values) -> Values:
-    """Floats, rounded with ties away from zero."""
+    """Round floats to whole numbers, with ties away from zero."""
     size = np.abs(x)
     whole = np.floor(size)
     rounded = np.where(size - whole >= 0.5, whole + 1, whole)
@@ -67,7 +67,7 @@ def bit_length(x: Values, most: int = 31) -> Values:
 
 
 def _fixed(number: float, integer_bits: int = 0, bits: int = 32) -> int:
-    """A constant. The 16-bit ones are rounded from the 32-bit ones."""
+    """A constant in fixed point. The 16-bit ones are rounded from the 32-bit ones."""
     return int(shift_away(np.int64(round(number * 2 ** (31 - integer_bits))), 32 - bits))
 
 
@@ -107,13 +107,13 @@ def reciprocal(x: Values) -> tuple[Values, Values]:
 
 
 def logistic16(x: Values) -> Values:
-    """Q3.12 to Q0.15."""
+    """The sigmoid of a Q3.12, as a Q0.15."""
     upper = one_over_one_plus(exp_of_negative(-np.abs(x), 3, 16), 16)
     return np.where(x == 0, 2**14, np.where(x > 0, upper, 2**15 - 1 - upper))
 
 
 def tanh16(x: Values, integer_bits: int) -> Values:
-    """16 bits to Q0.15."""
+    """The tanh of a 16-bit number, as a Q0.15."""
     doubled = _two_over_one_plus(exp_of_negative(-np.abs(x), integer_bits + 1, 16), 16)
     return saturated((doubled - 2**13) << 2, 16) * np.clip(x, -1, 1)
 
@@ -121,7 +121,7 @@ def tanh16(x: Values, integer_bits: int) -> Values:
 def inverse_root(x: Values) -> tuple[Values, Values]:
     """The multiplier and the exponent of `1 / sqrt(x)` for an int32, where 0 counts as 1."""
     size = np.maximum(x, 2)
-    pairs = (bit_length(size) - 28) >> 1  # of bits to drop, so that 28 or 29 are left
+    pairs = (bit_length(size) - 28) >> 1  # So many pairs of bits are dropped, which leaves 28 or 29 bits.
     half = shift_away(((size >> 2 * np.maximum(pairs, 0)) << 2 * np.maximum(-pairs, 0)) >> 1, 1)
     guess: Values = 2**28
     for _ in range(5):

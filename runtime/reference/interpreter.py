@@ -1,4 +1,4 @@
-"""Runs a graph op by op, and learns the sizes that the data decides on the way."""
+"""Runs a graph op by op, and learns the data-dependent dimensions on the way."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from tf2ir.runtime.reference.feeds import bind
 from tf2ir.runtime.reference.kernels import evaluate
 
 Watch: TypeAlias = Callable[[Graph, Mapping[Node, Array], Mapping[str, int]], object]
-"""Is shown each run of a body, at any depth: the body, the value of each of its nodes, and the sizes around it."""
+"""It is called after each run of a body, at any depth, with the body, its nodes' values and the sizes around it."""
 
 
 def trace(graph: Graph, feeds: Mapping[str, npt.ArrayLike], watch: Watch | None = None) -> Iterator[tuple[Node, Array]]:
@@ -86,7 +86,7 @@ def _value(node: Node, operands: Sequence[Array], sizes: Mapping[str, int], watc
 
 
 def at_sizes(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> ops.Op:
-    """The node's op with its sizes filled in, once its rules are seen to hold at them."""
+    """The node's op with its sizes filled in, after a check that its rules hold at them."""
     if node.type.is_static and all(x.type.is_static for x in node.operands) and not node.op.symbolic_dims():
         return node.op
     try:

@@ -1,4 +1,4 @@
-"""Kernels that move elements."""
+"""Kernels that move elements. Those that take `Values` also run on terms, as decompositions."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from tf2ir.ir import ConversionError, ops
 from tf2ir.ir.tensor_type import Array, static, static_shape
+from tf2ir.ir.terms import Values
 from tf2ir.ir.window import reorder
 
 
@@ -28,8 +29,8 @@ def pad(op: ops.Pad, x: Array) -> Array:
 
 
 def require_inside(indices: Array, length: int) -> None:
-    for index in indices[(indices < 0) | (indices >= length)][:1]:
-        raise ConversionError(f"the index {index} is outside an axis of size {length}")
+    if (outside := indices[(indices < 0) | (indices >= length)]).size:
+        raise ConversionError(f"the index {outside[0]} is outside an axis of size {length}")
 
 
 def gather(op: ops.Gather, x: Array, indices: Array) -> Any:
@@ -37,17 +38,17 @@ def gather(op: ops.Gather, x: Array, indices: Array) -> Any:
     return np.take(x, indices, op.axis)
 
 
-def depth_to_space(op: ops.DepthToSpace, x: Array) -> Array:
+def depth_to_space(op: ops.DepthToSpace, x: Values) -> Values:
     image, block = x.transpose(reorder(op.layout, "NHWC")), op.block
     batch, height, width, depth = image.shape
     channels = depth // block**2
-    blocks = image.reshape(batch, height, width, block, block, channels).swapaxes(2, 3)
-    return blocks.reshape(batch, height * block, width * block, channels).transpose(reorder("NHWC", op.layout))
+    blocks = image.reshape((batch, height, width, block, block, channels)).transpose((0, 1, 3, 2, 4, 5))
+    return blocks.reshape((batch, height * block, width * block, channels)).transpose(reorder("NHWC", op.layout))
 
 
-def space_to_depth(op: ops.SpaceToDepth, x: Array) -> Array:
+def space_to_depth(op: ops.SpaceToDepth, x: Values) -> Values:
     image, block = x.transpose(reorder(op.layout, "NHWC")), op.block
     batch, height, width, channels = image.shape
     rows, columns = height // block, width // block
-    blocks = image.reshape(batch, rows, block, columns, block, channels).swapaxes(2, 3)
-    return blocks.reshape(batch, rows, columns, channels * block**2).transpose(reorder("NHWC", op.layout))
+    blocks = image.reshape((batch, rows, block, columns, block, channels)).transpose((0, 1, 3, 2, 4, 5))
+    return blocks.reshape((batch, rows, columns, channels * block**2)).transpose(reorder("NHWC", op.layout))

@@ -1,4 +1,4 @@
-"""Kernels of quantised arithmetic, equal to LiteRT's reference kernels in every bit.
+"""Kernels of quantized arithmetic, equal to LiteRT's reference kernels in every bit.
 
 Most take terms as well as arrays, and so are their own decompositions.
 """
@@ -25,8 +25,8 @@ _F = np.float32
 
 def quantize(op: ops.Quantize, x: Values, scale: Values, zero_point: Values) -> Values:
     steps, limits = x / scale, np.iinfo(zero_point.dtype)
-    levels = (round_away(steps) if op.ties == "away" else np.rint(steps)) + zero_point.astype(_F)
-    return np.clip(levels, limits.min, limits.max).astype(zero_point.dtype)
+    result = (round_away(steps) if op.ties == "away" else np.rint(steps)) + zero_point.astype(_F)
+    return np.clip(result, limits.min, limits.max).astype(zero_point.dtype)
 
 
 def dequantize(op: ops.Dequantize, x: Values, scale: Values, zero_point: Values) -> Values:
@@ -38,7 +38,8 @@ def ratio_of(op: ops.Requantize, factor: Array) -> Array:
     return op.input_scale * factor / op.scale
 
 
-def onto_grid(op: Requantizing, steps: Values) -> Values:
+def with_zero_point(op: Requantizing, steps: Values) -> Values:
+    """Turn multiples of the result's scale into its clamped integers."""
     return np.clip(steps + op.zero_point, op.low, op.high).astype(op.dtype)
 
 
@@ -49,39 +50,39 @@ def centred(x: Values, zero_point: int) -> Values:
 def requantize(op: ops.Requantize, x: Values, factor: Array) -> Values:
     x, ratio = centred(x, op.input_zero_point), ratio_of(op, factor)
     if op.rounding == "float64":
-        return onto_grid(op, round_away(x * ratio))
+        return with_zero_point(op, round_away(x * ratio))
     multiplier, exponent = multiplier_of(ratio)
     if op.rounding == "twice":
-        return onto_grid(op, rescale(x, multiplier, exponent))
+        return with_zero_point(op, rescale(x, multiplier, exponent))
     if np.any(exponent >= 15):
         raise ConversionError(f"the ratio {np.max(ratio):g} of its scales is too large for a 15-bit multiplier")
-    return onto_grid(op, fixed.shift_up(x * fixed.short_multiplier(multiplier), 15 - exponent).astype(np.int32))
+    return with_zero_point(op, fixed.shift_up(x * fixed.short_multiplier(multiplier), 15 - exponent).astype(np.int32))
 
 
 def quantized(op: ops.Quantized, *operands: Values) -> Values:
     x = operands[0]
     match op.op:
         case ops.Elementwise(function) if len(operands) == 2:
-            return onto_grid(op, _of_two(function, op, *map(centred, operands, op.input_zero_points)))
+            return with_zero_point(op, _of_two(function, op, *map(centred, operands, op.input_zero_points)))
         case ops.Elementwise(function):
-            levels = function_of_one(function, op, x)
+            result = function_of_one(function, op, x)
         case ops.Reduce(kind, axes):
-            return onto_grid(op, _mean_or_sum(op, x, axes, kind == "mean"))
+            return with_zero_point(op, _mean_or_sum(op, x, axes, kind == "mean"))
         case ops.Softmax(axis, log):
             x = x.astype(np.int64)
             differences = x - np.max(x, axis, keepdims=True, initial=-(2**15))
             if operands[0].dtype.itemsize == 1:
-                levels = _byte_softmax(op, differences, axis, log)
+                result = _byte_softmax(op, differences, axis, log)
             elif log:
                 raise ConversionError("a log softmax has no fixed-point form for 16 bits")
             else:
-                levels = _word_softmax(op, differences, axis)
+                result = _word_softmax(op, differences, axis)
         case ops.Resize() as resize:
-            levels = (_resize_in_floats if x.dtype.kind == "u" else _resize_in_tenths)(resize, x)
+            result = (_resize_in_floats if x.dtype.kind == "u" else _resize_in_tenths)(resize, x)
         case pool:
             assert isinstance(pool, ops.Pool)
-            levels = round_away(windows.pool(pool, x.astype(np.float64)))
-    return np.clip(levels, op.low, op.high).astype(op.dtype)
+            result = round_away(windows.pool(pool, x.astype(np.float64)))
+    return np.clip(result, op.low, op.high).astype(op.dtype)
 
 
 def _of_two(function: str, op: ops.Quantized, a: Values, b: Values) -> Values:
@@ -96,7 +97,7 @@ def _of_two(function: str, op: ops.Quantized, a: Values, b: Values) -> Values:
 
 def _mean_or_sum(op: ops.Quantized, x: Values, axes: tuple[int, ...], is_mean: bool) -> Values:
     multiplier, exponent = map(int, multiplier_of(op.input_scales[0] / op.scale))
-    if is_mean and (count := math.prod(static(x.shape[axis], "the length of a quantised mean") for axis in axes)):
+    if is_mean and (count := math.prod(static(x.shape[axis], "the length of a quantized mean") for axis in axes)):
         shift = min(count.bit_length() - 1, 32, 31 + exponent)
         multiplier, exponent = (multiplier << shift) // count, exponent - shift
     return rescale(np.sum(centred(x, op.input_zero_points[0]), axes, keepdims=True), multiplier, exponent)
@@ -104,7 +105,10 @@ def _mean_or_sum(op: ops.Quantized, x: Values, axes: tuple[int, ...], is_mean: b
 
 @lru_cache(TABLES_KEPT)
 def _powers_below_peak(scale: float) -> tuple[Array, Array, int, tuple[Values, Values]]:
-    """For each distance: its Q5.26 and the power of that. Then the last one that fits, and the way back to steps."""
+    """Tabulate each distance below the peak as a Q5.26, and its exponential.
+
+    Also give the largest distance that fits, and the multiplier that turns a Q5.26 back into a distance.
+    """
     multiplier, exponent = map(int, multiplier_of(min(scale * 2**26, 2**31 - 1)))
     radius = (31 << 26) >> max(exponent, 0)
     scaled = rescale(-np.minimum(np.arange(256), radius), multiplier, exponent)
@@ -113,7 +117,7 @@ def _powers_below_peak(scale: float) -> tuple[Array, Array, int, tuple[Values, V
 
 
 def _byte_softmax(op: ops.Quantized, differences: Values, axis: int, log: bool) -> Values:
-    """A difference that does not fit Q5.26 gives the lowest level. The powers are summed in Q12.19."""
+    """A difference that does not fit Q5.26 gives the lowest integer. The powers are summed in Q12.19."""
     (scaled, powers, radius, to_steps), limits = _powers_below_peak(op.input_scales[0]), np.iinfo(op.dtype)
     total = np.sum(take(fixed.shift_away(powers, 12), -differences), axis, keepdims=True)
     total = np.clip(total, 1, 2**31 - 1)
@@ -123,13 +127,13 @@ def _byte_softmax(op: ops.Quantized, differences: Values, axis: int, log: bool) 
         return fixed.shift_away(shares, np.maximum(count + 12 - limits.bits, 0)) + limits.min
     logarithm = fixed.log_of_sum(total)
     least = np.maximum(rescale(logarithm - 2**31, *to_steps), -radius - 1)
-    levels = fixed.shift_away(take(scaled, -differences) - logarithm, 22) + limits.max
-    return np.where(differences > least, levels, limits.min)
+    result = fixed.shift_away(take(scaled, -differences) - logarithm, 22) + limits.max
+    return np.where(differences > least, result, limits.min)
 
 
 @cache
 def _softmax_tables() -> tuple[Array, Array]:
-    """Of `exp` on -10 to 0, and of `1 / (1 + x)` on 0 to 1."""
+    """The tables of `exp` on -10 to 0, and of `1 / (1 + x)` on 0 to 1."""
     step = np.float64(1 / 65535)
     return word_table(np.exp, 10 * step, 2 * step, 2**15 - 1), word_table(
         lambda x: 1 / (1 + x), step, 2 * step, -(2**15)
@@ -148,7 +152,7 @@ def _word_softmax(op: ops.Quantized, differences: Values, axis: int) -> Values:
 
 
 def tenth_taps(op: ops.Resize, length: int, size: int) -> tuple[Array, Array, Array]:
-    """For one axis: the two elements that each result reads, and the second one's weight in 1024ths."""
+    """For one axis, the two indices that each result element reads, and the second one's weight in 1024ths."""
     corners = int(op.coordinates == "align_corners" and size > 1)
     step = (1024 * (length - corners) + (size - corners) // 2) // (size - corners)
     position = np.arange(size) * step + (step // 2 - 512 if op.coordinates == "half_pixel" else 0)
@@ -159,7 +163,7 @@ def tenth_taps(op: ops.Resize, length: int, size: int) -> tuple[Array, Array, Ar
 
 
 def _axes_and_sizes(op: ops.Resize, x: Values) -> list[tuple[int, int, int]]:
-    axes, what = layout_axes(op.layout)[2:], "each size of a quantised resize"
+    axes, what = layout_axes(op.layout)[2:], "each size of a quantized resize"
     return list(zip(axes, (static(x.shape[axis], what) for axis in axes), static_shape(op.sizes, what), strict=True))
 
 
@@ -180,11 +184,14 @@ def _resize_in_floats(op: ops.Resize, x: Values) -> Values:
     """The four terms are summed in LiteRT's order, since a last bit can decide a tie."""
     sides = []
     for axis, length, size in _axes_and_sizes(op, x):
-        corners, half = int(op.coordinates == "align_corners" and size > 1), _F(op.coordinates == "half_pixel") / 2
+        corners, half = (
+            int(op.coordinates == "align_corners" and size > 1),
+            _F(0.5 if op.coordinates == "half_pixel" else 0),
+        )
         position = (np.arange(size, dtype=_F) + half) * (_F(length - corners) / _F(size - corners)) - half
-        below, above = (np.clip(cell(position), 0, length - 1) for cell in (np.floor, np.ceil))
+        below, above = (np.clip(rounded(position), 0, length - 1) for rounded in (np.floor, np.ceil))
         weights = _along(position - below, axis)
         sides.append([(axis, below.astype(np.int64), 1 - weights), (axis, above.astype(np.int64), weights)])
-    rows = [(take(x.astype(_F), elements, axis) * weights) for axis, elements, weights in sides[0]]
-    terms = [take(row, elements, axis) * weights for axis, elements, weights in sides[1] for row in rows]
+    rows = [(take(x.astype(_F), indices, axis) * weights) for axis, indices, weights in sides[0]]
+    terms = [take(row, indices, axis) * weights for axis, indices, weights in sides[1] for row in rows]
     return np.floor(sum(terms[1:], terms[0]) + _F(0.5))

@@ -1,4 +1,4 @@
-"""Quantised functions of one value. LiteRT reads most of them from tables, which it fills in float32."""
+"""Quantized functions of one value. LiteRT reads most of them from tables, which it fills in float32."""
 
 import math
 from collections.abc import Callable
@@ -39,7 +39,7 @@ _TABULATED: dict[str, Callable[[Array], Array]] = {
 
 
 def function_of_one(function: str, op: ops.Quantized, x: Values) -> Values:
-    """The result before it is clamped."""
+    """Apply a function of one quantized operand. The result is not yet clamped."""
     if x.dtype.itemsize == 1:
         lowest = int(np.iinfo(x.dtype).min)
         return take(_byte_table(function, op, x.dtype), x.astype(np.int32) - lowest)
@@ -55,7 +55,7 @@ def function_of_one(function: str, op: ops.Quantized, x: Values) -> Values:
 
 
 def _bounded(function: str, op: ops.Quantized) -> Callable[[Array], Array]:
-    """The float function, with the grid's end where it has no value."""
+    """The float function, which gives the result dtype's limit outside its domain."""
     limits = np.iinfo(op.dtype)
     end = {"log": limits.min, "rsqrt": limits.max}.get(function)
     if end is None:
@@ -68,11 +68,11 @@ def _byte_table(function: str, op: ops.Quantized, dtype: DType) -> Array:
     x = np.arange(256) + np.iinfo(dtype).min - op.input_zero_points[0]
     with np.errstate(all="ignore"):
         if function in _FIXED:
-            levels = _FIXED[function](op, x)
+            rounded = _FIXED[function](op, x)
         else:
             values = _bounded(function, op)(_F(op.input_scales[0]) * x.astype(_F))
-            levels = round_away(np.clip(values * (1 / _F(op.scale)), -1024, 1024))
-    return np.clip(levels + op.zero_point, op.low, op.high).astype(np.int32)  # type: ignore[no-any-return]
+            rounded = round_away(np.clip(values * (1 / _F(op.scale)), -1024, 1024))
+    return np.clip(rounded + op.zero_point, op.low, op.high).astype(np.int32)  # type: ignore[no-any-return]
 
 
 def _absolute(op: ops.Quantized, x: Values) -> Values:
@@ -80,7 +80,7 @@ def _absolute(op: ops.Quantized, x: Values) -> Values:
 
 
 def _root(op: ops.Quantized, x: Values) -> Values:
-    """In float32, rounded down."""
+    """The square root is taken in float32, and rounded down."""
     steps = np.sqrt(np.maximum(x, 0).astype(_F) * _F(op.input_scales[0])) / _F(op.scale)
     return np.floor(np.minimum(steps, 2**16))
 
@@ -93,7 +93,7 @@ def _inverse_root(op: ops.Quantized, x: Array) -> Values:
 
 
 def _hard_swish(op: ops.Quantized, x: Array) -> Values:
-    """In 16 bits: `x` on the result's grid, times `x` scaled so that -3 to 3 fills the word."""
+    """In 16 bits, multiply `x` at the result's scale by `x` scaled so that -3 to 3 fills the word."""
     x, fine_scale = x << 7, _F(op.input_scales[0]) / 128
     multiplier, exponent = fixed.multiplier_of(fine_scale / _F(3 / 32768))
     gate = fixed.times(fixed.saturated(x << min(max(exponent - 1, 0), 16), 16), fixed.short_multiplier(multiplier), 16)
@@ -109,7 +109,7 @@ _FIXED = {"abs": _absolute, "sqrt": _root, "rsqrt": _inverse_root, "hard_swish":
 
 
 def word_table(function: Callable[[Array], Array], input_scale: Values, scale: Values, zero_point: int) -> Array:
-    """513 samples over the int16 range, each moved to halve the error of the line to the next.
+    """Tabulate 513 samples over the int16 range, each moved to halve the error of the line to the next.
 
     They are computed in the precision of the scales.
     """
@@ -119,9 +119,9 @@ def word_table(function: Callable[[Array], Array], input_scale: Values, scale: V
     points = first + np.arange(513, dtype=number) * step
     with np.errstate(all="ignore"):
         samples, middles, end = (function(x) * steps_per_unit for x in (points, points + step / 2, np.array([last])))
-        levels = round_away(samples[:-1])
-        errors = round_away((samples[1:] + levels) / 2) - round_away(middles[:-1])
-        table = np.append(levels - round_away(errors / 2), round_away(end))
+        rounded = round_away(samples[:-1])
+        errors = round_away((samples[1:] + rounded) / 2) - round_away(middles[:-1])
+        table = np.append(rounded - round_away(errors / 2), round_away(end))
     if np.isnan(table).any():
         raise ConversionError("its table overflows float32 at these scales")
     return fixed.saturated(table, 16).astype(np.int64)  # type: ignore[no-any-return]
@@ -140,9 +140,9 @@ def _sigmoid_table() -> Array:
 
 
 def _sigmoid_or_tanh(x: Values, scale: float, is_tanh: bool) -> Values:
-    """To Q0.15. Both read one table, since `tanh(x) = 2 * sigmoid(2 * x) - 1`."""
+    """The result is a Q0.15. Both functions read one table, since `tanh(x) = 2 * sigmoid(2 * x) - 1`."""
     ratio, count, power = scale * 4096 * 3, 0, math.log2(scale) + 12
-    if abs(power - round(power)) < 1e-3 and 0 <= round(power) <= is_tanh:
+    if abs(power - round(power)) < 1e-3 and 0 <= round(power) <= (1 if is_tanh else 0):
         ratio = 3 << round(power)
     else:
         while ratio <= 32767 / 2 and count <= 30:

@@ -1,4 +1,4 @@
-"""Kernels that choose elements by their values, or put them in chosen places."""
+"""Kernels that select elements by their values, or scatter them."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def bind_size(op: ops.BindSize, x: Array) -> Array:
 
 
 def falling_order(x: Array) -> Any:
-    """The indices that sort the last axis from the largest cell down, equal ones by lower index."""
+    """The indices that sort the last axis from the largest element down, equal ones by lower index."""
     return x.shape[-1] - 1 - np.argsort(x[..., ::-1], -1, kind="stable")[..., ::-1].astype(np.int64)
 
 
@@ -42,7 +42,7 @@ def non_max_suppression(
         for label, row in enumerate(by_class):
             passing = np.flatnonzero(row > least_score)
             ranked = passing[falling_order(row[passing])]
-            rows += [(image, label, box) for box in ranked[_apart(table[:, ranked], int(limit), most_overlap)]]
+            rows += [(image, label, box) for box in ranked[_kept_boxes(table[:, ranked], int(limit), most_overlap)]]
     return np.array(rows, np.int64).reshape(-1, 3)
 
 
@@ -59,8 +59,8 @@ def overlaps(box: Array, others: Array) -> Array:
     return np.where((box[4] > 0) & (others[4] > 0), shared / (box[4] + others[4] - shared), np.float32(0))
 
 
-def _apart(table: Array, limit: int, most_overlap: Array) -> list[int]:
-    """The columns that are taken."""
+def _kept_boxes(table: Array, limit: int, most_overlap: Array) -> list[int]:
+    """Take boxes greedily from a table that is ranked by score, and return their columns."""
     taken: list[int] = []
     left = np.arange(table.shape[1])
     while left.size and len(taken) < limit:
@@ -81,8 +81,8 @@ def scatter_in_place(op: ops.Scatter, x: Array, indices: Array, updates: Array) 
     elif len(indices) == 1:
         target[indices] = elements
     else:
-        places, from_end = np.unique(indices[::-1], return_index=True)
-        target[places] = elements[len(indices) - 1 - from_end]
+        written, from_end = np.unique(indices[::-1], return_index=True)
+        target[written] = elements[len(indices) - 1 - from_end]
     return x
 
 

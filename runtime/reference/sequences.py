@@ -1,20 +1,13 @@
 """Recurrent layers, step by step, and the Fourier transform."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.ops.sequences import RecurrentOperands
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.reference.arithmetic import FUNCTIONS, widened
-
-ACTIVATIONS: dict[str, Callable[[Array], Any]] = {
-    **{name: FUNCTIONS[name] for name in ("sigmoid", "tanh", "relu", "hard_sigmoid")},
-    "hard_sigmoid_fifth": lambda x: np.clip(x * 0.2 + 0.5, 0, 1),
-    "linear": lambda x: x,
-}
+from tf2ir.ir.terms import Values, slice_axis
+from tf2ir.runtime.reference.arithmetic import widened
+from tf2ir.runtime.reference.formulas import call
 
 
 def recurrent(op: ops.Recurrent, *operands: Array) -> tuple[Array, ...]:
@@ -22,33 +15,53 @@ def recurrent(op: ops.Recurrent, *operands: Array) -> tuple[Array, ...]:
     state = [x for x in (named.hidden, named.memory) if x is not None]
     steps = np.empty((len(named.x), *named.hidden.shape), named.x.dtype)
     for step in range(len(steps))[:: -1 if op.reverse else 1]:
-        new = _step(op, named, named.x[step] @ named.weights + named.bias, *state)
-        if named.mask is not None:
-            new = [np.where(named.mask[step, :, None], x, old) for x, old in zip(new, state, strict=True)]
-        state, steps[step] = new, new[0]
+        is_live = None if named.mask is None else named.mask[step]
+        state = recurrent_step(op, named, state, named.x[step] @ named.weights + named.bias, is_live)
+        steps[step] = state[0]
     return tuple(x.astype(operands[0].dtype, copy=False) for x in (steps, *state))
 
 
-def _step(
-    op: ops.Recurrent, named: RecurrentOperands[Array], inputs: Array, hidden: Array, *memory: Array
-) -> list[Array]:
-    gate, *others = (ACTIVATIONS[name] for name in op.activations)
+def recurrent_step(
+    op: ops.Recurrent, named: RecurrentOperands[Values], state: list[Values], inputs: Values, is_live: Values = None
+) -> list[Values]:
+    """The next state, on arrays or terms. `inputs` is this step's data times the weights, plus the bias."""
+    new = _next_state(op, named, inputs, *state)
+    if is_live is None:
+        return new
+    is_live = is_live.reshape((*is_live.shape, 1))
+    return [np.where(is_live, x, old) for x, old in zip(new, state, strict=True)]
+
+
+def _next_state(
+    op: ops.Recurrent, named: RecurrentOperands[Values], inputs: Values, hidden: Values, memory: Values = None
+) -> list[Values]:
     units, weights = hidden.shape[1], named.recurrent_weights
-    if op.cell == "rnn":
-        return [gate(inputs + hidden @ weights)]
+
+    def part(x: Values, first: int, count: int = 1) -> Values:
+        return slice_axis(x, 1, first * units, count * units)
+
+    def activated(which: int, x: Values) -> Values:
+        if op.activations[which] == "hard_sigmoid_fifth":
+            return np.clip(x * 0.2 + 0.5, 0, 1)
+        return x if op.activations[which] == "linear" else call(op.activations[which], x)
+
+    def gate(x: Values, peephole: int, seen: Values) -> Values:
+        return activated(0, x + slice_axis(named.peepholes, 0, peephole, 1) * seen if op.peepholes else x)
+
     if op.cell == "gru":
-        update, reset = np.split(gate(inputs[:, : 2 * units] + hidden @ weights[:, : 2 * units]), 2, 1)
-        if named.recurrent_bias is None:
-            recalled = (reset * hidden) @ weights[:, 2 * units :]
+        gates = activated(0, part(inputs, 0, 2) + hidden @ part(weights, 0, 2))
+        update, reset = part(gates, 0), part(gates, 1)
+        if op.reset_after:
+            recalled = reset * (hidden @ part(weights, 2) + named.recurrent_bias)
         else:
-            recalled = reset * (hidden @ weights[:, 2 * units :] + named.recurrent_bias)
-        return [update * hidden + (1 - update) * others[0](inputs[:, 2 * units :] + recalled)]
-    admit, emit, keep, new = np.split(inputs + hidden @ weights, 4, 1)
-    (cell,), peepholes = memory, named.peepholes
-    if peepholes is not None:
-        admit, keep = admit + peepholes[0] * cell, keep + peepholes[2] * cell
-    cell = gate(keep) * cell + gate(admit) * others[0](new)
-    return [gate(emit if peepholes is None else emit + peepholes[1] * cell) * others[1](cell), cell]
+            recalled = (reset * hidden) @ part(weights, 2)
+        return [update * hidden + (1 - update) * activated(1, part(inputs, 2) + recalled)]
+    sums = inputs + hidden @ weights
+    if op.cell == "rnn":
+        return [activated(0, sums)]
+    input_gate, output_gate, forget_gate, candidate = (part(sums, index) for index in range(4))
+    memory = gate(forget_gate, 2, memory) * memory + gate(input_gate, 0, memory) * activated(1, candidate)
+    return [gate(output_gate, 1, memory) * activated(2, memory), memory]
 
 
 def fft(op: ops.Fft, x: Array) -> Array:

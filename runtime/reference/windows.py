@@ -39,7 +39,7 @@ def _axis_taps(window: Window, axis: int, length: int, size: int, count: int) ->
         offset = tap * window.dilations[axis] - static(window.pads[axis][0])
         if offset % common:
             continue
-        # Result cell j reads position j*stride + offset, which holds data where it is a multiple of the spacing.
+        # Result element j reads position j*stride + offset, which holds data where it is a multiple of the spacing.
         residue = -offset // common * pow(stride // common, -1, period)
         earliest = max(0, -(offset // stride))
         first = earliest + (residue - earliest) % period

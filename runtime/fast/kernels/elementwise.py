@@ -12,7 +12,7 @@ from tf2ir.runtime.fast.execution.memory import aligned_copy, distinct, reshaped
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import largest_divisor
 from tf2ir.runtime.reference import KERNELS
-from tf2ir.runtime.reference.arithmetic import quantization_grid
+from tf2ir.runtime.reference.formulas import quantization_parameters
 
 ROW_ELEMENTS = 6144
 """A constant is repeated to about this length, since NumPy pays for each row of a broadcast."""
@@ -179,7 +179,7 @@ def _hard_sigmoid(lane: Lane, out: Array, x: Array) -> Array:
 
 def _fake_quantize(lane: Lane, out: Array, op: ops.FakeQuantize, x: Array, low: Array, high: Array) -> Array:
     """The reference kernel's steps in its order, so that no cell lands on another level."""
-    step, inverse_step, zero_point = map(np.asarray, quantization_grid(op, low, high))
+    step, inverse_step, zero_point = map(np.asarray, quantization_parameters(op, low, high))
     bottom, top = (np.asarray((level - zero_point) * step) for level in op.levels)
     shifted = _clip(lane, out, x, bottom, top)
     if steps_below_zero := float(zero_point) - op.levels[0]:

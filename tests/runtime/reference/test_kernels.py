@@ -59,8 +59,8 @@ def test_pools_equal_the_loop(seed):
 def test_erf_equals_the_standard_librarys():
     x = np.concatenate([np.linspace(-7, 25, 2001), [0, 1e-300, -1e-9, np.inf, -np.inf, np.nan]])
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(erf(x), [math.erf(cell) for cell in x], rtol=1e-13)
-        np.testing.assert_allclose(erfc(x), [math.erfc(cell) for cell in x], rtol=1e-12)
+        np.testing.assert_allclose(erf(x), [math.erf(element) for element in x], rtol=1e-13)
+        np.testing.assert_allclose(erfc(x), [math.erfc(element) for element in x], rtol=1e-12)
 
 
 def test_half_precision_accumulates_wide():

@@ -23,7 +23,7 @@ def decomposed_alike(op, data, constants=()):
     return result
 
 
-def levels(dtype, *shape):
+def random_integers(dtype, *shape):
     limits = np.iinfo(dtype)
     return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
@@ -76,10 +76,10 @@ def test_quantized(inner, dtype):
     scale, zero_point = 9 / 2**limits.bits, 0 if dtype == I16 else int(limits.min) + 100
     parameters = (scale, scale / 3)[:count], (zero_point,) * count
     op = ops.Quantized(dtype, scale * 0.7, zero_point, int(limits.min) + 2, int(limits.max), inner, *parameters)
-    result = decomposed_alike(op, [levels(dtype, 3, 5, 6, 4), levels(dtype, 3, 1, 6, 4)][:count])
+    result = decomposed_alike(op, [random_integers(dtype, 3, 5, 6, 4), random_integers(dtype, 3, 1, 6, 4)][:count])
     assert len(np.unique(result)) > 5
 
 
 def test_log_softmax():
     op = ops.Quantized(I8, 1 / 16, 127, -128, 127, ops.Softmax(1, log=True), (0.07,), (3,))
-    assert len(np.unique(decomposed_alike(op, [levels(I8, 20, 9)]))) > 50
+    assert len(np.unique(decomposed_alike(op, [random_integers(I8, 20, 9)]))) > 50

@@ -1,4 +1,4 @@
-"""Recognises activations that a model spells out in arithmetic."""
+"""Recognises activations that a model writes as arithmetic."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _EXACT = ("relu", "clip")
 
 
 def fuse_activations(graph: Graph) -> Graph:
-    """Replace spelled-out relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function."""
+    """Replace decomposed relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function."""
     return Rounding(graph).applied(lambda part, rounding: rewrite(part, partial(_fuse, rounding), _may_end_one))
 
 
@@ -50,7 +50,7 @@ def _between(top: Node, x: Node) -> list[Node]:
 
 
 def _readings(b: Builder, node: Node) -> Iterator[tuple[str, Node, *tuple[Node | float, ...]]]:
-    """Each function, operand and parameters that give the same value as the node."""
+    """Yield each function that gives the node's value, with its operand and its parameters."""
     match node.kind:
         case "max":
             for x, other in _both_ways(node):
@@ -82,7 +82,7 @@ def _rectified(x: Node) -> Iterator[tuple[str, Node, *tuple[float, ...]]]:
 
 
 def _chosen_by_sign(test: Node, *sides: Node) -> Iterator[tuple[str, Node, Node]]:
-    """`x if x > 0 else slope * x`, which is the function's own definition."""
+    """Match `x if x > 0 else slope * x`, which is the definition of `leaky_relu`."""
     if test.kind in ("greater", "greater_equal", "less", "less_equal") and scalar(test.operands[1]) == 0:
         x, product = sides if test.kind.startswith("greater") else sides[::-1]
         if x is test.operands[0] and product.kind == "mul":
@@ -99,7 +99,7 @@ def _parametric_relu(b: Builder, node: Node) -> Iterator[tuple[str, Node, Node]]
 
 
 def _slopes(node: Node, x: Node, depth: int = 5) -> tuple[Array, ...] | None:
-    """The slopes below and above zero of a function of x that bends only there."""
+    """If the node is linear in x on each side of zero, return its slopes below and above."""
     if node is x:
         return np.ones(()), np.ones(())
     data = [y for y in node.operands if y.constant is None]
@@ -130,7 +130,7 @@ def _slopes(node: Node, x: Node, depth: int = 5) -> tuple[Array, ...] | None:
 
 
 def _gated(node: Node) -> Iterator[tuple[str, Node]]:
-    """A product of a gate of x, a coefficient, and perhaps x itself."""
+    """Match a product of a gate of x, a coefficient, and perhaps x itself."""
     for gate in _factors(node, ())[1]:
         for x, coefficient, alone, times_x in _gates(gate):
             found, factors = _factors(node, (x, gate))
@@ -171,7 +171,7 @@ def _cubic_of(node: Node) -> Iterator[Node]:
 
 
 def _factors(node: Node, whole: tuple[Node, ...], depth: int = _DEEPEST_PRODUCT) -> tuple[float, list[Node]]:
-    """A product as its scalar coefficient and its other factors. The nodes in `whole` are not opened."""
+    """Split a product into its scalar coefficient and its other factors. The nodes in `whole` are not split."""
     if (value := scalar(node)) is not None and is_moderate(value):
         return value, []
     if depth and node not in whole:
@@ -185,7 +185,7 @@ def _factors(node: Node, whole: tuple[Node, ...], depth: int = _DEEPEST_PRODUCT)
 
 
 def _multiples(node: Node) -> Iterator[tuple[float, Node]]:
-    """Each coefficient and x whose product is the node."""
+    """Yield each coefficient and x whose product is the node."""
     coefficient = 1.0
     for _ in range(_DEEPEST_PRODUCT + 1):
         yield coefficient, node

@@ -23,7 +23,7 @@ _LARGEST_GROWTH = 2.0**32
 
 @dataclass
 class _Chain:
-    """`layer * scale + shift`, per channel, is what `steps` compute. The shift is their own result for a zero."""
+    """The `steps` compute `layer * scale + shift` per channel. The shift is their own result for a zero."""
 
     layer: Node
     steps: list[Node]
@@ -37,29 +37,29 @@ def fold_affine(graph: Graph) -> Graph:
 
 
 def fold_affine_in_place(graph: Graph) -> Graph:
-    """The same for a graph that is not used again: weights that a reader has left spare are scaled where they lie."""
-    return Rounding(graph).applied(partial(_fold_chains, spare=donated_constants(graph)))
+    """Run `fold_affine` on a graph that is not used again. Weights that the reader has donated are overwritten."""
+    return Rounding(graph).applied(partial(_fold_chains, donated=donated_constants(graph)))
 
 
-def _fold_chains(graph: Graph, rounding: Rounding, spare: Container[Node] = ()) -> Graph:
+def _fold_chains(graph: Graph, rounding: Rounding, donated: Container[Node] = ()) -> Graph:
     can_copy = can_copy_weights(graph)
     chains = (_chain_after(graph, node, can_copy) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))
     by_last_step = {
         chain.steps[-1]: chain
         for chain in chains
-        if chain.steps and not _is_plain_bias(chain) and rounding.may_reassociate(chain.steps[-1], chain.layer)
+        if chain.steps and not _is_only_a_bias(chain) and rounding.may_reassociate(chain.steps[-1], chain.layer)
     }
 
     def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
         chain = by_last_step[node]
         data, weights = chain.layer.operands
-        return _rebuild(b, chain, weights in spare and weights is not data and bool(graph.sole_user(weights)))
+        return _rebuild(b, chain, weights in donated and weights is not data and bool(graph.sole_user(weights)))
 
     return rewrite(graph, rule, by_last_step.__contains__)
 
 
 def _channel_axes(layer: Node) -> tuple[int, int]:
-    """Where the layer's result and its weights hold the output channels."""
+    """Return the axes of the output channels in the layer's result and in its weights."""
     if isinstance(layer.op, ops.Conv):
         return layer.op.result_layout.index("C"), layer.op.kernel_layout.index("O")
     return layer.rank - 1, layer.operands[1].rank - 1
@@ -94,13 +94,13 @@ def _chain_after(graph: Graph, layer: Node, can_copy: bool) -> _Chain:
 
 
 def _step(node: Node, value: Node, axis: int, shift: Array) -> tuple[Array, Array] | None:
-    """The per-channel scale that `node` applies to `value`, and what it makes of the shift so far."""
+    """Return the per-channel scale that `node` applies to `value`, and the shift after `node`."""
     if node.kind == "neg":
         return -np.ones(1), -shift
     if node.kind not in ("add", "sub", "mul", "div"):
         return None
     value_first = node.operands[0] is value
-    constant = node.operands[value_first].constant
+    constant = node.operands[1 if value_first else 0].constant
     if constant is None or constant.size != constant.shape[axis] or not np.isfinite(constant).all():
         return None
     channels = constant.ravel()
@@ -111,7 +111,7 @@ def _step(node: Node, value: Node, axis: int, shift: Array) -> tuple[Array, Arra
     return channels.astype(np.float64) if node.kind == "mul" else np.array([sign]), shift
 
 
-def _is_plain_bias(chain: _Chain) -> bool:
+def _is_only_a_bias(chain: _Chain) -> bool:
     return len(chain.steps) == 1 and chain.steps[0].kind == "add" and chain.steps[0].operands[0] is chain.layer
 
 

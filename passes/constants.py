@@ -8,8 +8,8 @@ from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.constants import folded_value
 
-_ON_A_GRID = (ops.FakeQuantize, ops.Dequantize)
-_KEEPS_WEIGHTS = (*_ON_A_GRID, ops.Broadcast)
+_QUANTIZED = (ops.FakeQuantize, ops.Dequantize)
+_KEEPS_WEIGHTS = (*_QUANTIZED, ops.Broadcast)
 
 MAX_COPIED_BYTES = 2**31
 """The caller still holds the graph that a pass was given, so a pass that rewrites weights holds them twice."""
@@ -26,7 +26,7 @@ def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
         return remove_dead_nodes(graph)
 
     def fold(builder: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if isinstance(node.op, _ON_A_GRID) and not quantized:
+        if isinstance(node.op, _QUANTIZED) and not quantized:
             return None
         return _fold(builder, node.op, operands)
 
@@ -34,14 +34,14 @@ def fold_constants(graph: Graph, quantized: bool = False) -> Graph:
 
 
 def _may_fold(node: Node) -> bool:
-    """Whether the node is worth a look as it stands. Others may follow once it is folded."""
+    """Whether the node may fold with its present operands. Its users may fold after it."""
     if isinstance(node.op, ops.Result):
         return _may_fold(node.operands[0])
     return all(map(is_weight, node.operands)) if node.operands else isinstance(node.op, (ops.Dims, ops.Iota))
 
 
 def is_weight(node: Node) -> bool:
-    """Whether a node is a constant, or a quantised or stretched one: its axes can be moved at no cost."""
+    """Whether a node is a constant, or a quantized or broadcast one, whose axes can be moved at no cost."""
     if isinstance(node.op, _KEEPS_WEIGHTS):
         return all(operand.constant is not None for operand in node.operands)
     return isinstance(node.op, ops.Constant)
@@ -64,25 +64,25 @@ def _fold(builder: Builder, op: ops.Op, operands: tuple[Node, ...]) -> Node | No
         return None
     if isinstance(weight.op, ops.Broadcast) and isinstance(op, ops.Transpose):
         return builder.apply(weight.op.permuted(op.order), apply_folded(builder, op, weight.operands[0]))
-    if isinstance(weight.op, _ON_A_GRID):
+    if isinstance(weight.op, _QUANTIZED):
         return _move_quantized(builder, op, weight, operands[1:])
     return None
 
 
 def _move_quantized(builder: Builder, op: ops.Op, weight: Node, others: tuple[Node, ...]) -> Node | None:
-    """Move the elements before they are quantised, so that the quantised weight feeds its layer directly."""
+    """Move the elements before they are quantized, so that the quantized weight feeds its layer directly."""
     moved = folded_value(op, (weight.operands[0], *others)) if weight.operands[0].shape == weight.shape else None
     if moved is None:
         return None
     shape = static_shape(weight.shape)
     indices = [other.constant for other in others if other.constant is not None]
-    ends = [np.broadcast_to(end.constant, shape) for end in weight.operands[1:] if end.constant is not None]
-    low, high = (builder.constant(collapsed(evaluate(op, [end, *indices]))) for end in ends)
-    return builder.apply(weight.op, builder.constant(moved), low, high)
+    parameters = [np.broadcast_to(x.constant, shape) for x in weight.operands[1:] if x.constant is not None]
+    moved_parameters = [builder.constant(collapsed(evaluate(op, [x, *indices]))) for x in parameters]
+    return builder.apply(weight.op, builder.constant(moved), *moved_parameters)
 
 
 def collapsed(array: Array, first_axis: int = 0) -> Array:
-    """The smallest array that broadcasts to this one. The axes before `first_axis` stay whole."""
+    """Return the smallest array that broadcasts to this one. The axes before `first_axis` stay whole."""
     for axis in range(first_axis, array.ndim):
         first = array[(slice(None),) * axis + (slice(1),)]
         if np.all(array == first):

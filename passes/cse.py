@@ -1,4 +1,4 @@
-"""Removal of duplicate nodes."""
+"""Common subexpression elimination."""
 
 from collections.abc import Hashable
 
@@ -24,7 +24,7 @@ def remove_duplicates(graph: Graph) -> Graph:
 
 
 def _equal_sizes(graph: Graph) -> dict[str, Dim]:
-    """Each size that is bound to the same value as an earlier one, with that one. Its own binder then dies."""
+    """Map each size that is bound to the same value as an earlier one to that one, so that its binder is dead."""
     first: dict[Node, str] = {}
     bound = {name: node.operands[0] for name, node in graph.binders.items() if not node.op.bound_axes}
     unread = {name for name in bound if not graph.users[graph.binders[name]]}.difference(

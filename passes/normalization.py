@@ -1,6 +1,6 @@
 """Recognises layer, instance and group norm.
 
-Every framework spells them differently, so the arithmetic is multiplied out and the polynomials are compared.
+Every framework writes them differently, so the arithmetic is multiplied out and the polynomials are compared.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.activations import scalar
 from tf2ir.passes.rounding import LARGEST_GAIN, Rounding
 
-_LONGEST_SPELLING = 40
+_MAX_NODES = 40
 _FARTHEST_FROM_ROOT = 5
 
 Polynomial = dict[str, Array]
@@ -29,23 +29,23 @@ class _Statistics:
     axes: tuple[int, ...]
     epsilon: float = 0
     root: Node | None = None
-    spelling: list[Node] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
 
     def expand(self, node: Node, seen: dict[Node, Polynomial]) -> Polynomial:
-        """The node as a polynomial. Raises LookupError where it is none."""
+        """Return the node as a polynomial. Raises LookupError if it is none."""
         if node is self.x:
             return {"x": _ONE}
         if node.constant is not None:
             return _bounded({"": node.constant.astype(np.float64)})
         if node not in seen:
-            if len(seen) > _LONGEST_SPELLING:
+            if len(seen) > _MAX_NODES:
                 raise LookupError
             seen[node] = {}
-            polynomial = {monomial: c for monomial, c in self._open(node, seen).items() if c.any()}
+            polynomial = {monomial: c for monomial, c in self._expand_op(node, seen).items() if c.any()}
             seen[node] = _bounded(polynomial)
         return seen[node]
 
-    def _open(self, node: Node, seen: dict[Node, Polynomial]) -> Polynomial:
+    def _expand_op(self, node: Node, seen: dict[Node, Polynomial]) -> Polynomial:
         if node is self.root and node.kind == "rsqrt":
             return {"r": _ONE}
         if node.kind == "div" and node.operands[1] is self.root and self.root.kind == "sqrt":
@@ -70,11 +70,11 @@ class _Statistics:
 
 
 def fuse_normalization(graph: Graph) -> Graph:
-    """Replace spelled-out `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift."""
-    return Rounding(graph).applied(_fuse_spellings)
+    """Replace `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift."""
+    return Rounding(graph).applied(_fuse_norms)
 
 
-def _fuse_spellings(graph: Graph, rounding: Rounding) -> Graph:
+def _fuse_norms(graph: Graph, rounding: Rounding) -> Graph:
     near_root: dict[Node, tuple[_Statistics, int]] = {}
 
     def fuse(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
@@ -92,7 +92,7 @@ def _fuse_spellings(graph: Graph, rounding: Rounding) -> Graph:
 
 
 def _statistics_under(root: Node) -> _Statistics | None:
-    """What `root` is the deviation of."""
+    """If a square root is the standard deviation of some tensor, return that tensor and the axes."""
     total = root.operands[0]
     for variance, other in (total.operands, total.operands[::-1]) if total.kind == "add" else ():
         epsilon = scalar(other)
@@ -119,7 +119,7 @@ def _axes_of(node: Node) -> tuple[int, ...]:
 def _means_under(variance: Node) -> list[Node]:
     nearby = [variance]
     for node in nearby:
-        if len(nearby) < _LONGEST_SPELLING and (_axes_of(node) or isinstance(node.op, ops.Elementwise)):
+        if len(nearby) < _MAX_NODES and (_axes_of(node) or isinstance(node.op, ops.Elementwise)):
             nearby.extend(x for x in dict.fromkeys(node.operands) if x not in nearby)
     # The farthest first: Keras takes the variance of data that it has centred already.
     return [node for node in reversed(nearby) if _axes_of(node)]
@@ -135,7 +135,7 @@ def _normalized(b: Rewriter, node: Node, statistics: _Statistics) -> Node | None
         return None
     if np.any(polynomial["rx"] != -polynomial["mr"]):
         return None
-    b.origin = merged_origin([*seen, *statistics.spelling])
+    b.origin = merged_origin([*seen, *statistics.nodes])
     result = b.apply(ops.Normalize(statistics.axes, statistics.epsilon), b.rebuilt[statistics.x])
     if np.any(polynomial["rx"] != 1):
         result = b.mul(result, b.constant(np.array(polynomial["rx"], node.dtype, ndmin=node.rank)))

@@ -19,12 +19,12 @@ Pass = Callable[[Graph], Graph]
 
 
 def optimize(graph: Graph, layout: str = "NCHW") -> Graph:
-    """The whole pipeline that `convert` runs."""
+    """Run the whole pipeline that `convert` runs."""
     return _optimize(graph, layout, fold_affine)
 
 
 def optimize_own(graph: Graph, layout: str) -> Graph:
-    """The same for a graph that was just imported, and is not used again. Its weights are not held twice."""
+    """Run `optimize` on a graph that was just imported and is not used again, without copying its weights."""
     return _optimize(graph, layout, fold_affine_in_place)
 
 

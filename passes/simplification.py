@@ -32,7 +32,7 @@ def simplify(graph: Graph) -> Graph:
 
 @lru_cache(4096)
 def long_axes(shape: Shape, order: Order) -> Order:
-    """An axis order without the axes of size 1. Orders that agree in this differ only by a reshape."""
+    """Return an axis order without the axes of size 1. Orders that agree in this differ only by a reshape."""
     return tuple(axis for axis in order if shape[axis] != 1)
 
 
@@ -65,7 +65,7 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
             return b.slice(x.operands[0], starts, second.sizes, steps)
         case ops.Slice() as second, ops.Transpose(order) if _undoes(second.permuted(inverse(order)), x.operands[0]):
             return b.transpose(x.operands[0].operands[0], order)
-        case ops.Scatter(_, "replace"), _ if operands[2].type == node.type and _counts_up(operands[1]):
+        case ops.Scatter(_, "replace"), _ if operands[2].type == node.type and _is_iota(operands[1]):
             return operands[2]
         case ops.Slice(), _ if node.op == ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank):
             return x
@@ -75,7 +75,7 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
             return b.pad(x.operands[0], pads, value=value)
         case ops.Broadcast(shape), ops.Broadcast():
             return b.broadcast(x.operands[0], shape)
-        case ops.Gather(), _ if x.type == node.type and _counts_up(operands[1]):
+        case ops.Gather(), _ if x.type == node.type and _is_iota(operands[1]):
             return x
         case ops.Concat(axis), _:
             parts = [part for part in operands if part.shape[axis] != 0]
@@ -84,7 +84,7 @@ def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
 
 
 def _joined_part(cut: ops.Slice, joined: Node, axis: int) -> Node | None:
-    """The operand of a concat that a slice takes out again."""
+    """Return the operand of a concat that a slice takes out again, if it does."""
     starts: Shape = (0,) * joined.rank
     for part in joined.operands:
         if cut == ops.Slice(starts, part.shape, (1,) * joined.rank):
@@ -99,7 +99,7 @@ def _undoes(op: ops.Slice, x: Node) -> bool:
     return op == x.op and (op.starts, op.sizes) == (whole, x.operands[0].shape) and set(op.steps) <= {1, -1}
 
 
-def _counts_up(indices: Node) -> bool:
+def _is_iota(indices: Node) -> bool:
     return indices.constant is not None and np.array_equal(indices.constant, np.arange(len(indices.constant)))
 
 
@@ -126,7 +126,7 @@ def _is_all(array: Array, number: float) -> bool:
 
 
 def _before_broadcast(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-    """Compute on the small operands, and stretch the result."""
+    """Compute on the small operands, and broadcast the result."""
     small = tuple([x.operands[0] if isinstance(x.op, ops.Broadcast) else x for x in operands])
     return None if small == operands else b.broadcast(apply_folded(b, node.op, *small), node.shape)
 
@@ -179,7 +179,7 @@ def _one_dimensional(b: Rewriter, graph: Graph, reshape: Node) -> Node | None:
             x = b.rebuilt[node]
             for layer, op in layers:
                 b.origin = merged_origin([layer, reshape] if layer is last else [layer])
-                x = _in_line(b, layer, op, flat, x)
+                x = _as_1d_layer(b, layer, op, flat, x)
             return x
     return None
 
@@ -191,16 +191,18 @@ def _is_flat(layer: Node, op: ops.Conv | ops.Pool, flat: int) -> bool:
     return (layer.operands[0].shape[op.layout.index(letter)], taps, op.window.pads[flat]) == (1, 1, (0, 0))
 
 
-def _in_line(b: Rewriter, layer: Node, op: ops.Conv | ops.Pool, flat: int, data: Node) -> Node:
-    """The layer without that axis."""
+def _as_1d_layer(b: Rewriter, layer: Node, op: ops.Conv | ops.Pool, flat: int, data: Node) -> Node:
+    """Rebuild a 2-D conv or pool as a 1-D one, without its spatial axis `flat`."""
     letter = spatial_letters(2)[flat]
     window = Window(**{name: _without(part, flat) for name, part in vars(op.window).items()})
     data = _reshape(b, data, _without(layer.operands[0].shape, op.layout.index(letter)))
     if isinstance(op, ops.Pool):
-        return b.apply(ops.Pool(op.kind, _without(op.size, flat), window, _line(op.layout, letter)), data)
+        return b.apply(ops.Pool(op.kind, _without(op.size, flat), window, _as_1d_layout(op.layout, letter)), data)
     kernel = b.rebuilt[layer.operands[1]]
     kernel = apply_folded(b, ops.Reshape(_without(kernel.shape, op.kernel_layout.index(letter))), kernel)
-    layout, kernel_layout, result_layout = (_line(x, letter) for x in (op.layout, op.kernel_layout, op.result_layout))
+    layout, kernel_layout, result_layout = (
+        _as_1d_layout(x, letter) for x in (op.layout, op.kernel_layout, op.result_layout)
+    )
     conv = ops.Conv(window, layout, kernel_layout, result_layout, op.groups, op.batch_groups, op.dtype)
     return b.apply(conv, data, kernel)
 
@@ -209,5 +211,5 @@ def _without(values: tuple[T, ...], index: int) -> tuple[T, ...]:
     return values[:index] + values[index + 1 :]
 
 
-def _line(layout: str, flat_letter: str) -> str:
+def _as_1d_layout(layout: str, flat_letter: str) -> str:
     return layout.replace(flat_letter, "").replace("H", "W")

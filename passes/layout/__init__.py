@@ -5,7 +5,7 @@ from tf2ir.ir.errors import UsageError
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import Rewriter, all_nodes, map_bodies, rewrite
 from tf2ir.passes.constants import fold_constants
-from tf2ir.passes.layout.choices import LayoutChoices, as_it_is, elements, place_spatial
+from tf2ir.passes.layout.choices import LayoutChoices, elements, spatial_variant, unchanged
 from tf2ir.passes.layout.kernels import checked_kernel_layout, with_kernel_layout
 from tf2ir.passes.layout.rebuild import rebuild
 from tf2ir.passes.simplification import simplify
@@ -24,13 +24,15 @@ def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | No
     if (key := (normalize_layout, channels_first)) in graph.settled:
         return graph
     if graph.depth:
-        from tf2ir.passes.layout.edges import cross_edge  # which a plain conv net need not import
+        from tf2ir.passes.layout.edges import transpose_outside  # which a plain conv net need not import
 
         def cross(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
             inner = (x for body in node.op.bodies for x in all_nodes(body))
             if not isinstance(node.op, Control) or not any(x.op.axis_rule is ops.AxisRule.SPATIAL for x in inner):
                 return None
-            return cross_edge(b, node.op, operands, channels_first, lambda body: _normalize(body, channels_first))
+            return transpose_outside(
+                b, node.op, operands, channels_first, lambda body: _normalize(body, channels_first)
+            )
 
         graph = rewrite(map_bodies(graph, lambda body: normalize_layout(body, layout)), cross)
     graph = _normalize(graph, channels_first)
@@ -39,7 +41,7 @@ def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | No
 
 
 def _normalize(graph: Graph, channels_first: bool) -> Graph:
-    """One graph, whose bodies stay as they are."""
+    """Normalize the layout of one graph, and leave its bodies as they are."""
     graph = simplify(fold_constants(graph))
     # One round is enough unless the model swaps axes in ways of its own. Going on while a round gains anything
     # makes a second run change nothing even then.
@@ -47,10 +49,10 @@ def _normalize(graph: Graph, channels_first: bool) -> Graph:
         in_layout, cost = _is_in_layout(graph, channels_first), _cost(graph)
         if in_layout and not cost[0]:
             return graph
-        plans = [LayoutChoices(graph, channels_first, bold=True)]
+        plans = [LayoutChoices(graph, channels_first, through_swaps=True)]
         if not all(roles.is_a_layout(value.shape) for value, roles in plans[0].roles.items()):
             plans.insert(0, LayoutChoices(graph, channels_first))
-        best = min(map(_carry_out, plans), key=_cost)
+        best = min(map(_apply_plan, plans), key=_cost)
         if in_layout and _cost(best) >= cost:
             return graph
         if not cost[0]:
@@ -58,17 +60,17 @@ def _normalize(graph: Graph, channels_first: bool) -> Graph:
         graph = best
 
 
-def _carry_out(plan: LayoutChoices) -> Graph:
-    placements = plan.cheapest()
+def _apply_plan(plan: LayoutChoices) -> Graph:
+    variants = plan.cheapest()
     distinct = len(set(plan.views.values())) == len(plan.views)
-    if distinct and all(placement == as_it_is(node) for node, placement in placements.items()):
+    if distinct and all(variant == unchanged(node) for node, variant in variants.items()):
         return plan.graph
-    return simplify(rebuild(plan, placements))
+    return simplify(rebuild(plan, variants))
 
 
 def _is_in_layout(graph: Graph, channels_first: bool) -> bool:
     spatial = (node for node in graph.nodes if node.op.axis_rule is ops.AxisRule.SPATIAL)
-    return all(place_spatial(node, channels_first).op == node.op for node in spatial)
+    return all(spatial_variant(node, channels_first).op == node.op for node in spatial)
 
 
 def is_channels_first(layout: str) -> bool:

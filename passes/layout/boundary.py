@@ -47,15 +47,15 @@ def move_boundary(
     return builder.finish(results)
 
 
-def _orders(graph: Graph, ends: Mapping[str, Node], options: Mapping[str, Iterable[str]]) -> dict[str, Order]:
-    """The transpose that each named end gets."""
-    chosen = [(option, key) for option, names in options.items() for key in _keys(option, names, ends)]
+def _orders(graph: Graph, ports: Mapping[str, Node], options: Mapping[str, Iterable[str]]) -> dict[str, Order]:
+    """Return the transpose that each named input or output gets."""
+    chosen = [(option, key) for option, names in options.items() for key in _keys(option, names, ports)]
     if not chosen:
         return {}
     views = erase_transposes(graph)
-    roles, orders = find_roles(graph, views, hints=False, bold=True), {}
+    roles, orders = find_roles(graph, views, hints=False, through_swaps=True), {}
     for option, key in chosen:
-        node, view = ends[key], views[ends[key]]
+        node, view = ports[key], views[ports[key]]
         if key in orders:
             raise UsageError(f"{key!r} cannot be both channels first and last", remedy=_leave_out(option))
         if not 3 <= node.rank <= 5:
@@ -71,13 +71,13 @@ def _orders(graph: Graph, ends: Mapping[str, Node], options: Mapping[str, Iterab
     return orders
 
 
-def _keys(option: str, names: Iterable[str], ends: Mapping[str, Node]) -> dict[str, None]:
+def _keys(option: str, names: Iterable[str], ports: Mapping[str, Node]) -> dict[str, None]:
     keys: dict[str, None] = {}
     for name in [names] if isinstance(names, str) else names or ():
-        key = find_name(name, ends)
+        key = find_name(name, ports)
         if key is None:
-            side, known = option.partition("_")[0], ", ".join(map(repr, ends))
-            raise ConversionError(f"{option}: {name!r} is not among the {side}, {known}{near_names(name, ends)}")
+            side, known = option.partition("_")[0], ", ".join(map(repr, ports))
+            raise ConversionError(f"{option}: {name!r} is not among the {side}, {known}{near_names(name, ports)}")
         keys[key] = None
     return keys
 

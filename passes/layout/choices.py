@@ -19,13 +19,13 @@ from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles
 from tf2ir.passes.simplification import long_axes
 
 TYPICAL_SIZE = 64
-"""What an unknown size counts as, when the elements that transposes move are compared."""
+"""A dynamic dimension counts as this when the elements that transposes move are compared."""
 
 # Three goals in one number: the fewest transposes, then the fewest elements moved, then ops in their natural layout.
 _PER_TRANSPOSE, _PER_ELEMENT, _MOST_ELEMENTS = 1 << 160, 1 << 32, 1 << 64
 
 
-class Placement(NamedTuple):
+class Variant(NamedTuple):
     """One way to run a node: `op`, on operands transposed by `operands`, gives the result transposed by `result`."""
 
     op: ops.Op
@@ -43,20 +43,20 @@ def _typical(size: Dim) -> int:
 
 
 class LayoutChoices:
-    """`placements[node]` has one entry for a pinned node, and two, indexed by "channels first", for a free one."""
+    """`variants[node]` has one entry for a pinned node, and two, indexed by "channels first", for a free one."""
 
-    def __init__(self, graph: Graph, channels_first: bool, bold: bool = False) -> None:
+    def __init__(self, graph: Graph, channels_first: bool, through_swaps: bool = False) -> None:
         self.graph, self.channels_first = graph, channels_first
         self.views = erase_transposes(graph)
-        self.roles = find_roles(graph, self.views, bold=bold)
+        self.roles = find_roles(graph, self.views, through_swaps=through_swaps)
         self.flattened: dict[Node, list[Node]] = {}
-        """For a flatten that may keep either order, the nodes whose weights must then follow it."""
+        """Maps each flatten that may take either layout to the nodes whose weights must follow its choice."""
         self._outputs = set(graph.outputs.values())
         self._can_copy_weights = can_copy_weights(graph)
-        self.placements = {node: self._place(node) for node in graph.nodes if self.views[node].root is node}
+        self.variants = {node: self._variants_of(node) for node in graph.nodes if self.views[node].root is node}
 
-    def cheapest(self) -> dict[Node, Placement]:
-        """A placement for each node that together leave the fewest transposes."""
+    def cheapest(self) -> dict[Node, Variant]:
+        """Choose a variant for each node, so that the fewest transposes are left."""
         # A value is transposed once for each order, past the first, in which it is written or read.
         wanted: dict[Node, dict[Order, set[tuple[Node, bool] | None]]] = defaultdict(lambda: defaultdict(set))
 
@@ -68,14 +68,14 @@ class LayoutChoices:
                     wanted[view.root][order].add(None if orders[0] == orders[-1] else (node, bool(label)))
 
         labelling = Labelling[Node]()
-        for node, placements in self.placements.items():
+        for node, variants in self.variants.items():
             if node.constant is not None:
                 continue
-            want(node, [placement.result for placement in placements], node)
+            want(node, [variant.result for variant in variants], node)
             for index, operand in enumerate(node.operands):
                 if operand.constant is None:
-                    want(operand, [placement.operands[index] for placement in placements], node)
-            if len(placements) == 2 and self._is_natural_last(node):
+                    want(operand, [variant.operands[index] for variant in variants], node)
+            if len(variants) == 2 and self._is_natural_last(node):
                 labelling.charge_if_any([node], True, 1)
         for output in self.graph.outputs.values():
             want(output, [tuple(range(output.rank))], output)
@@ -85,44 +85,44 @@ class LayoutChoices:
         # Ties go to the target layout, which keeps a bias and an activation next to their conv.
         labels = labelling.solve(self.channels_first)
         return {
-            node: placements[labels.get(node, self.channels_first) if len(placements) == 2 else 0]
-            for node, placements in self.placements.items()
+            node: variants[labels.get(node, self.channels_first) if len(variants) == 2 else 0]
+            for node, variants in self.variants.items()
         }
 
-    def flat_order(self, flatten: Node, placement: Placement) -> Array:
-        """For each column that a placed flatten writes, the column that it was."""
+    def flat_order(self, flatten: Node, variant: Variant) -> Array:
+        """Return the original index of each column that this variant of a flatten writes."""
         image = flatten.operands[0]
         batch = self._roles_of(image).batch
         shape = static_shape(tuple(1 if axis in batch else dim for axis, dim in enumerate(image.shape)))
-        return np.arange(np.prod(shape)).reshape(shape).transpose(placement.operands[0]).ravel()
+        return np.arange(np.prod(shape)).reshape(shape).transpose(variant.operands[0]).ravel()
 
     def _roles_of(self, value: Node) -> Roles:
         view = self.views[value]
         return self.roles[view.root].after(view.order)
 
     def _is_natural_last(self, node: Node) -> bool:
-        """Whether the op is a dense layer or a layer norm, which back ends have for the last axis."""
+        """Whether the op is a dense layer or a layer norm, which back ports have for the last axis."""
         if isinstance(node.op, ops.Dot):  # on one pixel, as in squeeze-excite, a conv saves the reshapes around it
             return bool(long_axes(node.shape, self.roles[node].spatial))
         return isinstance(node.op, ops.Normalize) and node.op.axes == self.roles[node].channels
 
-    def _place(self, node: Node) -> tuple[Placement, ...]:
+    def _variants_of(self, node: Node) -> tuple[Variant, ...]:
         op, roles = node.op, self.roles.get(node)
         if op.axis_rule is AxisRule.SPATIAL:
-            return (place_spatial(node, self.channels_first),)
+            return (spatial_variant(node, self.channels_first),)
         if isinstance(op, ops.Reshape) and self._can_copy_weights and (readers := self._dense_readers(node)):
             self.flattened[node] = readers
             image = self._roles_of(node.operands[0])
-            return tuple(as_it_is(node)._replace(operands=(image.order(first),)) for first in (False, True))
+            return tuple(unchanged(node)._replace(operands=(image.order(first),)) for first in (False, True))
         if roles is None or not node.operands:
-            return (as_it_is(node),)
+            return (unchanged(node),)
         source = carry(node, roles, node.shape, node.operands[0].shape)
         if source is None:
-            return (as_it_is(node),)
-        return _place_free(node, source, roles, False), _place_free(node, source, roles, True)
+            return (unchanged(node),)
+        return _free_variant(node, source, roles, False), _free_variant(node, source, roles, True)
 
     def _dense_readers(self, reshape: Node) -> list[Node]:
-        """If the reshape flattens each image for dense layers: those, and the elementwise ops on the way."""
+        """If the reshape flattens each image for dense layers, return them and the elementwise ops before them."""
         image = reshape.operands[0]
         if reshape.rank != 2 or self.views[image].root not in self.roles:
             return []
@@ -146,23 +146,23 @@ def _is_dense_weight(node: Node) -> bool:
     return is_weight(node) and not isinstance(node.op, ops.Broadcast)
 
 
-def as_it_is(node: Node) -> Placement:
-    return Placement(node.op, tuple([tuple(range(x.rank)) for x in node.operands]), tuple(range(node.rank)))
+def unchanged(node: Node) -> Variant:
+    return Variant(node.op, tuple([tuple(range(x.rank)) for x in node.operands]), tuple(range(node.rank)))
 
 
-def place_spatial(node: Node, channels_first: bool) -> Placement:
-    return _place_spatial(node.op, node.rank, channels_first)
+def spatial_variant(node: Node, channels_first: bool) -> Variant:
+    return _spatial_variant(node.op, node.rank, channels_first)
 
 
 @lru_cache(1024)
-def _place_spatial(op: ops.Op, rank: int, channels_first: bool) -> Placement:
+def _spatial_variant(op: ops.Op, rank: int, channels_first: bool) -> Variant:
     target = data_layout(rank - 2, channels_first)
     data, result = (reorder(layout, target) for layout in spatial_layouts(op) or ())
     if not isinstance(op, ops.Conv):
-        return Placement(_in_layout(op, target), (data,), result)
+        return Variant(_in_layout(op, target), (data,), result)
     kernel = kernel_layout(rank - 2, channels_first)
-    placed = replace(op, layout=target, kernel_layout=kernel, result_layout=target)
-    return Placement(placed, (data, reorder(op.kernel_layout, kernel)), result)
+    moved = replace(op, layout=target, kernel_layout=kernel, result_layout=target)
+    return Variant(moved, (data, reorder(op.kernel_layout, kernel)), result)
 
 
 def _in_layout(op: ops.Op, layout: str) -> ops.Op:
@@ -171,16 +171,16 @@ def _in_layout(op: ops.Op, layout: str) -> ops.Op:
     return replace(op, layout=layout)  # type: ignore[call-arg]
 
 
-def _place_free(node: Node, source: Roles, roles: Roles, channels_first: bool) -> Placement:
+def _free_variant(node: Node, source: Roles, roles: Roles, channels_first: bool) -> Variant:
     op, order = node.op, roles.order(channels_first)
     if isinstance(op, ops.Reshape):
-        return Placement(ops.Reshape(permute(node.shape, order)), (source.order(channels_first),), order)
+        return Variant(ops.Reshape(permute(node.shape, order)), (source.order(channels_first),), order)
     if isinstance(op, ops.Dot) and channels_first:
         count = node.rank - 2
         layout = data_layout(count, channels_first=True)
-        return Placement(ops.Conv(Window.of(count), layout, kernel_layout(count, True), layout), (order, (1, 0)), order)
+        return Variant(ops.Conv(Window.of(count), layout, kernel_layout(count, True), layout), (order, (1, 0)), order)
     orders = (order if moves else tuple(range(x.rank)) for x, moves in zip(node.operands, follows(node), strict=True))
-    return Placement(op.permuted(order), tuple(orders), order)
+    return Variant(op.permuted(order), tuple(orders), order)
 
 
 def _charge(labelling: Labelling[Node], optional: list[set[tuple[Node, bool]]], value: Node) -> None:

@@ -10,10 +10,10 @@ from tf2ir.passes.layout.roles import erase_transposes, find_roles
 from tf2ir.passes.loops.signature import Ports
 
 
-def cross_edge(
+def transpose_outside(
     b: Builder, op: Control, operands: Sequence[Node], channels_first: bool, normalize: Callable[[Graph], Graph]
 ) -> Node | None:
-    """The node with its operands and results in the layout of its bodies' convs, if those then transpose less."""
+    """Give a loop or branch operands and results in the layout of its convs, if its bodies then transpose less."""
     ports, orders = Ports.of(op, operands), {}
     for body in op.bodies:
         views = erase_transposes(body)
@@ -25,7 +25,7 @@ def cross_edge(
     def order_of(*nodes: Node) -> Order:
         return next((orders[node] for node in nodes if node in orders), tuple(range(nodes[0].rank)))
 
-    inward = [order_of(*x.inner, *(ports.outlets[at] if x.role == "carried" else ())) for at, x in ports.inlets.items()]
+    inward = [order_of(*x.inner, *(ports.outlets[i] if x.role == "carried" else ())) for i, x in ports.inlets.items()]
     carried = len(ports.carried())
     outward = inward[:carried] + [order_of(*inner) for inner in list(ports.outlets.values())[carried:]]
     if all(list(order) == sorted(order) for order in (*inward, *outward)):
@@ -39,7 +39,7 @@ def cross_edge(
     ]
     if isinstance(op, ops.Scan):
         outward[carried:] = map(_stacked, outward[carried:])
-    sizes = tuple((place, outward[place].index(axis), name) for place, axis, name in op.sizes)
+    sizes = tuple((index, outward[index].index(axis), name) for index, axis, name in op.sizes)
     node = b.apply(replace(op.with_bodies(bodies), sizes=sizes), *ports.condition, *given)  # type: ignore[call-arg]
     return b.pack([b.transpose(x, inverse(order)) for x, order in zip(b.results(node), outward, strict=True)])
 

@@ -11,10 +11,10 @@ Cause = tuple[int, str]
 
 
 def explain_transposes(graph: Graph) -> dict[Node, str]:
-    """For each transpose of a normalised graph, the nearest nodes on either side whose axis order is fixed."""
-    placements = LayoutChoices(graph, channels_first=True).placements
+    """For each transpose of a normalized graph, name the nearest nodes on either side whose axis order is fixed."""
+    variants = LayoutChoices(graph, channels_first=True).variants
     fixed = {
-        node for node, ways in placements.items() if len(ways) == 1 and node.op.axis_rule is not ops.AxisRule.ALIGNED
+        node for node, ways in variants.items() if len(ways) == 1 and node.op.axis_rule is not ops.AxisRule.ALIGNED
     }
 
     def past(node: Node, cause: Cause) -> Cause:
@@ -28,7 +28,9 @@ def explain_transposes(graph: Graph) -> dict[Node, str]:
         writers[node] = (0, _gives(node)) if node in fixed or not causes else min(causes)
     readers: dict[Node, Cause] = {node: (0, f"output {name!r} is {node.type}") for name, node in graph.outputs.items()}
     for node in reversed(graph.nodes):
-        for index, operand in enumerate(node.operands if node in readers else ()):
+        if node not in readers:
+            continue
+        for index, operand in enumerate(node.operands):
             cause = (1, _needs(node, index)) if node in fixed else past(node, readers[node])
             readers[operand] = min(readers.get(operand, cause), cause)
     transposes = (node for node in graph.nodes if isinstance(node.op, ops.Transpose) and node in readers)

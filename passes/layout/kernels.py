@@ -11,7 +11,7 @@ from tf2ir.passes.constants import apply_folded
 
 
 def checked_kernel_layout(layout: str) -> str:
-    """The layout in capitals."""
+    """Check a kernel layout, and return it in capitals."""
     if (
         not isinstance(layout, str)
         or not 2 < len(layout) <= 8
@@ -26,7 +26,7 @@ def _letters(rank: int) -> str:
 
 
 def at_rank(layout: str, rank: int) -> str:
-    """A layout of another rank gives its place to the spatial axes: OHWI stands for OWI and ODHWI too."""
+    """Adapt a kernel layout to another rank: OHWI stands for OWI and ODHWI too."""
     if len(layout) == rank:
         return layout
     before, *after = re.split("[^OI]", layout)

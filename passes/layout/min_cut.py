@@ -34,7 +34,7 @@ class Labelling(Generic[Item]):
                 self._connect(outlet, vertex, capacity)
 
     def solve(self, preferred: bool) -> dict[Item, bool]:
-        """Of the cheapest labellings, the one that gives the most items the preferred label."""
+        """Return the cheapest labelling that gives the most items the preferred label."""
         while _FALSE in (levels := self._reach(_TRUE)):
             self._saturate(levels)
         forced = self._reach(_FALSE) if preferred else levels
@@ -56,12 +56,13 @@ class Labelling(Generic[Item]):
         self._heads += [head, tail]
         self._capacities += [capacity, 0]
 
-    def _reach(self, end: int) -> dict[int, int]:
+    def _reach(self, terminal: int) -> dict[int, int]:
         """The distance of each vertex that the source can still reach, or that can still reach the sink."""
-        levels, queue = {end: 0}, [end]
+        levels, queue = {terminal: 0}, [terminal]
         for vertex in queue:
             for edge in self._edges[vertex]:
-                if self._capacities[edge ^ (end == _FALSE)] and (head := self._heads[edge]) not in levels:
+                along_flow = edge if terminal == _TRUE else edge ^ 1
+                if self._capacities[along_flow] and (head := self._heads[edge]) not in levels:
                     levels[head] = levels[vertex] + 1
                     queue.append(head)
         return levels

@@ -1,24 +1,24 @@
-"""Rebuilds a graph as a plan has placed it, with a transpose wherever two orders meet."""
+"""Rebuilds a graph from the variants that a plan has chosen, with a transpose wherever two orders meet."""
 
 from tf2ir.ir import Builder, Graph, Node, Origin, ops
 from tf2ir.ir.ops.base import Order, inverse, permute
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import apply_folded, is_weight
-from tf2ir.passes.layout.choices import LayoutChoices, Placement
+from tf2ir.passes.layout.choices import LayoutChoices, Variant
 from tf2ir.passes.simplification import long_axes
 
 
-def rebuild(plan: LayoutChoices, placements: dict[Node, Placement]) -> Graph:
+def rebuild(plan: LayoutChoices, variants: dict[Node, Variant]) -> Graph:
     rebuilder = _Rebuilder(plan)
-    for node, placement in placements.items():
-        rebuilder.place(node, placement)
+    for node, variant in variants.items():
+        rebuilder.add(node, variant)
     outputs = {name: rebuilder.fetch(node, tuple(range(node.rank))) for name, node in plan.graph.outputs.items()}
     return remove_dead_nodes(rebuilder.builder.finish(outputs))
 
 
 def transposed_origin(origin: Origin, order: Order) -> Origin:
-    """The origin of a node that holds another's value, transposed."""
+    """Return the origin of a node that holds another's value, transposed."""
     order = order if origin.order is None else permute(origin.order, order)
     is_identity = order == tuple(range(len(order)))
     return Origin(origin.nodes, origin.tensor, None if is_identity or origin.tensor is None else order)
@@ -32,17 +32,15 @@ class _Rebuilder:
         self._columns: dict[Node, Array] = {}
         self._own_transposes = {(view.root, view.order): node for node, view in plan.views.items()}
 
-    def place(self, node: Node, placement: Placement) -> None:
-        b, op = self.builder, placement.op
+    def add(self, node: Node, variant: Variant) -> None:
+        b, op = self.builder, variant.op
         if not node.operands:
-            self._held[node] = {placement.result: b.adopt(node)}
+            self._held[node] = {variant.result: b.adopt(node)}
             return
         is_reshape = isinstance(op, ops.Reshape)
-        operands = [
-            self.fetch(x, order, is_reshape) for x, order in zip(node.operands, placement.operands, strict=True)
-        ]
+        operands = [self.fetch(x, order, is_reshape) for x, order in zip(node.operands, variant.operands, strict=True)]
         if node in self.plan.flattened:
-            columns = self.plan.flat_order(node, placement)
+            columns = self.plan.flat_order(node, variant)
             if (columns[1:] < columns[:-1]).any():
                 self._columns.update(dict.fromkeys([node, *self.plan.flattened[node]], columns))
         if node in self._columns:
@@ -51,11 +49,11 @@ class _Rebuilder:
             b.origin = Origin(operands[1].origin.nodes)
             operands[1] = apply_folded(b, ops.Reshape(operands[1].shape + (1,) * (node.rank - 2)), operands[1])
         is_shuffled = node in self._columns and not isinstance(op, ops.Dot)
-        b.origin = Origin(node.origin.nodes) if is_shuffled else transposed_origin(node.origin, placement.result)
-        self._held[node] = {placement.result: b.apply(op, *operands)}
+        b.origin = Origin(node.origin.nodes) if is_shuffled else transposed_origin(node.origin, variant.result)
+        self._held[node] = {variant.result: b.apply(op, *operands)}
 
     def fetch(self, value: Node, order: Order, any_shape: bool = False) -> Node:
-        """The value transposed by `order`; with `any_shape`, the same elements in the same sequence will do."""
+        """Return the value transposed by `order`; with `any_shape`, the same elements in the same sequence will do."""
         root = self.plan.views[value].root
         order = permute(self.plan.views[value].order, order)
         held = self._held[root]
@@ -66,7 +64,7 @@ class _Rebuilder:
                 return alike
             own = self._own_transposes.get((root, order))
             origin = transposed_origin(root.origin, order) if own is None else own.origin
-            self.builder.origin = Origin(origin.nodes)  # a quantised weight takes several nodes, and the last holds it
+            self.builder.origin = Origin(origin.nodes)  # a quantized weight takes several nodes, and the last holds it
             first_order, first = next(iter(held.items()))
             op = (
                 ops.Reshape(permute(root.shape, order))

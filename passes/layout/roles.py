@@ -80,10 +80,12 @@ class _Doubt(IntEnum):
     GUESSED = 3  # an axis of size 1, whose role did not matter, has grown
 
 
-def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bold: bool = False) -> dict[Node, Roles]:
-    """The roles of each root value that some conv, pool or resize reaches or, with `hints`, a change of layout.
+def find_roles(
+    graph: Graph, views: dict[Node, View], *, hints: bool = True, through_swaps: bool = False
+) -> dict[Node, Roles]:
+    """Find the roles of each root value that a conv, pool or resize reaches. With `hints`, transposes count too.
 
-    Only a `bold` search goes through a transpose that does more than change the layout, such as a swap of H and W.
+    With `through_swaps`, roles pass a transpose that does more than change the layout, such as a swap of H and W.
     """
     readers: dict[Node, list[tuple[Node, Node]]] = {node: [] for node in graph.nodes}
     linked = {node: _linked_operands(node) for node in graph.nodes}
@@ -96,7 +98,7 @@ def find_roles(graph: Graph, views: dict[Node, View], *, hints: bool = True, bol
         if roles is None or view.root in found or is_weight(view.root):
             return
         roles = roles if view.root is value else roles.before(view.order)
-        if bold or roles.is_a_layout(view.root.shape):
+        if through_swaps or roles.is_a_layout(view.root.shape):
             doubt = doubt if view.root is value else max(doubt, _Doubt.MOVED)
             heapq.heappush(claims, (doubt, next(arrival), view.root, roles))
 
@@ -139,12 +141,12 @@ def spatial_layouts(op: ops.Op) -> tuple[str, str] | None:
 
 
 def carry(node: Node, roles: Roles, source: Shape, target: Shape) -> Roles | None:
-    """The roles on the other side of an op, from its result to an operand or back, if it keeps them."""
+    """Carry roles from an op's result to an operand, or back. None if the op does not keep them."""
     if isinstance(node.op, ops.Reshape):
         return _regroup(roles, source, target)
     if isinstance(node.op, ops.Dot):
         is_image = len(roles.batch) == 1 and 1 <= len(roles.spatial) <= 3 and roles.channels == (node.rank - 1,)
-        # Channels first it becomes a conv, and back ends have those in these dtypes.
+        # Channels first it becomes a conv, and back ports have those in these dtypes.
         can_be_conv = node.dtype.name in ("float32", "float16") and is_weight(node.operands[1])
         return (
             roles
@@ -194,7 +196,7 @@ _BATCH, _CHANNELS, _SPATIAL = range(3)
 
 
 def _regroup(roles: Roles, source: Shape, target: Shape) -> Roles | None:
-    """The roles after a reshape that splits and merges axes only within a run."""
+    """Carry roles through a reshape that splits and merges axes only within a run."""
     runs = sorted((axes, role) for role, run in enumerate(roles) if (axes := long_axes(source, run)))
     in_memory = [axis for axes, _ in runs for axis in axes]
     if not runs or in_memory != sorted(in_memory) or 0 in source:
@@ -224,7 +226,7 @@ def _take(axes: Iterator[int], shape: Shape, elements: Dim) -> list[int] | None:
 
 
 def _guess_role(axis: int, shape: Shape, role_of: dict[int, int], present: set[int]) -> int:
-    """The role of an axis of size 1. To repeat along an axis, models put the new one after it."""
+    """Guess the role of an axis of size 1. To repeat along an axis, models put the new one after it."""
     if axis == 0:
         return _BATCH
     if _CHANNELS not in present:

@@ -1,4 +1,4 @@
-"""Moves out of a loop what its iterations need not wait for: the input's product above all."""
+"""Hoists loop-invariant work out of a loop, and the products of its scanned inputs."""
 
 from functools import reduce
 from itertools import accumulate
@@ -22,27 +22,27 @@ def _hoist(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
         return None
     body = _split_products(node.op.body, Vectorizer(b, Ports.of(node.op, operands)))
     ports = Ports.of(node.op.with_bodies([body]), operands)
-    iterations, count = Vectorizer(b, ports), len(ports.outlets)
-    _take_results(b, ports, iterations)
+    vectorizer, count = Vectorizer(b, ports), len(ports.outlets)
+    _take_results(b, ports, vectorizer)
     kept = {inner for (inner,) in ports.outlets.values()}
-    worth = _worth_moving(body, iterations)
+    worth = _worth_moving(body, vectorizer)
     leaving = [x for x in worth if x in kept or any(user not in worth for user in body.users[x])]
     for x in leaving:
-        ports.add(Inlet("scanned" if iterations.varies[x] else "invariant", iterations.outside(x), (x,)))
-    return ports.close(b, count) if leaving or ports.results else None
+        ports.add(Inlet("scanned" if vectorizer.varies[x] else "invariant", vectorizer.outside(x), (x,)))
+    return ports.rebuild(b, count) if leaving or ports.results else None
 
 
-def _split_products(body: Graph, iterations: Vectorizer) -> Graph:
-    """TensorFlow 1's elements multiply the input and the state, joined, by one matrix."""
+def _split_products(body: Graph, vectorizer: Vectorizer) -> Graph:
+    """TensorFlow 1's RNN cells multiply the input and the state, joined, by one matrix."""
 
     def split(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if not isinstance(node.op, ops.Dot) or node in iterations.varies or node.dtype == np.float16:
+        if not isinstance(node.op, ops.Dot) or node in vectorizer.varies or node.dtype == np.float16:
             return None
         joined, weights = node.operands
         if joined.op != ops.Concat(joined.rank - 1) or weights.rank != 2 or weights.constant is None:
             return None
         widths = [part.shape[-1] for part in joined.operands]
-        if not any(map(iterations.varies.get, joined.operands)) or not all(isinstance(n, int) for n in widths):
+        if not any(map(vectorizer.varies.get, joined.operands)) or not all(isinstance(n, int) for n in widths):
             return None
         starts = accumulate([0, *widths[:-1]])
         cuts = (ops.Slice((at, 0), (n, weights.shape[1]), (1, 1)) for at, n in zip(starts, widths, strict=True))
@@ -52,36 +52,36 @@ def _split_products(body: Graph, iterations: Vectorizer) -> Graph:
     return rewrite(body, split)
 
 
-def _take_results(b: Builder, ports: Ports, iterations: Vectorizer) -> None:
+def _take_results(b: Builder, ports: Ports, vectorizer: Vectorizer) -> None:
     """Stacked results, and carried values that no iteration reads, need no loop if their items can leave."""
     if not isinstance(ports.op, ops.Scan):
         return
     body, carried, length = ports.op.body, ports.carried(), ports.op.length
-    named, outputs = {place for place, _, _ in ports.op.sizes}, set(body.outputs.values())
-    for place, (item,) in list(ports.outlets.items()):
-        if item not in iterations.varies or place in named:
+    named, outputs = {index for index, _, _ in ports.op.sizes}, set(body.outputs.values())
+    for index, (item,) in list(ports.outlets.items()):
+        if item not in vectorizer.varies or index in named:
             continue
-        if place not in carried:
-            ports.results[place] = iterations.stack(item)
-        elif not body.users[unread := carried[place].inner[0]] and unread not in outputs:
-            first = ports.inlets.pop(place).operand
-            values = iterations.stack(item)
+        if index not in carried:
+            ports.results[index] = vectorizer.stack(item)
+        elif not body.users[unread := carried[index].inner[0]] and unread not in outputs:
+            first = ports.inlets.pop(index).operand
+            values = vectorizer.stack(item)
             if not (isinstance(length, int) and length):
                 values = b.concat([b.with_rank(first, values.rank), values], 0)
-            ports.results[place] = b.reshape(b.slice_axis(values, 0, values.shape[0] - 1, 1), first.shape)
+            ports.results[index] = b.reshape(b.slice_axis(values, 0, values.shape[0] - 1, 1), first.shape)
         else:
             continue
-        del ports.outlets[place]
+        del ports.outlets[index]
 
 
-def _worth_moving(body: Graph, iterations: Vectorizer) -> dict[Node, None]:
-    """What follows from a product of the input, and whatever is computed from the invariant operands at known sizes."""
+def _worth_moving(body: Graph, vectorizer: Vectorizer) -> dict[Node, None]:
+    """Find the products of scanned inputs with what follows them, and the loop-invariant nodes of static shape."""
     worth: dict[Node, None] = {}
     for node in body.nodes:
-        if node not in iterations.varies or not node.operands:
+        if node not in vectorizer.varies or not node.operands:
             continue
-        if iterations.varies[node]:
-            pays = isinstance(node.op, ops.Dot) or any(x in worth and iterations.varies[x] for x in node.operands)
+        if vectorizer.varies[node]:
+            pays = isinstance(node.op, ops.Dot) or any(x in worth and vectorizer.varies[x] for x in node.operands)
         else:
             data = [x for x in node.operands if x.constant is None]
             is_known = all(x.type.is_static and (x in worth or isinstance(x.op, ops.Input)) for x in data)

@@ -1,4 +1,4 @@
-"""Puts a body in its node's place where it is known to run exactly once."""
+"""Inlines a body that is known to run exactly once."""
 
 from tf2ir.ir import Builder, Dim, Graph, Node, Origin, ops
 from tf2ir.ir.errors import InvalidGraphError
@@ -27,7 +27,7 @@ def _body_that_runs_once(node: Node) -> Graph | None:
 
 
 def _copy(b: Builder, graph: Graph, rebuilt: dict[Node, Node], sizes: dict[str, Dim]) -> list[Node]:
-    """The graph's outputs. `sizes` gains a formula for each name whose binder goes."""
+    """Copy the graph, and return its outputs. `sizes` gains a formula for each name whose binder goes."""
     for node in graph.nodes:
         if node in rebuilt:
             continue
@@ -44,10 +44,10 @@ def _copy(b: Builder, graph: Graph, rebuilt: dict[Node, Node], sizes: dict[str, 
 def _inlined(b: Builder, ports: Ports, body: Graph, sizes: dict[str, Dim]) -> list[Node]:
     op, b.origin = ports.op, Origin(b.origin.nodes)
     given = [b.reshape(x, x.shape[1:]) if role == "scanned" else x for role, x, _ in ports.inlets.values()]
-    sizes |= {name: given[place].shape[axis] for place, axis, name in op.local_sizes}
+    sizes |= {name: given[index].shape[axis] for index, axis, name in op.local_sizes}
     results = _copy(b, body, dict(zip(body.inputs.values(), given, strict=True)), sizes)
     if isinstance(op, ops.Scan):
         b.origin = Origin(b.origin.nodes)
         results[op.carried :] = [b.reshape(x, (1, *x.shape)) for x in results[op.carried :]]
-    sizes |= {name: results[place].shape[axis] for place, axis, name in op.sizes}
+    sizes |= {name: results[index].shape[axis] for index, axis, name in op.sizes}
     return results

@@ -13,23 +13,23 @@ def _split(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
     op, body = node.op, node.op.body
     inputs, outputs = list(body.inputs.values()), list(body.outputs.values())
     joins = {
-        place: new
-        for place, (old, new) in enumerate(zip(inputs[: op.carried], outputs, strict=False))
+        index: new
+        for index, (old, new) in enumerate(zip(inputs[: op.carried], outputs, strict=False))
         if new.op == ops.Concat(1) and all(isinstance(user.op, ops.Slice) for user in body.users[old])
     }
     if not joins:
         return None
     inner, rebuilt, first = Builder(body.guards), dict[Node, Node](), list[Node]()
-    for place, (name, old) in enumerate(body.inputs.items()):
+    for index, (name, old) in enumerate(body.inputs.items()):
         inner.origin = Origin(old.origin.nodes)
-        parts = joins[place].operands if place in joins else (old,)
+        parts = joins[index].operands if index in joins else (old,)
         given = [inner.apply(ops.Input(f"{name}/{k}", x.type)) for k, x in enumerate(parts)]
-        rebuilt[old] = inner.concat(given, 1) if place in joins else given[0]
-        first += _parts(b, operands[place], parts) if place in joins else [operands[place]]
+        rebuilt[old] = inner.concat(given, 1) if index in joins else given[0]
+        first += _parts(b, operands[index], parts) if index in joins else [operands[index]]
     for step in body.nodes:
         if step not in rebuilt:
             rebuilt[step] = inner.repeat(step, *(rebuilt[x] for x in step.operands))
-    groups = [x.operands if place in joins else (x,) for place, x in enumerate(outputs)]
+    groups = [x.operands if index in joins else (x,) for index, x in enumerate(outputs)]
     flat = [rebuilt[x] for group in groups for x in group]
     carried = sum(map(len, groups[: op.carried]))
     scan = ops.Scan(inner.finish({f"out{k}": x for k, x in enumerate(flat)}), op.length, carried, op.scanned)

@@ -12,11 +12,11 @@ def take_last_states(graph: Graph) -> Graph:
         if not isinstance(scan := loop.op, ops.Scan) or pick.index < scan.carried or scan.sizes:
             return None
         outputs = list(scan.body.outputs.values())
-        place = outputs.index(outputs[pick.index])
-        if place >= scan.carried or (cut.starts[0], cut.sizes[0]) != (scan.length - 1, 1):
+        index = outputs.index(outputs[pick.index])
+        if index >= scan.carried or (cut.starts[0], cut.sizes[0]) != (scan.length - 1, 1):
             return None
         b.guards.at_least(scan.length, 1, "the loop must make an iteration to have a last item")
-        state = b.with_rank(b.apply(ops.Result(place), loop), node.rank)
+        state = b.with_rank(b.apply(ops.Result(index), loop), node.rank)
         return b.slice(state, (0, *cut.starts[1:]), cut.sizes, (1, *cut.steps[1:]))
 
     return rewrite(graph, rule)

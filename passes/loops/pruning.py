@@ -23,42 +23,42 @@ def prune(graph: Graph) -> Graph:
         _settle_unchanged(ports)
         _merge_operands(ports)
         wanted = {user.op.index for user in graph.users[node] if isinstance(user.op, ops.Result)}
-        wanted |= {place for place, _, name in node.op.sizes if name in sizes}
-        wanted |= {place for place, _, _ in node.op.local_sizes} | ({0} if isinstance(node.op, ops.While) else set())
+        wanted |= {index for index, _, name in node.op.sizes if name in sizes}
+        wanted |= {index for index, _, _ in node.op.local_sizes} | ({0} if isinstance(node.op, ops.While) else set())
         _keep_needed(ports, wanted)
-        return None if before == (ports.inlets, ports.outlets) else ports.close(b, len(before[1]))
+        return None if before == (ports.inlets, ports.outlets) else ports.rebuild(b, len(before[1]))
 
     return rewrite(graph, rule)
 
 
 def _settle_unchanged(ports: Ports) -> None:
     """A value that is carried as it is, or that each branch hands back, is its operand."""
-    fixed = {place for place, _, _ in ports.op.sizes} | ({0} if isinstance(ports.op, ops.While) else set())
-    for place, inlet in ports.carried().items():
-        if ports.outlets[place] == inlet.inner and place not in fixed:
-            ports.inlets[place], ports.results[place] = inlet._replace(role="invariant"), inlet.operand
-            del ports.outlets[place]
+    fixed = {index for index, _, _ in ports.op.sizes} | ({0} if isinstance(ports.op, ops.While) else set())
+    for index, inlet in ports.carried().items():
+        if ports.outlets[index] == inlet.inner and index not in fixed:
+            ports.inlets[index], ports.results[index] = inlet._replace(role="invariant"), inlet.operand
+            del ports.outlets[index]
     if isinstance(ports.op, ops.If):
         operands = {inlet.inner: inlet.operand for inlet in ports.inlets.values()}
-        for place in [place for place, inner in ports.outlets.items() if inner in operands and place not in fixed]:
-            ports.results[place] = operands[ports.outlets.pop(place)]
+        for index in [index for index, inner in ports.outlets.items() if inner in operands and index not in fixed]:
+            ports.results[index] = operands[ports.outlets.pop(index)]
 
 
 def _merge_operands(ports: Ports) -> None:
     """A constant goes inside, and an operand that is given twice is given once."""
     first: dict[tuple[str, Node], tuple[Node, ...]] = {}
-    for place, (role, operand, inner) in list(ports.inlets.items()):
+    for index, (role, operand, inner) in list(ports.inlets.items()):
         if role == "invariant" and operand.constant is not None:
             ports.replaced |= dict.fromkeys(inner, operand)
         elif role != "carried" and (earlier := first.setdefault((role, operand), inner)) is not inner:
             ports.replaced |= dict(zip(inner, earlier, strict=True))
         else:
             continue
-        del ports.inlets[place]
+        del ports.inlets[index]
 
 
 def _keep_needed(ports: Ports, wanted: set[int]) -> None:
-    next_values = {inlet.inner[0]: ports.outlets[place] for place, inlet in ports.carried().items()}
+    next_values = {inlet.inner[0]: ports.outlets[index] for index, inlet in ports.carried().items()}
     needed: set[Node] = set()
     for side, body in enumerate(ports.op.bodies):
 
@@ -68,12 +68,12 @@ def _keep_needed(ports: Ports, wanted: set[int]) -> None:
             names = node.op.named_sizes() & body.binders.keys() if body.binders else ()
             return [*node.operands, *next_values.get(node, ()), *map(body.binders.__getitem__, names)]
 
-        seeds = [ports.outlets[place][side] for place in wanted if place in ports.outlets]
+        seeds = [ports.outlets[index][side] for index in wanted if index in ports.outlets]
         needed.update(closure(seeds, sources))
-    wanted = wanted | {place for place, inlet in ports.carried().items() if inlet.inner[0] in needed}
-    ports.outlets = {place: inner for place, inner in ports.outlets.items() if place in wanted}
+    wanted = wanted | {index for index, inlet in ports.carried().items() if inlet.inner[0] in needed}
+    ports.outlets = {index: inner for index, inner in ports.outlets.items() if index in wanted}
     ports.inlets = {
-        place: inlet
-        for place, inlet in ports.inlets.items()
-        if (place in wanted if inlet.role == "carried" else not needed.isdisjoint(inlet.inner))
+        index: inlet
+        for index, inlet in ports.inlets.items()
+        if (index in wanted if inlet.role == "carried" else not needed.isdisjoint(inlet.inner))
     }

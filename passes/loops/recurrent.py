@@ -32,10 +32,10 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
     if not isinstance(node.op, ops.Scan) or node.op.sizes or node.op.body.binders:
         return None
     ports = Ports.of(node.op, operands)
-    iterations = Vectorizer(b, ports)
-    places = {x.inner[0]: place for place, x in ports.carried().items() if x.operand.dtype == np.float32}
-    steps = {state: _unmasked(ports.outlets[place][0], state, iterations) for state, place in places.items()}
-    algebra, updates = CellAlgebra(places, iterations.varies), {}
+    vectorizer = Vectorizer(b, ports)
+    indices = {x.inner[0]: index for index, x in ports.carried().items() if x.operand.dtype == np.float32}
+    steps = {state: _unmasked(ports.outlets[index][0], state, vectorizer) for state, index in indices.items()}
+    algebra, updates = CellAlgebra(indices, vectorizer.varies), {}
     for state, (new, _) in steps.items():
         with suppress(LookupError):
             updates[state] = algebra.of(new)
@@ -45,44 +45,44 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
         is_uniform = all(steps[x][1] == mask and x.shape[1] == hidden.shape[1] for x in cell.states)
         if not is_uniform or not sources:
             continue
-        taken = [places[state] for state in cell.states]
+        taken = [indices[state] for state in cell.states]
         output = ports.outlets[taken[0]][0]
         body = _reading_output(node.op.body, new, output, mask)
         if _is_read_inside(body, taken):
             continue
         b.origin = merged_origin([node, new])
-        first = [ports.inlets[place].operand for place in taken]
-        sequence, *last = _recurrent(b, cell, sources, first, mask, iterations)
+        first = [ports.inlets[index].operand for index in taken]
+        sequence, *last = _recurrent(b, cell, sources, first, mask, vectorizer)
         rest = Ports.of(node.op.with_bodies([body]), operands)
         count = len(rest.outlets)
         rest.add(Inlet("scanned", sequence, rest.outlets[taken[0]]))
         inputs, (output,) = list(body.inputs.values()), rest.outlets[taken[0]]
-        for place in rest.carried():
-            if mask and place not in taken and _repeating(body, place, output, inputs[taken[0]]):
-                counts = b.apply(ops.Cumulate(0, "sum"), b.cast(_live_rows(b, mask, iterations), np.int32))
-                values = b.elementwise("select", b.elementwise("greater", counts, 0), sequence, operands[place])
-                rest.add(Inlet("scanned", values, rest.outlets[place]))
-        for place, value in zip(taken, last, strict=True):
-            rest.results[place] = value
-            del rest.inlets[place], rest.outlets[place]
+        for index in rest.carried():
+            if mask and index not in taken and _holds_last_output(body, index, output, inputs[taken[0]]):
+                counts = b.apply(ops.Cumulate(0, "sum"), b.cast(_live_rows(b, mask, vectorizer), np.int32))
+                values = b.elementwise("select", b.elementwise("greater", counts, 0), sequence, operands[index])
+                rest.add(Inlet("scanned", values, rest.outlets[index]))
+        for index, value in zip(taken, last, strict=True):
+            rest.results[index] = value
+            del rest.inlets[index], rest.outlets[index]
         b.origin = merged_origin([node])
-        return rest.close(b, count)
+        return rest.rebuild(b, count)
     return None
 
 
-def _unmasked(new: Node, state: Node, iterations: Vectorizer) -> tuple[Node, _Mask | None]:
+def _unmasked(new: Node, state: Node, vectorizer: Vectorizer) -> tuple[Node, _Mask | None]:
     if new.kind == "select" and new.rank == 2:
         condition, chosen, other = new.operands
-        if condition in iterations.varies and condition.shape[1] == 1 and state in (chosen, other):
+        if condition in vectorizer.varies and condition.shape[1] == 1 and state in (chosen, other):
             return (chosen, _Mask(condition, True)) if other is state else (other, _Mask(condition, False))
     return new, None
 
 
 def _reading_output(body: Graph, new: Node, output: Node, mask: _Mask | None) -> Graph:
-    """The body in which what needs the new state only in the rows that take a step reads the cell's output."""
+    """Rewire the nodes that need the new state only in unmasked rows, so that they read the cell's output."""
     if mask is None:
         return body
-    readers = {x for x in body.users[new] if x is not output and _ends_under(mask, body, new, x)}
+    readers = {x for x in body.users[new] if x is not output and _is_masked_later(mask, body, new, x)}
     b, rebuilt = Builder(body.guards), dict[Node, Node]()
     # The output may stand after those readers, but all that it needs stands before them.
     order = sorted(body.nodes, key=closure([output], lambda node: node.operands).__contains__, reverse=True)
@@ -92,11 +92,12 @@ def _reading_output(body: Graph, new: Node, output: Node, mask: _Mask | None) ->
     return b.finish({name: rebuilt[node] for name, node in body.outputs.items()})
 
 
-def _ends_under(mask: _Mask, body: Graph, value: Node, reader: Node) -> bool:
+def _is_masked_later(mask: _Mask, body: Graph, value: Node, reader: Node) -> bool:
     """Whether all that a reader makes of a value stays in its row until the mask takes or leaves that row."""
+    dropped = 2 if mask.live else 1
 
     def is_masked(x: Node, user: Node) -> bool:
-        return user.kind == "select" and user.operands[0] is mask.condition and user.operands[1 + mask.live] is not x
+        return user.kind == "select" and user.operands[0] is mask.condition and user.operands[dropped] is not x
 
     def onward(read: tuple[Node, Node]) -> list[tuple[Node, Node]]:
         return [] if is_masked(*read) else [(read[1], user) for user in body.users[read[1]]]
@@ -109,9 +110,9 @@ def _ends_under(mask: _Mask, body: Graph, value: Node, reader: Node) -> bool:
     return True
 
 
-def _repeating(body: Graph, place: int, output: Node, state: Node) -> bool:
+def _holds_last_output(body: Graph, index: int, output: Node, state: Node) -> bool:
     """Whether a carried value is the cell's output on a live step, and else stays, as Keras's last output does."""
-    old, new = list(body.inputs.values())[place], list(body.outputs.values())[place]
+    old, new = list(body.inputs.values())[index], list(body.outputs.values())[index]
     wanted = tuple(old if x is state else output if x.dtype != bool else x for x in output.operands)
     return output.kind == new.kind == "select" and new.operands == wanted and body.sole_user(old) is new
 
@@ -123,12 +124,12 @@ def _is_read_inside(body: Graph, taken: list[int]) -> bool:
     def sources(node: Node) -> Iterable[Node]:
         return () if node is outputs[taken[0]] else node.operands
 
-    needed = closure([x for place, x in enumerate(outputs) if place not in taken], sources)
-    return any(inputs[place] in needed for place in taken)
+    needed = closure([x for index, x in enumerate(outputs) if index not in taken], sources)
+    return any(inputs[index] in needed for index in taken)
 
 
 def _recurrent(
-    b: Builder, cell: Cell, sources: list[Node], first: list[Node], mask: _Mask | None, iterations: Vectorizer
+    b: Builder, cell: Cell, sources: list[Node], first: list[Node], mask: _Mask | None, vectorizer: Vectorizer
 ) -> list[Node]:
     (batch, width), dtype = first[0].shape, first[0].dtype
     units = static(width)
@@ -139,7 +140,7 @@ def _recurrent(
     def vectors(parts: Iterable[Array]) -> Array:
         return np.array([np.broadcast_to(part, units) for part in parts], dtype)
 
-    x = b.concat([b.broadcast(iterations.stack(x), (iterations.length, batch, x.shape[1])) for x in sources], 2)
+    x = b.concat([b.broadcast(vectorizer.stack(x), (vectorizer.length, batch, x.shape[1])) for x in sources], 2)
     weights = [
         np.vstack([matrix((gate.inputs.get(x) for gate in cell.gates), static(x.shape[1])) for x in sources]),
         matrix((gate.recurrent for gate in cell.gates), units),
@@ -150,21 +151,21 @@ def _recurrent(
     forward = _unreversed(b, x)
     backward = [] if forward is None else [0]
     if mask is not None:
-        rows = _live_rows(b, mask, iterations)
-        operands.append(b.reverse(b.broadcast(b.reshape(rows, rows.shape[:2]), (iterations.length, batch)), backward))
+        rows = _live_rows(b, mask, vectorizer)
+        operands.append(b.reverse(b.broadcast(b.reshape(rows, rows.shape[:2]), (vectorizer.length, batch)), backward))
     is_after = cell.recurrent_bias is not None
     op = ops.Recurrent(cell.kind, cell.activations, bool(backward), is_after, bool(cell.peepholes), mask is not None)
     sequence, *last = b.results(b.apply(op, forward or x, *operands))
     return [b.reverse(sequence, backward), *last]
 
 
-def _live_rows(b: Builder, mask: _Mask, iterations: Vectorizer) -> Node:
-    rows = iterations.stack(mask.condition)
+def _live_rows(b: Builder, mask: _Mask, vectorizer: Vectorizer) -> Node:
+    rows = vectorizer.stack(mask.condition)
     return rows if mask.live else b.elementwise("not", rows)
 
 
 def _unreversed(b: Builder, x: Node) -> Node | None:
-    """The sequence that `x` is from last to first, if the model says so. Both directions then read one value."""
+    """If `x` is a reversed sequence, return the original. Both directions then read one value."""
     order = x.op.order if isinstance(x.op, ops.Transpose) else (0, 1, 2)
     source = x.operands[0] if isinstance(x.op, ops.Transpose) else x
     if not isinstance(source.op, ops.Slice) or source.op != b.reverse(source.operands[0], order[:1]).op:

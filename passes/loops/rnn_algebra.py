@@ -1,4 +1,4 @@
-"""Multiplies out a loop's body, so that a recurrent cell looks the same whichever library spelled it.
+"""Multiplies out a loop's body, so that a recurrent cell looks the same whichever library wrote it.
 
 A value is a polynomial whose coefficients are numbers, or vectors with a number for each unit. Whatever is outside
 this algebra raises LookupError. So does a step that undoes another, such as `(y + c) - c` or `(y * c) / c`: floats
@@ -67,7 +67,7 @@ def times(a: Polynomial, b: Polynomial) -> Polynomial:
 
 
 def is_equal(a: Polynomial, b: Polynomial) -> bool:
-    """But for the rounding of a constant such as a sixth."""
+    """Whether two polynomials are equal, but for the rounding of a constant such as a sixth."""
     return a.keys() == b.keys() and all(np.allclose(a[key], b[key], rtol=2e-7, atol=0) for key in a)
 
 
@@ -87,10 +87,10 @@ class CellAlgebra:
         if depth > _DEEPEST or node.rank != 2:
             raise LookupError
         if (node, start, stop) not in self._known:
-            self._known[node, start, stop] = self._open(node, start, stop, depth + 1)
+            self._known[node, start, stop] = self._expand(node, start, stop, depth + 1)
         return self._known[node, start, stop]
 
-    def _open(self, node: Node, start: int, stop: int, depth: int) -> Polynomial:
+    def _expand(self, node: Node, start: int, stop: int, depth: int) -> Polynomial:
         if node.constant is not None and node.shape[0] == 1 and np.isfinite(node.constant).all():
             row = node.constant[0].astype(np.float64)
             return plus({}, {CONSTANT: row if len(row) == 1 else row[start:stop]})

@@ -1,4 +1,4 @@
-"""Tells an LSTM, a GRU and a plain cell by their polynomials, and reads off their weights."""
+"""Recognises an LSTM, a GRU and a simple RNN cell by their polynomials, and reads off their weights."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -38,8 +38,8 @@ class Cell(NamedTuple):
 
 
 def find_cells(hidden: Node, updates: Mapping[Node, Polynomial]) -> Iterator[Cell]:
-    """The cells that `hidden` can be the output of, given the next value of each state."""
-    for read in (_lstm, _gru, _plain):
+    """Yield the cells that `hidden` can be the output of, given the next value of each state."""
+    for read in (_lstm, _gru, _simple_rnn):
         try:
             yield from read(hidden, updates)
         except LookupError:
@@ -80,7 +80,7 @@ def _is_state(source: Polynomial, hidden: Node, gate: Gate) -> bool:
     return gate.recurrent is None and is_equal(source, {term(hidden): ONE})
 
 
-def _plain(hidden: Node, updates: Mapping[Node, Polynomial]) -> Iterator[Cell]:
+def _simple_rnn(hidden: Node, updates: Mapping[Node, Polynomial]) -> Iterator[Cell]:
     new = updates[hidden]
     activation = next((x for x in _activations(new) if is_equal(new, {term(x): ONE})), Activation("linear", new))
     gate = _gate(activation, hidden)
@@ -90,15 +90,17 @@ def _plain(hidden: Node, updates: Mapping[Node, Polynomial]) -> Iterator[Cell]:
 
 def _lstm(hidden: Node, updates: Mapping[Node, Polynomial]) -> Iterator[Cell]:
     outer = _activations(updates[hidden])
-    for emit, squashed in permutations(outer) if len(outer) == 2 else ():
+    if len(outer) != 2:
+        return
+    for output, squashed in permutations(outer):
         memory = next((state for state, new in updates.items() if is_equal(new, squashed.of)), None)
         inner = _activations(squashed.of)
-        if memory is None or len(inner) != 3 or not is_equal(updates[hidden], {term(emit, squashed): ONE}):
+        if memory is None or len(inner) != 3 or not is_equal(updates[hidden], {term(output, squashed): ONE}):
             continue
-        for admit, keep, new in permutations(inner):
-            if not is_equal(squashed.of, {term(keep, memory): ONE, term(admit, new): ONE}):
+        for input_, forget, candidate in permutations(inner):
+            if not is_equal(squashed.of, {term(forget, memory): ONE, term(input_, candidate): ONE}):
                 continue
-            gates = tuple(_gate(x, hidden) for x in (admit, emit, keep, new))
+            gates = tuple(_gate(x, hidden) for x in (input_, output, forget, candidate))
             old: Polynomial = {term(memory): ONE}
             peepholes = [_multiple(gate.rest, seen) for gate, seen in zip(gates, (old, squashed.of, old), strict=False)]
             names = [gate.activation for gate in gates]
@@ -110,14 +112,16 @@ def _lstm(hidden: Node, updates: Mapping[Node, Polynomial]) -> Iterator[Cell]:
 
 
 def _multiple(x: Polynomial, of: Polynomial) -> Array | None:
-    """The vector that `x` is `of` times."""
+    """Return the vector `c` for which `x` is `c * of`, if there is one."""
     factor = x.get(next(iter(of)), np.zeros(()))
     return factor if is_equal(x, plus({}, of, factor)) else None
 
 
 def _gru(hidden: Node, updates: Mapping[Node, Polynomial]) -> Iterator[Cell]:
     found = _activations(updates[hidden])
-    for update, new in permutations(found) if len(found) == 2 else ():
+    if len(found) != 2:
+        return
+    for update, new in permutations(found):
         kept: Polynomial = {term(update): ONE}
         dropped = plus({CONSTANT: ONE}, kept, -1)
         mixes = (

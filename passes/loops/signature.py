@@ -1,4 +1,4 @@
-"""A loop or a branch taken apart at its edge, so that a pass can change what crosses it."""
+"""The operands and results of a loop or a branch, in a form in which a pass can add and remove them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Inlet(NamedTuple):
 
 @dataclass
 class Ports:
-    """Both maps are keyed by the original places, so a carried value has the same key in each."""
+    """Both maps are keyed by the original indices, so a carried value has the same key in each."""
 
     op: Control
     condition: list[Node]
@@ -35,49 +35,49 @@ class Ports:
 
     @staticmethod
     def of(op: Control, operands: Sequence[Node]) -> "Ports":
-        skipped = isinstance(op, ops.If)
+        skipped = 1 if isinstance(op, ops.If) else 0
         carried = op.carried_count if isinstance(op, Loop) else 0
         scanned = carried + (op.scanned if isinstance(op, ops.Scan) else 0)
         inputs = zip(*(body.inputs.values() for body in op.bodies), strict=True)
         inlets = {
-            place: Inlet("carried" if place < carried else "scanned" if place < scanned else "invariant", x, inner)
-            for place, (x, inner) in enumerate(zip(operands[skipped:], inputs, strict=True))
+            index: Inlet("carried" if index < carried else "scanned" if index < scanned else "invariant", x, inner)
+            for index, (x, inner) in enumerate(zip(operands[skipped:], inputs, strict=True))
         }
         outlets = dict(enumerate(zip(*(body.outputs.values() for body in op.bodies), strict=True)))
         return Ports(op, list(operands[:skipped]), inlets, outlets, {}, {})
 
     def carried(self) -> dict[int, Inlet]:
-        return {place: inlet for place, inlet in self.inlets.items() if inlet.role == "carried"}
+        return {index: inlet for index, inlet in self.inlets.items() if inlet.role == "carried"}
 
     def add(self, inlet: Inlet) -> None:
         self.inlets[min([0, *self.inlets]) - 1] = inlet
 
-    def close(self, b: Builder, count: int) -> Node:
-        """What stands for the node's `count` results. One that was dropped must have no reader."""
+    def rebuild(self, b: Builder, count: int) -> Node:
+        """Build the node again, and return its `count` results. One that was dropped must have no reader."""
         inlets = sorted(self.inlets.values(), key=lambda inlet: _ROLES.index(inlet.role))
         results = dict(self.results)
         if self.outlets:
-            places = list(self.outlets)
+            indices = list(self.outlets)
             bodies = [
                 _cut(body, [x.inner[side] for x in inlets], [y[side] for y in self.outlets.values()], self.replaced)
                 for side, body in enumerate(self.op.bodies)
             ]
-            sizes = tuple((places.index(place), axis, name) for place, axis, name in self.op.sizes if place in places)
+            sizes = tuple((indices.index(index), axis, name) for index, axis, name in self.op.sizes if index in indices)
             op = replace(self.op.with_bodies(bodies), sizes=sizes)  # type: ignore[call-arg]
             if isinstance(op, ops.Scan):
                 op = replace(op, carried=len(self.carried()), scanned=sum(x.role == "scanned" for x in inlets))
             node = b.apply(op, *self.condition, *(inlet.operand for inlet in inlets))
-            results |= dict(zip(places, b.results(node), strict=True))
+            results |= dict(zip(indices, b.results(node), strict=True))
         unread = b.constant(False)
-        return b.pack([results.get(place, unread) for place in range(count)])
+        return b.pack([results.get(index, unread) for index in range(count)])
 
 
 def _cut(body: Graph, inputs: Sequence[Node], outputs: Sequence[Node], replaced: Mapping[Node, Node]) -> Graph:
-    """The part of a body between these nodes."""
+    """Extract the part of a body between these inputs and outputs."""
     b, rebuilt = Builder(), {}
-    for place, node in enumerate(inputs):
+    for index, node in enumerate(inputs):
         b.origin = node.origin
-        rebuilt[node] = b.apply(ops.Input(f"in{place}", node.type))
+        rebuilt[node] = b.apply(ops.Input(f"in{index}", node.type))
     for node in body.nodes:
         source = replaced.get(node, node)
         if source in rebuilt:
@@ -89,4 +89,4 @@ def _cut(body: Graph, inputs: Sequence[Node], outputs: Sequence[Node], replaced:
     for guard in body.guards:
         if gone.isdisjoint(guard.names):
             b.guards.add(guard)
-    return remove_dead_nodes(b.finish({f"out{place}": rebuilt[node] for place, node in enumerate(outputs)}))
+    return remove_dead_nodes(b.finish({f"out{index}": rebuilt[node] for index, node in enumerate(outputs)}))

@@ -49,7 +49,7 @@ class Vectorizer:
                 self.varies[node] = bool(varying)
 
     def outside(self, node: Node) -> Node:
-        """The node's value, with the iterations as a new first axis if it varies."""
+        """Compute the node outside the loop, with the iterations as a new first axis if it varies."""
         if node not in self._outside:
             origin, wanted = self._b.origin, {node}
             for later in reversed(self._body.nodes):
@@ -63,7 +63,7 @@ class Vectorizer:
         return self._outside[node]
 
     def stack(self, node: Node) -> Node:
-        """The node's value on each iteration, even if that is always the same."""
+        """Stack the node's values of all iterations, even if they are the same."""
         return self._b.broadcast(self.outside(node), (self.length, *node.shape))
 
     def _stacked(self, node: Node) -> Node:
@@ -114,7 +114,7 @@ def _cannot_fail(node: Node, varying: list[Node]) -> bool:
         case ops.Reduce("argmax" | "argmin", (axis,)):
             return at_least(node.operands[0].shape[axis], 1)
         case ops.FakeQuantize():
-            return all(end.constant is not None for end in node.operands[1:])
+            return all(x.constant is not None for x in node.operands[1:])
     return isinstance(node.op, _TAKE_ANY_VALUES)
 
 
@@ -131,5 +131,6 @@ def _fits_any_sizes(node: Node, outer: Guards) -> bool:
 
 
 def _stays_inside(length: Dim, start: Dim, size: Dim, step: int) -> bool:
-    low, high = (start, start + (size - 1) * step)[:: 1 if step > 0 else -1]
+    last = start + (size - 1) * step
+    low, high = (start, last) if step > 0 else (last, start)
     return at_least(low, 0) and at_least(length - 1, high)

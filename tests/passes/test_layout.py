@@ -59,7 +59,7 @@ def test_the_weights_of_a_large_model_are_not_copied(monkeypatch, is_large):
 
 def test_only_the_quantised_kernel_claims_its_tensor():
     parts = RandomGraph(0, (1, 4, 6, 4))
-    b, operands = parts.b, [parts.weights(3, 2, 4, 5), *(parts.b.constant([[[[end]]]], "f4") for end in (-1, 1))]
+    b, operands = parts.b, [parts.weights(3, 2, 4, 5), *(parts.b.constant([[[[limit]]]], "f4") for limit in (-1, 1))]
     b.origin = Origin(("kernel",), "kernel:0")
     kernel = b.apply(ops.FakeQuantize(), *operands)
     b.origin = Origin(("conv",))

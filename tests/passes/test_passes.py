@@ -181,7 +181,7 @@ NUMBERS += scalars(c1=0.044715, c2=0.7978845608028654) + "slopes: f32[1, 1, 1, 2
 
 
 @pytest.mark.parametrize(
-    ("spelling", "wanted"),
+    ("text", "wanted"),
     [
         ("y = max(zero, x)", "relu"),
         ("a = relu(x); y = min(a, six)", "clip"),
@@ -213,8 +213,8 @@ NUMBERS += scalars(c1=0.044715, c2=0.7978845608028654) + "slopes: f32[1, 1, 1, 2
         ),
     ],
 )
-def test_activations_are_recognised_and_lookalikes_are_not(spelling, wanted):
-    assert kinds(after("fuse_activations", IMAGE + NUMBERS + spelling)) == wanted.split()
+def test_activations_are_recognised_and_lookalikes_are_not(text, wanted):
+    assert kinds(after("fuse_activations", IMAGE + NUMBERS + text)) == wanted.split()
 
 
 MOMENTS = (
@@ -223,7 +223,7 @@ MOMENTS = (
 
 
 @pytest.mark.parametrize(
-    ("spelling", "wanted"),
+    ("text", "wanted"),
     [
         ("e = add(v, slope); s = sqrt(e); y = div(d, s)", "normalize"),
         (
@@ -244,8 +244,8 @@ MOMENTS = (
         ),
     ],
 )
-def test_normalisation_is_recognised_and_lookalikes_are_not(spelling, wanted):
-    assert kinds(after("fuse_normalization", IMAGE + NUMBERS + MOMENTS + spelling)) == wanted.split()
+def test_normalisation_is_recognised_and_lookalikes_are_not(text, wanted):
+    assert kinds(after("fuse_normalization", IMAGE + NUMBERS + MOMENTS + text)) == wanted.split()
 
 
 COMPOSITES = [kind for kind, decomposition in DECOMPOSITIONS.items() if decomposition.composite]

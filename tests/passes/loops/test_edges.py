@@ -49,8 +49,8 @@ def test_a_body_that_runs_once_is_inlined_with_its_sizes():
     b = Builder()
     x, inner = b.input("x", np.float32, [1, "n"]), b.body()
     body = finished(inner, inner.non_zero(inner.elementwise("greater", inner.input("row", np.float32, ["n"]), 0)))
-    (places,) = b.scan(body, 1, [], [x])
-    graph = checked(passes.simplify_loops, finished(b, b.reshape(places, [places.shape[1]])), n=9)
+    (indices,) = b.scan(body, 1, [], [x])
+    graph = checked(passes.simplify_loops, finished(b, b.reshape(indices, [indices.shape[1]])), n=9)
     assert (graph.depth, len(graph.binders)) == (0, 1)
 
 

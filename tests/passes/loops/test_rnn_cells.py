@@ -1,4 +1,4 @@
-"""Cells as several libraries spell them, and lookalikes. The loop as it stands is the oracle."""
+"""Cells as several libraries write them, and lookalikes. The loop as it stands is the oracle."""
 
 import numpy as np
 import pytest

@@ -60,7 +60,7 @@ def _fold(builder: Builder, op: ops.Op, operands: tuple[Node, ...]) -> Node | No
     value = folded_value(op, operands)
     if value is not None:
         return builder.constant(value)
-    if not isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Gather) or not is_weight(weight := operands[0]):
+    if not (op.is_view or isinstance(op, ops.Gather)) or not is_weight(weight := operands[0]):
         return None
     if isinstance(weight.op, ops.Broadcast) and isinstance(op, ops.Transpose):
         return builder.apply(weight.op.permuted(op.order), apply_folded(builder, op, weight.operands[0]))

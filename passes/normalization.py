@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops, rewrite
+from tf2ir.ir.patterns import anything, op, scalar
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array
-from tf2ir.passes.activations import scalar
 from tf2ir.passes.rounding import LARGEST_GAIN, Rounding
 
 _MAX_NODES = 40
@@ -21,6 +21,8 @@ Polynomial = dict[str, Array]
 reciprocal of its deviation."""
 
 _ONE = np.ones(())
+_VARIANCE, _EPSILON = anything(), scalar(lambda value: value >= 0)
+_DEVIATION = op(("sqrt", "rsqrt"), (op("relu", _VARIANCE) | op("max", _VARIANCE, 0) | _VARIANCE) + _EPSILON)
 
 
 @dataclass
@@ -64,7 +66,7 @@ class _Statistics:
                 return _add(first, _multiply(second, {"": -_ONE}))
             case "neg":
                 return _multiply(first, {"": -_ONE})
-            case "pow" if scalar(node.operands[1]) != 2:
+            case "pow" if node.operands[1].scalar != 2:
                 raise LookupError
         return _multiply(first, first if node.kind == "pow" else second)
 
@@ -93,13 +95,8 @@ def _fuse_norms(graph: Graph, rounding: Rounding) -> Graph:
 
 def _statistics_under(root: Node) -> _Statistics | None:
     """If a square root is the standard deviation of some tensor, return that tensor and the axes."""
-    total = root.operands[0]
-    for variance, other in (total.operands, total.operands[::-1]) if total.kind == "add" else ():
-        epsilon = scalar(other)
-        if epsilon is None or epsilon < 0:
-            continue
-        if variance.kind == "relu" or (variance.kind == "max" and scalar(variance.operands[1]) == 0):
-            variance = variance.operands[0]
+    for found in _DEVIATION.matches(root):
+        variance, epsilon = found[_VARIANCE], found.number(_EPSILON)
         for mean in _means_under(variance):
             statistics = _Statistics(mean.operands[0], _axes_of(mean))
             seen: dict[Node, Polynomial] = {}
@@ -108,7 +105,7 @@ def _statistics_under(root: Node) -> _Statistics | None:
             except LookupError:
                 continue
             if polynomial.keys() == {"q", "mm"} and np.all(polynomial["q"] == 1) and np.all(polynomial["mm"] == -1):
-                return _Statistics(statistics.x, statistics.axes, epsilon, root, [root, total, *seen])
+                return _Statistics(statistics.x, statistics.axes, epsilon, root, [root, root.operands[0], *seen])
     return None
 
 
@@ -139,9 +136,9 @@ def _normalized(b: Rewriter, node: Node, statistics: _Statistics) -> Node | None
     result = b.apply(ops.Normalize(statistics.axes, statistics.epsilon), b.rebuilt[statistics.x])
     if np.any(polynomial["rx"] != 1):
         result = b.mul(result, b.constant(np.array(polynomial["rx"], node.dtype, ndmin=node.rank)))
-    return (
-        b.add(result, b.constant(np.array(polynomial[""], node.dtype, ndmin=node.rank))) if "" in polynomial else result
-    )
+    if "" in polynomial:
+        result = b.add(result, b.constant(np.array(polynomial[""], node.dtype, ndmin=node.rank)))
+    return result
 
 
 def _bounded(polynomial: Polynomial) -> Polynomial:

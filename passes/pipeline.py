@@ -11,6 +11,7 @@ from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.decompose import expand_composites
 from tf2ir.passes.layout import normalize_layout
+from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.pads import merge_pads
 from tf2ir.passes.simplification import simplify
@@ -34,15 +35,6 @@ def _optimize(graph: Graph, layout: str, fold: Pass) -> Graph:
     graph = normalize_layout(graph, layout)
     # The model's own transposes may have stood between a conv and its pad or its batch norm.
     return normalize_layout(_fuse_and_fold(graph, fold), layout) if had_transposes else graph
-
-
-def simplify_loops(graph: Graph) -> Graph:
-    """Prune loops and branches, turn recurrent cells into `recurrent`, and move what can leave a loop out of it."""
-    if not graph.depth:
-        return graph
-    from tf2ir.passes import loops  # which a plain conv net need not import
-
-    return loops.simplified(graph)
 
 
 def _fuse_and_fold(graph: Graph, fold: Pass) -> Graph:

@@ -7,7 +7,7 @@ import numpy as np
 from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
 from tf2ir.ir.ops.base import Order, T, inverse, permute, with_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
-from tf2ir.ir.tensor_type import Array, Shape
+from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes.constants import apply_folded, is_weight
 
@@ -115,14 +115,10 @@ def _as_reshape(b: Builder, x: Node, order: Order) -> Node | None:
 def _without_neutral(node: Node, operands: tuple[Node, ...]) -> Node | None:
     if node.kind not in _NEUTRAL:
         return None
-    for x, other in (operands, operands[::-1]) if node.kind in ("add", "mul") else (operands,):
-        if other.constant is not None and _is_all(other.constant, _NEUTRAL[node.kind]) and x.type == node.type:
+    for x, other in node.with_operands(*operands).operand_orders:
+        if other.splat == _NEUTRAL[node.kind] and x.type == node.type:
             return x
     return None
-
-
-def _is_all(array: Array, number: float) -> bool:
-    return not array.size or (array.item(0) == number and bool((array == number).all()))
 
 
 def _before_broadcast(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:

@@ -13,10 +13,12 @@ from tf2ir.passes.loops.recurrent import extract_cells
 from tf2ir.passes.simplification import simplify
 
 
-def simplified(graph: Graph) -> Graph:
+def simplify_loops(graph: Graph) -> Graph:
+    """Prune loops and branches, turn recurrent cells into `recurrent`, and move what can leave a loop out of it."""
     if not graph.depth:
         return graph
-    graph = prune(map_bodies(prune(take_last_states(split_joined_states(graph))), lambda body: simplified(_tidy(body))))
+    graph = prune(take_last_states(split_joined_states(graph)))
+    graph = prune(map_bodies(graph, lambda body: simplify_loops(_tidy(body))))
     while (extracted := extract_cells(graph)) is not graph:  # a stack of cells in one loop leaves it layer by layer
         graph = prune(extracted)
     return _tidy(inline_single_runs(prune(hoist(graph))))

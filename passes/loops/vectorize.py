@@ -10,18 +10,6 @@ from tf2ir.passes.loops.signature import Ports
 from tf2ir.passes.simplification import long_axes
 
 _SHIFTED = (ops.Reshape, ops.Transpose, ops.Slice, ops.Reduce, ops.Softmax, ops.Concat)
-_TAKE_ANY_VALUES = (
-    ops.Constant,
-    ops.Dims,
-    ops.Iota,
-    ops.Broadcast,
-    ops.Dot,
-    ops.Elementwise,
-    ops.Cast,
-    ops.Quantize,
-    ops.Dequantize,
-    *_SHIFTED,
-)
 
 
 class Vectorizer:
@@ -115,7 +103,7 @@ def _cannot_fail(node: Node, varying: list[Node]) -> bool:
             return at_least(node.operands[0].shape[axis], 1)
         case ops.FakeQuantize():
             return all(x.constant is not None for x in node.operands[1:])
-    return isinstance(node.op, _TAKE_ANY_VALUES)
+    return not node.can_fail
 
 
 def _fits_any_sizes(node: Node, outer: Guards) -> bool:

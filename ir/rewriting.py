@@ -17,11 +17,15 @@ P = ParamSpec("P")
 
 
 class Rewriter(Builder):
-    """The builder that a rule gets. `rebuilt` maps each earlier node of the old graph to its new one."""
+    """The builder that a rule gets. `rebuilt` maps each earlier node of the old `graph` to its new one."""
+
+    source: Node
+    """The node of `graph` that is being rewritten."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.guards)
         self._rebuilt_from.append(graph)
+        self.graph = graph
         self.rebuilt: dict[Node, Node] = {}
 
 
@@ -43,7 +47,7 @@ def rewrite(
         operands = tuple(map(rebuilt.__getitem__, node.operands)) if is_changed else node.operands
         result = None
         if only is None or only(node):
-            builder.origin = node.origin.without_tensor
+            builder.source, builder.origin = node, node.origin.without_tensor
             result = rule(builder, node, operands)
         if result is None:
             result = builder.adopt(node) if operands == node.operands else builder.repeat(node, *operands)
@@ -67,15 +71,16 @@ def map_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
 
 
 def inside_bodies(step: Callable[Concatenate[Graph, P], Graph]) -> Callable[Concatenate[Graph, P], Graph]:
-    """Make a pass run on each body too, the innermost first."""
+    """Make a pass run on each body too. The bodies go last, so that an analysis made before still knows their nodes."""
 
     @wraps(step)
     def everywhere(graph: Graph, *args: P.args, **options: P.kwargs) -> Graph:
-        if (key := (step, args, *options.items())) in graph.settled:
+        is_remembered = not args and not options
+        if is_remembered and step in graph.settled:
             return graph
-        result = step(map_bodies(graph, lambda body: everywhere(body, *args, **options)), *args, **options)
-        if result is graph:
-            graph.settled.add(key)
+        result = map_bodies(step(graph, *args, **options), lambda body: everywhere(body, *args, **options))
+        if is_remembered and result is graph:
+            graph.settled.add(step)
         return result
 
     return cast("Callable[Concatenate[Graph, P], Graph]", everywhere)

@@ -6,31 +6,36 @@ from functools import partial
 
 import numpy as np
 
-from tf2ir.ir import Builder, Graph, Node, rewrite
+from tf2ir.ir import Builder, Graph, Node, TensorType, ops
 from tf2ir.ir.patterns import Pattern, anything, is_close, op, scalar, through
-from tf2ir.ir.rewriting import merged_origin
+from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.magnitudes import is_moderate
 from tf2ir.passes.rounding import Rounding
+from tf2ir.passes.rules import Rule, apply_rules
 
 _DEEPEST_PRODUCT = 3
 _STEEPEST_PART = 16
 """A steeper part of a parametric relu would cost the others their digits."""
 _EXACT = ("relu", "clip")
+_LAST_OPS = ("max", "min", "relu", "clip", "add", "sub", "mul", "div", "select")
 
 
 def fuse_activations(graph: Graph) -> Graph:
     """Replace decomposed relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function."""
-    return Rounding(graph).applied(lambda part, rounding: rewrite(part, partial(_fuse, rounding), _may_end_one))
+    return _fuse_activations(graph, Rounding(graph))
 
 
-def _may_end_one(node: Node) -> bool:
-    return node.kind in ("max", "min", "relu", "clip", "add", "sub", "mul", "div", "select") and node.dtype.kind == "f"
+@inside_bodies
+def _fuse_activations(graph: Graph, rounding: Rounding) -> Graph:
+    return apply_rules(graph, Rule(_LAST_OPS, partial(_fuse, rounding)))
 
 
-def _fuse(rounding: Rounding, b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
+def _fuse(rounding: Rounding, b: Rewriter, _: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
+    if result.dtype.kind != "f":
+        return None
     # Patterns are matched on the new nodes, in which the inner activations are already fused.
-    candidate = node.with_operands(*operands)
+    node, candidate = b.source, b.source.with_operands(*operands)
     for function, x, *parameters in _readings(b, candidate):
         if x.type == node.type and (function in _EXACT or node.kind == "select" or rounding.may_reassociate(node, x)):
             b.origin = merged_origin(_between(candidate, x))

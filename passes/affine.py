@@ -2,13 +2,12 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.buffer_donation import donated_constants
-from tf2ir.ir.rewriting import Rewriter, merged_origin
+from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import can_copy_weights
 from tf2ir.passes.magnitudes import LARGEST_CANCELLED
@@ -33,14 +32,15 @@ class _Chain:
 
 def fold_affine(graph: Graph) -> Graph:
     """Fold constant per-channel arithmetic after a conv or a dense layer into its weights and one bias."""
-    return Rounding(graph).applied(_fold_chains)
+    return _fold_chains(graph, Rounding(graph))
 
 
 def fold_affine_in_place(graph: Graph) -> Graph:
     """Run `fold_affine` on a graph that is not used again. Weights that the reader has donated are overwritten."""
-    return Rounding(graph).applied(partial(_fold_chains, donated=donated_constants(graph)))
+    return _fold_chains(graph, Rounding(graph), donated_constants(graph))
 
 
+@inside_bodies
 def _fold_chains(graph: Graph, rounding: Rounding, donated: Container[Node] = ()) -> Graph:
     can_copy = can_copy_weights(graph)
     chains = (_chain_after(graph, node, can_copy) for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Dot))

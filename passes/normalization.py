@@ -9,7 +9,7 @@ import numpy as np
 
 from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.patterns import anything, op, scalar
-from tf2ir.ir.rewriting import Rewriter, merged_origin
+from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.rounding import LARGEST_GAIN, Rounding
 
@@ -73,9 +73,10 @@ class _Statistics:
 
 def fuse_normalization(graph: Graph) -> Graph:
     """Replace `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift."""
-    return Rounding(graph).applied(_fuse_norms)
+    return _fuse_norms(graph, Rounding(graph))
 
 
+@inside_bodies
 def _fuse_norms(graph: Graph, rounding: Rounding) -> Graph:
     near_root: dict[Node, tuple[_Statistics, int]] = {}
 

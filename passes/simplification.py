@@ -4,30 +4,29 @@ from functools import lru_cache
 
 import numpy as np
 
-from tf2ir.ir import Builder, Graph, Node, Window, ops, rewrite
+from tf2ir.ir import Builder, Graph, Node, TensorType, Window, ops
 from tf2ir.ir.ops.base import Order, T, inverse, permute, with_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes.constants import apply_folded, is_weight
+from tf2ir.passes.rules import Rule, apply_rules
 
 _LONGEST_DENSE_CHAIN = 32
-_NEVER_SIMPLER = (ops.Constant, ops.Conv, ops.Input)
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
 
 @inside_bodies
 def simplify(graph: Graph) -> Graph:
     """Merge chains of reshapes, transposes, slices and pads, and drop the ops that change nothing."""
-
-    def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if isinstance(node.op, ops.Reshape):
-            return (
-                _dense_without_reshapes(b, graph, node) or _one_dimensional(b, graph, node) or _local(b, node, operands)
-            )
-        return _local(b, node, operands)
-
-    return rewrite(graph, rule, lambda node: not isinstance(node.op, _NEVER_SIMPLER))
+    return apply_rules(
+        graph,
+        Rule(ops.Reshape, _dense_without_reshapes),
+        Rule(ops.Reshape, _one_dimensional),
+        Rule(tuple(_NEUTRAL), _without_neutral),
+        Rule((*ops.DATA_MOVERS, ops.Cast, ops.Scatter), _after_operand),
+        Rule((ops.Elementwise, ops.Cast), _before_broadcast),
+    )
 
 
 @lru_cache(4096)
@@ -36,13 +35,10 @@ def long_axes(shape: Shape, order: Order) -> Order:
     return tuple(axis for axis in order if shape[axis] != 1)
 
 
-def _local(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-    if not operands:
-        return None
-    if isinstance(node.op, (ops.Elementwise, ops.Cast)) and not (node.kind == "cast" and operands[0].type == node.type):
-        return _without_neutral(node, operands) or _before_broadcast(b, node, operands)
-    x = operands[0]
-    match node.op, x.op:
+def _after_operand(b: Rewriter, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
+    """Simplify an op by the one that gives its first operand."""
+    node, x = b.source, operands[0]
+    match op, x.op:
         case ops.Reshape(), ops.Reshape():
             b.origin = merged_origin([node, x])
             return _reshape(b, x, node.shape)
@@ -112,26 +108,22 @@ def _as_reshape(b: Builder, x: Node, order: Order) -> Node | None:
     return _reshape(b, x, permute(x.shape, order)) if list(moved) == sorted(moved) else None
 
 
-def _without_neutral(node: Node, operands: tuple[Node, ...]) -> Node | None:
-    if node.kind not in _NEUTRAL:
-        return None
-    for x, other in node.with_operands(*operands).operand_orders:
-        if other.splat == _NEUTRAL[node.kind] and x.type == node.type:
-            return x
-    return None
+def _without_neutral(b: Rewriter, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
+    orders = b.source.with_operands(*operands).operand_orders
+    return next((x for x, other in orders if other.splat == _NEUTRAL[op.function] and x.type == result), None)
 
 
-def _before_broadcast(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
+def _before_broadcast(b: Builder, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
     """Compute on the small operands, and broadcast the result."""
     small = tuple([x.operands[0] if isinstance(x.op, ops.Broadcast) else x for x in operands])
-    return None if small == operands else b.broadcast(apply_folded(b, node.op, *small), node.shape)
+    return None if small == operands else b.broadcast(apply_folded(b, op, *small), result.shape)
 
 
-def _dense_without_reshapes(b: Rewriter, graph: Graph, reshape: Node) -> Node | None:
+def _dense_without_reshapes(b: Rewriter, *_: object) -> Node | None:
     """Dense layers between a reshape to a matrix and the reshape back work as well on the original axes."""
     chain: list[Node] = []
-    node = reshape.operands[0]
-    while len(chain) < _LONGEST_DENSE_CHAIN and node.rank == 2 and graph.sole_user(node):
+    reshape, node = b.source, b.source.operands[0]
+    while len(chain) < _LONGEST_DENSE_CHAIN and node.rank == 2 and b.graph.sole_user(node):
         data = [x for x in node.operands if not is_weight(x)]
         is_dense = isinstance(node.op, ops.Dot) and data == [node.operands[0]]
         per_column = isinstance(node.op, ops.Elementwise) and all(x in data or x.shape[0] == 1 for x in node.operands)
@@ -158,11 +150,11 @@ def _to_rank(x: Node, rank: int) -> ops.Reshape:
     return ops.Reshape((1,) * (rank - x.rank) + x.shape)
 
 
-def _one_dimensional(b: Rewriter, graph: Graph, reshape: Node) -> Node | None:
+def _one_dimensional(b: Rewriter, *_: object) -> Node | None:
     """TensorFlow runs a 1-D conv or pool, or both convs of a separable one, in 2-D between two reshapes."""
     layers: list[tuple[Node, ops.Conv | ops.Pool]] = []
-    node = reshape.operands[0]
-    while len(layers) < 2 and isinstance(node.op, ops.Conv | ops.Pool) and node.rank == 4 and graph.sole_user(node):
+    reshape, node = b.source, b.source.operands[0]
+    while len(layers) < 2 and isinstance(node.op, ops.Conv | ops.Pool) and node.rank == 4 and b.graph.sole_user(node):
         layers.insert(0, (node, node.op))
         node = node.operands[0]
     if not layers or reshape.rank != 3 or not isinstance(b.rebuilt[node].op, ops.Reshape):

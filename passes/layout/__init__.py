@@ -1,13 +1,16 @@
 """Layout normalisation, decided once for the whole graph as a minimum cut."""
 
-from tf2ir.ir import Graph, Node, ops
+from functools import partial
+
+from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import UsageError
-from tf2ir.ir.ops.control import Control
-from tf2ir.ir.rewriting import Rewriter, all_nodes, map_bodies, rewrite
+from tf2ir.ir.rewriting import map_bodies
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.layout.choices import LayoutChoices, elements, spatial_variant, unchanged
+from tf2ir.passes.layout.edges import transpose_outside
 from tf2ir.passes.layout.kernels import checked_kernel_layout, with_kernel_layout
 from tf2ir.passes.layout.rebuild import rebuild
+from tf2ir.passes.rules import Rule, apply_rules
 from tf2ir.passes.simplification import simplify
 
 
@@ -24,17 +27,10 @@ def normalize_layout(graph: Graph, layout: str = "NCHW", kernel_layout: str | No
     if (key := (normalize_layout, channels_first)) in graph.settled:
         return graph
     if graph.depth:
-        from tf2ir.passes.layout.edges import transpose_outside  # which a plain conv net need not import
-
-        def cross(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-            inner = (x for body in node.op.bodies for x in all_nodes(body))
-            if not isinstance(node.op, Control) or not any(x.op.axis_rule is ops.AxisRule.SPATIAL for x in inner):
-                return None
-            return transpose_outside(
-                b, node.op, operands, channels_first, lambda body: _normalize(body, channels_first)
-            )
-
-        graph = rewrite(map_bodies(graph, lambda body: normalize_layout(body, layout)), cross)
+        graph = map_bodies(graph, lambda body: normalize_layout(body, layout))
+        graph = apply_rules(
+            graph, Rule((ops.Scan, ops.While, ops.If), partial(transpose_outside, channels_first, _normalize))
+        )
     graph = _normalize(graph, channels_first)
     graph.settled.add(key)
     return graph

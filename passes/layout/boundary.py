@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 
-from tf2ir.ir import Builder, ConversionError, Graph, Node, rewrite
+from tf2ir.ir import Builder, ConversionError, Graph, Node, TensorType
 from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.ops import Input
 from tf2ir.ir.ops.base import Order, inverse, permute
+from tf2ir.ir.rewriting import Rewriter
 from tf2ir.passes.layout.rebuild import transposed_origin
 from tf2ir.passes.layout.roles import erase_transposes, find_roles
+from tf2ir.passes.rules import Rule, apply_rules
 
 
 def move_boundary(
@@ -27,16 +29,15 @@ def move_boundary(
     if not inputs and not outputs:
         return graph
 
-    def move_input(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if not isinstance(node.op, Input) or node.op.name not in inputs:
+    def move_input(b: Rewriter, op: Input, result: TensorType) -> Node | None:
+        if (order := inputs.get(op.name)) is None:
             return None
-        order = inputs[node.op.name]
-        b.origin = transposed_origin(node.origin, order)
-        moved = b.input(node.op.name, node.dtype, permute(node.shape, order))
-        b.origin = node.origin
+        b.origin = transposed_origin(b.source.origin, order)
+        moved = b.input(op.name, result.dtype, permute(result.shape, order))
+        b.origin = b.source.origin
         return b.transpose(moved, inverse(order))
 
-    graph = rewrite(graph, move_input, lambda node: isinstance(node.op, Input))
+    graph = apply_rules(graph, Rule(Input, move_input))
     builder = Builder(graph.guards)
     for node in graph.nodes:
         builder.adopt(node)

@@ -3,17 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tf2ir.ir import Builder, Graph, Node, Origin, TensorType, ops
+from tf2ir.ir import Builder, Graph, Node, Origin, TensorType, TupleType, ops
 from tf2ir.ir.ops.base import Order, inverse, permute
 from tf2ir.ir.ops.control import Control
+from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes.layout.roles import erase_transposes, find_roles
 from tf2ir.passes.loops.signature import Ports
 
 
 def transpose_outside(
-    b: Builder, op: Control, operands: Sequence[Node], channels_first: bool, normalize: Callable[[Graph], Graph]
+    channels_first: bool, normalize: Callable[..., Graph], b: Builder, op: Control, _: TupleType, *operands: Node
 ) -> Node | None:
     """Give a loop or branch operands and results in the layout of its convs, if its bodies then transpose less."""
+    if not any(x.op.axis_rule is ops.AxisRule.SPATIAL for body in op.bodies for x in all_nodes(body)):
+        return None
     ports, orders = Ports.of(op, operands), {}
     for body in op.bodies:
         views = erase_transposes(body)
@@ -30,7 +33,7 @@ def transpose_outside(
     outward = inward[:carried] + [order_of(*inner) for inner in list(ports.outlets.values())[carried:]]
     if all(list(order) == sorted(order) for order in (*inward, *outward)):
         return None
-    bodies = [normalize(_transposed(body, inward, outward)) for body in op.bodies]
+    bodies = [normalize(_transposed(body, inward, outward), channels_first) for body in op.bodies]
     if _transposes(bodies) >= _transposes(op.bodies):
         return None
     given = [

@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 
-from tf2ir.ir import Builder, Graph, Node, Origin, ops, rewrite
+from tf2ir.ir import Graph, Node, TensorType, ops
 from tf2ir.ir.errors import UsageError
-from tf2ir.ir.rewriting import inside_bodies
+from tf2ir.ir.rewriting import Rewriter, inside_bodies
 from tf2ir.ir.window import reorder, spatial_letters
 from tf2ir.passes.constants import apply_folded
+from tf2ir.passes.rules import Rule, apply_rules
 
 
 def checked_kernel_layout(layout: str) -> str:
@@ -35,13 +36,12 @@ def at_rank(layout: str, rank: int) -> str:
 
 @inside_bodies
 def with_kernel_layout(graph: Graph, layout: str) -> Graph:
-    def rule(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if not isinstance(node.op, ops.Conv) or node.op.kernel_layout == (wanted := at_rank(layout, node.rank)):
+    def reorder_kernel(b: Rewriter, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node | None:
+        if op.kernel_layout == (wanted := at_rank(layout, result.rank)):
             return None
-        data, kernel = operands
-        b.origin = Origin(kernel.origin.nodes)
-        kernel = apply_folded(b, ops.Transpose(reorder(node.op.kernel_layout, wanted)), kernel)
-        b.origin = Origin(node.origin.nodes)
-        return b.apply(replace(node.op, kernel_layout=wanted), data, kernel)
+        b.origin = kernel.origin.without_tensor
+        kernel = apply_folded(b, ops.Transpose(reorder(op.kernel_layout, wanted)), kernel)
+        b.origin = b.source.origin.without_tensor
+        return b.apply(replace(op, kernel_layout=wanted), data, kernel)
 
-    return rewrite(graph, rule)
+    return apply_rules(graph, Rule(ops.Conv, reorder_kernel))

@@ -6,10 +6,9 @@ from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.loops.hoisting import hoist
 from tf2ir.passes.loops.inlining import inline_single_runs
-from tf2ir.passes.loops.joined_states import split_joined_states
-from tf2ir.passes.loops.last_items import take_last_states
 from tf2ir.passes.loops.pruning import prune
 from tf2ir.passes.loops.recurrent import extract_cells
+from tf2ir.passes.loops.states import simplify_states
 from tf2ir.passes.simplification import simplify
 
 
@@ -17,8 +16,7 @@ def simplify_loops(graph: Graph) -> Graph:
     """Prune loops and branches, turn recurrent cells into `recurrent`, and move what can leave a loop out of it."""
     if not graph.depth:
         return graph
-    graph = prune(take_last_states(split_joined_states(graph)))
-    graph = prune(map_bodies(graph, lambda body: simplify_loops(_tidy(body))))
+    graph = prune(map_bodies(prune(simplify_states(graph)), lambda body: simplify_loops(_tidy(body))))
     while (extracted := extract_cells(graph)) is not graph:  # a stack of cells in one loop leaves it layer by layer
         graph = prune(extracted)
     return _tidy(inline_single_runs(prune(hoist(graph))))

@@ -5,23 +5,22 @@ from itertools import accumulate
 
 import numpy as np
 
-from tf2ir.ir import Builder, Graph, Node, ops, rewrite
+from tf2ir.ir import Builder, Graph, Node, TensorType, TupleType, ops
 from tf2ir.ir.ops.control import Loop
 from tf2ir.ir.rewriting import Rewriter
 from tf2ir.passes.constants import apply_folded
 from tf2ir.passes.loops.signature import Inlet, Ports
 from tf2ir.passes.loops.vectorize import Vectorizer
+from tf2ir.passes.rules import Rule, apply_rules
 
 
 def hoist(graph: Graph) -> Graph:
-    return rewrite(graph, _hoist) if graph.depth else graph
+    return apply_rules(graph, Rule((ops.Scan, ops.While), _hoist))
 
 
-def _hoist(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-    if not isinstance(node.op, Loop):
-        return None
-    body = _split_products(node.op.body, Vectorizer(b, Ports.of(node.op, operands)))
-    ports = Ports.of(node.op.with_bodies([body]), operands)
+def _hoist(b: Rewriter, op: Loop, _: TupleType, *operands: Node) -> Node | None:
+    body = _split_products(op.body, Vectorizer(b, Ports.of(op, operands)))
+    ports = Ports.of(op.with_bodies([body]), operands)
     vectorizer, count = Vectorizer(b, ports), len(ports.outlets)
     _take_results(b, ports, vectorizer)
     kept = {inner for (inner,) in ports.outlets.values()}
@@ -35,10 +34,10 @@ def _hoist(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
 def _split_products(body: Graph, vectorizer: Vectorizer) -> Graph:
     """TensorFlow 1's RNN cells multiply the input and the state, joined, by one matrix."""
 
-    def split(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if not isinstance(node.op, ops.Dot) or node in vectorizer.varies or node.dtype == np.float16:
+    def split(b: Rewriter, op: ops.Dot, result: TensorType, *operands: Node) -> Node | None:
+        if b.source in vectorizer.varies or result.dtype == np.float16:
             return None
-        joined, weights = node.operands
+        joined, weights = b.source.operands
         if joined.op != ops.Concat(joined.rank - 1) or weights.rank != 2 or weights.constant is None:
             return None
         widths = [part.shape[-1] for part in joined.operands]
@@ -49,7 +48,7 @@ def _split_products(body: Graph, vectorizer: Vectorizer) -> Graph:
         parts = zip(operands[0].operands, cuts, strict=True)
         return reduce(b.add, [b.dot(part, apply_folded(b, cut, operands[1])) for part, cut in parts])
 
-    return rewrite(body, split)
+    return apply_rules(body, Rule(ops.Dot, split))
 
 
 def _take_results(b: Builder, ports: Ports, vectorizer: Vectorizer) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from tf2ir.ir import Graph, Node, ops, rewrite
+from tf2ir.ir import Graph, Node, TupleType, ops
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import Rewriter
 from tf2ir.passes.loops.signature import Ports
+from tf2ir.passes.rules import Rule, apply_rules
 
 
 def prune(graph: Graph) -> Graph:
@@ -15,20 +16,18 @@ def prune(graph: Graph) -> Graph:
     named = [node.op.named_sizes() for node in graph.nodes] if graph.binders else []
     sizes = set[str]().union(*named, *(guard.names for guard in graph.guards))
 
-    def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        if not isinstance(node.op, Control):
-            return None
-        ports = Ports.of(node.op, operands)
+    def drop_ports(b: Rewriter, op: Control, _: TupleType, *operands: Node) -> Node | None:
+        ports = Ports.of(op, operands)
         before = dict(ports.inlets), dict(ports.outlets)
         _settle_unchanged(ports)
         _merge_operands(ports)
-        wanted = {user.op.index for user in graph.users[node] if isinstance(user.op, ops.Result)}
-        wanted |= {index for index, _, name in node.op.sizes if name in sizes}
-        wanted |= {index for index, _, _ in node.op.local_sizes} | ({0} if isinstance(node.op, ops.While) else set())
+        wanted = {user.op.index for user in graph.users[b.source] if isinstance(user.op, ops.Result)}
+        wanted |= {index for index, _, name in op.sizes if name in sizes}
+        wanted |= {index for index, _, _ in op.local_sizes} | ({0} if isinstance(op, ops.While) else set())
         _keep_needed(ports, wanted)
         return None if before == (ports.inlets, ports.outlets) else ports.rebuild(b, len(before[1]))
 
-    return rewrite(graph, rule)
+    return apply_rules(graph, Rule((ops.Scan, ops.While, ops.If), drop_ports))
 
 
 def _settle_unchanged(ports: Ports) -> None:

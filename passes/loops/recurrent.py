@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf2ir.ir import Builder, Graph, Node, ops, rewrite
+from tf2ir.ir import Builder, Graph, Node, TupleType, ops
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import Rewriter, merged_origin
 from tf2ir.ir.tensor_type import Array, static
@@ -14,6 +14,7 @@ from tf2ir.passes.loops.rnn_algebra import CellAlgebra
 from tf2ir.passes.loops.rnn_cells import Cell, find_cells
 from tf2ir.passes.loops.signature import Inlet, Ports
 from tf2ir.passes.loops.vectorize import Vectorizer
+from tf2ir.passes.rules import Rule, apply_rules
 
 
 class _Mask(NamedTuple):
@@ -25,13 +26,13 @@ class _Mask(NamedTuple):
 
 def extract_cells(graph: Graph) -> Graph:
     """Take one cell out of each scan that has one."""
-    return rewrite(graph, _extract) if graph.depth else graph
+    return apply_rules(graph, Rule(ops.Scan, _extract))
 
 
-def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-    if not isinstance(node.op, ops.Scan) or node.op.sizes or node.op.body.binders:
+def _extract(b: Rewriter, op: ops.Scan, _: TupleType, *operands: Node) -> Node | None:
+    if op.sizes or op.body.binders:
         return None
-    ports = Ports.of(node.op, operands)
+    ports = Ports.of(op, operands)
     vectorizer = Vectorizer(b, ports)
     indices = {x.inner[0]: index for index, x in ports.carried().items() if x.operand.dtype == np.float32}
     steps = {state: _unmasked(ports.outlets[index][0], state, vectorizer) for state, index in indices.items()}
@@ -47,13 +48,13 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
             continue
         taken = [indices[state] for state in cell.states]
         output = ports.outlets[taken[0]][0]
-        body = _reading_output(node.op.body, new, output, mask)
+        body = _reading_output(op.body, new, output, mask)
         if _is_read_inside(body, taken):
             continue
-        b.origin = merged_origin([node, new])
+        b.origin = merged_origin([b.source, new])
         first = [ports.inlets[index].operand for index in taken]
         sequence, *last = _recurrent(b, cell, sources, first, mask, vectorizer)
-        rest = Ports.of(node.op.with_bodies([body]), operands)
+        rest = Ports.of(op.with_bodies([body]), operands)
         count = len(rest.outlets)
         rest.add(Inlet("scanned", sequence, rest.outlets[taken[0]]))
         inputs, (output,) = list(body.inputs.values()), rest.outlets[taken[0]]
@@ -65,7 +66,7 @@ def _extract(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None
         for index, value in zip(taken, last, strict=True):
             rest.results[index] = value
             del rest.inlets[index], rest.outlets[index]
-        b.origin = merged_origin([node])
+        b.origin = merged_origin([b.source])
         return rest.rebuild(b, count)
     return None
 

@@ -1,23 +1,36 @@
-"""Carries the parts of a state that each iteration joins and the next takes apart, as old LSTM cells do."""
+"""Rewrites of the states that a scan carries."""
 
-from tf2ir.ir import Builder, Dim, Graph, Node, Origin, ops, rewrite
-from tf2ir.ir.rewriting import Rewriter
-
-
-def split_joined_states(graph: Graph) -> Graph:
-    return rewrite(graph, _split, lambda node: isinstance(node.op, ops.Scan) and not node.op.sizes)
+from tf2ir.ir import Builder, Dim, Graph, Node, Origin, TensorType, TupleType, ops
+from tf2ir.passes.rules import Rule, apply_rules
 
 
-def _split(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-    assert isinstance(node.op, ops.Scan)
-    op, body = node.op, node.op.body
+def simplify_states(graph: Graph) -> Graph:
+    return apply_rules(apply_rules(graph, Rule(ops.Scan, _split)), Rule(ops.Slice, _last_state))
+
+
+def _last_state(b: Builder, cut: ops.Slice, result: TensorType, stacked: Node) -> Node | None:
+    """The last item of a stacked state is the state after the loop, so the stack is often not needed."""
+    match stacked:
+        case Node(ops.Result(index), (Node(ops.Scan(sizes=()) as scan) as loop,)) if index >= scan.carried:
+            outputs = list(scan.body.outputs.values())
+            carried = outputs.index(outputs[index])
+            if carried < scan.carried and (cut.starts[0], cut.sizes[0]) == (scan.length - 1, 1):
+                b.guards.at_least(scan.length, 1, "the loop must make an iteration to have a last item")
+                state = b.with_rank(b.apply(ops.Result(carried), loop), result.rank)
+                return b.slice(state, (0, *cut.starts[1:]), cut.sizes, (1, *cut.steps[1:]))
+    return None
+
+
+def _split(b: Builder, op: ops.Scan, _: TupleType, *operands: Node) -> Node | None:
+    """Carry the parts of a state that each iteration joins and the next takes apart, as old LSTM cells do."""
+    body = op.body
     inputs, outputs = list(body.inputs.values()), list(body.outputs.values())
     joins = {
         index: new
         for index, (old, new) in enumerate(zip(inputs[: op.carried], outputs, strict=False))
         if new.op == ops.Concat(1) and all(isinstance(user.op, ops.Slice) for user in body.users[old])
     }
-    if not joins:
+    if not joins or op.sizes:
         return None
     inner, rebuilt, first = Builder(body.guards), dict[Node, Node](), list[Node]()
     for index, (name, old) in enumerate(body.inputs.items()):

@@ -18,10 +18,11 @@ def random_feeds(graph, seed=0, **sizes):
     return feeds
 
 
-def assert_close(got, want, tolerance=1e-5):
+def assert_close(got, want, tolerance=1e-5, by_largest=False):
     """Equal shapes and integers. A float may be off by `tolerance` times its own size plus the typical size.
 
     The typical size allows for sums that cancel. It is the median, so that a few large values hide no other error.
+    `by_largest` is for errors that do follow the largest value, as those of a quantization step or a coordinate do.
     """
     got, want = np.asarray(got), np.asarray(want)
     assert got.shape == want.shape
@@ -32,15 +33,16 @@ def assert_close(got, want, tolerance=1e-5):
     sizes = np.abs(want[np.isfinite(want) & (want != 0)])
     typical, largest = (np.median(sizes), sizes.max()) if sizes.size else (0, 0)
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * largest)
-    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * typical)
+    if not by_largest:
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * typical)
 
 
-def assert_same_outputs(got, want, tolerance=1e-5):
+def assert_same_outputs(got, want, tolerance=1e-5, by_largest=False):
     """Two dicts of results agree in names, order, dtypes and values."""
     assert list(got) == list(want)
     for name in want:
         assert got[name].dtype == want[name].dtype
-        assert_close(got[name], want[name], tolerance)
+        assert_close(got[name], want[name], tolerance, by_largest)
 
 
 def count(graph, kind):

@@ -1,7 +1,5 @@
 """Every op, as TensorFlow's stock CPU kernels run it."""
 
-import os
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,6 +8,7 @@ from tensorflow.python.framework import op_def_registry
 from tests.export.graph_def.running import Written
 from tests.export.mlir.cases import Cases
 from tests.support.control_graphs import CELLS, GRAPHS, recurrent, whole_number_feeds
+from tests.support.effort import rounds
 from tests.support.every_op import SIZES, every_op_graph
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.export.graph_def.tensorflow_ops import result_in_function
@@ -18,7 +17,7 @@ from tf2ir.ir.ops.arithmetic import FUNCTIONS, REDUCTIONS
 from tf2ir.ir.window import data_layout
 from tf2ir.runtime.reference import interpret
 
-SEEDS = range(int(os.environ.get("TF2IR_GRAPH_DEF_SEEDS", "2")))
+SEEDS = range(rounds(2))
 
 
 def test_every_op_in_both_layouts(tmp_path):

@@ -1,6 +1,5 @@
-"""Random convs through IREE, and the named ops that linalg gets. TF2IR_MLIR_SEEDS sets how many rounds run."""
+"""Random convs through IREE, and the named ops that linalg gets."""
 
-import os
 import re
 
 import numpy as np
@@ -9,12 +8,13 @@ import pytest
 import tf2ir
 from tests.export.mlir.cases import Cases
 from tests.export.mlir.running import assert_runs_as_the_runtime, in_both_dialects
+from tests.support.effort import rounds
 from tf2ir.ir import Window, ops
 from tf2ir.ir.ops.base import permute
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes import normalize_layout
 
-SEEDS = range(int(os.environ.get("TF2IR_MLIR_SEEDS", "1")))
+SEEDS = range(rounds(1))
 STYLES = {  # groups, batch groups, and the input and output channels of each group
     "plain": (1, 1, 3, 4),
     "depthwise": (3, 1, 1, 1),

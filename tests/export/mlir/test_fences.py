@@ -1,15 +1,14 @@
-"""Neighbours that IREE merges wrongly. TF2IR_MLIR_SEEDS sets how many rounds of random chains run."""
-
-import os
+"""Neighbours that IREE merges wrongly."""
 
 import numpy as np
 import pytest
 
 from tests.export.mlir.cases import Cases
 from tests.export.mlir.running import assert_runs_as_the_runtime, in_both_dialects
+from tests.support.effort import rounds
 from tf2ir.ir import Window, ops
 
-SEEDS = range(int(os.environ.get("TF2IR_MLIR_SEEDS", "1")))
+SEEDS = range(rounds(1))
 STEPS = {
     "relu": lambda c, x: c.elementwise("relu", x),
     "times_one": lambda c, x: c.mul(x, 1),

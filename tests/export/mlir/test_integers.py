@@ -1,6 +1,4 @@
-"""Quantised layers through IREE give LiteRT's integers. TF2IR_MLIR_SEEDS sets how many groups of layers run."""
-
-import os
+"""Quantised layers through IREE give LiteRT's integers."""
 
 import numpy as np
 import pytest
@@ -8,9 +6,10 @@ import pytest
 import tf2ir
 from tests.export.mlir.running import compiled, in_both_dialects
 from tests.frontend.tflite.random_layers import LAYERS, random_layer
+from tests.support.effort import rounds
 from tf2ir.ir import Builder, ops
 
-SEEDS = range(int(os.environ.get("TF2IR_MLIR_SEEDS", "1")))
+SEEDS = range(rounds(1))
 EXACT = [number for number, (_, dtype, _) in enumerate(LAYERS) if dtype != np.float32]
 GROUP = 3
 FIRST_GROUP = 11  # it divides by a constant for each channel, on which IREE once trapped

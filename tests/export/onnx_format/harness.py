@@ -49,13 +49,13 @@ def load_in_openvino(model):
     return lambda feeds: dict(zip((output.name for output in model.graph.output), run(feeds).values(), strict=True))
 
 
-def check(graph, *sizes, tolerance=1e-5, **options):
+def check(graph, *sizes, tolerance=1e-5, by_largest=False, **options):
     """Compare the exported file with the reference kernels, at each dict of sizes. Returns the model."""
     model = to_onnx(graph, **options)
     run = load(model)
     for given in sizes or [{}]:
         feeds = random_feeds(graph, **given)
-        assert_same_outputs(run(feeds), interpret(graph, feeds), tolerance)
+        assert_same_outputs(run(feeds), interpret(graph, feeds), tolerance, by_largest)
     return model
 
 

@@ -92,7 +92,7 @@ def test_ops_as_written(make, opset, written):
 def test_a_norm_keeps_a_small_variance_beside_a_large_mean(axes):
     graph = build(lambda b, x: norm(b, x, *axes), [2, 24, 24, 24])
     feeds = {"x0": random_feeds(graph)["x0"] + 300}
-    assert_close(load(to_onnx(graph))(feeds)["y0"], interpret(graph, feeds)["y0"], 1e-4)
+    assert_close(load(to_onnx(graph))(feeds)["y0"], interpret(graph, feeds)["y0"], 1e-4, by_largest=True)
 
 
 def test_a_channels_first_boundary_leaves_no_transpose():

@@ -86,7 +86,7 @@ def test_pairs_on_weights_feed_their_layer(layer, ends, between_pairs, bias):
 
     graph = build(make, [1, 6, 6, 4])
     # Between pairs the runtime may work in integers, and land on the next of the 255 steps.
-    model = check(graph, qdq=True, tolerance=0.03 if between_pairs else 1e-5)
+    model = check(graph, qdq=True, tolerance=0.03 if between_pairs else 1e-5, by_largest=between_pairs)
     producers = {node.output[0]: node for node in model.graph.node}
     (node,) = (node for node in model.graph.node if node.op_type == layer.split()[-1])
     dequantize = producers[node.input[1]]

@@ -32,7 +32,7 @@ def test_known_sizes(method, coordinates):
         lengths = rng.integers(1, 30, 2).tolist()
         sizes = [int(rng.choice([n, 2 * n, 3 * n, 2 * n - 1, n // 2 + 1, *rng.integers(1, 60, 4)])) for n in lengths]
         graph = resized(method, coordinates, lengths, lambda *_, sizes=sizes: sizes, ["NCHW", "NHWC"][case % 2])
-        check(graph, opset=int(rng.choice(OPSETS)))
+        check(graph, opset=int(rng.choice(OPSETS)), by_largest=method == "linear")
 
 
 @each_mode
@@ -51,7 +51,7 @@ def test_unknown_sizes(method, coordinates, sizes):
 def test_a_linear_resize_at_dynamic_dimensions_is_within_two_roundings_of_each_coordinate(coordinates, sizes):
     graph = resized("linear", coordinates, ["h", "w"], sizes)
     for h, w in [(1, 1), (14, 3), (26, 46), (1500, 2)]:
-        written = op_types(check(graph, {"h": h, "w": w}, tolerance=1e-6 + (h + w) * 2**-22))
+        written = op_types(check(graph, {"h": h, "w": w}, tolerance=1e-6 + (h + w) * 2**-22, by_largest=True))
     assert "Resize" in written
     assert len(written) <= 8
 

@@ -10,8 +10,7 @@ from tf2ir.ir import Builder, Graph, Node, TensorType, ops
 from tf2ir.ir.patterns import Pattern, anything, is_close, op, scalar, through
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array
-from tf2ir.passes.magnitudes import is_moderate
-from tf2ir.passes.rounding import Rounding
+from tf2ir.passes.rounding import Rounding, is_moderate
 from tf2ir.passes.rules import Rule, apply_rules
 
 _DEEPEST_PRODUCT = 3

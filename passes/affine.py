@@ -10,8 +10,7 @@ from tf2ir.ir.buffer_donation import donated_constants
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import can_copy_weights
-from tf2ir.passes.magnitudes import LARGEST_CANCELLED
-from tf2ir.passes.rounding import Rounding
+from tf2ir.passes.rounding import LARGEST_CANCELLED, Rounding
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.constants import SMALL_CONSTANT_ELEMENTS
 

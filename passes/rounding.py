@@ -6,7 +6,7 @@ bits are already unspecified, since they come from a long sum that each back end
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from enum import IntEnum
 from functools import lru_cache
 
@@ -16,21 +16,21 @@ from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.graph import cached_property
 from tf2ir.ir.ops.control import Control, Loop
 from tf2ir.ir.reachability import closure
-from tf2ir.ir.rewriting import map_bodies
 from tf2ir.ir.tensor_type import Array
 
 LARGEST_GAIN = 2.0**12
 """A larger factor makes a smooth curve as good as discontinuous, and adding a larger constant is a way to round."""
+LARGEST_CANCELLED = 256
+"""Adding and removing a term that is this many times what remains is a way to round, which algebra would undo."""
 
 _LEAST_EPSILON = LARGEST_GAIN**-2
 _SAMPLED_WEIGHTS = 512
 _LONGEST_SEARCH = 32
 
-_MOVES = {"reshape", "transpose", "broadcast", "slice", "pad", "gather", "depth_to_space", "space_to_depth"}
 _SUMS = {"add", "sub", "conv", "dot", "recurrent"}
 _UNBOUNDED = {"add", "sub", "mul", "div", "neg", "abs", "relu", "leaky_relu", "silu", "gelu", "gelu_tanh", "hard_swish"}
-_KEEPS_BLUR = _MOVES | _UNBOUNDED | {"pool", "resize", "normalize", "reduce"}
-_SMOOTH = _KEEPS_BLUR | {
+_KEEPS_LAST_BITS = (ops.DATA_MOVERS - {"concat"}) | _UNBOUNDED | {"pool", "resize", "normalize", "reduce"}
+_SMOOTH = _KEEPS_LAST_BITS | {
     *("conv", "dot", "concat", "softmax", "max", "min", "clip", "select", "pow", "cast", "elu", "softplus"),
     *("exp", "expm1", "sin", "cos", "tanh", "sigmoid", "hard_sigmoid", "erf", "erfc"),
     *("recurrent", "scatter", "cumulate", "fft", "sqrt", "rsqrt"),
@@ -54,17 +54,13 @@ class Rounding:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
-    def applied(self, step: Callable[[Graph, "Rounding"], Graph], graph: Graph | None = None) -> Graph:
-        """The graph after a pass, which also runs on each body. The bodies go last, so that their nodes are known."""
-        return map_bodies(step(graph or self._graph, self), lambda body: self.applied(step, body))
-
-    def exposure(self, node: Node) -> Sensitivity:
-        return self._exposures.get(node, Sensitivity.NONE)
+    def sensitivity(self, node: Node) -> Sensitivity:
+        return self._sensitivities.get(node, Sensitivity.NONE)
 
     def needs_precision(self, node: Node, if_unknown: Sensitivity) -> bool:
         """Whether a function's small results must keep their digits. So must a probability that reaches an output."""
         is_probability = node.kind == "sigmoid" and node in self._shown
-        return is_probability or self._exposures.get(node, if_unknown) == Sensitivity.FULL
+        return is_probability or self._sensitivities.get(node, if_unknown) == Sensitivity.FULL
 
     @cached_property
     def _shown(self) -> Collection[Node]:
@@ -74,25 +70,25 @@ class Rounding:
     def may_reassociate(self, node: Node, source: Node) -> bool:
         """Whether the node may be computed from `source` by a formula that is equal but for its rounding."""
         return node.dtype != np.float16 and (
-            has_unspecified_rounding(source) or self.exposure(node) == Sensitivity.NONE
+            has_unspecified_rounding(source) or self.sensitivity(node) == Sensitivity.NONE
         )
 
     def may_add_noise(self, layer: Node) -> bool:
         """Whether a kernel may let the rounding errors of one element of a conv's result reach its neighbours."""
-        exposure = self.exposure(layer)
-        return exposure == Sensitivity.NONE or (exposure == Sensitivity.MIXED and is_trained(layer))
+        sensitivity = self.sensitivity(layer)
+        return sensitivity == Sensitivity.NONE or (sensitivity == Sensitivity.MIXED and is_trained(layer))
 
     @cached_property
-    def _exposures(self) -> dict[Node, Sensitivity]:
+    def _sensitivities(self) -> dict[Node, Sensitivity]:
         found: dict[Node, Sensitivity] = defaultdict(lambda: Sensitivity.NONE)
         _spread(self._graph, found)
         return found
 
 
-def _expose(nodes: Iterable[Node], exposure: Sensitivity, found: dict[Node, Sensitivity]) -> None:
-    if exposure != Sensitivity.NONE:
+def _raise_to(nodes: Iterable[Node], sensitivity: Sensitivity, found: dict[Node, Sensitivity]) -> None:
+    if sensitivity != Sensitivity.NONE:
         for node in nodes:
-            found[node] = max(found[node], exposure)
+            found[node] = max(found[node], sensitivity)
 
 
 def _spread(graph: Graph, found: dict[Node, Sensitivity]) -> None:
@@ -101,24 +97,24 @@ def _spread(graph: Graph, found: dict[Node, Sensitivity]) -> None:
         if isinstance(node.op, Control):
             _spread_through(node, node.op, found)
         elif node.operands:
-            _expose(node.operands, _before(node, found[node]), found)
+            _raise_to(node.operands, _before(node, found[node]), found)
 
 
 def _spread_through(node: Node, op: Control, found: dict[Node, Sensitivity]) -> None:
-    """A body's outputs are as exposed as the op's results, and as what the next iteration does with them."""
+    """A body's outputs are as sensitive as the op's results, and as what the next iteration does with them."""
     count = op.carried_count if isinstance(op, Loop) else 0
     for body in op.bodies:
         inputs, seen = list(body.inputs.values()), None
         carried = [x for x in inputs[:count] if x.dtype.kind == "f"]
-        while seen != (exposure := max(found[x] for x in (node, *carried))):
-            _expose([*body.outputs.values(), *carried], seen := exposure, found)
+        while seen != (sensitivity := max(found[x] for x in (node, *carried))):
+            _raise_to([*body.outputs.values(), *carried], seen := sensitivity, found)
             _spread(body, found)
         for operand, inside in zip(reversed(node.operands), reversed(inputs), strict=False):
-            _expose([operand], found[inside], found)
+            _raise_to([operand], found[inside], found)
 
 
 def _before(node: Node, after: Sensitivity) -> Sensitivity:
-    """The exposure of a node's operands, given that of its result."""
+    """The sensitivity of a node's operands, given that of its result."""
     if node.kind == "result":
         return after if node.dtype.kind == "f" else Sensitivity.NONE  # what makes an integer is discontinuous itself
     if not _is_smooth(node):
@@ -165,6 +161,11 @@ def _mixes(node: Node) -> bool:
     return is_trained(node)
 
 
+def is_moderate(factor: float) -> bool:
+    """Whether a few such factors in a row leave ordinary values far from overflow and underflow."""
+    return bool(1 / LARGEST_GAIN <= abs(factor) <= LARGEST_GAIN)
+
+
 def is_trained(layer: Node) -> bool:
     """Whether a conv, dense or recurrent layer sums products that round, so that the sum's order shows.
 
@@ -179,8 +180,8 @@ def is_trained(layer: Node) -> bool:
     largest, distinct = float(sample.max()), 8 if weights.size >= 8 * outputs else 16
     if not math.isfinite(largest) or not any(len(set(part.tolist())) >= distinct for part in (sample[:32], sample)):
         return False
-    on_grid = np.ldexp(sample, 12 - math.frexp(largest)[1])
-    return bool((on_grid != np.floor(on_grid)).any())
+    in_units = np.ldexp(sample, 12 - math.frexp(largest)[1])
+    return bool((in_units != np.floor(in_units)).any())
 
 
 @lru_cache(256)
@@ -195,6 +196,6 @@ def has_unspecified_rounding(node: Node) -> bool:
     for value in nearby:
         if is_trained(value):
             return True
-        if len(nearby) < _LONGEST_SEARCH and value.kind in _KEEPS_BLUR and _is_smooth(value):
+        if len(nearby) < _LONGEST_SEARCH and value.kind in _KEEPS_LAST_BITS and _is_smooth(value):
             nearby += [operand for operand in value.operands if operand.operands]
     return False

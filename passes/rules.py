@@ -1,6 +1,7 @@
-"""The rules of which passes and back ends are made."""
+"""The rules of which passes and back ends are made, and the records of the workarounds that engines need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
@@ -41,6 +42,47 @@ class Rule(NamedTuple):
     @property
     def keys(self) -> tuple[type[ops.Op] | str, ...]:
         return self.applies_to if isinstance(self.applies_to, tuple) else (self.applies_to,)
+
+
+class Workaround(NamedTuple):
+    """What a file holds, its `form`, because an engine showed a `symptom` in some version.
+
+    It is a rule, or kernels that the engine `lacks`, or else a switch that code asks for by its name. Several engines
+    may need the same switch.
+    """
+
+    name: str
+    engine: str
+    version: str
+    form: str
+    symptom: str
+    rule: Rule | None = None
+    lacks: Mapping[str, str] = {}
+    """For a dtype's name, the engine's ops that do not run on it, with spaces between them."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Gathers an engine's workarounds. Their faults were seen in this `version`, unless they name another."""
+
+    name: str
+    version: str
+    workarounds: list[Workaround] = field(default_factory=list)
+
+    def switch(self, name: str, form: str, symptom: str, **lacks: str) -> None:
+        self.workarounds.append(Workaround(name, self.name, self.version, form, symptom, lacks=lacks))
+
+    def rule(
+        self, applies_to: Ops, form: str, stage: Stage = Stage.LOWER, version: str = ""
+    ) -> Callable[[Rewrite], Rule]:
+        """Make a workaround of a function, whose docstring is the symptom."""
+
+        def register(rewrite: Rewrite) -> Rule:
+            rule, symptom = Rule(applies_to, rewrite, stage), (rewrite.__doc__ or "").rstrip(".")
+            self.workarounds.append(Workaround(rule.name, self.name, version or self.version, form, symptom, rule))
+            return rule
+
+        return register
 
 
 def apply_rules(graph: Graph, *rules: Rule) -> Graph:

@@ -26,19 +26,20 @@ _PROBED_LENGTH = 1 << 15
 
 
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
-    exposure = (
-        b.rounding.exposure(b.source)
+    sensitivity = (
+        b.rounding.sensitivity(b.source)
         if b.source.op is op and not has_unspecified_rounding(b.source)
         else Sensitivity.NONE
     )
-    if exposure == Sensitivity.FULL and op.method == "linear":  # TensorFlow's order of the sum keeps flat regions flat
+    # TensorFlow's order of the sum keeps flat regions flat.
+    if sensitivity == Sensitivity.FULL and op.method == "linear":
         return None
     axes = list(zip(x.shape[2:], op.sizes, strict=True))
     is_channels_last = b.facts.behind_transpose.get(x) if b.works_around("gather_behind_transpose") else None
     survives = is_channels_last is None or op.method == "nearest" or (op.method == "linear" and is_channels_last)
     loads = b.runs("Resize", x.dtype) and survives
     is_open = not all(isinstance(n, int) for axis in axes for n in axis)
-    may_round = op.method == "linear" and is_open and exposure == Sensitivity.NONE
+    may_round = op.method == "linear" and is_open and sensitivity == Sensitivity.NONE
     if loads and (may_round or all(_native_agrees(op, *axis) for axis in axes)):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
     return _picked(b, op, x) if op.method == "nearest" else None

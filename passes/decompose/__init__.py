@@ -5,8 +5,8 @@ from collections.abc import Callable
 from tf2ir.ir import Graph, Node
 from tf2ir.passes.decompose import activations, arithmetic, convs, movement, quantized, selection, sequences, special  # noqa: F401
 from tf2ir.passes.decompose.driver import Lowering, Target, lower
-from tf2ir.passes.decompose.rules import Engine, Rule, Stage
 from tf2ir.passes.decompose.table import DECOMPOSITIONS, decomposes
+from tf2ir.passes.rules import Engine, Rule, Stage
 
 __all__ = ["Engine", "Lowering", "Rule", "Stage", "Target", "decomposes", "expand_composites", "lower"]
 

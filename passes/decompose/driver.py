@@ -15,10 +15,10 @@ from tf2ir.ir.graph import cached_property
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.ir.tensor_type import DType
-from tf2ir.passes.decompose.rules import Rule, Stage, Workaround
 from tf2ir.passes.decompose.table import decompose
 from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.rounding import Rounding, Sensitivity
+from tf2ir.passes.rules import Rule, Stage, Workaround
 from tf2ir.runtime.reference.arithmetic import extreme
 from tf2ir.runtime.reference.constants import folded_value
 
@@ -153,7 +153,7 @@ class Target:
     def _in_order(self) -> list[tuple[Rule, set[object]]]:
         first = [x.rule for x in self.workarounds if x.rule and x.rule not in self.rules]
         rules = sorted([*first, *self.rules], key=lambda rule: rule.stage)
-        return [(x, set(x.applies_to) if isinstance(x.applies_to, tuple) else {x.applies_to}) for x in rules]
+        return [(x, set(x.keys)) for x in rules]
 
 
 def _lookup(rows: list[tuple[Rule, set[object]]]) -> Callable[..., list[Rule]]:

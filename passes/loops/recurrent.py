@@ -29,7 +29,7 @@ def extract_cells(graph: Graph) -> Graph:
     return apply_rules(graph, Rule(ops.Scan, _extract))
 
 
-def _extract(b: Rewriter, op: ops.Scan, _: TupleType, *operands: Node) -> Node | None:
+def _extract(b: Rewriter, op: ops.Scan, result: TupleType, *operands: Node) -> Node | None:
     if op.sizes or op.body.binders:
         return None
     ports = Ports.of(op, operands)

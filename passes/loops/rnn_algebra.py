@@ -16,7 +16,7 @@ import numpy as np
 
 from tf2ir.ir import Node, ops
 from tf2ir.ir.tensor_type import Array
-from tf2ir.passes.magnitudes import LARGEST_CANCELLED, is_moderate
+from tf2ir.passes.rounding import LARGEST_CANCELLED, is_moderate
 
 _DEEPEST = 48
 _MOST_TERMS = 32

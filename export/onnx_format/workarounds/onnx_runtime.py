@@ -115,7 +115,7 @@ def fence_factor(b: OnnxLowering, op: ops.Op, result: TensorType, *operands: Nod
     feeds_a_dot = any(user.kind == "dot" for user in b.graph.users[b.source])
     if (
         not (feeds_a_dot or any(are_layers))
-        or b.rounding.exposure(b.source) != Sensitivity.FULL
+        or b.rounding.sensitivity(b.source) != Sensitivity.FULL
         or has_unspecified_rounding(b.source)
     ):
         return None

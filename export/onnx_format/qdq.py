@@ -193,7 +193,7 @@ def _qdq(b: OnnxLowering, op: ops.FakeQuantize, x: Node, low: Array, high: Array
     is_empty = step == 0
     zero_point = np.where(is_empty, np.float32(0), zero_point)
     if x.constant is None and (op.narrow_range or is_empty.any()):  # uint8 saturates only at 0 and 255
-        x = b.elementwise("clip", x, *(b.constant((level - zero_point) * step) for level in op.levels))
+        x = b.elementwise("clip", x, *(b.constant((level - zero_point) * step) for level in op.integer_range))
     axis = {"axis": step.shape.index(step.size)} if step.size > 1 else {}
     if axis and b.opset < 13:
         remedy = Remedy("use ", Option("opset", 13))

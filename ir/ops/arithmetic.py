@@ -134,7 +134,7 @@ class FakeQuantize(Pointwise):
         return TensorType(operands[0].dtype, broadcast_shapes([operand.shape for operand in operands], guards))
 
     @property
-    def levels(self) -> tuple[int, int]:
+    def integer_range(self) -> tuple[int, int]:
         """The lowest and the highest quantized integer."""
         return int(self.narrow_range), 2**self.bits - 1
 

@@ -60,7 +60,7 @@ def _nudged_range(op: ops.FakeQuantize, low: Values, high: Values) -> tuple[Valu
 
     An empty range gives zeros: its scale is 0, and a stand-in width keeps the quotients finite.
     """
-    first, last = map(_F, op.levels)
+    first, last = map(_F, op.integer_range)
     width = high - low
     safe_width = np.where(width == 0, _F(1), width)
     scale, safe_scale = width / (last - first), safe_width / (last - first)
@@ -73,11 +73,11 @@ def quantization_parameters(op: ops.FakeQuantize, low: Array, high: Array) -> tu
     """The scale, its inverse and the zero point of a `fake_quantize`."""
     with np.errstate(all="ignore"):
         scale, zero_point, _, _ = _nudged_range(op, low, high)
-        return scale, _F(op.levels[1] - op.levels[0]) / (high - low), zero_point
+        return scale, _F(op.integer_range[1] - op.integer_range[0]) / (high - low), zero_point
 
 
 def fake_quantize(op: ops.FakeQuantize, x: Values, low: Values, high: Values) -> Values:
-    first, last = map(_F, op.levels)
+    first, last = map(_F, op.integer_range)
     scale, zero_point, safe_width, safe_scale = _nudged_range(op, low, high)
     bottom, top = (first - zero_point) * scale, (last - zero_point) * scale
     shifted = np.maximum(np.minimum(x, top), bottom) - bottom

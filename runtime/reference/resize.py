@@ -18,6 +18,7 @@ from tf2ir.ir.window import layout_axes
 from tf2ir.runtime.reference.arithmetic import widened
 
 CUBIC_GRID = 1024
+"""TensorFlow tabulates its cubic weights at this many fractions of a pixel."""
 
 
 def scale_terms(op: ops.Resize, length: Values, size: Values) -> tuple[Values, Values]:

@@ -180,9 +180,9 @@ def _hard_sigmoid(lane: Lane, out: Array, x: Array) -> Array:
 def _fake_quantize(lane: Lane, out: Array, op: ops.FakeQuantize, x: Array, low: Array, high: Array) -> Array:
     """The reference kernel's steps in its order, so that no cell lands on another level."""
     step, inverse_step, zero_point = map(np.asarray, quantization_parameters(op, low, high))
-    bottom, top = (np.asarray((level - zero_point) * step) for level in op.levels)
+    bottom, top = (np.asarray((level - zero_point) * step) for level in op.integer_range)
     shifted = _clip(lane, out, x, bottom, top)
-    if steps_below_zero := float(zero_point) - op.levels[0]:
+    if steps_below_zero := float(zero_point) - op.integer_range[0]:
         shifted = subtract(lane, out, shifted, bottom)
     scaled = multiply(lane, out, shifted, inverse_step) if op.by_inverse else divide(lane, out, shifted, step)
     if steps_below_zero:

@@ -2,43 +2,53 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import Attempt, Reader
 from tf2ir.ir import ConversionError, Graph
-
-__all__ = ["finished", "import_model", "open_model"]
-
-_IN_ORDER = ("inputs", "outputs", "constants", "signature", "tag", "use_default", "ignore_default")
+from tf2ir.ir.errors import Option, Remedy, UsageError
 
 
-def open_model(source: object, options: Options) -> Reader:
-    """Read a path or a live object, whether or not it can be converted."""
-    if isinstance(source, str | os.PathLike) and _is_tflite(Path(source)):
-        from tf2ir.frontend.tflite.reader import TfLiteReader
+class SourceFormat(NamedTuple):
+    """`reader` names what makes a `Reader` from a source and the options. `lacks` names options that cannot apply."""
 
-        return TfLiteReader(Path(source), os.fsdecode(source))
-    from tf2ir.frontend.tf_graph.reader import TensorFlowReader
-
-    return TensorFlowReader(source, options)
+    name: str
+    recognises: Callable[[object], bool]
+    reader: str
+    lacks: tuple[str, ...] = ()
 
 
-def _is_tflite(path: Path) -> bool:
-    """By its content, or by its suffix, so that a damaged file gets that format's message."""
-    with contextlib.suppress(OSError, ValueError):  # TensorFlow's reader says what is wrong with a path
-        if path.is_file():
+def _is_tflite(source: object) -> bool:
+    """A file is told by its content, or by its suffix, so that a damaged one gets this format's message."""
+    with contextlib.suppress(OSError, ValueError):  # TensorFlow's reader says what is wrong with a path.
+        if isinstance(source, str | os.PathLike) and (path := Path(source)).is_file():
             with path.open("rb") as file:
                 return file.read(8)[4:] == b"TFL3" or path.suffix.lower() == ".tflite"
     return False
 
 
-def import_model(source: object, *arguments: Any, **keywords: Any) -> Graph:
-    """Import a model as it is, with no passes and no change of layout. The arguments are those of `convert`."""
-    options = Options.of(**dict(zip(_IN_ORDER, arguments, strict=False)), **keywords)
-    reader = open_model(source, options)
-    return finished(reader, options, reader.attempt(options))
+READERS = [
+    SourceFormat(
+        "TFLite", _is_tflite, "tf2ir.frontend.tflite.reader:TfLiteReader", ("tag", "use_default", "ignore_default")
+    ),
+    SourceFormat("TensorFlow", lambda source: True, "tf2ir.frontend.tf_graph.reader:TensorFlowReader"),
+]
+"""The first format that recognises a source reads it."""
+
+
+def open_model(source: object, options: Options) -> Reader:
+    """Read a path or a live object, whether or not it can be converted."""
+    found = next(known for known in READERS if known.recognises(source))
+    for name in found.lacks:
+        if getattr(options, name):
+            remedy = Remedy("leave out ", Option(name))
+            raise UsageError(f"{name} does not apply to a {found.name} model", remedy=remedy)
+    reader: Reader = resolve_name(found.reader)(source, options)
+    return reader
 
 
 def finished(reader: Reader, options: Options, attempt: Attempt) -> Graph:

@@ -1,7 +1,7 @@
 """The caller's choice of inputs, outputs and constants, checked for its form before any model is read."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -34,41 +34,28 @@ class InputSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """`inputs` and `outputs` are None where they are to be inferred."""
+    """The arguments of `convert` that a reader follows. `inputs` and `outputs` are None where they are inferred."""
 
-    inputs: dict[str, GivenShape | None] | None
-    outputs: tuple[str, ...] | None
-    constants: Mapping[str, Any]
-    signature: str | None
-    use_default: tuple[str, ...]
-    ignore_default: tuple[str, ...]
-    tag: str | None
-    dtypes: Mapping[str, str]
-    """The names of the dtypes that the caller stated for inputs."""
+    inputs: dict[str, GivenShape | None] | None = None
+    outputs: tuple[str, ...] | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    signature: str | None = None
+    tag: str | None = None
+    use_default: tuple[str, ...] = ()
+    ignore_default: tuple[str, ...] = ()
     dequantize: bool = False
     expose_state: bool = False
     fresh_state: bool = False
     use_graph_names: bool = False
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    """The names of the dtypes that the caller stated in `inputs`."""
 
     @classmethod
-    def of(
-        cls,
-        *,
-        inputs: Inputs | None = None,
-        outputs: Names | None = None,
-        constants: Mapping[str, Any] | None = None,
-        signature: str | None = None,
-        use_default: Names = (),
-        ignore_default: Names = (),
-        tag: str | None = None,
-        dequantize: bool = False,
-        expose_state: bool = False,
-        fresh_state: bool = False,
-        use_graph_names: bool = False,
-    ) -> "Options":
+    def of(cls, inputs: Inputs | None = None, constants: Mapping[str, Any] | None = None, **others: Any) -> "Options":
+        """Check the arguments as the caller wrote them, and bring them into one form."""
         if not isinstance(constants, Mapping | None):
             raise UsageError(f"constants must be a dict from names to values, not {type(constants).__name__}")
-        if expose_state and fresh_state:
+        if others.get("expose_state") and others.get("fresh_state"):
             remedy = Remedy("keep ", Option("expose_state", True), " or ", Option("fresh_state", True))
             raise UsageError("state cannot both be handed to the caller and start afresh", remedy=remedy)
         _names("constants", constants)
@@ -76,20 +63,20 @@ class Options:
         names = _names("inputs", [getattr(item, "name", None) or item for item in listed])
         specs = {name: item for name, item in zip(names, listed, strict=True) if _is_typed(item)}
         given = inputs if isinstance(inputs, Mapping) else specs
+        for option in ("outputs", "use_default", "ignore_default"):
+            if chosen := _names(option, others.pop(option, None)):
+                others[option] = chosen
         return cls(
-            {name: _shape(name, given.get(name)) for name in names} or None,
-            _names("outputs", outputs) or None,
-            constants or {},
-            signature,
-            _names("use_default", use_default),
-            _names("ignore_default", ignore_default),
-            tag,
-            {name: _dtype_name(spec) for name, spec in given.items() if _is_typed(spec)},
-            bool(dequantize),
-            bool(expose_state),
-            bool(fresh_state),
-            bool(use_graph_names),
+            inputs={name: _shape(name, given.get(name)) for name in names} or None,
+            dtypes={name: _dtype_name(spec) for name, spec in given.items() if _is_typed(spec)},
+            constants=constants or {},
+            **others,
         )
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that are options, and that were not left at None."""
+        return {known.name: arguments[known.name] for known in fields(cls) if arguments.get(known.name) is not None}
 
     @property
     def tracing_shapes(self) -> dict[str, InputSpec]:

@@ -28,9 +28,6 @@ class LiteBoundary:
 
 def find_boundary(model: LiteModel, options: Options) -> LiteBoundary:
     """Name inputs and outputs after their tensors, or by the keys of a chosen signature. Options may use either."""
-    for name in ("tag", "use_default", "ignore_default"):
-        if getattr(options, name):
-            raise UsageError("a TFLite model has no tags or defaults", remedy=Remedy("leave out ", Option(name)))
     signature = _signature(model, options.signature)
     subgraph = signature.subgraph
     by_name = {tensor.name: tensor for tensor in subgraph.tensors}

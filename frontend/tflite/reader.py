@@ -25,10 +25,10 @@ _ROLES: dict[str, Role] = {
 class TfLiteReader(Reader):
     runtime, format = "LiteRT", "TFLite"
 
-    def __init__(self, path: Path, label: str) -> None:
-        self.label = label
-        with blaming(label):
-            self._model = LiteModel(path.read_bytes())
+    def __init__(self, path: str | os.PathLike[str], options: Options) -> None:
+        self.label = os.fsdecode(path)
+        with blaming(self.label):
+            self._model = LiteModel(Path(path).read_bytes())
 
     def attempt(self, options: Options) -> Attempt:
         with blaming(self.label):

@@ -1,5 +1,6 @@
 """TFLite files behind the reader interface."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 

@@ -92,19 +92,7 @@ def convert(
         rename_inputs: New names: one for each input in order, or a dict from old names to new ones.
         rename_outputs: The same for the outputs.
     """
-    options = Options.of(
-        inputs=inputs,
-        outputs=outputs,
-        constants=constants,
-        signature=signature,
-        tag=tag,
-        use_default=use_default,
-        ignore_default=ignore_default,
-        dequantize=dequantize,
-        expose_state=expose_state,
-        fresh_state=fresh_state,
-        use_graph_names=use_graph_names,
-    )
+    options = Options.of(**Options.among(locals()))
     return ends.renamed(convert_with_notes(source, options, layout, optimize)[0], rename_inputs, rename_outputs)
 
 

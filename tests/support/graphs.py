@@ -2,7 +2,13 @@
 
 import numpy as np
 
+import tf2ir
 from tf2ir.ir.dims import name_of
+
+
+def import_model(source, *arguments, **options):
+    """The graph op for op, with no passes and no change of layout."""
+    return tf2ir.convert(source, *arguments, optimize=False, **options)
 
 
 def random_feeds(graph, seed=0, **sizes):

@@ -157,3 +157,10 @@ def test_without_iree(monkeypatch):
     status, out, _ = tf2ir_command("verify", "model.pb", "--dialect", "linalg")
     assert status == 0
     assert "the MLIR export was not checked: IREE is not installed" in out
+
+
+def test_python_takes_every_option_of_convert(small_model):
+    image = np.load("image.npy")
+    report = tf2ir.verify("model.pb", {"photo": image}, rename_inputs=["photo"], use_graph_names=True)
+    assert report.ok
+    assert report.runs[0].inputs == {"image:0": image.shape}

@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any
 
+from tf2ir.frontend.options import Options
 from tf2ir.ir.errors import UsageError
 
 _MODEL_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras", "--tflite", "--tfjs")
@@ -60,16 +61,12 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
     for flag, pairs in (("--inputs", args.inputs or []), ("--const", args.const)):
         if len(dict(pairs)) < len(pairs):
             raise UsageError(f"{flag} names a tensor twice; keep one")
-    return {
+    parsed = {
         "inputs": dict(args.inputs) if args.inputs else None,
-        "outputs": args.outputs,
         "constants": {name: _constant(name, text) for name, text in args.const} or None,
         "signature": args.signature_def,
-        "tag": args.tag,
-        "use_default": args.use_default,
-        "ignore_default": args.ignore_default,
-        **{name: True for name in ("dequantize", "expose_state", "fresh_state", "use_graph_names") if vars(args)[name]},
     }
+    return Options.among(vars(args) | parsed)
 
 
 def names(text: str) -> list[str]:

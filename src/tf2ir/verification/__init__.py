@@ -1,11 +1,12 @@
 """Holds a conversion against TensorFlow, layer by layer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 import numpy.typing as npt
 
 from tf2ir import passes
-from tf2ir.passes.signature import Shapes
+from tf2ir.passes.signature import NewNames, renamed
 from tf2ir.verification.backends import usual_exports
 from tf2ir.verification.report import Layer, Report
 from tf2ir.verification.verifier import DEFAULT_TOLERANCE, Verifier
@@ -18,19 +19,12 @@ def verify(
     feeds: Mapping[str, npt.ArrayLike] | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     *,
-    inputs: Iterable[str] | Shapes | None = None,
-    outputs: Iterable[str] | None = None,
-    constants: Mapping[str, npt.ArrayLike] | None = None,
-    signature: str | None = None,
-    tag: str | None = None,
     layout: str = "NCHW",
     optimize: bool = True,
-    use_default: Iterable[str] = (),
-    ignore_default: Iterable[str] = (),
-    dequantize: bool = False,
-    expose_state: bool = False,
-    fresh_state: bool = False,
+    rename_inputs: NewNames | None = None,
+    rename_outputs: NewNames | None = None,
     dialect: str | None = None,
+    **options: Any,
 ) -> Report:
     """Convert a model, and compare the NumPy runtime and the exported ONNX with TensorFlow, or LiteRT.
 
@@ -40,18 +34,11 @@ def verify(
         tolerance: The error allowed, as a share of the largest magnitude in TensorFlow's tensor.
         dialect: Also run the MLIR of this dialect on IREE, where that is installed.
     """
-    verifier = Verifier(
-        source,
-        inputs=inputs,
-        outputs=outputs,
-        constants=constants,
-        signature=signature,
-        tag=tag,
-        use_default=use_default,
-        ignore_default=ignore_default,
-        dequantize=dequantize,
-        expose_state=expose_state,
-        fresh_state=fresh_state,
-    )
+    verifier = Verifier(source, **options)
+    # The report has the source's names, but feeds may have the new ones.
+    new_names = renamed(verifier.faithful, rename_inputs, rename_outputs).inputs
+    if isinstance(feeds, Mapping):
+        old_names = dict(zip(new_names, verifier.faithful.inputs, strict=True))
+        feeds = {old_names.get(name, name): array for name, array in feeds.items()}
     graph = passes.optimize(verifier.faithful, layout) if optimize else verifier.faithful
     return verifier.check(graph, feeds, tolerance, usual_exports(dialect))

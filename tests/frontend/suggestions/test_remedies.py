@@ -13,7 +13,7 @@ from tests.frontend.tf_graph.models import (
     session,
     v1,
 )
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 from tf2ir.ir import ConversionError
 from tf2ir.ir.errors import Option
 

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 
+from tests.support.graphs import import_model
 from tf2ir import ir
-from tf2ir.frontend import import_model
 from tf2ir.runtime.reference import interpret
 
 v1 = tf.compat.v1

@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 
 from tests.frontend.tf_graph.models import BIAS, KERNEL, frozen_layer, image_input, layer, numbers, session, v1
 from tests.support.effort import rounds
+from tests.support.graphs import import_model
 from tf2ir import ConversionError, ir
-from tf2ir.frontend import import_model
 from tf2ir.frontend.tf_graph.sources import sorted_table as table
 from tf2ir.frontend.tf_graph.sources.structure import LOOP_OPS, STRUCTURAL_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_tensor

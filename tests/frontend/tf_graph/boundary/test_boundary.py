@@ -17,7 +17,7 @@ from tests.frontend.tf_graph.models import (
     text_graph,
     v1,
 )
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 from tf2ir.ir.errors import UsageError
 
 CONV = tf.nn.conv2d(IMAGE, KERNEL, 1, "SAME").numpy()

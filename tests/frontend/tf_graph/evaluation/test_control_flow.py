@@ -14,9 +14,9 @@ from tests.frontend.tf_graph.models import (
     text_graph,
     v1,
 )
+from tests.support.graphs import import_model
 from tf2ir import ConversionError
 from tf2ir.cli.flags import spell
-from tf2ir.frontend import import_model
 
 PAIR = numbers(2)
 

@@ -8,8 +8,8 @@ from tests.frontend.tf_graph.evaluation.forms import check, every_form, kinds, t
 from tests.frontend.tf_graph.evaluation.random_flow import check_seed
 from tests.frontend.tf_graph.models import refusal, v1
 from tests.support.effort import rounds
+from tests.support.graphs import import_model
 from tf2ir import ConversionError
-from tf2ir.frontend import import_model
 from tf2ir.ir import ops, symbol
 
 STEPS = [{"n": 3}, {"n": 1}, {"n": 0}]

@@ -14,7 +14,7 @@ from tests.frontend.tf_graph.models import (
     session,
     v1,
 )
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 
 
 @pytest.fixture(scope="module")

@@ -21,8 +21,8 @@ from tests.frontend.tf_graph.models import (
     text_graph,
     v1,
 )
+from tests.support.graphs import import_model
 from tf2ir import ConversionError
-from tf2ir.frontend import import_model
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.sources import load_model
@@ -157,12 +157,12 @@ def test_converting_a_file_imports_no_heavy_package(tmp_path):
     (tmp_path / "model.keras").write_bytes(b"PK")
     script = """
 import sys
-from tf2ir.frontend import import_model
-import_model("model.pb")
+from tf2ir import convert
+convert("model.pb")
 print(sorted({"tensorflow", "keras", "onnx"} & sys.modules.keys()))
 sys.modules["tensorflow"] = None
 try:
-    import_model("model.keras")
+    convert("model.keras")
 except Exception as error:
     print(error)
 """

@@ -18,7 +18,7 @@ from tests.frontend.tf_graph.models import (
     session,
     v1,
 )
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 
 # Keras's variables predate the `copy` keyword of NumPy's __array__.
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")

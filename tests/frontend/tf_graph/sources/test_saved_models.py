@@ -18,7 +18,7 @@ from tests.frontend.tf_graph.models import (
     session,
     v1,
 )
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 
 SPEC = tf.TensorSpec([None, 6, 5, 3], name="image")
 SCALE = numbers(4, seed=1)

@@ -10,7 +10,7 @@ import tf2ir
 from tests.frontend.tf_graph.models import BIAS, IMAGE, KERNEL, assert_computes, image_input, layer, refusal, v1
 from tests.frontend.tf_graph.sources.tfjs_files import write_model
 from tests.support.effort import rounds
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 
 
 def network():

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf2ir
 from tests.frontend.tf_graph.models import BIAS, IMAGE, KERNEL, assert_computes, numbers, v1
 from tests.frontend.tf_graph.sources.tfjs_files import write_model
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 
 ONES, SAME = [1] * 4, {"padding": b"SAME"}
 WINDOW = {"strides": ONES, **SAME}

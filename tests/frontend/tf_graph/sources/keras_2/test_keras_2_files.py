@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.frontend.tf_graph.models import assert_computes, refusal
-from tf2ir.frontend import import_model
+from tests.support.graphs import import_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 

@@ -1,4 +1,4 @@
-"""Holds the six networks against TensorFlow: frozen and as SavedModels, on NumPy and on ONNX Runtime."""
+"""Compares the six networks with TensorFlow: frozen and as SavedModels, on NumPy and on ONNX Runtime."""
 
 import tempfile
 from pathlib import Path

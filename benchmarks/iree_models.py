@@ -1,4 +1,4 @@
-"""Holds whole models, compiled by IREE from both MLIR dialects, against TensorFlow.
+"""Compares whole models, compiled by IREE from both MLIR dialects, with TensorFlow.
 
 Runs MobileNetV2 and EfficientNetB0, and the frozen graphs under `--cases`. A case is a folder with a `case.json`:
 
@@ -55,9 +55,9 @@ def public_models(options):
         if case["group"] == "frozen":
             feeds, shapes = {}, {}
             for name, spec in case["inputs"].items():
-                is_open = options.as_declared and spec["declared"]
-                feeds[name] = rng.uniform(*spec["range"], spec["shapes"][-1 if is_open else 0]).astype(spec["dtype"])
-                shapes[name] = None if is_open else feeds[name].shape
+                is_dynamic = options.as_declared and spec["declared"]
+                feeds[name] = rng.uniform(*spec["range"], spec["shapes"][-1 if is_dynamic else 0]).astype(spec["dtype"])
+                shapes[name] = None if is_dynamic else feeds[name].shape
             yield Model(path.parent.name, path.parent / case["model"], feeds, case["outputs"], shapes)
 
 

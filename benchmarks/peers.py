@@ -14,16 +14,16 @@ def add_option(parser):
 
 
 def tf2onnx(options, model, inputs, outputs, result, *flags):
-    """For a frozen graph, or for the folder of a SavedModel, whose signature names its own ends."""
+    """For a frozen graph, or for the folder of a SavedModel, whose signature names its own inputs and outputs."""
     python = options.peers / "python" if options.peers else sys.executable
-    ends = ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
-    source = ["--saved-model", model] if model.is_dir() else ["--graphdef", model, *ends]
+    names = ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
+    source = ["--saved-model", model] if model.is_dir() else ["--graphdef", model, *names]
     return [python, "-m", "tf2onnx.convert", *source, "--opset", "18", "--output", result, *flags]
 
 
 def tf2onnx_channels_first(options, network):
-    ends = [FROZEN_INPUT], [FROZEN_OUTPUT]
-    return tf2onnx(options, network.frozen, *ends, network.tf2onnx, "--inputs-as-nchw", FROZEN_INPUT)
+    names = [FROZEN_INPUT], [FROZEN_OUTPUT]
+    return tf2onnx(options, network.frozen, *names, network.tf2onnx, "--inputs-as-nchw", FROZEN_INPUT)
 
 
 def ovc(options, model, result):

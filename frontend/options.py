@@ -89,7 +89,7 @@ class Options:
 
 def loaded_names(keys: Iterable[str]) -> dict[str, str]:
     """The output key of a TensorFlow 2 signature for each name that tf2onnx sees: Identity, Identity_1 and so on."""
-    return {f"Identity_{place}" if place else "Identity": key for place, key in enumerate(sorted(keys))}
+    return {f"Identity_{position}" if position else "Identity": key for position, key in enumerate(sorted(keys))}
 
 
 def _known(size: int | str | None) -> int | None:

@@ -18,13 +18,13 @@ from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.tensor_type import Array
 
 Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "carry", "other"]
-"""A layer is a conv or a matrix product. A quantiser rounds its first source to levels, and a copy has that one's
+"""A layer is a conv or a matrix product. A quantiser quantises its first source, and a copy has that one's
 value. A shape reads only sizes, a split takes a tensor apart, and a carry hands a value to a loop's next iteration."""
 
 
 @dataclass(frozen=True)
 class QuantizationInfo:
-    """An integer `q` stands for `scale * (q - zero_point)`. There is one of each, or one for each place on `axis`."""
+    """An integer `q` stands for `scale * (q - zero_point)`. Both are single, or one for each index along `axis`."""
 
     scales: list[float]
     zero_points: list[int]
@@ -55,7 +55,7 @@ class SignaturePorts:
 class SourceTensor:
     """One result of a source's node, with the tensors that it is computed from.
 
-    `refusal` is why its own node could not be translated, and `body` names the outermost loop or open branch around it.
+    `refusal` is why its node was not translated. `body` names the outermost loop or data-dependent branch around it.
     """
 
     node: str
@@ -141,7 +141,7 @@ class Attempt(ABC):
         """For an attempt that finished. Only this imports the runtime."""
 
     def inference_constants(self) -> dict[str, Any]:
-        """Values for the open training flags and dropout rates, by tensor. Pinning them may uncover more."""
+        """Values for the unpinned training flags and dropout rates, by tensor. Pinning them may uncover more."""
         return {}
 
     def likely_shapes(self) -> dict[str, list[GivenShape]]:
@@ -177,7 +177,7 @@ def state_error(cause: str) -> ConversionError:
 
 
 def unsupported_ops_error(ops: Mapping[str, str], *hints: str) -> ConversionError:
-    """The one error for all nodes without a translator, given each one's op. `import_model` adds where to cut."""
+    """The one error for all nodes without a translator, given each one's op. `finished` adds where to cut."""
     first = {op: name for name, op in reversed(list(ops.items()))}
     lines = [f"  {op} x{count}, as in node {first[op]!r}" for op, count in Counter(ops.values()).most_common()]
     advice = "To translate an op yourself, use tf2ir.register_op"

@@ -19,7 +19,7 @@ from tf2ir.frontend.options import Inputs, Options
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.rewriting import all_nodes
-from tf2ir.passes import signature as ends
+from tf2ir.passes import signature as ports
 from tf2ir.passes.layout import is_channels_first
 from tf2ir.passes.pipeline import optimize_own
 
@@ -69,8 +69,8 @@ def convert(
     expose_state: bool = False,
     fresh_state: bool = False,
     use_graph_names: bool = False,
-    rename_inputs: ends.NewNames | None = None,
-    rename_outputs: ends.NewNames | None = None,
+    rename_inputs: ports.NewNames | None = None,
+    rename_outputs: ports.NewNames | None = None,
 ) -> Graph:
     """Read a TensorFlow, TFLite or TensorFlow.js model into the IR.
 
@@ -93,7 +93,7 @@ def convert(
         rename_outputs: The same for the outputs.
     """
     options = Options.of(**Options.among(locals()))
-    return ends.renamed(convert_with_notes(source, options, layout, optimize)[0], rename_inputs, rename_outputs)
+    return ports.renamed(convert_with_notes(source, options, layout, optimize)[0], rename_inputs, rename_outputs)
 
 
 @_collector_paused()
@@ -126,12 +126,12 @@ def _narrowed(path: FilePath, options: Options) -> Graph:
         raise UsageError(f"{path} is converted already, so only inputs, outputs and constants apply to it")
     graph = load(path)
     if options.inputs:
-        graph = ends.with_inputs(
-            ends.pin_sizes(graph, options.inputs, options.dtypes), {name: name for name in options.inputs}
+        graph = ports.with_inputs(
+            ports.pin_sizes(graph, options.inputs, options.dtypes), {name: name for name in options.inputs}
         )
     if options.constants:
-        graph = ends.pin_inputs(graph, options.constants)
-    return ends.choose_outputs(graph, options.outputs) if options.outputs else graph
+        graph = ports.pin_inputs(graph, options.constants)
+    return ports.choose_outputs(graph, options.outputs) if options.outputs else graph
 
 
 def save(graph: Graph, path: FilePath, **options: Any) -> None:

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from tf2ir.cli.flags import spell
+from tf2ir.cli.flags import as_flag
 from tf2ir.cli.model_options import add_model_options, model_options
 from tf2ir.ir.errors import Option
 
@@ -19,10 +19,10 @@ from tf2ir.ir.errors import Option
         ("use_default", ["a", "b"]),
     ],
 )
-def test_a_spelled_option_is_read_back_as_it_was(name, value):
+def test_an_option_as_a_flag_is_read_back_as_it_was(name, value):
     parser = argparse.ArgumentParser()
     add_model_options(parser)
-    assert model_options(parser.parse_args(shlex.split(spell(Option(name, value)))))[name] == value
+    assert model_options(parser.parse_args(shlex.split(as_flag(Option(name, value)))))[name] == value
 
 
 @pytest.mark.parametrize(
@@ -37,4 +37,4 @@ def test_a_spelled_option_is_read_back_as_it_was(name, value):
     ],
 )
 def test_blanks_and_switches(option, text):
-    assert spell(option) == text
+    assert as_flag(option) == text

@@ -68,12 +68,12 @@ def test_any_name_survives_the_shell(name):
     assert sorted(os.listdir()) == ["model.onnx", "model.pb"]
 
 
-def test_a_name_that_flags_cannot_spell_gets_no_command():
+def test_a_name_that_flags_cannot_express_gets_no_command():
     graph_def = text_graph(node_text("a,b", "Neg", "x"), node_text("y", "RandomShuffle", "a,b"))
     Path("model.pb").write_bytes(graph_def.SerializeToString())
     found = inspected("model.pb")
     assert found["suggestion"] is None
-    assert "cannot spell the name 'a,b:0'" in tf2ir_command("inspect", "model.pb").out
+    assert "cannot express the name 'a,b:0'" in tf2ir_command("inspect", "model.pb").out
 
 
 def test_training_flags_are_pinned():

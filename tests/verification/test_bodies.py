@@ -94,7 +94,7 @@ def test_each_branch_of_an_index_is_run():
     assert (report.ok, report.warnings) == (True, [])
 
 
-def test_exposed_state_is_held_against_tensorflows_own_updates(monkeypatch):
+def test_exposed_state_is_compared_with_tensorflows_own_updates(monkeypatch):
     total = tf.Variable(numbers(4))
 
     @tf.function(input_signature=[tf.TensorSpec([4])], autograph=False)

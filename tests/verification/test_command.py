@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tf2ir
 from tests.support.commands import tf2ir_command
 from tests.verification import networks
 from tests.verification.networks import alter, frozen, numbers, three_convs

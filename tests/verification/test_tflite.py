@@ -38,7 +38,7 @@ def off_by(monkeypatch, steps):
     monkeypatch.setitem(EXPORTERS, ".onnx", sound._replace(run=run))
 
 
-def test_onnx_is_held_in_steps(tmp_path, monkeypatch):
+def test_onnx_is_compared_in_steps(tmp_path, monkeypatch):
     path = two_layers().save(tmp_path)
     report = tf2ir.verify(path)
     assert (report.ok, report.warnings) == (True, [])
@@ -66,7 +66,7 @@ def test_one_wrong_element_on_numpy_is_a_fault(tmp_path, monkeypatch):
     assert report.first_fault.own_error < report.tolerance
 
 
-def test_a_float_model_is_not_held_against_integers(tmp_path):
+def test_a_float_model_is_not_compared_with_integers(tmp_path):
     with pytest.raises(tf2ir.ConversionError, match="verify it without dequantize=True"):
         tf2ir.verify(two_layers().save(tmp_path), dequantize=True)
 

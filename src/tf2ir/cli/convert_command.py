@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tf2ir.api import convert_with_notes, output_format, write
-from tf2ir.cli.flags import spell
+from tf2ir.cli.flags import as_flag
 from tf2ir.cli.model_options import add_model_options, model_options, model_path, names
 from tf2ir.cli.terminal import file_size, print_lines, print_types, progress
 from tf2ir.cli.tf2onnx_flags import add_tf2onnx_flags
@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--layout", type=str.lower, choices=["nchw", "nhwc"], help="of the convs in a .tfir, .mlir or .pb file")
     add("--kernel-layout", metavar="ORDER", help="of the kernels in a .tfir or .mlir file, such as OHWI")
     for side in ("inputs", "outputs"):
-        for layout, place in (("nchw", "first"), ("nhwc", "last")):
-            summary = f"{side} to make channels {place}"
+        for layout, position in (("nchw", "first"), ("nhwc", "last")):
+            summary = f"{side} to make channels {position}"
             add(f"--{side}-as-{layout}", type=names, action="extend", metavar="NAMES", help=summary)
         add(f"--rename-{side}", type=names, metavar="NAMES", help=f"new names for the {side}, in order")
     add("--output_frozen_graph", metavar="FILE", help="also write the converted model as a .pb file")
@@ -68,11 +68,11 @@ def main(args: argparse.Namespace) -> int:
         graph = with_sorted_keys(graph, inputs=not args.inputs, outputs=not args.outputs)
     result = renamed(graph, args.rename_inputs, args.rename_outputs)
     is_signature = not args.outputs and (os.path.isdir(path) or Path(path).stem == "saved_model")
-    export = _respelled(export, graph, result, loaded_names(graph.outputs) if is_signature else {})
+    export = _with_new_names(export, graph, result, loaded_names(graph.outputs) if is_signature else {})
     if args.verify:
         from tf2ir.cli.verify_command import check
 
-        files = [(suffix, _respelled(export, result, graph, {}))]
+        files = [(suffix, _with_new_names(export, result, graph, {}))]
         if args.output_frozen_graph:
             files.append((".pb", {}))
         if not check(path, options, graph, files, args.verbose):
@@ -87,7 +87,7 @@ def main(args: argparse.Namespace) -> int:
     _print_summary(written._replace(files=[*written.files, *frozen]))
     if suffix == ".onnx" and any(node.kind == "requantize" for node in all_nodes(result)):
         notes = [*notes, _ONNX_ROUNDING]
-    print_lines("note", (note if isinstance(note, str) else note.worded(spell) for note in notes))
+    print_lines("note", (note if isinstance(note, str) else note.worded(as_flag) for note in notes))
     return 0
 
 
@@ -100,17 +100,17 @@ def _export_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in export.items() if value is not None}
 
 
-def _respelled(export: dict[str, Any], source: Graph, target: Graph, aliases: Mapping[str, str]) -> dict[str, Any]:
+def _with_new_names(export: dict[str, Any], source: Graph, target: Graph, aliases: Mapping[str, str]) -> dict[str, Any]:
     """The options in the target's names. They may hold names from before or after a rename, and aliases."""
     export = dict(export)
     for option in export.keys() & BOUNDARY_OPTIONS:
         old, new = (getattr(graph, option.partition("_")[0]) for graph in (source, target))
-        spelling = dict(zip(old, new, strict=True))
+        new_names = dict(zip(old, new, strict=True))
         keys = (
             find_name(name, old) or (name not in new and aliases.get(name.removesuffix(":0")))
             for name in export[option]
         )
-        export[option] = [spelling.get(key, name) for key, name in zip(keys, export[option], strict=True)]
+        export[option] = [new_names.get(key, name) for key, name in zip(keys, export[option], strict=True)]
     return export
 
 

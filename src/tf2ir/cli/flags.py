@@ -1,4 +1,4 @@
-"""Spells the options of the Python interface as flags that can be pasted into a POSIX shell."""
+"""Writes the options of the Python interface as flags that can be pasted into a POSIX shell."""
 
 import json
 import shlex
@@ -14,7 +14,7 @@ _WITH_UNDERSCORES = ("use_default", "ignore_default")
 _BLANKS = {"inputs": "NAME[SIZES]", "constants": "NAME=VALUE", "feeds": "FILE", "signature": "KEY", "opset": "N"}
 
 
-def spell(option: Option) -> str:
+def as_flag(option: Option) -> str:
     """An option's flag with its value. A flag that takes one pair at a time is repeated."""
     name, value = option.name, option.value
     flag = "--" + _OTHER_NAMES.get(name, name if name in _WITH_UNDERSCORES else name.replace("_", "-"))
@@ -51,7 +51,7 @@ def _shape(shape: Any) -> str:
 
 
 def _constant(value: Any) -> str:
-    """A string is taken to be spelled already."""
+    """A string is taken to be formatted already."""
     if value is ... or isinstance(value, str):
         return "VALUE" if value is ... else value
     return json.dumps(np.asarray(value).tolist(), separators=(",", ":"))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tf2ir.cli.flags import quoted, spell
+from tf2ir.cli.flags import as_flag, quoted
 from tf2ir.cli.model_options import add_model_options, model_options, model_path
 from tf2ir.cli.terminal import printable, progress
 from tf2ir.export.files import check_output
@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
         if os.path.exists(path) and os.path.exists(args.html) and os.path.samefile(path, args.html):
             raise UsageError(f"the page would replace the model {path}; give it another name")
     with progress(f"inspecting {path}", args.verbose):
-        inspection = inspect_model(path, keywords, partial(_command, path, dict(args.const)), spell)
+        inspection = inspect_model(path, keywords, partial(_command, path, dict(args.const)), as_flag)
         if args.html:
             write_page(args.html, inspection)
     findings = inspection.findings
@@ -63,9 +63,9 @@ def _command(path: str, typed_constants: Mapping[str, str], options: Options) ->
         for name in names or ():
             if name != name.strip() or not set(name).isdisjoint(f"{separators}\0"):
                 raise ConversionError(
-                    f"the command line cannot spell the name {name!r}; pass it to tf2ir.convert in Python"
+                    f"the command line cannot express the name {name!r}; pass it to tf2ir.convert in Python"
                 )
     constants = {name: x if isinstance(x, int) else typed_constants[name] for name, x in options.constants.items()}
     values = {"output": f"{Path(path).absolute().stem or 'model'}.onnx"} | vars(options) | {"constants": constants}
-    flags = " ".join(spell(Option(name, value)) for name, value in values.items() if value)
+    flags = " ".join(as_flag(Option(name, value)) for name, value in values.items() if value)
     return f"tf2ir convert {quoted(f'./{path}' if path.startswith('-') else path)} -o{flags.removeprefix('--output')}"

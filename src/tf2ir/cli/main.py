@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser(arguments[:1]).parse_args(arguments)
-    from tf2ir.cli.flags import spell
+    from tf2ir.cli.flags import as_flag
     from tf2ir.ir.errors import ConversionError, UsageError
 
     try:
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except ConversionError as error:
-        return _fail(error.worded(spell), 2 if isinstance(error, UsageError) else 1)
+        return _fail(error.worded(as_flag), 2 if isinstance(error, UsageError) else 1)
     except MemoryError:
         return _fail("out of memory; use smaller input sizes, or cut the model with --outputs", 1)
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""The flags that name a model and say which part of it to take. They are spelled as tf2onnx spells them."""
+"""The flags that name a model and say which part of it to take. They have tf2onnx's names."""
 
 import argparse
 import json
@@ -46,7 +46,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--dequantize", action="store_true", help="make a float model of a quantised TFLite one")
     add("--expose-state", action="store_true", help="make inputs and outputs of the state that a call updates")
     add("--fresh-state", action="store_true", help="start each call from the stored state, and keep no update")
-    add("--use-graph-names", action="store_true", help="name a signature's ends as the graph does")
+    add("--use-graph-names", action="store_true", help="name a signature's inputs and outputs as the graph does")
 
 
 def model_path(args: argparse.Namespace) -> str:

@@ -57,8 +57,8 @@ def main(args: argparse.Namespace) -> int:
 def _digest(array: Array) -> str:
     if array.size <= 10:
         return np.array2string(array.ravel(), max_line_width=200, precision=4, suppress_small=True)
-    place = [int(index) for index in np.unravel_index(array.argmax(), array.shape)]
-    return f"min {float(array.min()):.4g}, mean {array.mean(dtype=float):.4g}, max {float(array.max()):.4g} at {place}"
+    peak = [int(index) for index in np.unravel_index(array.argmax(), array.shape)]
+    return f"min {float(array.min()):.4g}, mean {array.mean(dtype=float):.4g}, max {float(array.max()):.4g} at {peak}"
 
 
 def _print_profile(layers: list[LayerTime]) -> None:

@@ -10,7 +10,7 @@ from tf2ir.frontend.suggestions.search import Search
 
 @dataclass(frozen=True)
 class Blank:
-    """A place in the command that the file cannot fill. `choices` start with the one that was tried."""
+    """A value in the command that the file cannot fill. `choices` start with the one that was tried."""
 
     marker: str
     meaning: str

@@ -20,7 +20,7 @@ from tf2ir.passes.constants import is_weight
 
 @dataclass
 class Box:
-    """`kind` decides the colour, `sources` are places in the list of boxes, and `facts` fill the side panel."""
+    """`kind` decides the colour, `sources` are positions in the list of boxes, and `facts` fill the side panel."""
 
     title: str
     name: str
@@ -34,7 +34,7 @@ class Box:
     """What the other drawing calls it, for the search."""
     scope: Sequence[str] = ()
     bodies: Sequence[int] = ()
-    """The places in `scope` that are loops or branches."""
+    """The positions in `scope` that are loops or branches."""
     is_main: bool = False
     holds_bodies: bool = False
     counted_as: str = ""
@@ -49,30 +49,30 @@ class GraphBoxes:
 
     def __init__(self, graph: Graph, attempt: Attempt | None, runtime: str) -> None:
         self.boxes: dict[Node | str, Box] = {}
-        self._places: dict[Node | str, int] = {}
+        self._positions: dict[Node | str, int] = {}
         self._attempt, self._runtime = attempt, runtime
         self._ops = {tensor.node: tensor.op for tensor in attempt.tensors.values()} if attempt else {}
         self._costs, self._reasons = layer_costs(graph, usual_sizes(graph)), passes.explain_transposes(graph)
         self._add(graph, {}, [], [], [])
         for name, node in graph.outputs.items():
-            self.boxes[name] = Box("output", name, str(node.type), "end", [self._places[node]])
+            self.boxes[name] = Box("output", name, str(node.type), "end", [self._positions[node]])
 
     def _add(
         self, graph: Graph, given: Mapping[Node, Node], outer: list[str], bodies: list[int], own: list[str]
     ) -> None:
         """`given` holds the operand for each input of a body, `outer` its scope, and `own` its node's name in parts."""
-        ends = set() if bodies else set(graph.outputs.values())
+        outputs = set() if bodies else set(graph.outputs.values())
         for node in graph.nodes:
             sized_by = (
                 [graph.binders[x] for x in sorted(node.op.named_sizes()) if x in graph.binders] if graph.binders else []
             )
-            if isinstance(node.op, ops.Dims | ops.Iota) and sized_by and node not in ends:
-                self._places[node] = max(self._places[binder] for binder in sized_by)
+            if isinstance(node.op, ops.Dims | ops.Iota) and sized_by and node not in outputs:
+                self._positions[node] = max(self._positions[binder] for binder in sized_by)
             elif isinstance(node.op, ops.Input) and bodies:
-                if given[node] in self._places:
-                    self._places[node] = self._places[given[node]]
+                if given[node] in self._positions:
+                    self._positions[node] = self._positions[given[node]]
             elif (
-                node in ends
+                node in outputs
                 or node in self._costs
                 or isinstance(node.op, ops.Input)
                 or (node.operands and not is_weight(node))
@@ -92,10 +92,10 @@ class GraphBoxes:
                     self._add(body, dict(zip(body.inputs.values(), operands, strict=True)), scope, depths, parts)
                     reads += tuple(body.outputs.values())
                 reads += tuple(binder for binder in sized_by if isinstance(binder.op, ops.BindSize))
-                box = self._box(node, [self._places[x] for x in reads if x in self._places])
+                box = self._box(node, [self._positions[x] for x in reads if x in self._positions])
                 box.scope, box.bodies = ([], []) if box.kind == "end" else (scope, depths)
                 if node not in self.boxes:  # two loops can share a body
-                    self._places[node], self.boxes[node] = len(self.boxes), box
+                    self._positions[node], self.boxes[node] = len(self.boxes), box
 
     def _box(self, node: Node, sources: list[int]) -> Box:
         origin, runtime, cost = node.origin, self._runtime, self._costs.get(node)
@@ -106,7 +106,7 @@ class GraphBoxes:
         )
         facts = {
             **_window_facts(node),
-            "Operands": "\n".join(f"{x.type}{'' if x in self._places else f'  {x.kind}'}" for x in node.operands),
+            "Operands": "\n".join(f"{x.type}{'' if x in self._positions else f'  {x.kind}'}" for x in node.operands),
             "Attributes": _listed(attributes(node.op)) if node.operands else "",
             f"{runtime} nodes": "\n".join(f"{x} ({self._ops[x]})" if x in self._ops else x for x in origin.nodes),
             f"{runtime} attributes": _listed(stated) if cost or isinstance(node.op, ops.Pool | ops.Resize) else "",
@@ -165,7 +165,7 @@ def source_boxes(search: Search, converted: Iterable[Box]) -> list[Box]:
     reads = {node: [x for name in made for x in tensors[name].sources] for node, made in ports.items()}
     forward = {name for name in drawn if tensors[name].role != "carry"}
     order = _sources_first({node: [tensors[x].node for x in read if x in forward] for node, read in reads.items()})
-    places = {node: place for place, node in enumerate(order)}
+    positions = {node: position for position, node in enumerate(order)}
     cuts = {last.tensors[x].node: "start here" for x in search.starts if x in last.tensors}
     cuts |= {last.tensors[x].node: "stop here" for x in last.outputs.values() if x not in attempt.outputs.values()}
     became = {box.nodes[0]: box.title for box in converted if box.is_main and box.nodes}
@@ -191,7 +191,7 @@ def source_boxes(search: Search, converted: Iterable[Box]) -> list[Box]:
             "Attributes": _listed(attempt.attributes(node)),
             "Converted to": became.get(node, ""),
         }
-        sources = [places[tensors[x].node] for x in reads[node] if x in drawn]
+        sources = [positions[tensors[x].node] for x in reads[node] if x in drawn]
         box = Box(
             tensor.op,
             node,
@@ -215,7 +215,9 @@ def source_boxes(search: Search, converted: Iterable[Box]) -> list[Box]:
             box.kind, box.scope = "end", []
         box.badge = cuts.get(node, box.badge)
         boxes.append(box)
-    boxes += (Box("output", name, type_of(x), "end", [places[tensors[x].node]]) for name, x in attempt.outputs.items())
+    boxes += (
+        Box("output", name, type_of(x), "end", [positions[tensors[x].node]]) for name, x in attempt.outputs.items()
+    )
     return boxes
 
 

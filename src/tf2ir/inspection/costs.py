@@ -53,11 +53,11 @@ def _multiply_adds(layer: Node) -> Dim:
         return math.prod(data[:2]) * (math.prod(kernel) + math.prod(layer.operands[2].shape))
     if not isinstance(op, ops.Conv):
         return math.prod(result) * data[-1]
-    if max(op.window.input_dilations, default=1) > 1:  # the zeros between the cells of a transposed conv cost nothing
-        places = math.prod(n for n, letter in zip(data, op.layout, strict=True) if letter != "C") // op.batch_groups
+    if max(op.window.input_dilations, default=1) > 1:  # The zeros that a transposed conv inserts cost nothing.
+        positions = math.prod(n for n, letter in zip(data, op.layout, strict=True) if letter != "C") // op.batch_groups
     else:
-        places = math.prod(n for n, letter in zip(result, op.result_layout, strict=True) if letter != "C")
-    return places * math.prod(kernel)
+        positions = math.prod(n for n, letter in zip(result, op.result_layout, strict=True) if letter != "C")
+    return positions * math.prod(kernel)
 
 
 def summary(node: Node) -> str:
@@ -71,7 +71,7 @@ def summary(node: Node) -> str:
         case ops.Pool(kind, size, window):
             words = [kind, "pool", "x".join(map(str, size)), _step("/", window.strides)]
         case ops.Recurrent(cell, reverse=reverse):
-            words = ["backward" * reverse, cell]
+            words = ["backward" if reverse else "", cell]
         case ops.Resize(method):
             words = [method, "resize"]
         case ops.Reduce(function):

@@ -23,7 +23,7 @@ from tf2ir.ir.errors import Option
 from tf2ir.passes.decompose import lower
 
 Command = Callable[[Options], str]
-"""The command line that converts the model with these options. It refuses those that it cannot spell."""
+"""The command line that converts the model with these options. It refuses those that it cannot express."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Inspection:
 
 
 def inspect_model(
-    path: str, keywords: Mapping[str, Any], command: Command, spell: Callable[[Option], str]
+    path: str, keywords: Mapping[str, Any], command: Command, as_flag: Callable[[Option], str]
 ) -> Inspection:
     """Describe any model that can be read, given `convert`'s keywords. Only damage or a wrong option is refused."""
     options, optimized = Options.of(**keywords), cache(passes.optimize)
@@ -47,7 +47,7 @@ def inspect_model(
         lower(optimized(graph), onnx_target())
 
     def text(error: ConversionError | None) -> str | None:
-        return None if error is None else error.worded(spell).removeprefix(f"{path}: ")
+        return None if error is None else error.worded(as_flag).removeprefix(f"{path}: ")
 
     if api.is_archive(path):
         graph, problem = api.convert(path, optimize=False, **keywords), None
@@ -57,9 +57,9 @@ def inspect_model(
             problem = text(error)
         counts = _op_counts({node: (node.origin.name, node.kind, True) for node in graph.nodes if node.operands})
         suggestion = None if problem else Suggestion(command(options), [], command(options))
-        ends = _ports(graph.inputs), _ports(graph.outputs)
+        ports = _ports(graph.inputs), _ports(graph.outputs)
         return Inspection(
-            Findings(path, "tf2ir archive", *ends, counts, _converted(graph), suggestion, problem, problem), graph
+            Findings(path, "tf2ir archive", *ports, counts, _converted(graph), suggestion, problem, problem), graph
         )
 
     with silenced():  # a Keras file is read by TensorFlow
@@ -85,7 +85,7 @@ def inspect_model(
         inputs=[replace(first.attempt.port(tensor), name=name) for name, tensor in first.attempt.inputs.items()],
         outputs=[replace(uncut.port(tensor), name=name) for name, tensor in uncut.outputs.items()],
         ops=_op_counts(nodes),
-        converted=_with_levels(_converted(result), last.attempt) if result else None,
+        converted=_with_quantization(_converted(result), last.attempt) if result else None,
         suggestion=suggestion,
         problem=text(first.error),
         obstacle=obstacle,
@@ -95,12 +95,12 @@ def inspect_model(
         tags=list(reader.tags),
         signatures=signatures,
         signature=first.attempt.signature,
-        why_no_cut=search.why_no_cut(spell) if last.error else None,
+        why_no_cut=search.why_no_cut(as_flag) if last.error else None,
     )
     return Inspection(findings, result, search, reader.runtime)
 
 
-def _with_levels(converted: Converted, attempt: Attempt) -> Converted:
+def _with_quantization(converted: Converted, attempt: Attempt) -> Converted:
     """The IR's integers carry no scales."""
 
     def ports(listed: list[Port], tensors: Mapping[str, str]) -> list[Port]:

@@ -47,8 +47,8 @@ def _sections(findings: Findings, all_rows: bool, width: int = _WIDTH - _INDENT)
         yield "problem", findings.problem.splitlines()
     if converted:
         if findings.is_cut:
-            ends = [f"from {line}" for line in _ports(converted.inputs)]
-            yield "part", _shortened(ends + [f"to   {line}" for line in _ports(converted.outputs)], most)
+            lines = [f"from {line}" for line in _ports(converted.inputs)]
+            yield "part", _shortened(lines + [f"to   {line}" for line in _ports(converted.outputs)], most)
         yield "layers", _layers(converted, most)
         count = [str(len(converted.transposes))] if width > _WIDTH else []  # the page's legend counts them too
         yield (
@@ -65,8 +65,8 @@ def _shortened(lines: list[str], most: int | None) -> list[str]:
 
 
 def _signatures(findings: Findings) -> Iterator[str]:
-    for key, ends in findings.signatures.items():
-        inputs, outputs = (", ".join(port.name for port in ports) for ports in (ends.inputs, ends.outputs))
+    for key, signature in findings.signatures.items():
+        inputs, outputs = (", ".join(port.name for port in ports) for ports in (signature.inputs, signature.outputs))
         is_shown = key == findings.signature and len(findings.signatures) > 1
         yield f"{key}: {inputs} -> {outputs}{'  (shown below)' if is_shown else ''}"
 
@@ -75,13 +75,14 @@ def show_type(port: Port) -> str:
     if port.shape is None:
         return f"{port.dtype}, shape unknown" if port.dtype else "type unknown"
     text = f"{port.dtype} [{', '.join('?' if size is None else str(size) for size in port.shape)}]"
-    if not (levels := port.levels):
+    if not (quantization := port.levels):
         return text
     scales, zeros = (
         f"{min(values):.6g}" + f" to {max(values):.6g}" * (min(values) != max(values))
-        for values in (levels.scales, levels.zero_points)
+        for values in (quantization.scales, quantization.zero_points)
     )
-    return f"{text}, scale {scales}, zero point {zeros}" + f", along axis {levels.axis}" * (len(levels.scales) > 1)
+    along = f", along axis {quantization.axis}" if len(quantization.scales) > 1 else ""
+    return f"{text}, scale {scales}, zero point {zeros}{along}"
 
 
 def _ports(ports: Sequence[Port]) -> list[str]:

@@ -143,13 +143,13 @@ class _Export:
     def _result(self, graph: Graph, new_names: Mapping[str, str], tensors: Mapping[str, str] | None = None) -> Result:
         arguments = self._arguments
         options: dict[str, Any] = {"opset": arguments["opset"] or DEFAULT_OPSET}
-        for side, ends in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        for side, ports in (("inputs", graph.inputs), ("outputs", graph.outputs)):
             listed = (
-                find_name(name, ends) or (tensors or {}).get(name, name) for name in arguments[f"{side}_as_nchw"] or ()
+                find_name(name, ports) or (tensors or {}).get(name, name) for name in arguments[f"{side}_as_nchw"] or ()
             )
             options[f"{side}_as_nchw"] = [new_names.get(name, name) for name in listed]
         graph = renamed(
-            graph, *([new_names.get(name, name) for name in ends] for ends in (graph.inputs, graph.outputs))
+            graph, *([new_names.get(name, name) for name in ports] for ports in (graph.inputs, graph.outputs))
         )
         model, storage = (
             _with_storage(graph, options) if arguments["large_model"] else (to_onnx(graph, **options), None)
@@ -178,10 +178,10 @@ def _keras_outputs(model: Any, graph: Graph) -> dict[str, str]:
     """tf2onnx names outputs after the last layers, even where the model returns a dict."""
     names = list(getattr(model, "output_names", None) or ([model.layers[-1].name] if hasattr(model, "add") else ()))
     if not names and hasattr(model, "save_spec") and all(name.startswith("Identity") for name in graph.outputs):
-        names = [f"output_{place + 1}" for place in range(len(graph.outputs))]  # as Keras 2 does
+        names = [f"output_{position + 1}" for position in range(len(graph.outputs))]  # as Keras 2 does
     if len(names) != len(graph.outputs):
         return {}
-    counted = [(name, names[:place].count(name)) for place, name in enumerate(names)]
+    counted = [(name, names[:position].count(name)) for position, name in enumerate(names)]
     return {
         old: f"{name}_{count}" if count else name for old, (name, count) in zip(graph.outputs, counted, strict=True)
     }

@@ -1,4 +1,4 @@
-"""Holds a conversion against TensorFlow, layer by layer."""
+"""Compares a conversion with TensorFlow, layer by layer."""
 
 from collections.abc import Mapping
 from typing import Any

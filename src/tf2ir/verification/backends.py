@@ -46,10 +46,10 @@ class Export:
         named = zip(graph.outputs, results, strict=True)
         return {name: np.moveaxis(x, *given.get(name, ((), ()))[::-1]) for name, x in named}
 
-    def _moves(self, side: str, ends: Mapping[str, Node]) -> dict[str | None, tuple[Sequence[int], Sequence[int]]]:
+    def _moves(self, side: str, targets: Mapping[str, Node]) -> dict[str | None, tuple[Sequence[int], Sequence[int]]]:
         """Where the channels of an input or an output are in the graph, and where in the file."""
         moves = {"nchw": ([-1], [1]), "nhwc": ([1], [-1])}
-        return {find_name(name, ends): moves[to] for to in moves for name in self.options.get(f"{side}_as_{to}", ())}
+        return {find_name(name, targets): moves[to] for to in moves for name in self.options.get(f"{side}_as_{to}", ())}
 
     def run_part(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Without the options that name the whole graph's inputs and outputs."""

@@ -43,15 +43,16 @@ def _in_source_order(node: Node, value: Array) -> Array:
 
 
 def first_iterations(graph: Graph, feeds: Mapping[str, Array]) -> dict[Graph, list[Iteration]]:
-    """Those of each body that runs, with the bodies inside it before it."""
+    """The first iterations of each body that runs. Inner bodies come before the body around them."""
     iterations: dict[Graph, list[Iteration]] = {}
 
     def watch(body: Graph, values: Mapping[Node, Array], sizes: Mapping[str, int]) -> None:
         if len(iterations.setdefault(body, [])) < _KEPT_ITERATIONS:
             iterations[body].append(Iteration(body, dict(values), dict(sizes)))
 
-    for _ in reference_runtime.trace(graph, feeds, watch) if graph.depth else ():
-        pass
+    if graph.depth:
+        for _ in reference_runtime.trace(graph, feeds, watch):
+            pass
     return iterations
 
 
@@ -69,8 +70,11 @@ def idle_bodies(graph: Graph, feeds: Mapping[str, Array]) -> dict[Graph, str]:
 def _iterations_in(trial: Trial, match: Match) -> Iterator[Iteration]:
     own = [body for step in match.steps for body in step.op.bodies]
     bodies = {*own, *(inner for body in own for node in all_nodes(body) for inner in node.op.bodies)}
-    for body, iterations in first_iterations(trial.static, trial.feeds).items() if bodies else ():
-        yield from iterations if body in bodies else ()
+    if not bodies:
+        return
+    for body, iterations in first_iterations(trial.static, trial.feeds).items():
+        if body in bodies:
+            yield from iterations
 
 
 def _fault(trial: Trial, match: Match, tensor: str, got: Array, want: Array | None, stage: Stage) -> Layer | None:
@@ -99,7 +103,9 @@ def changed_inside(trial: Trial, match: Match, faithful: Graph) -> Layer | None:
     """The first tensor in a layer's bodies that has another value than before the passes."""
     iterations, seen = list(_iterations_in(trial, match)), list[Graph]()
     before: list[dict[str, Array]] = [{} for _ in range(_KEPT_ITERATIONS)]
-    for kept in first_iterations(faithful, trial.feeds).values() if iterations else ():
+    if not iterations:
+        return None
+    for kept in first_iterations(faithful, trial.feeds).values():
         for values, iteration in zip(before, kept, strict=False):
             values |= iteration.named()
     for iteration in iterations:
@@ -114,12 +120,12 @@ def misrun_inside(trial: Trial, match: Match, backend: Backend, stage: Stage) ->
     """The first tensor in a layer's bodies on which a back end departs from the reference kernels."""
     for iteration in _iterations_in(trial, match):
         named, body = iteration.named(), iteration.body
-        held = {str(x.origin.tensor): x for x in body.nodes if x.operands and x.origin.tensor in named}
-        ends = {f"layer_{index}": node for index, node in enumerate(held.values())}
+        by_tensor = {str(x.origin.tensor): x for x in body.nodes if x.operands and x.origin.tensor in named}
+        targets = {f"layer_{index}": node for index, node in enumerate(by_tensor.values())}
         sizes = {name: size for name, size in iteration.sizes.items() if name in body.dynamic_dims}
         feeds = {name: iteration.values[node] for name, node in body.inputs.items()}
-        results = backend(specialize(Graph(body.nodes, ends, body.guards), sizes), feeds) if ends else {}
-        for (tensor, node), got in zip(held.items(), results.values(), strict=True):
+        results = backend(specialize(Graph(body.nodes, targets, body.guards), sizes), feeds) if targets else {}
+        for (tensor, node), got in zip(by_tensor.items(), results.values(), strict=True):
             if fault := _fault(trial, match, tensor, _in_source_order(node, got), named[tensor], stage):
                 return fault
     return None

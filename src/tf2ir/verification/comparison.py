@@ -15,7 +15,7 @@ def relative_error(got: Array, want: Array, unrounded: Array | None = None, leas
     """The largest difference, as a share of the largest wanted magnitude; of integers, the share that differs.
 
     It is infinite if the types differ, or the elements that are not finite. Where `want` is a quantiser's result for
-    `unrounded`, a cell may be one step off if its value lay on the border between the two levels. The
+    `unrounded`, an element may be one step off if its value lay on the border between the two levels. The
     magnitude counts as `least_scale` at least.
     """
     if got.shape != want.shape or got.dtype != want.dtype:

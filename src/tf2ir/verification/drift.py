@@ -40,9 +40,9 @@ def drift_or_fault(
 def quantised_drift_or_fault(
     trial: Trial, layers: Mapping[Match, Layer], results: Values, allowed_steps: Callable[[Array], float]
 ) -> Layer | dict[str, float]:
-    """The same for an ONNX file of a quantised model, whose layers each round a few elements otherwise."""
+    """The fault or the spreads of a quantised model's ONNX file, whose layers round a few elements differently."""
     expected = _outputs(trial, trial.values)
-    in_steps = {name for name, tensor in trial.attempt.outputs.items() if trial.has_levels(tensor)}
+    in_steps = {name for name, tensor in trial.attempt.outputs.items() if trial.is_quantised(tensor)}
 
     def distances(got: Values) -> dict[str, float]:
         return trial.output_errors(got, expected) | {name: steps_apart(got[name], expected[name]) for name in in_steps}
@@ -55,7 +55,7 @@ def quantised_drift_or_fault(
     }
     if not past:
         return {}
-    quantised = [match for match in layers if trial.has_levels(match.tensor) and not trial.is_weight(match)]
+    quantised = [match for match in layers if trial.is_quantised(match.tensor) and not trial.is_weight(match)]
     stepped = [match for match in quantised if layers[match].onnx_steps] or quantised
     groups = [_first_floats(trial), *({x.tensor: trial.values[x.tensor]} for x in stepped[:1] + stepped[-1:])]
     spreads, errors = _spreads(trial, past, groups, distances), trial.output_errors(results, expected)

@@ -207,7 +207,7 @@ class Judge:
             steps = {
                 name: steps_apart(results[name], x)
                 for name, x in wanted.items()
-                if trial.has_levels(self._attempt.outputs[name])
+                if trial.is_quantised(self._attempt.outputs[name])
             }
             self._check_exported_layers(export, trial, layers)
             if stage == "onnx" and _rounds_to_integers(trial):
@@ -231,7 +231,7 @@ class Judge:
     def _check_exported_layers(self, export: Export, trial: Trial, layers: dict[Match, Layer]) -> None:
         for match, got in trial.run_alone(export.run_part, list(layers)):
             error, steps = trial.error(match, got), None
-            if export.format == "onnx" and trial.has_levels(match.tensor) and math.isfinite(error):
+            if export.format == "onnx" and trial.is_quantised(match.tensor) and math.isfinite(error):
                 steps = steps_apart(got, trial.expected(match))
                 levels = self._attempt.port(match.tensor).levels
                 is_wrong = steps > _allowed_steps(got)
@@ -260,14 +260,14 @@ class Judge:
             self._notes[
                 f"{self._runtime} differs from itself about as much as the conversion does at {covered[0]!r}{more}"
             ] = None
-        if any(match.unrounded and not trial.has_levels(match.tensor) for match in trial.matches):
+        if any(match.unrounded and not trial.is_quantised(match.tensor) for match in trial.matches):
             self._notes["a quantiser may be one step off where its input lies on the border of two levels"] = None
 
 
 def _rounds_to_integers(trial: Trial) -> bool:
     """A table of integers that is only read, as in a dynamic-range model, is exact in ONNX too."""
     rounds = any(isinstance(node.op, ops.Quantize | ops.Requantize | ops.Quantized) for node in all_nodes(trial.graph))
-    return rounds and any(trial.has_levels(match.tensor) for match in trial.matches)
+    return rounds and any(trial.is_quantised(match.tensor) for match in trial.matches)
 
 
 def _allowed_steps(quantised: Array) -> float:

@@ -43,7 +43,7 @@ def first_name(attempt: Attempt, tensor: str) -> str:
 
 
 def varying_nodes(graph: Graph) -> Collection[Node]:
-    """Those that the inputs' values reach, or a size that the data decides."""
+    """The nodes that the inputs' values reach, or a size that the data decides."""
     sized = (node for node in graph.nodes if graph.binders and node.op.named_sizes())
     return closure([*graph.inputs.values(), *sized], graph.users.__getitem__)
 
@@ -53,20 +53,20 @@ def find_matches(graph: Graph, attempt: Attempt, available: Container[str]) -> l
     computed = {name: x for name, x in attempt.tensors.items() if x.role not in ("input", "pinned", "weight", "copy")}
     by_node = {tensor.node: tensor for tensor in computed.values()}
     varying = varying_nodes(graph)
-    held: dict[Node, tuple[str, tuple[int, ...] | None]] = {}
+    tensor_of: dict[Node, tuple[str, tuple[int, ...] | None]] = {}
     for node in graph.nodes:
         tensor = node.origin.tensor or ""
         is_named = tensor in computed and tensor in available and not isinstance(node.type, TupleType)
         if is_named and (node in varying or computed[tensor].role == "quantiser"):
-            held[node] = tensor, node.origin.order
-    held |= {node: (first_name(attempt, attempt.outputs[name]), None) for name, node in graph.outputs.items()}
-    place, claimed = {node: index for index, node in enumerate(graph.nodes)}, {*held, *graph.inputs.values()}
+            tensor_of[node] = tensor, node.origin.order
+    tensor_of |= {node: (first_name(attempt, attempt.outputs[name]), None) for name, node in graph.outputs.items()}
+    position, claimed = {node: index for index, node in enumerate(graph.nodes)}, {*tensor_of, *graph.inputs.values()}
     matches = []
     for node in graph.nodes:
-        if node in held and held[node][0] in computed and not isinstance(node.op, ops.Input):
-            steps = sorted(closure([node], lambda step: set(step.operands) - claimed), key=place.__getitem__)
+        if node in tensor_of and tensor_of[node][0] in computed and not isinstance(node.op, ops.Input):
+            steps = sorted(closure([node], lambda step: set(step.operands) - claimed), key=position.__getitem__)
             claimed.update(steps)
-            tensor, order = held[node]
+            tensor, order = tensor_of[node]
             heavy = (
                 x.origin.name
                 for x in steps
@@ -93,20 +93,21 @@ def in_batches(matches: Sequence[Match], values: Mapping[str, Array]) -> Iterato
         yield batch
 
 
-def stretch(graph: Graph, ends: Iterable[Node], known: Container[Node]) -> dict[Node, None]:
-    """The nodes that compute `ends` from the known ones. A size that the data decides is always found anew."""
+def subgraph(graph: Graph, targets: Iterable[Node], known: Container[Node]) -> dict[Node, None]:
+    """The nodes that compute `targets` from the known ones. A size that the data decides is always found anew."""
 
     def needs(node: Node) -> Iterator[Node]:
         yield from (operand for operand in node.operands if operand not in known)
-        yield from (graph.binders[x] for x in node.op.named_sizes() if x in graph.binders) if graph.binders else ()
+        if graph.binders:
+            yield from (graph.binders[x] for x in node.op.named_sizes() if x in graph.binders)
 
-    return closure(ends, needs)
+    return closure(targets, needs)
 
 
 def cut(
-    graph: Graph, ends: Sequence[Node], known: Mapping[Node, Array], weights: Collection[Node]
+    graph: Graph, targets: Sequence[Node], known: Mapping[Node, Array], weights: Collection[Node]
 ) -> tuple[Graph, dict[str, Array]]:
-    """The graph that computes `ends` with each `known` operand read from its array, and the feeds for it.
+    """The graph that computes `targets` with each `known` operand read from its array, and the feeds for it.
 
     The graph's inputs have known sizes. Known `weights` stay constant, as kernels treat those differently.
     """
@@ -114,7 +115,7 @@ def cut(
     feeds: dict[str, Array] = {}
     read: dict[Node, Node] = {}
     rebuilt: dict[Node, Node] = {}
-    for node in filter(stretch(graph, ends, known).__contains__, graph.nodes):
+    for node in filter(subgraph(graph, targets, known).__contains__, graph.nodes):
         for operand in node.operands:
             if operand in known and operand not in read:
                 builder.origin, array = operand.origin, known[operand]
@@ -125,4 +126,4 @@ def cut(
                     read[operand] = builder.input(name, array.dtype, array.shape)
         builder.origin = node.origin
         rebuilt[node] = builder.apply(node.op, *(read.get(x) or rebuilt[x] for x in node.operands))
-    return builder.finish({f"layer_{index}": rebuilt[node] for index, node in enumerate(ends)}), feeds
+    return builder.finish({f"layer_{index}": rebuilt[node] for index, node in enumerate(targets)}), feeds

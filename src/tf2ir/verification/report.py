@@ -41,7 +41,7 @@ class _Exported:
     def on_engines(self) -> str:
         texts = {EXPORTERS[f".{format}"].engine: f"{error:.2g}" for format, error in self.file_errors.items()}
         if self.onnx_steps is not None:
-            texts["ONNX Runtime"] = f"{self.onnx_steps} step{'s' * (self.onnx_steps != 1)} at most"
+            texts["ONNX Runtime"] = f"{self.onnx_steps} {'step' if self.onnx_steps == 1 else 'steps'} at most"
         return "".join(f", {text} on {engine}" for engine, text in texts.items())
 
 
@@ -166,15 +166,15 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which has no infinity: such an error is the string "inf"."""
 
-        def plain(item: Layer | Run) -> dict[str, Any]:
+        def as_dict(item: Layer | Run) -> dict[str, Any]:
             return asdict(item, dict_factory=lambda pairs: {k: "inf" if v == math.inf else v for k, v in pairs})
 
         return {
             "ok": self.ok,
-            "first_fault": self.first_fault and plain(self.first_fault),
+            "first_fault": self.first_fault and as_dict(self.first_fault),
             "tolerance": self.tolerance,
             "warnings": self.warnings,
             "notes": self.notes,
-            "runs": list(map(plain, self.runs)),
-            "layers": list(map(plain, self.layers)),
+            "runs": list(map(as_dict, self.runs)),
+            "layers": list(map(as_dict, self.layers)),
         }

@@ -43,24 +43,24 @@ class SizeChooser:
 
     def first(self) -> Iterator[Sizes]:
         """The choices for the first run, the best first."""
-        starts = [self._plain(*length) for length in _LENGTHS]
+        starts = [self._usual(*length) for length in _LENGTHS]
         return _unique(chain((sizes for start in starts for sizes in islice(self._from(start), 2)), starts))
 
     def second(self, first: Sizes) -> Iterator[Sizes]:
         """Sizes with other remainders: all unequal, or else equal along each axis, as for tokens and their mask."""
-        apart = {name: 5 + 2 * place for place, name in enumerate(self._axes)}
+        apart = {name: 5 + 2 * position for position, name in enumerate(self._axes)}
         along = {name: 5 + 2 * axis for name, axis in self._axes.items()}
         starts = (self._changed(first, steps) for steps in (apart, along, dict.fromkeys(self._axes, -1)))
         return _unique(sizes for start in starts for sizes in islice(filter(first.__ne__, self._from(start)), 2))
 
     def rejected(self, near: Sizes) -> list[Sizes]:
-        """Sizes that break guards, to ask the source about: plain unequal ones, and one for each set of guards."""
+        """Sizes that break guards, to ask the source about: usual unequal ones, and one for each set of guards."""
 
         def broken(sizes: Sizes) -> frozenset[Guard]:
             guards = frozenset(guard for guard in self._guards if not _holds(guard, sizes))
             return frozenset() if guards and self._is_degenerate(sizes, near) else guards
 
-        unequal = [self._plain(*length) | dict.fromkeys(self._batches, 2) for length in _LENGTHS]
+        unequal = [self._usual(*length) | dict.fromkeys(self._batches, 2) for length in _LENGTHS]
         by_guards: dict[frozenset[Guard], Sizes] = {}
         for sizes in self._neighbours(near):
             if guards := broken(sizes):
@@ -73,7 +73,7 @@ class SizeChooser:
             yield start
         yield from islice(self._fitting(start), 1) if self._axes else ()
 
-    def _plain(self, length: int, step: int) -> Sizes:
+    def _usual(self, length: int, step: int) -> Sizes:
         sizes = {name: length + step * (axis - 1) for name, axis in self._axes.items()}
         return self._fixed | sizes | dict.fromkeys(self._batches, 1)
 
@@ -104,9 +104,9 @@ class SizeChooser:
         failures = 0
         longest = _LONGEST if sum(starts[name] > 2 for name in names) == 1 else 0
 
-        def search(place: int) -> Iterator[Sizes]:
+        def search(position: int) -> Iterator[Sizes]:
             nonlocal failures
-            if place == len(names):
+            if position == len(names):
                 try:
                     specialize(self._graph, sizes)
                 except ConversionError:
@@ -114,17 +114,17 @@ class SizeChooser:
                 else:
                     yield dict(sizes)
                 return
-            name, start = names[place], starts[names[place]]
+            name, start = names[position], starts[names[position]]
             # Equal sizes on two axes would hide a fault that mixes them up, so they come last.
-            taken = {sizes[other] for other in names[:place] if self._axes[other] != self._axes[name]}
-            alike = [sizes[other] for other in names[:place] if self._axes[other] == self._axes[name]]
+            taken = {sizes[other] for other in names[:position] if self._axes[other] != self._axes[name]}
+            alike = [sizes[other] for other in names[:position] if self._axes[other] == self._axes[name]]
             ordered = dict.fromkeys([start, *alike, *range(start, 2 * start + 1000), *range(start - 1, 0, -1)])
             near = sorted(ordered, key=taken.__contains__)
             for sizes[name], _ in zip(chain(near, range(2 * start + 1000, longest)), tries, strict=False):
                 if failures == _MOST_FAILURES:
                     return
                 if all(_holds(guard, sizes) for guard in decided_by[name]):
-                    yield from search(place + 1)
+                    yield from search(position + 1)
 
         return search(0)
 

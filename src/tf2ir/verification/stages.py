@@ -39,8 +39,8 @@ def fault_in_context(
 ) -> Layer | None:
     """A layer that is right alone, and wrong as part of the graph, whose first `count` layers depart."""
     limit = trial.limit(trial.graph.nodes)
-    stretches = trial.between_quantisers(backend) if any(match.unrounded for match in trial.matches) else {}
-    for match, error in (*trial.in_context(backend, count).items(), *stretches.items()):
+    segments = trial.between_quantisers(backend) if any(match.unrounded for match in trial.matches) else {}
+    for match, error in (*trial.in_context(backend, count).items(), *segments.items()):
         if match in layers and trial.is_wrong(match, error, limit):
             detail = f"it is right alone, and off by {error:.2g} as part of the graph"
             layers[match] = replace(layers[match], status="fault", stage=stage, detail=detail)
@@ -76,8 +76,8 @@ def rejection(
     shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in feeds.items())
     detail = f"the source accepts {shapes}, and the conversion does not: {textwrap.shorten(str(error), 600)}"
     source = attempt.tensors[tensor]
-    place = source.node, source.op, attempt.attributes(source.node), tensor, (), (source.node,)
-    return Layer(*place, "fault", math.inf, math.inf, stage=stage, detail=detail)
+    identity = source.node, source.op, attempt.attributes(source.node), tensor, (), (source.node,)
+    return Layer(*identity, "fault", math.inf, math.inf, stage=stage, detail=detail)
 
 
 def _fails(graph: Graph, feeds: Mapping[str, Array]) -> bool:

@@ -1,4 +1,4 @@
-"""Holds a graph against the source's values for one set of inputs, layer by layer."""
+"""Compares a graph with the source's values for one set of inputs, layer by layer."""
 
 import math
 from bisect import bisect_left
@@ -17,7 +17,7 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.reference import bind
 from tf2ir.verification.backends import Backend
 from tf2ir.verification.comparison import differs_by_rare_bfloat16_steps, holds_bfloat16, relative_error
-from tf2ir.verification.matching import Match, cut, find_matches, in_batches, stretch, varying_nodes
+from tf2ir.verification.matching import Match, cut, find_matches, in_batches, subgraph, varying_nodes
 from tf2ir.verification.report import Layer, Stage
 from tf2ir.verification.spread import accumulates, is_within, measure, other_results
 
@@ -63,13 +63,13 @@ class Trial:
         self._known = self._inputs | {match.node: self.expected(match) for match in fitting}
 
     def reviving(self, revived: Mapping[str, Array]) -> "Trial":
-        """The same layers, with other tensors fed."""
+        """A trial of the same layers, in which the `revived` tensors are fed."""
         trial = copy(self)
         trial._take_values(revived)
         return trial
 
     def of(self, graph: Graph) -> "Trial":
-        """The same inputs, for another graph from the same source."""
+        """A trial of another graph from the same source, on the same inputs."""
         return Trial(graph, self.attempt, self.reference, self.feeds, self._tolerance, self.revived)
 
     def limit(self, nodes: Sequence[Node]) -> float:
@@ -91,8 +91,8 @@ class Trial:
             return False
         return all(n == m for n, m in zip(match.node.shape, want.shape, strict=True) if isinstance(n, int))
 
-    def has_levels(self, tensor: str) -> bool:
-        """Whether its integers stand for real numbers."""
+    def is_quantised(self, tensor: str) -> bool:
+        """Whether the tensor's integers stand for real numbers."""
         return self.values[tensor].dtype.kind in "iu" and self.attempt.port(tensor).levels is not None
 
     def is_weight(self, match: Match) -> bool:
@@ -100,7 +100,7 @@ class Trial:
 
     def limit_of(self, match: Match) -> float:
         """Quantised arithmetic is exact."""
-        return 0 if self.has_levels(match.tensor) else self.limit(match.steps)
+        return 0 if self.is_quantised(match.tensor) else self.limit(match.steps)
 
     def is_wrong(self, match: Match, error: float, limit: float | None = None) -> bool:
         """Whether a layer's own error is past its limit, and past what the source differs from itself by there."""
@@ -115,7 +115,7 @@ class Trial:
 
     def _own_spread(self, match: Match, error: float) -> float:
         """Only sums leave a kernel a choice of order. Any other layer has one right result, at a discontinuity too."""
-        steps = stretch(self.static, [match.node], self._known)
+        steps = subgraph(self.static, [match.node], self._known)
         inner = (node for step in steps for body in step.op.bodies for node in all_nodes(body))
         sums = [node for node in (*steps, *inner) if accumulates(node.op)]
         if not sums or match.unrounded or match.node.dtype.kind != "f":
@@ -161,7 +161,7 @@ class Trial:
             for match, got in self._run(backend, batch, known):
                 known[match.node], errors[match] = got, self._drift(match, got)
             later = [match.node for batch in batches[index + 1 :] for match in batch]
-            known = {x: known[x] for node in stretch(self.static, later, known) for x in node.operands if x in known}
+            known = {x: known[x] for node in subgraph(self.static, later, known) for x in node.operands if x in known}
         return errors
 
     def between_quantisers(self, backend: Backend) -> dict[Match, float]:
@@ -172,8 +172,8 @@ class Trial:
         quantisers = [match for match in self.matches if match.unrounded]
         known = self._inputs | {match.node: self.expected(match) for match in quantisers}
         floats = {node for node in self.static.outputs.values() if node.dtype.kind == "f"}
-        ends = [match for match in self.matches if match.unrounded or match.node in floats]
-        results = (result for batch in in_batches(ends, self.values) for result in self._run(backend, batch, known))
+        targets = [match for match in self.matches if match.unrounded or match.node in floats]
+        results = (result for batch in in_batches(targets, self.values) for result in self._run(backend, batch, known))
         return {match: self.error(match, got) for match, got in results}
 
     def first_departure(self, backend: Backend) -> int | None:
@@ -191,19 +191,19 @@ class Trial:
         before = self._run_first(backend, count - 1)
         known = self._inputs | {match.node: got for match, got in before.items()}
         usual = before | dict(self._run(backend, [self.matches[count - 1]], known))
-        ends = [(match, got) for match, got in self._run_first(backend, count).items() if match in usual]
-        return {match: min(self.error(match, got), relative_error(got, usual[match])) for match, got in ends}
+        targets = [(match, got) for match, got in self._run_first(backend, count).items() if match in usual]
+        return {match: min(self.error(match, got), relative_error(got, usual[match])) for match, got in targets}
 
     def _run_first(self, backend: Backend, count: int) -> dict[Match, Array]:
         """The values that the first `count` layers hand on, from the graph as it is up to there."""
         first = {match.node: match for match in self.matches[:count]}
-        ends = [first[node] for node in _read_by(self.static.outputs.values(), first)]
-        if not ends:
+        targets = [first[node] for node in _read_by(self.static.outputs.values(), first)]
+        if not targets:
             return {}
         original = dict(zip(self.static.nodes, self.graph.nodes, strict=True))
-        outputs = {f"layer_{index}": original[match.node] for index, match in enumerate(ends)}
+        outputs = {f"layer_{index}": original[match.node] for index, match in enumerate(targets)}
         results = backend(remove_dead_nodes(Graph(self.graph.nodes, outputs, self.graph.guards)), self.feeds)
-        return dict(zip(ends, results.values(), strict=True))
+        return dict(zip(targets, results.values(), strict=True))
 
     def _run(
         self, backend: Backend, batch: Sequence[Match], known: Mapping[Node, Array]
@@ -256,13 +256,15 @@ class Trial:
     ) -> Layer:
         """A wrong tensor, named after its own node unless another does the work."""
         node = node or self.attempt.tensors[tensor]
-        place = node.node, node.op, self.attempt.attributes(node.node), tensor, shape, (node.node,)
-        return Layer(*place, "fault", error, error, stage=stage, detail=detail)
+        identity = node.node, node.op, self.attempt.attributes(node.node), tensor, shape, (node.node,)
+        return Layer(*identity, "fault", error, error, stage=stage, detail=detail)
 
     def output_errors(self, results: Mapping[str, Array], expected: Mapping[str, Array]) -> dict[str, float]:
         scales = {match.node: self._least_scale(match) for match in self.matches if not self.static.users[match.node]}
-        ends = self.static.outputs.items()
-        return {name: relative_error(results[name], expected[name], least_scale=scales.get(x, 0)) for name, x in ends}
+        targets = self.static.outputs.items()
+        return {
+            name: relative_error(results[name], expected[name], least_scale=scales.get(x, 0)) for name, x in targets
+        }
 
     def _drift(self, match: Match, got: Array) -> float:
         return relative_error(got, self.expected(match), least_scale=self._least_scale(match))
@@ -282,6 +284,6 @@ def _has_signal(array: Array) -> bool:
     return bool(np.any(np.isfinite(array) & (array != 0)))
 
 
-def _read_by(ends: Iterable[Node], known: Collection[Node]) -> list[Node]:
-    """The known nodes from which `ends` are computed."""
-    return [node for node in closure(ends, lambda node: () if node in known else node.operands) if node in known]
+def _read_by(targets: Iterable[Node], known: Collection[Node]) -> list[Node]:
+    """The known nodes from which `targets` are computed."""
+    return [node for node in closure(targets, lambda node: () if node in known else node.operands) if node in known]

@@ -16,7 +16,7 @@ from tests.frontend.tf_graph.models import (
 )
 from tests.support.graphs import import_model
 from tf2ir import ConversionError
-from tf2ir.cli.flags import spell
+from tf2ir.cli.flags import as_flag
 
 PAIR = numbers(2)
 
@@ -25,7 +25,7 @@ def refusal(source, **options):
     """The message as the command words it."""
     with pytest.raises(ConversionError) as caught:
         import_model(source, **options)
-    return caught.value.worded(spell)
+    return caught.value.worded(as_flag)
 
 
 def vector():

@@ -1,6 +1,7 @@
 """What a verification found."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
@@ -166,8 +167,11 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which has no infinity: such an error is the string "inf"."""
 
+        def finite(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+            return {k: finite(v.items()) if k == "file_errors" else "inf" if v == math.inf else v for k, v in pairs}
+
         def as_dict(item: Layer | Run) -> dict[str, Any]:
-            return asdict(item, dict_factory=lambda pairs: {k: "inf" if v == math.inf else v for k, v in pairs})
+            return asdict(item, dict_factory=finite)
 
         return {
             "ok": self.ok,

@@ -11,8 +11,8 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.ir.terms import Term
 
 _LARGEST = float(np.finfo(np.float32).max)
-_MOVES = {"reshape", "transpose", "broadcast", "slice", "pad", "gather", "concat", "depth_to_space", "space_to_depth"}
-_KEEPS_DIGITS = _MOVES | {"abs", "neg", "sign", "relu", "max", "min", "clip", "select", "floor", "ceil", "round"}
+_KEEPS_DIGITS = ops.DATA_MOVERS | {"abs", "neg", "sign", "relu", "max", "min", "clip", "select"}
+_KEEPS_DIGITS |= {"floor", "ceil", "round"}
 
 
 def rounded(b: FoldingBuilder, x: Node, toward_zero: bool = False) -> Node:
@@ -20,7 +20,7 @@ def rounded(b: FoldingBuilder, x: Node, toward_zero: bool = False) -> Node:
     value = Term(b, b.cast(x, np.float32))
     if value.node.constant is not None:
         return b.constant(rounded_array(value.node.constant, toward_zero))
-    if b.random_source(value.node):  # No output may depend on it, and its range must stay known.
+    if b.random.source(value.node):  # No output may depend on it, and its range must stay known.
         return value.node
     scale = (abs(value) > 1).choose(b.constant(2.0**-20, np.float32), 1)  # This leaves room for the split.
     scaled = value * scale

@@ -105,3 +105,8 @@ def _may_be_one(size: Dim) -> bool:
         return False
     terms = dict(terms_of(size - 1))
     return terms.pop((), 0) % math.gcd(*terms.values()) == 0
+
+
+def compact(node: Node) -> Node:
+    """The constant that a node broadcasts, or else the node."""
+    return node.operands[0] if isinstance(node.op, ops.Broadcast) and node.operands[0].constant is not None else node

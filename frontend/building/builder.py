@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
 
-from tf2ir.frontend.building.broadcasting import Broadcaster
+from tf2ir.frontend.building.broadcasting import Broadcaster, compact
+from tf2ir.frontend.building.complex_values import ComplexValues
 from tf2ir.frontend.building.computed_sizes import MAX_SIZE_ELEMENTS, ComputedSizes
 from tf2ir.frontend.building.overflow import SHAPE_PER_ELEMENT, Overflow, commutes_with_wrapping, wrapped
+from tf2ir.frontend.building.random_values import RandomValues
 from tf2ir.frontend.building.size_arithmetic import elements_of, evaluate_sizes
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
@@ -19,7 +21,7 @@ from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static
+from tf2ir.ir.tensor_type import Array, Shape, TupleType, static
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.constants import folded_value
 
@@ -28,29 +30,22 @@ MAX_COMPUTED_FORMULA = 200
 
 _NEVER_FOLDED = (Control, ops.BindSize, ops.NonZero, ops.NonMaxSuppression, ops.TopK, ops.Recurrent)
 _OFTEN_ON_WEIGHTS = (ops.Elementwise, ops.Reshape, ops.Transpose)
-_MONOTONIC = {"add", "sub", "mul", "floor", "less", "less_equal", "greater", "greater_equal"}
-
-
-class _Random(NamedTuple):
-    source: str
-    extremes: tuple[Array, Array] | None = None
-    """The values at the lowest and the highest draw, where all others lie between them."""
 
 
 class FoldingBuilder(Builder):
-    """Evaluates ops on constants and on sizes as they are applied, and follows random values.
+    """Evaluates ops on constants and on sizes as they are applied.
 
     It grows no small constant into a large one, and leaves a `fake_quantize` whole for the exporters.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.notes: dict[Node, Any] = {}
-        """What a translator wants a later one to know about a value."""
         self.broadcaster = Broadcaster(self, self.is_computed)
         self.computed = ComputedSizes(self)
-        self.complex_parts: dict[Node, tuple[Node, Node]] = {}
-        """For the pairs of floats that are known to hold a complex tensor, its real and imaginary parts."""
+        self.complex = ComplexValues(self)
+        self.random = RandomValues(self)
+        self.batched: dict[Node, tuple[Node, list[int], list[tuple[Dim, Dim]]]] = {}
+        """For the result of a SpaceToBatchND: its input, and the block and the pads of each axis."""
         self.inferred_sizes: dict[tuple[Shape, Shape], Dim] = {}
         """What the -1 of a reshape stands for, by the operand's shape and the other sizes."""
         self._input_sizes: set[str] = set()
@@ -61,7 +56,6 @@ class FoldingBuilder(Builder):
         self._overflow = Overflow()
         self._ratios: dict[Node, Array] = {}
         self._from_sizes: set[Node] = set()
-        self._random: dict[Node, _Random] = {}
         self._guards_if_needed: dict[Node, tuple[Guard, ...]] = {}
 
     def body(self) -> Self:
@@ -83,8 +77,8 @@ class FoldingBuilder(Builder):
         inner = op.op if isinstance(op, ops.Quantized) else op
         if isinstance(inner, (ops.Elementwise, ops.Dot)) and len({x.shape for x in operands}) > 1:
             operands = self._aligned(inner, operands)
-        if self._random and not self._random.keys().isdisjoint(operands):
-            return self._apply_to_random(op, operands)
+        if self.random.nodes and not self.random.nodes.keys().isdisjoint(operands):
+            return self.random.apply(op, operands)
         if isinstance(op, ops.Result) and (value := folded_value(op, operands)) is not None:
             return self.constant(value)
         if isinstance(op, ops.Concat) and len(operands) > 2 and _formula_length(operands) > MAX_EXPRESSION_LENGTH / 2:
@@ -118,12 +112,6 @@ class FoldingBuilder(Builder):
             return self._added(op := ops.Constant(array), (), op.infer((), self.guards))
         return self.complex(self.constant(array.real), self.constant(array.imag))
 
-    def complex(self, real: Node, imaginary: Node) -> Node:
-        """A complex tensor, as floats with a last axis of two."""
-        pairs = self.concat([self.reshape(x, (*x.shape, 1)) for x in (real, imaginary)], -1)
-        self.complex_parts[pairs] = real, imaginary
-        return pairs
-
     def non_zero(self, x: Node) -> Node:
         if x.constant is not None:
             return self.constant(np.argwhere(x.constant), np.int64)
@@ -134,9 +122,9 @@ class FoldingBuilder(Builder):
     def finish(self, outputs: Mapping[str, Node]) -> Graph:
         """The graph of the nodes that the outputs need."""
         for name, node in outputs.items():
-            if source := self.random_source(node):
+            if source := self.random.source(node):
                 raise ConversionError(f"the output {name!r} depends on the random numbers of node {source!r}")
-            if node in self.complex_parts and not self._is_body:
+            if node in self.complex.known and not self._is_body:
                 raise ConversionError(f"the output {name!r} is complex; return its real and imaginary parts instead")
         graph = remove_dead_nodes(super().finish(outputs))
         guards = Guards([*graph.guards, *(g for node in graph.nodes for g in self._guards_if_needed.get(node, ()))])
@@ -190,17 +178,6 @@ class FoldingBuilder(Builder):
         self._nodes_seen = len(self._nodes)
         return any(at_least(size, axis) for axis in self._axis_sizes)
 
-    def random(self, dtype: DType, shape: Sequence[Dim], extremes: tuple[float, float] | None = None) -> Node:
-        """A stand-in for random numbers from `extremes[0]` to `extremes[1]`. No output may depend on them."""
-        node = super().apply(ops.Broadcast(tuple(shape)), self.constant(np.zeros((1,) * len(shape), dtype)))
-        arrays = None if extremes is None else (np.array(extremes[0], dtype), np.array(extremes[1], dtype))
-        self._random[node] = _Random(self.origin.name or "?", arrays)
-        return node
-
-    def random_source(self, value: Node) -> str | None:
-        """The name of a TensorFlow node whose random numbers the value depends on."""
-        return self._random[value].source if value in self._random else None
-
     @contextmanager
     def guards_only_for(self, results: list[Node]) -> Iterator[None]:
         """The guards that arise inside count only if an output needs a node that was added to `results`."""
@@ -242,7 +219,7 @@ class FoldingBuilder(Builder):
 
     def _elements(self, node: Node) -> Array:
         if isinstance(node.op, ops.Dims):
-            return np.array(node.op.values, object).reshape(node.shape)  # type: ignore[arg-type]
+            return self.computed.elements(node)
         if node in self._ratios:
             return self._ratios[node]
         if node.constant is None or node.constant.size > MAX_SIZE_ELEMENTS or node.dtype == np.float16:
@@ -259,10 +236,9 @@ class FoldingBuilder(Builder):
             if isinstance(x.op, ops.Dims) and not commutes_with_wrapping(op, x.dtype):
                 self._overflow.guard(self.guards, x.op.values, x.dtype)
         if result.dtype.kind == "f":
-            if not any(isinstance(element.top, Symbolic) for element in elements.flat):
-                return self.constant(
-                    np.reshape([c.top / c.bottom for c in elements.flat], elements.shape), result.dtype
-                )
+            if not any(isinstance(ratio.top, Symbolic) for ratio in elements.flat):
+                numbers = [ratio.top / ratio.bottom for ratio in elements.flat]
+                return self.constant(np.reshape(numbers, elements.shape), result.dtype)
             node = super().apply(op, *operands)
             self._ratios[node] = elements
         else:
@@ -277,35 +253,19 @@ class FoldingBuilder(Builder):
 
     def _simplified(self, op: ops.Elementwise | ops.Cast, operands: Sequence[Node]) -> Node | None:
         """Compute before a constant is broadcast, and drop what is left of a dropout that keeps everything."""
-        compact = [_compact(operand) for operand in operands]
+        small = [compact(operand) for operand in operands]
         function = op.function if isinstance(op, ops.Elementwise) else None
         kept = None
-        if len(compact) == 3 and function == "select":
-            kept = compact[1] if _is_all(compact[0], 1) else compact[2] if _is_all(compact[0], 0) else None
-        elif len(compact) == 2 and function in ("mul", "div"):
-            is_swapped = function == "mul" and _is_all(compact[0], 1)
-            kept = compact[0] if _is_all(compact[1], 1) else compact[1] if is_swapped else None
-        if kept is None and compact == list(operands):
+        if len(small) == 3 and function == "select" and (condition := small[0].splat) in (0, 1):
+            kept = small[1] if condition else small[2]
+        elif len(small) == 2 and function in ("mul", "div") and small[1].splat == 1:
+            kept = small[0]
+        elif len(small) == 2 and function == "mul" and small[0].splat == 1:
+            kept = small[1]
+        if kept is None and small == list(operands):
             return None
         shape = infer_type(op, [operand.type for operand in operands], self.guards).shape
-        return self.broadcast(kept or self.apply(op, *compact), shape)
-
-    def _apply_to_random(self, op: ops.Op, operands: Sequence[Node]) -> Node:
-        drawn, *others = (operand for operand in operands if operand in self._random)
-        source, extremes = self._random[drawn].source, self._random[drawn].extremes
-        if op.binds:
-            raise ConversionError(f"a size depends on the random numbers of node {source!r}")
-        node = super().apply(op, *operands)
-        fixed = [None if operand is drawn else _compact(operand).constant for operand in operands]
-        is_monotonic = node.kind in _MONOTONIC or (node.kind == "cast" and node.dtype.kind == "f")
-        if extremes is None or others or not is_monotonic or sum(value is None for value in fixed) > 1:
-            self._random[node] = _Random(source)
-            return node
-        low, high = (evaluate(op, [end if value is None else value for value in fixed]) for end in extremes)
-        if np.array_equal(low, high):
-            return self.broadcast(self.constant(low), node.shape)
-        self._random[node] = _Random(source, (low, high))
-        return node
+        return self.broadcast(kept or self.apply(op, *small), shape)
 
 
 class EagerBuilder(FoldingBuilder):
@@ -321,13 +281,3 @@ class EagerBuilder(FoldingBuilder):
 def _formula_length(parts: Sequence[Node]) -> int:
     """A bound on the length of the formula for their total size on any axis, coefficients aside."""
     return sum(len(size.text) + 3 for size in {n for x in parts for n in x.shape} if isinstance(size, Symbolic))
-
-
-def _compact(node: Node) -> Node:
-    """The constant that a node broadcasts, or else the node."""
-    return node.operands[0] if isinstance(node.op, ops.Broadcast) and node.operands[0].constant is not None else node
-
-
-def _is_all(node: Node, number: int) -> bool:
-    array = node.constant
-    return array is not None and array.size > 0 and array.item(0) == number and bool(np.all(array == number))

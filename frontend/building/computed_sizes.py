@@ -41,17 +41,16 @@ class ComputedSizes:
             return np.array(x.op.values, object).reshape(static_shape(x.shape))
         if x in self._elements:
             return self._elements[x]
-        return np.array([Computed(x, index) for index in range(static(x.type.size))], object).reshape(
-            static_shape(x.shape)
-        )
+        computed = [Computed(x, index) for index in range(static(x.type.size))]
+        return np.array(computed, object).reshape(static_shape(x.shape))
 
     def follow(self, node: Node) -> Sequence[Dim] | None:
         """Note where the elements of a small integer tensor come from. If none is computed, give them."""
         op, operands = node.op, node.operands
-        moves = isinstance(op, ops.Reshape | ops.Transpose | ops.Broadcast | ops.Slice | ops.Concat | ops.Pad)
-        picks = isinstance(op, ops.Gather) and operands[1].constant is not None
+        picks = isinstance(op, ops.Gather)
+        moves = op.moves_data and not (picks and operands[1].constant is None)
         widens = isinstance(op, ops.Cast) and operands[0].dtype.itemsize < node.dtype.itemsize
-        if not (moves or picks or widens) or not all(map(is_small_integer, (node, *operands))) or op.symbolic_dims():
+        if not (moves or widens) or not all(map(is_small_integer, (node, *operands))) or op.symbolic_dims():
             return None
         elements = [self.elements(x) for x in operands]
         if picks:

@@ -64,11 +64,8 @@ def matrix_set_diag(b: FoldingBuilder, x: Node, packed: Node, band: Band = MAIN_
     row, column = (Term(b, b.positions(size, axis, 2)) for axis, size in enumerate((rows, columns)))
     diagonal = column - row
     is_inside = (diagonal >= b.dims(band.low)) & (diagonal <= b.dims(band.high))
-    offset = (
-        (-diagonal + b.dims(band.high)) * b.dims(length)
-        + row.apply("min", column)
-        + band.padding(diagonal, rows, columns)
-    )
+    offset = (-diagonal + b.dims(band.high)) * b.dims(length) + row.apply("min", column)
+    offset += band.padding(diagonal, rows, columns)
     elements = b.gather(b.reshape(packed, (*batch, band.count * length)), is_inside.choose(offset, 0).node, -1)
     return is_inside.choose(elements, x).node
 

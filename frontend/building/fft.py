@@ -1,4 +1,4 @@
-"""Complex tensors, which are floats with a last axis for the two parts, and their Fourier transforms."""
+"""The parts, magnitudes and Fourier transforms of complex tensors."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,12 +12,12 @@ from tf2ir.ir.terms import Term
 def part(b: FoldingBuilder, z: Node, which: int) -> Node:
     """The real part for 0, and the imaginary for 1."""
     require(z.dtype.kind == "f" and z.shape[-1:] == (2,), f"{z.type} holds no complex tensor")
-    return b.complex_parts[z][which] if z in b.complex_parts else squeezed(b, b.slice_axis(z, -1, which, 1), [-1])
+    return b.complex.known[z][which] if z in b.complex.known else squeezed(b, b.slice_axis(z, -1, which, 1), [-1])
 
 
 def as_complex(b: FoldingBuilder, pairs: Node) -> Node:
     """Record that floats hold a complex tensor."""
-    b.complex_parts[pairs] = part(b, pairs, 0), part(b, pairs, 1)
+    b.complex.known[pairs] = part(b, pairs, 0), part(b, pairs, 1)
     return pairs
 
 

@@ -20,6 +20,7 @@ from tf2ir.ir import Node, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
+from tf2ir.ir.terms import Term
 
 
 def floor_div(b: FoldingBuilder, x: Node, y: Node) -> Node:
@@ -29,14 +30,14 @@ def floor_div(b: FoldingBuilder, x: Node, y: Node) -> Node:
     remainder = b.elementwise("mod", x, y)
     if isinstance(x.op, ops.Dims):  # simpler, but it would overflow next to the lowest integer
         return b.div(b.sub(x, remainder), y)
-    quotient = b.div(x, y)
-    return b.sub(quotient, b.cast(b.elementwise("not_equal", b.add(b.mul(quotient, y), remainder), x), x.dtype))
+    truncated = Term(b, x) / y
+    return (truncated - (truncated * y + remainder != x).astype(x.dtype)).node
 
 
 def truncate_mod(b: FoldingBuilder, x: Node, y: Node) -> Node:
     if x.dtype.kind != "f":
-        return b.sub(x, b.mul(b.div(x, y), y))
-    return b.mul(b.elementwise("sign", x), b.elementwise("mod", b.elementwise("abs", x), b.elementwise("abs", y)))
+        return (x - Term(b, x) / y * y).node
+    return (Term(b, x).apply("sign") * (abs(Term(b, x)) % abs(Term(b, y)))).node
 
 
 def round_away(b: FoldingBuilder, x: Node) -> Node:
@@ -78,7 +79,7 @@ def shift_right(b: FoldingBuilder, x: Node, count: Node) -> Node:
     if x.dtype.kind == "u":
         return b.div(x, _power_of_two(b, count, highest))
     power = _power_of_two(b, count, highest - 1)
-    shifted = b.div(b.sub(x, b.elementwise("mod", x, power)), power)
+    shifted = (Term(b, x) // power).node
     if count.constant is not None and np.all(count.constant < highest):
         return shifted
     # The highest power is negative in a signed dtype, and leaves only the sign.

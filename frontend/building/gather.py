@@ -10,6 +10,7 @@ from tf2ir.ir import Node
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import inverse, require
 from tf2ir.ir.tensor_type import static
+from tf2ir.ir.terms import Term
 
 
 def gather(b: FoldingBuilder, x: Node, indices: Node, axis: int, batch_dims: int = 0) -> Node:
@@ -54,15 +55,14 @@ def _merged(b: FoldingBuilder, x: Node, coordinates: Sequence[Node]) -> tuple[No
     if len(coordinates) == 1:
         return x, coordinates[0]
     count = product(x.shape[: len(coordinates)])
-    flat, is_inside = b.dims(0), b.constant(True)
+    flat, is_inside = Term(b, b.dims(0)), Term(b, b.constant(True))
     for coordinate, length in zip(coordinates, x.shape, strict=False):
-        coordinate = b.cast(coordinate, np.int64)
-        flat = b.add(b.mul(flat, b.dims(length)), coordinate)
-        bounds = b.elementwise("greater_equal", coordinate, 0), b.elementwise("less", coordinate, b.dims(length))
-        is_inside = b.elementwise("and", is_inside, b.elementwise("and", *bounds))
+        index = Term(b, coordinate).astype(np.int64)
+        flat = flat * b.dims(length) + index
+        is_inside &= (index >= 0) & (index < b.dims(length))
     # A coordinate outside its own axis must fail, not land in the next row.
-    flat = b.elementwise("select", is_inside, flat, b.dims(count))
-    return b.reshape(x, (count, *x.shape[len(coordinates) :])), flat
+    flat = is_inside.choose(flat, b.dims(count))
+    return b.reshape(x, (count, *x.shape[len(coordinates) :])), flat.node
 
 
 def one_hot(b: FoldingBuilder, indices: Node, depth: Node, on: Node, off: Node, axis: int) -> Node:

@@ -89,7 +89,8 @@ def overlap(b: Builder, first: Node, second: Node) -> Term:
         return one.apply("min", other), one.apply("max", other)
 
     def area(sides: Term) -> Term:
-        return Term.__mul__(*sides.columns(2, "the sides"))
+        height, width = sides.columns(2, "the sides")
+        return height * width
 
     (low, high), (other_low, other_high) = corners(first), corners(second)
     own, other = area(high - low), area(other_high - other_low)
@@ -123,7 +124,7 @@ def _greedy(
     count, current, left, turn, original, most, lowest = (Term(inner, x) for x in inputs[1:8])
     # A negative score rises as it decays, but TensorFlow sees that only once the box is at the head of its queue.
     taken = left.choose(current.apply("min", original), -math.inf).reduce("argmax", 0)
-    is_taken = taken.apply("equal", inner.positions(length))
+    is_taken = taken == inner.positions(length)
     weight, is_dropped = weights(inner, taken.node, *inputs[8:])
     left = left & ~is_taken & ~is_dropped
     current = left.choose(current * weight, current)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,10 +41,10 @@ def _shape_to_take(b: FoldingBuilder, x: Node, elements: list[Element]) -> list[
     if not any(isinstance(element, Computed) for element in elements):
         return _with_inferred_formula(b, x, [b.computed.size(element) for element in elements])
     terms = [as_term(b, element) for element in elements]
-    others = functools.reduce(Term.__mul__, (each.apply("max", 1) for each in terms))
+    others = functools.reduce(operator.mul, (each.apply("max", 1) for each in terms))
     rest = as_term(b, x.type.size) / others
     return [
-        b.size(given.apply("equal", -1).choose(rest, given).node) if isinstance(element, Computed) else element
+        b.size((given == -1).choose(rest, given).node) if isinstance(element, Computed) else element
         for element, given in zip(elements, terms, strict=True)
     ]
 
@@ -64,9 +65,9 @@ def _computed_rest(b: FoldingBuilder, x: Node, given: Sequence[Dim]) -> Dim:
     if key not in b.inferred_sizes:  # so that the queries, keys and values of an attention layer share one name
 
         def nonzero_product(sizes: Sequence[Dim]) -> Term:
-            return functools.reduce(Term.__mul__, (as_term(b, size).apply("max", 1) for size in sizes), as_term(b, 1))
+            return functools.reduce(operator.mul, (as_term(b, size).apply("max", 1) for size in sizes), as_term(b, 1))
 
-        has_zero = as_term(b, product(given)).apply("equal", 0)
+        has_zero = as_term(b, product(given)) == 0
         count = has_zero.choose(nonzero_product(x.shape), as_term(b, x.type.size))
         b.inferred_sizes[key] = b.size((count / nonzero_product(given)).node)
     return b.inferred_sizes[key]

@@ -10,11 +10,10 @@ from tf2ir.frontend.building.gather import as_indices, as_rows
 from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, scalar
 from tf2ir.frontend.building.reshaping import fill
 from tf2ir.ir import Dim, Node, ops
+from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
 from tf2ir.runtime.reference.arithmetic import extreme
-
-_COMBINATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 def scatter_rows(b: FoldingBuilder, x: Node, indices: Node, updates: Node, combine: str) -> Node:
@@ -89,8 +88,8 @@ def segment_reduce(b: FoldingBuilder, kind: str, x: Node, ids: Node, count: Node
         if spare:
             limit = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else math.inf
             return reduced(kind, min(max(start, -limit), limit), x)
-    elif kind in _COMBINATIONS:
-        return b.cast(reduced(_COMBINATIONS[kind], int(kind == "prod"), b.widened(x)), x.dtype)
+    elif kind in COMBINERS:
+        return b.cast(reduced(COMBINERS[kind], int(kind == "prod"), b.widened(x)), x.dtype)
     sizes = Term(b, reduced("add", 0, filled(b, 1, np.int32, (*ids.shape, *[1] * (x.rank - ids.rank)))))
     if kind in ("max", "min"):
         return (sizes > 0).choose(reduced(kind, start, x), 0).node

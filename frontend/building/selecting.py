@@ -109,7 +109,7 @@ def max_pool_with_argmax(
         starts, steps = (0, row, column, 0), (1, *window.strides, 1)
         taps = (b.slice(y, starts, (y.shape[0], *pooled.shape[1:3], y.shape[3]), steps) for y in padded)
         elements, indices = (Term(b, tap) for tap in taps)
-        best = (elements.apply("equal", pooled) & (indices >= 0)).choose(indices, best)
+        best = ((elements == pooled) & (indices >= 0)).choose(indices, best)
     index = best * b.dims(channels) + b.positions(channels, 3, 4)
     if include_batch:
         index = index + b.mul(b.positions(batch, 0, 4), b.dims(height * width * channels))

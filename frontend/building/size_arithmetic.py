@@ -16,6 +16,7 @@ from tf2ir.ir import Dim, ops
 from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.guards import Guards
+from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.tensor_type import Array, DType, static
 from tf2ir.runtime.reference import evaluate
 
@@ -58,10 +59,10 @@ def evaluate_sizes(op: ops.Op, operands: Sequence[Array], dtypes: Sequence[DType
             return np.where(operands[0].astype(bool), operands[1], operands[2])
         case ops.Elementwise(name) if name in (functions := _ON_RATIOS if is_float else _ON_DIMS):
             return _map(functions[name], *operands)
-        case ops.Reduce(kind, axes) if kind in _REDUCTIONS and operands[0].size and not is_float:
+        case ops.Reduce(kind, axes) if COMBINERS.get(kind) in _ON_DIMS and operands[0].size and not is_float:
             result = operands[0]
             for axis in axes:
-                result = np.frompyfunc(_ON_DIMS[_REDUCTIONS[kind]], 2, 1).reduce(result, axis, keepdims=True)
+                result = np.frompyfunc(_ON_DIMS[COMBINERS[kind]], 2, 1).reduce(result, axis, keepdims=True)
             return result
     raise UnknownSizeError(f"{op.mnemonic} is outside the arithmetic of sizes")
 
@@ -124,7 +125,6 @@ _ON_DIMS: dict[str, Callable[..., Any]] = {
     "less": lambda a, b: _greater_equal(b, a + 1),
     "less_equal": lambda a, b: _greater_equal(b, a),
 }
-_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 def _ratio_of(number: float) -> Ratio:

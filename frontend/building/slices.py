@@ -65,7 +65,7 @@ def _size_or_rest(b: FoldingBuilder, element: Element, rest: Dim) -> Dim:
         if not _needs_computing(b, element, rest):
             return element + _is_negative(element) * (rest + 1)
     given = as_term(b, element)
-    return b.size(given.apply("equal", -1).choose(b.dims(rest), given).node)
+    return b.size((given == -1).choose(b.dims(rest), given).node)
 
 
 def _sliced(b: FoldingBuilder, x: Node, ranges: Sequence[_Range]) -> Node:
@@ -74,7 +74,7 @@ def _sliced(b: FoldingBuilder, x: Node, ranges: Sequence[_Range]) -> Node:
         (0, length, 1) if isinstance(start, Computed) or isinstance(step, Computed) else (start, size, step)
         for (start, size, step), length in zip(ranges, x.shape, strict=True)
     ]
-    x = b.slice(x, *([each[part] for each in regular] for part in range(3)))
+    x = b.slice(x, [each[0] for each in regular], [each[1] for each in regular], [each[2] for each in regular])
     for axis, (start, size, step) in enumerate(ranges):
         if isinstance(start, Computed) or isinstance(step, Computed):
             indices = as_term(b, start) if size == 1 else as_term(b, start) + as_term(b, step) * b.positions(size)
@@ -202,7 +202,7 @@ def split_unevenly(b: FoldingBuilder, x: Node, splits: Node, axis: int, count: i
     else:
         given = Term(b, b.reshape(splits, [count])).astype(np.int64)
         rest = Term(b, b.dims(x.shape[axis])) - given.reduce("sum", 0) - 1
-        sizes = dim_list(b, given.apply("equal", -1).choose(rest, given).node, "size_splits")
+        sizes = dim_list(b, (given == -1).choose(rest, given).node, "size_splits")
         sizes = [size if isinstance(each, Computed) else each for each, size in zip(elements, sizes, strict=True)]
     require(elements.count(-1) <= 1, f"size_splits {elements} must not have more than one -1")
     for size in sizes:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_pairs, even_share, int_list
@@ -18,14 +17,6 @@ AxisPositions = dict[int, int]
 """For each axis that is blocked, padded or cropped: where it stands in a value between the two ops."""
 
 
-class _Batched(NamedTuple):
-    """What a SpaceToBatchND was given, with a block and pads for every axis."""
-
-    source: Node
-    blocks: list[int]
-    pads: Pairs
-
-
 def space_to_batch(b: FoldingBuilder, x: Node, block_shape: Node, paddings: Node) -> Node:
     blocks, pads = _per_axis(b, x, block_shape, paddings, "paddings")
     results: list[Node] = []
@@ -37,7 +28,7 @@ def space_to_batch(b: FoldingBuilder, x: Node, block_shape: Node, paddings: Node
         result = _regrouped(b, padded, split, order, [sizes[0] * math.prod(blocks), *sizes[1:]])
         results.append(result)
     if math.prod(blocks) > 1:
-        b.notes[result] = _Batched(x, blocks, pads)
+        b.batched[result] = x, blocks, pads
     return result
 
 
@@ -69,12 +60,11 @@ def _regrouped(b: FoldingBuilder, x: Node, split: Sequence[Dim], order: Sequence
 def _as_dilated_convs(b: FoldingBuilder, end: Node, blocks: list[int], crops: Pairs) -> Node | None:
     """The steps from a SpaceToBatchND to `end`, redone on its input with dilated convs, if that is the same."""
     steps = [end]
-    while steps[0] not in b.notes and steps[0].operands and len(steps) <= MAX_STEPS_BETWEEN:
+    while steps[0] not in b.batched and steps[0].operands and len(steps) <= MAX_STEPS_BETWEEN:
         steps.insert(0, _main_operand(steps[0]))
-    batched = b.notes.get(steps[0])
-    if not isinstance(batched, _Batched) or batched.blocks != blocks:
+    if steps[0] not in b.batched or b.batched[steps[0]][1] != blocks:
         return None
-    pads = batched.pads
+    x, _, pads = b.batched[steps[0]]
     positions = [{k: k for k in range(end.rank) if (blocks[k], *pads[k], *crops[k]) != (1, 0, 0, 0, 0)}]
     for step in steps[1:]:
         moved = _positions_after(step, positions[-1])
@@ -88,7 +78,7 @@ def _as_dilated_convs(b: FoldingBuilder, end: Node, blocks: list[int], crops: Pa
     if not all(isinstance(s.op, ops.Reshape | ops.Transpose | ops.Cast) for s in steps[1 : steps.index(convs[0])]):
         return None
 
-    outer, x = b.origin, batched.source
+    outer = b.origin
     none: Pairs = [(0, 0)] * end.rank
     for step, before, after in zip(steps[1:], positions, positions[1:], strict=False):
         b.origin = Origin(tuple(dict.fromkeys((*step.origin.nodes, *steps[0].origin.nodes, *outer.nodes))))

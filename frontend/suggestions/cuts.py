@@ -1,9 +1,9 @@
 """Finds where to cut a model so that what is refused falls outside."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from tf2ir.frontend.reader import Attempt, Role
-from tf2ir.ir.reachability import closure
+from tf2ir.ir.reachability import Reachability
 
 Tensors = dict[str, None]
 """An ordered set."""
@@ -11,24 +11,22 @@ Tensors = dict[str, None]
 _FEW = 4
 
 
-class Cutter:
+class Cutter(Reachability[str]):
     """What reaches what among an attempt's tensors."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._tensors, self._outputs = attempt.tensors, list(attempt.outputs.values())
-        self._users: dict[str, list[str]] = {name: [] for name in self._tensors}
-        for name, tensor in self._tensors.items():
-            for source in tensor.sources:
-                self._users[source].append(name)
+        sources = {name: tensor.sources for name, tensor in attempt.tensors.items()}
+        super().__init__(sources, lambda name: attempt.tensors[name].role == "shape")
         self._inputs, self._layers = self._with_role("input"), self._with_role("layer")
 
     def around(self, refused: Collection[str]) -> tuple[list[str], list[str]]:
         """The inputs that skip refused preprocessing, and the outputs that stop before all else that is refused."""
         bodies = {self._tensors[name].body for name in refused} - {""}
         refused = dict.fromkeys([*refused, *(name for name, x in self._tensors.items() if x.body in bodies)])
-        before_layers, after_layers = self._upstream(self._layers), self.downstream(self._layers)
+        before_layers, after_layers = self.upstream(self._layers), self.downstream(self._layers)
         lost = self.downstream(name for name in refused if name in after_layers)
-        before_network = {self._tensors[x].node for x in self._upstream(x for x in self._layers if x not in lost)}
+        before_network = {self._tensors[x].node for x in self.upstream(x for x in self._layers if x not in lost)}
         leading = {name: None for name in refused if self._tensors[name].node in before_network}
         if not self._layers and not self._before(refused, []):
             leading = refused
@@ -36,24 +34,14 @@ class Cutter:
         trailing = [name for name in refused if name not in leading]
         outputs = self._before(trailing, inputs) if trailing else []
         if len(outputs) > _FEW:  # post-processing takes the network's results apart before it needs anything refused
-            splits = self._with_role("split").keys() & self._fed_by(self._layers).keys() - before_layers.keys()
+            splits = self._with_role("split").keys() & self.fed_by(self._layers).keys() - before_layers.keys()
             outputs = self._before([*trailing, *splits], inputs)
         return self._in_file_order(inputs), self._in_file_order(outputs)
 
     def last_layers(self) -> list[str]:
         """The convs and matrix products that lead to no other."""
-        before = self._upstream(source for layer in self._layers for source in self._tensors[layer].sources)
+        before = self.upstream(source for layer in self._layers for source in self._tensors[layer].sources)
         return [layer for layer in self._layers if layer not in before and not self._tensors[layer].body]
-
-    def downstream(self, seeds: Iterable[str]) -> Tensors:
-        return closure(seeds, self._users.__getitem__)
-
-    def _upstream(self, seeds: Iterable[str]) -> Tensors:
-        return closure(seeds, lambda name: self._tensors[name].sources)
-
-    def _fed_by(self, seeds: Iterable[str]) -> Tensors:
-        """The seeds and all that is computed from their values, not just from their shapes."""
-        return closure(seeds, lambda name: (x for x in self._users[name] if self._tensors[x].role != "shape"))
 
     def _with_role(self, role: Role) -> Tensors:
         return {name: None for name, tensor in self._tensors.items() if tensor.role == role}
@@ -63,12 +51,12 @@ class Cutter:
 
     def _after(self, refused: Tensors) -> list[str]:
         """The last tensors that are, or lead to, refused ones, and that carry what those make."""
-        before, after = self._upstream(refused), self.downstream(refused)
-        return [name for name in before if name in after and any(user not in before for user in self._users[name])]
+        before, after = self.upstream(refused), self.downstream(refused)
+        return [name for name in before if name in after and any(user not in before for user in self.users[name])]
 
     def _before(self, refused: Collection[str], inputs: list[str]) -> list[str]:
         """The last tensors that are computed from the inputs without anything refused. None lies in a body."""
         lost, data = self.downstream(refused), {*inputs, *self._inputs}
-        computed = self._fed_by(x for x in self._fed_by(data) if x not in data and self._tensors[x].role != "copy")
+        computed = self.fed_by(x for x in self.fed_by(data) if x not in data and self._tensors[x].role != "copy")
         edge = [source for name in lost for source in self._tensors[name].sources] + self._outputs
         return [x for x in dict.fromkeys(edge) if x in computed and x not in lost and not self._tensors[x].body]

@@ -71,7 +71,7 @@ class Translation:
             if failures := [failure for failure in self.failures if not isinstance(failure, Randomness)]:
                 raise diagnose(evaluator, self.view(), failures)
             for name, value in self.values.items():
-                if source := value.node if isinstance(value, Failure) else evaluator.builder.random_source(value):
+                if source := value.node if isinstance(value, Failure) else evaluator.builder.random.source(value):
                     raise randomness_error(evaluator, self.view(), name, source)
             for name, tensor in self.boundary.outputs.items() if evaluator.inside else ():
                 if dtype_name(declared_endpoint(self.graph, tensor).dtype).startswith("complex"):

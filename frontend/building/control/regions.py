@@ -102,9 +102,9 @@ class Region:
         self.originals[taken] = original
 
     def _is_data_free(self, node: Node, depth: int) -> bool:
-        if isinstance(node.op, ops.Input) or node.op.binds or node.op.bodies or len(node.operands) > 3 or not depth:
+        if not depth or not can_rebuild(node):
             return False
-        is_random = self.outer is not None and self.outer.b.random_source(node)
+        is_random = self.outer is not None and self.outer.b.random.source(node)
         return not is_random and all(self._is_data_free(operand, depth - 1) for operand in node.operands)
 
     def local_names(self) -> set[str]:
@@ -126,7 +126,7 @@ class Region:
         nodes = [value] if isinstance(value, Node) else []
         if isinstance(value, TensorList):
             nodes = [*value.parts, *(node for write in value.writes for node in (write.position, write.item))]
-        for source in filter(None, map(self.b.random_source, nodes)):
+        for source in filter(None, map(self.b.random.source, nodes)):
             return Randomness(source, ConversionError(f"it depends on the random numbers of node {source!r}"))
         return value
 
@@ -137,6 +137,11 @@ class Region:
         """Those of `operands` that a body reads."""
         read = read_inputs(body)
         return {outer: inner for outer, inner in self.operands.items() if inner in read}
+
+
+def can_rebuild(node: Node) -> bool:
+    """Whether a node's op may be applied again in another region."""
+    return not (isinstance(node.op, ops.Input) or node.op.binds or node.op.bodies or len(node.operands) > 3)
 
 
 def read_inputs(body: Graph) -> set[Node]:

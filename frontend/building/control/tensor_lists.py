@@ -16,7 +16,6 @@ from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, Shape
 
 PartialShape = tuple[Dim | None, ...] | None
-_INT64 = np.dtype(np.int64)
 
 
 class FirstIterationError(ConversionError):
@@ -121,7 +120,7 @@ class TensorList:
         if spans is None:
             return b.gather(elements, index, 0)
         start, count = _columns(b, b.gather(spans, b.reshape(index, [1]), 0))
-        return b.gather(elements, b.add(start, b.apply(ops.Iota(size_of(b, count), _INT64))), 0)
+        return b.gather(elements, b.add(start, b.positions(size_of(b, count))), 0)
 
     def gathered(self, b: FoldingBuilder, indices: Node | None, shape: PartialShape) -> Node:
         """The items at these indices, or all of them, along a new first axis."""
@@ -168,7 +167,7 @@ class TensorList:
         require(rows.rank > 0 and counts.rank == 1, f"{rows.type} cannot be split by {counts.type}")
         if counts.constant is not None and len(sizes := set(counts.constant.tolist())) == 1:
             return self.with_parts([b.reshape(rows, (counts.shape[0], *sizes, *rows.shape[1:]))])
-        counts = expanded(b, b.cast(counts, _INT64), 1)
+        counts = expanded(b, b.cast(counts, np.int64), 1)
         return self.with_parts([rows, b.concat([b.sub(b.apply(ops.Cumulate(0, "sum"), counts), counts), counts], 1)])
 
     def resized(self, b: FoldingBuilder, length: Dim) -> TensorList:
@@ -215,7 +214,7 @@ def _is_range(indices: Node) -> bool:
 def _length_to_hold(b: FoldingBuilder, length: Dim, indices: Node) -> Dim:
     if indices.shape == (1,) and (indices.constant is not None or isinstance(indices.op, ops.Dims)):
         return maximum(length, size_of(b, indices) + 1)
-    end = b.add(b.cast(b.reduce("max", indices, [0]), _INT64), 1)
+    end = b.add(b.cast(b.reduce("max", indices, [0]), np.int64), 1)
     return length + size_of(b, b.sub(b.elementwise("max", end, b.dims(length)), b.dims(length)))
 
 
@@ -230,7 +229,7 @@ def _rows(b: FoldingBuilder, items: Node) -> Node:
 
 
 def _spans(b: FoldingBuilder, start: Dim, items: Node) -> Node:
-    indices = expanded(b, b.apply(ops.Iota(items.shape[0], _INT64)), 1)
+    indices = expanded(b, b.positions(items.shape[0]), 1)
     return b.add(b.mul(indices, b.dims([items.shape[1], 0])), b.dims([start, items.shape[1]]))
 
 
@@ -247,7 +246,7 @@ def _joined(b: FoldingBuilder, rows: Node, spans: Node) -> tuple[Node, Dim]:
     starts, counts = (expanded(b, column, 1) for column in _columns(b, spans))
     is_unset = b.elementwise("less", b.reduce("min", counts, [0]), 0)
     longest = size_of(b, b.elementwise("select", is_unset, -1, b.elementwise("max", b.reduce("max", counts, [0]), 0)))
-    steps, size = b.apply(ops.Iota(longest, _INT64)), spans.shape[0] * longest
+    steps, size = b.positions(longest), spans.shape[0] * longest
     kept = b.non_zero(b.reshape(b.elementwise("less", steps, counts), [size]))
     order = b.gather(b.reshape(b.add(starts, steps), [size]), b.reshape(kept, kept.shape[:1]), 0)
     return b.gather(rows, order, 0), longest

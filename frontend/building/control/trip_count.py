@@ -1,12 +1,13 @@
 """Finds a loop's counters, and from its condition how many iterations it makes."""
 
 from collections.abc import Mapping
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.control.regions import Region
+from tf2ir.frontend.building.control.regions import Region, can_rebuild
 from tf2ir.frontend.building.control.tensor_lists import size_of
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.dims import names_in, substitute
@@ -91,10 +92,7 @@ def trip_count(
             return None
     if not counts:
         return None
-    least = counts[0]
-    for other in counts[1:]:
-        least = b.elementwise("min", least, other)
-    least = b.elementwise("max", least, 0)
+    least = b.elementwise("max", reduce(partial(b.elementwise, "min"), counts), 0)
     size = size_of(b, b.elementwise("select", first, least, 0) if may_not_start else least)
     return None if isinstance(size, int) and size > MAX_SCANNED_ITERATIONS else size
 
@@ -143,9 +141,7 @@ def _outside(outer: Region, region: Region, node: Node, local: set[str], depth: 
     """The same value in the outer region, if it is invariant."""
     if isinstance(original := region.originals.get(node), Node):
         return original
-    if isinstance(node.op, ops.Input) or node.op.binds or node.op.bodies or len(node.operands) > 3 or not depth:
-        return None
-    if any(local & names_in(size) for size in node.op.symbolic_dims()):
+    if not depth or not can_rebuild(node) or local & node.op.named_sizes():
         return None
     operands = [_outside(outer, region, operand, local, depth - 1) for operand in node.operands]
     return None if None in operands else outer.b.apply(node.op, *filter(None, operands))

@@ -69,7 +69,7 @@ def _elementwise(*names: str) -> Callable[[Callable[..., Node]], None]:
         if op.name in _ON_COMPLEX and any(x.type.is_complex for x in (op, *op.operands)):
             return _on_complex(b, op, operands)
         full = [b.with_rank(x, max(y.rank for y in operands)) for x in operands]
-        compact = [x.operands[0] if isinstance(x.op, ops.Broadcast) and not b.random_source(x) else x for x in full]
+        compact = [x.operands[0] if isinstance(x.op, ops.Broadcast) and not b.random.source(x) else x for x in full]
         shape = []
         for axis in range(full[0].rank):
             met = {x.shape[axis] for x in compact} - {1} or {x.shape[axis] for x in full} - {1} or {1}

@@ -185,7 +185,7 @@ class Evaluator:
             if initial := model.initial_values.get(node.name):
                 # Where loading would draw a variable at random again, the stored draw is the one to keep.
                 value = yield scope, self._existing(initial)
-                if not isinstance(value, Node) or not scope.region.b.random_source(value):
+                if not isinstance(value, Node) or not scope.region.b.random.source(value):
                     return (yield from self._alias(scope, tensor, initial))
             if node.name in model.variables:
                 return self._constant(scope, tensor, model.variables[node.name]())

@@ -17,15 +17,15 @@ def floats(b: FoldingBuilder, node: TensorFlowNode, shape: Node, *seeds: Node) -
     dtype = node.dtype("dtype", np.dtype(np.float32))
     require(dtype.kind == "f", f"the dtype must be float, not {dtype}")
     ends = (0, 1 - float(np.finfo(dtype).eps)) if "Uniform" in node.op else (-100, 100)  # so noise times 0 is nothing
-    return b.random(dtype, dim_list(b, shape, "the shape"), ends)
+    return b.random.draw(dtype, dim_list(b, shape, "the shape"), ends)
 
 
 @translates("RandomUniformInt")
 def uniform_integers(b: FoldingBuilder, node: TensorFlowNode, shape: Node, low: Node, high: Node) -> Node:
     node.ignore("seed", "seed2")
-    return b.random(low.dtype, dim_list(b, shape, "the shape"))
+    return b.random.draw(low.dtype, dim_list(b, shape, "the shape"))
 
 
 @translates("StatelessRandomGetKeyCounter")
 def key_and_counter(b: FoldingBuilder, seed: Node) -> tuple[Node, Node]:
-    return b.random(np.dtype(np.uint64), [1]), b.random(np.dtype(np.uint64), [2])
+    return b.random.draw(np.dtype(np.uint64), [1]), b.random.draw(np.dtype(np.uint64), [2])

@@ -62,7 +62,7 @@ def range_(b: FoldingBuilder, node: LiteNode, start: Node, limit: Node, delta: N
 @translates("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
 def random(b: FoldingBuilder, node: LiteNode, shape: Node) -> Node:
     limits = (0, float(np.nextafter(np.float32(1), 0))) if node.op == "RANDOM_UNIFORM" else None
-    return b.random(np.dtype(np.float32), dim_list(b, shape, "the shape"), limits)
+    return b.random.draw(np.dtype(np.float32), dim_list(b, shape, "the shape"), limits)
 
 
 @translates("RESHAPE", integers="moved")

@@ -64,7 +64,9 @@ class FoldingBuilder(Builder):
         return inner
 
     def step_builder(self) -> Self:
-        return self.body()
+        inner = self.body()
+        inner.random.nodes = self.random.nodes  # A step reads outer nodes as they are.
+        return inner
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
         if isinstance(op, ops.Constant):

@@ -56,6 +56,7 @@ def fault(case, path, run, without):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workaround", WORKAROUNDS, ids=lambda workaround: f"{workaround.engine}-{workaround.name}")
 def test_the_engine_fails_without_the_workaround(workaround, tmp_path, monkeypatch):
     case, (suffix, run_here) = CASES[workaround.name], RUNNERS[workaround.engine]

@@ -22,8 +22,9 @@ _ON_FLOATS = {
 _ON_ANY = {"real_dynamic_slice(a, start := clamp(0, b, subtract(d, c)), add(start, c), 1)": "clamped_slice"}
 """In all three, the names a, b, c and d are the operands of the new op."""
 
-_ERFC_DIGEST = "c1420956245c6ecdab3020740f48895c"
-"""The digest of the float32 polynomials that JAX 0.4.34 and 0.10 write for erfc, and so for the exact GELU."""
+ERFC_DIGESTS = {"c1420956245c6ecdab3020740f48895c"}
+"""These identify the float32 polynomials that JAX 0.4.34 and 0.10 write for erfc, and so for the exact GELU.
+For a JAX that writes others, add what `python -m tests.frontend.stablehlo.erfc_digest` prints."""
 _MOST_OPS = 200
 
 _KINDS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "or": "max", "and": "min"}
@@ -48,7 +49,7 @@ def simplified(op: Operation) -> Operation:
         return op.operands[1]
     if (found := matched("shift_right_arithmetic(bitcast_convert(x), n)", op)) and _is_top_bit(found["x"], found["n"]):
         return replace(op, name="sign_mask", operands=(found["x"],))
-    if (found := matched("select(LT(abs(x), 1), _, _)", op)) and digest(op, found["x"]) == _ERFC_DIGEST:
+    if (found := matched("select(LT(abs(x), 1), _, _)", op)) and digest(op, found["x"]) in ERFC_DIGESTS:
         return replace(op, name="erfc", operands=(found["x"],))
     return (op.name == "divide" and joins_floats and (_softmax(op) or _mean_of_windows(*op.operands))) or op
 

@@ -1,37 +1,26 @@
 """The table of translators, and the loop that runs a body through them."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Mapping, Sequence
 
 from tf2ir.frontend.building import bfloat16
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.fft import part
 from tf2ir.frontend.stablehlo.bytecode import Declared
 from tf2ir.frontend.stablehlo.operation import Body, Operation, in_order
+from tf2ir.frontend.translator_table import TranslatorTable, as_list
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.ops.base import require
 
-Translator: TypeAlias = Callable[..., Node | Sequence[Node]]
-"""`translator(builder, operation, *operands)`."""
-F = TypeVar("F", bound=Translator)
+TRANSLATORS = TranslatorTable()
+translates = TRANSLATORS.translates
 
-TRANSLATORS: dict[str, Translator] = {}
 _ON_EACH_PART = {"reshape", "broadcast_in_dim", "transpose", "reverse", "concatenate", "slice", "pad", "gather"}
 _ON_EACH_PART |= {f"dynamic_{name}" for name in _ON_EACH_PART} | {"real_dynamic_slice", "clamped_slice", "select"}
 _ON_EACH_PART |= {"add", "subtract", "negate"}
 _TAKE_COMPLEX = {"constant", "fft", "real", "imag", "abs", "complex", "convert", "multiply"}
 _WIDENING = {"convert", "dot", "dot_general", "convolution", "dynamic_conv"}
 _NEED_NO_ROUNDING = {"constant", "convert", "while", "if", "case"}
-
-
-def translates(*names: str) -> Callable[[F], F]:
-    def enter(translator: F) -> F:
-        TRANSLATORS.update(dict.fromkeys(names, translator))
-        return translator
-
-    return enter
 
 
 def run(
@@ -75,18 +64,8 @@ def _translated(b: FoldingBuilder, op: Operation, operands: Sequence[Node]) -> S
         require(op.name in _ON_EACH_PART, "it is not supported on complex numbers")
         pairs = list(zip(operands, op.operands, strict=True))
         parts = ([part(b, z, which) if x.type.is_complex else z for z, x in pairs] for which in (0, 1))
-        real, imaginary = (_listed(TRANSLATORS[op.name](b, op, *given))[0] for given in parts)
-        return [b.complex(real, imaginary)]
-    if op.name.startswith(("@", "chlo.")):  # MLIR has verified the others
-        try:
-            inspect.signature(TRANSLATORS[op.name]).bind(b, op, *operands)
-        except TypeError:
-            raise ConversionError(f"it does not take {len(operands)} operands") from None
-    return _listed(TRANSLATORS[op.name](b, op, *operands))
-
-
-def _listed(results: Node | Sequence[Node]) -> Sequence[Node]:
-    return [results] if isinstance(results, Node) else results
+        return [b.complex(*(TRANSLATORS[op.name](b, op, given) for given in parts))]
+    return as_list(TRANSLATORS[op.name](b, op, operands))
 
 
 def split(op: Operation, operands: Sequence[Node]) -> tuple[Sequence[Node], dict[Operation, Node]]:

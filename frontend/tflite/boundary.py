@@ -1,6 +1,6 @@
-"""Finds the tensors of a TFLite model that become the graph's inputs, outputs and pinned constants."""
+"""Finds a TFLite model's inputs, outputs, pinned constants and state, and the operators that they need."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteSignature, LiteSubgraph, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import dtype_of
-from tf2ir.frontend.tflite.state import needed_operators
 from tf2ir.ir import ConversionError
 from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
 from tf2ir.ir.graph import find_name
+from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array
+
+NEXT = "_next"
+"""The suffix of the output that holds a variable after the call."""
 
 
 @dataclass(frozen=True)
@@ -87,3 +90,34 @@ def _pinned(tensor: LiteTensor, value: Any) -> Array:
     raise ConversionError(
         f"the constant for {tensor.name!r} must be {dtype} {list(tensor.shape_signature)}, not {value!r}"
     )
+
+
+def variable_name(subgraph: LiteSubgraph, tensor: LiteTensor, top: LiteSubgraph) -> str:
+    return tensor.name if subgraph is top else f"subgraph_{subgraph.index}/{tensor.name}"
+
+
+def touches_state(model: LiteModel, operators: Iterable[Operator]) -> bool:
+    return any(
+        operator.op in ("READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE") or any(x.is_variable for x in operator.sources)
+        for operator in model.reachable(operators)
+    )
+
+
+def needed_operators(
+    model: LiteModel,
+    subgraph: LiteSubgraph,
+    outputs: Iterable[LiteTensor],
+    given: Collection[LiteTensor],
+    keeps_state: bool,
+) -> list[Operator]:
+    """List the operators in the file's order, as LiteRT runs them. If one reads state, all that write it are needed."""
+    makers = {tensor: operator for operator in subgraph.operators for tensor in operator.outputs if tensor not in given}
+
+    def feeding(tensors: Iterable[LiteTensor]) -> list[Operator]:
+        return [makers[tensor] for tensor in tensors if tensor in makers]
+
+    needed = closure(feeding(outputs), lambda operator: feeding(operator.sources))
+    if keeps_state or touches_state(model, needed):
+        stateful = [operator for operator in subgraph.operators if touches_state(model, [operator])]
+        needed = closure([*needed, *stateful], lambda operator: feeding(operator.sources))
+    return [operator for operator in subgraph.operators if operator in needed]

@@ -10,13 +10,14 @@ import numpy as np
 
 from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.tflite.boundary import needed_operators, touches_state, variable_name
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteSubgraph, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS
 from tf2ir.frontend.tflite.file.weights import array_of, dtype_of
-from tf2ir.frontend.tflite.state import needed_operators, touches_state, variable_name
 from tf2ir.frontend.tflite.translators import TRANSLATORS
-from tf2ir.frontend.tflite.translators.node import LiteNode
+from tf2ir.frontend.tflite.translators.custom_options import flex_value
 from tf2ir.frontend.tflite.translators.quantization import qparams_of
+from tf2ir.frontend.tflite.translators.table import LiteNode, translate
 from tf2ir.ir import ConversionError, Node, Origin
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.ops.control import MAX_NESTING
@@ -43,14 +44,35 @@ def translator_of(operator: Operator) -> str | None:
     is_own = operator.op in TRANSLATORS and is_builtin == (operator.op in _BUILTINS)
     if is_builtin and is_own:
         return "lite"
-    from tf2ir.frontend.tflite.foreign import has_translator
+    from tf2ir.frontend.tf_graph.single_op import has_translator
 
-    return "tensorflow" if has_translator(operator) else "lite" if is_own else None
+    if has_translator(operator.op.removeprefix("Flex"), lists_too=operator.op.startswith("Flex")):
+        return "tensorflow"
+    return "lite" if is_own else None
+
+
+def _translate_as_tensorflow(b: FoldingBuilder, operator: Operator, inputs: Sequence[LiteValue]) -> Sequence[LiteValue]:
+    """Translate a Flex op, which carries its NodeDef, or an op that `register_op` was given."""
+    from tf2ir.frontend.tf_graph.single_op import make_node, parse_node, translate_node
+
+    op, options = operator.op, flex_value(operator) if operator.custom_options else operator.options
+    if op.startswith("Flex"):
+        node_def = options[1] if isinstance(options, list) and len(options) > 1 else None
+        node = parse_node(operator.name, op.removeprefix("Flex"), node_def)
+    else:
+        attributes = options if isinstance(options, dict) else {"options": operator.custom_options}
+        node = make_node(operator.name, op, attributes)
+        node.ignore("T", "options")  # The converter writes the operands' dtype as a number.
+    for tensor, x in zip(operator.sources, inputs, strict=True):
+        require(not isinstance(x, str), "it cannot take a variable's handle")
+        if isinstance(x, Node) and tensor.dtype.startswith("complex"):
+            fft.as_complex(b, x)
+    return translate_node(b, node, inputs)
 
 
 @dataclass
 class Run:
-    """One pass through a subgraph. `state` goes_on each variable by name, and is shared with the caller."""
+    """One pass through a subgraph. `state` holds each variable by name, and is shared with the caller."""
 
     b: FoldingBuilder
     subgraph: LiteSubgraph
@@ -145,25 +167,19 @@ class LiteEvaluator:
             require(None not in inputs, "it lacks an input")
             return self._control(run, operator, [x for x in inputs if x is not None])
         if kind == "tensorflow":
-            from tf2ir.frontend.tflite.foreign import translate_foreign
-
-            return translate_foreign(b, operator, [x for x in inputs if x is not None])
+            return _translate_as_tensorflow(b, operator, [x for x in inputs if x is not None])
         nodes = [x for x in inputs if x is None or isinstance(x, Node)]
         require(len(nodes) == len(inputs), "it takes tensors, not lists or variables")
-        translator, node = TRANSLATORS[operator.op], LiteNode(operator, self.in_floats)
+        node = LiteNode(operator, self.in_floats)
         is_complex = [bool(tensor and tensor.dtype.startswith("complex")) for tensor in operator.inputs]
-        if any(is_complex) and operator.op not in ("REAL", "IMAG", "COMPLEX_ABS"):
-            require(translator.integers == "moved" or operator.op in ("ADD", "SUB"), "it cannot take complex tensors")
-            real, imaginary = (
-                translator(
-                    b,
-                    node,
-                    [fft.part(b, x, k) if x and flag else x for x, flag in zip(nodes, is_complex, strict=True)],
-                )
-                for k in (0, 1)
-            )
-            return real if operator.op in ("SHAPE", "RANK") else list(map(b.complex, real, imaginary))
-        results = translator(b, node, nodes)
+        if any(is_complex) and node.op not in ("REAL", "IMAG", "COMPLEX_ABS"):
+            is_linear = TRANSLATORS[node.op].traits["integers"] == "moved" or node.op in ("ADD", "SUB")
+            require(is_linear, "it cannot take complex tensors")
+            pairs = list(zip(nodes, is_complex, strict=True))
+            parts = ([fft.part(b, x, k) if x and flag else x for x, flag in pairs] for k in (0, 1))
+            real, imaginary = (translate(b, node, part) for part in parts)
+            return real if node.op in ("SHAPE", "RANK") else list(map(b.complex, real, imaginary))
+        results = translate(b, node, nodes)
         for index, value in node.updates.items():
             if (tensor := node.tensor(index)) and tensor.is_variable:
                 name = variable_name(run.subgraph, tensor, self.top)

@@ -4,11 +4,10 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.input_shapes import check_shape, name_sizes
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.reader import state_error, unsupported_ops_error
-from tf2ir.frontend.tflite.boundary import LiteBoundary
+from tf2ir.frontend.tflite.boundary import NEXT, LiteBoundary
 from tf2ir.frontend.tflite.evaluator import LiteEvaluator, Run, translator_of
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import dtype_of
-from tf2ir.frontend.tflite.state import NEXT
 from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.errors import blaming

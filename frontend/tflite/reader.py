@@ -6,11 +6,10 @@ from pathlib import Path
 
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import Attempt, Port, QuantizationInfo, Reader, Reference, Role, SignaturePorts, SourceTensor
-from tf2ir.frontend.tflite.boundary import find_boundary
+from tf2ir.frontend.tflite.boundary import NEXT, find_boundary
 from tf2ir.frontend.tflite.evaluator import translator_of
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
 from tf2ir.frontend.tflite.importer import LiteTranslation, translate
-from tf2ir.frontend.tflite.state import NEXT
 from tf2ir.ir import Graph, Node
 from tf2ir.ir.errors import Option, Remedy, blaming
 

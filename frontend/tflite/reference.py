@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tf2ir.frontend.reader import Reference
+from tf2ir.frontend.tflite.boundary import NEXT
 from tf2ir.frontend.tflite.importer import LiteTranslation
-from tf2ir.frontend.tflite.state import NEXT
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import DTYPE_NAMES, Array
 

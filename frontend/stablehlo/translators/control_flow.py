@@ -6,12 +6,12 @@ from functools import partial
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.functions import branch, while_loop
-from tf2ir.frontend.building.control.regions import Region, with_inputs
 from tf2ir.frontend.building.operands import dim_list
 from tf2ir.frontend.stablehlo.operation import Body, Operation, in_order, matched
 from tf2ir.frontend.stablehlo.translation import run, split, translates
-from tf2ir.ir import Dim, Node, TensorType, ops
+from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.dims import maximum
+from tf2ir.ir.scan import scan
 
 
 @translates("case", "if")
@@ -57,8 +57,8 @@ def _counted(
         return None
     counter, index = found["counter"], body.parameters.index(found["counter"])
     limit = _outside_value(b, found["limit"], outside)
-    steps_by_one = starts[index].constant == 0 and matched("add(counter, 1)", body.results[index], counter=counter)
-    is_size = limit.dtype.kind == "i" and (isinstance(limit.op, ops.Dims) or (limit.constant or 0) > 0)
+    steps_by_one = starts[index].scalar == 0 and matched("add(counter, 1)", body.results[index], counter=counter)
+    is_size = limit.dtype.kind == "i" and (isinstance(limit.op, ops.Dims) or (limit.scalar or 0) > 0)
     return (counter, maximum(b.size(limit), 0)) if steps_by_one and is_size else None
 
 
@@ -91,24 +91,20 @@ class _Scan:
         scanned = {op: rows for op in inside if (rows := self._read(op)) is not None}
         scanned[counter] = b.positions(length, dtype=counter.type.dtype)
 
-        region = Region(b).inner(broadcasts=False)
-        inner, inputs = region.b, [region.new_input(start.type) for _, start in carried.values()]
-        given = dict(zip(carried, inputs, strict=True))
-        for op, rows in scanned.items():
-            inputs.append(item := region.new_input(TensorType(rows.dtype, rows.shape[1:])))
-            given[op] = item if op is counter else inner.with_rank(item, rows.rank)
-        given |= {op: region.take_node(x) for op, x in self._outside.items()}
         wanted = [*(result for result, _ in carried.values()), *(row for row, *_ in stacks.values())]
         shapes = [*(start.shape for _, start in carried.values()), *(start.shape[1:] for *_, start in stacks.values())]
-        outputs = run(inner, Body((), tuple(wanted), body.checks), [], given)
+
+        def step(inner: FoldingBuilder, *inputs: Node) -> list[Node]:
+            inner.broadcaster.names.clear()  # StableHLO broadcasts only explicitly.
+            given = dict(zip([*carried, *scanned], inputs, strict=True))
+            given |= {op: inner.with_rank(given[op], rows.rank) for op, rows in scanned.items() if op is not counter}
+            outputs = run(inner, Body((), tuple(wanted), body.checks), [], {**given, **self._outside})
+            return [inner.reshape(x, shape) for x, shape in zip(outputs, shapes, strict=True)]
+
         finals = {counter: b.dims(length, counter.type.dtype)}
-        if outputs:
-            graph = region.finish([inner.reshape(x, shape) for x, shape in zip(outputs, shapes, strict=True)])
-            invariant = region.operands_of(graph)
-            graph, first = with_inputs(graph, [*inputs, *invariant.values()]), [start for _, start in carried.values()]
-            finals |= zip(
-                [*carried, *stacks], b.scan(graph, length, first, list(scanned.values()), list(invariant)), strict=True
-            )
+        if wanted:
+            results = scan(b, step, [start for _, start in carried.values()], list(scanned.values()), length)
+            finals |= zip([*carried, *stacks], results, strict=True)
         return [b.reverse(finals[x], stacks[x][1] if x in stacks else []) for x in body.parameters]
 
     def _read(self, op: Operation) -> Node | None:

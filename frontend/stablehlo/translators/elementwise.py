@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tf2ir.frontend.building import bfloat16, fft, formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import one_int, where
 from tf2ir.frontend.stablehlo.operation import Operation
-from tf2ir.frontend.stablehlo.translation import TRANSLATORS, translates
+from tf2ir.frontend.stablehlo.translation import translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.dims import at_least, ceil_div, simplicity
 from tf2ir.ir.ops.base import require
@@ -62,25 +61,25 @@ _DIVISIONS: dict[str, Callable[[FoldingBuilder, Node, Node], Node]] = {
 }
 
 
-def _elementwise(*names: str) -> Callable[[Callable[..., Node]], None]:
+def _elementwise(*names: str) -> Callable[[Callable[..., Node]], object]:
+    return lambda build: translates(*names)(lambda b, op, *operands: _unbroadcast(build, b, op, operands))
+
+
+def _unbroadcast(build: Callable[..., Node], b: FoldingBuilder, op: Operation, operands: Sequence[Node]) -> Node:
     """StableHLO broadcasts each operand first. The IR's ops need no such step, so only the result is broadcast."""
-
-    def translator(build: Callable[..., Node], b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
-        if op.name in _ON_COMPLEX and any(x.type.is_complex for x in (op, *op.operands)):
-            return _on_complex(b, op, operands)
-        full = [b.with_rank(x, max(y.rank for y in operands)) for x in operands]
-        compact = [x.operands[0] if isinstance(x.op, ops.Broadcast) and not b.random.source(x) else x for x in full]
-        shape = []
-        for axis in range(full[0].rank):
-            met = {x.shape[axis] for x in compact} - {1} or {x.shape[axis] for x in full} - {1} or {1}
-            size, *others = sorted(met, key=simplicity)
-            shape.append(size)
-            if any(x.shape[axis] != 1 for x in compact):
-                for other in others:
-                    b.guards.equal(size, other, f"axis {axis} of the operands")
-        return b.broadcast(build(b, op, *compact), shape)
-
-    return lambda build: TRANSLATORS.update(dict.fromkeys(names, partial(translator, build)))
+    if op.name in _ON_COMPLEX and any(x.type.is_complex for x in (op, *op.operands)):
+        return _on_complex(b, op, operands)
+    full = [b.with_rank(x, max(y.rank for y in operands)) for x in operands]
+    compact = [x.operands[0] if isinstance(x.op, ops.Broadcast) and not b.random.source(x) else x for x in full]
+    shape = []
+    for axis in range(full[0].rank):
+        met = {x.shape[axis] for x in compact} - {1} or {x.shape[axis] for x in full} - {1} or {1}
+        size, *others = sorted(met, key=simplicity)
+        shape.append(size)
+        if any(x.shape[axis] != 1 for x in compact):
+            for other in others:
+                b.guards.equal(size, other, f"axis {axis} of the operands")
+    return b.broadcast(build(b, op, *compact), shape)
 
 
 @_elementwise(*_FUNCTIONS)
@@ -99,7 +98,7 @@ def _function(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
 @_elementwise("divide", "remainder", "floor_divide", "floor_remainder")
 def _division(b: FoldingBuilder, op: Operation, x: Node, y: Node) -> Node:
     """XLA's integer quotient by 0 has all bits set, and the remainder is the dividend."""
-    if op.name == "floor_divide" and isinstance(x.op, ops.Dims) and x.rank == 0 and (y.constant or 0) > 0:
+    if op.name == "floor_divide" and isinstance(x.op, ops.Dims) and x.rank == 0 and (y.scalar or 0) > 0:
         size, divisor = x.op.values[0], one_int(b, y, "the divisor")
         # JAX rounds up as -(-n // d), which only in this form equals the sizes of the IR's windows.
         return b.dims(-ceil_div(-size, divisor) if at_least(0, size) else size // divisor, x.dtype)
@@ -113,23 +112,22 @@ def _division(b: FoldingBuilder, op: Operation, x: Node, y: Node) -> Node:
 
 def _precedes(x: Term, y: Term) -> Term:
     """Compare in the order that has -0 before 0, and NaN last."""
-    return (x < y) | (x.apply("equal", y) & (1 / x < 1 / y)) | (x.apply("equal", x) & y.apply("not_equal", y))
+    return (x < y) | ((x == y) & (1 / x < 1 / y)) | (x.apply("equal", x) & y.apply("not_equal", y))
 
 
-def _shifted(b: FoldingBuilder, op: Operation, x: Node, count: Node) -> Node:
+@_elementwise("shift_left", "shift_right_arithmetic", "shift_right_logical")
+def _shift(b: FoldingBuilder, op: Operation, x: Node, count: Node) -> Node:
     """A count past the dtype's bits, or below 0, shifts all bits out."""
     bits, signed, unsigned = 8 * x.dtype.itemsize, f"i{x.dtype.itemsize}", f"u{x.dtype.itemsize}"
-    is_inside = b.elementwise("and", b.elementwise("less", count, bits), b.elementwise("greater_equal", count, 0))
+    is_inside = (Term(b, count) < bits) & (Term(b, count) >= 0)
     if op.name == "shift_right_arithmetic":
-        count = b.cast(b.elementwise("select", is_inside, count, bits - 1), signed)
+        count = is_inside.choose(count, bits - 1).astype(signed).node
         return b.cast(formulas.shift_right(b, b.cast(x, signed), count), x.dtype)
     if op.name == "shift_left":
-        return b.elementwise("select", is_inside, formulas.shift_left(b, x, count), 0)
+        return is_inside.choose(formulas.shift_left(b, x, count), 0).node
     moved = formulas.shift_right(b, b.cast(x, unsigned), b.cast(count, unsigned))
-    return b.elementwise("select", is_inside, b.cast(moved, x.dtype), 0)
+    return is_inside.choose(b.cast(moved, x.dtype), 0).node
 
-
-_elementwise("shift_left", "shift_right_arithmetic", "shift_right_logical")(_shifted)
 
 _FORMULAS: dict[str, Callable[..., Node]] = {
     "round_nearest_afz": formulas.round_away,

@@ -113,7 +113,7 @@ def spread(b: FoldingBuilder, x: Node, value: Node, pads: Sequence[tuple[Dim, Di
         return pad_and_crop(b, y, pads)
 
     require(min(steps, default=1) > 0, "an interior pad must not be negative")
-    number = None if value.constant is None else value.constant.item()
+    number = value.scalar
     if number is not None and set(steps) <= {1}:
         return pad_and_crop(b, x, pads, number)
     if number == 0 and not np.signbit(number):

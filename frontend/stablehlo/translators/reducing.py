@@ -21,7 +21,7 @@ _PICKS_INDEX = "select(or_(first, and_(EQ(x, y), LT(i, j))), i, j)"
 
 
 def is_neutral(start: Node, kind: str) -> bool:
-    return start.constant is not None and start.constant.item() == _neutral(kind, start.dtype)
+    return start.scalar == _neutral(kind, start.dtype)
 
 
 def _neutral(kind: str, dtype: DType) -> float:

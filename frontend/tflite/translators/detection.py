@@ -7,8 +7,7 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import limit_pieces, pad_axis, require_rank
 from tf2ir.frontend.tflite.translators import heaps
 from tf2ir.frontend.tflite.translators.custom_options import FlexOptions
-from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
@@ -88,6 +87,6 @@ def _decoded(b: FoldingBuilder, options: FlexOptions, encodings: Node, anchors: 
     scales = np.array([options.number(f"{axis}_scale") for axis in "yxhw"], np.float32)
     shift, growth = slices.split(b, b.div(b.cast(encodings, np.float64), b.constant(scales, np.float64)), 1, 2)
     centre, size = slices.split(b, b.cast(anchors, np.float64), 1, 2)
-    middle = b.cast(b.add(b.mul(shift, size), centre), np.float32)
-    half = b.cast(b.mul(b.mul(b.elementwise("exp", growth), 0.5), size), np.float32)
-    return b.concat([b.sub(middle, half), b.add(middle, half)], 1)
+    middle = (Term(b, shift) * size + centre).astype(np.float32)
+    half = (Term(b, growth).apply("exp") * 0.5 * size).astype(np.float32)
+    return b.concat([(middle - half).node, (middle + half).node], 1)

@@ -6,9 +6,8 @@ from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import where
 from tf2ir.frontend.tflite.translators import quantization
-from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
 from tf2ir.frontend.tflite.translators.quantization import QuantParams, in_fixed_point, inexact
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.table import LIMITS, LiteNode, limited, translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType

@@ -9,7 +9,7 @@ import numpy as np
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, inexact, qparams_of, requantize
-from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, Take, over_time
+from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, over_time
 from tf2ir.ir import Node
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.terms import Values, as_array
@@ -57,21 +57,21 @@ def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> 
     projection = inputs.matrix([at.projection]) if at.projection in inputs else None
     if weights.scales is None or recurrent.scales is None or (projection and projection.scales is None):
         raise inexact("an integer LSTM with float weights")
-    width = static(weights.weights.shape[1]) // len(gates)
-    if at.peepholes[1] in inputs and recurrent.weights.shape[0] != width:
+    width = static(weights.values.shape[1]) // len(gates)
+    if at.peepholes[1] in inputs and recurrent.values.shape[0] != width:
         raise inexact("an integer LSTM with peepholes and a narrower projection, which LiteRT misreads,")
     column_units = np.repeat(list(units.values()), width)
     recurrent_ratios = recurrent.scales * _F(output.scale) / column_units
 
-    sums = b.dot(centred(b, x, data, np.int32), weights.weights)
+    sums = b.dot(centred(b, x, data, np.int32), weights.values)
     sums = sums if is_normalized else b.add(sums, b.concat([inputs[at.biases[k]] for k in gates], 0))
     items = _scaled(as_array(b, sums), weights.scales * _F(data.scale) / column_units, QuantParams.of(cell.dtype, 1))
 
-    def step(b: FoldingBuilder, take: Take, item: Node, hidden: Node, memory: Node) -> list[Node]:
+    def step(b: FoldingBuilder, hidden: Node, memory: Node, item: Node) -> list[Node]:
         def wide(index: int) -> Values:
-            return as_array(b, b.cast(take(inputs[index]), np.int32))
+            return as_array(b, b.cast(inputs[index], np.int32))
 
-        product = as_array(b, b.dot(centred(b, hidden, output, np.int32), take(recurrent.weights)))
+        product = as_array(b, b.dot(centred(b, hidden, output, np.int32), recurrent.values))
         joined = fixed.saturated(_scaled(product, recurrent_ratios) + as_array(b, item), 16)
         sums = dict(zip(gates, slices.split(b, joined.node, 1, len(gates)), strict=True))
 
@@ -90,20 +90,17 @@ def integer_lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, x: Node) -> 
         total = _shifted(forget_gate * cell_state, 15) + _shifted(input_gate * gate(2, cell_state), 30 + power)
         limit = _limit(node["cell_clip"], cell)
         cell_state = np.clip(total, -limit, limit) if limit else fixed.saturated(total, 16)
-        y = _scaled(
-            gate(3, cell_state) * _activation(cell_state, 15 + power),
-            _F(2**-15) / _F(unprojected.scale) * _F(2**-15),
-            unprojected,
-        )
+        ratio = _F(2**-15) / _F(unprojected.scale) * _F(2**-15)
+        y = _scaled(gate(3, cell_state) * _activation(cell_state, 15 + power), ratio, unprojected)
         if projection and projection.scales is not None:
-            y = as_array(b, b.dot((y - unprojected.zero_point).node, take(projection.weights)))
+            y = as_array(b, b.dot((y - unprojected.zero_point).node, projection.values))
             y = y + wide(at.projection_bias) if at.projection_bias in inputs else y
             y = _scaled(y, projection.scales * _F(unprojected.scale) / _F(output.scale), output)
             y = np.clip(y, -limit, limit) if (limit := _limit(node["projection_clip"], output)) else y
         return [y.astype(np.int8).node, cell_state.astype(np.int16).node]
 
     batch = x.shape[1]
-    state = inputs.state(at.hidden, batch, recurrent.weights.shape[0]), inputs.state(at.memory, batch, width)
+    state = inputs.state(at.hidden, batch, recurrent.values.shape[0]), inputs.state(at.memory, batch, width)
     outputs, (node.updates[at.hidden], node.updates[at.memory]) = over_time(b, step, items.node, state, False)
     return outputs
 

@@ -10,10 +10,8 @@ from tf2ir.frontend.building import reshaping
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, dim_list, even_share, require_rank
 from tf2ir.frontend.tflite.translators import quantization
-from tf2ir.frontend.tflite.translators.hybrid import hybrid_product
-from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, inexact
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, hybrid_product, inexact
+from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Dim, Node, Window, ops, same_pads
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, static_shape
@@ -65,11 +63,8 @@ def _as_litert_reads(
         # Each scale is 0, so the weights stand for zeros, and so does an integer bias.
         dtype = np.dtype(np.float32) if node.in_floats else weights.dtype
         unit = None if node.in_floats else QuantParams.of(dtype, 1)
-        return (
-            b.constant(np.zeros(static_shape(weights.shape), dtype)),
-            bias if bias and bias.dtype.kind == "f" else None,
-            unit,
-        )
+        zeros = b.constant(np.zeros(static_shape(weights.shape), dtype))
+        return zeros, bias if bias and bias.dtype.kind == "f" else None, unit
     # Of the kernels for signed weights, only the integer matrix products with one scale subtract a zero point.
     is_centred = not product.is_conv and stored.scales.size == 1 and quantization.qparams_of(data)
     if qparams and qparams.dtype == np.int8 and qparams.zero_points.any() and not is_centred:

@@ -9,8 +9,7 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, even_share, expanded, limit_pieces, require_rank
 from tf2ir.frontend.tflite.translators.custom_options import FlexOptions, struct_options
 from tf2ir.frontend.tflite.translators.layers import filter_shape, read_window
-from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.table import LIMITS, LiteNode, limited, translates
 from tf2ir.ir import Node, Window, ops
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require

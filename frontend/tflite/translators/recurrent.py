@@ -9,12 +9,12 @@ from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import even_share, require_rank
 from tf2ir.frontend.tflite.translators.integer_lstm import integer_lstm
-from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, inexact, requantize
-from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, Take, activate, over_time, time_major
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, activate, over_time, time_major
+from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 Feeds = Sequence[tuple[Node, Sequence[int]]]
 """Each sequence that a layer reads, with the indices of its weights."""
@@ -36,31 +36,29 @@ def _lstm(b: FoldingBuilder, inputs: Inputs, at: LstmInputs, feeds: Feeds, backw
     vectors = {i: inputs.real(i) for i in (*at.peepholes, *at.norms, at.projection_bias) if i in inputs}
     projection = inputs.matrix([at.projection]) if at.projection in inputs else None
 
-    def step(b: FoldingBuilder, take: Take, item: Node, hidden: Node, memory: Node) -> list[Node]:
-        sums = dict(
-            zip(gates, slices.split(b, b.add(item, recurrent.times(b, hidden, take)), 1, len(gates)), strict=True)
-        )
+    def step(b: FoldingBuilder, hidden: Node, memory: Node, item: Node) -> list[Node]:
+        parts = slices.split(b, b.add(item, recurrent.times(b, hidden)), 1, len(gates))
 
-        def gate(k: int, cell: Node) -> Node:
-            total = (
-                b.add(sums[k], b.mul(cell, take(vectors[at.peepholes[k]]))) if at.peepholes[k] in vectors else sums[k]
-            )
+        def gate(k: int, cell_state: Node) -> Term:
+            total = Term(b, parts[gates.index(k)])
+            if at.peepholes[k] in vectors:
+                total += Term(b, cell_state) * vectors[at.peepholes[k]]
             if is_normalized:
-                normal = b.apply(ops.Normalize((1,), 1e-8), total)
-                total = b.add(b.mul(normal, take(vectors.get(at.norms[k]) or inputs[at.norms[k]])), take(biases[k]))
-            return activate(b, node, total) if k == 2 else b.elementwise("sigmoid", total)
+                normal = Term(b, b.apply(ops.Normalize((1,), 1e-8), total.node))
+                total = normal * (vectors.get(at.norms[k]) or inputs[at.norms[k]]) + biases[k]
+            return Term(b, activate(b, node, total.node)) if k == 2 else total.apply("sigmoid")
 
         forget_gate = gate(1, memory)
-        input_gate = gate(0, memory) if 0 in gates else b.sub(1, forget_gate)
-        memory = _within(b, b.add(b.mul(forget_gate, memory), b.mul(input_gate, gate(2, memory))), node["cell_clip"])
-        hidden = b.mul(gate(3, memory), activate(b, node, memory))
+        input_gate = gate(0, memory) if 0 in gates else 1 - forget_gate
+        memory = _within(b, (forget_gate * memory + input_gate * gate(2, memory)).node, node["cell_clip"])
+        hidden = (gate(3, memory) * activate(b, node, memory)).node
         if projection:
-            hidden = projection.times(b, hidden, take)
-            hidden = b.add(hidden, take(vectors[at.projection_bias])) if at.projection_bias in vectors else hidden
+            hidden = projection.times(b, hidden)
+            hidden = b.add(hidden, vectors[at.projection_bias]) if at.projection_bias in vectors else hidden
             hidden = _within(b, hidden, node["projection_clip"])
         return [hidden, memory]
 
-    batch, (width, total) = items.shape[1], recurrent.weights.shape
+    batch, (width, total) = items.shape[1], recurrent.values.shape
     state = inputs.state(at.hidden, batch, width), inputs.state(at.memory, batch, total // len(gates))
     outputs, (node.updates[at.hidden], node.updates[at.memory]) = over_time(b, step, items, state, backward)
     return outputs
@@ -74,8 +72,8 @@ def _rnn(b: FoldingBuilder, inputs: Inputs, first: int, feeds: Feeds, backward: 
     """The inputs from `first` on are the weights, the recurrent weights, the bias and the state."""
     items, recurrent = _fed(b, inputs, feeds, inputs[first + 2]), inputs.matrix([first + 1])
 
-    def step(b: FoldingBuilder, take: Take, item: Node, hidden: Node) -> list[Node]:
-        return [activate(b, inputs.node, b.add(item, recurrent.times(b, hidden, take)))]
+    def step(b: FoldingBuilder, hidden: Node, item: Node) -> list[Node]:
+        return [activate(b, inputs.node, b.add(item, recurrent.times(b, hidden)))]
 
     state = inputs.state(first + 3, *items.shape[1:])
     outputs, (inputs.node.updates[first + 3],) = over_time(b, step, items, [state], backward)
@@ -87,11 +85,8 @@ def one_way(b: FoldingBuilder, node: LiteNode, x: Node, first: Node | None = Non
     options = node.operator.options
     require(not options.get("kernel_type"), "the basic LSTM kernel is not supported; export it with the full one")
     require(not options.get("diagonal_recurrent_tensors"), "diagonal recurrent weights are not supported")
-    inputs, at, sequence = (
-        Inputs(b, node, [x, first, *others]),
-        LstmInputs.starting_at(1, 18, 20),
-        time_major(b, node, x),
-    )
+    inputs, at = Inputs(b, node, [x, first, *others]), LstmInputs.starting_at(1, 18, 20)
+    sequence = time_major(b, node, x)
     if node.op.endswith("RNN"):
         node.require_dtype(x, "float32")
         outputs = _rnn(b, inputs, 1, [(sequence, [1])])
@@ -138,18 +133,15 @@ def svdf(
     """Each filter keeps its last results, and weighs them over time; a unit sums `rank` filters."""
     for operand in (x, over_time):
         require_rank(operand, 2, "the input, and the weights over time")
-    inputs, batch, (filters, memory) = (
-        Inputs(b, node, [x, features, over_time, bias, state]),
-        x.shape[0],
-        over_time.shape,
-    )
+    inputs = Inputs(b, node, [x, features, over_time, bias, state])
+    batch, (filters, memory) = x.shape[0], over_time.shape
     units, matrix = even_share(b, filters, node["rank"], "the count of filters"), inputs.matrix([1])
     past = b.slice_axis(b.reshape(inputs.state(4, batch, filters * memory), (batch, filters, memory)), 2, 1, memory - 1)
     if data := node.find_qparams():
         if (x.dtype.name, past.dtype.name) != ("int8", "int16"):
             raise inexact(f"SVDF of {x.dtype} with a state of {past.dtype}")
         s_features, s_time, s_state = (node.qparams(index).scale for index in (1, 2, 4))
-        sums, whole = b.dot(centred(b, x, data, np.int32), matrix.weights), np.dtype(np.int32)
+        sums, whole = b.dot(centred(b, x, data, np.int32), matrix.values), np.dtype(np.int32)
         latest = requantize(b, sums, QuantParams.of(whole, data.scale), QuantParams.of(past.dtype, s_state), s_features)
     else:
         latest = matrix.times(b, x)

@@ -7,9 +7,8 @@ import numpy as np
 from tf2ir.frontend.building import formulas, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int, where
-from tf2ir.frontend.tflite.translators.node import LiteNode
 from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, in_fixed_point, requantize
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node, dims, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
@@ -36,9 +35,8 @@ def product(b: FoldingBuilder, node: LiteNode, x: Node, axes_operand: Node) -> N
     if not node.is_quantized:
         return y
     source, result, whole = node.qparams(), node.result, QuantParams.of(np.dtype(np.int32), 1)
-    count = limit_pieces(
-        math.prod(static(x.shape[axis], "the count of factors") for axis in axes), "the count of factors"
-    )
+    count = math.prod(static(x.shape[axis], "the count of factors") for axis in axes)
+    limit_pieces(count, "the count of factors")
     require(count > 0, "a quantized product needs a factor")
     rows = b.reshape(b.transpose(x, [*axes, *(axis for axis in range(x.rank) if axis not in axes)]), (count, *y.shape))
     total, *factors = slices.unpack(b, centred(b, rows, source, np.int64), 0, count)
@@ -107,11 +105,10 @@ def l2_normalization(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     def in_128ths(integers: Values) -> Values:
         steps = integers.astype(np.int64) - zero_point
         multiplier, exponent = fixed.inverse_root(np.sum(steps * steps, -1, keepdims=True))
-        unit = (
-            fixed.rescale(steps, multiplier, exponent + 7)
-            if lowest
-            else fixed.rescale(steps * 128, multiplier, exponent)
-        )
+        if lowest:
+            unit = fixed.rescale(steps, multiplier, exponent + 7)
+        else:
+            unit = fixed.rescale(steps * 128, multiplier, exponent)
         return (fixed.saturated(unit, 8) + (lowest + 128)).astype(x.dtype)
 
     return traced(b, in_128ths, x)

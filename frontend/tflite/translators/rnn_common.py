@@ -2,23 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.control.regions import Region
 from tf2ir.frontend.building.operands import even_share, require_rank
-from tf2ir.frontend.tflite.translators.hybrid import hybrid_product
-from tf2ir.frontend.tflite.translators.node import LIMITS, LiteNode, limited
+from tf2ir.frontend.tflite.translators.quantization import hybrid_product
+from tf2ir.frontend.tflite.translators.table import LIMITS, LiteNode, limited
 from tf2ir.ir import ConversionError, Dim, Node
+from tf2ir.ir.scan import scan
 from tf2ir.ir.tensor_type import Array, static
-
-Take: TypeAlias = Callable[[Node], Node]
-"""Brings a value from outside the loop into its body."""
-
-Step: TypeAlias = Callable[..., list[Node]]
-"""`step(builder, take, item, *state)` gives the next state, whose first part is the step's output."""
 
 
 class LstmInputs(NamedTuple):
@@ -65,8 +59,8 @@ class Inputs:
     def state(self, index: int, batch: Dim, width: Dim) -> Node:
         """Fresh state is the same for each row, so it serves any batch."""
         state, width = self[index], static(width, "the width of the state")
-        if state.constant is not None and state.constant.size and np.ptp(state.constant) == 0:
-            return self.b.broadcast(self.b.constant(state.constant.flat[0]), (batch, width))
+        if (value := state.splat) is not None:
+            return self.b.broadcast(self.b.constant(value, state.dtype), (batch, width))
         rows = even_share(self.b, state.type.size, width, "the size of the state")
         return self.b.broadcast(self.b.reshape(state, (rows, width)), (batch, width))
 
@@ -85,18 +79,19 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Matrix:
-    """The weights are floats, or int32 with a scale for each column."""
+    """Weights as floats, or as int32 with a scale for each column."""
 
-    weights: Node
+    values: Node
     scales: Array | None
     asymmetric: bool
 
-    def times(self, b: FoldingBuilder, x: Node, take: Take = lambda node: node) -> Node:
+    def times(self, b: FoldingBuilder, x: Node) -> Node:
         """Multiply float data by the weights."""
-        weights = take(self.weights)
         if self.scales is None:
-            return b.dot(x, weights)
-        return hybrid_product(b, x, [-1], self.asymmetric, self.scales, lambda q: b.dot(b.cast(q, np.int32), weights))
+            return b.dot(x, self.values)
+        return hybrid_product(
+            b, x, [-1], self.asymmetric, self.scales, lambda q: b.dot(b.cast(q, np.int32), self.values)
+        )
 
 
 def activate(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
@@ -116,18 +111,17 @@ def time_major(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 
 
 def over_time(
-    b: FoldingBuilder, step: Step, items: Node, state: Sequence[Node], backward: bool
+    b: FoldingBuilder, step: Callable[..., list[Node]], items: Node, state: Sequence[Node], backward: bool
 ) -> tuple[Node, list[Node]]:
-    """Run the steps, and return the output of each and the last state."""
+    """Run `step(builder, *state, item)`, which gives the next state. Stack its first part, and return the last too."""
     if items.shape[0] == 1:
-        last = step(b, lambda node: node, b.reshape(items, items.shape[1:]), *state)
+        last = step(b, *state, b.reshape(items, items.shape[1:]))
         return b.with_rank(last[0], 3), last
-    region = Region(b).inner(broadcasts=False)
-    carried = [region.new_input(part.type) for part in state]
-    item = region.b.input("item", items.dtype, items.shape[1:])
-    following = step(region.b, region.take_node, item, *carried)
-    scanned = b.reverse(items, [0] if backward else [])
-    *last, outputs = b.scan(
-        region.finish([*following, following[0]]), items.shape[0], state, [scanned], [*region.operands]
-    )
-    return b.reverse(outputs, [0] if backward else []), last
+
+    def with_output(*arguments: object) -> list[Node]:
+        following = step(*arguments)
+        return [*following, following[0]]
+
+    axes = [0] if backward else []
+    *last, outputs = scan(b, with_output, state, [b.reverse(items, axes)])
+    return b.reverse(outputs, axes), last

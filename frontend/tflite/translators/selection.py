@@ -10,11 +10,11 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.gather import reverse_sequence
 from tf2ir.frontend.building.operands import dim_list
 from tf2ir.frontend.tflite.translators import quantization
-from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 
 @translates("GATHER", integers="moved")
@@ -68,7 +68,7 @@ def top_k(b: FoldingBuilder, node: LiteNode, x: Node, k: Node) -> tuple[Node, No
     values, indices = selecting.top_k(b, numbers, k)
     if numbers is not x:  # each NaN comes last
         count = b.reduce("sum", b.cast(b.elementwise("equal", x, x), np.int64), [-1])
-        values = b.elementwise("select", b.elementwise("less", b.positions(values.shape[-1]), count), values, math.nan)
+        values = (Term(b, b.positions(values.shape[-1])) < count).choose(values, math.nan).node
     return values, b.cast(indices, node.dtype(1))
 
 
@@ -80,7 +80,7 @@ def bucketize(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 @translates("SCATTER_ND", integers="moved")
 def scatter_nd(b: FoldingBuilder, node: LiteNode, indices: Node, updates: Node, shape: Node) -> Node:
     zero = b.constant(node.result.zero_point if node.is_quantized else 0, updates.dtype)
-    steps = b.sub(updates, zero) if zero.constant else updates
+    steps = b.sub(updates, zero) if zero.scalar else updates
     return scatters.scatter_nd(b, reshaping.fill(b, shape, zero), indices, steps, "add")
 
 

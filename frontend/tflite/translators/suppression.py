@@ -15,8 +15,7 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.functions import branch
 from tf2ir.frontend.building.operands import filled, one_dim, pad_axis, require_rank, scalar
 from tf2ir.frontend.tflite.translators.heaps import at, number, put, repeated, sift_down, sift_up
-from tf2ir.frontend.tflite.translators.node import LiteNode
-from tf2ir.frontend.tflite.translators.table import translates
+from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import minimum
 from tf2ir.ir.terms import Term
@@ -63,7 +62,7 @@ def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> T
     previous = at(order, (Term(b, b.positions(order.shape[0])) - 1).apply("max", 0))
     none, ones = (Term(b, filled(b, k, np.int32, x.shape)) for k, x in enumerate((scores, taken)))
     is_taken, keys = put(none, Term(b, taken), ones), Term(b, scores)
-    is_tied = at(keys, order).apply("equal", at(keys, previous)) & ~order.apply("equal", previous)
+    is_tied = (at(keys, order) == at(keys, previous)) & (order != previous)
     return (is_tied & (at(is_taken, order) + at(is_taken, previous) > 0)).reduce("any", 0)
 
 
@@ -107,7 +106,7 @@ def _take_next(
     is_next = positions == count
     # The score is a factor inside the product, since IREE's compiler crashes on a scalar lookup that follows one.
     score = is_next.choose(at(scores, box), decays).reduce("prod", 0)
-    is_taken, returns = survives & score.apply("equal", at(scores, box)), survives & (score > threshold)
+    is_taken, returns = survives & (score == at(scores, box)), survives & (score > threshold)
     is_here, scores = is_taken & is_next, put(scores, box, score)
     return [
         count + is_taken.astype(np.int64),

@@ -10,10 +10,12 @@ import tensorflow as tf
 from jax.experimental import jax2tf
 
 import tf2ir
+from tests.frontend.stablehlo.erfc_digest import erfc_digest
 from tests.frontend.stablehlo.functions import ACTIVATIONS, FUNCTIONS, KERNEL, LAST, gru
 from tests.support.effort import rounds
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.stablehlo import translate_module
+from tf2ir.frontend.stablehlo.idioms import ERFC_DIGESTS
 from tf2ir.ir import same_pads, symbol
 from tf2ir.passes import optimize
 
@@ -66,6 +68,10 @@ def test_values(function, seed):
     results = tf2ir.run(graph, dict(zip(graph.inputs, arrays, strict=True)), reference=True)
     for (name, got), want in zip(results.items(), wanted, strict=True):
         np.testing.assert_allclose(got, want, 2e-5, 5e-6, err_msg=name, strict=True)
+
+
+def test_the_installed_jaxs_erfc_is_known():
+    assert erfc_digest() in ERFC_DIGESTS
 
 
 def test_what_jax_decomposes_is_one_op_again():

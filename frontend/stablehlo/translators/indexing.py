@@ -42,7 +42,7 @@ def _window(b: FoldingBuilder, x: Node, starts: Sequence[Element], sizes: Sequen
 
 
 def _clamped(b: FoldingBuilder, start: Dim, room: Dim) -> Dim:
-    """Clamp a start. Where it is in range if no size is 0, as JAX assumes, a guard takes the formula's place."""
+    """Clamp a start. Where it is in range if no size is 0, as JAX assumes, a guard replaces the formula."""
     if start == 0 or room == 0:
         return 0
     from_one = {name: symbol(name) + 1 for name in names_in(start) | names_in(room)}

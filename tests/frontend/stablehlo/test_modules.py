@@ -70,6 +70,16 @@ def test_values(function, seed):
         np.testing.assert_allclose(got, want, 2e-5, 5e-6, err_msg=name, strict=True)
 
 
+def test_random_numbers_that_a_scan_reads_are_refused():
+    def function(rows, noise):
+        return jax.lax.scan(lambda total, row: (total + row * noise, None), rows[0], rows)[0]
+
+    b, module = FoldingBuilder(), exported(function, typed(["4,3", "3"], {}))
+    inputs = [b.input("rows", np.float32, [4, 3]), b.random.draw(np.dtype(np.float32), [3])]
+    with pytest.raises(tf2ir.ConversionError, match="random numbers"):
+        b.finish({"total": translate_module(b, module, inputs, None)[0]})
+
+
 def test_the_installed_jaxs_erfc_is_known():
     assert erfc_digest() in ERFC_DIGESTS
 

@@ -158,6 +158,7 @@ def test_suppression(sigma, is_fed, tmp_path):
         assert_close(exported(file.feeds), expected)
 
 
+@pytest.mark.slow
 def test_soft_suppression_on_iree(tmp_path):
     rng = np.random.default_rng(0)
     operands = [*map(Fed, random_boxes(rng, 20)), np.int32(9), *np.float32([0.5, 0.1, 0.5])]

@@ -9,7 +9,7 @@ from tf2ir.runtime.fast.planner.plan import Plan
 
 MAX_IDLE_PLANS = 32
 MAX_IDLE_BYTES = 1 << 30
-"""Past the first for one stretch, or the second in all, the plans that were used longest ago are dropped."""
+"""Past the first for one segment, or the second in all, the plans that were used longest ago are dropped."""
 
 
 class LayerTime(NamedTuple):
@@ -24,13 +24,13 @@ class LayerTime(NamedTuple):
 class Call(NamedTuple):
     threads: int
     idle: dict[tuple[object, Hashable], list[Plan]]
-    """By stretch and sizes, the last used last. Each change is one atomic step, so no lock can outlive a fork."""
+    """By segment and sizes, the last used last. Each change is one atomic step, so no lock can outlive a fork."""
     profile: dict[Hashable, LayerTime] | None = None
 
     @contextmanager
-    def plan(self, stretch: object, sizes: Hashable, make: Callable[[], Plan]) -> Iterator[Plan]:
+    def plan(self, segment: object, sizes: Hashable, make: Callable[[], Plan]) -> Iterator[Plan]:
         """Takes a plan out while it is used. One whose run fails is dropped."""
-        key = stretch, sizes
+        key = segment, sizes
         try:
             plan, is_new = self.idle[key].pop(), False
         except LookupError:
@@ -42,7 +42,7 @@ class Call(NamedTuple):
             self._drop_old_plans()
 
     def _drop_old_plans(self) -> None:
-        """One call runs a stretch on up to three counts of items, whose plans always stay."""
+        """One call runs a segment on up to three counts of items, whose plans always stay."""
         counts, size = Counter[object](), 0
         for key, plans in reversed(self.idle.copy().items()):
             counts[key[0]] += 1

@@ -40,7 +40,7 @@ class Program:
         self.graph = graph
         self._threads = threads
         self._runner = None if reference else _runner(layers.prepare(graph))
-        self._plain = lower(graph, Target("NumPy", has=_has_plain_kernel)) if reference else graph
+        self._lowered = lower(graph, Target("NumPy", has=_has_reference_kernel)) if reference else graph
         self._idle: dict[tuple[object, Hashable], list[Plan]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,7 +62,7 @@ class Program:
 
     def _profile(self, feeds: Feeds) -> list[LayerTime]:
         if self._runner is None:
-            return list(_plain_profile(self._plain, feeds))
+            return list(_reference_profile(self._lowered, feeds))
         runs: list[dict[Hashable, LayerTime]] = [{} for _ in range(1 + PROFILED_RUNS)]
         for lines in runs:
             self._run(feeds, lines)
@@ -79,7 +79,7 @@ class Program:
 
         try:
             if self._runner is None:
-                return interpret(self._plain, arrays)
+                return interpret(self._lowered, arrays)
             results = with_single_threaded_blas(run_plans)
             if isinstance(self._runner, Stages):
                 results = [np.array(result, order="C") for result in results]
@@ -99,12 +99,12 @@ def _runner(graph: Graph) -> Segment | Stages:
     return Stages(graph, rounding) if any(map(is_cut, graph.nodes)) else Segment(graph, rounding.may_add_noise)
 
 
-def _has_plain_kernel(node: Node) -> bool:
+def _has_reference_kernel(node: Node) -> bool:
     """An op that has none is defined by its decomposition."""
     return type(node.op) in KERNELS or bool(node.op.bodies)
 
 
-def _plain_profile(graph: Graph, feeds: Feeds) -> Iterator[LayerTime]:
+def _reference_profile(graph: Graph, feeds: Feeds) -> Iterator[LayerTime]:
     start = time.perf_counter()
     for node, value in trace(graph, feeds):
         if node.operands and isinstance(value, np.ndarray):

@@ -18,11 +18,11 @@ from tf2ir.runtime.fast.planner.plan import Plan
 
 
 class Segment:
-    """`may_add_noise` is asked about each conv. The first `spare` inputs may be overwritten in a plan's buffers."""
+    """`may_add_noise` is asked about each conv. The first `donated` inputs may be overwritten in a plan's buffers."""
 
-    def __init__(self, graph: Graph, may_add_noise: Callable[[Node], bool], spare: int = 0) -> None:
+    def __init__(self, graph: Graph, may_add_noise: Callable[[Node], bool], donated: int = 0) -> None:
         self._noisy = {k for k, node in enumerate(graph.nodes) if isinstance(node.op, ops.Conv) and may_add_noise(node)}
-        self._names, self._spare = sorted(graph.dynamic_dims), spare
+        self._names, self._donated = sorted(graph.dynamic_dims), donated
         self._workloads = lru_cache(MAX_IDLE_PLANS)(partial(_workload, graph, self._names))
         self._weights: WeightCache = WeakValueDictionary()
 
@@ -31,7 +31,7 @@ class Segment:
 
     def plan(self, workload: Workload, job: Job, call: Call) -> AbstractContextManager[Plan]:
         def make() -> Plan:
-            return Plan(workload.graph_of(job), job.threads, self._weights, self._noisy, self._spare)
+            return Plan(workload.graph_of(job), job.threads, self._weights, self._noisy, self._donated)
 
         return call.plan(self, workload.key(job), make)
 

@@ -1,4 +1,4 @@
-"""Runs a graph that has loops, branches or sizes from its data, as planned stretches and single nodes in turn."""
+"""Runs a graph that has loops, branches or sizes from its data, as planned segments and single nodes in turn."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -40,7 +40,7 @@ class _Stage(NamedTuple):
     run: Runner
     operands: Sequence[Node]
     node: Node | None
-    """The single node that it runs. A stretch gives a list of `results` instead."""
+    """The single node that it runs. A segment gives a list of `results` instead."""
     results: Sequence[Node]
     guards: list[Guard]
     """Those that can be checked once it has run."""
@@ -63,7 +63,7 @@ class Stages:
             if isinstance(part, Node):
                 self._add_single(part)
             else:
-                self._add_stretch(*partition.cut_out(graph, part))
+                self._add_segment(*partition.cut_out(graph, part))
         self._add_leaves(self._outputs)
         bound_at = {name: k for k, stage in enumerate(self._stages) if stage.node for name in stage.node.op.binds}
         self._guards: list[Guard] = []
@@ -91,10 +91,10 @@ class Stages:
             run, spent = _single(node, _kernel(node)), None
         self._stages.append(_Stage(run, node.operands, node, (), [], [], spent))
 
-    def _add_stretch(self, part: Graph, originals: Mapping[Node, Node]) -> None:
-        stretch = Segment(part, lambda node: self._rounding.may_add_noise(originals[node]))
-        operands, results = ([originals[x] for x in ends.values()] for ends in (part.inputs, part.outputs))
-        self._stages.append(_Stage(stretch, operands, None, results, [], []))
+    def _add_segment(self, part: Graph, originals: Mapping[Node, Node]) -> None:
+        segment = Segment(part, lambda node: self._rounding.may_add_noise(originals[node]))
+        operands, results = ([originals[x] for x in side.values()] for side in (part.inputs, part.outputs))
+        self._stages.append(_Stage(segment, operands, None, results, [], []))
 
     def _control(self, op: Control) -> Runner:
         varying = self._varying | {name for *_, name in op.local_sizes}

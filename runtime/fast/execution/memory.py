@@ -87,7 +87,7 @@ def span_of(array: Array) -> tuple[int, int]:
     return (low, high + array.itemsize) if array.size else (0, 0)
 
 
-def stretched(array: Array, shape: tuple[int, ...]) -> Array:
+def broadcast_view(array: Array, shape: tuple[int, ...]) -> Array:
     """As `numpy.broadcast_to`, but still writeable: in a plan, only constants are read-only."""
     if array.shape == shape:
         return array
@@ -96,7 +96,7 @@ def stretched(array: Array, shape: tuple[int, ...]) -> Array:
 
 
 def distinct(array: Array) -> Array:
-    """What a stretched array was made from."""
+    """What a broadcast array was made from."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 

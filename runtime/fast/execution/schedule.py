@@ -24,7 +24,7 @@ Span = tuple[int, int]
 
 
 class Side(NamedTuple):
-    """One half of the threads in a fork: a run of steps in which neither half touches a cell that the other writes."""
+    """Half of the threads in a fork, which is a run of steps in which neither half touches what the other writes."""
 
     fork: int
     is_second: bool

@@ -22,7 +22,7 @@ MIN_SHARE_NANOSECONDS = 12_000
 """Less work is not worth a thread."""
 
 ELEMENT_NANOSECONDS = 0.1
-"""The cost of one simple pass over a cell. Costs only choose among kernels, so they need only be in proportion."""
+"""The cost of one simple pass over an element. Costs only choose among kernels, so they need only be in proportion."""
 
 VECTOR_ELEMENTS = 16
 

@@ -10,13 +10,13 @@ import numpy as np
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import Region, extent
-from tf2ir.runtime.fast.kernels.windows import Slide, patches, reach, real_elements
+from tf2ir.runtime.fast.kernels.windows import AxisWindow, patches, reach, real_elements
 
 LARGEST_CONTRAST = 32
 """Winograd's noise follows the largest pixel of a tile. It may be this many times the largest one of a window."""
 
 
-def all_windows_hold_data(x: Array, slides: Sequence[Slide], shape: tuple[int, ...]) -> bool:
+def all_windows_hold_data(x: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...]) -> bool:
     axes = zip(slides, x.shape[1:], shape[1:], strict=False)
     return all(
         slide.reach(slice(0, 1)).stop > 0 and slide.reach(slice(n - 1, n)).start < length for slide, length, n in axes
@@ -26,7 +26,7 @@ def all_windows_hold_data(x: Array, slides: Sequence[Slide], shape: tuple[int, .
 class _Tile:
     """The windows of a region of a conv's result. The kernel is [*taps, in, out], or [*taps, channels] if depthwise."""
 
-    def __init__(self, x: Array, kernel: Array, slides: Sequence[Slide], pixels: Region) -> None:
+    def __init__(self, x: Array, kernel: Array, slides: Sequence[AxisWindow], pixels: Region) -> None:
         self._kernel, self._slides, self._extent = kernel, slides, extent(reach(slides, pixels))
         self.data, self._place = real_elements(x, reach(slides, pixels))
 
@@ -50,28 +50,30 @@ class _Tile:
                 out[chosen] = rows.reshape(len(rows), -1) @ weights
 
 
-def after_zero_taps(lane: Lane, x: Array, kernel: Array, slides: Sequence[Slide], pixels: Region, out: Array) -> None:
+def after_zero_taps(
+    lane: Lane, x: Array, kernel: Array, slides: Sequence[AxisWindow], pixels: Region, out: Array
+) -> None:
     """For a kernel that multiplies other elements by zero, which only an infinity or a NaN can show."""
     tile = _Tile(x, kernel, slides, pixels)
 
-    def mend(data: Array, out: Array) -> None:
+    def repair(data: Array, out: Array) -> None:
         if not np.isfinite(data.max(initial=0) - data.min(initial=0)):
             tile.recompute(np.ones(out.shape[:-1], bool), out)
 
-    lane.call(mend, tile.data, out=out)
+    lane.call(repair, tile.data, out=out)
 
 
-def after_noise(lane: Lane, x: Array, kernel: Array, slides: Sequence[Slide], pixels: Region, out: Array) -> None:
+def after_noise(lane: Lane, x: Array, kernel: Array, slides: Sequence[AxisWindow], pixels: Region, out: Array) -> None:
     """For a kernel that spreads rounding errors over its tile.
 
     They would show in a window that is far quieter than the tile: one of zeros, or beside an outlier or a NaN.
     """
     tile = _Tile(x, kernel, slides, pixels)
 
-    def mend(data: Array, out: Array) -> None:
+    def repair(data: Array, out: Array) -> None:
         energies = np.matmul(data[..., None, :], data[..., None])
         floor = energies.item(energies.argmax()) / LARGEST_CONTRAST**2  # `max` would hold up other threads for longer
         if not energies.item(energies.argmin()) > floor and data.any():
             tile.recompute(~tile.any_in_window(energies[..., 0, 0] > floor), out)
 
-    lane.call(mend, tile.data, out=out)
+    lane.call(repair, tile.data, out=out)

@@ -11,17 +11,19 @@ from tf2ir.runtime.fast.execution.memory import aligned_copy
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Step
 from tf2ir.runtime.fast.kernels import elementwise
-from tf2ir.runtime.fast.kernels.epilogue import Sink
+from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 
 MAX_SUMMED_LENGTH = 1 << 13
 """Along a longer axis, a sum in single precision would lose digits."""
 
 
-def _tiles(step: Step, sink: Sink, x: Array, axes: Sequence[int], passes: int) -> Iterator[tuple[Lane, Sink, Array]]:
+def _tiles(
+    step: Step, epilogue: Epilogue, x: Array, axes: Sequence[int], passes: int
+) -> Iterator[tuple[Lane, Epilogue, Array]]:
     """Tiles that cut only the axes before the reduced ones."""
     size = TILE_ELEMENTS // x[(0,) * axes[0]].size
     for lane, region in step.tiles(x.shape[: axes[0]], size, x.size * passes * ELEMENT_NANOSECONDS):
-        yield lane, sink[region], x[region]
+        yield lane, epilogue[region], x[region]
 
 
 def _sum(lane: Lane, x: Array, axes: Sequence[int], is_mean: bool, out: Array) -> Array:
@@ -37,9 +39,9 @@ def _sum(lane: Lane, x: Array, axes: Sequence[int], is_mean: bool, out: Array) -
     return elementwise.divide(lane, out, out, count) if is_mean else out
 
 
-def reduce(step: Step, sink: Sink, op: ops.Reduce, x: Array) -> str:
+def reduce(step: Step, epilogue: Epilogue, op: ops.Reduce, x: Array) -> str:
     is_sum = op.kind in ("sum", "mean") and max(x.shape[axis] for axis in op.axes) <= MAX_SUMMED_LENGTH
-    for lane, tile, source in _tiles(step, sink, x, op.axes, 1 if is_sum else 10):
+    for lane, tile, source in _tiles(step, epilogue, x, op.axes, 1 if is_sum else 10):
         result = tile.buffer(lane)
         if is_sum:
             _sum(lane, source, op.axes, op.kind == "mean", result)
@@ -49,9 +51,9 @@ def reduce(step: Step, sink: Sink, op: ops.Reduce, x: Array) -> str:
     return f"{op.kind} by matmul" if is_sum else f"tiled {op.kind}"
 
 
-def normalize(step: Step, sink: Sink, op: ops.Normalize, x: Array) -> str:
+def normalize(step: Step, epilogue: Epilogue, op: ops.Normalize, x: Array) -> str:
     is_short = max(x.shape[axis] for axis in op.axes) <= MAX_SUMMED_LENGTH
-    for lane, tile, source in _tiles(step, sink, x, op.axes, 8):
+    for lane, tile, source in _tiles(step, epilogue, x, op.axes, 8):
         result = tile.buffer(lane)
         if not is_short:
             tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=result))
@@ -68,7 +70,7 @@ def normalize(step: Step, sink: Sink, op: ops.Normalize, x: Array) -> str:
     return "normalize"
 
 
-def softmax(step: Step, sink: Sink, op: ops.Softmax, x: Array) -> str:
-    for lane, tile, source in _tiles(step, sink, x, [op.axis], 20):
+def softmax(step: Step, epilogue: Epilogue, op: ops.Softmax, x: Array) -> str:
+    for lane, tile, source in _tiles(step, epilogue, x, [op.axis], 20):
         tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=tile.buffer(lane)))
     return "tiled softmax"

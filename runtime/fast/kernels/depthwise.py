@@ -11,42 +11,42 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import TILE_ELEMENTS, Step, largest_divisor
-from tf2ir.runtime.fast.kernels.epilogue import Sink
+from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 from tf2ir.runtime.fast.kernels.matmul import gather_rows
-from tf2ir.runtime.fast.kernels.windows import Slide, padded, patches, reach
+from tf2ir.runtime.fast.kernels.windows import AxisWindow, padded, patches, reach
 
 TAP_NANOSECONDS = 0.19
 RUN_ELEMENTS = 2048
 """The inner loop's length: enough to hide its start, while the repeated weights stay in the nearest cache."""
 
 
-def cost(sink: Sink, kernel: Array) -> float:
-    return sink.out.size * math.prod(kernel.shape[:-1]) * TAP_NANOSECONDS
+def cost(epilogue: Epilogue, kernel: Array) -> float:
+    return epilogue.out.size * math.prod(kernel.shape[:-1]) * TAP_NANOSECONDS
 
 
 def _repeated(kernel: Array, pixels: int) -> Array:
     return aligned_copy(np.tile(kernel, pixels))
 
 
-def depthwise(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Slide]) -> None:
+def depthwise(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Sequence[AxisWindow]) -> None:
     """The kernel is [*taps, channels]."""
-    *leading, channels = sink.out.shape
+    *leading, channels = epilogue.out.shape
     rank, last = len(slides), slides[-1]
     taps = string.ascii_uppercase[:rank]
     size = TILE_ELEMENTS // (channels * math.prod(slide.stride for slide in slides))
     size = max(size, min(leading[-1], 4 * size))
-    for lane, region in step.tiles(leading, size, cost(sink, kernel) + sink.nanoseconds):
-        tile = sink[region]
+    for lane, region in step.tiles(leading, size, cost(epilogue, kernel) + epilogue.nanoseconds):
+        tile = epilogue[region]
         result = tile.buffer(lane)
         source = padded(lane, x, reach(slides, region), is_dense=last.stride == 1)
         view, width = patches(source, slides), result.shape[-2]
         run = largest_divisor(width, RUN_ELEMENTS // channels) if last.stride == 1 else 1
         if last.stride > 1 and channels < 128:
             # Gather each tap's pixels of a row, so that they are neighbours.
-            columns = patches(source, [*(Slide(0, 1, 1) for _ in slides[:-1]), last])
+            columns = patches(source, [*(AxisWindow(0, 1, 1) for _ in slides[:-1]), last])
             columns = view_as(columns, *source.shape[:-2], width, last.taps, channels).swapaxes(-2, -3)
             gathered = gather_rows(lane, columns, (*source.shape[:-2], last.taps * width, channels))
-            view = patches(gathered, [*slides[:-1], Slide(0, 1, last.taps, width)])
+            view = patches(gathered, [*slides[:-1], AxisWindow(0, 1, last.taps, width)])
             run = largest_divisor(width, RUN_ELEMENTS // channels)
         runs = (width // run, run * channels)
         view = np.moveaxis(view, rank, -2)

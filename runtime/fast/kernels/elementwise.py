@@ -178,7 +178,7 @@ def _hard_sigmoid(lane: Lane, out: Array, x: Array) -> Array:
 
 
 def _fake_quantize(lane: Lane, out: Array, op: ops.FakeQuantize, x: Array, low: Array, high: Array) -> Array:
-    """The reference kernel's steps in its order, so that no cell lands on another level."""
+    """The reference kernel's steps in its order, so that no element lands on another level."""
     step, inverse_step, zero_point = map(np.asarray, quantization_parameters(op, low, high))
     bottom, top = (np.asarray((level - zero_point) * step) for level in op.integer_range)
     shifted = _clip(lane, out, x, bottom, top)

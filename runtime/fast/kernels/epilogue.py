@@ -23,7 +23,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sink:
+class Epilogue:
     out: Array
     links: list[Link]
 
@@ -31,18 +31,18 @@ class Sink:
     def nanoseconds(self) -> float:
         return self.out.size * (1 + len(self.links)) * ELEMENT_NANOSECONDS
 
-    def viewed(self, view: Callable[[Array], Array]) -> "Sink":
-        """The sink of a part of the result, or of the result with its leading axes regrouped."""
+    def viewed(self, view: Callable[[Array], Array]) -> "Epilogue":
+        """The epilogue of a part of the result, or of the result with its leading axes regrouped."""
         links = [
             Link(op, [view(x) if x is not None and x.ndim else x for x in operands], source)
             for op, operands, source in self.links
         ]
-        return Sink(view(self.out), links)
+        return Epilogue(view(self.out), links)
 
-    def __getitem__(self, region: Region) -> "Sink":
+    def __getitem__(self, region: Region) -> "Epilogue":
         return self.viewed(lambda array: view_of(array, region))
 
-    def channels(self, part: slice) -> "Sink":
+    def channels(self, part: slice) -> "Epilogue":
         return self.viewed(lambda array: array[..., part])
 
     def buffer(self, lane: Lane, link: int = 0) -> Array:
@@ -52,25 +52,27 @@ class Sink:
             self.out if self.out.flags.c_contiguous and dtype == self.out.dtype else lane.scratch(self.out.shape, dtype)
         )
 
-    def finish(self, lane: Lane, value: Array, is_spare: bool = True) -> None:
-        """Apply the fused ops and store the result. `value` is overwritten if it `is_spare`."""
+    def finish(self, lane: Lane, value: Array, is_donated: bool = True) -> None:
+        """Apply the fused ops and store the result. `value` is overwritten if it `is_donated`."""
         if not self.links and value is not self.out:
             lane.copy(value, self.out)
-        is_spare &= value.flags.c_contiguous
+        is_donated &= value.flags.c_contiguous
         for following, link in enumerate(self.links, 1):
             if following == len(self.links):
                 target = self.out
             else:
                 target = (
-                    value if is_spare and value.dtype == self.links[following].source else self.buffer(lane, following)
+                    value
+                    if is_donated and value.dtype == self.links[following].source
+                    else self.buffer(lane, following)
                 )
             (quantized.apply if isinstance(link.op, Requantizing) else elementwise_kernels.apply)(
                 lane, link.op, [value if x is None else x for x in link.operands], target
             )
-            value, is_spare = target, True
+            value, is_donated = target, True
 
 
-def elementwise(step: Step, sink: Sink, x: Array) -> None:
+def elementwise(step: Step, epilogue: Epilogue, x: Array) -> None:
     """Pass an array through the fused ops alone. With none, this is a copy."""
-    for lane, region in step.tiles(sink.out.shape, TILE_ELEMENTS, sink.nanoseconds):
-        sink[region].finish(lane, view_of(x, region), is_spare=False)
+    for lane, region in step.tiles(epilogue.out.shape, TILE_ELEMENTS, epilogue.nanoseconds):
+        epilogue[region].finish(lane, view_of(x, region), is_donated=False)

@@ -8,10 +8,10 @@ import numpy as np
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.blas import blas_has_small_kernels
-from tf2ir.runtime.fast.execution.memory import aligned_copy, reshaped, stretched, view_as
+from tf2ir.runtime.fast.execution.memory import aligned_copy, broadcast_view, reshaped, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import TILE_ELEMENTS, VECTOR_ELEMENTS, Step
-from tf2ir.runtime.fast.kernels.epilogue import Sink
+from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 
 SMALL_PRODUCT = 10**6
 """Up to this many multiply-adds, OpenBLAS's small kernels read both matrices in place. Beyond, it repacks them."""
@@ -23,7 +23,7 @@ MIN_SHARE_ROWS = 16
 """Fewer are not worth a thread's pass over all the weights."""
 
 REPACK_NANOSECONDS = 0.15
-"""Without small kernels, BLAS copies each cell of both matrices in every call."""
+"""Without small kernels, BLAS copies each element of both matrices in every call."""
 
 
 def product_nanoseconds(rows: float, depth: int, columns: int) -> float:
@@ -108,18 +108,18 @@ def tile_rows(depth: int, columns: int) -> int:
     return max(TILE_ELEMENTS * 2 // (depth + columns), 256 if depth * columns > TILE_ELEMENTS else 32)
 
 
-def dense(step: Step, sink: Sink, x: Array, weights: Array) -> None:
+def dense(step: Step, epilogue: Epilogue, x: Array, weights: Array) -> None:
     """`x[..., depth] @ weights`, for constant weights."""
     (depth, columns), leading = weights.shape, x.shape[:-1]
     count = math.prod(leading)
-    cost = product_nanoseconds(count, depth, columns) + fetch_nanoseconds(weights.size) + sink.nanoseconds
+    cost = product_nanoseconds(count, depth, columns) + fetch_nanoseconds(weights.size) + epilogue.nanoseconds
     if shares_columns(step, count, depth, columns):
         for part, owned in step.by_channels(columns, cost):
-            dense(part, sink.channels(owned), x, weights[:, owned])
+            dense(part, epilogue.channels(owned), x, weights[:, owned])
         return
     panels = pack(step, weights.shape, count, lambda: weights)
     for lane, region in step.tiles(leading, tile_rows(depth, columns), cost):
-        tile, rows = sink[region], x[region].size // depth
+        tile, rows = epilogue[region], x[region].size // depth
         matrix = as_matrix(x[region], rows)
         result = tile.buffer(lane)
         left = gather_rows(lane, x[region], (rows, depth)) if matrix is None else matrix
@@ -127,16 +127,16 @@ def dense(step: Step, sink: Sink, x: Array, weights: Array) -> None:
         tile.finish(lane, result)
 
 
-def dot(step: Step, sink: Sink, op: ops.Dot, a: Array, b: Array) -> str:
+def dot(step: Step, epilogue: Epilogue, op: ops.Dot, a: Array, b: Array) -> str:
     if b.ndim == 2 and not b.flags.writeable:
-        dense(step, sink, a, b)
+        dense(step, epilogue, a, b)
         return "matmul"
-    *batch, rows, columns = sink.out.shape
+    *batch, rows, columns = epilogue.out.shape
     depth = a.shape[-1]
-    a = stretched(a, (*batch, rows, depth))
-    b = stretched(b[(None,) * (a.ndim - b.ndim)], (*batch, depth, columns))
-    cost = product_nanoseconds(sink.out.size // columns, depth, columns)
+    a = broadcast_view(a, (*batch, rows, depth))
+    b = broadcast_view(b[(None,) * (a.ndim - b.ndim)], (*batch, depth, columns))
+    cost = product_nanoseconds(epilogue.out.size // columns, depth, columns)
     for lane, region in step.tiles((*batch, rows), tile_rows(depth, columns), cost):
-        tile = sink[region]
+        tile = epilogue[region]
         tile.finish(lane, lane.call(np.matmul, a[region], b[region[:-1]], out=tile.buffer(lane)))
     return "batched matmul"

@@ -57,15 +57,15 @@ def _round_twice(lane: Lane, op: ops.Requantize, x: Array, factor: Array, out: A
     def constant(values: Array) -> Array:
         return np.broadcast_to(np.asarray(values, _WIDE), factor.shape)
 
-    wide, places = lane.copy(x, lane.scratch(out.shape, _WIDE)), -np.asarray(exponent, _WIDE)
+    wide, shift = lane.copy(x, lane.scratch(out.shape, _WIDE)), -np.asarray(exponent, _WIDE)
     elementwise.multiply(lane, wide, wide, constant(multiplier))
     if op.low < op.zero_point:  # or else what is below zero is clamped, whichever way its ties go
         signs = elementwise.binary(np.right_shift, lane, lane.scratch(out.shape, _WIDE), wide, 63)
         elementwise.add(
-            lane, wide, wide, elementwise.binary(np.bitwise_and, lane, signs, signs, constant((places > 0) * -(2**31)))
+            lane, wide, wide, elementwise.binary(np.bitwise_and, lane, signs, signs, constant((shift > 0) * -(2**31)))
         )
-    elementwise.add(lane, wide, wide, constant(2**30 + ((1 << places) >> 1 << 31)))
-    elementwise.binary(np.right_shift, lane, wide, wide, constant(31 + places))
+    elementwise.add(lane, wide, wide, constant(2**30 + ((1 << shift) >> 1 << 31)))
+    elementwise.binary(np.right_shift, lane, wide, wide, constant(31 + shift))
     steps = lane.copy(wide, lane.scratch(out.shape, x.dtype))
     low, high = (
         elementwise.scalar(np.clip(end - op.zero_point, -(2**31), 2**31 - 1), x.dtype) for end in (op.low, op.high)

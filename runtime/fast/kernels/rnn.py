@@ -78,9 +78,9 @@ def _steps(states: Array, mask: Array | None, *kept: Array) -> Iterator[tuple[Ar
 def _lstm(named: RecurrentOperands[Array], sums: Array, states: Array, mask: Array | None) -> list[Array]:
     assert named.memory is not None
     units, weights = states.shape[1], named.recurrent_weights
-    cells = np.empty((5 * units, states.shape[2]), states.dtype)
-    emit, _, _, new, memory = np.split(cells, 5)
-    total, gates, divisors, terms = cells[: 4 * units], cells[: 3 * units], cells[units : 3 * units], cells[3 * units :]
+    work = np.empty((5 * units, states.shape[2]), states.dtype)
+    output_gate, _, _, new, memory = np.split(work, 5)
+    total, gates, divisors, terms = work[: 4 * units], work[: 3 * units], work[units : 3 * units], work[3 * units :]
     memory[...], ones = named.memory.T, np.ones_like(gates)
     dot, add, exp, tanh, divide = np.dot, np.add, np.exp, np.tanh, np.divide
     for (before, after), given in zip(_steps(states, mask, memory), sums, strict=False):
@@ -89,7 +89,7 @@ def _lstm(named: RecurrentOperands[Array], sums: Array, states: Array, mask: Arr
         tanh(new, new)
         divide(terms, divisors, terms)
         add(memory, new, memory)
-        divide(tanh(memory, new), emit, after)
+        divide(tanh(memory, new), output_gate, after)
     return [memory.T]
 
 

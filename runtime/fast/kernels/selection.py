@@ -24,8 +24,8 @@ def top_k(op: ops.TopK, x: Array) -> tuple[Array, Array]:
     if x.shape[-1] < MIN_PARTITIONED_ELEMENTS:
         return selection.top_k(op, x)
     indices = np.empty((*x.shape[:-1], static(op.k)), np.int64)
-    for place in np.ndindex(x.shape[:-1]):
-        indices[place] = _best(x[place], indices.shape[-1])
+    for position in np.ndindex(x.shape[:-1]):
+        indices[position] = _best(x[position], indices.shape[-1])
     return np.take_along_axis(x, indices, -1), indices
 
 

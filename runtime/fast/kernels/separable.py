@@ -12,24 +12,25 @@ from tf2ir.runtime.fast.execution.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Step
 from tf2ir.runtime.fast.kernels import elementwise
-from tf2ir.runtime.fast.kernels.epilogue import Sink
-from tf2ir.runtime.fast.kernels.windows import Slide, channels_last, fill_padded, padded, patches, reach
+from tf2ir.runtime.fast.kernels.epilogue import Epilogue
+from tf2ir.runtime.fast.kernels.windows import AxisWindow, channels_last, fill_padded, padded, patches, reach
 from tf2ir.runtime.reference.arithmetic import extreme
 from tf2ir.runtime.reference.resize import resize_taps
 
 
-def pool(step: Step, sink: Sink, op: ops.Pool, x: Array) -> str:
-    x, sink = channels_last(x, op.layout), sink.viewed(lambda array: channels_last(array, op.layout))
+def pool(step: Step, epilogue: Epilogue, op: ops.Pool, x: Array) -> str:
+    x, epilogue = channels_last(x, op.layout), epilogue.viewed(lambda array: channels_last(array, op.layout))
     slides = [
-        Slide(-static(low), *rest) for (low, _), *rest in zip(op.window.pads, op.window.strides, op.size, strict=True)
+        AxisWindow(-static(low), *rest)
+        for (low, _), *rest in zip(op.window.pads, op.window.strides, op.size, strict=True)
     ]
     combine, padding = (np.maximum, extreme(x.dtype, lowest=True)) if op.kind == "max" else (np.add, 0)
     size = TILE_ELEMENTS // (x.shape[-1] * math.prod(op.window.strides))
     cost = x.size * sum(op.size) / op.window.strides[0] * ELEMENT_NANOSECONDS
-    for lane, region in step.tiles(sink.out.shape[:-1], max(size, sink.out.shape[-2]), cost):
-        tile, value = sink[region], padded(lane, x, reach(slides, region), padding)
+    for lane, region in step.tiles(epilogue.out.shape[:-1], max(size, epilogue.out.shape[-2]), cost):
+        tile, value = epilogue[region], padded(lane, x, reach(slides, region), padding)
         for axis, slide in enumerate(slides):
-            view = patches(value, with_item([Slide(0, 1, 1)] * len(slides), axis, slide))
+            view = patches(value, with_item([AxisWindow(0, 1, 1)] * len(slides), axis, slide))
             taps = np.moveaxis(view_as(view, *view.shape[: x.ndim - 1], slide.taps, -1), -2, 0)
             value = tile.buffer(lane) if axis == len(slides) - 1 else lane.scratch(taps.shape[1:], x.dtype)
             if 2 <= slide.taps <= 4:
@@ -45,19 +46,19 @@ def pool(step: Step, sink: Sink, op: ops.Pool, x: Array) -> str:
     return f"{op.kind} pool"
 
 
-def _real_elements(slide: Slide, windows: slice, length: int) -> Array:
+def _real_elements(slide: AxisWindow, windows: slice, length: int) -> Array:
     starts = slide.first + np.arange(windows.start, windows.stop) * slide.stride
     return np.asarray(np.minimum(starts + slide.taps, length) - np.maximum(starts, 0))
 
 
-def resize(step: Step, sink: Sink, op: ops.Resize, x: Array) -> str:
-    x, sink = channels_last(x, op.layout), sink.viewed(lambda array: channels_last(array, op.layout))
-    batch, height, width, channels = sink.out.shape
+def resize(step: Step, epilogue: Epilogue, op: ops.Resize, x: Array) -> str:
+    x, epilogue = channels_last(x, op.layout), epilogue.viewed(lambda array: channels_last(array, op.layout))
+    batch, height, width, channels = epilogue.out.shape
     (rows, row_weights), (columns, column_weights) = map(resize_taps, (op, op), x.shape[1:3], (height, width))
     across = (2, columns.T, aligned_copy(column_weights.T[..., None].repeat(channels, 2).astype(x.dtype)))
-    cost = sink.nanoseconds * 2 * rows.shape[1]
+    cost = epilogue.nanoseconds * 2 * rows.shape[1]
     for lane, (images, part) in step.tiles((batch, height), TILE_ELEMENTS // (width * channels), cost):
-        tile, first = sink[images, part], rows[part].min()
+        tile, first = epilogue[images, part], rows[part].min()
         source = x[images, first : rows[part].max() + 1]
         down = (1, rows[part].T - first, row_weights[part].T[..., None, None].astype(x.dtype))
         sooner, later = (down, across) if op.method == "cubic" else (across, down)  # as the reference kernel
@@ -81,16 +82,16 @@ def _interpolate(lane: Lane, x: Array, table: tuple[int, Array, Array], out: Arr
     return out
 
 
-def pad(step: Step, sink: Sink, op: ops.Pad, x: Array) -> str:
+def pad(step: Step, epilogue: Epilogue, op: ops.Pad, x: Array) -> str:
     lows = [static(low) for low, _ in op.pads]
     if op.mode == "constant":
-        for lane, region in step.tiles(sink.out.shape, TILE_ELEMENTS, sink.nanoseconds):
-            tile = sink[region]
+        for lane, region in step.tiles(epilogue.out.shape, TILE_ELEMENTS, epilogue.nanoseconds):
+            tile = epilogue[region]
             source = tuple(slice(part.start - low, part.stop - low) for part, low in zip(region, lows, strict=True))
             tile.finish(lane, fill_padded(lane, x, source, op.value, tile.buffer(lane)))
         return "pad"
     lane, edge = step.lanes[0], int(op.mode == "reflect")
-    result = sink.buffer(lane)
+    result = epilogue.buffer(lane)
     inner = [slice(low, low + length) for low, length in zip(lows, x.shape, strict=True)]
     lane.copy(x, result[tuple(inner)])
     for axis, part in enumerate(inner):
@@ -98,5 +99,5 @@ def pad(step: Step, sink: Sink, op: ops.Pad, x: Array) -> str:
         for view, count in ((filled, part.start), (filled[::-1], len(filled) - part.stop)):
             if count:
                 lane.copy(view[count + edge : 2 * count + edge][::-1], view[:count])
-    sink.finish(lane, result)
+    epilogue.finish(lane, result)
     return "mirror pad"

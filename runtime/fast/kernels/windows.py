@@ -16,8 +16,8 @@ FRAME_ELEMENTS = 1 << 17
 """A padded buffer up to this size is kept with its margins: to fill them would take more calls than the copy."""
 
 
-class Slide(NamedTuple):
-    """On one axis, tap `t` of result cell `j` reads cell `first + j*stride + t*dilation`, which may be padding."""
+class AxisWindow(NamedTuple):
+    """Tap `t` of result element `j` reads element `first + j*stride + t*dilation`, which may be padding."""
 
     first: int
     stride: int
@@ -31,49 +31,49 @@ class Slide(NamedTuple):
 
 
 def real_elements(x: Array, region: Region) -> tuple[Array, Region]:
-    """The elements of `x` in a region that may pass its ends, and their place in that region."""
-    source, place = [], []
+    """The elements of `x` in a region that may pass its bounds, and their position in that region."""
+    source, position = [], []
     for part, length in zip(region, x.shape, strict=False):
         low = min(max(-part.start, 0), part.stop - part.start)
         high = max(min(length, part.stop) - part.start, low)
         source.append(slice(max(part.start, 0), max(part.start, 0) + high - low))
-        place.append(slice(low, high))
-    return x[tuple(source)], tuple(place)
+        position.append(slice(low, high))
+    return x[tuple(source)], tuple(position)
 
 
 def fill_padded(lane: Lane, x: Array, region: Region, value: float, out: Array) -> Array:
-    """Copy a region of `x` that may pass its ends, where it holds `value`."""
-    source, place = real_elements(x, region)
-    for axis, part in enumerate(place):
+    """Copy a region of `x` that may pass its bounds, where it holds `value`."""
+    source, position = real_elements(x, region)
+    for axis, part in enumerate(position):
         for margin in (slice(0, part.start), slice(part.stop, None)):
-            if (elements := out[*place[:axis], margin]).size:
+            if (elements := out[*position[:axis], margin]).size:
                 lane.copy(value, elements)
-    lane.copy(source, out[place])
+    lane.copy(source, out[position])
     return out
 
 
 def padded(lane: Lane, x: Array, region: Region, value: float = 0, is_dense: bool = False) -> Array:
-    """A region of `x` that may pass its ends, to be read only. With `is_dense`, pixels have no gaps between."""
-    source, place = real_elements(x, region)
+    """A region of `x` that may pass its bounds, to be read only. With `is_dense`, pixels have no gaps between."""
+    source, position = real_elements(x, region)
     shape = (*extent(region), *x.shape[len(region) :])
     if source.shape == shape and (not is_dense or x.strides[-2:] == (x.shape[-1] * x.itemsize, x.itemsize)):
         return source
     if math.prod(shape) > FRAME_ELEMENTS:
         return fill_padded(lane, x, region, value, lane.scratch(shape, x.dtype))
-    key = (shape, x.dtype, value, *((part.start, part.stop) for part in place))
+    key = (shape, x.dtype, value, *((part.start, part.stop) for part in position))
     if key not in lane.frames:
         lane.frames[key] = typed(aligned_bytes(bytes_for(shape, x.dtype)), shape, x.dtype)
         lane.frames[key][...] = value
-    lane.copy(source, lane.frames[key][place])
+    lane.copy(source, lane.frames[key][position])
     return lane.frames[key]
 
 
-def reach(slides: Sequence[Slide], region: Region) -> Region:
+def reach(slides: Sequence[AxisWindow], region: Region) -> Region:
     """What a region of the result's batch and spatial axes reads."""
     return (region[0], *(slide.reach(elements) for slide, elements in zip(slides, region[1:], strict=True)))
 
 
-def patches(source: Array, slides: Sequence[Slide]) -> Array:
+def patches(source: Array, slides: Sequence[AxisWindow]) -> Array:
     """The view [batch, *windows, *taps, channels] of the elements that `reach` names."""
     axes = list(zip(slides, source.shape[1:-1], source.strides[1:-1], strict=True))
     counts = [(length - (slide.taps - 1) * slide.dilation - 1) // slide.stride + 1 for slide, length, _ in axes]

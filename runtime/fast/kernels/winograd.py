@@ -14,19 +14,21 @@ from tf2ir.runtime.fast.execution.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import TILE_ELEMENTS, Step, balance, largest_divisor
 from tf2ir.runtime.fast.kernels import accuracy_fallback, depthwise, matmul
-from tf2ir.runtime.fast.kernels.epilogue import Sink
-from tf2ir.runtime.fast.kernels.windows import Slide, padded, patches, reach
+from tf2ir.runtime.fast.kernels.epilogue import Epilogue
+from tf2ir.runtime.fast.kernels.windows import AxisWindow, padded, patches, reach
 from tf2ir.runtime.fast.kernels.winograd_choice import Choice
 from tf2ir.runtime.fast.kernels.winograd_matrices import Transform, matrices
 
 
-def winograd(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[Slide], choice: Choice) -> None:
+def winograd(
+    step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Sequence[AxisWindow], choice: Choice
+) -> None:
     cost, down, across, upright = choice
     if upright:
-        turned = sink.viewed(lambda array: array.swapaxes(1, 2)), x.swapaxes(1, 2), kernel.swapaxes(0, 1)
+        turned = epilogue.viewed(lambda array: array.swapaxes(1, 2)), x.swapaxes(1, 2), kernel.swapaxes(0, 1)
         winograd(step.part("upright"), *turned, slides[::-1], choice._replace(upright=False))
         return
-    batch, height, width, outputs = sink.out.shape
+    batch, height, width, outputs = epilogue.out.shape
     windows = [_windows(slides[0], down), _windows(slides[1], across) if across else slides[1]]
     elements = windows[0].stride, windows[1].stride
     grid = (batch, -(-height // elements[0]), -(-width // elements[1]))
@@ -34,7 +36,7 @@ def winograd(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[S
     if threads > 1 and (balance(batch * grid[1], threads) < 0.85 if is_depthwise else outputs >= 4 * math.prod(grid)):
         for part, owned in step.by_channels(outputs, cost):
             data = x[..., owned] if is_depthwise else x
-            winograd(part, sink.channels(owned), data, kernel[..., owned], slides, choice)
+            winograd(part, epilogue.channels(owned), data, kernel[..., owned], slides, choice)
         return
     weigh = np.kron(matrices(down)[1], matrices(across)[1]) if across else matrices(down)[1]
     points, taps = weigh.shape
@@ -58,18 +60,18 @@ def winograd(step: Step, sink: Sink, x: Array, kernel: Array, slides: Sequence[S
             mixed = _mix_strips(keyed, lane, strips, windows[1], weights, is_depthwise)
         axes = zip(region[1:], elements, (height, width), strict=True)
         pixels = (region[0], *(slice(part.start * n, min(part.stop * n, length)) for part, n, length in axes))
-        tile = sink[pixels]
+        tile = epilogue[pixels]
         result = _finish(lane, mixed, down, across, tile)
         accuracy_fallback.after_noise(lane, x, kernel, slides, pixels, result)
         tile.finish(lane, result)
 
 
-def _windows(slide: Slide, transform: Transform) -> Slide:
+def _windows(slide: AxisWindow, transform: Transform) -> AxisWindow:
     """The elements that each tile reads on one axis."""
-    return Slide(slide.first + transform.skipped, transform.elements, transform.span)
+    return AxisWindow(slide.first + transform.skipped, transform.elements, transform.span)
 
 
-def _spread_down(lane: Lane, source: Array, window: Slide, down: Transform) -> Array:
+def _spread_down(lane: Lane, source: Array, window: AxisWindow, down: Transform) -> Array:
     """[point, batch, strip, column, channel]"""
     strips = patches(view_as(source, *source.shape[:2], -1), [window])
     result = lane.scratch((down.points, *strips.shape[:2], *source.shape[2:]), source.dtype)
@@ -77,12 +79,12 @@ def _spread_down(lane: Lane, source: Array, window: Slide, down: Transform) -> A
     return result
 
 
-def _along_strips(strips: Array, window: Slide) -> Array:
-    """The view [point, batch, strip, window, cell of the window, channel]."""
-    return patches(strips, [Slide(0, 1, 1), Slide(0, 1, 1), window])[:, :, :, :, 0, 0]
+def _along_strips(strips: Array, window: AxisWindow) -> Array:
+    """The view [point, batch, strip, window, element of the window, channel]."""
+    return patches(strips, [AxisWindow(0, 1, 1), AxisWindow(0, 1, 1), window])[:, :, :, :, 0, 0]
 
 
-def _spread_across(lane: Lane, strips: Array, window: Slide, across: Transform) -> Array:
+def _spread_across(lane: Lane, strips: Array, window: AxisWindow, across: Transform) -> Array:
     """[batch, tile row, tile column, point down, point across, channel]"""
     tiles = np.moveaxis(_along_strips(strips, window), 0, 2)
     batch, rows, points, columns, _, channels = tiles.shape
@@ -100,7 +102,7 @@ def _mix_tiles(lane: Lane, tiles: Array, weights: Array, is_depthwise: bool) -> 
     return mixed.reshape(*tiles.shape[:-1], -1)
 
 
-def _mix_strips(step: Step, lane: Lane, strips: Array, slide: Slide, weights: Array, is_depthwise: bool) -> Array:
+def _mix_strips(step: Step, lane: Lane, strips: Array, slide: AxisWindow, weights: Array, is_depthwise: bool) -> Array:
     """A conv along the strips at each point: [batch, strip, point, column, channel]."""
     windows = _along_strips(strips, slide)
     outputs = strips.shape[-1] if is_depthwise else weights.shape[-3] * weights.shape[-1]
@@ -114,18 +116,18 @@ def _mix_strips(step: Step, lane: Lane, strips: Array, slide: Slide, weights: Ar
     return np.moveaxis(mixed, 0, 2)
 
 
-def _finish(lane: Lane, mixed: Array, down: Transform, across: Transform | None, sink: Sink) -> Array:
+def _finish(lane: Lane, mixed: Array, down: Transform, across: Transform | None, epilogue: Epilogue) -> Array:
     batch, rows, *_, channels = mixed.shape
     shape = (batch, rows * down.elements, mixed.shape[2] * across.elements if across else mixed.shape[3], channels)
-    fits = shape == sink.out.shape
-    result = sink.buffer(lane) if fits else lane.scratch(shape, mixed.dtype)
+    fits = shape == epilogue.out.shape
+    result = epilogue.buffer(lane) if fits else lane.scratch(shape, mixed.dtype)
     partly = (*mixed.shape[:-3], down.elements, *mixed.shape[-2:])
     out = lane.scratch(partly, mixed.dtype) if across else result.reshape(partly)
     _transform(lane, matrices(down)[2], view_as(mixed, *mixed.shape[:-2], -1), out.reshape(*partly[:-2], -1))
     if across:
         tiled = result.reshape(batch, rows, down.elements, -1, across.elements, channels)
         _transform(lane, matrices(across)[2], out, tiled.swapaxes(2, 3))
-    return result if fits else result[:, : sink.out.shape[1], : sink.out.shape[2]]
+    return result if fits else result[:, : epilogue.out.shape[1], : epilogue.out.shape[2]]
 
 
 def _transform(lane: Lane, matrix: Array, x: Array, out: Array) -> None:

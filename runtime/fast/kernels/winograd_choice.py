@@ -9,7 +9,7 @@ import numpy as np
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS
 from tf2ir.runtime.fast.kernels import accuracy_fallback, depthwise, matmul
-from tf2ir.runtime.fast.kernels.windows import Slide
+from tf2ir.runtime.fast.kernels.windows import AxisWindow
 from tf2ir.runtime.fast.kernels.winograd_matrices import Transform, candidates
 
 FIXED_NANOSECONDS = 20_000
@@ -27,7 +27,7 @@ class Choice(NamedTuple):
     upright: bool = False
 
 
-def choose(x: Array, kernel: Array, slides: Sequence[Slide], shape: tuple[int, ...]) -> Choice | None:
+def choose(x: Array, kernel: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...]) -> Choice | None:
     """The cheapest transforms, if any apply. The kernel is [h, w, in, out], or [h, w, channels] if depthwise."""
     if len(slides) != 2 or x.dtype != np.float32 or any((s.stride, s.dilation) != (1, 1) for s in slides):
         return None
@@ -36,7 +36,7 @@ def choose(x: Array, kernel: Array, slides: Sequence[Slide], shape: tuple[int, .
     return min(_choices(x, kernel, slides, shape), key=lambda choice: choice.nanoseconds, default=None)
 
 
-def _choices(x: Array, kernel: Array, slides: Sequence[Slide], shape: tuple[int, ...]) -> Iterator[Choice]:
+def _choices(x: Array, kernel: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...]) -> Iterator[Choice]:
     batch, height, width, outputs = shape
     downs, acrosses = map(candidates, slides, x.shape[1:], (height, width))
     for down in downs:

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from tf2ir.ir.tensor_type import Array
-from tf2ir.runtime.fast.kernels.windows import Slide
+from tf2ir.runtime.fast.kernels.windows import AxisWindow
 
 MAX_REAL_POINTS = 6
 MAX_WHOLE_AXIS = 32
@@ -53,16 +53,16 @@ class Transform:
 def matrices(transform: Transform) -> tuple[Array, Array, Array]:
     """`spread`, `weigh` and `finish`, in float32."""
     finish, weigh = transform._evaluation(transform.elements).T, transform._evaluation(transform.taps)
-    cell, tap = np.indices((transform.elements, transform.taps)).reshape(2, -1)
-    reads = (cell + tap - transform.skipped)[:, None] == np.arange(transform.span)
-    spread = np.linalg.lstsq(finish[cell] * weigh.T[tap], reads.astype(np.float64), rcond=None)[0]
+    element, tap = np.indices((transform.elements, transform.taps)).reshape(2, -1)
+    reads = (element + tap - transform.skipped)[:, None] == np.arange(transform.span)
+    spread = np.linalg.lstsq(finish[element] * weigh.T[tap], reads.astype(np.float64), rcond=None)[0]
     first, second, third = (
         np.broadcast_to(np.array(m, np.float32, order="C"), m.shape) for m in (spread, weigh, finish)
     )
     return first, second, third
 
 
-def candidates(slide: Slide, length: int, count: int) -> list[Transform]:
+def candidates(slide: AxisWindow, length: int, count: int) -> list[Transform]:
     """The transforms worth weighing for an axis of `length` data elements and `count` results."""
     taps = slide.taps
     if taps == 1:

@@ -30,7 +30,7 @@ KERNELS: dict[type[ops.Op], Callable[..., str]] = {
     ops.Normalize: along_axes.normalize,
     ops.Softmax: along_axes.softmax,
 }
-"""Each takes the step, the sink, the op and its operands, plans its calls, and returns its name for the profile."""
+"""Each takes the step, the epilogue, the op and its operands, plans its calls, and returns its name for the profile."""
 
 VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
 

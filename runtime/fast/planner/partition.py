@@ -27,7 +27,7 @@ def sizes_used(node: Node) -> set[str]:
 def in_turn(graph: Graph, varying: Set[str], is_body: bool, alone: Set[Node]) -> Iterator[Node | list[Node]]:
     """The nodes that have operands: each to run alone, or in a list to be planned together.
 
-    A plan costs as much as many plain runs of a small op. So it starts at a conv, and takes in what follows from it.
+    A plan costs as much as many unplanned runs of a small op. So it starts at a conv, and takes in what follows it.
     Other layers start one only outside bodies, and where the data cannot ask for a new one at each call.
     The nodes in `alone` are never planned.
     """

@@ -10,12 +10,12 @@ import numpy as np
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array, static_shape
-from tf2ir.runtime.fast.execution.memory import Arena, Block, bytes_for, reshaped, stretched
+from tf2ir.runtime.fast.execution.memory import Arena, Block, broadcast_view, bytes_for, reshaped
 from tf2ir.runtime.fast.execution.schedule import Schedule
 from tf2ir.runtime.fast.execution.step import Step, WeightCache
 from tf2ir.runtime.fast.kernels import lists
 from tf2ir.runtime.fast.kernels.elementwise import evaluate_into
-from tf2ir.runtime.fast.kernels.epilogue import Link, Sink, elementwise
+from tf2ir.runtime.fast.kernels.epilogue import Epilogue, Link, elementwise
 from tf2ir.runtime.fast.planner import forks, layers
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.selection import scatter_in_place
@@ -32,15 +32,15 @@ class PlannedLayer(NamedTuple):
 class Plan:
     """Serves one call at a time: fill its inputs, run its schedule, and read its outputs.
 
-    `noisy` holds the positions of the convs that may approximate. A run keeps all but the first `spare` inputs.
+    `noisy` holds the positions of the convs that may approximate. A run keeps all but the first `donated` inputs.
     """
 
-    def __init__(self, graph: Graph, threads: int, cache: WeightCache, noisy: Container[int], spare: int) -> None:
+    def __init__(self, graph: Graph, threads: int, cache: WeightCache, noisy: Container[int], donated: int) -> None:
         self.schedule = Schedule(threads)
         self.layers: list[PlannedLayer] = []
         self._weights: list[Array] = []
         buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0)
-        self.inputs = [buffers.allocate_input(node, k < spare) for k, node in enumerate(graph.inputs.values())]
+        self.inputs = [buffers.allocate_input(node, k < donated) for k, node in enumerate(graph.inputs.values())]
         positions = {node: position for position, node in enumerate(graph.nodes)}
         fused, fork = layers.fuse(graph), None
         for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
@@ -71,16 +71,16 @@ class _Buffers:
         self._blocks: dict[Node, Block | None] = {}
         self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
         self._reads.update(graph.outputs.values())
-        self._spare: set[Block] = set()
+        self._donated: set[Block] = set()
         self._resting: deque[list[Block]] = deque([] for _ in range(delay + 1))
 
-    def allocate_input(self, node: Node, is_spare: bool) -> Array:
+    def allocate_input(self, node: Node, is_donated: bool) -> Array:
         """The plan itself holds the block, so that it is never used for another value."""
         array, block = self.arena.allocate(static_shape(node.shape), node.dtype)
         block.holders += 1
         self._hold(node, array, block)
-        if is_spare:
-            self._spare.add(block)
+        if is_donated:
+            self._donated.add(block)
         return array
 
     def allocate(self, node: Node) -> Array:
@@ -105,9 +105,9 @@ class _Buffers:
             block.holders += 1
 
     def can_overwrite(self, node: Node) -> bool:
-        """Whether it has one reader left, and is the last value that lives in a spare input's block."""
+        """Whether it has one reader left, and is the last value that lives in a donated input's block."""
         block = self._blocks[node]
-        is_last = block is not None and block in self._spare and block.holders == 2
+        is_last = block is not None and block in self._donated and block.holders == 2
         return is_last and self._reads[node] == 1 and self.arrays[node].flags.c_contiguous
 
     def release_operands(self, layer: list[Node]) -> None:
@@ -146,16 +146,16 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
     if isinstance(op, ops.Concat):
         for part, array, region in zip(head.operands, operands, layers.concat_regions(head), strict=True):
             if array.size and buffers.homes.get(part) != (head, region):
-                elementwise(step, Sink(out[region], []), array)
+                elementwise(step, Epilogue(out[region], []), array)
         return "concat" if any(lane.share.calls for lane in step.lanes) else None
     if not layers.has_fast_kernel(head):
-        step.lanes[0].call(_run_plain, head, *operands, out=out)
+        step.lanes[0].call(_run_reference, head, *operands, out=out)
         return f"plain {head.kind}"
     if layers.is_pointwise(op):
         source = head.operands[-1 if head.kind == "select" else 0]
-        elementwise(step, _sink(out, [source, *layer], buffers), stretched(buffers.arrays[source], out.shape))
+        elementwise(step, _epilogue(out, [source, *layer], buffers), broadcast_view(buffers.arrays[source], out.shape))
         return "+".join(node.kind for node in layer)
-    kernel = layers.KERNELS[type(op)](step, _sink(out, layer, buffers), op, *operands)
+    kernel = layers.KERNELS[type(op)](step, _epilogue(out, layer, buffers), op, *operands)
     return "+".join([kernel, *(node.kind for node in layer[1:])])
 
 
@@ -164,25 +164,25 @@ def _plan_view(step: Step, node: Node, x: Array, buffers: _Buffers) -> str | Non
     if isinstance(node.op, ops.Reshape):
         view = reshaped(x, shape)
     else:
-        view = stretched(x, shape) if isinstance(node.op, ops.Broadcast) else evaluate(node.op, [x])
+        view = broadcast_view(x, shape) if isinstance(node.op, ops.Broadcast) else evaluate(node.op, [x])
     if view is not None:
         buffers.view(node, view, node.operands[0])
         return None
-    elementwise(step, Sink(buffers.allocate(node).reshape(x.shape), []), x)
+    elementwise(step, Epilogue(buffers.allocate(node).reshape(x.shape), []), x)
     return "copy"
 
 
-def _sink(out: Array, chain: list[Node], buffers: _Buffers) -> Sink:
-    """The sink that takes the first node's value through the others."""
+def _epilogue(out: Array, chain: list[Node], buffers: _Buffers) -> Epilogue:
+    """The epilogue that takes the first node's value through the others."""
 
     def operand(node: Node) -> Array:
         array = buffers.arrays[node]
-        return array.reshape(()) if array.size == 1 and not array.flags.writeable else stretched(array, out.shape)
+        return array.reshape(()) if array.size == 1 and not array.flags.writeable else broadcast_view(array, out.shape)
 
     links = [
         Link(node.op, [None if x is y else operand(x) for x in node.operands], y.dtype) for y, node in pairwise(chain)
     ]
-    return Sink(out, links)
+    return Epilogue(out, links)
 
 
 def _put(node: Node, indices: Array, items: Array, out: Array) -> None:
@@ -191,7 +191,7 @@ def _put(node: Node, indices: Array, items: Array, out: Array) -> None:
         scatter_in_place(node.op, out, indices, items)
 
 
-def _run_plain(node: Node, *operands: Array, out: Array) -> None:
+def _run_reference(node: Node, *operands: Array, out: Array) -> None:
     try:
         evaluate_into(node.op, *operands, out=out)
     except ConversionError as error:

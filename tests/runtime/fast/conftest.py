@@ -23,7 +23,7 @@ def tuning(request, monkeypatch):
 
     def dirty(count):
         block = clean(count)
-        block[:] = 255  # NaN, so that a cell that is read before it is written shows
+        block[:] = 255  # NaN, so that an element that is read before it is written shows
         return block
 
     _set_everywhere(

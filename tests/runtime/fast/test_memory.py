@@ -11,4 +11,4 @@ def test_a_view_is_found_just_where_numpy_makes_one():
         first = rng.choice([n for n in range(1, 25) if x.size % n == 0])
         shape = [(first, -1), (-1, first), (first, 1, -1, 2 - x.size // first % 2)][rng.integers(3)]
         assert (reshaped(x, shape) is not None) == np.shares_memory(x.reshape(shape), x)
-        assert span_of(x) == tuple(whole.ctypes.data + whole.itemsize * cell for cell in (x.min(), x.max() + 1))
+        assert span_of(x) == tuple(whole.ctypes.data + whole.itemsize * element for element in (x.min(), x.max() + 1))

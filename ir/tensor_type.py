@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -69,20 +69,34 @@ class TensorType:
         return Symbolic not in map(type, self.shape)
 
     @property
+    def is_empty(self) -> bool:
+        """Whether this is a tensor that is known to have no elements."""
+        return 0 in self.shape
+
+    @property
     def tensors(self) -> tuple["TensorType", ...]:
         """The type of each result: this one, or a tuple's items."""
         return (self,)
 
 
-@dataclass(frozen=True, repr=False, init=False)
 class TupleType(TensorType):
-    """The type of an op with several results. To a pass that knows only tensors it looks like one bool."""
+    """The type of an op with several results. It has no dtype or shape, and asking for one is an error."""
 
-    items: tuple[TensorType, ...]
+    is_empty = False
 
     def __init__(self, items: Iterable[TensorType]) -> None:
-        super().__init__(DTYPES["bool"], ())
-        object.__setattr__(self, "items", tuple(items))
+        self.items = tuple(items)
+
+    def _refuse(self) -> NoReturn:
+        raise TypeError(f"the tuple {self} has no dtype or shape; read its `items`")
+
+    dtype = shape = property(_refuse)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TupleType) and self.items == other.items
+
+    def __hash__(self) -> int:
+        return hash(self.items)
 
     def __repr__(self) -> str:
         return f"({', '.join(map(repr, self.items))})"

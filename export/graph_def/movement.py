@@ -13,7 +13,7 @@ _SCATTERS = {"replace": "Update", "add": "Add", "max": "Max", "min": "Min"}
 
 
 def empty(b: GraphDefLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
-    is_empty = result.is_static and 0 in result.shape
+    is_empty = result.is_static and result.is_empty
     return b.constant(np.empty(static_shape(result.shape), result.dtype)) if is_empty else None
 
 

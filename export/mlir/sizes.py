@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, Symbolic, TensorType, ops
+from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, Symbolic, TensorType, TupleType, ops
 from tf2ir.ir.dims import maximum, name_of, substitute, terms_of
 from tf2ir.ir.graph import kind_of
 from tf2ir.ir.rewriting import specialize
@@ -28,6 +28,8 @@ def _fixed_sizes(graph: Graph) -> Iterator[tuple[str, int]]:
 
 def guard_extents(b: Builder, op: ops.Op, result: TensorType, *operands: Node) -> None:
     """Add the conditions that type rules check only once sizes are known. Compiled code would read out of bounds."""
+    if isinstance(result, TupleType):
+        return
     for axis, dim in enumerate(result.shape):
         if isinstance(dim, Symbolic):
             b.guards.at_least(dim, 0, f"the input is too small for axis {axis} of a {kind_of(op)}")

@@ -29,7 +29,7 @@ RULES = [
     Rule(ops.Reshape, idioms.upsampling, Stage.IDIOM),
     Rule(("add", "mul"), idioms.scale_or_bias, Stage.IDIOM),
     Rule((ops.Conv, ops.Pool), convs.channels_first, Stage.PREPARE),
-    Rule(ops.Op, lambda b, op, result, *operands: b.full(result, 0) if 0 in result.shape else None, Stage.PREPARE),
+    Rule(ops.Op, lambda b, op, result, *operands: b.full(result, 0) if result.is_empty else None, Stage.PREPARE),
     Rule(VIEWS, qdq.move_before_quantizing, Stage.PREPARE),
     Rule(("gelu", "gelu_tanh"), decomposed, Stage.PRECISE),
     Rule(ops.Dims, sizes.dims),

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 from tf2ir.ir.dims import Dim, Symbolic, names_in
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.guards import Guards
-from tf2ir.ir.tensor_type import DType, Shape, TensorType
+from tf2ir.ir.tensor_type import DType, Shape, TensorType, TupleType
 from tf2ir.ir.window import Window
 
 if TYPE_CHECKING:
@@ -177,6 +177,8 @@ def _map_dims(value: Any, change: Callable[[Symbolic], Dim]) -> Any:
     if isinstance(value, tuple):
         items = tuple(_map_dims(item, change) for item in value)
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    if isinstance(value, TupleType):
+        return TupleType(_map_dims(value.items, change))
     if isinstance(value, _HOLDERS):
         parts = {field.name: _map_dims(getattr(value, field.name), change) for field in dataclasses.fields(value)}
         return value if all(part is getattr(value, name) for name, part in parts.items()) else type(value)(**parts)

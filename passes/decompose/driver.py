@@ -97,7 +97,7 @@ class Lowering(Builder):
         operands, found = [self.lowered[x] for x in node.operands], None
         try:
             for rule in self.target.idioms_for(type(node.op), node.kind):
-                if 0 not in node.shape and (found := rule.rewrite(self, node.op, node.type, *operands)):
+                if not node.type.is_empty and (found := rule.rewrite(self, node.op, node.type, *operands)):
                     break
             self.lowered[node] = found = found or self.repeat(node, *operands)
         except ConversionError as error:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf2ir.ir import Dim, Graph, Node, ops
+from tf2ir.ir import Dim, Graph, Node, TupleType, ops
 from tf2ir.ir.dims import names_in, product, substitute
 from tf2ir.ir.ops import AxisRule
 from tf2ir.ir.ops.base import Order, permute
@@ -15,7 +15,7 @@ from tf2ir.ir.tensor_type import Array, static, static_shape
 from tf2ir.ir.window import Window, data_layout, kernel_layout, reorder
 from tf2ir.passes.constants import can_copy_weights, is_weight
 from tf2ir.passes.layout.min_cut import Labelling
-from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles, follows, spatial_layouts
+from tf2ir.passes.layout.roles import Roles, carry, erase_transposes, find_roles, follows, own_order, spatial_layouts
 from tf2ir.passes.simplification import long_axes
 
 TYPICAL_SIZE = 64
@@ -62,7 +62,7 @@ class LayoutChoices:
 
         def want(value: Node, orders: list[Order], node: Node) -> None:
             view = self.views[value]
-            if not is_weight(view.root):
+            if not is_weight(view.root) and not isinstance(value.type, TupleType):
                 orders = [long_axes(view.root.shape, permute(view.order, order)) for order in orders]
                 for label, order in enumerate(orders):
                     wanted[view.root][order].add(None if orders[0] == orders[-1] else (node, bool(label)))
@@ -101,7 +101,7 @@ class LayoutChoices:
         return self.roles[view.root].after(view.order)
 
     def _is_natural_last(self, node: Node) -> bool:
-        """Whether the op is a dense layer or a layer norm, which back ports have for the last axis."""
+        """Whether the op is a dense layer or a layer norm, which back ends have for the last axis."""
         if isinstance(node.op, ops.Dot):  # on one pixel, as in squeeze-excite, a conv saves the reshapes around it
             return bool(long_axes(node.shape, self.roles[node].spatial))
         return isinstance(node.op, ops.Normalize) and node.op.axes == self.roles[node].channels
@@ -114,7 +114,7 @@ class LayoutChoices:
             self.flattened[node] = readers
             image = self._roles_of(node.operands[0])
             return tuple(unchanged(node)._replace(operands=(image.order(first),)) for first in (False, True))
-        if roles is None or not node.operands:
+        if roles is None or not node.operands or isinstance(op, ops.Result) or isinstance(node.type, TupleType):
             return (unchanged(node),)
         source = carry(node, roles, node.shape, node.operands[0].shape)
         if source is None:
@@ -147,7 +147,7 @@ def _is_dense_weight(node: Node) -> bool:
 
 
 def unchanged(node: Node) -> Variant:
-    return Variant(node.op, tuple([tuple(range(x.rank)) for x in node.operands]), tuple(range(node.rank)))
+    return Variant(node.op, tuple(map(own_order, node.operands)), own_order(node))
 
 
 def spatial_variant(node: Node, channels_first: bool) -> Variant:

@@ -1,9 +1,9 @@
 """Says why each transpose stays."""
 
-from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir import Graph, Node, TupleType, ops
 from tf2ir.passes.constants import is_weight
 from tf2ir.passes.layout.choices import LayoutChoices
-from tf2ir.passes.layout.roles import spatial_layouts
+from tf2ir.passes.layout.roles import own_order, spatial_layouts
 from tf2ir.passes.simplification import long_axes
 
 Cause = tuple[int, str]
@@ -19,7 +19,8 @@ def explain_transposes(graph: Graph) -> dict[Node, str]:
 
     def past(node: Node, cause: Cause) -> Cause:
         # An order does not carry through another transpose, nor through a tensor with one long axis.
-        carries = not isinstance(node.op, ops.Transpose) and len(long_axes(node.shape, tuple(range(node.rank)))) > 1
+        has_order = not isinstance(node.type, TupleType) and len(long_axes(node.shape, own_order(node))) > 1
+        carries = has_order and not isinstance(node.op, ops.Transpose)
         return cause[0] + (1 if carries else len(graph.nodes)), cause[1]
 
     writers: dict[Node, Cause] = {}

@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir import Graph, Node, TupleType, ops
 from tf2ir.ir.dims import Dim, product
 from tf2ir.ir.ops import AxisRule
 from tf2ir.ir.ops.base import Order, Pointwise, in_place, permute
@@ -60,6 +60,11 @@ class View(NamedTuple):
     order: Order
 
 
+def own_order(node: Node) -> Order:
+    """The order that leaves a value as it is. A tuple has no axes to order."""
+    return () if isinstance(node.type, TupleType) else tuple(range(node.rank))
+
+
 def erase_transposes(graph: Graph) -> dict[Node, View]:
     views: dict[Node, View] = {}
     for node in graph.nodes:
@@ -67,7 +72,7 @@ def erase_transposes(graph: Graph) -> dict[Node, View]:
             inner = views[node.operands[0]]
             views[node] = View(inner.root, permute(inner.order, node.op.order))
         else:
-            views[node] = View(node, tuple(range(node.rank)))
+            views[node] = View(node, own_order(node))
     return views
 
 
@@ -146,7 +151,7 @@ def carry(node: Node, roles: Roles, source: Shape, target: Shape) -> Roles | Non
         return _regroup(roles, source, target)
     if isinstance(node.op, ops.Dot):
         is_image = len(roles.batch) == 1 and 1 <= len(roles.spatial) <= 3 and roles.channels == (node.rank - 1,)
-        # Channels first it becomes a conv, and back ports have those in these dtypes.
+        # Channels first it becomes a conv, and back ends have those in these dtypes.
         can_be_conv = node.dtype.name in ("float32", "float16") and is_weight(node.operands[1])
         return (
             roles

@@ -68,6 +68,16 @@ def test_an_unproved_equality_becomes_a_guard_that_the_runtime_checks():
         interpret(graph, random_feeds(graph, **{**SIZES, "h": 5}))
 
 
+def test_a_tuple_has_no_shape_or_dtype():
+    b = Builder()
+    node = b.apply(ops.TopK(2), b.input("x", np.float32, [3]))
+    assert [str(x) for x in node.type.tensors] == ["f32[2]", "i64[2]"]
+    assert pickle.loads(pickle.dumps(node.type)) == node.type != TensorType(np.dtype(bool), ())
+    for name in ("shape", "dtype", "rank"):
+        with pytest.raises(TypeError, match="has no dtype or shape"):
+            getattr(node, name)
+
+
 def test_the_verifier_finds_each_kind_of_damage():
     graph = every_op_graph()
     verify(graph)

@@ -18,7 +18,8 @@ def sizes_used(node: Node) -> set[str]:
     """The size names that must have values before the node can run."""
     names = node.op.named_sizes()
     for operand in node.operands:
-        names.update(*map(names_in, operand.shape))
+        if not isinstance(operand.type, TupleType):
+            names.update(*map(names_in, operand.shape))
         if isinstance(operand.op, ops.Dims):
             names |= operand.op.named_sizes()
     return names

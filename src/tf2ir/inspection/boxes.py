@@ -12,7 +12,7 @@ from tf2ir.frontend.suggestions.search import Search
 from tf2ir.frontend.suggestions.usual_sizes import usual_sizes
 from tf2ir.inspection.costs import layer_costs, summary
 from tf2ir.inspection.text import show_type
-from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir import Graph, Node, TupleType, ops
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.printer import attributes
 from tf2ir.passes.constants import is_weight
@@ -101,9 +101,8 @@ class GraphBoxes:
         origin, runtime, cost = node.origin, self._runtime, self._costs.get(node)
         stated = self._attempt.attributes(origin.name) if self._attempt and origin.name in self._ops else {}
         is_named = self._attempt and origin.tensor in self._attempt.tensors
-        port = (
-            self._attempt.port(str(origin.tensor)) if self._attempt and is_named and node.dtype.kind in "iu" else None
-        )
+        is_integer = not isinstance(node.type, TupleType) and node.dtype.kind in "iu"
+        port = self._attempt.port(str(origin.tensor)) if self._attempt and is_named and is_integer else None
         facts = {
             **_window_facts(node),
             "Operands": "\n".join(f"{x.type}{'' if x in self._positions else f'  {x.kind}'}" for x in node.operands),

@@ -48,15 +48,15 @@ def _parameters(graph: Graph, layer: Node) -> int:
 
 
 def _multiply_adds(layer: Node) -> Dim:
-    data, kernel, result = layer.operands[0].shape, layer.operands[1].shape, layer.shape
+    data, kernel = layer.operands[0].shape, layer.operands[1].shape
     if isinstance(op := layer.op, ops.Recurrent):
         return math.prod(data[:2]) * (math.prod(kernel) + math.prod(layer.operands[2].shape))
     if not isinstance(op, ops.Conv):
-        return math.prod(result) * data[-1]
+        return math.prod(layer.shape) * data[-1]
     if max(op.window.input_dilations, default=1) > 1:  # The zeros that a transposed conv inserts cost nothing.
         positions = math.prod(n for n, letter in zip(data, op.layout, strict=True) if letter != "C") // op.batch_groups
     else:
-        positions = math.prod(n for n, letter in zip(result, op.result_layout, strict=True) if letter != "C")
+        positions = math.prod(n for n, letter in zip(layer.shape, op.result_layout, strict=True) if letter != "C")
     return positions * math.prod(kernel)
 
 

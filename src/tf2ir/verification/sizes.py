@@ -33,7 +33,8 @@ class SizeChooser:
                     self._axes[name] = axis
                     if "batch" in name or (axis == 0 and node.rank > 3):
                         self._batches.add(name)
-        dims = {dim for node in graph.nodes for dim in node.shape if isinstance(dim, Symbolic)}
+        tensors = (x for node in graph.nodes for x in node.type.tensors)
+        dims = {dim for x in tensors for dim in x.shape if isinstance(dim, Symbolic)}
         self._dims = [dim for dim in dims if Guard(dim, ">=", 1).names.isdisjoint(graph.binders)]
         self._guards = [guard for guard in graph.guards if guard.names.isdisjoint(graph.binders)]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tf2ir.export.engines import silenced
 from tf2ir.frontend.reader import Attempt, Reference, SourceTensor
-from tf2ir.ir import ConversionError, Graph, Node, ops
+from tf2ir.ir import ConversionError, Graph, Node, TupleType, ops
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes, specialize
 from tf2ir.ir.tensor_type import Array
@@ -75,7 +75,7 @@ class Trial:
     def limit(self, nodes: Sequence[Node]) -> float:
         """The error allowed to what these nodes compute."""
         is_half = any(
-            x.dtype == np.float16 and x.constant is None
+            not isinstance(x.type, TupleType) and x.dtype == np.float16 and x.constant is None
             for node in nodes
             for x in (node, *node.operands, *(y for body in node.op.bodies for y in all_nodes(body)))
         )

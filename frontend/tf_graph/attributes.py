@@ -11,7 +11,7 @@ _WITHOUT_EFFECT = ("use_cudnn_on_gpu", "config", "config_proto", "executor_type"
 
 
 def show_attributes(node: NodeDef) -> dict[str, str]:
-    """Those that the file states, without TensorFlow's private ones and empty lists."""
+    """Show the attributes that the file states, without TensorFlow's private ones and empty lists."""
     names = [name for name in sorted(node.attr) if not name.startswith("_") and name not in _WITHOUT_EFFECT]
     return {name: text[:_MOST_CHARACTERS] for name in names if (text := _show(node.attr[name])) != "[]"}
 

@@ -1,4 +1,4 @@
-"""Which loop or open branch each node lies in, also where its translation stopped short of the node."""
+"""Finds the loop or dynamic branch that each node lies in, even where translation stopped before the node."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from tf2ir.ir.reachability import closure
 
 
 def outermost_bodies(evaluator: Evaluator, view: Subgraph) -> dict[str, str]:
-    """For each node in a body, the name of the outermost While or If around it, or the scope of its frame or Switch."""
+    """Map each node in a body to the outermost While or If around it, or the scope of its frame or Switch."""
     graph, found = evaluator.graph, dict[str, str]()
     frames: dict[bytes, list[Tensor]] = {}
     for entry in view.made_by(ENTER_OPS.__contains__):
@@ -19,18 +19,19 @@ def outermost_bodies(evaluator: Evaluator, view: Subgraph) -> dict[str, str]:
         if entries[0].node not in found:
             name = min((_scope(entry.node) for entry in entries), key=len)
             found |= dict.fromkeys(_in_frame(view, entries), name)
-    for tensor in view.sources if evaluator.open_conditions else ():
-        for choice, _ in evaluator.flow.conditions.of(tensor):
-            if (switch := evaluator.flow.conditions.switches.get(choice)) in evaluator.open_conditions:
-                found.setdefault(tensor.node, _scope(str(switch)))
+    if evaluator.dynamic_conditions:
+        for tensor in view.sources:
+            for choice, _ in evaluator.flow.conditions.of(tensor):
+                if (switch := evaluator.flow.conditions.switches.get(choice)) in evaluator.dynamic_conditions:
+                    found.setdefault(tensor.node, _scope(str(switch)))
     for name, (caller, _) in graph.callers.items():  # a caller comes before what it calls
-        if caller.name in found or caller.op in WHILE_OPS or caller.name in evaluator.open_conditions:
+        if caller.name in found or caller.op in WHILE_OPS or caller.name in evaluator.dynamic_conditions:
             found[name] = found.get(caller.name, caller.name)
     return found
 
 
 def _in_frame(view: Subgraph, entries: list[Tensor]) -> list[str]:
-    """From a frame's Enter nodes up to its own Exits."""
+    """List the nodes from a frame's Enter nodes up to its own Exits."""
     depths = dict.fromkeys(entries, 1)
 
     def onward(tensor: Tensor) -> Iterator[Tensor]:

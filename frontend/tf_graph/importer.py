@@ -1,4 +1,4 @@
-"""From a model in any form to an IR graph that computes what it does, op for op."""
+"""Translates a model in any form to an IR graph that computes what it does, op for op."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property
@@ -49,19 +49,19 @@ class Translation:
     @cached_property
     def inputs(self) -> dict[str, Endpoint]:
         """The inputs that the caller or the signature named, or that the outputs need."""
-        ends = self.boundary.inputs
-        names = self.boundary.kept | {name for name, end in ends.items() if end.tensor in self.needed}
-        if len(names) < len(ends) and self.evaluator.inside:  # a loop or a branch runs whole, for all its results
+        endpoints = self.boundary.inputs
+        names = self.boundary.kept | {name for name, endpoint in endpoints.items() if endpoint.tensor in self.needed}
+        if len(names) < len(endpoints) and self.evaluator.inside:  # a loop or a branch runs whole, for all its results
             outputs = [value for value in self.values.values() if isinstance(value, Node)]
             live = closure(outputs, lambda node: node.operands)
             sizes = {name for node in live for dim in node.op.symbolic_dims() for name in names_in(dim)}
-            for name, end in ends.items():
-                if (node := self.evaluator.known(end.tensor)) and (node in live or sizes & _size_names([node])):
+            for name, endpoint in endpoints.items():
+                if (node := self.evaluator.known(endpoint.tensor)) and (node in live or sizes & _size_names([node])):
                     names |= {name}
-        return {name: end for name, end in ends.items() if name in names}
+        return {name: endpoint for name, endpoint in endpoints.items() if name in names}
 
     def view(self) -> Subgraph:
-        """What the outputs need."""
+        """Give the part of the graph that the outputs need."""
         return Subgraph(self.graph.nodes, self.boundary.outputs.values(), self.evaluator.sources)
 
     def finish(self) -> Graph:
@@ -73,8 +73,8 @@ class Translation:
             for name, value in self.values.items():
                 if source := value.node if isinstance(value, Failure) else evaluator.builder.random.source(value):
                     raise randomness_error(evaluator, self.view(), name, source)
-            for name, tensor in self.boundary.outputs.items() if evaluator.inside else ():
-                if dtype_name(declared_endpoint(self.graph, tensor).dtype).startswith("complex"):
+            for name, tensor in self.boundary.outputs.items():
+                if evaluator.inside and dtype_name(declared_endpoint(self.graph, tensor).dtype).startswith("complex"):
                     raise ConversionError(
                         f"the output {name!r} is complex; return its real and imaginary parts instead"
                     )
@@ -94,19 +94,22 @@ def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, 
     given: dict[Tensor, Node | Failure] = {}
     is_recurrent = cache(lambda: _is_recurrent(graph.model))
     uncut = cache(lambda: _uncut_evaluator(graph, boundary))
-    for name, end in boundary.inputs.items():
+    for name, endpoint in boundary.inputs.items():
         try:
             with blaming(f"input {name!r}"):
-                dtype, shape = decode_dtype(end.dtype), _input_shape(graph, uncut, name, end, shapes.get(name))
-                builder.origin = Origin((end.tensor.node,), str(end.tensor))
-                given[end.tensor] = fed = builder.input(name, dtype, name_sizes(name, shape, taken, is_recurrent))
-                if dtype_name(end.dtype) == "bfloat16":  # The caller gives float32.
-                    builder.origin = Origin((end.tensor.node,))
-                    given[end.tensor] = bfloat16.rounded(builder, fed)
+                dtype, shape = (
+                    decode_dtype(endpoint.dtype),
+                    _input_shape(graph, uncut, name, endpoint, shapes.get(name)),
+                )
+                builder.origin = Origin((endpoint.tensor.node,), str(endpoint.tensor))
+                given[endpoint.tensor] = fed = builder.input(name, dtype, name_sizes(name, shape, taken, is_recurrent))
+                if dtype_name(endpoint.dtype) == "bfloat16":  # The caller gives float32.
+                    builder.origin = Origin((endpoint.tensor.node,))
+                    given[endpoint.tensor] = bfloat16.rounded(builder, fed)
         except ConversionError as error:
             if shapes.get(name) is not None:
                 raise
-            given[end.tensor] = Failure(end.tensor.node, error.with_traceback(None))
+            given[endpoint.tensor] = Failure(endpoint.tensor.node, error.with_traceback(None))
     pinned = {
         tensor: bfloat16.rounded_array(array)
         if dtype_name(declared_endpoint(graph, tensor).dtype) == "bfloat16"
@@ -123,16 +126,16 @@ def _is_recurrent(model: Model) -> bool:
 
 
 def _input_shape(
-    graph: FlatGraph, uncut: Callable[[], Evaluator], name: str, end: Endpoint, given: GivenShape | None
+    graph: FlatGraph, uncut: Callable[[], Evaluator], name: str, endpoint: Endpoint, given: GivenShape | None
 ) -> GivenShape:
-    is_cut = graph.nodes[end.tensor.node].op not in PLACEHOLDER_OPS
+    is_cut = graph.nodes[endpoint.tensor.node].op not in PLACEHOLDER_OPS
     if given is not None:
         # The shape of an inner tensor follows from what was cut away, so it binds the caller to nothing.
-        check_shape(given, None if is_cut else end.shape)
+        check_shape(given, None if is_cut else endpoint.shape)
         return given
-    if end.shape is not None:
-        return end.shape
-    if isinstance(value := uncut().value(end.tensor), Failure):
+    if endpoint.shape is not None:
+        return endpoint.shape
+    if isinstance(value := uncut().value(endpoint.tensor), Failure):
         stated, pinned = Option("inputs", {name: ...}), Option("constants", {name: ...})
         remedy = Remedy("state its shape with ", stated, ", or pin it with ", pinned)
         raise ConversionError("the model does not give its rank", remedy=remedy)
@@ -141,8 +144,12 @@ def _input_shape(
 
 def _uncut_evaluator(graph: FlatGraph, boundary: Boundary) -> Evaluator:
     """Translates from the model's own inputs, to find the shape that the part before a cut gives to it."""
-    ends = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
-    inputs = {str(end.tensor): end for end in ends if end.shape is not None and end.tensor not in boundary.pinned}
+    endpoints = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
+    inputs = {
+        str(endpoint.tensor): endpoint
+        for endpoint in endpoints
+        if endpoint.shape is not None and endpoint.tensor not in boundary.pinned
+    }
     return _start_evaluator(graph, boundary._replace(inputs=inputs), {})
 
 

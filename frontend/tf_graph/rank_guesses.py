@@ -63,8 +63,8 @@ def guess_ranks(translation: Translation, options: Options, names: Sequence[str]
 
     if len(searched) > 1 and progress({}) < math.inf:  # inputs that are stacked or joined must change rank together
         unhinted = [name for name in searched if hints[name][1][:1] == _ANY_RANK[:1]]
-        for shape in _ANY_RANK if len(unhinted) > 1 else ():
-            if progress(dict.fromkeys(unhinted, shape)) == math.inf:
+        for shape in _ANY_RANK:
+            if len(unhinted) > 1 and progress(dict.fromkeys(unhinted, shape)) == math.inf:
                 found |= {name: [shape] for name in unhinted}
                 break
     for name in searched[:_MOST_SEARCHED_INPUTS]:

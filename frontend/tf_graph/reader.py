@@ -9,7 +9,7 @@ from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, Signat
 from tf2ir.frontend.tf_graph.attributes import show_attributes
 from tf2ir.frontend.tf_graph.bodies import outermost_bodies
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
-from tf2ir.frontend.tf_graph.diagnostics.diagnosis import against_randomness, open_flags, unsupported_tensors
+from tf2ir.frontend.tf_graph.diagnostics.diagnosis import against_randomness, unpinned_flags, unsupported_tensors
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks, is_setting
 from tf2ir.frontend.tf_graph.sources import load_model
@@ -54,8 +54,10 @@ class TensorFlowReader(Reader):
 
     def signatures(self) -> dict[str, SignaturePorts]:
         return {
-            key: SignaturePorts(*([_port(*end) for end in side.items()] for side in (ends.inputs, ends.outputs)))
-            for key, ends in self._model.signatures.items()
+            key: SignaturePorts(
+                *([_port(*endpoint) for endpoint in side.items()] for side in (signature.inputs, signature.outputs))
+            )
+            for key, signature in self._model.signatures.items()
         }
 
 
@@ -63,8 +65,8 @@ class _TensorFlowAttempt(Attempt):
     def __init__(self, source: object, translation: Translation, options: Options) -> None:
         self._source, self._translation, self._options = source, translation, options
         self._evaluator, self._model = translation.evaluator, translation.graph.model
-        self._inputs = {end.tensor: end for end in translation.inputs.values()}
-        self.inputs = {name: str(end.tensor) for name, end in translation.inputs.items()}
+        self._inputs = {endpoint.tensor: endpoint for endpoint in translation.inputs.values()}
+        self.inputs = {name: str(endpoint.tensor) for name, endpoint in translation.inputs.items()}
         self.outputs = {name: str(tensor) for name, tensor in translation.boundary.outputs.items()}
         self.signature = choose_signature(self._model.signatures, options.signature)
 
@@ -128,7 +130,7 @@ class _TensorFlowAttempt(Attempt):
 
     def inference_constants(self) -> dict[str, Any]:
         evaluator, view = self._evaluator, self._translation.view()
-        found = open_flags(evaluator, view, self._translation.failures) or against_randomness(evaluator, view)
+        found = unpinned_flags(evaluator, view, self._translation.failures) or against_randomness(evaluator, view)
         return {str(tensor): value for tensor, value in sorted(found.items())}
 
     def _without_rank(self) -> list[str]:
@@ -136,7 +138,7 @@ class _TensorFlowAttempt(Attempt):
         return [name for name, port in ports.items() if port.shape is None and port.dtype != "string"]
 
     def shapes_of_settings(self) -> dict[str, GivenShape]:
-        """Where only thresholds and the like lack a rank, the lowest that fits. Another is refused when it is fed."""
+        """Give thresholds and the like the lowest rank that fits, if they alone lack one."""
         if not self._translation.failures or not (names := self._without_rank()) or self.inference_constants():
             return {}
         view = self._translation.view()
@@ -149,5 +151,5 @@ class _TensorFlowAttempt(Attempt):
         return guess_ranks(self._translation, self._options, names) if names else {}
 
 
-def _port(name: str, end: Endpoint) -> Port:
-    return Port(name, dtype_name(end.dtype), None if end.shape is None else list(end.shape))
+def _port(name: str, endpoint: Endpoint) -> Port:
+    return Port(name, dtype_name(endpoint.dtype), None if endpoint.shape is None else list(endpoint.shape))

@@ -1,4 +1,4 @@
-"""Builds small TensorFlow graphs, and holds what tf2ir makes of them against TensorFlow."""
+"""Builds small TensorFlow graphs, and compares what tf2ir makes of them with TensorFlow."""
 
 import re
 
@@ -133,7 +133,7 @@ def assert_all_give(ways, feeds, wanted, tolerance=None):
 
 
 def assert_matches_tensorflow(traced, sizes=SIZES, tolerance=None, onnx=True):
-    """Hold the graph, with its sizes unknown and its default attributes stripped, at each of `sizes`."""
+    """Compare the graph, with its sizes unknown and its default attributes stripped, at each of `sizes`."""
     graph = traced.convert(strip=True, optimize=False)
     ways = runners(graph, onnx)
     for choice in sizes:

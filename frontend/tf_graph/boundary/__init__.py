@@ -1,1 +1,1 @@
-"""Finds where the converted graph starts and ends."""
+"""Finds the inputs and outputs of the converted graph."""

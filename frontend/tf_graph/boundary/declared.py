@@ -28,7 +28,7 @@ _LATER_RESULTS = {
 
 
 def declared_endpoint(graph: FlatGraph, tensor: Tensor) -> Endpoint:
-    """A tensor with its dtype and shape."""
+    """Give a tensor the dtype and shape that the graph declares for it."""
     node = graph.nodes[tensor.node]
     dtype = _own_dtype(node, tensor.port) or _dtype_from_users(graph, tensor)
     return Endpoint(tensor, dtype, _shape(node, tensor.port, graph.model.producer))

@@ -24,11 +24,11 @@ _NEW_VALUES = {
     **dict.fromkeys(["AssignSub", "AssignSubVariableOp"], "Sub"),
 }
 _START = "^"
-"""Before a call's name, the moment when the call starts."""
+"""This prefix on a call's name stands for the moment when the call starts."""
 
 
 def expose_state(evaluator: Evaluator, boundary: Boundary) -> Boundary:
-    """The boundary with the state added. It changes the evaluator's graph, which then needs a new evaluator."""
+    """Add the state to the boundary. This changes the evaluator's graph, which then needs a new evaluator."""
     inputs, results = dict(boundary.inputs), dict(boundary.outputs)
     last_values, changed = _versioned(evaluator, boundary, keeps_updates=True)
     for variable, last in last_values.items():
@@ -50,7 +50,7 @@ def start_afresh(evaluator: Evaluator, boundary: Boundary) -> bool:
 def _versioned(
     evaluator: Evaluator, boundary: Boundary, keeps_updates: bool
 ) -> tuple[dict[Tensor, Tensor], dict[str, NodeDef]]:
-    """The last value of each variable of the state, and the nodes that replace its writes and reads."""
+    """Find the last value of each state variable, and the nodes that replace its writes and reads."""
     graph, outputs = evaluator.graph, list(boundary.outputs.values())
     updates = find_updates(evaluator, outputs)
     needed = values_read(evaluator, outputs)
@@ -66,29 +66,29 @@ def _versioned(
         writes = order.sorted(updates[variable])
         for write in writes:  # a read that comes first in a loop's body still sees the iteration before
             _check_not_in_loop(evaluator, write, write.inputs[0], "updates a variable")
-        seen_by = [(read, place, order.count_before(read, writes)) for read, place in reads.get(variable, ())]
+        seen_by = [(read, index, order.count_before(read, writes)) for read, index in reads.get(variable, ())]
         if not keeps_updates and not any(Tensor(write.name) in needed for write in writes):  # Assign has a result
             writes = writes[: max((seen for _, _, seen in seen_by), default=0)]
         versions = [variable, *(Tensor(write.name) for write in writes)]
         for write, old in zip(writes, versions, strict=False):
             changed[write.name] = _new_value(evaluator, write, old)
-        for read, place, seen in seen_by:
+        for read, index, seen in seen_by:
             if seen:
-                _check_not_in_loop(evaluator, read, read.inputs[place], "reads a variable after its update")
+                _check_not_in_loop(evaluator, read, read.inputs[index], "reads a variable after its update")
                 node = changed.get(read.name, read)
-                sources = [versions[seen] if source == read.inputs[place] else source for source in node.inputs]
+                sources = [versions[seen] if source == read.inputs[index] else source for source in node.inputs]
                 changed[read.name] = node._replace(inputs=tuple(sources))
         last_values[variable] = versions[-1]
     return last_values, changed
 
 
 def _reads(evaluator: Evaluator, nodes: Sequence[NodeDef]) -> dict[Tensor, list[tuple[NodeDef, int]]]:
-    """For each variable, the nodes that take its value, with the place of that input."""
+    """Map each variable to the nodes that take its value, each with the index of that input."""
     graph = evaluator.graph
     writes = [node for node in graph.nodes.values() if is_state_update(node.op)]
-    uses = [(node, place) for node in nodes if not is_state_update(node.op) for place in range(len(node.inputs))]
-    uses += [(node, place) for node in writes for place in range(1, len(node.inputs))]
-    variables = variables_behind(evaluator, [node.inputs[place] for node, place in uses])
+    uses = [(node, index) for node in nodes if not is_state_update(node.op) for index in range(len(node.inputs))]
+    uses += [(node, index) for node in writes for index in range(1, len(node.inputs))]
+    variables = variables_behind(evaluator, [node.inputs[index] for node, index in uses])
 
     def is_read(node: NodeDef, source: Tensor, variable: Tensor) -> bool:
         if graph.nodes[variable.node].op in ("Variable", "VariableV2"):  # whatever takes a reference reads it
@@ -97,19 +97,19 @@ def _reads(evaluator: Evaluator, nodes: Sequence[NodeDef]) -> dict[Tensor, list[
         return node.op == "ReadVariableOp" or not (is_passed_on or node.op in IDENTITY_OPS)
 
     found: dict[Tensor, list[tuple[NodeDef, int]]] = {}
-    for node, place in uses:
-        for variable in variables[node.inputs[place]]:
-            if is_read(node, node.inputs[place], variable):
-                found.setdefault(variable, []).append((node, place))
+    for node, index in uses:
+        for variable in variables[node.inputs[index]]:
+            if is_read(node, node.inputs[index], variable):
+                found.setdefault(variable, []).append((node, index))
     return found
 
 
 class _Order:
-    """What runs before and after each write. TensorFlow promises no other order than that of the edges."""
+    """Knows what runs before and after each write. TensorFlow promises no order but that of the edges."""
 
-    def __init__(self, evaluator: Evaluator, ends: Sequence[str]) -> None:
+    def __init__(self, evaluator: Evaluator, roots: Sequence[str]) -> None:
         self._evaluator = evaluator
-        self._before = {name: list(self._edges(name)) for name in closure(ends, self._edges)}
+        self._before = {name: list(self._edges(name)) for name in closure(roots, self._edges)}
         self._after: dict[str, list[str]] = {name: [] for name in self._before}
         for name, earlier in self._before.items():
             for source in earlier:
@@ -136,7 +136,7 @@ class _Order:
         return sorted(writes, key=lambda write: self.count_before(write, writes))
 
     def count_before(self, node: NodeDef, writes: Sequence[NodeDef]) -> int:
-        """How many of the writes that were sorted last come before a node."""
+        """Count the writes, of those last sorted, that come before a node."""
         for write in writes:
             if not any(node.name in side for side in self._sides[write.name]):
                 raise ConversionError(

@@ -50,11 +50,11 @@ def likely_inputs(
     """
     nodes, model = graph.nodes, graph.model
 
-    def is_open(tensor: Tensor) -> bool:
+    def is_free(tensor: Tensor) -> bool:
         is_given = tensor in known or tensor in pinned or tensor in defaulted
         return tensor.node in model.nodes and tensor.node not in model.variables and not tensor.port and not is_given
 
-    everywhere = [*filter(is_open, (Tensor(node.name) for node in model.nodes.values() if node.op in PLACEHOLDER_OPS))]
+    everywhere = [*filter(is_free, (Tensor(node.name) for node in model.nodes.values() if node.op in PLACEHOLDER_OPS))]
     if len(everywhere) < 2 and all(nodes[tensor.node].op == "Placeholder" for tensor in everywhere):
         return everywhere
 
@@ -63,7 +63,7 @@ def likely_inputs(
         return () if tensor in known or tensor in pinned else _sources(node, tensor.port, node.controls)
 
     view = Subgraph(nodes, outputs, before)
-    placeholders = [*filter(is_open, view.made_by(PLACEHOLDER_OPS.__contains__))]
+    placeholders = [*filter(is_free, view.made_by(PLACEHOLDER_OPS.__contains__))]
     found = [tensor for tensor in placeholders if view.op(tensor) != "PlaceholderWithDefault"]
     has_data = bool(known) or any(_is_data(graph, view, tensor) for tensor in found)
     for tensor in placeholders:
@@ -79,8 +79,8 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
     """The tensors that nothing uses, leaving out savers, optimizers, losses, summaries and asserts."""
     nodes = graph.model.nodes
     used = {tensor.node for node in nodes.values() for tensor in node.inputs}
-    ends = [Tensor(node.name, port) for node in nodes.values() if node.name not in used for port in _ports(node)]
-    view = Subgraph(nodes, ends, lambda tensor: _sources(nodes[tensor.node], tensor.port))
+    unused = [Tensor(node.name, port) for node in nodes.values() if node.name not in used for port in _ports(node)]
+    view = Subgraph(nodes, unused, lambda tensor: _sources(nodes[tensor.node], tensor.port))
     if inputs:
         data = [tensor for tensor in view.sources if tensor in inputs]
     else:
@@ -105,7 +105,9 @@ def likely_outputs(graph: FlatGraph, inputs: Collection[Tensor]) -> list[Tensor]
         predictions = [t for t in predictions if t in layers or reworked.keys().isdisjoint(view.sources[t])]
 
     awaited = {name for node in nodes.values() for name in node.controls}
-    sinks = [end for end in ends if end not in ignored and not _is_pivot(view, end) and not _awaits_saver(view, end)]
+    sinks = [
+        last for last in unused if last not in ignored and not _is_pivot(view, last) and not _awaits_saver(view, last)
+    ]
     sinks = _without_loop_remains(graph, view, sinks, data)
     found = [sink for sink in sinks if sink in results and sink.node not in awaited]
     behind = view.upstream(source for tensor in found + predictions for source in view.sources[tensor])
@@ -133,8 +135,8 @@ def _without_loop_remains(graph: FlatGraph, view: Subgraph, sinks: list[Tensor],
 
     def loop_of(sink: Tensor) -> str:
         scope = _OWN_NAME.sub("", sink.node) if "/" in sink.node else ""
-        end = next(iter(view.sources[sink]), sink) if view.op(sink) == "Identity" and scope else sink
-        is_own = view.op(end) in WHILE_OPS | EXIT_OPS and scope in (end.node, _OWN_NAME.sub("", end.node))
+        last = next(iter(view.sources[sink]), sink) if view.op(sink) == "Identity" and scope else sink
+        is_own = view.op(last) in WHILE_OPS | EXIT_OPS and scope in (last.node, _OWN_NAME.sub("", last.node))
         return scope if is_own else ""
 
     closure(data, deeper)
@@ -151,7 +153,7 @@ def _sources(node: NodeDef, port: int, controls: tuple[str, ...] = ()) -> tuple[
 
 
 def _check_no_cycle(view: Subgraph) -> None:
-    """Following the users of a node that reaches no end leads into a cycle."""
+    """Following the users of a node that reaches no sink leads into a cycle."""
     reached = {tensor.node for tensor in view.sources}
     user = {tensor.node: node.name for node in view.nodes.values() for tensor in node.inputs}
     starts = [name for name in view.nodes if name not in reached][:1]
@@ -161,7 +163,7 @@ def _check_no_cycle(view: Subgraph) -> None:
 
 
 def _ports(node: NodeDef) -> range:
-    """The results of a node that are data: all of a list, and otherwise the first."""
+    """Give the ports that carry data: all those of a list of results, and otherwise the first."""
     counts = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num"}
     if counts.get(node.op) in node.attr:
         return range(min(max(node.attr[counts[node.op]].i, 1), 10_000))
@@ -200,7 +202,7 @@ def _readers_of_variables(view: Subgraph) -> list[Tensor]:
 
 
 def _losses(graph: FlatGraph, view: Subgraph, layers: Tensors) -> Tensors:
-    """Where the network's results are compared with labels, which are inputs that reach no layer."""
+    """Find where the network's results are compared with labels, which are inputs that reach no layer."""
     before_layers, after_layers = view.upstream(layers), view.fed_by(layers)
     labels = [tensor for tensor in view.sources if tensor not in before_layers and _is_data(graph, view, tensor)]
     random = view.downstream(view.made_by(RANDOM_OPS.__contains__))

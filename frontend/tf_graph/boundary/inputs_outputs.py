@@ -1,4 +1,4 @@
-"""Where the converted graph starts and ends: the caller's names, and the inferred ones, as tensors."""
+"""Resolves the caller's names for inputs and outputs to tensors, and infers those that were left out."""
 
 import math
 from collections import ChainMap, defaultdict
@@ -39,35 +39,43 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     names = _Names(graph, signature)
 
     pins = names.find_inputs(options.constants)
-    pinned = {end.tensor: _pin(name, options.constants[name], end) for name, end in pins.items()}
-    defaulted = {end.tensor for end in names.find_defaults("use_default", options.use_default).values()}
-    opened = names.find_defaults("ignore_default", options.ignore_default)
+    pinned = {endpoint.tensor: _pin(name, options.constants[name], endpoint) for name, endpoint in pins.items()}
+    defaulted = {endpoint.tensor for endpoint in names.find_defaults("use_default", options.use_default).values()}
+    overridden = names.find_defaults("ignore_default", options.ignore_default)
     inputs = names.find_inputs(options.inputs or ())
     inputs |= {name: _typed(graph, name, inputs[name], dtype) for name, dtype in options.dtypes.items()}
-    for name, end in (inputs | opened).items():
-        if end.tensor in pinned or end.tensor in defaulted:
+    for name, endpoint in (inputs | overridden).items():
+        if endpoint.tensor in pinned or endpoint.tensor in defaulted:
             raise UsageError(f"{name!r} cannot be an input and also be pinned or keep its default")
 
     if options.outputs is not None:
         outputs = {name: names.find(name, signature.outputs).tensor for name in options.outputs}
     elif signature.outputs:
-        outputs = {name: names.checked(name, end).tensor for name, end in signature.outputs.items()}
+        outputs = {name: names.checked(name, endpoint).tensor for name, endpoint in signature.outputs.items()}
     else:
-        outputs = {str(tensor): tensor for tensor in likely_outputs(graph, {end.tensor for end in inputs.values()})}
+        outputs = {
+            str(tensor): tensor for tensor in likely_outputs(graph, {endpoint.tensor for endpoint in inputs.values()})
+        }
     if not outputs:
         raise ConversionError("no node looks like an output", remedy=Remedy("name them with ", Option("outputs")))
 
-    listed, settled = set(inputs), pinned.keys() | defaulted | {end.tensor for end in inputs.values()}
-    unlisted = {name: end for name, end in signature.inputs.items() if end.tensor not in settled and name not in listed}
+    listed, settled = set(inputs), pinned.keys() | defaulted | {endpoint.tensor for endpoint in inputs.values()}
+    unlisted = {
+        name: endpoint
+        for name, endpoint in signature.inputs.items()
+        if endpoint.tensor not in settled and name not in listed
+    }
     inputs |= {
-        name: names.checked(name, end) for name, end in unlisted.items() if not listed or end.tensor.node in graph.nodes
+        name: names.checked(name, endpoint)
+        for name, endpoint in unlisted.items()
+        if not listed or endpoint.tensor.node in graph.nodes
     }
     kept = frozenset(listed or (inputs if options.outputs is None else ()))
-    taken = {end.tensor for end in inputs.values()}
+    taken = {endpoint.tensor for endpoint in inputs.values()}
     if options.inputs is None:
         found = likely_inputs(graph, outputs.values(), taken, pinned.keys(), defaulted)
         inputs |= {str(tensor): declared_endpoint(graph, tensor) for tensor in found}
-    inputs |= {str(end.tensor): end for end in opened.values() if end.tensor not in taken}
+    inputs |= {str(endpoint.tensor): endpoint for endpoint in overridden.values() if endpoint.tensor not in taken}
     return Boundary(inputs, kept, outputs, pinned)
 
 
@@ -78,21 +86,21 @@ class _Names:
         self._graph = graph
         self._signature = signature
         self._keys = signature.aliases | signature.outputs | signature.inputs
-        self._stated = {end.tensor: end for end in reversed(signature.inputs.values())}
+        self._stated = {endpoint.tensor: endpoint for endpoint in reversed(signature.inputs.values())}
 
     def find_inputs(self, names: Iterable[str]) -> dict[str, Endpoint]:
         found: dict[Tensor, tuple[str, Endpoint]] = {}
         for name in names:
-            end = self.find(name, self._signature.inputs)
-            if end.tensor in found:
-                raise UsageError(f"{found[end.tensor][0]!r} and {name!r} name the same tensor; keep one")
-            found[end.tensor] = name, end
+            endpoint = self.find(name, self._signature.inputs)
+            if endpoint.tensor in found:
+                raise UsageError(f"{found[endpoint.tensor][0]!r} and {name!r} name the same tensor; keep one")
+            found[endpoint.tensor] = name, endpoint
         return dict(found.values())
 
     def find_defaults(self, option: str, names: Iterable[str]) -> dict[str, Endpoint]:
         found = self.find_inputs(names)
-        for name, end in found.items():
-            if (op := self._graph.nodes[end.tensor.node].op) != "PlaceholderWithDefault":
+        for name, endpoint in found.items():
+            if (op := self._graph.nodes[endpoint.tensor.node].op) != "PlaceholderWithDefault":
                 raise ConversionError(
                     f"{name!r} is a {op}", remedy=Remedy(Option(option), " takes PlaceholderWithDefault nodes")
                 )
@@ -108,21 +116,24 @@ class _Names:
         stated = self._stated.get(tensor)
         return self.checked(name, stated) if stated else declared_endpoint(graph, tensor)
 
-    def checked(self, key: str, end: Endpoint) -> Endpoint:
-        """A signature's input or output, with what it leaves out filled in from the graph."""
-        if end.tensor.node not in self._graph.nodes:
+    def checked(self, key: str, endpoint: Endpoint) -> Endpoint:
+        """Fill in from the graph what a signature's input or output leaves out."""
+        if endpoint.tensor.node not in self._graph.nodes:
             raise ConversionError(f"the signature's {key!r} is no dense tensor of the graph")
-        declared = declared_endpoint(self._graph, end.tensor)
-        return end._replace(dtype=end.dtype or declared.dtype, shape=declared.shape if end.shape is None else end.shape)
+        declared = declared_endpoint(self._graph, endpoint.tensor)
+        return endpoint._replace(
+            dtype=endpoint.dtype or declared.dtype, shape=declared.shape if endpoint.shape is None else endpoint.shape
+        )
 
     @cached_property
     def _inlined(self) -> dict[str, list[str]]:
         """The names of the nodes inside calls, by their last two parts and by their last one."""
         graph, found = self._graph, defaultdict(list)
-        graph.inline_all([end.tensor.node for end in self._signature.outputs.values()] or graph.model.nodes)
+        graph.inline_all([endpoint.tensor.node for endpoint in self._signature.outputs.values()] or graph.model.nodes)
         for name in graph.nodes:
-            for count in () if name in graph.model.nodes else (1, 2):
-                found[_last_parts(name, count)].append(name)
+            if name not in graph.model.nodes:
+                for count in (1, 2):
+                    found[_last_parts(name, count)].append(name)
         return found
 
     def _inlined_node(self, name: str, node: str) -> str:
@@ -145,22 +156,22 @@ class _Names:
         raise ConversionError(f"there is no tensor {name!r}{advice or '; `tf2ir inspect` lists the likely ones'}")
 
 
-def _typed(graph: FlatGraph, name: str, end: Endpoint, dtype: str) -> Endpoint:
+def _typed(graph: FlatGraph, name: str, endpoint: Endpoint, dtype: str) -> Endpoint:
     """The dtype of a cut is often a guess, but a placeholder's binds."""
-    own = dtype_name(end.dtype)
-    if dtype not in DTYPE_CODES or (dtype != own and graph.nodes[end.tensor.node].op in PLACEHOLDER_OPS):
+    own = dtype_name(endpoint.dtype)
+    if dtype not in DTYPE_CODES or (dtype != own and graph.nodes[endpoint.tensor.node].op in PLACEHOLDER_OPS):
         raise ConversionError(f"input {name!r}: the dtype {dtype} contradicts the model's {own}")
-    return end._replace(dtype=DTYPE_CODES[dtype])
+    return endpoint._replace(dtype=DTYPE_CODES[dtype])
 
 
 def _last_parts(name: str, count: int) -> str:
     return "/".join(name.split("/")[-count:])
 
 
-def _pin(name: str, value: Any, end: Endpoint) -> Array:
-    """A copy of the value, in the tensor's dtype and shape."""
+def _pin(name: str, value: Any, endpoint: Endpoint) -> Array:
+    """Copy the value into the tensor's dtype and shape."""
     with blaming(f"constant {name!r}"):
-        dtype = decode_dtype(end.dtype)
+        dtype = decode_dtype(endpoint.dtype)
         try:
             given = np.asarray(value)
         except (TypeError, ValueError):
@@ -171,15 +182,17 @@ def _pin(name: str, value: Any, end: Endpoint) -> Array:
             array = given.astype(dtype)
         if not np.all(np.isfinite(array) == np.isfinite(given) if dtype.kind == "f" else array == given):
             raise ConversionError(f"the tensor is {dtype}, which cannot hold {value!r}")
-        if end.shape is None:
+        if endpoint.shape is None:
             return array
-        sizes = [size for size in end.shape if size is not None]
+        sizes = [size for size in endpoint.shape if size is not None]
         if (
             array.ndim == 0
-            and len(sizes) == len(end.shape)
+            and len(sizes) == len(endpoint.shape)
             and math.prod(filter(None, sizes)) * dtype.itemsize <= MAX_REPEATED_BYTES
         ):
             return np.full(sizes, array)
-        if array.ndim != len(end.shape) or any(a not in (None, b) for a, b in zip(end.shape, array.shape, strict=True)):
-            raise ConversionError(f"the value has shape {list(array.shape)}, and the tensor {list(end.shape)}")
+        if array.ndim != len(endpoint.shape) or any(
+            a not in (None, b) for a, b in zip(endpoint.shape, array.shape, strict=True)
+        ):
+            raise ConversionError(f"the value has shape {list(array.shape)}, and the tensor {list(endpoint.shape)}")
         return array

@@ -28,12 +28,12 @@ def unsupported_tensors(evaluator: Evaluator, view: Subgraph) -> Tensors:
     return {tensor: None for tensor in found if tensor not in evaluator.settled}
 
 
-def open_flags(evaluator: Evaluator, view: Subgraph, failures: Sequence[Failure]) -> dict[Tensor, Value]:
+def unpinned_flags(evaluator: Evaluator, view: Subgraph, failures: Sequence[Failure]) -> dict[Tensor, Value]:
     """The training flags that keep a branch from being chosen, with their values at inference."""
     involved = {failure.node for failure in failures} | {tensor.node for tensor in view.sources}
     return {
         flag: value
-        for name in sorted(evaluator.open_conditions)
+        for name in sorted(evaluator.dynamic_conditions)
         for flag, value in training_flags(view, [name]).items()
         if (name in involved or flag.node in involved) and flag not in evaluator.pinned
     }
@@ -54,15 +54,15 @@ def against_randomness(evaluator: Evaluator, view: Subgraph) -> dict[Tensor, Val
 
 
 def diagnose(evaluator: Evaluator, view: Subgraph, failures: Sequence[Failure]) -> ConversionError:
-    """An open flag comes first, since what is unsupported may lie in the branch that it turns off."""
-    if flags := open_flags(evaluator, view, failures):
+    """An unpinned flag comes first, since what is unsupported may lie in the branch that it turns off."""
+    if flags := unpinned_flags(evaluator, view, failures):
         names = ", ".join(repr(str(flag)) for flag in flags)
-        return ConversionError(f"the graph branches on {names}, left open", remedy=_pinning(flags))
+        return ConversionError(f"the graph branches on {names}, which is not pinned", remedy=_pinning(flags))
     if unsupported := unsupported_tensors(evaluator, view):
         return _unsupported_error(view, unsupported)
     rates = against_randomness(evaluator, view)
     if any(rate.node == failure.node for rate in rates for failure in failures):
-        return ConversionError("the rate of a dropout is left open", remedy=_pinning(rates))
+        return ConversionError("the rate of a dropout is not pinned", remedy=_pinning(rates))
     return failures[0].error
 
 

@@ -42,9 +42,9 @@ def dropout_rates(view: Subgraph, random: Tensors) -> dict[Tensor, Value]:
     rates: dict[Tensor, Value] = {}
     for tensor in random:
         is_keep = view.op(tensor) in ("Add", "AddV2") and any(view.op(user) == "Floor" for user in view.users[tensor])
-        plain = [source for source in view.sources[tensor] if source not in random]
-        if len(plain) == 1 and (is_keep or view.op(tensor) in ("GreaterEqual", "Greater")):
-            chain = _chain(view, plain[0])
+        fixed = [source for source in view.sources[tensor] if source not in random]
+        if len(fixed) == 1 and (is_keep or view.op(tensor) in ("GreaterEqual", "Greater")):
+            chain = _chain(view, fixed[0])
             # A constant will do only if the scale of the kept values is computed from it too.
             links = chain[-1:] if view.op(chain[-1][0]) in PLACEHOLDER_OPS | VARIABLE_OPS else []
             links += [link for link in reversed(chain) if len(view.users.get(link[0], ())) > 1]
@@ -54,7 +54,7 @@ def dropout_rates(view: Subgraph, random: Tensors) -> dict[Tensor, Value]:
 
 
 def _chain(view: Subgraph, tensor: Tensor) -> list[tuple[Tensor, bool]]:
-    """Back to where a scalar comes from, telling of each tensor whether it is the complement of the first."""
+    """Follow a scalar back to its source, noting for each tensor whether it is the complement of the first."""
     chain = [(tensor, False)]
     while len(chain) < _LONGEST_CHAIN:
         tensor, flipped = chain[-1]

@@ -1,4 +1,4 @@
-"""Under which conditions each node runs, from the graph's structure alone."""
+"""Finds the conditions under which each node runs, from the graph's structure alone."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -14,6 +14,7 @@ from tf2ir.frontend.tf_graph.sources.structure import (
     LOOP_VARIABLE,
     MERGE_OPS,
     SWITCH_OPS,
+    condition_of,
 )
 from tf2ir.ir.errors import ConversionError
 from tf2ir.ir.reachability import closure
@@ -24,7 +25,7 @@ _CONTROL = -1
 
 
 class Choice(NamedTuple):
-    """What picks one of `ways` branches. All Switches on one tensor make one choice, and an If or a Case its own."""
+    """A choice picks one of `ways` branches. All Switches on one tensor share one; an If or a Case has its own."""
 
     tensor: Tensor
     ways: int
@@ -48,18 +49,17 @@ class Conditions:
         self._groups: dict[str, list[NodeDef]] = {}
 
     def choice(self, node: NodeDef) -> Choice:
-        """That of a Switch, an If or a Case."""
-        is_switch = node.op in SWITCH_OPS
-        if len(node.inputs) <= is_switch or node.inputs[is_switch].node not in self._graph.nodes:
+        """Give the choice that a Switch, an If or a Case makes."""
+        if (condition := condition_of(node)) is None or condition.node not in self._graph.nodes:
             raise ConversionError("its condition is not in the graph")
-        if not is_switch:
-            return Choice(node.inputs[0], self._graph.branch_count(node), node.name)
-        choice = Choice(self.start(node.inputs[1]), max(node.attr["num_outs"].i, 1) if "num_outs" in node.attr else 2)
+        if node.op not in SWITCH_OPS:
+            return Choice(condition, self._graph.branch_count(node), node.name)
+        choice = Choice(self.start(condition), max(node.attr["num_outs"].i, 1) if "num_outs" in node.attr else 2)
         self.switches.setdefault(choice, node.name)
         return choice
 
     def start(self, tensor: Tensor) -> Tensor:
-        """The tensor that this one is a copy of, within its loop."""
+        """Follow copies back to the original tensor, within its loop."""
         path: dict[Tensor, None] = {}
         while tensor not in self._starts and tensor not in path and tensor not in self._cuts:
             if (source := self._graph.copied_from(tensor)) is None:

@@ -20,19 +20,19 @@ Passed = tuple[Tensor, ...]
 
 
 class ControlFlow:
-    """`cuts` are the tensors whose values are given."""
+    """Translates Switch, Merge, If, Case, calls and loops. `cuts` are the tensors whose values are given."""
 
     def __init__(self, graph: FlatGraph, cuts: Collection[Tensor]) -> None:
         self._graph = graph
         self._cuts = cuts
         self.conditions = Conditions(graph, cuts)
-        self.open_conditions: set[str] = set()
+        self.dynamic_conditions: set[str] = set()
         """The Switch, If and Case nodes that could not be decided."""
-        self._open_axes: dict[Tensor, DynamicAxes] = {}
+        self._dynamic_axes: dict[Tensor, DynamicAxes] = {}
         self._invariants = cache(self._find_invariants)
 
     def outside(self, scope: Scope, tensor: Tensor) -> Tensor | None:
-        """The tensor to ask the enclosing scope for, unless this one computes it."""
+        """Give the tensor to ask the enclosing scope for, or None if this scope computes it."""
         if tensor in self._cuts or (scope.side and scope.side not in self.conditions.of(tensor)):
             return tensor
         node = self._graph.nodes[tensor.node]
@@ -41,7 +41,7 @@ class ControlFlow:
         return scope.invariants.get(tensor)
 
     def outermost(self, tensor: Tensor) -> Tensor:
-        """The tensor that this one is a copy of, in or outside its loop."""
+        """Follow copies back to the original tensor, out of its loop too."""
         seen = set()
         while (tensor := self.conditions.start(tensor)) not in seen and tensor not in self._cuts:
             seen.add(tensor)
@@ -53,7 +53,7 @@ class ControlFlow:
         return tensor
 
     def decide(self, scope: Scope, choice: Choice) -> Step[int | Node | Failure]:
-        """The side that is taken, or else the scalar that picks it at run time."""
+        """Give the side that is taken, or else the scalar that picks it at run time."""
         if choice in scope.taken:
             return scope.taken[choice]
         value = yield scope, choice.tensor
@@ -80,7 +80,7 @@ class ControlFlow:
         choice = self.conditions.choice(node)
         taken = yield from self.decide(scope, choice)
         if choice in scope.taken or not isinstance(taken, int):
-            self.open_conditions.add(node.name)
+            self.dynamic_conditions.add(node.name)
         if isinstance(taken, Node):
             pin = Option("constants", {str(choice.tensor): ...})
             raise ConversionError(
@@ -92,14 +92,14 @@ class ControlFlow:
         return taken if isinstance(taken, Failure) else node.inputs[:2]
 
     def call(self, scope: Scope, node: NodeDef, port: int) -> Step[Passed | Value]:
-        """A result of a call, an If or a Case."""
+        """Translate one result of a call, an If or a Case."""
         if (condition := condition_of(node)) is None and not self._graph.is_call(node):
             raise ConversionError("its condition is not in the graph")
         if node.name not in scope.results:
             taken = 0 if condition is None else (yield from self.decide(scope, self.conditions.choice(node)))
             if isinstance(taken, int):
                 return item(self._graph.body(node, taken).results, port, "result"), *filter(None, [condition])
-            self.open_conditions.add(node.name)
+            self.dynamic_conditions.add(node.name)
             if isinstance(taken, Failure):
                 return taken
             choice = self.conditions.choice(node)
@@ -123,25 +123,26 @@ class ControlFlow:
             return found
         asked = Tensor(node.name, port)
         others = (Tensor(merge.name) for merge in self.conditions.siblings(node))
-        ends = list(dict.fromkeys([asked, *(t for t in others if t not in scope.answers and t not in self._cuts)]))
-        results = yield from self._merged(scope, ends)
-        scope.answers.update(zip(ends[1:], results[1:], strict=True))
-        _mark(scope, zip(ends, results, strict=True))
+        merged = list(dict.fromkeys([asked, *(t for t in others if t not in scope.answers and t not in self._cuts)]))
+        results = yield from self._merged(scope, merged)
+        scope.answers.update(zip(merged[1:], results[1:], strict=True))
+        _mark(scope, zip(merged, results, strict=True))
         return results[0]
 
-    def _merged(self, scope: Scope, ends: Sequence[Tensor]) -> Step[list[Value]]:
-        """Results of Merges. Those that wait for one choice become one op, in whose branches they are asked again."""
+    def _merged(self, scope: Scope, merged: Sequence[Tensor]) -> Step[list[Value]]:
+        """Translate Merges. Those that wait for one choice become one op, in whose branches they are asked again."""
         values: dict[Tensor, Value] = {}
         waiting: dict[Choice, tuple[Node, list[Tensor]]] = {}
-        for end in ends:
-            node = self._graph.nodes[end.node]
+        for tensor in merged:
+            node = self._graph.nodes[tensor.node]
             found = yield from self._live_input(scope, node)
             if isinstance(found, int):
-                values[end] = scope.region.b.constant(found, "int32") if end.port else (yield scope, node.inputs[found])
+                source = node.inputs[found]
+                values[tensor] = scope.region.b.constant(found, "int32") if tensor.port else (yield scope, source)
             elif isinstance(found, Failure):
-                values[end] = found
+                values[tensor] = found
             else:
-                waiting.setdefault(found[0], (found[1], []))[1].append(end)
+                waiting.setdefault(found[0], (found[1], []))[1].append(tensor)
         for choice, (index, group) in waiting.items():
             node = self._graph.nodes[group[0].node]
 
@@ -152,16 +153,16 @@ class ControlFlow:
 
             scope.region.b.origin = Origin((node.name,))
             values.update(zip(group, (yield from choose(scope.region, index, choice.ways, arm)), strict=True))
-        return [values[end] for end in ends]
+        return [values[tensor] for tensor in merged]
 
     def _live_input(self, scope: Scope, merge: NodeDef) -> Step[int | Failure | tuple[Choice, Node]]:
-        """The place of the one input that has a value, or else the first open choice that decides it."""
+        """Give the index of the one input that has a value, or else the first dynamic choice that decides it."""
         own, live = self.conditions.of_node(merge.name), []
         for index, source in enumerate(merge.inputs):
             for choice, side in (side for side in self.conditions.of(source) if side not in own):
                 taken = yield from self.decide(scope, choice)
                 if not isinstance(taken, int):
-                    self.open_conditions.add(self.conditions.switches[choice])
+                    self.dynamic_conditions.add(self.conditions.switches[choice])
                     return taken if isinstance(taken, Failure) else (choice, taken)
                 if taken != side:
                     break
@@ -174,7 +175,7 @@ class ControlFlow:
 
     def loop_result(self, scope: Scope, loop: Loop, tensor: Tensor) -> Step[Passed | Value]:
         invariants = self._invariants(loop)
-        if (variable := loop.ends.get(tensor)) is None:
+        if (variable := loop.exits.get(tensor)) is None:
             raise ConversionError(f"it has no result {tensor.port}")
         if variable.current in invariants:
             return (variable.start,)
@@ -202,12 +203,12 @@ class ControlFlow:
             starts,
             condition,
             lambda region, values: on_iteration(region, values, [variable.following for variable in changing]),
-            [self._open_axes.setdefault(variable.current, set()) for variable in changing],
+            [self._dynamic_axes.setdefault(variable.current, set()) for variable in changing],
         )
-        ends = {end: value for each, value in zip(changing, results, strict=True) for end in each.ends}
-        scope.answers.update((end, value) for end, value in ends.items() if end not in self._cuts)
-        _mark(scope, ends.items())
-        return ends[tensor]
+        exits = {exit: value for each, value in zip(changing, results, strict=True) for exit in each.exits}
+        scope.answers.update((exit, value) for exit, value in exits.items() if exit not in self._cuts)
+        _mark(scope, exits.items())
+        return exits[tensor]
 
     def _find_invariants(self, loop: Loop) -> dict[Tensor, Tensor]:
         for tensor in (loop.condition, *(t for each in loop.variables for t in (each.start, each.following))):

@@ -56,7 +56,7 @@ class Evaluator:
         self.settled = given.keys() | pinned.keys()
         """The tensors where the graph is cut."""
         self.flow = ControlFlow(graph, self.settled)
-        self.open_conditions = self.flow.open_conditions
+        self.dynamic_conditions = self.flow.dynamic_conditions
         self.results: dict[str, tuple[Node, ...]] = {}
         """The results of each node that a translator built outside all bodies, with inputs before their users."""
         self.constants: dict[Tensor, Array] = {}
@@ -64,7 +64,7 @@ class Evaluator:
         self.aliases: dict[Tensor, Tensor] = {}
         """For each tensor that only passes another on, the tensor that it starts as."""
         self.inside: dict[str, str] = {}
-        """For each node in a body, the name of the outermost loop or open branch around it."""
+        """For each node in a body, the name of the outermost loop or dynamic branch around it."""
         self.pinned = pinned
         self._main = Scope(Region(builder), answers=dict(given.items()))
         self._in_bodies: dict[Tensor, Value] = {}
@@ -230,8 +230,8 @@ class Evaluator:
     def _translate(self, scope: Scope, node: NodeDef, tensor: Tensor) -> Step[Value]:
         if node.name not in scope.results:
             b, is_list_op, operands = scope.region.b, node.op in LIST_OPS, []
-            for place, source in enumerate(node.inputs):
-                if not is_list_op or is_operand(node.op, place):
+            for index, source in enumerate(node.inputs):
+                if not is_list_op or is_operand(node.op, index):
                     operands.append((yield scope, self._existing(source)))
             for operand in operands:
                 if isinstance(operand, Failure):

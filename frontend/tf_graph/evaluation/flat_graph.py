@@ -51,14 +51,14 @@ class FlatGraph:
         self._room = MAX_INLINED
 
     def branch_count(self, node: NodeDef) -> int:
-        """1 for a call, 2 for an If, 0 for a loop and for an ordinary op."""
+        """Count a node's branches: 1 for a call, 2 for an If, and 0 for a loop or an ordinary op."""
         return 0 if node.op in WHILE_OPS else len(self.library.callees(node.op, node.attr))
 
     def is_call(self, node: NodeDef) -> bool:
         return node.op in CALL_OPS or node.op in self.model.functions
 
     def loop(self, node: NodeDef) -> Loop:
-        """That of a While or an Exit."""
+        """Give the loop that a While or an Exit belongs to."""
         if node.op in EXIT_OPS:
             return self.frames.loop(node)
         if node.name not in self._loops:
@@ -113,7 +113,7 @@ class FlatGraph:
         closure(names, used)
 
     def bodies(self, node: NodeDef) -> list[Body]:
-        """All that a node may run."""
+        """Inline all the functions that a node may run."""
         if not (count := len(self.library.callees(node.op, node.attr))):
             return []
         with blaming(describe(node)):
@@ -141,7 +141,7 @@ class FlatGraph:
             raise ConversionError(f"its condition must have one result and its body {len(current)}, as it has inputs")
         self._bodies[node.name, 0], self._bodies[node.name, 1] = test, body
         rows = enumerate(zip(node.inputs, current, body.results, strict=True))
-        variables = tuple(LoopVariable(*row, ends=(Tensor(node.name, index),)) for index, row in rows)
+        variables = tuple(LoopVariable(*row, exits=(Tensor(node.name, index),)) for index, row in rows)
         self._add([NodeDef(v.current.node, LOOP_VARIABLE, (v.start, v.following), (), {}) for v in variables], "")
         self.callers.update((variable.current.node, (node, 1)) for variable in variables)
         return Loop(node.name, test.results[0], variables)
@@ -176,6 +176,6 @@ class FlatGraph:
 
 
 def describe(node: NodeDef) -> str:
-    """How a message names a node."""
+    """Name a node and its op for a message."""
     name = node.name if len(node.name) < 300 else f"{node.name[:100]}...{node.name[-100:]}"
     return f"node {name!r} ({node.op})"

@@ -1,4 +1,4 @@
-"""One description for a loop in either form, and how TensorFlow 1's frames are read into it."""
+"""Describes a loop of either form in one way, and reads TensorFlow 1's frames into that description."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from tf2ir.ir.errors import ConversionError
 
 
 class LoopVariable(NamedTuple):
-    """The condition and the body read it as `current`. `ends` are its names after the loop."""
+    """The condition and the body read it as `current`. `exits` are its names after the loop."""
 
     start: Tensor
     current: Tensor
     following: Tensor
-    ends: tuple[Tensor, ...] = ()
+    exits: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +29,8 @@ class Loop:
     frame: bytes | None = None
 
     @cached_property
-    def ends(self) -> dict[Tensor, LoopVariable]:
-        return {end: variable for variable in self.variables for end in variable.ends}
+    def exits(self) -> dict[Tensor, LoopVariable]:
+        return {exit: variable for variable in self.variables for exit in variable.exits}
 
 
 def frame_of(entry: NodeDef) -> bytes:
@@ -38,7 +38,7 @@ def frame_of(entry: NodeDef) -> bytes:
 
 
 class Frames:
-    """`readers` gives the nodes whose first input a tensor is."""
+    """Finds the loops among TensorFlow 1's frames. `readers` gives the nodes whose first input a tensor is."""
 
     def __init__(self, nodes: Mapping[str, NodeDef], readers: Mapping[Tensor, Sequence[NodeDef]]) -> None:
         self._nodes = nodes

@@ -70,7 +70,7 @@ class Library:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._sizes: dict[str, int] = {}
-        self._result_places = cache(self._result_places_of)
+        self._result_ports = cache(self._result_ports_of)
         self._attributes: dict[str, list[dict[str, Proto]]] = {}
 
     @cached_property
@@ -108,7 +108,7 @@ class Library:
 
     def knows_result_order(self, op: str) -> bool:
         """Whether a body's references to the results of this op can be told apart."""
-        return self._result_places(op) is not None
+        return self._result_ports(op) is not None
 
     def instantiate(self, name: str, prefix: str, arguments: tuple[Tensor, ...], attr: Mapping[str, Proto]) -> Body:
         """A function's body, with its nodes named under a prefix. `attr` fills its attribute placeholders."""
@@ -162,18 +162,18 @@ class Library:
         name, _, index = result.partition(":")
         if index and not (index.isdecimal() and len(index) < 10):
             raise ConversionError(f"{reference!r} is not the name of a tensor")
-        names = self._result_places(op)
+        names = self._result_ports(op)
         if names is None:
             return int(index or 0)
         if name not in names:
-            raise ConversionError(f"{reference!r} names no result of {op} whose place is known")
+            raise ConversionError(f"{reference!r} names no result of {op} whose port is known")
         return names[name] + int(index or 0)
 
-    def _result_places_of(self, op: str) -> dict[str, int] | None:
+    def _result_ports_of(self, op: str) -> dict[str, int] | None:
         if op in RESULT_NAMES:
-            return {name: place for place, name in enumerate(RESULT_NAMES[op])}
+            return {name: port for port, name in enumerate(RESULT_NAMES[op])}
         functions = self._model.functions
         definition = functions[op].signature if op in functions else self._model.op_defs.get(op)
         if definition is None or any(r.number_attr or r.type_list_attr for r in definition.output_arg[:-1]):
             return None
-        return {result.name: place for place, result in enumerate(definition.output_arg)}
+        return {result.name: port for port, result in enumerate(definition.output_arg)}

@@ -28,9 +28,9 @@ def _op(name: str, operands: str) -> Callable[[F], F]:
     return enter
 
 
-def is_operand(op: str, place: int) -> bool:
+def is_operand(op: str, index: int) -> bool:
     """Whether the translator needs the value of this input."""
-    return _TABLE[op][0][place : place + 1] != "_"
+    return _TABLE[op][0][index : index + 1] != "_"
 
 
 def translate_list_op(b: FoldingBuilder, node: TensorFlowNode, operands: Sequence[Value]) -> tuple[Value, ...]:

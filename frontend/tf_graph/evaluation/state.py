@@ -70,8 +70,8 @@ def variables_behind(evaluator: Evaluator, handles: Iterable[Tensor]) -> dict[Te
     return found
 
 
-def values_read(evaluator: Evaluator, ends: Iterable[Tensor]) -> dict[Tensor, None]:
-    return closure(ends, lambda tensor: _values_read(evaluator, tensor))
+def values_read(evaluator: Evaluator, roots: Iterable[Tensor]) -> dict[Tensor, None]:
+    return closure(roots, lambda tensor: _values_read(evaluator, tensor))
 
 
 def runs_first(evaluator: Evaluator, name: str) -> Iterator[str]:

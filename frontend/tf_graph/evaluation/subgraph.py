@@ -13,10 +13,10 @@ Tensors: TypeAlias = dict[Tensor, None]
 
 
 class Subgraph:
-    """The tensors that `ends` are computed from. `sources` gives the step from one tensor to those before it."""
+    """The tensors that `roots` are computed from. `sources` gives the step from one tensor to those before it."""
 
     def __init__(
-        self, nodes: Mapping[str, NodeDef], ends: Iterable[Tensor], sources: Callable[[Tensor], Sequence[Tensor]]
+        self, nodes: Mapping[str, NodeDef], roots: Iterable[Tensor], sources: Callable[[Tensor], Sequence[Tensor]]
     ) -> None:
         self.nodes = nodes
         self.sources: dict[Tensor, list[Tensor]] = {}
@@ -25,8 +25,8 @@ class Subgraph:
             self.sources[tensor] = [source for source in sources(tensor) if source.node in nodes]
             return self.sources[tensor]
 
-        self.ends = [end for end in ends if end.node in nodes]
-        self._reached = closure(self.ends, visit)
+        self.roots = [root for root in roots if root.node in nodes]
+        self._reached = closure(self.roots, visit)
 
     @cached_property
     def users(self) -> dict[Tensor, list[Tensor]]:
@@ -61,5 +61,5 @@ class Subgraph:
         return closure(seeds, lambda tensor: (user for user in self.users[tensor] if self.op(user) not in SHAPE_OPS))
 
     def in_file_order(self, tensors: Iterable[Tensor]) -> list[Tensor]:
-        place = {name: index for index, name in enumerate(self.nodes)}
-        return sorted(set(tensors), key=lambda tensor: (place[tensor.node], tensor.port))
+        order = {name: index for index, name in enumerate(self.nodes)}
+        return sorted(set(tensors), key=lambda tensor: (order[tensor.node], tensor.port))

@@ -1,4 +1,4 @@
-"""Runs a loop, an open branch or a list in TensorFlow as one piece, with its own semantics for them."""
+"""Runs a loop, a dynamic branch or a list in TensorFlow as one piece, with its own semantics for them."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -17,8 +17,8 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.wire.tensorflow_schema import Proto
 
 
-def run_whole(translation: Translation, library: Proto, end: Tensor, values: Mapping[Tensor, Array]) -> Array:
-    """A tensor, from the nodes between it and the known `values`. `library` holds the model's functions."""
+def run_whole(translation: Translation, library: Proto, result: Tensor, values: Mapping[Tensor, Array]) -> Array:
+    """Compute a tensor from the nodes between it and the known `values`. `library` holds the model's functions."""
     tf, graph, evaluator = tensorflow(), translation.graph, translation.evaluator
     graph_def = tf.compat.v1.GraphDef(versions={"producer": graph.model.producer}, library=library)
     feeds, variables = {}, {}
@@ -33,7 +33,7 @@ def run_whole(translation: Translation, library: Proto, end: Tensor, values: Map
 
     def add(name: str) -> Iterator[str]:
         node = graph.nodes[name]
-        op = node.op.removeprefix("Ref")  # a variable of the old kind is fed as a plain value
+        op = node.op.removeprefix("Ref")  # a variable of the old kind is fed as a tensor
         proto = graph_def.node.add(name=name, op=op)
         for key, attribute in node.attr.items():
             proto.attr[key].MergeFromString(attribute.SerializeToString())
@@ -59,8 +59,8 @@ def run_whole(translation: Translation, library: Proto, end: Tensor, values: Map
                 proto.input.append(f"^{control}")
                 yield control
 
-    closure([end.node], add)
+    closure([result.node], add)
     try:
-        return run_native(Loaded(graph_def, variables), feeds, [end], (), compile_calls=False)[end]
+        return run_native(Loaded(graph_def, variables), feeds, [result], (), compile_calls=False)[result]
     except (tf.errors.OpError, ValueError) as error:
         raise ConversionError(f"TensorFlow cannot run it: {cause_of(error)}") from None

@@ -63,7 +63,7 @@ class Kernels(ExitStack):
         raise ConversionError(f"TensorFlow cannot run it on inputs of shape {shapes}: {cause_of(refusal)}")
 
     def run_in_float64(self, node: Proto, inputs: Arrays) -> tuple[list[Array], str | None]:
-        """As `run`, but on the op's float64 kernel where it has one. The results are rounded back."""
+        """Run the op on its float64 kernel where it has one, and round the results back."""
         if _flaw(node, inputs) is None:
             with suppress(self._tf.errors.OpError, ValueError, TypeError):
                 return self._in_float64(node, inputs, compiled=False), None
@@ -185,9 +185,7 @@ def _prelu(x: Array, slope: Array) -> Array:
 
 
 def _declared(array: Array) -> tuple[int | None, ...]:
-    """Dynamic dimensions let one session serve many layers, but ops such as SpaceToBatchND must know their lists'
-    lengths.
-    """
+    """Dynamic dimensions let one session serve many layers, but SpaceToBatchND must know its lists' lengths."""
     return array.shape if array.dtype.kind == "i" else (None,) * array.ndim
 
 

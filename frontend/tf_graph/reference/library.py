@@ -30,7 +30,7 @@ def session_config() -> Any:
 
 
 def as_in_the_ir(value: Any) -> Array:
-    """A quantised array as its integers, a complex one as pairs, and bfloat16 as float32."""
+    """Turn a quantized array into its integers, a complex one into pairs, and bfloat16 into float32."""
     array: Array = np.asarray(value)
     if array.dtype.kind == "c":
         return np.asarray(np.stack([array.real, array.imag], -1))
@@ -40,7 +40,7 @@ def as_in_the_ir(value: Any) -> Array:
 
 
 def as_in_tensorflow(array: Array, dtype: Any) -> Array:
-    """The reverse, given TensorFlow's dtype."""
+    """Undo `as_in_the_ir`, given TensorFlow's dtype."""
     if dtype.is_complex:
         return np.asarray(array[..., 0] + 1j * array[..., 1], dtype.as_numpy_dtype)
     if dtype.is_quantized:

@@ -56,8 +56,8 @@ def load(source: object, model: Model, signature: str | None, tag: str | None) -
     for name in model.initial_values:  # only the model's own initialiser would give these their value
         variables.pop(name, None)
     key = choose_signature(model.signatures, signature)
-    ends = () if key is None else (meta_graph.signature_def[key].inputs, meta_graph.signature_def[key].outputs)
-    tensors = ({name: Tensor.parse(info.name) for name, info in side.items()} for side in ends)
+    sides = () if key is None else (meta_graph.signature_def[key].inputs, meta_graph.signature_def[key].outputs)
+    tensors = ({name: Tensor.parse(info.name) for name, info in side.items()} for side in sides)
     return Loaded(meta_graph.graph_def, variables, *tensors)
 
 

@@ -75,11 +75,11 @@ def run_native(
                 found[tensor] = session.run(variable)
             return {tensor: as_in_the_ir(array) for tensor, array in found.items()}
 
-        plain = {tensor: as_in_the_ir(array) for tensor, array in variables.items()}
+        stored = {tensor: as_in_the_ir(array) for tensor, array in variables.items()}
         try:
-            return {**feeds, **plain, **fetch([*outputs, *inner])}
+            return {**feeds, **stored, **fetch([*outputs, *inner])}
         except tf.errors.InvalidArgumentError:  # an inner tensor has no value if TensorFlow takes another branch
-            return {**feeds, **plain, **fetch(outputs)}
+            return {**feeds, **stored, **fetch(outputs)}
 
 
 def _declare_capture(node: Proto, value: Array) -> None:

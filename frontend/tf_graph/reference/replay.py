@@ -17,7 +17,7 @@ from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array
 
 RunWhole = Callable[[Tensor, Mapping[Tensor, Array]], Array]
-"""Gives a result of a loop, an open branch or a list, from the values before it."""
+"""Gives a result of a loop, a dynamic branch or a list, from the values before it."""
 
 
 def replay(
@@ -28,7 +28,7 @@ def replay(
     wanted: Collection[Tensor],
     in_float64: bool = False,
 ) -> tuple[dict[Tensor, Array], dict[str, str]]:
-    """The wanted tensors that lie in no body, among others, and for each node that its CPU kernel did not run, why."""
+    """Compute the wanted tensors outside all bodies, and say for each node that its CPU kernel did not run why."""
     evaluator, needed = translation.evaluator, {tensor.node for tensor in translation.needed}
 
     def start(tensor: Tensor) -> Tensor:
@@ -57,8 +57,8 @@ def replay(
             substitutes[node.name] = substitute
             kept.update(inputs, made)
         reads.subtract(inputs)
-        for tensor in () if evaluator.inside else {*made, *inputs}:  # a body may read any of them
-            if not reads[tensor] and tensor not in kept:
+        for tensor in {*made, *inputs}:
+            if not reads[tensor] and tensor not in kept and not evaluator.inside:  # A body may read any of them.
                 del values[tensor]
     outer = [tensor for tensor in wanted if start(tensor) in values or start(tensor).node not in evaluator.inside]
     found = {tensor: value(start(tensor)) for tensor in outer}
@@ -68,7 +68,7 @@ def replay(
 def replay_in_body(
     translation: Translation, kernels: Kernels, tensor: Tensor, others: Mapping[Tensor, Array]
 ) -> Array | None:
-    """One op, on operands that are among the `others`, or are copies of them or of constants."""
+    """Run one op on operands that are among the `others`, or are copies of them or of constants."""
     graph, evaluator = translation.graph, translation.evaluator
     if (node := graph.nodes.get(tensor.node)) is None or not find_translator(node.op):
         return None
@@ -90,7 +90,7 @@ def _run(
     node: NodeDef, inputs: list[Array], kernels: Kernels, in_float64: bool = False
 ) -> tuple[list[Array], str | None]:
     proto = kernels.node(node.op, node.attr)
-    if node.op == "ResourceGather":  # its variable is a plain value here
+    if node.op == "ResourceGather":  # its variable is a tensor here
         names = {"Tparams": "dtype", "Tindices": "Tindices", "Taxis": "Tindices", "batch_dims": "batch_dims"}
         proto = kernels.node("GatherV2", {new: node.attr[old] for new, old in names.items() if old in node.attr})
         inputs.append(np.array(proto.attr["batch_dims"].i if "batch_dims" in proto.attr else 0, inputs[1].dtype))

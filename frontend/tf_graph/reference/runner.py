@@ -73,8 +73,8 @@ class TensorFlowReference(Reference):
         fed, tensors = {Tensor.parse(name): array for name, array in given.items()}, list(map(Tensor.parse, wanted))
         return replay(self._translation, self._kernels, self._run_whole, fed, tensors, in_float64)
 
-    def _run_whole(self, end: Tensor, values: Mapping[Tensor, Array]) -> Array:
-        return run_whole(self._translation, self._loaded.graph_def.library, end, values)
+    def _run_whole(self, tensor: Tensor, values: Mapping[Tensor, Array]) -> Array:
+        return run_whole(self._translation, self._loaded.graph_def.library, tensor, values)
 
     def run_in_body(self, tensor: str, others: Mapping[str, Array]) -> Array | None:
         known = {Tensor.parse(name): array for name, array in others.items()}
@@ -101,10 +101,10 @@ class TensorFlowReference(Reference):
         pairs = ((outputs.get(f"{name}_next"), x.tensor) for name, x in translation.inputs.items())
         state = {after: x for after, x in pairs if after and self._options.expose_state and x.node in loaded.variables}
         before = {variable.node: partial(np.asarray, given.pop(variable)) for variable in state.values()}
-        ends = {}
+        fetched = {}
         for name, ours in outputs.items():
             if (theirs := state.get(ours) or loaded.outputs.get(name, ours)).node in outer:
-                ends[ours] = theirs
+                fetched[ours] = theirs
             else:
                 self._warn_unread(f"the output {name!r}", "it cannot fetch a tensor inside a function")
         updates = bool(state) or self._options.fresh_state
@@ -112,9 +112,9 @@ class TensorFlowReference(Reference):
         compile_calls = any(name not in outer for name in self._substitutes)
         loaded = replace(loaded, variables=loaded.variables | before)
         effects = self._model.effects if updates else None
-        native = run_native(loaded, given, ends.values(), inner, compile_calls, effects)
+        native = run_native(loaded, given, fetched.values(), inner, compile_calls, effects)
         found = {} if state else {str(tensor): array for tensor, array in native.items()}
-        return found | {str(ours): native[theirs] for ours, theirs in ends.items()}
+        return found | {str(ours): native[theirs] for ours, theirs in fetched.items()}
 
     def _warn_unread(self, what: str, cause: str) -> None:
         message = (

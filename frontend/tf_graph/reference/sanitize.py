@@ -17,7 +17,7 @@ from tf2ir.ir.reachability import closure
 from tf2ir.wire.tensorflow_schema import Proto
 
 _HARMLESS_OPS = STRUCTURAL_OPS - {"Assert"} - VARIABLE_OPS - (PLACEHOLDER_OPS - {"PlaceholderWithDefault"})
-# The model's claims about shapes need not hold once the caller has opened a size.
+# The model's claims about shapes need not hold once the caller has made a dimension dynamic.
 _DROPPED_ATTRIBUTES = ("_class", "_output_shapes", "_input_shapes", "_kernel")
 
 
@@ -40,10 +40,10 @@ def sanitize(graph_def: Proto, wanted: Collection[str], given: Collection[str], 
         if may_update and is_state_update(node.op)
     }
     usable = set(called) | updates  # the names of ops as well as of functions, since a node calls either alike
-    while broken := {name for name in usable - updates if not _defuse_function(functions[name], usable)}:
+    while broken := {name for name in usable - updates if not _sanitize_function(functions[name], usable)}:
         usable -= broken
     _remove(graph_def.node, nodes.keys() - needed.keys())
-    _defuse_nodes(graph_def.node, given, usable)
+    _sanitize_nodes(graph_def.node, given, usable)
     for index in reversed(range(len(graph_def.library.function))):
         if graph_def.library.function[index].signature.name not in usable:
             del graph_def.library.function[index]
@@ -51,9 +51,9 @@ def sanitize(graph_def: Proto, wanted: Collection[str], given: Collection[str], 
         graph_def.library.ClearField(name)
 
 
-def _defuse_function(function: Proto, usable: Collection[str]) -> bool:
-    """Whether it still has all its results."""
-    removed = _defuse_nodes(function.node_def, (), usable)
+def _sanitize_function(function: Proto, usable: Collection[str]) -> bool:
+    """Sanitize a function, and tell whether it still has all its results."""
+    removed = _sanitize_nodes(function.node_def, (), usable)
     for name in [name for name, node in function.control_ret.items() if node in removed]:
         del function.control_ret[name]
     function.signature.control_output[:] = function.control_ret
@@ -62,7 +62,7 @@ def _defuse_function(function: Proto, usable: Collection[str]) -> bool:
     return removed.isdisjoint(map(_producer, function.ret.values()))
 
 
-def _defuse_nodes(nodes: Proto, given: Collection[str], usable: Collection[str]) -> set[str]:
+def _sanitize_nodes(nodes: Proto, given: Collection[str], usable: Collection[str]) -> set[str]:
     """Remove the harmful nodes and those that need their values, and return their names."""
     users: dict[str, list[Proto]] = defaultdict(list)
     for node in nodes:

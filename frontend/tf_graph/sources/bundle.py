@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tf2ir.frontend.tf_graph.sources.old_checkpoints import OldCheckpoint, old_checkpoint_files, place_of
+from tf2ir.frontend.tf_graph.sources.old_checkpoints import OldCheckpoint, old_checkpoint_files, region_of
 from tf2ir.frontend.tf_graph.sources.scanning import read_varint
 from tf2ir.frontend.tf_graph.sources.sorted_table import masked_checksum, read_table
 from tf2ir.frontend.tf_graph.sources.stored import StoredFile, any_case, read_head
@@ -40,7 +40,7 @@ class Bundle:
         return self._values[key]
 
     def read_object(self, node_id: int) -> Array:
-        """The value of the variable with this place in a TensorFlow 2 object graph."""
+        """The value of the variable with this index in a TensorFlow 2 object graph."""
         objects = self._objects
         for attribute in objects[node_id].attributes if 0 <= node_id < len(objects) else ():
             if attribute.name == "VARIABLE_VALUE":
@@ -98,11 +98,11 @@ class Bundle:
             raise DecodeError("the slices of a variable do not cover it")
         whole = np.zeros(shape, weight_dtype(entry.dtype))
         for extents, part in parts:
-            place = place_of(extents)
+            region = region_of(extents)
             value = self._read_entry(part)
-            if len(place) != whole.ndim or whole[place].shape != value.shape:
+            if len(region) != whole.ndim or whole[region].shape != value.shape:
                 raise DecodeError("a slice does not fit its variable")
-            whole[place] = value
+            whole[region] = value
         return finished_tensor(whole)
 
     def _shard_name(self, entry: Proto) -> str:

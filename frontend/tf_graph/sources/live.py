@@ -113,11 +113,11 @@ def _trace(tf: Any, function: Any, given: Mapping[str, InputSpec]) -> Any:
     by_name = named.keys() <= function.function_type.parameters.keys()
     seen: dict[str | int, set[str]] = {}
     for trace in traces:
-        for place, tensor in enumerate(trace.inputs):
-            seen.setdefault(tensor.op.name if by_name else place, set()).add(tensor.dtype.name)
+        for position, tensor in enumerate(trace.inputs):
+            seen.setdefault(tensor.op.name if by_name else position, set()).add(tensor.dtype.name)
     specs = {}
-    for place, (name, spec) in enumerate(named.items()):
-        dtype, *others = [spec.dtype] if spec.dtype else sorted(seen.get(name if by_name else place, ["float32"]))
+    for position, (name, spec) in enumerate(named.items()):
+        dtype, *others = [spec.dtype] if spec.dtype else sorted(seen.get(name if by_name else position, ["float32"]))
         if others:
             cause = f"its input {name!r} was traced as {dtype} and as {' and '.join(others)}"
             raise ConversionError(cause, remedy=ask_for_dtypes(named, [name]))
@@ -127,7 +127,7 @@ def _trace(tf: Any, function: Any, given: Mapping[str, InputSpec]) -> Any:
 
 
 def ask_for_dtypes(inputs: Mapping[str, InputSpec], unknown: Sequence[str]) -> Remedy:
-    """Only objects in Python are traced without knowing their dtypes, so no flag spells this."""
+    """Only objects in Python are traced without knowing their dtypes, so there is no flag for this."""
     specs = (
         f"{name!r}: tf.TensorSpec({list(spec.shape or ())}, {'DTYPE' if spec.dtype is None else repr(spec.dtype)})"
         for name, spec in inputs.items()

@@ -112,10 +112,10 @@ def _restore(bundle: Bundle, key: bytes, part: bytes, reshaped_for: NodeDef | No
 def _part_of(whole: Array, part: bytes) -> Array:
     """For a partition of a variable, `part` is the whole shape and then a slice: `8 4 0,2:-`."""
     extents = [re.fullmatch(rb"-|(\d{1,18}),(\d{1,18})", extent) for extent in part.split(b" ")[-1].split(b":")]
-    place = [slice(int(e[1]), int(e[1]) + int(e[2])) if e[1] else slice(None) for e in extents if e]
-    if not len(place) == len(extents) == whole.ndim:
+    region = [slice(int(e[1]), int(e[1]) + int(e[2])) if e[1] else slice(None) for e in extents if e]
+    if not len(region) == len(extents) == whole.ndim:
         raise ConversionError(f"the saver's slice {part!r} does not fit the stored shape {list(whole.shape)}")
-    return whole[tuple(place)]
+    return whole[tuple(region)]
 
 
 def _string_at(node: NodeDef | None, index: int) -> bytes:

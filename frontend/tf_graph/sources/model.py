@@ -78,11 +78,13 @@ class Signature:
         return cls(in_natural_order(inputs), in_natural_order(outputs), aliases)
 
     def under_graph_names(self) -> "Signature":
-        """With the names and the order that tf2onnx's --use-graph-names gives."""
-        inputs, outputs = ([*sorted(ends.items())] for ends in (self.inputs, self.outputs))
+        """Give the signature the names and the order of tf2onnx's --use-graph-names."""
+        inputs, outputs = ([*sorted(side.items())] for side in (self.inputs, self.outputs))
         if "Identity" in self.aliases:
-            return Signature(*({f"{key}:0": end for key, end in ends} for ends in (inputs, self.aliases.items())))
-        return Signature(*({str(end.tensor): end for _, end in ends} for ends in (inputs, outputs)))
+            return Signature(
+                *({f"{key}:0": endpoint for key, endpoint in side} for side in (inputs, self.aliases.items()))
+            )
+        return Signature(*({str(endpoint.tensor): endpoint for _, endpoint in side} for side in (inputs, outputs)))
 
 
 class Model:
@@ -173,6 +175,6 @@ def _read_nodes(protos: Iterable[Proto]) -> dict[str, NodeDef]:
 
 
 def attributes_of(proto: Proto) -> dict[str, Proto]:
-    """A message's attributes in a plain dict: looking up a missing key in the message itself would add it."""
+    """A message's attributes in a dict: looking up a missing key in the message itself would add it."""
     attr = proto.attr
     return {name: attr[name] for name in attr}

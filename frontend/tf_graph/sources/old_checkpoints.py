@@ -22,7 +22,7 @@ def old_checkpoint_files(prefix: Path) -> list[Path]:
     return sorted(path for path in prefix.parent.glob("*-?????-of-?????") if path.name[:-15] == prefix.name)
 
 
-def place_of(extents: Proto) -> tuple[slice, ...]:
+def region_of(extents: Proto) -> tuple[slice, ...]:
     """An extent without a length is a whole axis."""
     return tuple(slice(e.start, e.start + e.length if e.length else None) for e in extents)
 
@@ -50,8 +50,8 @@ class OldCheckpoint:
             extents = message_class("Slice").FromString(stated).extent
             if len(extents) != len(shape):
                 raise DecodeError("a slice does not fit its variable")
-            place: Any = (*place_of(extents), ...)  # a view, of a scalar too
-            elements = value[place]
+            region: Any = (*region_of(extents), ...)  # a view, of a scalar too
+            elements = value[region]
             tensor = message_class("TensorProto").FromString(data)
             tensor.dtype = whole.dtype
             tensor.ClearField("tensor_shape")

@@ -57,8 +57,8 @@ SHAPE_OPS = frozenset({"Rank", "Shape", "ShapeN", "Size"})
 
 def condition_of(node: "NodeDef") -> "Tensor | None":
     """The tensor that a Switch, an If or a Case branches on."""
-    place = 1 if node.op in SWITCH_OPS else 0 if node.op in IF_OPS or node.op in CASE_OPS else len(node.inputs)
-    return node.inputs[place] if place < len(node.inputs) else None
+    index = 1 if node.op in SWITCH_OPS else 0 if node.op in IF_OPS or node.op in CASE_OPS else len(node.inputs)
+    return node.inputs[index] if index < len(node.inputs) else None
 
 
 def is_state_update(op: str) -> bool:

@@ -20,7 +20,7 @@ MAX_REPEATED_BYTES = 1 << 30
 
 _BFLOAT16 = np.dtype("V2")
 _RENAMED = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
-# The field that lists a tensor's values. Quantised types are their plain integers.
+# The field that lists a tensor's values. A quantized type is read as its integers.
 _VALUE_FIELDS = {
     "float16": "half_val",
     _BFLOAT16.name: "half_val",
@@ -36,10 +36,10 @@ _VALUE_FIELDS = {
 
 def dtype_name(code: int) -> str:
     """What TensorFlow's Python API calls a DataType: float32, quint8, string."""
-    plain = code - REFERENCE_OFFSET if code > REFERENCE_OFFSET else code
-    if not 0 <= plain < len(DATA_TYPES):
+    base = code - REFERENCE_OFFSET if code > REFERENCE_OFFSET else code
+    if not 0 <= base < len(DATA_TYPES):
         return f"number {code}"
-    return _RENAMED.get(DATA_TYPES[plain], DATA_TYPES[plain].lower())
+    return _RENAMED.get(DATA_TYPES[base], DATA_TYPES[base].lower())
 
 
 def decode_dtype(code: int) -> np.dtype[Any]:

@@ -77,14 +77,14 @@ def _read_json(path: Path) -> Any:
 
 
 def _for_protobuf(item: dict[str, Any]) -> dict[str, Any]:
-    """Early converters wrote a string as the list of its bytes. Protobuf refuses its own spelling of the top float."""
+    """Early converters wrote a string as the list of its bytes. Protobuf refuses its own text for the largest float."""
 
-    def spelled(value: Any) -> Any:
+    def encoded(value: Any) -> Any:
         is_bytes = isinstance(value, list) and value and all(type(byte) is int for byte in value)
         return base64.b64encode(bytes(value)).decode() if is_bytes else value
 
     if isinstance(item.get("s"), list):
-        item["s"] = spelled([spelled(entry) for entry in item["s"]])
+        item["s"] = encoded([encoded(entry) for entry in item["s"]])
     if isinstance(item.get("f"), float) and abs(item["f"]) == _LARGEST_FLOAT[0]:
         item["f"] = math.copysign(_LARGEST_FLOAT[1], item["f"])
     return item

@@ -17,7 +17,7 @@ from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.ir.errors import ConversionError
 
 _DTYPES = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
-_QUANTISED_DTYPES = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
+_QUANTIZED_DTYPES = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 _GZIP = b"\x1f\x8b\x08"
 _MAX_STRING_BYTES = 256 << 20
 
@@ -36,10 +36,10 @@ def damage(part: str) -> Iterator[None]:
 
 
 def unpacked(path: Path, limit: int, may_be_packed: bool = True) -> bytes:
-    """Up to `limit` bytes of a file. TensorFlow Hub serves these files gzipped, under their plain names."""
+    """Up to `limit` bytes of a file. TensorFlow Hub serves these files gzipped, with no suffix for it."""
     if not (read_head(path).startswith(_GZIP) and may_be_packed):
-        with path.open("rb") as plain:
-            return plain.read(min(limit, path.stat().st_size))
+        with path.open("rb") as file:
+            return file.read(min(limit, path.stat().st_size))
     try:
         with gzip.open(path) as file:
             return file.read(min(limit, path.stat().st_size * 1100))  # deflate cannot do better
@@ -64,11 +64,16 @@ def read_weights(model: Path, manifest: Any) -> dict[str, Array | list[bytes]]:
 
 
 def _shard(model: Path, name: str, seen: set[Path]) -> Path:
-    spelled = PureWindowsPath(name)  # which knows both kinds of slash
-    path = model.parent.joinpath(*spelled.parts)
+    relative = PureWindowsPath(name)  # which knows both kinds of slash
+    path = model.parent.joinpath(*relative.parts)
     # In a download cache, the model and its shards are all links into one other folder.
     folders = model.parent.resolve(), model.resolve().parent
-    if spelled.anchor or ".." in spelled.parts or "://" in name or not any(map(path.resolve().is_relative_to, folders)):
+    if (
+        relative.anchor
+        or ".." in relative.parts
+        or "://" in name
+        or not any(map(path.resolve().is_relative_to, folders))
+    ):
         raise ConversionError(f"the shard {name!r} lies outside the model's folder; put it beside {model.name}")
     if not path.is_file():
         raise ConversionError(f"the shard {name!r} is missing; copy all the shards into the folder of {model.name}")
@@ -82,7 +87,7 @@ def _joined(shards: list[Path], entries: list[Any]) -> bytes:
     has_strings = any(entry["dtype"] == "string" for entry in entries)
     needed = sum(_count(entry) * _stored_dtype(entry).itemsize for entry in entries if entry["dtype"] != "string")
     sizes = [path.stat().st_size for path in shards]
-    room, parts = needed + 1 + has_strings * _MAX_STRING_BYTES, []
+    room, parts = needed + 1 + (_MAX_STRING_BYTES if has_strings else 0), []
     for path, size in zip(shards, sizes, strict=True):
         if size:
             parts.append(unpacked(path, room, may_be_packed=sum(sizes) != needed))
@@ -94,7 +99,7 @@ def _joined(shards: list[Path], entries: list[Any]) -> bytes:
 
 
 def _misfit(shards: list[Path], found: int, needed: int) -> ConversionError:
-    names = ", ".join(path.name for path in shards[:8]) + ", ..." * (len(shards) > 8)
+    names = ", ".join(path.name for path in shards[:8]) + (", ..." if len(shards) > 8 else "")
     return ConversionError(
         f"the weights take {needed:,} bytes, but their shards ({names}) hold {found:,}: one is cut short, damaged or "
         "of another model; copy them again"
@@ -111,9 +116,9 @@ def _count(entry: Any) -> int:
 
 
 def _stored_dtype(entry: Any) -> np.dtype[Any]:
-    quantisation = entry.get("quantization")
-    known, name = (_QUANTISED_DTYPES, quantisation["dtype"]) if quantisation else (_DTYPES, entry["dtype"])
-    if name not in known or (quantisation and entry["dtype"] not in ("float32", "int32")):
+    quantization = entry.get("quantization")
+    known, name = (_QUANTIZED_DTYPES, quantization["dtype"]) if quantization else (_DTYPES, entry["dtype"])
+    if name not in known or (quantization and entry["dtype"] not in ("float32", "int32")):
         raise ConversionError(f"the weight {entry['name']!r} is stored as {name!r}, which TensorFlow.js does not read")
     return np.dtype(known[name])
 
@@ -130,9 +135,11 @@ def _read(entry: Any, data: bytes, position: int) -> tuple[Array | list[bytes], 
             strings.append(data[start:position])
         return strings, position
     stored = np.frombuffer(data, _stored_dtype(entry), _count(entry), position).reshape([*map(int, entry["shape"])])
-    values, levels = stored, entry.get("quantization")
-    if levels and levels["dtype"] != "float16":
-        values = stored * np.float64(float(levels["scale"])) + float(levels["min"])  # in double, as JavaScript does
+    values, parameters = stored, entry.get("quantization")
+    if parameters and parameters["dtype"] != "float16":
+        values = stored * np.float64(float(parameters["scale"])) + float(
+            parameters["min"]
+        )  # in double, as JavaScript does
         values = np.floor(values + 0.5) if entry["dtype"] == "int32" else values
     with np.errstate(all="ignore"):
         return np.asarray(values).astype(entry["dtype"], copy=False), position + stored.nbytes

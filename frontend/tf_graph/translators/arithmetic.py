@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and casts, cell by cell."""
+"""Elementwise arithmetic, comparisons, logic and casts."""
 
 import functools
 import math
@@ -92,7 +92,7 @@ def reciprocal(b: FoldingBuilder, x: Node) -> Node:
 
 
 def _log_of_root_sum(b: FoldingBuilder, x: Node, shift: int) -> Node:
-    """`log(x + sqrt(x*x + shift))` for a large x, whose square may overflow."""
+    """Compute `log(x + sqrt(x*x + shift))` for a large x, whose square may overflow."""
     root = b.elementwise("sqrt", b.add(b.div(b.div(shift, x), x), 1))
     return b.add(b.elementwise("log", x), b.elementwise("log1p", root))
 
@@ -114,7 +114,7 @@ def _mean_of_both_signs(b: FoldingBuilder, function: str, combine: str, x: Node)
     return b.mul(b.elementwise(combine, *both), 0.5)
 
 
-_SPELLED: dict[str, Callable[[FoldingBuilder, Node], Node]] = {
+_DECOMPOSED: dict[str, Callable[[FoldingBuilder, Node], Node]] = {
     "Tan": lambda b, x: b.div(b.elementwise("sin", x), b.elementwise("cos", x)),
     "Sinh": lambda b, x: _mean_of_both_signs(b, "expm1", "sub", x),
     "Cosh": lambda b, x: _mean_of_both_signs(b, "exp", "add", x),
@@ -124,10 +124,10 @@ _SPELLED: dict[str, Callable[[FoldingBuilder, Node], Node]] = {
 }
 
 
-@translates(*_SPELLED)
-def spelled(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
+@translates(*_DECOMPOSED)
+def decomposed(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require_float(x)
-    return b.cast(_SPELLED[node.op](b, b.widened(x)), x.dtype)
+    return b.cast(_DECOMPOSED[node.op](b, b.widened(x)), x.dtype)
 
 
 @translates("IsFinite", "IsInf", "IsNan")

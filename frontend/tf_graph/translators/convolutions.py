@@ -1,4 +1,4 @@
-"""Convolutions: plain, grouped, depthwise and transposed, all as the IR's one conv."""
+"""Convolutions: ordinary, grouped, depthwise and transposed, all as the IR's one conv."""
 
 from google.protobuf.message import DecodeError
 

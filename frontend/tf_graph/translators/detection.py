@@ -36,12 +36,13 @@ def suppression(b: FoldingBuilder, corners: Node, scores: Node, limit: Node, iou
 @translates("NonMaxSuppressionV4", "NonMaxSuppressionV5")
 def padded_suppression(b: FoldingBuilder, node: TensorFlowNode, *inputs: Node) -> tuple[Node, ...]:
     has_sigma = node.op.endswith("5")
-    require(len(inputs) == 5 + has_sigma, f"it takes {5 + has_sigma} inputs, not {len(inputs)}")
+    count = 6 if has_sigma else 5
+    require(len(inputs) == count, f"it takes {count} inputs, not {len(inputs)}")
     corners, scores, limit, iou, threshold = inputs[:5]
     sigma, padded = inputs[5] if has_sigma else None, node.flag("pad_to_max_output_size", False)
     drops = node.flag("_soft_drops", False)  # the reader of TensorFlow.js sets it
-    indices, kept, count = nms.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded, drops)
-    return (indices, kept, count) if has_sigma else (indices, count)
+    indices, kept, valid = nms.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded, drops)
+    return (indices, kept, valid) if has_sigma else (indices, valid)
 
 
 translates("NonMaxSuppressionWithOverlaps")(nms.suppression_by_overlaps)
@@ -67,24 +68,24 @@ def combined_suppression(
     corners, scores = b.transpose(corners, (0, 2, 1, 3)), b.transpose(scores, (0, 2, 1))
     is_shared = corners.shape[1] == 1
     if not is_shared:
-        b.guards.equal(corners.shape[1], classes, "the count of boxes for each place, and of classes")
+        b.guards.equal(corners.shape[1], classes, "the count of boxes for each anchor, and of classes")
     groups, each = (images, classes) if is_shared else (images * classes, 1)
     grouped = b.reshape(corners, (groups, *corners.shape[2:])), b.reshape(scores, (groups, each, length))
     group, kind, box = Term(b, nms.hard_suppression(b, *grouped, per_class, iou, threshold)).columns(3, "the rows")
-    places = squeezed(b, ((group * b.dims(each) + kind) * b.dims(length) + box).node, [1])
+    indices = squeezed(b, ((group * b.dims(each) + kind) * b.dims(length) + box).node, [1])
     flat = b.reshape(scores, [scores.type.size])
-    kept = b.apply(ops.Scatter(0), filled(b, -math.inf, flat.dtype, flat.shape), places, b.gather(flat, places, 0))
+    kept = b.apply(ops.Scatter(0), filled(b, -math.inf, flat.dtype, flat.shape), indices, b.gather(flat, indices, 0))
     best, where_from = top_k(b, b.reshape(kept, (images, classes * length)), minimum(rows, classes * length))
 
-    is_valid, place, divisor = Term(b, best) > -math.inf, Term(b, where_from), b.dims(maximum(length, 1))
+    is_valid, index, divisor = Term(b, best) > -math.inf, Term(b, where_from), b.dims(maximum(length, 1))
     table = b.reshape(corners, (images, corners.shape[1] * length, corners.shape[3]))
-    picked = gather.gather(b, table, (place % divisor if is_shared else place).node, 1, batch_dims=1)
+    picked = gather.gather(b, table, (index % divisor if is_shared else index).node, 1, batch_dims=1)
     if node.flag("clip_boxes", True):
         picked = b.elementwise("clip", picked, 0, 1)
     results = (
         b.elementwise("select", expanded(b, is_valid.node, 2), picked, 0),
         is_valid.choose(best, 0).node,
-        is_valid.choose(place / divisor, 0).astype(np.float32).node,
+        is_valid.choose(index / divisor, 0).astype(np.float32).node,
     )
     padded = (pad_axis(b, y, 1, (0, rows - y.shape[1])) for y in results)
     return *padded, b.reduce("sum", is_valid.astype(np.int32).node, [1], keep_dims=False)

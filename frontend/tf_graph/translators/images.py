@@ -1,4 +1,4 @@
-"""Plain resizes, and the ops on colours."""
+"""Nearest, linear and cubic resizes, and the ops on colours."""
 
 import numpy as np
 

@@ -20,23 +20,25 @@ _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 translates("MatrixDiag")(diagonals.matrix_diag)
 
 
-def _signed(b: FoldingBuilder, cell: Element) -> Dim:
+def _signed(b: FoldingBuilder, element: Element) -> Dim:
     """A computed number of either sign, as the difference of two sizes."""
-    if not isinstance(cell, Computed):
-        return cell
-    number = as_term(b, cell)
+    if not isinstance(element, Computed):
+        return element
+    number = as_term(b, element)
     return b.size(number.apply("max", 0).node) - b.size((-number).apply("max", 0).node)
 
 
 def _band(b: FoldingBuilder, node: TensorFlowNode, k: Node, is_single: bool = False) -> Band:
-    """Whether two computed ends are equal decides a rank, so they are held apart unless the band `is_single`."""
-    ends = [_signed(b, cell) for cell in element_list(b, k, "k")]
-    require(1 <= len(ends) <= 2, f"k must be one diagonal, or a low and a high one, not {ends}")
+    """Whether two computed bounds are equal decides a rank, so they are held apart unless the band `is_single`."""
+    bounds = [_signed(b, element) for element in element_list(b, k, "k")]
+    require(1 <= len(bounds) <= 2, f"k must be one diagonal, or a low and a high one, not {bounds}")
     if is_single:
-        ends = [b.guards.equal(ends[0], ends[-1], "the ends of k, for one diagonal")]
-    elif ends[0] != ends[-1]:
-        b.guards.at_least(ends[-1], ends[0] + 1, "the high end of k must be above the low one")
-    return Band(ends[0], ends[-1], node.choice("align", _ALIGNMENTS, "RIGHT_LEFT" if "V3" in node.op else "LEFT_LEFT"))
+        bounds = [b.guards.equal(bounds[0], bounds[-1], "the bounds of k, for one diagonal")]
+    elif bounds[0] != bounds[-1]:
+        b.guards.at_least(bounds[-1], bounds[0] + 1, "the high bound of k must be above the low one")
+    return Band(
+        bounds[0], bounds[-1], node.choice("align", _ALIGNMENTS, "RIGHT_LEFT" if "V3" in node.op else "LEFT_LEFT")
+    )
 
 
 @translates("MatrixDiagV2", "MatrixDiagV3")

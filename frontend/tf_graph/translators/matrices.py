@@ -106,10 +106,8 @@ def band_part(b: FoldingBuilder, x: Node, lower: Node, upper: Node) -> Node:
     require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
     row, column = (b.positions(x.shape[axis], axis, x.rank) for axis in (-2, -1))
     for operand, distance in ((lower, b.sub(row, column)), (upper, b.sub(column, row))):
-        width = as_term(
-            b, element_list(b, operand, "the band's width", 1)[0]
-        )  # a negative one keeps the whole triangle
-        if (is_whole := width < 0).node.constant is None:
+        width = as_term(b, element_list(b, operand, "the band's width", 1)[0])
+        if (is_whole := width < 0).node.constant is None:  # A negative width keeps the whole triangle.
             x = (is_whole | (width >= distance)).choose(x, 0).node
         elif not is_whole.node.constant:
             x = (width >= distance).choose(x, 0).node

@@ -1,4 +1,4 @@
-"""Ops that quantise, pretend to, or undo it."""
+"""Fake quantization, dequantization and QuantizeAndDequantize."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def fake_quant(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high
 
 
 def _ranges(b: FoldingBuilder, x: Node, axis: int, *bounds: Node) -> list[Node]:
-    """Bounds for each cell of `axis`, or for the whole tensor if that is -1, shaped to broadcast."""
+    """Shape the bounds to broadcast along `axis`, or over the whole tensor if that is -1."""
     return [
         b.reshape(bound, (1,) * x.rank) if axis == -1 else along(b, bound, x, axis, "the range") for bound in bounds
     ]
@@ -40,15 +40,15 @@ def dequantize(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high
     mode = node.choice("mode", ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "MIN_COMBINED")
     first, last, narrow_range = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max, node.flag("narrow_range", False)
     low, high = _ranges(b, x, node.integer("axis", -1), low, high)
-    levels = b.cast(x, np.float32)
+    integers = b.cast(x, np.float32)
     if mode == "SCALED":
         step = b.div(high, last)
-        return b.mul(levels, b.elementwise("max", b.div(low, first + narrow_range), step) if first else step)
+        return b.mul(integers, b.elementwise("max", b.div(low, first + narrow_range), step) if first else step)
     step = b.div(b.sub(high, low), last - first)
     if mode == "MIN_COMBINED":
-        return b.add(b.mul(b.sub(levels, first) if first else levels, step), low)
-    on_grid = where(b, "equal", low, high, low, b.mul(round_away(b, b.div(low, step)), step))
-    return b.add(b.mul(levels, step), b.sub(on_grid, b.mul(step, first)))
+        return b.add(b.mul(b.sub(integers, first) if first else integers, step), low)
+    nudged = where(b, "equal", low, high, low, b.mul(round_away(b, b.div(low, step)), step))
+    return b.add(b.mul(integers, step), b.sub(nudged, b.mul(step, first)))
 
 
 @translates("QuantizeAndDequantize")
@@ -71,7 +71,7 @@ def round_trip_by_operand(b: FoldingBuilder, node: TensorFlowNode, x: Node, low:
 def _round_trip(
     b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node, bits: int, range_given: bool
 ) -> Node:
-    """Rounds to a grid through zero, whose step is set by the end of the range that needs the wider one."""
+    """Round to multiples of a scale, which the bound of the range that needs the larger one sets."""
     require_float(x)
     require(1 <= bits <= 62, f"num_bits must be from 1 to 62, not {bits}")
     axis, narrow_range = node.integer("axis", -1), node.flag("narrow_range", False)
@@ -84,8 +84,8 @@ def _round_trip(
         others = [other for other in range(x.rank) if axis == -1 or other != axis_in(x.rank, axis)]
         low, high = b.reduce("min", x, others), b.reduce("max", x, others)
     from_low, from_high = (
-        where(b, "greater", b.mul(bound, level), 0, b.div(level, bound), float(np.finfo(x.dtype).max))
-        for bound, level in ((low, first), (high, last))
+        where(b, "greater", b.mul(bound, integer), 0, b.div(integer, bound), float(np.finfo(x.dtype).max))
+        for bound, integer in ((low, first), (high, last))
     )
     low_decides = b.elementwise("less", from_low, from_high)
     step = b.elementwise("select", low_decides, b.div(low, first), b.div(high, last))

@@ -1,4 +1,4 @@
-"""TensorFlow 1's quantised ops, which give integers and then the two ends of their range."""
+"""TensorFlow 1's quantized ops, which give integers and then the two bounds of their range."""
 
 import functools
 
@@ -26,41 +26,37 @@ _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
 def quantize(b: FoldingBuilder, node: TensorFlowNode, data: Node, least: Node, most: Node) -> Ranged:
     dtype, axis = node.dtype("T"), node.integer("axis", -1)
     require(
-        data.dtype == F32 and dtype.kind in "iu" and dtype.itemsize <= 2, f"it cannot quantise {data.dtype} to {dtype}"
+        data.dtype == F32 and dtype.kind in "iu" and dtype.itemsize <= 2, f"it cannot quantize {data.dtype} to {dtype}"
     )
     mode = node.choice("mode", ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "MIN_COMBINED")
-    rounded = (
-        np.rint
-        if node.choice("round_mode", ("HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"), "HALF_AWAY_FROM_ZERO") == "HALF_TO_EVEN"
-        else round_away
-    )
+    rounding = node.choice("round_mode", ("HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"), "HALF_AWAY_FROM_ZERO")
+    rounded = np.rint if rounding == "HALF_TO_EVEN" else round_away
     x = as_array(b, data)
     low, high = (
-        as_array(b, b.reshape(end, ()) if axis == -1 else along(b, end, data, axis, "the range"))
-        for end in (least, most)
+        as_array(b, b.reshape(bound, ()) if axis == -1 else along(b, bound, data, axis, "the range"))
+        for bound in (least, most)
     )
     least_width = np.maximum(np.maximum(np.abs(low), np.abs(high)), 1) * node.number("ensure_minimum_range", 0.01)
-    grid = Range(np.minimum(low, 0), np.maximum(np.maximum(high, np.minimum(low, 0) + least_width), 0), dtype)
-    first, last = grid.first + node.flag("narrow_range", False), grid.first + grid.count
+    bounds = Range(np.minimum(low, 0), np.maximum(np.maximum(high, np.minimum(low, 0) + least_width), 0), dtype)
+    first, last = bounds.first + node.flag("narrow_range", False), bounds.first + bounds.count
     if mode == "MIN_FIRST":
-        levels = grid.quantized(x)
+        integers = bounds.quantized(x)
     elif mode == "SCALED":
-        ends = (grid.low, first), (grid.high, last)
-        scale = np.minimum(*(np.where(end * level > 0, level / end, np.finfo(F32).max) for end, level in ends))
-        grid = Range(first / scale, last / scale, dtype)
-        levels = rounded(np.clip(x, grid.low, grid.high) * scale)
+        limits = (bounds.low, first), (bounds.high, last)
+        scale = np.minimum(*(np.where(real * q > 0, q / real, np.finfo(F32).max) for real, q in limits))
+        bounds = Range(first / scale, last / scale, dtype)
+        integers = rounded(np.clip(x, bounds.low, bounds.high) * scale)
     else:
-        steps = (np.clip(x, grid.low, grid.high) - grid.low) * (grid.count / (grid.high - grid.low).astype(F64)).astype(
-            F32
-        )
-        levels = round_away(steps + grid.first) if grid.first else steps + 0.5
-    least, most = (b.reshape(end, () if axis == -1 else least.shape) for end in grid.nodes)
-    return levels.astype(dtype).node, least, most
+        offset = np.clip(x, bounds.low, bounds.high) - bounds.low
+        steps = offset * (bounds.count / (bounds.high - bounds.low).astype(F64)).astype(F32)
+        integers = round_away(steps + bounds.first) if bounds.first else steps + 0.5
+    least, most = (b.reshape(bound, () if axis == -1 else least.shape) for bound in bounds.nodes)
+    return integers.astype(dtype).node, least, most
 
 
-def _used(b: FoldingBuilder, x: Node, grid: Range) -> Range:
+def _used(b: FoldingBuilder, x: Node, bounds: Range) -> Range:
     """The part of a range that a tensor uses, and zero."""
-    low, high = (grid.real(as_array(b, b.reduce(kind, x, range(x.rank), keep_dims=False))) for kind in ("min", "max"))
+    low, high = (bounds.real(as_array(b, b.reduce(kind, x, range(x.rank), keep_dims=False))) for kind in ("min", "max"))
     return Range(np.minimum(low, 0), high, _UINT8)
 
 
@@ -72,7 +68,7 @@ def used_range(b: FoldingBuilder, x: Node, low: Node, high: Node) -> tuple[Node,
 @translates("Requantize", "QuantizeDownAndShrinkRange")
 def requantize(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node, *asked: Node) -> Ranged:
     require((x.dtype, node.dtype("out_type")) == (_INT32, _UINT8), "it takes qint32 to quint8")
-    require(len(asked) == 2 * (node.op == "Requantize"), "it has the wrong count of inputs")
+    require(len(asked) == (2 if node.op == "Requantize" else 0), "it has the wrong count of inputs")
     source = Range.of(b, x, low, high)
     target = Range.of(b, b.constant(0, _UINT8), *asked) if asked else _used(b, x, source)
     return to_bytes(as_array(b, x), source, target).node, *target.nodes
@@ -80,8 +76,8 @@ def requantize(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high
 
 def _centred(b: FoldingBuilder, x: Node, low: Node, high: Node) -> tuple[Node, Range]:
     require(x.dtype == _UINT8, f"the operands must be quint8, not {x.dtype}")
-    grid = Range.of(b, x, low, high)
-    return b.sub(b.cast(x, _INT32), grid.level_of(0).astype(_INT32).node), grid
+    bounds = Range.of(b, x, low, high)
+    return b.sub(b.cast(x, _INT32), bounds.integer_of(0).astype(_INT32).node), bounds
 
 
 @translates("QuantizedConv2D", "QuantizedMatMul", "QuantizedMul")
@@ -111,21 +107,21 @@ def bias_add(
     require(node.dtype("out_type") == _INT32, "the result must be qint32")
     first, second = Range.of(b, x, low, high), Range.of(b, bias, bias_low, bias_high)
     total, bias = first.plus(second, 17), along(b, bias, x, -1, "the bias")
-    terms = [total.quantized(grid.dequantized(as_array(b, z))) for z, grid in ((x, first), (bias, second))]
-    return (terms[0] + terms[1] + total.clamped(total.level_of(0))).node, *total.nodes
+    terms = [total.quantized(bounds.dequantized(as_array(b, z))) for z, bounds in ((x, first), (bias, second))]
+    return (terms[0] + terms[1] + total.clamped(total.integer_of(0))).node, *total.nodes
 
 
 @translates("QuantizedAdd")
 def add(b: FoldingBuilder, x: Node, y: Node, x_low: Node, x_high: Node, y_low: Node, y_high: Node) -> Ranged:
-    """A step of each operand is rounded to the sum's grid once. An operand of one cell is rounded whole."""
+    """A step of each operand is rounded to the sum's scale once. An operand of one element is rounded whole."""
     require(x.dtype == y.dtype == _UINT8, f"the operands must be quint8, not {x.dtype} and {y.dtype}")
     first, second = Range.of(b, x, x_low, x_high), Range.of(b, y, y_low, y_high)
     total, single = first.plus(second, 14), next((k for k, z in enumerate((x, y)) if z.type.size == 1), None)
 
-    def term(z: Node, grid: Range, is_single: bool) -> Values:
+    def term(z: Node, bounds: Range, is_single: bool) -> Values:
         if is_single:
-            return total.clamped(total.level(grid.real(as_array(b, z))))
-        start, following = (total.level(grid.real(as_array(b, b.constant(level)))) for level in (0, 1))
+            return total.clamped(total.nearest(bounds.real(as_array(b, z))))
+        start, following = (total.nearest(bounds.real(as_array(b, b.constant(integer)))) for integer in (0, 1))
         return total.clamped(start + as_array(b, z).astype(np.int64) * (following - start))
 
     return (term(x, first, single == 0) + term(y, second, single == 1)).node, *total.nodes
@@ -134,9 +130,11 @@ def add(b: FoldingBuilder, x: Node, y: Node, x_low: Node, x_high: Node, y_low: N
 @translates("QuantizedRelu", "QuantizedRelu6")
 def relu(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Ranged:
     require(node.dtype("out_type", _UINT8) == x.dtype, "the result must have the input's dtype")
-    grid = Range.of(b, x, low, high)
-    y = np.maximum(as_array(b, x), grid.clamped(grid.level_of(0)))
-    return (y if node.op == "QuantizedRelu" else np.minimum(y, grid.clamped(grid.level_of(6)))).node, *grid.nodes
+    bounds = Range.of(b, x, low, high)
+    y = np.maximum(as_array(b, x), bounds.clamped(bounds.integer_of(0)))
+    if node.op == "QuantizedRelu6":
+        y = np.minimum(y, bounds.clamped(bounds.integer_of(6)))
+    return y.node, *bounds.nodes
 
 
 @translates("QuantizedMaxPool", "QuantizedAvgPool")
@@ -144,15 +142,15 @@ def pool(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node
     require_rank(x, 4, "the input")
     size, lengths = Format(2).steps(node.integers("ksize"), "ksize"), x.shape[1:3]
     conv.require_room(window := read_window(node, Format(2), lengths, size), lengths, size)
-    ends = Range.of(b, x, low, high).nodes
+    limits = Range.of(b, x, low, high).nodes
     if node.op == "QuantizedMaxPool":
-        return b.apply(ops.Pool("max", tuple(size), window, "NHWC"), x), *ends
+        return b.apply(ops.Pool("max", tuple(size), window, "NHWC"), x), *limits
     one = b.constant(1, _INT32)
     sums, counts = (
         b.conv(z, b.broadcast(one, (*size, 1, z.shape[3])), window, groups=static(z.shape[3], "the channel count"))
         for z in (b.cast(x, _INT32), b.broadcast(one, (1, *lengths, 1)))
     )
-    return b.cast(b.div(sums, counts), x.dtype), *ends
+    return b.cast(b.div(sums, counts), x.dtype), *limits
 
 
 @translates("QuantizedReshape")
@@ -163,23 +161,23 @@ def reshaped(b: FoldingBuilder, x: Node, shape: Node, low: Node, high: Node) -> 
 @translates("QuantizedConcat")
 def concat(b: FoldingBuilder, axis: Node, *inputs: Node) -> Ranged:
     count = len(inputs) // 3
-    require(count > 0 and len(inputs) == 3 * count, "it needs the two ends of a range for each tensor")
-    grids = [Range.of(b, *inputs[index::count]) for index in range(count)]
-    low = functools.reduce(np.minimum, [grid.low for grid in grids], 0)
-    high = functools.reduce(np.maximum, [grid.high for grid in grids])
+    require(count > 0 and len(inputs) == 3 * count, "it needs the two bounds of a range for each tensor")
+    ranges = [Range.of(b, *inputs[index::count]) for index in range(count)]
+    low = functools.reduce(np.minimum, [bounds.low for bounds in ranges], 0)
+    high = functools.reduce(np.maximum, [bounds.high for bounds in ranges])
     if inputs[0].dtype.kind == "i":
         high = np.maximum(np.abs(low), np.abs(high))
         low = -high
     joined, parts = Range(low, high, inputs[0].dtype), []
-    for x, grid in zip(inputs, grids, strict=False):
-        is_same = np.where(grid.low == low, grid.high == high, False)
-        parts.append(np.where(is_same, as_array(b, x), joined.quantized(grid.dequantized(as_array(b, x)))).node)
+    for x, bounds in zip(inputs, ranges, strict=False):
+        is_same = np.where(bounds.low == low, bounds.high == high, False)
+        parts.append(np.where(is_same, as_array(b, x), joined.quantized(bounds.dequantized(as_array(b, x)))).node)
     return b.concat(parts, one_int(b, axis, "the axis")), *joined.nodes
 
 
 @translates("QuantizedResizeBilinear")
 def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, low: Node, high: Node) -> Ranged:
-    """With weights of 7 bits."""
+    """Interpolate with weights of 7 bits."""
     require(x.rank == 4 and x.dtype == _UINT8, f"it takes quint8 images of rank 4, not {x.type}")
     aligned, half = node.flag("align_corners", False), F32(node.flag("half_pixel_centers", False)) / 2
     taps, counts = [], int_list(b, size, "the size", 2)
@@ -187,7 +185,7 @@ def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, low: No
         require(length > 0 and 0 < count < 2**24, f"it cannot resize {length} elements to {count}")
         corners = int(aligned and count > 1)
         position = (np.arange(count, dtype=F32) + half) * (F32(length - corners) / F32(count - corners)) - half
-        below, above = (np.clip(end(position), 0, length - 1).astype(np.int64) for end in (np.floor, np.ceil))
+        below, above = (np.clip(rounded(position), 0, length - 1).astype(np.int64) for rounded in (np.floor, np.ceil))
         taps.append((below, above, (position % 1 * 128).astype(_INT32).reshape(with_item((1,) * 4, axis, count))))
     (top, bottom, down), (left, right, across) = taps
     elements = as_array(b, x).astype(_INT32)

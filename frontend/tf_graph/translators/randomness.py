@@ -16,8 +16,8 @@ def floats(b: FoldingBuilder, node: TensorFlowNode, shape: Node, *seeds: Node) -
     node.ignore("seed", "seed2")
     dtype = node.dtype("dtype", np.dtype(np.float32))
     require(dtype.kind == "f", f"the dtype must be float, not {dtype}")
-    ends = (0, 1 - float(np.finfo(dtype).eps)) if "Uniform" in node.op else (-100, 100)  # so noise times 0 is nothing
-    return b.random.draw(dtype, dim_list(b, shape, "the shape"), ends)
+    bounds = (0, 1 - float(np.finfo(dtype).eps)) if "Uniform" in node.op else (-100, 100)  # so noise times 0 is nothing
+    return b.random.draw(dtype, dim_list(b, shape, "the shape"), bounds)
 
 
 @translates("RandomUniformInt")

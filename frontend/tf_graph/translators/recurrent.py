@@ -1,4 +1,4 @@
-"""TensorFlow's fused recurrent ops. The block cells are spelled out, and a pass recognises them like any other cell."""
+"""TensorFlow's fused recurrent ops. The block cells are decomposed, and a pass recognises them like any other cell."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -109,11 +109,13 @@ def cudnn_rnn(
 ) -> list[Node]:
     """`params` holds two matrices for each layer and direction, for the data and the state; then the biases."""
     cell, activations, order = _CUDNN_MODES[node.choice("rnn_mode", list(_CUDNN_MODES), "lstm")]
-    ways = 1 + (node.choice("direction", ("unidirectional", "bidirectional"), "unidirectional") == "bidirectional")
+    ways = (
+        2 if node.choice("direction", ("unidirectional", "bidirectional"), "unidirectional") == "bidirectional" else 1
+    )
     node.ignore("seed", "seed2")
     require(len(lengths) == (node.op == "CudnnRNNV3"), "only CudnnRNNV3 takes sequence lengths, and it needs them")
     require(node.integer("num_proj", 0) == 0, "a projection is not supported")
-    states = [hidden, memory][: 1 + (cell == "lstm")]
+    states = [hidden, memory] if cell == "lstm" else [hidden]
     for tensor in (x, *states):
         require_rank(tensor, 3, "the data and the state")
     time_first = partial(b.transpose, order=(0, 1, 2) if node.flag("time_major", True) else (1, 0, 2))
@@ -126,15 +128,16 @@ def cudnn_rnn(
     require(not all(drops), "it drops values at random between its layers; export the model for inference")
     require(count > 0 and count % ways == 0, f"a state for {count} layers does not fit {ways} directions")
     sizes = [width * n for k in range(count) for n in (features if k < ways else ways * units, units)]
-    ends = np.cumsum([0, *sizes, *[width] * 2 * count]).tolist()
+    offsets = np.cumsum([0, *sizes, *[width] * 2 * count]).tolist()
     require(
-        params.rank == 1 and params.shape[0] == ends[-1], f"params must have {ends[-1]} cells, not be {params.type}"
+        params.rank == 1 and params.shape[0] == offsets[-1],
+        f"params must have {offsets[-1]} elements, not be {params.type}",
     )
 
     def piece(index: int) -> Node:
-        """As a matrix with a column for each cell of each gate."""
-        size = ends[index + 1] - ends[index]
-        rows = b.reshape(b.slice_axis(params, 0, ends[index], size), (width, size // max(width, 1)))
+        """Read one piece of `params` as a matrix with a column for each unit of each gate."""
+        size = offsets[index + 1] - offsets[index]
+        rows = b.reshape(b.slice_axis(params, 0, offsets[index], size), (width, size // max(width, 1)))
         return b.transpose(b.concat([b.slice_axis(rows, 0, gate * units, units) for gate in order], 0), (1, 0))
 
     times = b.positions(x.shape[0], 0, 2, _INT64)

@@ -18,11 +18,11 @@ from tf2ir.ir.terms import Term
 def _pixels(images: Node, image: Term, row: Term, column: Term) -> Term:
     """The channels at whole coordinates, which must lie inside and have a last axis of size 1."""
     b, (count, height, width, channels) = image.b, images.shape
-    place = (image.astype(np.int64) * b.dims(height) + row.astype(np.int64)) * b.dims(width) + column.astype(np.int64)
+    index = (image.astype(np.int64) * b.dims(height) + row.astype(np.int64)) * b.dims(width) + column.astype(np.int64)
     return Term(
         b,
         b.gather(
-            b.reshape(images, (count * height * width, channels)), b.reshape(place.node, place.node.shape[:-1]), 0
+            b.reshape(images, (count * height * width, channels)), b.reshape(index.node, index.node.shape[:-1]), 0
         ),
     )
 

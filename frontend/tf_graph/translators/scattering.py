@@ -43,9 +43,9 @@ def update_strided(
     b: FoldingBuilder, node: TensorFlowNode, x: Node, begin: Node, end: Node, strides: Node, value: Node
 ) -> Node:
     """Slices the numbers of the elements, to see where the values go."""
-    places = strided_slice(b, node, b.reshape(b.positions(x.type.size), x.shape), begin, end, strides)
+    targets = strided_slice(b, node, b.reshape(b.positions(x.type.size), x.shape), begin, end, strides)
     flat = b.reshape(x, [x.type.size])
-    return b.reshape(scatters.scatter_rows(b, flat, places, b.broadcast(value, places.shape), "replace"), x.shape)
+    return b.reshape(scatters.scatter_rows(b, flat, targets, b.broadcast(value, targets.shape), "replace"), x.shape)
 
 
 @translates("XlaDynamicUpdateSlice")
@@ -78,14 +78,14 @@ def count_bins(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, wei
     rows = x.shape[0] if by_row else 1
     # Each row gets a last bin for the values that are too high. A negative one must fail in any row.
     value = Term(b, b.cast(as_indices(b, x), np.int64))
-    place = value.apply("min", b.dims(bins))
+    target = value.apply("min", b.dims(bins))
     if by_row:
-        place = (value < 0).choose(value, place + b.mul(b.positions(rows, 0, 2), b.dims(bins + 1)))
+        target = (value < 0).choose(value, target + b.mul(b.positions(rows, 0, 2), b.dims(bins + 1)))
     if is_binary or weights.type.size == 0:
         weights = filled(b, 1, weights.dtype, x.shape)
     zeros = filled(b, 0, weights.dtype, [rows * (bins + 1)])
-    counts = scatters.scatter_rows(b, zeros, place.node, weights, "max" if is_binary else "add")
-    return b.slice_axis(b.reshape(counts, (*[rows] * by_row, bins + 1)), -1, 0, bins)
+    counts = scatters.scatter_rows(b, zeros, target.node, weights, "max" if is_binary else "add")
+    return b.slice_axis(b.reshape(counts, (rows, bins + 1) if by_row else (bins + 1,)), -1, 0, bins)
 
 
 @translates("HistogramFixedWidth")
@@ -94,8 +94,8 @@ def histogram(b: FoldingBuilder, node: TensorFlowNode, x: Node, limits: Node, si
     (low, high), count = Term(b, limits).columns(2, "value_range"), Term.of_size(b, bins, np.float64)
     step = high.astype(np.float64) / count - low.astype(np.float64) / count
     offset = Term(b, b.reshape(x, [x.type.size])).apply("max", low).astype(np.float64) - low.astype(np.float64)
-    place = (offset / step).apply("min", count - 1).astype(np.int64).node
-    return scatters.scatter_rows(b, filled(b, 0, dtype, [bins]), place, filled(b, 1, dtype, place.shape), "add")
+    target = (offset / step).apply("min", count - 1).astype(np.int64).node
+    return scatters.scatter_rows(b, filled(b, 0, dtype, [bins]), target, filled(b, 1, dtype, target.shape), "add")
 
 
 @translates("DynamicPartition")
@@ -111,8 +111,8 @@ def stitch(b: FoldingBuilder, first: Node, second: Node, *others: Node) -> Node:
     inputs = [first, second, *others]
     require(len(inputs) % 2 == 0, "it needs as many tensors of data as of indices")
     pairs = list(zip(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], strict=True))
-    indices = b.concat([b.reshape(places, [places.type.size]) for places, _ in pairs], 0)
-    rows = b.concat([b.reshape(x, (places.type.size, *x.shape[places.rank :])) for places, x in pairs], 0)
+    indices = b.concat([b.reshape(targets, [targets.type.size]) for targets, _ in pairs], 0)
+    rows = b.concat([b.reshape(x, (targets.type.size, *x.shape[targets.rank :])) for targets, x in pairs], 0)
     zeros = filled(b, 0, rows.dtype, (scatters.count_of_ids(b, indices), *rows.shape[1:]))
     return scatters.scatter_rows(b, zeros, indices, rows, "replace")
 

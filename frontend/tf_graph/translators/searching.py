@@ -44,9 +44,9 @@ def top_k_by_attribute(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> tupl
 @translates("NthElement")
 def nth_element(b: FoldingBuilder, node: TensorFlowNode, x: Node, n: Node) -> Node:
     require(x.rank >= 1, "the input needs an axis")
-    place = one_dim(b, n, "n")
-    count = place + 1 if node.flag("reverse", False) else x.shape[-1] - place
-    b.guards.at_least(count, 1, "the last axis must hold cell n")
+    rank = one_dim(b, n, "n")
+    count = rank + 1 if node.flag("reverse", False) else x.shape[-1] - rank
+    b.guards.at_least(count, 1, "the last axis must hold element n")
     return squeezed(b, b.slice_axis(selecting.top_k(b, x, count)[0], -1, count - 1, 1), [-1])
 
 
@@ -69,7 +69,10 @@ def is_in_top_k_by_attribute(b: FoldingBuilder, node: TensorFlowNode, scores: No
 @translates("Unique", "UniqueWithCounts")
 def unique(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> list[Node]:
     values, *numbers = selecting.unique(b, x)
-    return [values, *(b.cast(y, node.dtype("out_idx", _INT32)) for y in numbers[: 1 + ("Counts" in node.op)])]
+    return [
+        values,
+        *(b.cast(y, node.dtype("out_idx", _INT32)) for y in (numbers if "Counts" in node.op else numbers[:1])),
+    ]
 
 
 @translates("UniqueV2", "UniqueWithCountsV2")
@@ -114,18 +117,18 @@ def unravel(b: FoldingBuilder, indices: Node, shape: Node) -> Node:
 
 @translates("CTCGreedyDecoder")
 def decode_greedily(b: FoldingBuilder, node: TensorFlowNode, logits: Node, lengths: Node) -> tuple[Node, ...]:
-    """The places, values and shape of the labels, and each sequence's negated sum of its best logits."""
+    """Give the indices, values and shape of the labels, and each sequence's negated sum of its best logits."""
     require_rank(logits, 3, "the logits")
     require_rank(lengths, 1, "sequence_length")
     (steps, count, classes), blank = logits.shape, node.integer("blank_index", -1)
     rows = Term(b, b.transpose(logits, (1, 0, 2)))
     best, label = (rows.reduce(kind, 2).reshape((count, steps)) for kind in ("max", "argmax"))
     is_live = Term(b, b.cast(expanded(b, lengths, 1), np.int64)) > b.positions(steps)
-    is_kept = is_live & label.apply("not_equal", b.dims(blank + classes * (blank < 0)))
+    is_kept = is_live & label.apply("not_equal", b.dims(blank + classes if blank < 0 else blank))
     if node.flag("merge_repeated", False):
         is_kept &= label.apply("not_equal", b.slice_axis(pad_axis(b, label.node, 1, (1, 0), -1), 1, 0, steps))
-    places, total = b.non_zero(is_kept.node), selecting.running_total(b, is_kept.astype(np.int64).node, "sum", 1)
-    columns = b.sub(gather_nd(b, total, places), 1)
-    indices = b.concat([b.slice_axis(places, 1, 0, 1), expanded(b, columns, 1)], 1)
+    kept, total = b.non_zero(is_kept.node), selecting.running_total(b, is_kept.astype(np.int64).node, "sum", 1)
+    columns = b.sub(gather_nd(b, total, kept), 1)
+    indices = b.concat([b.slice_axis(kept, 1, 0, 1), expanded(b, columns, 1)], 1)
     shape = b.dims([count, scatters.count_of_ids(b, columns)])
-    return indices, gather_nd(b, label.node, places), shape, (-is_live.choose(best, 0).reduce("sum", 1)).node
+    return indices, gather_nd(b, label.node, kept), shape, (-is_live.choose(best, 0).reduce("sum", 1)).node

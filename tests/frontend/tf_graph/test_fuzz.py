@@ -43,9 +43,9 @@ def survive(attempt, count=ROUNDS):
 def damaged(data, rng):
     data = bytearray(data)
     for _ in range(rng.choice([1, 1, 1, 2, 5])):
-        place, byte = rng.randrange(len(data)), rng.choice([0, 1, 0x7F, 0x80, 0xFF, rng.randrange(256)])
+        offset, byte = rng.randrange(len(data)), rng.choice([0, 1, 0x7F, 0x80, 0xFF, rng.randrange(256)])
         width = rng.choice([1, 1, 1, 1, 1, 0, 3])
-        data[place : place + width] = [data[place] ^ 1 << rng.randrange(8)] if rng.random() < 0.5 else [byte]
+        data[offset : offset + width] = [data[offset] ^ 1 << rng.randrange(8)] if rng.random() < 0.5 else [byte]
     return bytes(data)
 
 

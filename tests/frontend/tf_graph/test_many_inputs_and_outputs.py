@@ -43,9 +43,9 @@ def cuts(n):
 
 def signature_keys(n):
     model = model_of(*chain(n))
-    ends = {f"key{k}": Endpoint(Tensor(f"x{k}"), 1, (None, 4)) for k in range(n)}
-    model.signatures = {"serving_default": Signature(ends, ends)}
-    return model, {"outputs": [*ends, *(f"x{k}" for k in range(n))]}
+    endpoints = {f"key{k}": Endpoint(Tensor(f"x{k}"), 1, (None, 4)) for k in range(n)}
+    model.signatures = {"serving_default": Signature(endpoints, endpoints)}
+    return model, {"outputs": [*endpoints, *(f"x{k}" for k in range(n))]}
 
 
 def names_inside_a_call(n):

@@ -37,7 +37,7 @@ class Program:
 
     def steps(self, count):
         for _ in range(count):
-            step = self.rng.choice(CONTROL if self.depth and self.rng.random() < 0.65 else PLAIN)
+            step = self.rng.choice(CONTROL if self.depth and self.rng.random() < 0.65 else STRAIGHT)
             results = tf.nest.flatten(step(self))
             self.values += [bounded(tf.reshape(x, tf.shape(self.values[0]))) + tf.zeros([1, 3]) for x in results]
         return self.values[-1] if count else self.value()
@@ -73,7 +73,7 @@ def product(p):
     return p.value() @ np.float32([[p.rng.randint(-2, 2) for _ in range(3)] for _ in range(3)])
 
 
-PLAIN = [
+STRAIGHT = [
     product,
     lambda p: p.value() - 2 * p.value(),
     lambda p: tf.maximum(p.value(), -p.value()[::-1]),

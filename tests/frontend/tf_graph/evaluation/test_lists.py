@@ -10,10 +10,10 @@ SIZES = [{"n": 4}, {"n": 2}]
 raw = tf.raw_ops
 
 
-def filled(items, x, place=lambda i: i, item=lambda i, items: None):
+def filled(items, x, index=lambda i: i, item=lambda i, items: None):
     def iteration(i, items):
         own = item(i, items)
-        return i + 1, items.write(place(i), tf.gather(x, i) if own is None else own)
+        return i + 1, items.write(index(i), tf.gather(x, i) if own is None else own)
 
     return tf.while_loop(lambda i, _: i < tf.shape(x)[0], iteration, [0, items])[1]
 

@@ -13,7 +13,7 @@ from tf2ir import ConversionError
 from tf2ir.ir import ops, symbol
 
 STEPS = [{"n": 3}, {"n": 1}, {"n": 0}]
-OPEN_ROWS = [tf.TensorShape([]), tf.TensorShape([None, 2])]
+DYNAMIC_ROWS = [tf.TensorShape([]), tf.TensorShape([None, 2])]
 
 
 @every_form
@@ -126,15 +126,15 @@ def test_a_first_iteration_that_gives_a_rank_or_a_list_its_shape(form):
 def test_a_tensor_that_grows_until_the_data_says_stop(form):
     def loop(x):
         grow = lambda i, rows: (i + 1, tf.concat([rows, tf.abs(rows[-1:]) + 1], 0))  # noqa: E731
-        return tf.while_loop(lambda i, rows: tf.reduce_sum(rows) < 9, grow, [0, x], OPEN_ROWS)
+        return tf.while_loop(lambda i, rows: tf.reduce_sum(rows) < 9, grow, [0, x], DYNAMIC_ROWS)
 
     feeds = [{"x0:0": rows} for rows in ([[0, -1]], [[9, 9], [1, 1]], [[-3, -3], [0, 0]])]
     assert "while" in kinds(check(traced_in(form, loop, "f32[n,2]"), feeds=feeds))
 
 
-def test_a_size_of_one_that_an_iteration_stretches():
+def test_a_size_of_one_that_an_iteration_broadcasts():
     def loop(x):
-        return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y + x), [0, tf.ones([1, 2])], OPEN_ROWS)[1]
+        return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y + x), [0, tf.ones([1, 2])], DYNAMIC_ROWS)[1]
 
     check(traced_in("functional", loop, "f32[n,2]"), STEPS[:2])
 
@@ -229,7 +229,7 @@ def frame():
 
 
 @pytest.mark.parametrize(
-    ("name", "place", "source"),
+    ("name", "index", "source"),
     [
         ("while/Merge", 1, "while/Enter"),
         ("while/Merge", 0, "x0"),
@@ -243,9 +243,9 @@ def frame():
         ("y0", 0, "while/mul"),
     ],
 )
-def test_a_malformed_frame_is_refused(name, place, source):
+def test_a_malformed_frame_is_refused(name, index, source):
     graph_def, nodes = frame()
-    nodes[name].input[place] = source
+    nodes[name].input[index] = source
     assert "frame is malformed" in refusal(graph_def, outputs="y0")
 
 

@@ -79,8 +79,8 @@ UNREADABLE = [
 def test_another_kind_of_file_is_named(tmp_path, content, cause):
     path = tmp_path / "model.pb"
     path.write_bytes(content)
-    place, _, message = refusal(path).partition(": ")
-    assert place == str(path)
+    where, _, message = refusal(path).partition(": ")
+    assert where == str(path)
     assert cause in message
 
 

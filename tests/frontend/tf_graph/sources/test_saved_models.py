@@ -96,7 +96,7 @@ def test_signatures(saved):
     assert_computes(import_model(saved), {"image": IMAGE}, EXPECTED)
 
 
-def test_keys_and_inner_tensors_name_the_ends(original):
+def test_keys_and_inner_tensors_name_inputs_and_outputs(original):
     graph = import_model(original, inputs=["image:0"], outputs=["conv", "out_10:0"])
     assert_computes(graph, {"image:0": IMAGE}, {"conv": tf.nn.conv2d(IMAGE, KERNEL, 1, "SAME"), "out_10:0": FEATURES})
     assert graph.outputs["conv"].origin.tensor.endswith("PartitionedCall/conv:0")

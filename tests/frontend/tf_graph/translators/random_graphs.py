@@ -143,7 +143,7 @@ def trace(specs, values):
     return Traced(function, *specs), [values[index] for index in outputs]
 
 
-def with_channels_first_ends(graph):
+def with_channels_first_ports(graph):
     images = [name for name, node in graph.outputs.items() if node.rank == 4]
     run = onnx_runner(graph, inputs_as_nchw=["x0:0"], outputs_as_nchw=images)
 
@@ -171,7 +171,7 @@ def check(specs, values, dialect=None):
             ways["IREE"] = compiled(channels_last, "linalg" if channels_last.dynamic_dims else dialect)
     try:
         if len(values) % 3 == 0:
-            ways["onnx with NCHW ends"] = with_channels_first_ends(channels_last)
+            ways["onnx with NCHW inputs and outputs"] = with_channels_first_ports(channels_last)
     except tf2ir.ConversionError as error:  # an end that is no NHWC image
         if not re.search("as.nchw", str(error)):
             raise

@@ -29,7 +29,7 @@ DILATED = {
     "valid": (lambda x: tf.nn.atrous_conv2d(x, KERNEL, 2, "VALID"), IMAGE),
     "unequal": (lambda x: tf.nn.convolution(x, KERNEL, padding="SAME", dilations=[1, 4]), IMAGE),
     "one axis": (lambda x: tf.nn.convolution(x, KERNEL[:, 0], padding="SAME", dilations=[4]), "f32[n,h,4]"),
-    "one axis, one cell a block": (lambda x: tf.nn.convolution(x, KERNEL[:, 0], dilations=[4]), "f32[n,11,4]"),
+    "one axis, one element a block": (lambda x: tf.nn.convolution(x, KERNEL[:, 0], dilations=[4]), "f32[n,11,4]"),
     "three axes": (lambda x: tf.nn.convolution(x, KERNEL[None], padding="SAME", dilations=2), "f32[n,3,h,w,4]"),
     "depthwise": (lambda x: tf.nn.depthwise_conv2d(x, KERNEL, [1] * 4, "SAME", dilations=[2, 3]), IMAGE),
     "transposed": (lambda x: tf.nn.atrous_conv2d_transpose(x, KERNEL, [2, 7, 10, 4], 2, "SAME"), "f32[2,7,10,4]"),
@@ -68,7 +68,7 @@ def test_it_folds_with_channels_first(rank):
     def function(x, layout):
         return tf.nn.convolution(x, kernel, padding="SAME", data_format=layout, dilations=[3] * rank)
 
-    def oracle(x):
+    def reference(x):
         result = function(tf.transpose(x, [0, *range(2, rank + 2), 1]), f"N{letters}C")
         return tf.transpose(result, [0, rank + 1, *range(1, rank + 1)])
 
@@ -76,7 +76,7 @@ def test_it_folds_with_channels_first(rank):
     graph, feeds = traced.convert(optimize=False), traced.feeds()
     assert "SpaceToBatchND" in {node.op for node in traced.graph_def.node}
     assert count(graph, "transpose") == len(graph.guards) == 0
-    assert_all_give(runners(graph), feeds, Traced(oracle, f"f32[n,4,{sizes}]").tensorflow(feeds))
+    assert_all_give(runners(graph), feeds, Traced(reference, f"f32[n,4,{sizes}]").tensorflow(feeds))
 
 
 NOT_DILATED = {

@@ -14,13 +14,13 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(("name", "dtype"), [(name, dtype) for name in TABLE for dtype in TABLE[name].dtypes.split()])
 def test_op(name, dtype):
     row, traced = TABLE[name], trace(name, dtype)
-    oracle = trace(name, dtype, "oracle") if row.oracle else traced
+    reference = trace(name, dtype, "reference") if row.reference else traced
     pinned = traced.convert(SIZES[0], optimize=False)
     ways = runners(traced.convert(strip=True, optimize=False))
     for sizes in [*SIZES, SIZES[1] | {"n": 0}][: 2 + row.may_be_empty]:
         feeds = traced.feeds(sizes)
         also = {"pinned": lambda feeds: interpret(pinned, feeds)} if sizes is SIZES[0] else {}
-        assert_all_give(also | ways, feeds, oracle.tensorflow(feeds), row.tolerance)
+        assert_all_give(also | ways, feeds, reference.tensorflow(feeds), row.tolerance)
 
 
 @pytest.mark.parametrize("name", ["ResizeArea", "MatrixDiagV3 [-2, 3] {}"])

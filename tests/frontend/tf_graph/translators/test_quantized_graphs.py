@@ -14,7 +14,7 @@ def ranged(x, dtype=tf.quint8, mode="MIN_FIRST", **more):
     return raw.QuantizeV2(input=x, min_range=tf.reduce_min(x), max_range=tf.reduce_max(x), T=dtype, mode=mode, **more)
 
 
-def plain(results):
+def as_integers(results):
     return [tf.bitcast(x, x.dtype.name[1:]) if x.dtype.is_quantized else x for x in tf.nest.flatten(results)]
 
 
@@ -103,7 +103,7 @@ OPS = {
     "name", [pytest.param(name, marks=pytest.mark.translates(*OPS.get(name, "").split())) for name in GRAPHS]
 )
 def test_integers_and_ranges_are_exact(name):
-    traced = Traced(lambda x: plain(GRAPHS[name](x)), "f32[n,7,10,3]")
+    traced = Traced(lambda x: as_integers(GRAPHS[name](x)), "f32[n,7,10,3]")
     ways = runners(traced.convert(strip=True, optimize=False))
     for seed in range(ROUNDS):
         feeds = {key: x * 7.0 ** (seed % 3 - 1) * (seed != 3) for key, x in traced.feeds(seed=seed).items()}

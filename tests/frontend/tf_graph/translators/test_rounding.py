@@ -1,4 +1,4 @@
-"""Where one bit decides a whole level or a whole pixel, the bit is TensorFlow's."""
+"""Where one bit decides a whole quantization step or a whole pixel, the bit is TensorFlow's."""
 
 import numpy as np
 import pytest
@@ -18,20 +18,20 @@ FAKE_QUANTS = {
 def test_fake_quant_is_exact_next_to_ties(variant, bits, narrow_range):
     ranges = [(0.0, 6.0), (-1.0, 1.0), (-1.37, 2.91), (0.3, 1.7), (-5.3, -0.2)]
     traced = Traced(
-        lambda x: [FAKE_QUANTS[variant](x, *ends, num_bits=bits, narrow_range=narrow_range) for ends in ranges],
+        lambda x: [FAKE_QUANTS[variant](x, *bounds, num_bits=bits, narrow_range=narrow_range) for bounds in ranges],
         "f32[n,1]",
     )
-    levels = np.random.default_rng(0).integers(-(2**bits), 2**bits, 200) + 0.5
-    ties = np.float32([levels * (high - low) / (2**bits - 1 - narrow_range) for low, high in ranges])
+    steps = np.random.default_rng(0).integers(-(2**bits), 2**bits, 200) + 0.5
+    ties = np.float32([steps * (high - low) / (2**bits - 1 - narrow_range) for low, high in ranges])
     feeds = {"x0:0": np.reshape([ties, np.nextafter(ties, -99), np.nextafter(ties, 99)], (-1, 1))}
     wanted = traced.tensorflow(feeds)
     for way, run in runners(traced.convert(optimize=False)).items():
         np.testing.assert_array_equal(list(run(feeds).values()), wanted, err_msg=way)
 
 
-@pytest.mark.parametrize("ends", [(0.0, 0.0), (2.0, 1.0)])
-def test_fake_quant_with_an_empty_range(ends):
-    traced = Traced(lambda x: FAKE_QUANTS["Vars"](x, *ends), "f32[h,w]")
+@pytest.mark.parametrize("bounds", [(0.0, 0.0), (2.0, 1.0)])
+def test_fake_quant_with_an_empty_range(bounds):
+    traced = Traced(lambda x: FAKE_QUANTS["Vars"](x, *bounds), "f32[h,w]")
     assert_all_give(runners(traced.convert(optimize=False)), traced.feeds(), traced.tensorflow(traced.feeds()))
 
 

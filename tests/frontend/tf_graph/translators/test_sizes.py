@@ -271,7 +271,7 @@ def test_an_open_size_of_one_broadcasts_against_a_constant():
     assert_matches_tensorflow(Traced(lambda x: x - weights(3), "f32[n,c]"), [{"n": 2, "c": 1}, {"n": 1, "c": 3}])
 
 
-def test_a_bias_is_not_stretched():
+def test_a_bias_is_not_broadcast():
     assert count(Traced(lambda x: tf.nn.bias_add(x, weights(3)), "f32[n,h,w,c]").convert(), "gather") == 0
 
 

@@ -11,7 +11,7 @@ def with_zeros(x):
     return tf.where(tf.abs(x) < 1, tf.zeros_like(x), x)
 
 
-# Element by cell
+# Elementwise
 each("Abs Neg Sign Square Round Relu Relu6 ZerosLike OnesLike", ROWS, dtypes=NUMBERS)
 each("Floor Ceil Exp Expm1 Sin Cos Erf Erfc Sinh Cosh Asinh Inv Reciprocal", ROWS, dtypes=FLOATS)
 each("Rint", ROWS)
@@ -45,7 +45,7 @@ row(
     "AccumulateNV2",
     lambda x, y: op("AccumulateNV2", [x, y, x], shape=x.shape),
     *(ROWS, ROWS),
-    oracle=lambda x, y: x + y + x,
+    reference=lambda x, y: x + y + x,
 )
 row(
     "Cast",

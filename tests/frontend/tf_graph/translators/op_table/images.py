@@ -41,8 +41,8 @@ for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED"):
     row(
         f"Dequantize {mode}",
         lambda x, mode=mode: [
-            op("Dequantize", tf.constant(levels.astype(dtype.name[1:]), dtype), *bounds, mode=mode, **options) * x
-            for levels in [np.arange(-128, 128).reshape(-1, 4)]
+            op("Dequantize", tf.constant(integers.astype(dtype.name[1:]), dtype), *bounds, mode=mode, **options) * x
+            for integers in [np.arange(-128, 128).reshape(-1, 4)]
             for dtype in (tf.quint8, tf.qint8, tf.quint16, tf.qint16)
             for bounds, options in (
                 ((-1.3, 2.9), {}),

@@ -25,7 +25,7 @@ row(
         groups=2,
         data_format="CHANNELS_FIRST",
     ),
-    oracle=lambda x: first(tf.nn.conv2d(x, like(x, 3, 2, 2, 6), [2, 1], "SAME")),
+    reference=lambda x: first(tf.nn.conv2d(x, like(x, 3, 2, 2, 6), [2, 1], "SAME")),
 )
 row(
     "DepthwiseConv2dNative",
@@ -106,7 +106,7 @@ for name in ("MaxPool", "AvgPool"):
         lambda x, name=name: op(
             name, first(x), ksize=[1, 1, 3, 2], strides=[1, 1, 1, 2], padding="SAME", data_format="NCHW"
         ),
-        oracle=lambda x, name=name: first(op(name, x, ksize=[1, 3, 2, 1], strides=[1, 1, 2, 1], padding="SAME")),
+        reference=lambda x, name=name: first(op(name, x, ksize=[1, 3, 2, 1], strides=[1, 1, 2, 1], padding="SAME")),
     )
 each("MaxPool3D AvgPool3D", VOLUME, ksize=[1, 2, 3, 2, 1], strides=[1, 2, 2, 1, 1], padding="SAME")
 row("MaxPool, explicit pads", lambda x: tf.nn.max_pool2d(x - 9, 3, 2, [[0, 0], [2, 0], [1, 2], [0, 0]]))
@@ -183,14 +183,14 @@ row(
     lambda x: op(
         "_FusedConv2D", x, KERNEL, [STATISTICS[0], x], [], num_args=2, fused_ops=["BiasAdd", "Add", "Relu"], **ONES
     ),
-    oracle=lambda x: tf.nn.relu(tf.nn.conv2d(x, KERNEL, **ONES) + STATISTICS[0] + x),
+    reference=lambda x: tf.nn.relu(tf.nn.conv2d(x, KERNEL, **ONES) + STATISTICS[0] + x),
 )
 row(
     "_FusedDepthwiseConv2dNative",
     lambda x: op(
         "_FusedDepthwiseConv2dNative", x, KERNEL, [weights(16)], fused_ops=["BiasAdd", "_FusedHardSwish"], **ONES
     ),
-    oracle=lambda x: (y := tf.nn.depthwise_conv2d(x, KERNEL, **ONES) + weights(16)) * tf.nn.relu6(y + 3) / 6,
+    reference=lambda x: (y := tf.nn.depthwise_conv2d(x, KERNEL, **ONES) + weights(16)) * tf.nn.relu6(y + 3) / 6,
 )
 row(
     "_FusedMatMul",
@@ -199,12 +199,12 @@ row(
         for activation in ("GeluExact", "GeluApproximate", "Tanh")
     ],
     "T[n,6]",
-    oracle=lambda x: [tf.nn.gelu(y := x @ weights(4, 6).T + weights(4)), tf.nn.gelu(y, True), tf.tanh(y)],
+    reference=lambda x: [tf.nn.gelu(y := x @ weights(4, 6).T + weights(4)), tf.nn.gelu(y, True), tf.tanh(y)],
 )
 row(
     "_FusedBatchNormEx",
     lambda x: op("_FusedBatchNormEx", x, *STATISTICS, [x], activation_mode="Relu", is_training=False)[0],
-    oracle=lambda x: tf.nn.relu(op("FusedBatchNormV3", x, *STATISTICS, is_training=False)[0] + x),
+    reference=lambda x: tf.nn.relu(op("FusedBatchNormV3", x, *STATISTICS, is_training=False)[0] + x),
 )
 MIRRORED = [[0, 0], [1, 2], [2, 0], [0, 0]]
 # TensorFlow's kernel for these two is right only for the first image of a batch.

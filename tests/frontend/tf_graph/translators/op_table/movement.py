@@ -28,7 +28,7 @@ row(
         op("SpaceToDepth", y[:, ::-1], block_size=2, data_format="NCHW"),
     ],
     "T[n,h,w,12]",
-    oracle=lambda x: [first(y := tf.nn.depth_to_space(x, 2)), first(tf.nn.space_to_depth(y[..., ::-1], 2))],
+    reference=lambda x: [first(y := tf.nn.depth_to_space(x, 2)), first(tf.nn.space_to_depth(y[..., ::-1], 2))],
 )
 row("BroadcastTo", lambda x, y: tf.broadcast_to(y, tf.shape(x)), IMAGE, "T[w,1]", dtypes="f32 bool")
 row("Fill", lambda x, y: [tf.fill(tf.shape(x), y), tf.fill([100, 100], y) + 1], ROWS, "T[]", dtypes="f32 i32")

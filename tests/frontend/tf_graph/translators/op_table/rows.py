@@ -19,16 +19,16 @@ class Row:
     may_be_empty: bool
     """Whether it is also tried with `n` = 0."""
     tolerance: float
-    oracle: object
+    reference: object
     """The same in other ops, where TensorFlow's CPU cannot run these or is known to be wrong."""
 
 
 TABLE = {}
 
 
-def row(name, function, *inputs, dtypes="f32", may_be_empty=False, tolerance=0, oracle=None):
+def row(name, function, *inputs, dtypes="f32", may_be_empty=False, tolerance=0, reference=None):
     assert name not in TABLE
-    TABLE[name] = Row(function, inputs or (IMAGE,), dtypes, may_be_empty, tolerance, oracle)
+    TABLE[name] = Row(function, inputs or (IMAGE,), dtypes, may_be_empty, tolerance, reference)
 
 
 def each(names, *inputs, prepare=lambda *xs: xs, dtypes="f32", may_be_empty=False, **attributes):

@@ -23,7 +23,7 @@ each("Unique UniqueWithCounts", ROWS, prepare=lambda x: [tied(x)], dtypes="f32 i
 row("Unique with NaN", lambda x: list(tf.unique(tf.math.log(tied(x)) * -1))[1:], ROWS)
 each("UniqueV2 UniqueWithCountsV2", "T[2,w]", prepare=lambda x: [below(x, 2), [1]], out_idx=tf.int64)
 row("ListDiff of data", lambda x: op("ListDiff", tied(x), tied(x)[:3]), ROWS, may_be_empty=True)
-row("TopK", lambda x: retired("TopK", tf.round(x), k=3), ROWS, oracle=lambda x: list(tf.math.top_k(tf.round(x), 3)))
+row("TopK", lambda x: retired("TopK", tf.round(x), k=3), ROWS, reference=lambda x: list(tf.math.top_k(tf.round(x), 3)))
 row(
     "sort",
     lambda x: [tf.sort(x, 1), tf.argsort(tf.round(x), direction="DESCENDING", stable=True)],
@@ -60,7 +60,7 @@ row(
     "XlaDynamicUpdateSlice",
     lambda x, k: op("XlaDynamicUpdateSlice", x, -x[:, :2, :3], k),
     *(ROWS, "i32[3]"),
-    oracle=lambda x, k: tf.tensor_scatter_nd_update(
+    reference=lambda x, k: tf.tensor_scatter_nd_update(
         x,
         tf.where(x[:, :2, :3] < 99) + tf.cast(tf.clip_by_value(k, 0, tf.shape(x) - tf.shape(x[:, :2, :3])), tf.int64),
         tf.reshape(-x[:, :2, :3], [-1]),
@@ -115,15 +115,15 @@ def unranked(x):
     return tf.compat.v1.placeholder_with_default(x, None)
 
 
-def bands(version, ends, is_computed=False, **align):
+def bands(version, bounds, is_computed=False, **align):
     def function(x):
-        k, open_size = (np.int32(n) + below(x[0, 0, 0], 1) if is_computed else n for n in (ends, -1))
+        k, unstated = (np.int32(n) + below(x[0, 0, 0], 1) if is_computed else n for n in (bounds, -1))
         packed = op(f"MatrixDiagPart{version}", x, k, 9.0, **align)
-        sizes = (open_size, open_size), (tf.shape(x)[1], 6)
+        sizes = (unstated, unstated), (tf.shape(x)[1], 6)
         rebuilt = [op(f"MatrixDiag{version}", packed, k, *size, 7.0, **align) for size in sizes]
         return [packed, op(f"MatrixSetDiag{version}", unranked(x), -packed, k, **align), *rebuilt]
 
-    row(f"MatrixDiag{version} {ends} {align}", function, "T[n,w,6]")
+    row(f"MatrixDiag{version} {bounds} {align}", function, "T[n,w,6]")
 
 
 bands("V2", [-2, 1])
@@ -162,7 +162,7 @@ row(
     "SegmentV2",
     lambda x: [op(f"Segment{kind}V2", x, gaps(x), 26) for kind in ("Sum", "Prod", "Max", "Min")],
     "T[h,3]",
-    oracle=lambda x: [op(f"UnsortedSegment{kind}", x, gaps(x), 26) for kind in ("Sum", "Prod", "Max", "Min")],
+    reference=lambda x: [op(f"UnsortedSegment{kind}", x, gaps(x), 26) for kind in ("Sum", "Prod", "Max", "Min")],
 )
 each("Invert", ROWS, dtypes="u8 i64")
 each("LeftShift RightShift", ROWS, ROWS, prepare=lambda x, y: [x * 29, y], dtypes="i8 u8 i32")

@@ -6,11 +6,10 @@ from typing import Any
 
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignaturePorts, SourceTensor
-from tf2ir.frontend.tf_graph.attributes import show_attributes
-from tf2ir.frontend.tf_graph.bodies import outermost_bodies
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.diagnostics.diagnosis import against_randomness, unpinned_flags, unsupported_tensors
 from tf2ir.frontend.tf_graph.importer import Translation
+from tf2ir.frontend.tf_graph.node_details import outermost_bodies, show_attributes
 from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks, is_setting
 from tf2ir.frontend.tf_graph.sources import load_model
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Tensor, choose_signature

@@ -5,6 +5,7 @@ from functools import cache
 
 from tf2ir.frontend.building.control.branches import choose
 from tf2ir.frontend.building.control.carried_values import DynamicAxes
+from tf2ir.frontend.building.control.loops import repeat
 from tf2ir.frontend.building.control.regions import Failure, Region, Value, truth
 from tf2ir.frontend.tf_graph.evaluation.conditions import Choice, Conditions, Side
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
@@ -196,8 +197,6 @@ class ControlFlow:
 
         starts = yield from values_of(scope, [variable.start for variable in changing])
         scope.region.b.origin = Origin((loop.name,))
-        from tf2ir.frontend.building.control.loops import repeat  # which a plain conv net need not import
-
         results = yield from repeat(
             scope.region,
             starts,

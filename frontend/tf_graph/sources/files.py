@@ -9,6 +9,8 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.tf_graph.sources import scanning
+from tf2ir.frontend.tf_graph.sources.bundle import Bundle
+from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph, describe
 from tf2ir.frontend.tf_graph.sources.model import Model
 from tf2ir.frontend.tf_graph.sources.sorted_table import is_table
 from tf2ir.frontend.tf_graph.sources.stored import OLD_TFJS_GRAPH, Span, StoredFile, any_case, read_head
@@ -101,9 +103,6 @@ def read_file(path: Path, label: str, tag: str | None) -> Model:
     stored.read_ahead(spans)
     if message.DESCRIPTOR.name == "GraphDef":
         return Model(label, "text GraphDef" if is_text else "GraphDef", message, stored.read)
-    from tf2ir.frontend.tf_graph.sources.bundle import Bundle
-    from tf2ir.frontend.tf_graph.sources.meta_graph import choose_meta_graph, describe
-
     if message.DESCRIPTOR.name == "SavedModel":
         meta_graph = choose_meta_graph(message, tag)
         model = Model(label, "SavedModel", meta_graph.graph_def, stored.read)

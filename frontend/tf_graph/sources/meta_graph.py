@@ -10,6 +10,7 @@ from tf2ir.frontend.tf_graph.sources.model import PIN_IT, Endpoint, Model, NodeD
 from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS, is_state_update
 from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_shape
 from tf2ir.ir.errors import ConversionError, Option, Remedy
+from tf2ir.ir.reachability import closure
 from tf2ir.wire.tensorflow_schema import Proto
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -136,10 +137,9 @@ def _refuse_updated(assignment: str) -> Array:
 
 
 def _ancestors(model: Model, names: Iterable[str]) -> Iterator[NodeDef]:
-    pending, seen = [Tensor.parse(name).node for name in names], set()
-    while pending:
-        name = pending.pop()
-        if name in model.nodes and name not in seen:
-            seen.add(name)
-            yield (node := model.nodes[name])
-            pending += [*node.controls, *(tensor.node for tensor in node.inputs)]
+    def before(name: str) -> list[str]:
+        node = model.nodes.get(name)
+        return [*node.controls, *(tensor.node for tensor in node.inputs)] if node else []
+
+    found = closure((Tensor.parse(name).node for name in names), before)
+    return (model.nodes[name] for name in found if name in model.nodes)

@@ -1,19 +1,17 @@
 """A file that weights are read from on demand."""
 
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from io import BufferedReader
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.ir.buffer_donation import DonatedBytes
 from tf2ir.ir.errors import ConversionError
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 Span: TypeAlias = tuple[int, int]
 """A start and a length, in bytes."""
@@ -64,8 +62,6 @@ class StoredFile:
         totals = accumulate(length for _, length in largest)
         chosen = [span for span, total in zip(largest, totals, strict=True) if total <= MAX_BYTES_AHEAD]
         if sum(length for _, length in chosen) >= _WORTH_A_THREAD:
-            from concurrent.futures import ThreadPoolExecutor
-
             # After each system call the thread must wait its turn for the interpreter, so it opens the file once.
             reader, file = ThreadPoolExecutor(1, "tf2ir"), self._path.open("rb")
             self._ahead = {span: reader.submit(_load, file, *span) for span in chosen}

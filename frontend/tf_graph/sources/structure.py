@@ -1,9 +1,6 @@
 """The ops that give a graph its structure. The importer handles them itself, so they have no translators."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
+from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
@@ -13,18 +10,8 @@ CASE_OPS = frozenset({"Case", "StatelessCase"})
 SWITCH_OPS = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 MERGE_OPS = frozenset({"Merge", "RefMerge"})
 IDENTITY_OPS = frozenset(
-    {
-        "CheckNumerics",
-        "CheckNumericsV2",
-        "DebugGradientIdentity",
-        "Identity",
-        "PreventGradient",
-        "Print",
-        "ReadVariableOp",
-        "RefIdentity",
-        "Snapshot",
-        "StopGradient",
-    }
+    {"CheckNumerics", "CheckNumericsV2", "DebugGradientIdentity", "Identity", "PreventGradient", "Print"}
+    | {"ReadVariableOp", "RefIdentity", "Snapshot", "StopGradient"}
 )
 """Their result is their first input. A variable's handle stands for its value, so reading it is one of these."""
 
@@ -55,7 +42,7 @@ RANDOM_OPS = frozenset(
 SHAPE_OPS = frozenset({"Rank", "Shape", "ShapeN", "Size"})
 
 
-def condition_of(node: "NodeDef") -> "Tensor | None":
+def condition_of(node: NodeDef) -> Tensor | None:
     """The tensor that a Switch, an If or a Case branches on."""
     index = 1 if node.op in SWITCH_OPS else 0 if node.op in IF_OPS or node.op in CASE_OPS else len(node.inputs)
     return node.inputs[index] if index < len(node.inputs) else None

@@ -5,12 +5,11 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.tensor_type import Array as Array
 from tf2ir.wire.tensorflow_schema import DATA_TYPES, REFERENCE_OFFSET, Proto, message_class
 
-Array: TypeAlias = NDArray[Any]
 DeclaredShape: TypeAlias = tuple[int | None, ...] | None
 """None stands for an unknown size, or for an unknown rank."""
 

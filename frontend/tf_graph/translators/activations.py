@@ -16,7 +16,7 @@ def activation(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("Relu6")
-def relu6(b: FoldingBuilder, x: Node) -> Node:
+def relu6(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     return b.elementwise("clip", x, 0, 6)
 
 
@@ -27,14 +27,14 @@ def leaky_relu(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("Selu")
-def selu(b: FoldingBuilder, x: Node) -> Node:
+def selu(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     wide = b.widened(x)
     below_zero = b.mul(b.elementwise("expm1", wide), SELU_SCALE * SELU_ALPHA)
     return b.cast(where(b, "less", wide, 0, below_zero, b.mul(wide, SELU_SCALE)), x.dtype)
 
 
 @translates("Softsign")
-def softsign(b: FoldingBuilder, x: Node) -> Node:
+def softsign(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require_float(x)
     return b.div(x, b.add(b.elementwise("abs", x), 1))
 

@@ -14,6 +14,7 @@ from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.terms import Term
 
 _UNARY = {
     **{op: op.lower() for op in ("Abs", "Neg", "Sign", "Sqrt", "Rsqrt", "Exp", "Expm1", "Log", "Log1p")},
@@ -42,11 +43,14 @@ _BINARY = {
     "GreaterEqual": "greater_equal",
 }
 
-translates("LeftShift")(formulas.shift_left)
-translates("RightShift")(formulas.shift_right)
-translates("ToBool")(truth)
-translates("FloorDiv")(formulas.floor_div)
-translates("Mod", "TruncateMod")(formulas.truncate_mod)
+translates("DeepCopy", "GuaranteeConst")(lambda b, node, x: x)
+translates("Square")(lambda b, node, x: b.mul(x, x))
+translates("Inv", "Reciprocal")(lambda b, node, x: b.div(1, x))
+translates("LeftShift")(lambda b, node, x, y: formulas.shift_left(b, x, y))
+translates("RightShift")(lambda b, node, x, y: formulas.shift_right(b, x, y))
+translates("ToBool")(lambda b, node, x: truth(b, x))
+translates("FloorDiv")(lambda b, node, x, y: formulas.floor_div(b, x, y))
+translates("Mod", "TruncateMod")(lambda b, node, x, y: formulas.truncate_mod(b, x, y))
 
 
 @translates(*_UNARY)
@@ -76,58 +80,45 @@ def approximate_equality(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: No
     return b.elementwise("less_equal", b.elementwise("abs", b.sub(x, y)), node.number("tolerance", 1e-5))
 
 
-@translates("Square")
-def square(b: FoldingBuilder, x: Node) -> Node:
-    return b.mul(x, x)
-
-
 @translates("SquaredDifference")
-def squared_difference(b: FoldingBuilder, x: Node, y: Node) -> Node:
-    return square(b, b.sub(x, y))
+def squared_difference(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
+    difference = b.sub(x, y)
+    return b.mul(difference, difference)
 
 
-@translates("Inv", "Reciprocal")
-def reciprocal(b: FoldingBuilder, x: Node) -> Node:
-    return b.div(1, x)
-
-
-def _log_of_root_sum(b: FoldingBuilder, x: Node, shift: int) -> Node:
+def _log_of_root_sum(x: Term, shift: int) -> Term:
     """Compute `log(x + sqrt(x*x + shift))` for a large x, whose square may overflow."""
-    root = b.elementwise("sqrt", b.add(b.div(b.div(shift, x), x), 1))
-    return b.add(b.elementwise("log", x), b.elementwise("log1p", root))
+    root = (shift / x / x + 1).apply("sqrt")
+    return x.apply("log") + root.apply("log1p")
 
 
-def _asinh(b: FoldingBuilder, x: Node) -> Node:
-    size, squared = b.elementwise("abs", x), b.mul(x, x)
-    near = b.elementwise("log1p", b.add(size, b.div(squared, b.add(b.elementwise("sqrt", b.add(squared, 1)), 1))))
-    return b.mul(b.elementwise("sign", x), where(b, "less", size, 2, near, _log_of_root_sum(b, size, 1)))
+def _asinh(x: Term) -> Term:
+    size, squared = abs(x), x * x
+    near = (size + squared / ((squared + 1).apply("sqrt") + 1)).apply("log1p")
+    sign, far = x.apply("sign"), _log_of_root_sum(size, 1)
+    return sign * (size < 2).choose(near, far)
 
 
-def _acosh(b: FoldingBuilder, x: Node) -> Node:
-    excess = b.sub(x, 1)
-    near = b.elementwise("log1p", b.add(excess, b.elementwise("sqrt", b.mul(excess, b.add(x, 1)))))
-    return where(b, "less", x, 2, near, _log_of_root_sum(b, x, -1))
+def _acosh(x: Term) -> Term:
+    excess = x - 1
+    near, far = (excess + (excess * (x + 1)).apply("sqrt")).apply("log1p"), _log_of_root_sum(x, -1)
+    return (x < 2).choose(near, far)
 
 
-def _mean_of_both_signs(b: FoldingBuilder, function: str, combine: str, x: Node) -> Node:
-    both = b.elementwise(function, x), b.elementwise(function, b.elementwise("neg", x))
-    return b.mul(b.elementwise(combine, *both), 0.5)
-
-
-_DECOMPOSED: dict[str, Callable[[FoldingBuilder, Node], Node]] = {
-    "Tan": lambda b, x: b.div(b.elementwise("sin", x), b.elementwise("cos", x)),
-    "Sinh": lambda b, x: _mean_of_both_signs(b, "expm1", "sub", x),
-    "Cosh": lambda b, x: _mean_of_both_signs(b, "exp", "add", x),
+_DECOMPOSED: dict[str, Callable[[Term], Term]] = {
+    "Tan": lambda x: x.apply("sin") / x.apply("cos"),
+    "Sinh": lambda x: (x.apply("expm1") - (-x).apply("expm1")) * 0.5,
+    "Cosh": lambda x: (x.apply("exp") + (-x).apply("exp")) * 0.5,
     "Asinh": _asinh,
     "Acosh": _acosh,
-    "Atanh": lambda b, x: _mean_of_both_signs(b, "log1p", "sub", x),
+    "Atanh": lambda x: (x.apply("log1p") - (-x).apply("log1p")) * 0.5,
 }
 
 
 @translates(*_DECOMPOSED)
 def decomposed(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require_float(x)
-    return b.cast(_DECOMPOSED[node.op](b, b.widened(x)), x.dtype)
+    return _DECOMPOSED[node.op](Term(b, b.widened(x))).astype(x.dtype).node
 
 
 @translates("IsFinite", "IsInf", "IsNan")
@@ -139,7 +130,7 @@ def classify(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("TruncateDiv")
-def truncate_div(b: FoldingBuilder, x: Node, y: Node) -> Node:
+def truncate_div(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
     quotient = b.div(x, y)
     if x.dtype.kind != "f":
         return quotient
@@ -179,7 +170,7 @@ def bias_add(b: FoldingBuilder, node: TensorFlowNode, x: Node, bias: Node) -> No
 
 
 @translates("ClipByValue")
-def clip_by_value(b: FoldingBuilder, x: Node, low: Node, high: Node) -> Node:
+def clip_by_value(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> Node:
     return b.elementwise("clip", x, low, b.elementwise("max", low, high))  # where they cross, the low bound wins
 
 
@@ -207,18 +198,13 @@ def bitcast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("Invert")
-def invert(b: FoldingBuilder, x: Node) -> Node:
+def invert(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require(x.dtype.kind in "iu", f"the dtype must be an integer, not {x.dtype}")
     return b.sub(b.constant(~np.zeros((), x.dtype)), x)
 
 
 @translates("PopulationCount")
-def count_bits(b: FoldingBuilder, x: Node) -> Node:
+def count_bits(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     table = b.constant([byte.bit_count() for byte in range(256)], np.int32)
     octets = b.reshape(formulas.bitcast(b, x, np.dtype(np.uint8)), (*x.shape, x.dtype.itemsize))
     return b.cast(b.reduce("sum", b.gather(table, b.cast(octets, np.int32), 0), [-1], keep_dims=False), np.uint8)
-
-
-@translates("DeepCopy", "GuaranteeConst")
-def same(b: FoldingBuilder, x: Node) -> Node:
-    return x

@@ -15,7 +15,8 @@ from tf2ir.frontend.building.operands import where
 from tf2ir.frontend.tf_graph.translators.activations import SELU_ALPHA, SELU_SCALE
 from tf2ir.frontend.tf_graph.translators.arithmetic import require_equal_sizes
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
-from tf2ir.frontend.tf_graph.translators.table import Outputs, Translator
+from tf2ir.frontend.tf_graph.translators.table import BUILT_IN
+from tf2ir.frontend.translator_table import Outputs, as_list
 from tf2ir.ir import Node
 from tf2ir.ir.ops.base import require
 
@@ -115,12 +116,10 @@ _BINARY: dict[str, Callable[[_Steps, Node, Node], Node]] = {
 }
 
 
-def translate_bfloat16(
-    in_float32: Translator, b: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]
-) -> Outputs:
+def translate_bfloat16(b: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> Outputs:
     attribute = next((name for name in _RESULT_ATTRIBUTES if name in node), "")
     if attribute not in node.bfloat16_attributes or node.op in _GIVE_FLOAT32:
-        return in_float32(b, node, inputs)
+        return BUILT_IN[node.op](b, node, inputs)
     if len(inputs) == 1 and node.op in _UNARY:
         return _UNARY[node.op](_Steps(b, node), *inputs)
     if len(inputs) == 2 and node.op in _BINARY:
@@ -129,8 +128,7 @@ def translate_bfloat16(
         return _range(_Steps(b, node), *inputs)
     if inputs and node.op == "AddN":
         return _add_all(_Steps(b, node), *inputs)
-    outputs = in_float32(b, node, inputs)
-    results = [outputs] if isinstance(outputs, Node) else outputs
+    results = as_list(BUILT_IN[node.op](b, node, inputs))
     if node.op in _TRUNCATING:
         return bfloat16.rounded(b, results[0], toward_zero=True)
     count = 1 if node.op in _GIVE_FLOAT32_STATISTICS else len(results)

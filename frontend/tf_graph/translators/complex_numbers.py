@@ -7,7 +7,8 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.fft import from_real, part
 from tf2ir.frontend.building.operands import require_float
 from tf2ir.frontend.tf_graph.translators.node import COMPLEX_PARTS, TensorFlowNode
-from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, Outputs, translates
+from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, translates
+from tf2ir.frontend.translator_table import Outputs, as_list
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
@@ -32,8 +33,7 @@ def translate_complex(b: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[
     """An op whose translator is for real tensors, on complex ones."""
 
     def real(*operands: Node) -> list[Node]:
-        results = BUILT_IN[node.op](b, node, operands)
-        return [results] if isinstance(results, Node) else list(results)
+        return as_list(BUILT_IN[node.op](b, node, operands))
 
     if node.op in _BY_PARTS:
         chosen = range(len(inputs))[_BY_PARTS[node.op]]
@@ -77,7 +77,7 @@ def _cast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("Complex", complex_too=True)
-def from_parts(b: FoldingBuilder, real: Node, imaginary: Node) -> Node:
+def from_parts(b: FoldingBuilder, node: TensorFlowNode, real: Node, imaginary: Node) -> Node:
     require_float(real)
     either = b.constant(True), b.constant(False)  # a choice broadcasts each to the shape of both
     return b.complex(*(b.elementwise("select", which, real, imaginary) for which in either))
@@ -89,13 +89,13 @@ def one_part(b: FoldingBuilder, node: TensorFlowNode, z: Node) -> Node:
 
 
 @translates("Conj", complex_too=True)
-def conjugate(b: FoldingBuilder, z: Node) -> Node:
+def conjugate(b: FoldingBuilder, node: TensorFlowNode, z: Node) -> Node:
     return b.complex(part(b, z, 0), b.elementwise("neg", part(b, z, 1)))
 
 
 @translates("Angle", complex_too=True)
-def angle(b: FoldingBuilder, z: Node) -> Node:
+def angle(b: FoldingBuilder, node: TensorFlowNode, z: Node) -> Node:
     return b.elementwise("atan2", part(b, z, 1), part(b, z, 0))
 
 
-translates("ComplexAbs", complex_too=True)(fft.magnitude)
+translates("ComplexAbs", complex_too=True)(lambda b, node, z: fft.magnitude(b, z))

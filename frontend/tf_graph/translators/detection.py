@@ -19,17 +19,21 @@ from tf2ir.ir.terms import Term
 @translates("NonMaxSuppression")
 def suppression_by_attribute(b: FoldingBuilder, node: TensorFlowNode, corners: Node, scores: Node, limit: Node) -> Node:
     return suppression_of_any_score(
-        b, corners, scores, limit, b.constant(node.number("iou_threshold", 0.5), np.float32)
+        b, node, corners, scores, limit, b.constant(node.number("iou_threshold", 0.5), np.float32)
     )
 
 
 @translates("NonMaxSuppressionV2")
-def suppression_of_any_score(b: FoldingBuilder, corners: Node, scores: Node, limit: Node, iou: Node) -> Node:
-    return suppression(b, corners, scores, limit, iou, b.constant(-math.inf, np.float32))
+def suppression_of_any_score(
+    b: FoldingBuilder, node: TensorFlowNode, corners: Node, scores: Node, limit: Node, iou: Node
+) -> Node:
+    return suppression(b, node, corners, scores, limit, iou, b.constant(-math.inf, np.float32))
 
 
 @translates("NonMaxSuppressionV3")
-def suppression(b: FoldingBuilder, corners: Node, scores: Node, limit: Node, iou: Node, threshold: Node) -> Node:
+def suppression(
+    b: FoldingBuilder, node: TensorFlowNode, corners: Node, scores: Node, limit: Node, iou: Node, threshold: Node
+) -> Node:
     return nms.non_max_suppression(b, corners, scores, limit, iou, threshold)[0]
 
 
@@ -45,7 +49,11 @@ def padded_suppression(b: FoldingBuilder, node: TensorFlowNode, *inputs: Node) -
     return (indices, kept, valid) if has_sigma else (indices, valid)
 
 
-translates("NonMaxSuppressionWithOverlaps")(nms.suppression_by_overlaps)
+@translates("NonMaxSuppressionWithOverlaps")
+def by_overlaps(
+    b: FoldingBuilder, node: TensorFlowNode, matrix: Node, scores: Node, limit: Node, most: Node, least: Node
+) -> Node:
+    return nms.suppression_by_overlaps(b, matrix, scores, limit, most, least)
 
 
 @translates("CombinedNonMaxSuppression")

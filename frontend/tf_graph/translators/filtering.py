@@ -59,7 +59,7 @@ def _cubic(near: list[float], far: list[float]) -> tuple[float, Callable[[Term],
 _FILTERS: dict[str, tuple[float, Callable[[Term], Term]]] = {
     **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
     "gaussian": (1.5, lambda x: (x >= 1.5).choose(0, (x * -2 * x).apply("exp"))),
-    "box": (1, lambda x: x.apply("equal", 0.5).choose(0.5, (x < 0.5).astype(np.float32))),
+    "box": (1, lambda x: (x == 0.5).choose(0.5, (x < 0.5).astype(np.float32))),
     "triangle": (1, lambda x: (1 - x).apply("max", 0)),
     "keyscubic": _cubic([1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]),
     "mitchellcubic": _cubic([7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9]),
@@ -89,7 +89,7 @@ def filtered_resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node
         is_read = (elements <= last) & (centres >= 0) & (centres <= end)
         raw = is_read.choose(weight_at(abs((elements + 0.5 - centres) * (1 / width))), 0)
         total = raw.reduce("sum", 1)
-        return elements, raw / total.apply("equal", 0).choose(1, total)
+        return elements, raw / (total == 0).choose(1, total)
 
     return _resample(b, x, size, weights, [scale, shift])
 

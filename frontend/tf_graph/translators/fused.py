@@ -1,4 +1,4 @@
-"""The ops that TensorFlow's graph optimisers make of several others."""
+"""The ops that TensorFlow's graph optimizers and XLA make of several others."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ _HEADS = {
 
 
 @translates("Prelu")
-def prelu(b: FoldingBuilder, x: Node, slopes: Node) -> Node:
+def prelu(b: FoldingBuilder, node: TensorFlowNode, x: Node, slopes: Node) -> Node:
     """An op of TensorFlow.js."""
     return b.elementwise("leaky_relu", x, slopes)
 
@@ -62,12 +62,12 @@ def _step(b: FoldingBuilder, node: TensorFlowNode, step: str, x: Node, arguments
             axis = 1 if node.text("data_format", "NHWC") == "NCHW" else -1
             return batch_norm(b, x, axis, node.number("epsilon", 1e-4), *arguments)
         case "Relu6":
-            return relu6(b, x)
+            return relu6(b, node, x)
         case "Prelu":
             (slopes,) = arguments
             if node.text("data_format", "NHWC") == "NCHW" and slopes.rank == 1:
                 slopes = b.reshape(slopes, (*slopes.shape, 1, 1))
-            return prelu(b, x, slopes)
+            return prelu(b, node, x, slopes)
         case "LeakyRelu" | "Leakyrelu":
             return b.elementwise("leaky_relu", x, node.number("leakyrelu_alpha", 0.2))
     if step not in _ACTIVATIONS:
@@ -98,3 +98,17 @@ def resize_pad_and_conv(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: 
     coordinates = "align_corners" if node.flag("resize_align_corners", False) else "asymmetric"
     resized = b.apply(ops.Resize("linear", coordinates, tuple(dim_list(b, size, "the size", 2)), "NHWC"), x)
     return pad_and_conv(b, node, resized, pads, kernel)
+
+
+@translates("XlaCallModule")
+def xla_call_module(b: FoldingBuilder, node: TensorFlowNode, *inputs: Node) -> list[Node]:
+    """jax2tf and Keras on JAX put a whole function in this node."""
+    from tf2ir.frontend.stablehlo import translate_module
+
+    # The module itself says what it gives, and a call back into TensorFlow is refused where it stands.
+    node.ignore("version", "Sout", "Tout", "Tin", "function_list", "disabled_checks", "use_shardy_partitioner")
+    is_old = node.texts("dim_args_spec", []) or node.flag("has_token_input_output", False)
+    require(not is_old, "its module takes sizes or a token as JAX did before 0.4.12; export it with a newer JAX")
+    platforms = node.texts("platforms", [])
+    platform = platforms.index("CPU") if "CPU" in platforms else 0
+    return translate_module(b, node.data("module"), inputs, platform if len(platforms) > 1 else None)

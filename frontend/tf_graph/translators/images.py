@@ -25,7 +25,7 @@ def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node) -> Node
 
 
 @translates("AdjustContrastv2")
-def adjust_contrast(b: FoldingBuilder, x: Node, factor: Node) -> Node:
+def adjust_contrast(b: FoldingBuilder, node: TensorFlowNode, x: Node, factor: Node) -> Node:
     require_float(x)
     mean = b.reduce("mean", x, [-3, -2])
     return b.add(b.mul(b.sub(x, mean), b.cast(b.reshape(factor, ()), x.dtype)), mean)
@@ -37,8 +37,8 @@ def _hue(b: FoldingBuilder, x: Node) -> tuple[Term, Term, Term]:
     red, green, blue = Term(b, b.widened(x)).columns(3, "the images")
     highest = red.apply("max", green).apply("max", blue)
     spread = highest - red.apply("min", green).apply("min", blue)
-    others = green.apply("equal", highest).choose((blue - red) / spread + 2, (red - green) / spread + 4)
-    hue = (spread > 0).choose(red.apply("equal", highest).choose((green - blue) / spread, others), 0)
+    others = (green == highest).choose((blue - red) / spread + 2, (red - green) / spread + 4)
+    hue = (spread > 0).choose((red == highest).choose((green - blue) / spread, others), 0)
     return (hue < 0).choose(hue + 6, hue), highest, spread
 
 
@@ -49,7 +49,7 @@ def _colours(b: FoldingBuilder, hue: Term, highest: Term, spread: Term, dtype: D
 
 
 @translates("RGBToHSV")
-def to_hsv(b: FoldingBuilder, x: Node) -> Node:
+def to_hsv(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     hue, highest, spread = _hue(b, x)
     return b.cast(
         b.concat([y.node for y in (hue / 6, (highest > 0).choose(spread / highest, 0), highest)], -1), x.dtype
@@ -57,20 +57,20 @@ def to_hsv(b: FoldingBuilder, x: Node) -> Node:
 
 
 @translates("HSVToRGB")
-def from_hsv(b: FoldingBuilder, x: Node) -> Node:
+def from_hsv(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require_float(x)
     hue, saturation, highest = Term(b, b.widened(x)).columns(3, "the images")
     return _colours(b, hue * 6, highest, saturation * highest, x.dtype)
 
 
 @translates("AdjustHue")
-def adjust_hue(b: FoldingBuilder, x: Node, delta: Node) -> Node:
+def adjust_hue(b: FoldingBuilder, node: TensorFlowNode, x: Node, delta: Node) -> Node:
     hue, highest, spread = _hue(b, x)
     return _colours(b, (hue + Term(b, scalar(b, delta, hue.node.dtype)) * 6) % 6, highest, spread, x.dtype)
 
 
 @translates("AdjustSaturation")
-def adjust_saturation(b: FoldingBuilder, x: Node, factor: Node) -> Node:
+def adjust_saturation(b: FoldingBuilder, node: TensorFlowNode, x: Node, factor: Node) -> Node:
     hue, highest, spread = _hue(b, x)
     saturation = (highest > 0).choose(spread / highest, 0) * scalar(b, factor, hue.node.dtype)
     return _colours(b, hue, highest, saturation.apply("clip", 0, 1) * highest, x.dtype)

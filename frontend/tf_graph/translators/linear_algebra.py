@@ -1,8 +1,5 @@
 """Diagonals, and systems of equations."""
 
-import numpy as np
-
-from tf2ir.frontend.building import diagonals
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.diagonals import Band, matrix_diag, matrix_diag_part, matrix_set_diag
@@ -10,14 +7,16 @@ from tf2ir.frontend.building.operands import as_term, element_list, filled, requ
 from tf2ir.frontend.tf_graph.translators.matrices import transposed_matrices
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Dim, Node
+from tf2ir.ir import Builder, Dim, Node
 from tf2ir.ir.dims import maximum, minimum, product
 from tf2ir.ir.ops.base import require
-from tf2ir.ir.terms import Term
+from tf2ir.ir.scan import scan
+from tf2ir.ir.terms import Term, take
 
 _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 
-translates("MatrixDiag")(diagonals.matrix_diag)
+translates("MatrixDiag")(lambda b, node, x: matrix_diag(b, x))
+translates("MatrixSetDiag")(lambda b, node, x, diagonal: matrix_set_diag(b, x, diagonal))
 
 
 def _signed(b: FoldingBuilder, element: Element) -> Dim:
@@ -56,11 +55,6 @@ def banded(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node, height: No
     return matrix_set_diag(b, b.broadcast(b.reshape(filler, ()), (*x.shape[:-own_axes], *sizes)), x, band)
 
 
-@translates("MatrixSetDiag")
-def with_diagonal(b: FoldingBuilder, x: Node, diagonal: Node) -> Node:
-    return matrix_set_diag(b, x, diagonal)
-
-
 @translates("MatrixSetDiagV2", "MatrixSetDiagV3")
 def with_band(b: FoldingBuilder, node: TensorFlowNode, x: Node, packed: Node, k: Node) -> Node:
     band = _band(b, node, k, is_single=packed.rank < x.rank)
@@ -70,7 +64,7 @@ def with_band(b: FoldingBuilder, node: TensorFlowNode, x: Node, packed: Node, k:
 
 
 @translates("MatrixDiagPart")
-def diagonal_of(b: FoldingBuilder, x: Node) -> Node:
+def diagonal_of(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     return matrix_diag_part(b, x, Band(), b.constant(0, x.dtype))
 
 
@@ -80,27 +74,27 @@ def band_of(b: FoldingBuilder, node: TensorFlowNode, x: Node, k: Node, filler: N
 
 
 @translates("Diag")
-def tensor_from_diagonal(b: FoldingBuilder, x: Node) -> Node:
+def tensor_from_diagonal(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     return b.reshape(matrix_diag(b, b.reshape(x, [x.type.size])), x.shape * 2)
 
 
 @translates("DiagPart")
-def diagonal_of_tensor(b: FoldingBuilder, x: Node) -> Node:
+def diagonal_of_tensor(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     half = x.shape[: x.rank // 2]
     require(x.rank > 0 and x.rank % 2 == 0, f"the rank of {x.type} must be even")
     for size, other in zip(half, x.shape[len(half) :], strict=True):
         b.guards.equal(size, other, "the two halves of the shape")
-    return b.reshape(diagonal_of(b, b.reshape(x, [product(half)] * 2)), half)
+    return b.reshape(diagonal_of(b, node, b.reshape(x, [product(half)] * 2)), half)
 
 
 @translates("Cross")
-def cross(b: FoldingBuilder, x: Node, y: Node) -> Node:
+def cross(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
     left, right = (Term(b, z).columns(3, "the vectors") for z in (x, y))
     return b.concat([(left[i - 2] * right[i - 1] - left[i - 1] * right[i - 2]).node for i in range(3)], -1)
 
 
 @translates("MatrixDeterminant")
-def determinant(b: FoldingBuilder, x: Node) -> Node:
+def determinant(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     return _eliminated(b, x)[1]
 
 
@@ -123,18 +117,18 @@ def _eliminated(b: FoldingBuilder, x: Node, *right: Node) -> tuple[Node, Node]:
     require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
     length = b.guards.equal(x.shape[-2], x.shape[-1], "the sides of a square matrix")
     carried = [b.widened(b.concat([x, *right], -1)), b.widened(filled(b, 1, x.dtype, (*x.shape[:-2], 1, 1)))]
-    inner = b.body()
-    table, volume = (Term(inner, inner.input(f"x{i}", y.dtype, y.shape)) for i, y in enumerate(carried))
-    step, row = inner.input("step", np.int64, [1]), Term(inner, inner.positions(length, -2, x.rank))
-    pivot_row = (row >= step).choose(abs(Term(inner, inner.gather(table.node, step, -1))), -1).reduce("argmax", -2)
-    is_here, is_pivot = row.apply("equal", step), row.apply("equal", pivot_row)
-    chosen = is_pivot.choose(table, 0).reduce("sum", -2)
-    table = is_pivot.choose(inner.gather(table.node, step, -2), table)
-    pivot = Term(inner, inner.gather(chosen.node, step, -1))
-    # The determinant of a singular matrix is 0, and its inverse must not look like one.
-    scaled = chosen / (pivot if right else pivot.apply("equal", 0).choose(1, pivot))
-    table = is_here.choose(scaled, table - scaled * inner.gather(table.node, step, -1))
-    volume = volume * pivot_row.apply("equal", step).choose(pivot, -pivot)
-    body = inner.finish({"table": table.node, "volume": volume.node})
-    last, total = b.scan(body, length, carried, [b.positions(length, 0, 2)])
+
+    def eliminate(inner: Builder, matrices: Node, product: Node, step: Node) -> list[Node]:
+        table, row = Term(inner, matrices), Term(inner, inner.positions(length, -2, x.rank))
+        pivot_row = (row >= step).choose(abs(take(table, step, -1)), -1).reduce("argmax", -2)
+        is_here, is_pivot = row == step, row == pivot_row
+        chosen = is_pivot.choose(table, 0).reduce("sum", -2)
+        table = is_pivot.choose(take(table, step, -2), table)
+        pivot = take(chosen, step, -1)
+        # The determinant of a singular matrix is 0, and its inverse must not look like one.
+        scaled = chosen / (pivot if right else (pivot == 0).choose(1, pivot))
+        table = is_here.choose(scaled, table - scaled * take(table, step, -1))
+        return [table.node, (Term(inner, product) * (pivot_row == step).choose(pivot, -pivot)).node]
+
+    last, total = scan(b, eliminate, carried, [b.positions(length, 0, 2)])
     return b.cast(last, x.dtype), b.cast(b.reshape(total, x.shape[:-2]), x.dtype)

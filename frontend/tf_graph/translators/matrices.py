@@ -102,7 +102,7 @@ def _contract(b: FoldingBuilder, x: Node, left: str, y: Node, right: str, result
 
 
 @translates("MatrixBandPart")
-def band_part(b: FoldingBuilder, x: Node, lower: Node, upper: Node) -> Node:
+def band_part(b: FoldingBuilder, node: TensorFlowNode, x: Node, lower: Node, upper: Node) -> Node:
     require(x.rank >= 2, f"the input must have rank 2 or more, not {x.type}")
     row, column = (b.positions(x.shape[axis], axis, x.rank) for axis in (-2, -1))
     for operand, distance in ((lower, b.sub(row, column)), (upper, b.sub(column, row))):

@@ -61,7 +61,7 @@ def _used(b: FoldingBuilder, x: Node, bounds: Range) -> Range:
 
 
 @translates("RequantizationRange")
-def used_range(b: FoldingBuilder, x: Node, low: Node, high: Node) -> tuple[Node, Node]:
+def used_range(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node) -> tuple[Node, Node]:
     return _used(b, x, Range.of(b, x, low, high)).nodes
 
 
@@ -112,7 +112,9 @@ def bias_add(
 
 
 @translates("QuantizedAdd")
-def add(b: FoldingBuilder, x: Node, y: Node, x_low: Node, x_high: Node, y_low: Node, y_high: Node) -> Ranged:
+def add(
+    b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node, x_low: Node, x_high: Node, y_low: Node, y_high: Node
+) -> Ranged:
     """A step of each operand is rounded to the sum's scale once. An operand of one element is rounded whole."""
     require(x.dtype == y.dtype == _UINT8, f"the operands must be quint8, not {x.dtype} and {y.dtype}")
     first, second = Range.of(b, x, x_low, x_high), Range.of(b, y, y_low, y_high)
@@ -154,12 +156,12 @@ def pool(b: FoldingBuilder, node: TensorFlowNode, x: Node, low: Node, high: Node
 
 
 @translates("QuantizedReshape")
-def reshaped(b: FoldingBuilder, x: Node, shape: Node, low: Node, high: Node) -> Ranged:
+def reshaped(b: FoldingBuilder, node: TensorFlowNode, x: Node, shape: Node, low: Node, high: Node) -> Ranged:
     return reshape(b, x, shape), *Range.of(b, x, low, high).nodes
 
 
 @translates("QuantizedConcat")
-def concat(b: FoldingBuilder, axis: Node, *inputs: Node) -> Ranged:
+def concat(b: FoldingBuilder, node: TensorFlowNode, axis: Node, *inputs: Node) -> Ranged:
     count = len(inputs) // 3
     require(count > 0 and len(inputs) == 3 * count, "it needs the two bounds of a range for each tensor")
     ranges = [Range.of(b, *inputs[index::count]) for index in range(count)]

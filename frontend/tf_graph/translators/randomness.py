@@ -27,5 +27,5 @@ def uniform_integers(b: FoldingBuilder, node: TensorFlowNode, shape: Node, low: 
 
 
 @translates("StatelessRandomGetKeyCounter")
-def key_and_counter(b: FoldingBuilder, seed: Node) -> tuple[Node, Node]:
+def key_and_counter(b: FoldingBuilder, node: TensorFlowNode, seed: Node) -> tuple[Node, Node]:
     return b.random.draw(np.dtype(np.uint64), [1]), b.random.draw(np.dtype(np.uint64), [2])

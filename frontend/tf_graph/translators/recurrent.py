@@ -1,19 +1,19 @@
 """TensorFlow's fused recurrent ops. The block cells are decomposed, and a pass recognises them like any other cell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from tf2ir.frontend.building import gather
+from tf2ir.frontend.building import sequences
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.control.regions import Region, with_inputs
 from tf2ir.frontend.building.control.tensor_lists import size_of
 from tf2ir.frontend.building.operands import even_share, expanded, limit_pieces, pad_axis, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Dim, Node, TensorType, ops
+from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.ops.base import require
+from tf2ir.ir.scan import scan
 from tf2ir.ir.tensor_type import static
 
 _INT64 = np.dtype(np.int64)
@@ -28,7 +28,7 @@ _CUDNN_MODES = {
 
 @translates("ReverseSequence")
 def reverse_sequence(b: FoldingBuilder, node: TensorFlowNode, x: Node, lengths: Node) -> Node:
-    return gather.reverse_sequence(b, x, lengths, node.integer("seq_dim"), node.integer("batch_dim", 0))
+    return sequences.reverse_sequence(b, x, lengths, node.integer("seq_dim"), node.integer("batch_dim", 0))
 
 
 @translates("GRUBlockCell")
@@ -43,24 +43,24 @@ def gru_cell(
 @translates("LSTMBlockCell")
 def lstm_cell(b: FoldingBuilder, node: TensorFlowNode, *operands: Node) -> list[Node]:
     require(len(operands) == 8, f"it takes 8 inputs, not {len(operands)}")
-    return _lstm_step(node)(b, operands)
+    return _lstm_step(b, node, operands)
 
 
 @translates("BlockLSTM", "BlockLSTMV2")
 def block_lstm(b: FoldingBuilder, node: TensorFlowNode, count: Node, x: Node, *operands: Node) -> list[Node]:
     require(len(operands) == 7, f"it takes 9 inputs, not {len(operands) + 2}")
     require_rank(x, 3, "x")
-    steps, origin = size_of(b, count), b.origin
+    steps = size_of(b, count)
     b.guards.at_least(x.shape[0], steps, "x must hold seq_len_max steps")
     state = [b.reshape(part, [_batch(b, x, part), part.shape[1]]) for part in operands[:2]]
     x = b.reshape(x, (x.shape[0], state[0].shape[0], x.shape[2]))
-    region = Region(b).inner(broadcasts=False)
-    inputs = [*(region.new_input(part.type) for part in state), region.new_input(TensorType(x.dtype, x.shape[1:]))]
-    results = _lstm_step(node)(region.b, [inputs[2], *inputs[:2], *map(region.take_node, operands[2:])])
-    body = region.finish([results[1], results[6], *results])
-    invariant = region.operands_of(body)
-    b.origin, body = origin, with_inputs(body, [*inputs, *invariant.values()])
-    stacked = b.scan(body, steps, state, [b.slice_axis(x, 0, 0, steps)], list(invariant))[2:]
+
+    def step(inner: FoldingBuilder, memory: Node, hidden: Node, item: Node) -> list[Node]:
+        inner.broadcaster.names.clear()  # The batch sizes are equal, so none of them broadcasts.
+        results = _lstm_step(inner, node, [item, memory, hidden, *operands[2:]])
+        return [results[1], results[6], *results]
+
+    stacked = scan(b, step, state, [b.slice_axis(x, 0, 0, steps)])[2:]
     return [pad_axis(b, result, 0, (0, x.shape[0] - steps)) for result in stacked]
 
 
@@ -69,28 +69,24 @@ def _batch(b: FoldingBuilder, x: Node, state: Node) -> Dim:
     return b.guards.equal(x.shape[1], state.shape[0], "the batch of the data and of the state")
 
 
-def _lstm_step(node: TensorFlowNode) -> Callable[[FoldingBuilder, Sequence[Node]], list[Node]]:
+def _lstm_step(b: FoldingBuilder, node: TensorFlowNode, operands: Sequence[Node]) -> list[Node]:
     is_v2, has_peepholes = node.op == "BlockLSTMV2", node.flag("use_peephole", False)
     forget_bias, limit = 0 if is_v2 else node.number("forget_bias", 1), node.number("cell_clip", 0 if is_v2 else 3)
+    x, before, h, weights, *peepholes, bias = operands
+    gates = dict(zip("ifco" if is_v2 else "icfo", _gates(b, _affine(b, x, h, weights, bias), 4), strict=True))
+    if forget_bias:
+        gates["f"] = b.add(gates["f"], forget_bias)
 
-    def step(b: FoldingBuilder, operands: Sequence[Node]) -> list[Node]:
-        x, before, h, weights, *peepholes, bias = operands
-        gates = dict(zip("ifco" if is_v2 else "icfo", _gates(b, _affine(b, x, h, weights, bias), 4), strict=True))
-        if forget_bias:
-            gates["f"] = b.add(gates["f"], forget_bias)
+    def gate(name: str, memory: Node) -> Node:
+        value = b.add(gates[name], b.mul(memory, peepholes["ifo".index(name)])) if has_peepholes else gates[name]
+        return b.elementwise("sigmoid", value)
 
-        def gate(name: str, memory: Node) -> Node:
-            value = b.add(gates[name], b.mul(memory, peepholes["ifo".index(name)])) if has_peepholes else gates[name]
-            return b.elementwise("sigmoid", value)
-
-        i, f, candidate = gate("i", before), gate("f", before), b.elementwise("tanh", gates["c"])
-        memory = b.add(b.mul(candidate, i), b.mul(before, f))
-        if limit > 0:
-            memory = b.elementwise("clip", memory, -limit, limit)
-        o, squashed = gate("o", memory), b.elementwise("tanh", memory)
-        return [i, memory, f, o, candidate, squashed, b.mul(squashed, o)]
-
-    return step
+    i, f, candidate = gate("i", before), gate("f", before), b.elementwise("tanh", gates["c"])
+    memory = b.add(b.mul(candidate, i), b.mul(before, f))
+    if limit > 0:
+        memory = b.elementwise("clip", memory, -limit, limit)
+    o, squashed = gate("o", memory), b.elementwise("tanh", memory)
+    return [i, memory, f, o, candidate, squashed, b.mul(squashed, o)]
 
 
 def _affine(b: FoldingBuilder, x: Node, h: Node, weights: Node, bias: Node) -> Node:

@@ -31,7 +31,7 @@ def reduce(b: FoldingBuilder, node: TensorFlowNode, x: Node, reduction_indices: 
 
 
 @translates("L2Loss")
-def l2_loss(b: FoldingBuilder, x: Node) -> Node:
+def l2_loss(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require_float(x)
     return b.reduce("sum", b.mul(b.mul(x, x), 0.5), range(x.rank), keep_dims=False)
 
@@ -50,7 +50,7 @@ def running_total(b: FoldingBuilder, node: TensorFlowNode, x: Node, axis: Node) 
 
 
 @translates("SoftmaxCrossEntropyWithLogits")
-def cross_entropy(b: FoldingBuilder, logits: Node, labels: Node) -> tuple[Node, Node]:
+def cross_entropy(b: FoldingBuilder, node: TensorFlowNode, logits: Node, labels: Node) -> tuple[Node, Node]:
     """The loss, and its gradient."""
     require(max(logits.rank, labels.rank) == 2, f"it takes matrices, not {logits.type} and {labels.type}")
     losses = b.mul(b.elementwise("neg", b.softmax(logits, log=True)), labels)
@@ -58,7 +58,7 @@ def cross_entropy(b: FoldingBuilder, logits: Node, labels: Node) -> tuple[Node, 
 
 
 @translates("SparseSoftmaxCrossEntropyWithLogits")
-def cross_entropy_by_class(b: FoldingBuilder, logits: Node, labels: Node) -> tuple[Node, Node]:
+def cross_entropy_by_class(b: FoldingBuilder, node: TensorFlowNode, logits: Node, labels: Node) -> tuple[Node, Node]:
     require_rank(logits, 2, "the logits")
     require_rank(labels, 1, "the labels")
     loss = b.elementwise("neg", gather.gather(b, b.softmax(logits, log=True), labels, 1, batch_dims=1))

@@ -1,15 +1,17 @@
 """Finds and calls the translator of a TensorFlow op."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.tf_graph.translators import Translator, whole_table
+from tf2ir.frontend.tf_graph.translators.bfloat16_ops import translate_bfloat16
+from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
-from tf2ir.frontend.tf_graph.translators.table import BUILT_IN, TAKE_COMPLEX
+from tf2ir.frontend.tf_graph.translators.table import BUILT_IN
+from tf2ir.frontend.translator_table import Outputs
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.errors import UsageError
 
+Translator = Callable[[FoldingBuilder, TensorFlowNode, Sequence[Node]], Outputs]
 _REGISTERED: dict[str, Translator] = {}
 
 
@@ -29,7 +31,7 @@ def register_op(op: str) -> Callable[[Translator], Translator]:
 
 
 def find_translator(op: str) -> Translator | None:
-    return _REGISTERED.get(op) or BUILT_IN.get(op) or whole_table().get(op)
+    return _REGISTERED.get(op) or BUILT_IN.get(op)
 
 
 def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> tuple[Node, ...]:
@@ -37,14 +39,10 @@ def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[No
     translator = find_translator(node.op)
     if translator is None:
         raise ConversionError(f"the op {node.op} has no translator; add one with tf2ir.register_op")
-    if node.is_complex and node.op not in TAKE_COMPLEX and node.op not in _REGISTERED:
-        from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
-
+    if node.op not in _REGISTERED and node.is_complex and not BUILT_IN[node.op].traits["complex_too"]:
         translator = translate_complex
-    elif node.bfloat16_attributes and node.op not in _REGISTERED:
-        from tf2ir.frontend.tf_graph.translators.bfloat16_ops import translate_bfloat16
-
-        translator = partial(translate_bfloat16, translator)
+    elif node.op not in _REGISTERED and node.bfloat16_attributes:
+        translator = translate_bfloat16
     result = translator(builder, node, inputs)
     outputs = tuple(result) if isinstance(result, (tuple, list)) else (result,)
     if not isinstance(result, Node) and not all(isinstance(output, Node) for output in outputs):

@@ -92,7 +92,7 @@ def warp(b: FoldingBuilder, node: TensorFlowNode, x: Node, transforms: Node, siz
         warped = read(*(Term(b, round_away(b, point.node)) for point in (row, column)))
     else:
         warped = blended(row, lambda rows: blended(column, lambda columns: read(rows, columns).astype(np.float32)))
-    return depth.apply("equal", 0).choose(filler, warped.astype(x.dtype)).node
+    return (depth == 0).choose(filler, warped.astype(x.dtype)).node
 
 
 def _brought_inside(point: Term, length: Term, mode: str) -> Term:

@@ -49,7 +49,7 @@ def update_strided(
 
 
 @translates("XlaDynamicUpdateSlice")
-def update_slice(b: FoldingBuilder, x: Node, update: Node, starts: Node) -> Node:
+def update_slice(b: FoldingBuilder, node: TensorFlowNode, x: Node, update: Node, starts: Node) -> Node:
     return scatters.dynamic_update_slice(b, x, update, unpack(b, starts, 0, x.rank))
 
 
@@ -107,7 +107,7 @@ def partition(b: FoldingBuilder, node: TensorFlowNode, x: Node, ids: Node) -> li
 
 
 @translates("DynamicStitch", "ParallelDynamicStitch")
-def stitch(b: FoldingBuilder, first: Node, second: Node, *others: Node) -> Node:
+def stitch(b: FoldingBuilder, node: TensorFlowNode, first: Node, second: Node, *others: Node) -> Node:
     inputs = [first, second, *others]
     require(len(inputs) % 2 == 0, "it needs as many tensors of data as of indices")
     pairs = list(zip(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], strict=True))
@@ -118,7 +118,7 @@ def stitch(b: FoldingBuilder, first: Node, second: Node, *others: Node) -> Node:
 
 
 @translates("InvertPermutation")
-def invert_permutation(b: FoldingBuilder, x: Node) -> Node:
+def invert_permutation(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require_rank(x, 1, "the permutation")
     if x.constant is not None:
         require(np.array_equal(np.sort(x.constant), np.arange(x.constant.size)), f"{x.constant} is no permutation")

@@ -26,7 +26,7 @@ from tf2ir.ir.terms import Term
 
 _INT32 = np.dtype(np.int32)
 
-translates("Where")(selecting.true_elements)
+translates("Where")(lambda b, node, x: selecting.true_elements(b, x))
 
 
 @translates("TopKV2")
@@ -51,7 +51,7 @@ def nth_element(b: FoldingBuilder, node: TensorFlowNode, x: Node, n: Node) -> No
 
 
 @translates("InTopKV2")
-def is_in_top_k(b: FoldingBuilder, scores: Node, targets: Node, k: Node) -> Node:
+def is_in_top_k(b: FoldingBuilder, node: TensorFlowNode, scores: Node, targets: Node, k: Node) -> Node:
     require_rank(scores, 2, "the predictions")
     require_rank(targets, 1, "the targets")
     score = Term(b, scores)
@@ -63,7 +63,7 @@ def is_in_top_k(b: FoldingBuilder, scores: Node, targets: Node, k: Node) -> Node
 
 @translates("InTopK")
 def is_in_top_k_by_attribute(b: FoldingBuilder, node: TensorFlowNode, scores: Node, targets: Node) -> Node:
-    return is_in_top_k(b, scores, targets, b.dims(node.integer("k")))
+    return is_in_top_k(b, node, scores, targets, b.dims(node.integer("k")))
 
 
 @translates("Unique", "UniqueWithCounts")
@@ -108,7 +108,7 @@ def bucketize(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("UnravelIndex")
-def unravel(b: FoldingBuilder, indices: Node, shape: Node) -> Node:
+def unravel(b: FoldingBuilder, node: TensorFlowNode, indices: Node, shape: Node) -> Node:
     require(shape.rank == 1 and indices.rank <= 1, f"it cannot unravel {indices.type} by {shape.type}")
     sizes = b.reshape(shape, (*shape.shape, *[1] * indices.rank))
     strides = selecting.running_total(b, sizes, "prod", 0, exclusive=True, reverse=True)

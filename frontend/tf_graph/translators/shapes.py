@@ -25,14 +25,16 @@ from tf2ir.ir.ops.base import require
 
 _INT32 = np.dtype(np.int32)
 
-translates("BatchToSpaceND")(space_to_batch.batch_to_space)
-translates("BroadcastArgs")(reshaping.broadcast_args)
-translates("BroadcastTo")(reshaping.broadcast_to)
-translates("Fill")(reshaping.fill)
-translates("Range")(reshaping.range_)
-translates("Reshape")(reshaping.reshape)
-translates("SpaceToBatchND")(space_to_batch.space_to_batch)
-translates("Tile")(reshaping.tile)
+translates("BatchToSpaceND")(lambda b, node, x, block, crops: space_to_batch.batch_to_space(b, x, block, crops))
+translates("BroadcastArgs")(lambda b, node, x, y: reshaping.broadcast_args(b, x, y))
+translates("BroadcastTo")(lambda b, node, x, shape: reshaping.broadcast_to(b, x, shape))
+translates("ExpandDims")(lambda b, node, x, axis: expanded(b, x, one_int(b, axis, "the axis")))
+translates("Fill")(lambda b, node, shape, value: reshaping.fill(b, shape, value))
+translates("Range")(lambda b, node, start, limit, delta: reshaping.range_(b, start, limit, delta))
+translates("Rank")(lambda b, node, x: b.constant(x.rank, np.int32))
+translates("Reshape")(lambda b, node, x, shape: reshaping.reshape(b, x, shape))
+translates("SpaceToBatchND")(lambda b, node, x, block, pads: space_to_batch.space_to_batch(b, x, block, pads))
+translates("Tile")(lambda b, node, x, multiples: reshaping.tile(b, x, multiples))
 
 
 @translates("Shape", "Size")
@@ -53,11 +55,6 @@ def _sizes(b: FoldingBuilder, node: TensorFlowNode, sizes: Dim | tuple[Dim, ...]
     return b.dims(sizes, dtype)
 
 
-@translates("Rank")
-def rank(b: FoldingBuilder, x: Node) -> Node:
-    return b.constant(x.rank, np.int32)
-
-
 @translates("EnsureShape")
 def ensure_shape(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     declared = node.shape("shape")
@@ -68,18 +65,13 @@ def ensure_shape(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     return b.reshape(x, [old if new is None else b.guards.equal(old, new, "the ensured size") for old, new in sizes])
 
 
-@translates("ExpandDims")
-def expand_dims(b: FoldingBuilder, x: Node, axis: Node) -> Node:
-    return expanded(b, x, one_int(b, axis, "the axis"))
-
-
 @translates("Squeeze")
 def squeeze(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     return reshaping.squeeze(b, x, node.integers("squeeze_dims", ()))
 
 
 @translates("ConjugateTranspose", "Transpose")
-def transpose(b: FoldingBuilder, x: Node, order: Node) -> Node:
+def transpose(b: FoldingBuilder, node: TensorFlowNode, x: Node, order: Node) -> Node:
     return b.transpose(x, [axis_in(x.rank, axis) for axis in int_list(b, order, "the permutation", x.rank)])
 
 
@@ -101,7 +93,7 @@ def fill_like(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 
 @translates("LinSpace")
-def linear_space(b: FoldingBuilder, start: Node, stop: Node, count: Node) -> Node:
+def linear_space(b: FoldingBuilder, node: TensorFlowNode, start: Node, stop: Node, count: Node) -> Node:
     require_float(start)
     length = one_dim(b, count, "num")
     positions, last = b.positions(length, dtype=start.dtype), b.cast(b.dims(maximum(length - 1, 1)), start.dtype)

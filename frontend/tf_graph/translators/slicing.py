@@ -11,8 +11,10 @@ from tf2ir.ir import Node
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
 
-translates("Slice")(slices.slice_)
-translates("PadV2")(slices.pad)
+translates("ReverseV2")(lambda b, node, x, axes: b.reverse(x, int_list(b, axes, "the axes")))
+translates("Slice")(lambda b, node, x, begin, size: slices.slice_(b, x, begin, size))
+translates("Pad")(lambda b, node, x, pads: slices.pad(b, x, pads))
+translates("PadV2")(lambda b, node, x, pads, value: slices.pad(b, x, pads, value))
 
 
 @translates("StridedSlice")
@@ -48,36 +50,25 @@ def concat(b: FoldingBuilder, node: TensorFlowNode, first: Node, second: Node, *
     return b.concat(parts, axis)
 
 
-@translates("ReverseV2")
-def reverse(b: FoldingBuilder, x: Node, axes: Node) -> Node:
-    return b.reverse(x, int_list(b, axes, "the axes"))
-
-
 @translates("Reverse")
-def reverse_by_flags(b: FoldingBuilder, x: Node, flags: Node) -> Node:
+def reverse_by_flags(b: FoldingBuilder, node: TensorFlowNode, x: Node, flags: Node) -> Node:
     require(flags.shape == (x.rank,), f"dims must have a flag for each axis of {x.type}")
     return b.reverse(x, [axis for axis, flag in enumerate(b.known(flags, "dims")) if flag])
 
 
 @translates("Roll")
-def roll(b: FoldingBuilder, x: Node, shift: Node, axes: Node) -> Node:
+def roll(b: FoldingBuilder, node: TensorFlowNode, x: Node, shift: Node, axes: Node) -> Node:
     shifts = element_list(b, shift, "shift")
     for distance, axis in zip(shifts, int_list(b, axes, "the axes", len(shifts)), strict=True):
         length = x.shape[axis_in(x.rank, axis)]
         if isinstance(length, int) and not isinstance(distance, Computed):
             if (moved := distance % max(length, 1)) != 0:
-                x = b.concat(
-                    [b.slice_axis(x, axis, length - moved, moved), b.slice_axis(x, axis, 0, length - moved)], axis
-                )
+                cut = length - moved
+                x = b.concat([b.slice_axis(x, axis, cut, moved), b.slice_axis(x, axis, 0, cut)], axis)
         elif distance != 0:  # a remainder by an unknown length is no size, so there is nowhere to cut
             sources = b.sub(b.positions(length), b.computed.value(distance))
             x = b.gather(x, b.elementwise("mod", sources, b.dims(maximum(length, 1))), axis)
     return x
-
-
-@translates("Pad")
-def pad(b: FoldingBuilder, x: Node, paddings: Node) -> Node:
-    return slices.pad(b, x, paddings)
 
 
 @translates("MirrorPad")

@@ -103,9 +103,9 @@ def test_the_manual_lists_every_op():
     assert table_of_ops() in page.read_text(), "run this test with UPDATE_DOCS=1"
 
 
-def test_a_plain_conv_net_does_not_import_what_only_other_models_need(small_model):
+def test_a_graph_def_does_not_import_the_readers_of_other_formats(small_model):
     code = "import sys, tf2ir; tf2ir.convert('model.pb'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     assert "translators.convolutions" in loaded
-    for module in ("translators.detection", "sources.tfjs", "sources.keras_models", "sources.bundle", "control.loops"):
+    for module in ("sources.tfjs", "sources.keras_models", "frontend.stablehlo"):
         assert module not in loaded

@@ -50,15 +50,15 @@ class Translation:
     def inputs(self) -> dict[str, Endpoint]:
         """The inputs that the caller or the signature named, or that the outputs need."""
         endpoints = self.boundary.inputs
-        names = self.boundary.kept | {name for name, endpoint in endpoints.items() if endpoint.tensor in self.needed}
+        names = self.boundary.kept | {name for name, port in endpoints.items() if port.tensor in self.needed}
         if len(names) < len(endpoints) and self.evaluator.inside:  # a loop or a branch runs whole, for all its results
             outputs = [value for value in self.values.values() if isinstance(value, Node)]
             live = closure(outputs, lambda node: node.operands)
             sizes = {name for node in live for dim in node.op.symbolic_dims() for name in names_in(dim)}
-            for name, endpoint in endpoints.items():
-                if (node := self.evaluator.known(endpoint.tensor)) and (node in live or sizes & _size_names([node])):
+            for name, port in endpoints.items():
+                if (node := self.evaluator.known(port.tensor)) and (node in live or sizes & _size_names([node])):
                     names |= {name}
-        return {name: endpoint for name, endpoint in endpoints.items() if name in names}
+        return {name: port for name, port in endpoints.items() if name in names}
 
     def view(self) -> Subgraph:
         """Give the part of the graph that the outputs need."""
@@ -94,22 +94,19 @@ def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, 
     given: dict[Tensor, Node | Failure] = {}
     is_recurrent = cache(lambda: _is_recurrent(graph.model))
     uncut = cache(lambda: _uncut_evaluator(graph, boundary))
-    for name, endpoint in boundary.inputs.items():
+    for name, port in boundary.inputs.items():
         try:
             with blaming(f"input {name!r}"):
-                dtype, shape = (
-                    decode_dtype(endpoint.dtype),
-                    _input_shape(graph, uncut, name, endpoint, shapes.get(name)),
-                )
-                builder.origin = Origin((endpoint.tensor.node,), str(endpoint.tensor))
-                given[endpoint.tensor] = fed = builder.input(name, dtype, name_sizes(name, shape, taken, is_recurrent))
-                if dtype_name(endpoint.dtype) == "bfloat16":  # The caller gives float32.
-                    builder.origin = Origin((endpoint.tensor.node,))
-                    given[endpoint.tensor] = bfloat16.rounded(builder, fed)
+                dtype, shape = decode_dtype(port.dtype), _input_shape(graph, uncut, name, port, shapes.get(name))
+                builder.origin = Origin((port.tensor.node,), str(port.tensor))
+                given[port.tensor] = fed = builder.input(name, dtype, name_sizes(name, shape, taken, is_recurrent))
+                if dtype_name(port.dtype) == "bfloat16":  # The caller gives float32.
+                    builder.origin = Origin((port.tensor.node,))
+                    given[port.tensor] = bfloat16.rounded(builder, fed)
         except ConversionError as error:
             if shapes.get(name) is not None:
                 raise
-            given[endpoint.tensor] = Failure(endpoint.tensor.node, error.with_traceback(None))
+            given[port.tensor] = Failure(port.tensor.node, error.with_traceback(None))
     pinned = {
         tensor: bfloat16.rounded_array(array)
         if dtype_name(declared_endpoint(graph, tensor).dtype) == "bfloat16"
@@ -126,16 +123,16 @@ def _is_recurrent(model: Model) -> bool:
 
 
 def _input_shape(
-    graph: FlatGraph, uncut: Callable[[], Evaluator], name: str, endpoint: Endpoint, given: GivenShape | None
+    graph: FlatGraph, uncut: Callable[[], Evaluator], name: str, port: Endpoint, given: GivenShape | None
 ) -> GivenShape:
-    is_cut = graph.nodes[endpoint.tensor.node].op not in PLACEHOLDER_OPS
+    is_cut = graph.nodes[port.tensor.node].op not in PLACEHOLDER_OPS
     if given is not None:
         # The shape of an inner tensor follows from what was cut away, so it binds the caller to nothing.
-        check_shape(given, None if is_cut else endpoint.shape)
+        check_shape(given, None if is_cut else port.shape)
         return given
-    if endpoint.shape is not None:
-        return endpoint.shape
-    if isinstance(value := uncut().value(endpoint.tensor), Failure):
+    if port.shape is not None:
+        return port.shape
+    if isinstance(value := uncut().value(port.tensor), Failure):
         stated, pinned = Option("inputs", {name: ...}), Option("constants", {name: ...})
         remedy = Remedy("state its shape with ", stated, ", or pin it with ", pinned)
         raise ConversionError("the model does not give its rank", remedy=remedy)
@@ -146,9 +143,7 @@ def _uncut_evaluator(graph: FlatGraph, boundary: Boundary) -> Evaluator:
     """Translates from the model's own inputs, to find the shape that the part before a cut gives to it."""
     endpoints = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
     inputs = {
-        str(endpoint.tensor): endpoint
-        for endpoint in endpoints
-        if endpoint.shape is not None and endpoint.tensor not in boundary.pinned
+        str(port.tensor): port for port in endpoints if port.shape is not None and port.tensor not in boundary.pinned
     }
     return _start_evaluator(graph, boundary._replace(inputs=inputs), {})
 

@@ -54,7 +54,7 @@ class TensorFlowReader(Reader):
     def signatures(self) -> dict[str, SignaturePorts]:
         return {
             key: SignaturePorts(
-                *([_port(*endpoint) for endpoint in side.items()] for side in (signature.inputs, signature.outputs))
+                *([_port(*port) for port in side.items()] for side in (signature.inputs, signature.outputs))
             )
             for key, signature in self._model.signatures.items()
         }
@@ -64,8 +64,8 @@ class _TensorFlowAttempt(Attempt):
     def __init__(self, source: object, translation: Translation, options: Options) -> None:
         self._source, self._translation, self._options = source, translation, options
         self._evaluator, self._model = translation.evaluator, translation.graph.model
-        self._inputs = {endpoint.tensor: endpoint for endpoint in translation.inputs.values()}
-        self.inputs = {name: str(endpoint.tensor) for name, endpoint in translation.inputs.items()}
+        self._inputs = {port.tensor: port for port in translation.inputs.values()}
+        self.inputs = {name: str(port.tensor) for name, port in translation.inputs.items()}
         self.outputs = {name: str(tensor) for name, tensor in translation.boundary.outputs.items()}
         self.signature = choose_signature(self._model.signatures, options.signature)
 
@@ -150,5 +150,5 @@ class _TensorFlowAttempt(Attempt):
         return guess_ranks(self._translation, self._options, names) if names else {}
 
 
-def _port(name: str, endpoint: Endpoint) -> Port:
-    return Port(name, dtype_name(endpoint.dtype), None if endpoint.shape is None else list(endpoint.shape))
+def _port(name: str, port: Endpoint) -> Port:
+    return Port(name, dtype_name(port.dtype), None if port.shape is None else list(port.shape))

@@ -39,43 +39,39 @@ def find_boundary(graph: FlatGraph, options: Options) -> Boundary:
     names = _Names(graph, signature)
 
     pins = names.find_inputs(options.constants)
-    pinned = {endpoint.tensor: _pin(name, options.constants[name], endpoint) for name, endpoint in pins.items()}
-    defaulted = {endpoint.tensor for endpoint in names.find_defaults("use_default", options.use_default).values()}
+    pinned = {port.tensor: _pin(name, options.constants[name], port) for name, port in pins.items()}
+    defaulted = {port.tensor for port in names.find_defaults("use_default", options.use_default).values()}
     overridden = names.find_defaults("ignore_default", options.ignore_default)
     inputs = names.find_inputs(options.inputs or ())
     inputs |= {name: _typed(graph, name, inputs[name], dtype) for name, dtype in options.dtypes.items()}
-    for name, endpoint in (inputs | overridden).items():
-        if endpoint.tensor in pinned or endpoint.tensor in defaulted:
+    for name, port in (inputs | overridden).items():
+        if port.tensor in pinned or port.tensor in defaulted:
             raise UsageError(f"{name!r} cannot be an input and also be pinned or keep its default")
 
     if options.outputs is not None:
         outputs = {name: names.find(name, signature.outputs).tensor for name in options.outputs}
     elif signature.outputs:
-        outputs = {name: names.checked(name, endpoint).tensor for name, endpoint in signature.outputs.items()}
+        outputs = {name: names.checked(name, port).tensor for name, port in signature.outputs.items()}
     else:
-        outputs = {
-            str(tensor): tensor for tensor in likely_outputs(graph, {endpoint.tensor for endpoint in inputs.values()})
-        }
+        outputs = {str(tensor): tensor for tensor in likely_outputs(graph, {port.tensor for port in inputs.values()})}
     if not outputs:
         raise ConversionError("no node looks like an output", remedy=Remedy("name them with ", Option("outputs")))
 
-    listed, settled = set(inputs), pinned.keys() | defaulted | {endpoint.tensor for endpoint in inputs.values()}
+    listed, settled = set(inputs), pinned.keys() | defaulted | {port.tensor for port in inputs.values()}
     unlisted = {
-        name: endpoint
-        for name, endpoint in signature.inputs.items()
-        if endpoint.tensor not in settled and name not in listed
+        name: port for name, port in signature.inputs.items() if port.tensor not in settled and name not in listed
     }
     inputs |= {
-        name: names.checked(name, endpoint)
-        for name, endpoint in unlisted.items()
-        if not listed or endpoint.tensor.node in graph.nodes
+        name: names.checked(name, port)
+        for name, port in unlisted.items()
+        if not listed or port.tensor.node in graph.nodes
     }
     kept = frozenset(listed or (inputs if options.outputs is None else ()))
-    taken = {endpoint.tensor for endpoint in inputs.values()}
+    taken = {port.tensor for port in inputs.values()}
     if options.inputs is None:
         found = likely_inputs(graph, outputs.values(), taken, pinned.keys(), defaulted)
         inputs |= {str(tensor): declared_endpoint(graph, tensor) for tensor in found}
-    inputs |= {str(endpoint.tensor): endpoint for endpoint in overridden.values() if endpoint.tensor not in taken}
+    inputs |= {str(port.tensor): port for port in overridden.values() if port.tensor not in taken}
     return Boundary(inputs, kept, outputs, pinned)
 
 
@@ -86,21 +82,21 @@ class _Names:
         self._graph = graph
         self._signature = signature
         self._keys = signature.aliases | signature.outputs | signature.inputs
-        self._stated = {endpoint.tensor: endpoint for endpoint in reversed(signature.inputs.values())}
+        self._stated = {port.tensor: port for port in reversed(signature.inputs.values())}
 
     def find_inputs(self, names: Iterable[str]) -> dict[str, Endpoint]:
         found: dict[Tensor, tuple[str, Endpoint]] = {}
         for name in names:
-            endpoint = self.find(name, self._signature.inputs)
-            if endpoint.tensor in found:
-                raise UsageError(f"{found[endpoint.tensor][0]!r} and {name!r} name the same tensor; keep one")
-            found[endpoint.tensor] = name, endpoint
+            port = self.find(name, self._signature.inputs)
+            if port.tensor in found:
+                raise UsageError(f"{found[port.tensor][0]!r} and {name!r} name the same tensor; keep one")
+            found[port.tensor] = name, port
         return dict(found.values())
 
     def find_defaults(self, option: str, names: Iterable[str]) -> dict[str, Endpoint]:
         found = self.find_inputs(names)
-        for name, endpoint in found.items():
-            if (op := self._graph.nodes[endpoint.tensor.node].op) != "PlaceholderWithDefault":
+        for name, port in found.items():
+            if (op := self._graph.nodes[port.tensor.node].op) != "PlaceholderWithDefault":
                 raise ConversionError(
                     f"{name!r} is a {op}", remedy=Remedy(Option(option), " takes PlaceholderWithDefault nodes")
                 )
@@ -116,20 +112,20 @@ class _Names:
         stated = self._stated.get(tensor)
         return self.checked(name, stated) if stated else declared_endpoint(graph, tensor)
 
-    def checked(self, key: str, endpoint: Endpoint) -> Endpoint:
+    def checked(self, key: str, port: Endpoint) -> Endpoint:
         """Fill in from the graph what a signature's input or output leaves out."""
-        if endpoint.tensor.node not in self._graph.nodes:
+        if port.tensor.node not in self._graph.nodes:
             raise ConversionError(f"the signature's {key!r} is no dense tensor of the graph")
-        declared = declared_endpoint(self._graph, endpoint.tensor)
-        return endpoint._replace(
-            dtype=endpoint.dtype or declared.dtype, shape=declared.shape if endpoint.shape is None else endpoint.shape
+        declared = declared_endpoint(self._graph, port.tensor)
+        return port._replace(
+            dtype=port.dtype or declared.dtype, shape=declared.shape if port.shape is None else port.shape
         )
 
     @cached_property
     def _inlined(self) -> dict[str, list[str]]:
         """The names of the nodes inside calls, by their last two parts and by their last one."""
         graph, found = self._graph, defaultdict(list)
-        graph.inline_all([endpoint.tensor.node for endpoint in self._signature.outputs.values()] or graph.model.nodes)
+        graph.inline_all([port.tensor.node for port in self._signature.outputs.values()] or graph.model.nodes)
         for name in graph.nodes:
             if name not in graph.model.nodes:
                 for count in (1, 2):
@@ -156,22 +152,22 @@ class _Names:
         raise ConversionError(f"there is no tensor {name!r}{advice or '; `tf2ir inspect` lists the likely ones'}")
 
 
-def _typed(graph: FlatGraph, name: str, endpoint: Endpoint, dtype: str) -> Endpoint:
+def _typed(graph: FlatGraph, name: str, port: Endpoint, dtype: str) -> Endpoint:
     """The dtype of a cut is often a guess, but a placeholder's binds."""
-    own = dtype_name(endpoint.dtype)
-    if dtype not in DTYPE_CODES or (dtype != own and graph.nodes[endpoint.tensor.node].op in PLACEHOLDER_OPS):
+    own = dtype_name(port.dtype)
+    if dtype not in DTYPE_CODES or (dtype != own and graph.nodes[port.tensor.node].op in PLACEHOLDER_OPS):
         raise ConversionError(f"input {name!r}: the dtype {dtype} contradicts the model's {own}")
-    return endpoint._replace(dtype=DTYPE_CODES[dtype])
+    return port._replace(dtype=DTYPE_CODES[dtype])
 
 
 def _last_parts(name: str, count: int) -> str:
     return "/".join(name.split("/")[-count:])
 
 
-def _pin(name: str, value: Any, endpoint: Endpoint) -> Array:
+def _pin(name: str, value: Any, port: Endpoint) -> Array:
     """Copy the value into the tensor's dtype and shape."""
     with blaming(f"constant {name!r}"):
-        dtype = decode_dtype(endpoint.dtype)
+        dtype = decode_dtype(port.dtype)
         try:
             given = np.asarray(value)
         except (TypeError, ValueError):
@@ -182,17 +178,17 @@ def _pin(name: str, value: Any, endpoint: Endpoint) -> Array:
             array = given.astype(dtype)
         if not np.all(np.isfinite(array) == np.isfinite(given) if dtype.kind == "f" else array == given):
             raise ConversionError(f"the tensor is {dtype}, which cannot hold {value!r}")
-        if endpoint.shape is None:
+        if port.shape is None:
             return array
-        sizes = [size for size in endpoint.shape if size is not None]
+        sizes = [size for size in port.shape if size is not None]
         if (
             array.ndim == 0
-            and len(sizes) == len(endpoint.shape)
+            and len(sizes) == len(port.shape)
             and math.prod(filter(None, sizes)) * dtype.itemsize <= MAX_REPEATED_BYTES
         ):
             return np.full(sizes, array)
-        if array.ndim != len(endpoint.shape) or any(
-            a not in (None, b) for a, b in zip(endpoint.shape, array.shape, strict=True)
+        if array.ndim != len(port.shape) or any(
+            a not in (None, b) for a, b in zip(port.shape, array.shape, strict=True)
         ):
-            raise ConversionError(f"the value has shape {list(array.shape)}, and the tensor {list(endpoint.shape)}")
+            raise ConversionError(f"the value has shape {list(array.shape)}, and the tensor {list(port.shape)}")
         return array

@@ -69,10 +69,8 @@ def is_in_top_k_by_attribute(b: FoldingBuilder, node: TensorFlowNode, scores: No
 @translates("Unique", "UniqueWithCounts")
 def unique(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> list[Node]:
     values, *numbers = selecting.unique(b, x)
-    return [
-        values,
-        *(b.cast(y, node.dtype("out_idx", _INT32)) for y in (numbers if "Counts" in node.op else numbers[:1])),
-    ]
+    numbers = numbers if "Counts" in node.op else numbers[:1]
+    return [values, *(b.cast(y, node.dtype("out_idx", _INT32)) for y in numbers)]
 
 
 @translates("UniqueV2", "UniqueWithCountsV2")

@@ -22,7 +22,7 @@ translates = _TABLE.translates
 
 def is_operand(op: str, index: int) -> bool:
     """Whether the translator needs the value of this input."""
-    return _TABLE[op].traits["operands"][index : index + 1] != "_"
+    return not _TABLE[op].traits["operands"].startswith("_", index)
 
 
 def translate_list_op(b: FoldingBuilder, node: TensorFlowNode, operands: Sequence[Value]) -> tuple[Value, ...]:

@@ -119,7 +119,7 @@ _BINARY: dict[str, Callable[[_Steps, Node, Node], Node]] = {
 def translate_bfloat16(b: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> Outputs:
     attribute = next((name for name in _RESULT_ATTRIBUTES if name in node), "")
     if attribute not in node.bfloat16_attributes or node.op in _GIVE_FLOAT32:
-        return BUILT_IN[node.op](b, node, inputs)
+        return as_list(BUILT_IN[node.op](b, node, inputs))
     if len(inputs) == 1 and node.op in _UNARY:
         return _UNARY[node.op](_Steps(b, node), *inputs)
     if len(inputs) == 2 and node.op in _BINARY:

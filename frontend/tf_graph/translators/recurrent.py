@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tf2ir.frontend.building import sequences
+from tf2ir.frontend.building import gather
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.tensor_lists import size_of
 from tf2ir.frontend.building.operands import even_share, expanded, limit_pieces, pad_axis, require_rank
@@ -28,7 +28,7 @@ _CUDNN_MODES = {
 
 @translates("ReverseSequence")
 def reverse_sequence(b: FoldingBuilder, node: TensorFlowNode, x: Node, lengths: Node) -> Node:
-    return sequences.reverse_sequence(b, x, lengths, node.integer("seq_dim"), node.integer("batch_dim", 0))
+    return gather.reverse_sequence(b, x, lengths, node.integer("seq_dim"), node.integer("batch_dim", 0))
 
 
 @translates("GRUBlockCell")

@@ -31,7 +31,8 @@ def register_op(op: str) -> Callable[[Translator], Translator]:
 
 
 def find_translator(op: str) -> Translator | None:
-    return _REGISTERED.get(op) or BUILT_IN.get(op)
+    built_in: Translator | None = BUILT_IN.get(op)
+    return _REGISTERED.get(op, built_in)
 
 
 def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> tuple[Node, ...]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tf2ir.export.files import Written, replacing
 from tf2ir.ir import Graph
+from tf2ir.ir.archive import write_archive
 from tf2ir.ir.tensor_type import Array
 
 BOUNDARY_OPTIONS = ("inputs_as_nchw", "outputs_as_nchw", "inputs_as_nhwc", "outputs_as_nhwc")
@@ -32,8 +33,6 @@ def _lazy(name: str) -> Callable[..., Any]:
 
 def _write_tfir(graph: Graph, path: Path, **layouts: str) -> Written:
     """The graph has its layouts already."""
-    from tf2ir.ir.archive import write_archive
-
     with replacing(path) as file:
         write_archive(graph, file)
     return Written.of(graph, [path])

@@ -14,7 +14,7 @@ from tf2ir.ir.tensor_type import static_shape
 from tf2ir.passes.decompose import Lowering, Target
 from tf2ir.runtime.reference.constants import SMALL_CONSTANT_ELEMENTS
 
-VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
+VIEWS = tuple(kind for kind in ops.ALL_OPS if kind.is_view)
 MAX_SHARED_ELEMENTS = 16
 
 

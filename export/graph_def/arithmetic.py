@@ -41,7 +41,7 @@ def cast(b: GraphDefLowering, op: ops.Cast, result: TensorType, x: Node) -> Node
 
 def elementwise(b: GraphDefLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
     function, x, is_float = op.function, operands[0], operands[-1].dtype.kind == "f"
-    numbers = [None if y.constant is None or y.constant.size != 1 else y.constant.item() for y in operands[1:]]
+    numbers = [y.scalar for y in operands[1:]]
     if is_float and x.shape == result.shape:
         if function == "relu" or (function == "clip" and numbers == [0, 6]):
             return b.op("Relu" if function == "relu" else "Relu6", result, x)

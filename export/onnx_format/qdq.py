@@ -23,10 +23,7 @@ _SHIFT = 128
 _MOST_POOLED_GAIN = 256
 _COARSE_IN_16_BITS = ("exp", "log", "rsqrt", "softmax", "resize")
 """TFLite's own results lie hundreds of steps from the true ones, so its arithmetic is decomposed."""
-KEEP_ORDER = (
-    *("reshape", "transpose", "broadcast", "slice", "pad", "concat", "gather", "depth_to_space", "space_to_depth"),
-    *("pool", "max", "min", "clip", "reduce"),
-)
+KEEP_ORDER = (*ops.DATA_MOVERS, "pool", "max", "min", "clip", "reduce")
 
 
 def quantize(b: OnnxLowering, op: ops.Quantize, result: TensorType, x: Node, scale: Node, zero: Node) -> Node | None:

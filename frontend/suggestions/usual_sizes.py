@@ -74,7 +74,9 @@ def shape_at(node: Node, sizes: Mapping[str, int]) -> tuple[int, ...]:
 def pinned_shapes(inputs: Mapping[str, Port]) -> Iterator[dict[str, GivenShape]]:
     """Usual values for every unknown size of the inputs, for a model that cannot keep them dynamic."""
     shapes = {name: x.shape for name, x in inputs.items() if x.shape and not all(isinstance(n, int) for n in x.shape)}
-    for length in _USUAL_LENGTHS if shapes else ():
+    if not shapes:
+        return
+    for length in _USUAL_LENGTHS:
         yield {
             name: tuple(
                 dim if isinstance(dim, int) else 3 if "channels" in str(dim) else 1 if "batch" in str(dim) else length

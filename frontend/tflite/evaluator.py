@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.control.functions import branch, while_loop
+from tf2ir.frontend.building.control.tensor_lists import TensorList
 from tf2ir.frontend.tflite.boundary import needed_operators, touches_state, variable_name
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteSubgraph, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS
@@ -23,10 +25,7 @@ from tf2ir.ir.ops.base import require
 from tf2ir.ir.ops.control import MAX_NESTING
 from tf2ir.ir.tensor_type import Array
 
-if TYPE_CHECKING:
-    from tf2ir.frontend.building.control.tensor_lists import TensorList
-
-LiteValue: TypeAlias = "Node | TensorList | str"
+LiteValue: TypeAlias = Node | TensorList | str
 """A string is the handle of the variable with that name."""
 
 MAX_VISITS_PER_OPERATOR = 256
@@ -211,8 +210,6 @@ class LiteEvaluator:
         self, run: Run, operator: Operator, arguments: list[LiteValue], condition: Node | None
     ) -> list[LiteValue]:
         """Build a branch, or a loop if there is no condition. The state is passed in and out, but handles are not."""
-        from tf2ir.frontend.building.control.functions import branch, while_loop
-
         names = list(run.state) if touches_state(self.model, [operator]) else []
         indices = [k for k, x in enumerate(arguments) if not isinstance(x, str)]
         values: list[Any] = [*(arguments[index] for index in indices), *map(run.state.__getitem__, names)]

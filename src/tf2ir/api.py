@@ -17,6 +17,7 @@ from tf2ir.export.files import Written, check_output
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Inputs, Options
 from tf2ir.ir import Graph, ops
+from tf2ir.ir.archive import read_archive
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes import signature as ports
@@ -178,6 +179,4 @@ def output_format(path: FilePath, options: Iterable[str]) -> str:
 
 def load(path: FilePath) -> Graph:
     """Read a .tfir file. Its weights are mapped, not copied."""
-    from tf2ir.ir.archive import read_archive
-
     return read_archive(path)

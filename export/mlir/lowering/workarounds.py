@@ -80,8 +80,8 @@ def power_of_magnitude(b: Builder, op: ops.Op, result: TensorType, base: Node, e
     """Takes every power as `exp(exponent * log(base))`, which is NaN for a negative base and for 0 ** 0."""
     if isinstance(op, Primitive):
         return None
-    if exponent.constant is not None and exponent.type.size == 1 and exponent.constant.item() in (1, 2, 3, 4):
-        return reduce(b.mul, [base] * int(exponent.constant.item()))
+    if (count := exponent.scalar) is not None and count in (1, 2, 3, 4):
+        return reduce(b.mul, [base] * int(count))
     size = b.elementwise("abs", base)
     is_one = b.elementwise("or", b.elementwise("equal", exponent, 0), b.elementwise("equal", size, 1))
     magnitude = b.elementwise("select", is_one, 1, b.apply(Primitive("pow"), size, exponent))
@@ -236,7 +236,7 @@ def _neighbours(x: Node) -> Iterator[Node]:
         yield x
         variables = [operand for operand in x.operands if _number(operand) not in (0, 1)]
         has_unit = x.kind in ("add", "sub", "mul", "div", "and", "or") or (x.kind == "max" and x.dtype.kind == "u")
-        if x.kind in ("reshape", "transpose", "broadcast", "slice", "cast", "neg", "not"):
+        if x.op.is_view or x.kind in ("broadcast", "cast", "neg", "not"):
             x = x.operands[0]
         elif has_unit and len(variables) == 1:
             x = variables[0]
@@ -246,5 +246,4 @@ def _neighbours(x: Node) -> Iterator[Node]:
 
 def _number(x: Node) -> float | None:
     """The value of a constant whose elements are all the same."""
-    elements = (x.operands[0] if isinstance(x.op, ops.Broadcast) else x).constant
-    return elements.flat[0] if elements is not None and elements.size and elements.min() == elements.max() else None
+    return (x.operands[0] if isinstance(x.op, ops.Broadcast) else x).splat

@@ -214,8 +214,9 @@ class Trial:
         except ConversionError:
             if not self.static.binders:
                 raise
-            for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if len(batch) > 1 else ():
-                yield from self._run(backend, half, known)
+            if middle := len(batch) // 2:
+                yield from self._run(backend, batch[:middle], known)
+                yield from self._run(backend, batch[middle:], known)
         else:
             yield from zip(batch, results.values(), strict=True)
 

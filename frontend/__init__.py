@@ -56,7 +56,7 @@ def finished(reader: Reader, options: Options, attempt: Attempt) -> Graph:
     try:
         return attempt.finish()
     except ConversionError as error:
-        from tf2ir.frontend.suggestions.remedies import add_tried_remedy
+        from tf2ir.frontend.suggestions.search import add_tried_remedy
 
         add_tried_remedy(error, reader, options, attempt)
         raise

@@ -11,9 +11,8 @@ from tf2ir.passes.layout.boundary import move_boundary
 from tf2ir.passes.layout.explain import explain_transposes
 from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
-from tf2ir.passes.pads import merge_pads
 from tf2ir.passes.pipeline import optimize, run
-from tf2ir.passes.simplification import simplify
+from tf2ir.passes.simplification import merge_pads, simplify
 from tf2ir.passes.targets import lower_to
 
 __all__ = [

@@ -13,8 +13,7 @@ from tf2ir.passes.decompose import expand_composites
 from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
-from tf2ir.passes.pads import merge_pads
-from tf2ir.passes.simplification import simplify
+from tf2ir.passes.simplification import merge_pads, simplify
 
 Pass = Callable[[Graph], Graph]
 

@@ -1,14 +1,16 @@
-"""Local identities of reshapes, transposes, slices, pads and broadcasts."""
+"""Local identities of reshapes, transposes, slices, pads and broadcasts, and pads merged into windows."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from tf2ir.ir import Builder, Graph, Node, TensorType, Window, ops
+from tf2ir.ir.dims import at_least
 from tf2ir.ir.ops.base import Order, T, inverse, permute, with_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Shape
-from tf2ir.ir.window import spatial_letters
+from tf2ir.ir.window import layout_axes, spatial_letters
 from tf2ir.passes.constants import apply_folded, is_weight
 from tf2ir.passes.rules import Rule, apply_rules
 
@@ -201,3 +203,27 @@ def _without(values: tuple[T, ...], index: int) -> tuple[T, ...]:
 
 def _as_1d_layout(layout: str, flat_letter: str) -> str:
     return layout.replace(flat_letter, "").replace("H", "W")
+
+
+@inside_bodies
+def merge_pads(graph: Graph) -> Graph:
+    """Merge zero pads into convs, and into max pools of values that are never negative."""
+    return apply_rules(graph, Rule((ops.Conv, ops.Pool), _merge))
+
+
+def _merge(b: Rewriter, op: ops.Conv | ops.Pool, result: TensorType, padded: Node, *kernel: Node) -> Node | None:
+    if not isinstance(pad := padded.op, ops.Pad):
+        return None
+    batch, channels, *spatial = permute(pad.pads, layout_axes(op.layout))
+    if (pad.mode, pad.value, batch, channels) != ("constant", 0, (0, 0), (0, 0)):
+        return None
+    if any(spacing != 1 for spacing in op.window.input_dilations):
+        return None
+    (data,) = padded.operands
+    pads = tuple((a[0] + c[0], a[1] + c[1]) for a, c in zip(spatial, op.window.pads, strict=True))
+    if isinstance(op, ops.Pool):
+        inside = all(at_least(size - 1, pad) for size, pair in zip(op.size, pads, strict=True) for pad in pair)
+        if not (op.kind == "max" and inside and data.kind == "relu"):
+            return None
+    b.origin = merged_origin([b.source, padded])
+    return b.apply(replace(op, window=replace(op.window, pads=pads)), data, *kernel)

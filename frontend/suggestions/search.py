@@ -1,16 +1,18 @@
-"""Finds the options with which a model converts, by trying them."""
+"""Finds the options with which a model converts, by trying them, and gives them to a refusal as its remedy."""
 
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.reader import Attempt, Reader
 from tf2ir.frontend.suggestions.cuts import Cutter
 from tf2ir.frontend.suggestions.usual_sizes import pinned_shapes, runs, shape_at, usual_sizes
 from tf2ir.ir import ConversionError, Graph
-from tf2ir.ir.errors import Option, UnknownSizeError
+from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
 from tf2ir.ir.reachability import closure
 
 _MOST_STEPS = 12
@@ -196,3 +198,37 @@ class Search:
         outputs = self.last.attempt.outputs
         tried = self._try(replace(self.last.options, inputs={**self.last.listed_inputs, **shapes}))
         return tried if tried.attempt.outputs == outputs else self._try(replace(tried.options, outputs=tuple(outputs)))
+
+
+def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, attempt: Attempt) -> None:
+    """Set the error's remedy. A node that its translator refuses keeps its own; only `inspect` cuts it off."""
+    search = Search(reader, Tried(options, attempt, None, error), cuts_refused_nodes=False)
+    advised = search.last.options
+    if advised is options:
+        return
+    constants = {
+        name: value
+        for name, value in advised.constants.items()
+        if not np.array_equal(value, options.constants.get(name, []))
+    }
+    changes = [Option("constants", constants)] if constants else []
+    if search.last.error:
+        if constants:
+            cause = (search.uncut.error or search.last.error).cause.removeprefix(f"{reader.label}: ")
+            error.remedy = Remedy("it is refused for inference too, with ", *changes, f": {cause}")
+        return
+    if advised.inputs and advised.inputs != options.inputs:
+        changes.append(Option("inputs", {name: x if x is None else list(x) for name, x in advised.inputs.items()}))
+    if advised.outputs and advised.outputs != options.outputs:
+        changes.append(Option("outputs", list(advised.outputs)))
+    if not changes:  # the error's own remedy was enough
+        return
+    changes += [
+        Option(name, True) for name, value in vars(advised).items() if value is True and not vars(options)[name]
+    ]
+    if search.is_cut:
+        part = "between" if search.starts and search.outputs_were_cut else "after" if search.starts else "before"
+        lead = f"to convert the part {part} them, use "
+    else:
+        lead = "give the shape that it was made for; this one converts: " if search.shapes else "for inference, add "
+    error.remedy = Remedy(lead, *changes)

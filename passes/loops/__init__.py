@@ -5,8 +5,7 @@ from tf2ir.ir.rewriting import map_bodies
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.loops.hoisting import hoist
-from tf2ir.passes.loops.inlining import inline_single_runs
-from tf2ir.passes.loops.pruning import prune
+from tf2ir.passes.loops.pruning import inline_single_runs, prune
 from tf2ir.passes.loops.recurrent import extract_cells
 from tf2ir.passes.loops.states import simplify_states
 from tf2ir.passes.simplification import simplify

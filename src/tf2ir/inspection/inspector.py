@@ -15,9 +15,8 @@ from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import Attempt, Port
 from tf2ir.frontend.suggestions.search import Search, Tried
 from tf2ir.frontend.suggestions.usual_sizes import shape_at, usual_sizes
-from tf2ir.inspection.blanks import with_blanks
 from tf2ir.inspection.costs import layer_costs
-from tf2ir.inspection.findings import Converted, Findings, KeptTranspose, OpCount, Suggestion
+from tf2ir.inspection.findings import Converted, Findings, KeptTranspose, OpCount, Suggestion, with_blanks
 from tf2ir.ir import ConversionError, Graph, Node, ops
 from tf2ir.ir.errors import Option
 from tf2ir.passes.decompose import lower

@@ -14,6 +14,8 @@ from tests.support import effort
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# The graphs are tiny, and each worker of a parallel run has a core at most.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 

@@ -21,7 +21,7 @@ from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.passes.pipeline import PASSES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def read(page):
@@ -45,7 +45,7 @@ def test_snippets_run(page, small_model, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", re.sub(r"```.*?```", "", read(page), flags=re.DOTALL))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page.name == "README.md" or f"docs/{page.name}" in read("README.md")
+    assert page.name == "README.md" or page.relative_to(ROOT).as_posix() in read("README.md")
 
 
 def test_the_references_are_complete():

@@ -3,14 +3,15 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from tests.export.runners import on_openvino, on_tensorflow
 from tests.export.workaround_cases import CASES
+from tests.support.engines import openvino, run_once, tensorflow
 from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export.engines import run_mlir, run_onnx
 from tf2ir.export.exporters import EXPORTERS
@@ -23,8 +24,8 @@ from tf2ir.runtime.reference import interpret
 PAGES = {"onnx.md": ENGINES.values(), "mlir.md": [IREE, STABLEHLO, LINALG], "graph-def.md": [TENSORFLOW]}
 RUNNERS = {
     "ONNX Runtime": (".onnx", run_onnx),
-    "OpenVINO": (".onnx", on_openvino),
-    "TensorFlow": (".pb", on_tensorflow),
+    "OpenVINO": (".onnx", partial(run_once, openvino)),
+    "TensorFlow": (".pb", partial(run_once, tensorflow)),
     **{engine.name: (".mlir", run_mlir) for engine in PAGES["mlir.md"]},
 }
 WORKAROUNDS = [workaround for engines in PAGES.values() for engine in engines for workaround in engine.workarounds]
@@ -56,6 +57,7 @@ def fault(case, path, run, without):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 @pytest.mark.parametrize("workaround", WORKAROUNDS, ids=lambda workaround: f"{workaround.engine}-{workaround.name}")
 def test_the_engine_fails_without_the_workaround(workaround, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.support.every_op import SIZES, every_op_graph
+from tests.support.core_ops import SIZES, core_ops_graph
 from tests.support.graphs import random_feeds
 from tf2ir.ir import Builder, ConversionError, Graph, TensorType, ops, verify
 from tf2ir.ir.parser import parse
@@ -62,7 +62,7 @@ def test_each_constraint_is_enforced(statement, message):
 
 
 def test_an_unproved_equality_becomes_a_guard_that_the_runtime_checks():
-    graph = every_op_graph()
+    graph = core_ops_graph()
     assert [str(guard) for guard in graph.guards] == ["h == 2*((h + 1)//2)"]
     with pytest.raises(ConversionError, match=r"h=5.* break the model's condition"):
         interpret(graph, random_feeds(graph, **{**SIZES, "h": 5}))
@@ -79,7 +79,7 @@ def test_a_tuple_has_no_shape_or_dtype():
 
 
 def test_the_verifier_finds_each_kind_of_damage():
-    graph = every_op_graph()
+    graph = core_ops_graph()
     verify(graph)
     last = graph.nodes[-1]
     stale = dataclasses.replace(last, type=TensorType(last.dtype, (7, 7)))
@@ -97,7 +97,7 @@ def test_the_verifier_finds_each_kind_of_damage():
 
 
 def test_graphs_are_immutable():
-    graph = every_op_graph()
+    graph = core_ops_graph()
     with pytest.raises(dataclasses.FrozenInstanceError):
         graph.nodes[2].op.groups = 1
     with pytest.raises(ValueError, match="read-only"):
@@ -107,7 +107,7 @@ def test_graphs_are_immutable():
 
 
 def test_the_sample_graph_holds_every_core_op():
-    assert {type(node.op) for node in every_op_graph().nodes} == set(ops.CORE_OPS)
+    assert {type(node.op) for node in core_ops_graph().nodes} == set(ops.CORE_OPS)
 
 
 def test_a_deep_graph_pickles():

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tf2ir
+from tests.support.core_ops import core_ops_graph
 from tests.support.effort import rounds
-from tests.support.every_op import every_op_graph
 from tests.support.graphs import assert_same_outputs
 from tests.support.random_ir import ALL_KINDS, RandomGraph
 from tf2ir.ir import Builder, ConversionError, Origin
@@ -47,7 +47,7 @@ def assert_same_graph(got, want):
 @pytest.mark.parametrize("through", [through_text, through_file])
 def test_graphs_come_back_whole(through, tmp_path):
     for graph in [
-        every_op_graph(),
+        core_ops_graph(),
         *(tf2ir.passes.optimize(RandomGraph(seed).grow(10, ALL_KINDS)) for seed in range(15)),
     ]:
         assert_same_graph(through(graph, tmp_path), graph)
@@ -111,13 +111,13 @@ def test_the_logical_functions_in_a_file_of_version_1_open():
 
 
 def test_weights_are_mapped_aligned_and_survive_being_saved_over(tmp_path):
-    graph = through_file(every_op_graph(), tmp_path)
+    graph = through_file(core_ops_graph(), tmp_path)
     weights = owner = graph.nodes[1].constant
     while isinstance(owner, np.ndarray):
         owner = owner.base
     assert isinstance(owner.obj, mmap.mmap)
     assert weights.ctypes.data % 64 == 0
-    assert_same_graph(through_file(graph, tmp_path), every_op_graph())
+    assert_same_graph(through_file(graph, tmp_path), core_ops_graph())
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_weights_are_mapped_aligned_and_survive_being_saved_over(tmp_path):
 )
 def test_a_bad_file_is_refused_by_name(damage, message, tmp_path):
     path = tmp_path / "m.tfir"
-    tf2ir.save(every_op_graph(), path)
+    tf2ir.save(core_ops_graph(), path)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ConversionError, match=f"m.tfir .*{message}"):
         tf2ir.load(path)
@@ -188,7 +188,7 @@ def test_fuzzed_text_is_read_or_refused(version):
 
 def test_fuzzed_files_with_a_right_checksum_are_read_or_refused(tmp_path):
     rng, path = random.Random(0), tmp_path / "m.tfir"
-    tf2ir.save(every_op_graph(), path)
+    tf2ir.save(core_ops_graph(), path)
     original, outcomes = path.read_bytes()[:-4], set()
     for _ in range(FUZZ_ROUNDS):
         data = bytearray(original[: rng.choice([None, None, None, rng.randrange(1, len(original))])])

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf2ir
 from tests.frontend.tflite.files import File, Spec, options
 from tests.verification.networks import alter, blame, frozen, numbers
-from tests.verification.test_tflite import two_layers
+from tests.verification.tflite_models import two_layers
 from tf2ir.export.exporters import EXPORTERS
 from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
 from tf2ir.runtime import fast

@@ -6,23 +6,11 @@ import numpy as np
 import pytest
 
 import tf2ir
-from tests.frontend.tflite.files import File, Spec, options
 from tests.support.commands import tf2ir_command
 from tests.verification.networks import blame
+from tests.verification.tflite_models import two_layers
 from tf2ir.export.exporters import EXPORTERS
 from tf2ir.runtime import fast
-
-
-def two_layers(custom=False):
-    file, rng = File(), np.random.default_rng(0)
-    x = file.input(np.zeros((512, 24), np.int8), Spec(np.int8, 0.5, -3), name="x")
-    for name, scale in (("first", 4), ("second", 32)):
-        weights = file.constant(rng.integers(-127, 127, (24, 24), np.int8), Spec(np.int8, 0.02))
-        result = file.tensor(Spec(np.int8, scale, 5), (512, 24), name=name)
-        x = file.op("FULLY_CONNECTED", [x, weights, None], result, options("FullyConnected"))
-    if custom:
-        file.op("Secret", [x], custom=True)
-    return file
 
 
 def off_by(monkeypatch, steps):

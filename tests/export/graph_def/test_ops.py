@@ -1,27 +1,27 @@
-"""Every op, as TensorFlow's stock CPU kernels run it."""
+"""GraphDefs on TensorFlow's stock CPU kernels, and read back. `tests/back_ends/` has every op in every dtype."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+from tests.back_ends.cases import CASES
+from tests.back_ends.trials import graph_of, trials_of
 from tests.export.graph_def.running import Written
 from tests.export.mlir.cases import Cases
 from tests.support.control_graphs import CELLS, GRAPHS, recurrent, whole_number_feeds
+from tests.support.core_ops import SIZES, core_ops_graph
 from tests.support.effort import rounds
-from tests.support.every_op import SIZES, every_op_graph
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.export.graph_def.tensorflow_ops import result_in_function
 from tf2ir.ir import Window, ops, same_pads
-from tf2ir.ir.ops.arithmetic import FUNCTIONS, REDUCTIONS
 from tf2ir.ir.window import data_layout
 from tf2ir.runtime.reference import interpret
 
 SEEDS = range(rounds(2))
 
 
-def test_every_op_in_both_layouts(tmp_path):
-    graph = every_op_graph()
+def test_the_core_ops_in_both_layouts(tmp_path):
+    graph = core_ops_graph()
     feeds = random_feeds(graph, **SIZES)
     Written(graph, tmp_path).check(feeds)
     first = Written(graph, tmp_path, "NCHW")
@@ -29,22 +29,11 @@ def test_every_op_in_both_layouts(tmp_path):
     assert_same_outputs(first.read_back(feeds), interpret(graph, feeds))
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float64", "int8", "uint16", "uint32", "int64", "bool"])
-def test_functions_and_reductions(tmp_path, dtype):
-    b, kind = Cases(), np.dtype(dtype).kind
-    x, y = b.fed(dtype, [2, 3]), b.given([[3, 1, 2]], dtype)
-    for name, (arity, kinds, _) in FUNCTIONS.items():
-        if kind in kinds:
-            operands = [b.fed(bool, [2, 1]), x, y] if name == "select" else [x, y, y][:arity]
-            b.case(name, b.elementwise(name, *operands))
-    for name, kinds in REDUCTIONS.items():
-        if kind in kinds:
-            b.case(f"reduce_{name}", b.reduce(name, x, [1]))
-    b.case("moved", b.pad(b.broadcast(b.reverse(y, [1]), [2, 3]), [(1, 0), (0, 1)], value=1))
-    b.case("scattered", b.apply(ops.Scatter(1), x, b.given([2, 0, 2], "int32"), b.fed(dtype, [2, 3])))
-    written = Written(b.graph(), tmp_path)
-    written.check(b.feeds(), 2e-3 if dtype == "float16" else 1e-9 * (kind == "f"), back=False)
-    for op in written.summary.op_counts:
+def test_a_function_names_each_result_as_tensorflow_does(tmp_path):
+    families = ("elementwise", "movement", "reductions")
+    trials = [trial for name, case in CASES.items() if case.family in families for trial in trials_of(name)]
+    written = Written(graph_of([trial for trial in trials if trial.dtype in ("f32", "i8", "bool")])[0], tmp_path)
+    for op in written.summary.op_counts.keys() - {"Assert", "NoOp"}:  # They have no result.
         assert [result_in_function(op, 0)] == [f"{x.name}:0" for x in op_def_registry.get(op).output_arg[:1]]
 
 

@@ -1,22 +1,14 @@
 """Compiles a graph's MLIR with IREE and compares its results with the reference kernels."""
 
-import iree.compiler
-import iree.runtime
 import numpy as np
 import pytest
 
 import tf2ir
+from tests.support import engines
 from tests.support.graphs import assert_close
 from tf2ir.export.mlir import DIALECTS
 from tf2ir.runtime.reference import interpret
 
-FLAGS = [
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-    "--iree-input-demote-f64-to-f32=false",
-    "--iree-llvmcpu-debug-symbols=false",
-]
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-11}
 
 in_both_dialects = pytest.mark.parametrize("dialect", DIALECTS)
@@ -24,15 +16,8 @@ in_both_dialects = pytest.mark.parametrize("dialect", DIALECTS)
 
 def compiled(graph, dialect, **layouts):
     """A function from feeds to outputs by name."""
-    binary = iree.compiler.compile_str(tf2ir.to_mlir(graph, dialect, **layouts), extra_args=FLAGS)
-    module = iree.runtime.load_vm_flatbuffer(binary, driver="local-sync")
-
-    def run(feeds):
-        results = module.main(*(feeds[name] for name in graph.inputs))
-        results = results if len(graph.outputs) > 1 else [results]
-        return {name: np.array(result.to_host()) for name, result in zip(graph.outputs, results, strict=True)}
-
-    return run
+    run = engines.iree_on_text(tf2ir.to_mlir(graph, dialect, **layouts))
+    return lambda feeds: dict(zip(graph.outputs, run({name: feeds[name] for name in graph.inputs}), strict=True))
 
 
 def assert_agrees(name, got, want):

@@ -14,6 +14,8 @@ from tf2ir.ir.ops.base import permute
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes import normalize_layout
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(rounds(1))
 STYLES = {  # groups, batch groups, and the input and output channels of each group
     "plain": (1, 1, 3, 4),

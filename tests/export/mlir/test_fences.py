@@ -8,6 +8,8 @@ from tests.export.mlir.running import assert_runs_as_the_runtime, in_both_dialec
 from tests.support.effort import rounds
 from tf2ir.ir import Window, ops
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(rounds(1))
 STEPS = {
     "relu": lambda c, x: c.elementwise("relu", x),

@@ -9,6 +9,8 @@ from tests.frontend.tflite.random_layers import LAYERS, random_layer
 from tests.support.effort import rounds
 from tf2ir.ir import Builder, ops
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(rounds(1))
 EXACT = [number for number, (_, dtype, _) in enumerate(LAYERS) if dtype != np.float32]
 GROUP = 3

@@ -8,21 +8,6 @@ from tests.export.onnx_format.harness import build, check, load, op_types, weigh
 from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Window, ops
-from tf2ir.ir.ops.selection import COMBINATIONS
-from tf2ir.ir.tensor_type import DTYPES
-
-
-@pytest.mark.parametrize("opset", [11, 18])
-@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES.values() if dtype.kind != "b"], ids=str)
-def test_each_op_in_each_dtype(dtype, opset):
-    def make(b, x, indices, updates):
-        results = [*b.results(b.apply(ops.TopK(4), x)), *b.results(b.apply(ops.TopK(0), x))]
-        results += [b.apply(ops.Cumulate(axis, kind), x) for axis in (0, 1) for kind in ("sum", "max")]
-        return results + [b.apply(ops.Scatter(1, combine), x, indices, updates) for combine in COMBINATIONS]
-
-    graph = build(make, (dtype, ["n", 9]), ("int32", ["m"]), (dtype, ["n", "m"]))
-    sizes = {"n": 3, "m": 12}, {"n": 0, "m": 2}, {"n": 2, "m": 0}
-    check(graph, *sizes, opset=opset, tolerance=2e-3 if dtype == np.float16 else 1e-6)
 
 
 def test_no_update_is_lost_where_many_meet():

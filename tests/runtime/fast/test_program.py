@@ -9,7 +9,7 @@ import pytest
 import threadpoolctl
 
 import tf2ir
-from tests.support.every_op import SIZES, every_op_graph
+from tests.support.core_ops import SIZES, core_ops_graph
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, Origin, Window, ops
 from tf2ir.runtime.fast import call
@@ -26,8 +26,8 @@ def residual_net(channels=8, side="side"):
     return b.finish({"y": y, "same": x, "view": b.slice_axis(y, 3, 1, 2)})
 
 
-def test_every_op_runs(tuning):
-    graph = every_op_graph()
+def test_the_core_ops_run(tuning):
+    graph = core_ops_graph()
     feeds = random_feeds(graph, **SIZES)
     assert_same_outputs(tf2ir.compile(graph, 2)(feeds), interpret(graph, feeds))
 

@@ -1,4 +1,4 @@
-"""One graph that holds every op, with symbolic sizes, a guard and provenance."""
+"""One graph that holds every core op, with symbolic sizes, a guard and provenance."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from tf2ir.ir import Builder, Origin, Window, ops, same_pads
 SIZES = {"n": 2, "h": 6, "the width": 4}
 
 
-def every_op_graph():
+def core_ops_graph():
     def ramp(*shape):
         return b.constant(np.sin(np.arange(np.prod(shape))).reshape(shape), np.float32)
 

@@ -1,0 +1,37 @@
+"""The back ends that run the cases. A new one is an entry here, and a list in `refusals/` if it lacks something."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tests.support import engines
+
+
+@dataclass(frozen=True)
+class BackEnd:
+    suffix: str
+    load: Callable
+    """One of `tests.support.engines`."""
+    options: dict = field(default_factory=dict)
+    """They go to the exporter of that suffix."""
+    needs_pinned_sizes: bool = False
+    may_crash: bool = False
+    """The engine runs in a child process, whose death is a failure like any other."""
+    is_slow: bool = False
+    """It gets only the essential dtypes, and pinned sizes only where it refuses dynamic ones."""
+    keeps_types: bool = True
+    """If not, its results may have other dtypes, and other axes of size 1."""
+    tolerance: float = 0
+    """For an engine that approximates more than the dtype's own tolerance allows. Integers stay exact."""
+    quantization_steps: int = 0
+    """How far the integers of a quantized op may be off, in a format that cannot round as LiteRT does."""
+
+
+BACK_ENDS = {
+    "tfir": BackEnd(".tfir", engines.reference_runtime),
+    "fast_runtime": BackEnd(".tfir", engines.fast_runtime),
+    "onnx_runtime": BackEnd(".onnx", engines.onnx_runtime, quantization_steps=1),
+    "onnx_runtime_opset_11": BackEnd(".onnx", engines.onnx_runtime, {"opset": 11}, quantization_steps=1),
+    "tensorflow": BackEnd(".pb", engines.tensorflow),
+    "iree_stablehlo": BackEnd(".mlir", engines.iree, {"dialect": "stablehlo"}, may_crash=True, is_slow=True),
+    "iree_linalg": BackEnd(".mlir", engines.iree, {"dialect": "linalg"}, may_crash=True, is_slow=True),
+}

@@ -148,6 +148,9 @@ class Builder:
         x = self.with_rank(x, len(shape))
         return x if x.shape == tuple(shape) else self.apply(ops.Broadcast(tuple(shape)), x)
 
+    def filled(self, value: float, dtype: npt.DTypeLike, shape: Sequence[Dim]) -> Node:
+        return self.broadcast(self.constant(value, dtype), shape)
+
     def slice(self, x: Node, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Sequence[int] | None = None) -> Node:
         op = ops.Slice(tuple(starts), tuple(sizes), (1,) * x.rank if steps is None else tuple(steps))
         return x if op == ops.Slice((0,) * x.rank, x.shape, (1,) * x.rank) else self.apply(op, x)
@@ -166,6 +169,10 @@ class Builder:
     def pad(self, x: Node, pads: Sequence[Sequence[Dim]], mode: str = "constant", value: float = 0) -> Node:
         pairs = tuple((low, high) for low, high in pads)
         return x if pairs == ((0, 0),) * x.rank else self.apply(ops.Pad(pairs, mode, value), x)
+
+    def pad_axis(self, x: Node, axis: int, pads: tuple[Dim, Dim], value: float = 0) -> Node:
+        nothing: Sequence[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+        return self.pad(x, with_item(nothing, axis, pads), value=value)
 
     def concat(self, parts: Sequence[Node], axis: int) -> Node:
         require(bool(parts), "concat needs at least one operand")

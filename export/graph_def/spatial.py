@@ -26,7 +26,7 @@ def conv(b: GraphDefLowering, op: ops.Conv, result: TensorType, data: Node, kern
     if data.dtype != dtype or result.dtype != dtype:
         return b.cast(b.apply(replace(op, dtype=None), b.cast(data, dtype), b.cast(kernel, dtype)), result.dtype)
     if 0 in data.shape:
-        return b.broadcast(b.constant(0, dtype), result.shape)
+        return b.filled(0, dtype, result.shape)
     if count > 3 or (dtype.kind != "f" and (dtype != np.int32 or count == 3)):
         return None
     if count < 2:
@@ -110,7 +110,7 @@ def pool(b: GraphDefLowering, op: ops.Pool, result: TensorType, x: Node) -> Node
     if op.kind == "max":
         return b.apply(unpadded, b.pad(x, pads, value=extreme(x.dtype, lowest=True)))
     image = [1 if letter in "NC" else size for letter, size in zip(op.layout, x.shape, strict=True)]
-    ones = b.broadcast(b.constant(1, x.dtype), image)
+    ones = b.filled(1, x.dtype, image)
     return b.div(*(b.apply(unpadded, b.pad(elements, pads)) for elements in (x, ones)))
 
 

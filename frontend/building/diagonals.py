@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import filled
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import at_least, maximum, minimum
 from tf2ir.ir.ops.base import require
@@ -50,7 +49,7 @@ MAIN_DIAGONAL = Band()
 
 def matrix_diag(b: FoldingBuilder, diagonal: Node) -> Node:
     require(diagonal.rank >= 1, "the diagonal needs an axis")
-    return matrix_set_diag(b, filled(b, 0, diagonal.dtype, (*diagonal.shape, diagonal.shape[-1])), diagonal)
+    return matrix_set_diag(b, b.filled(0, diagonal.dtype, (*diagonal.shape, diagonal.shape[-1])), diagonal)
 
 
 def matrix_set_diag(b: FoldingBuilder, x: Node, packed: Node, band: Band = MAIN_DIAGONAL) -> Node:

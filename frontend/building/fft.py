@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, filled, require_float, squeezed
+from tf2ir.frontend.building.operands import axis_in, require_float, squeezed
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
@@ -23,7 +23,7 @@ def as_complex(b: FoldingBuilder, pairs: Node) -> Node:
 
 def from_real(b: FoldingBuilder, x: Node) -> Node:
     require_float(x)
-    return b.complex(x, filled(b, 0, x.dtype, x.shape))
+    return b.complex(x, b.filled(0, x.dtype, x.shape))
 
 
 def squared_magnitude(b: FoldingBuilder, z: Node) -> Node:

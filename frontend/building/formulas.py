@@ -10,7 +10,6 @@ from tf2ir.frontend.building.operands import (
     axis_in,
     expanded,
     limit_pieces,
-    pad_axis,
     require_float,
     require_rank,
     where,
@@ -63,7 +62,7 @@ def local_response_norm(b: FoldingBuilder, x: Node, radius: int, bias: float, al
     channels, wide = x.shape[3], b.widened(x)
     require(radius >= 0, f"depth_radius {radius} must not be negative")
     radius = limit_pieces(min(radius, channels) if isinstance(channels, int) else radius, "depth_radius")
-    squares = pad_axis(b, b.mul(wide, wide), 3, (radius, radius))
+    squares = b.pad_axis(b.mul(wide, wide), 3, (radius, radius))
     total = functools.reduce(b.add, (b.slice_axis(squares, 3, start, channels) for start in range(2 * radius + 1)))
     base = b.add(b.mul(total, alpha), bias)
     return b.cast(b.mul(wide, b.elementwise("pow", base, -beta)), x.dtype)

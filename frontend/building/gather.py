@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import along, axis_in, expanded, filled, one_dim, squeezed
+from tf2ir.frontend.building.operands import along, axis_in, expanded, one_dim, squeezed
 from tf2ir.ir import Node
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import inverse, require
@@ -36,7 +36,7 @@ def as_rows(b: FoldingBuilder, x: Node, indices: Node) -> tuple[Node, Node]:
     depth = static(indices.shape[axis_in(indices.rank, -1)], "the length of an index")
     require(depth <= x.rank, f"indices of length {depth} do not fit {x.type}")
     if not depth:
-        return expanded(b, x, 0), filled(b, 0, np.int64, indices.shape[:-1])
+        return expanded(b, x, 0), b.filled(0, np.int64, indices.shape[:-1])
     indices = as_indices(b, indices)
     return _merged(b, x, [squeezed(b, b.slice_axis(indices, -1, axis, 1), [-1]) for axis in range(depth)])
 

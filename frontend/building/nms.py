@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import expanded, one_dim, pad_axis, require_rank, scalar, squeezed
+from tf2ir.frontend.building.operands import expanded, one_dim, require_rank, scalar, squeezed
 from tf2ir.frontend.building.selecting import top_k
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.base import require
@@ -43,7 +43,7 @@ def non_max_suppression(
         indices, kept = _greedy(b, wide, limit, threshold, partial(_soft_weights, soft_drops), [boxes, *numbers])
     count = indices.shape[0]
     spare = one_dim(b, limit, "max_output_size") - count if padded else 0
-    indices, kept = (pad_axis(b, x, 0, (0, spare)) for x in (b.cast(indices, np.int32), b.cast(kept, scores.dtype)))
+    indices, kept = (b.pad_axis(x, 0, (0, spare)) for x in (b.cast(indices, np.int32), b.cast(kept, scores.dtype)))
     return indices, kept, b.dims(count, np.int32)
 
 

@@ -1,6 +1,6 @@
 """Reads the operands that are really attributes, and small shorthands that translators share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy.typing as npt
 
@@ -108,11 +108,6 @@ def squeezed(b: FoldingBuilder, x: Node, axes: Iterable[int]) -> Node:
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
-def pad_axis(b: FoldingBuilder, x: Node, axis: int, pads: tuple[Dim, Dim], value: float = 0) -> Node:
-    nothing: Sequence[tuple[Dim, Dim]] = [(0, 0)] * x.rank
-    return b.pad(x, with_item(nothing, axis, pads), value=value)
-
-
 def even_share(b: FoldingBuilder, size: Dim, parts: int, what: str) -> Dim:
     """`size / parts`, which must leave no remainder."""
     require(parts >= 1, f"{what} cannot be split into {parts} parts")
@@ -124,10 +119,6 @@ def even_share(b: FoldingBuilder, size: Dim, parts: int, what: str) -> Dim:
 def where(b: FoldingBuilder, comparison: str, x: Node, bound: Operand, then: Operand, otherwise: Operand) -> Node:
     """`then` where `x` compares so with `bound`, and `otherwise` elsewhere."""
     return b.elementwise("select", b.elementwise(comparison, x, bound), then, otherwise)
-
-
-def filled(b: FoldingBuilder, value: float, dtype: npt.DTypeLike, shape: Sequence[Dim]) -> Node:
-    return b.broadcast(b.constant(value, dtype), shape)
 
 
 def scalar(b: FoldingBuilder, x: Node, dtype: npt.DTypeLike) -> Node:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.gather import as_indices, as_rows
-from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, scalar
+from tf2ir.frontend.building.operands import expanded, one_dim, scalar
 from tf2ir.frontend.building.reshaping import fill
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.ops.arithmetic import COMBINERS
@@ -62,7 +62,7 @@ def dynamic_update_slice(b: FoldingBuilder, x: Node, update: Node, starts: Seque
 
 def count_of_ids(b: FoldingBuilder, ids: Node) -> Dim:
     """One more than the highest id, or 0 where there is none."""
-    highest = b.reduce("max", pad_axis(b, b.reshape(b.cast(ids, np.int64), [ids.type.size]), 0, (1, 0), -1), [0])
+    highest = b.reduce("max", b.pad_axis(b.reshape(b.cast(ids, np.int64), [ids.type.size]), 0, (1, 0), -1), [0])
     return b.size(b.add(highest, 1))
 
 
@@ -80,7 +80,7 @@ def segment_reduce(b: FoldingBuilder, kind: str, x: Node, ids: Node, count: Node
         ids = b.add(b.elementwise("max", ids, -1), 1)
 
     def reduced(combine: str, start: float, elements: Node) -> Node:
-        table = filled(b, start, elements.dtype, (length + spare, *elements.shape[ids.rank :]))
+        table = b.filled(start, elements.dtype, (length + spare, *elements.shape[ids.rank :]))
         return b.slice_axis(scatter_rows(b, table, ids, elements, combine), 0, spare, length)
 
     if kind in ("max", "min"):
@@ -90,7 +90,7 @@ def segment_reduce(b: FoldingBuilder, kind: str, x: Node, ids: Node, count: Node
             return reduced(kind, min(max(start, -limit), limit), x)
     elif kind in COMBINERS:
         return b.cast(reduced(COMBINERS[kind], int(kind == "prod"), b.widened(x)), x.dtype)
-    sizes = Term(b, reduced("add", 0, filled(b, 1, np.int32, (*ids.shape, *[1] * (x.rank - ids.rank)))))
+    sizes = Term(b, reduced("add", 0, b.filled(1, np.int32, (*ids.shape, *[1] * (x.rank - ids.rank)))))
     if kind in ("max", "min"):
         return (sizes > 0).choose(reduced(kind, start, x), 0).node
     total = Term(b, reduced("add", 0, b.widened(x)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, expanded, filled, limit_pieces, one_dim, pad_axis, squeezed
+from tf2ir.frontend.building.operands import axis_in, expanded, limit_pieces, one_dim, squeezed
 from tf2ir.ir import Dim, Node, Window, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
@@ -35,7 +35,7 @@ def running_total(
     flipped = [axis] if reverse else []
     total = b.reverse(x, flipped)
     if exclusive:
-        total = b.slice_axis(pad_axis(b, total, axis, (1, 0), int(kind == "prod")), axis, 0, x.shape[axis])
+        total = b.slice_axis(b.pad_axis(total, axis, (1, 0), int(kind == "prod")), axis, 0, x.shape[axis])
     return b.reverse(b.apply(ops.Cumulate(axis, kind), total), flipped)
 
 
@@ -46,7 +46,7 @@ def unique(b: FoldingBuilder, x: Node) -> tuple[Node, Node, Node]:
     is_first = b.elementwise("equal", first, b.positions(x.shape[0]))
     values = b.gather(x, true_indices(b, is_first), 0)
     which = b.gather(b.sub(running_total(b, b.cast(is_first, np.int64), "sum", 0), 1), first, 0)
-    zeros, ones = filled(b, 0, np.int64, values.shape[:1]), filled(b, 1, np.int64, which.shape)
+    zeros, ones = b.filled(0, np.int64, values.shape[:1]), b.filled(1, np.int64, which.shape)
     return values, which, b.apply(ops.Scatter(0, "add"), zeros, which, ones)
 
 
@@ -77,9 +77,9 @@ def _first_equal_row(b: FoldingBuilder, x: Node) -> Node:
 def search_sorted(b: FoldingBuilder, rows: Node, values: Node, after_equals: bool) -> Node:
     """Where each of `values[row]` belongs in `rows[row]`, by halving."""
     count, length = rows.shape
-    elements = b.reshape(pad_axis(b, rows, 1, (1, 0)), [count * (length + 1)])
+    elements = b.reshape(b.pad_axis(rows, 1, (1, 0)), [count * (length + 1)])
     first = Term(b, b.positions(count, 0, 2)) * b.dims(length + 1)
-    index = Term(b, filled(b, 0, np.int64, values.shape))
+    index = Term(b, b.filled(0, np.int64, values.shape))
     for bit in reversed(range(length.bit_length() if isinstance(length, int) else 31)):
         further = (index + (1 << bit)).apply("min", b.dims(length))
         passed = Term(b, b.gather(elements, (first + further).node, 0))
@@ -103,7 +103,7 @@ def max_pool_with_argmax(
     pads = [(0, 0), *window.pads, (0, 0)]
     pixels = b.reshape(b.positions(height * width), (1, height, width, 1))
     padded = b.pad(x, pads), b.pad(pixels, pads, value=-1)
-    best = Term(b, filled(b, 0, np.int64, pooled.shape))
+    best = Term(b, b.filled(0, np.int64, pooled.shape))
     limit_pieces(math.prod(size), "the window's area")
     for row, column in reversed(list(np.ndindex(*size))):
         starts, steps = (0, row, column, 0), (1, *window.strides, 1)

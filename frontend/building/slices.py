@@ -230,7 +230,7 @@ def pad(b: FoldingBuilder, x: Node, paddings: Node, value: Node | None = None) -
     pads, value = dim_pairs(b, paddings, "paddings", x.rank), b.reshape(value or b.constant(0, x.dtype), ())
     if value.constant is not None:
         return b.pad(x, pads, value=value.constant.item())
-    is_inside = b.pad(b.broadcast(b.constant(True), x.shape), pads)
+    is_inside = b.pad(b.filled(True, bool, x.shape), pads)
     return b.elementwise("select", is_inside, b.pad(x, pads), value)
 
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from tf2ir.ir import Builder, Dim, Node, Window, ops
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.guards import Guards
@@ -100,11 +98,8 @@ def spaced(b: Builder, x: Node, axis: int, spacing: int) -> Node:
     shape, length = x.shape, x.shape[axis]
     if spacing == 1 or length in (0, 1):
         return x
-    nothing: Pads = [(0, 0)] * (x.rank + 1)
     elements = b.reshape(x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
-    merged = b.reshape(
-        b.pad(elements, with_item(nothing, axis + 1, (0, spacing - 1))), with_item(shape, axis, length * spacing)
-    )
+    merged = b.reshape(b.pad_axis(elements, axis + 1, (0, spacing - 1)), with_item(shape, axis, length * spacing))
     return b.slice_axis(merged, axis, 0, (length - 1) * spacing + 1)
 
 
@@ -125,7 +120,7 @@ def _pool(b: Builder, op: ops.Pool, x: Node) -> Node:
     if op.kind == "max":
         return _combined(b, op, x, "max", extreme(x.dtype, lowest=True))
     plane = [n if letter not in "NC" else 1 for letter, n in zip(op.layout, x.shape, strict=True)]
-    real_elements = b.broadcast(b.constant(np.ones((), x.dtype)), plane)
+    real_elements = b.filled(1, x.dtype, plane)
     return b.div(_combined(b, op, x, "add", 0), _combined(b, op, real_elements, "add", 0))
 
 

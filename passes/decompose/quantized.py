@@ -41,7 +41,7 @@ def _quantized(b: Builder, op: ops.Quantized, *operands: Node) -> Node:
         return traced(b, kernels.quantized, op, *operands)
     x = b.cast(operands[0], np.int32)
     image = [1 if letter in "NC" else size for letter, size in zip(op.op.layout, x.shape, strict=True)]
-    sums, counts = _window_sums(b, op.op, x), _window_sums(b, op.op, b.broadcast(b.constant(1, np.int32), image))
+    sums, counts = _window_sums(b, op.op, x), _window_sums(b, op.op, b.filled(1, np.int32, image))
     half = b.div(counts, 2)
     away = b.elementwise("select", b.elementwise("less", sums, 0), b.sub(sums, half), b.add(sums, half))
     return b.cast(b.elementwise("clip", b.div(away, counts), op.low, op.high), op.dtype)
@@ -49,5 +49,5 @@ def _quantized(b: Builder, op: ops.Quantized, *operands: Node) -> Node:
 
 def _window_sums(b: Builder, pool: ops.Pool, x: Node) -> Node:
     channels = static(x.shape[pool.layout.index("C")], "the channel count of a quantized pool")
-    kernel = b.broadcast(b.constant(1, np.int32), (*pool.size, 1, channels))
+    kernel = b.filled(1, np.int32, (*pool.size, 1, channels))
     return b.conv(x, kernel, pool.window, pool.layout, groups=channels)

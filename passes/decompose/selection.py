@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tf2ir.ir import Builder, Dim, Node, ops
+from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.ops.base import inverse, with_item
 from tf2ir.ir.scan import scan
@@ -15,7 +15,7 @@ _MOST_UNROLLED_PICKS = 4096
 @decomposes("top_k", composite=True, exact_in_half=True)
 def _top_k(b: Builder, op: ops.TopK, x: Node) -> list[Node]:
     """Take the largest element that is left, k times."""
-    is_left = b.broadcast(b.constant(True), x.shape)
+    is_left = b.filled(True, bool, x.shape)
     if isinstance(op.k, int) and 0 < op.k <= _MOST_UNROLLED_PICKS:
         picks = []
         for _ in range(op.k):
@@ -40,14 +40,13 @@ def _cumulate(b: Builder, op: ops.Cumulate, x: Node) -> Node:
     function, length = COMBINERS[op.kind], x.shape[op.axis]
     neutral = {"add": 0, "mul": 1}.get(function, extreme(x.dtype, lowest=function == "max"))
     if isinstance(length, int):  # Each step doubles the run of elements that a total covers.
-        nothing: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
         for step in range(max(length - 1, 0).bit_length()):
-            shifted = b.pad(x, with_item(nothing, op.axis, (1 << step, 0)), value=neutral)
+            shifted = b.pad_axis(x, op.axis, (1 << step, 0), neutral)
             x = b.elementwise(function, x, b.slice_axis(shifted, op.axis, 0, length))
         return x
     order = _to_front(op.axis, x.rank)
     rows = b.transpose(x, order)
-    start = b.broadcast(b.constant(neutral, x.dtype), rows.shape[1:])
+    start = b.filled(neutral, x.dtype, rows.shape[1:])
     _, totals = scan(b, lambda inner, total, row: [inner.elementwise(function, total, row)] * 2, [start], [rows])
     return b.transpose(totals, inverse(order))
 

@@ -19,7 +19,7 @@ def carry_stacks(b: Builder, op: ops.Scan, result: TupleType, *operands: Node) -
     if op.sizes or (op.scanned and isinstance(operands[count].op, Iterations)):
         return None
     room = _most_iterations(b, op.length)
-    stacks = [b.broadcast(b.constant(0, stack.dtype), (room, *stack.shape[1:])) for stack in result.items[count:]]
+    stacks = [b.filled(0, stack.dtype, (room, *stack.shape[1:])) for stack in result.items[count:]]
     if op.length == 0:
         return b.pack([*operands[:count], *stacks])
     inner, old = b.enclosing(Builder(op.body.guards)), list(op.body.inputs.values())
@@ -70,7 +70,7 @@ def replace_by_the_last(
     """StableHLO leaves open which of several updates to one place stays, so the last one's number is found first."""
     if op.combine != "replace":
         return None
-    none = b.broadcast(b.constant(-1, np.int32), x.shape[:1])
+    none = b.filled(-1, np.int32, x.shape[:1])
     last = b.apply(ops.Scatter(0, "max"), none, indices, b.positions(indices.shape[0], 0, 1, np.int32))
     is_hit = b.reshape(b.elementwise("greater_equal", last, 0), (x.shape[0], *[1] * (x.rank - 1)))
     spare = b.pad(updates, [(1, 0), *[(0, 0)] * (x.rank - 1)])  # so that there is a row to read if there is no update

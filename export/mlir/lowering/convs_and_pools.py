@@ -75,7 +75,7 @@ def crop_first(b: Builder, op: ops.Conv, result: TensorType, data: Node, kernel:
         first, last = (ceil_div(maximum(-pad, 0), spacing) for pad in pair)
         length = data.shape[axis] - first - last
         if at_least(0, length):
-            return b.broadcast(b.constant(0, result.dtype), result.shape)
+            return b.filled(0, result.dtype, result.shape)
         if spacing > 1:
             b.guards.at_least(length, 1, "the data of a transposed conv must not be empty")
         data = b.slice_axis(data, axis, first, length)

@@ -24,13 +24,13 @@ def skip_empty(b: Builder, op: ops.Op, result: TensorType, *operands: Node) -> N
     if is_fill or isinstance(op, Iterations) or op.binds or isinstance(result, TupleType):
         return None
     if result.size == 0:
-        return b.broadcast(b.constant(0, result.dtype), result.shape)
+        return b.filled(0, result.dtype, result.shape)
     if isinstance(op, ops.Scatter):
         return operands[0] if operands[1].shape == (0,) else None
     if isinstance(op, ops.Concat) or all(x.type.size != 0 for x in operands):
         return None
     value = op.value if isinstance(op, ops.Pad) else neutral(getattr(op, "kind", "sum"), result.dtype)
-    return b.broadcast(b.constant(value, result.dtype), result.shape)
+    return b.filled(value, result.dtype, result.shape)
 
 
 def drop_empty_parts(b: Builder, op: ops.Concat, result: TensorType, *operands: Node) -> Node | None:

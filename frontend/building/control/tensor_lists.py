@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import expanded, pad_axis
+from tf2ir.frontend.building.operands import expanded
 from tf2ir.ir import ConversionError, Dim, Node, ops
 from tf2ir.ir.dims import maximum, minimum
 from tf2ir.ir.ops.base import require
@@ -106,7 +106,7 @@ class TensorList:
         if self.spans is not None or (self.elements is not None and not is_ragged):
             return self
         if self.elements is None:
-            elements = b.broadcast(b.constant(0, self.dtype), (0, *shape[1:]) if is_ragged else (self.length, *shape))
+            elements = b.filled(0, self.dtype, (0, *shape[1:]) if is_ragged else (self.length, *shape))
             return self.with_parts([elements, _unset_spans(b, self.length)] if is_ragged else [elements])
         return self.with_parts([_rows(b, self.elements), _spans(b, 0, self.elements)])
 
@@ -154,7 +154,7 @@ class TensorList:
             base = base.resized(b, length)
         if is_range and (base.length == count or base.elements is None):
             b.guards.at_least(base.length, count, "the list must hold its items")
-            return base.with_parts([pad_axis(b, items, 0, (0, base.length - count))])
+            return base.with_parts([b.pad_axis(items, 0, (0, base.length - count))])
         differs = base.elements is not None and base.may_be_ragged and _differ_in_rows(b, base.elements, items)
         elements, *spans = base.shaped(b, items.shape[1:], differs).parts
         if not spans:
@@ -178,7 +178,7 @@ class TensorList:
         items = b.slice_axis(items, 0, 0, kept)
         if rows and length != kept:
             return base.with_parts([*rows, b.concat([items, _unset_spans(b, length - kept)], 0)])
-        return base.with_parts([*rows, pad_axis(b, items, 0, (0, length - kept))])
+        return base.with_parts([*rows, b.pad_axis(items, 0, (0, length - kept))])
 
     def _tensors(self, b: FoldingBuilder, shape: PartialShape) -> tuple[Node, Node | None]:
         base = self.settled(b)

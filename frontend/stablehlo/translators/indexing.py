@@ -7,7 +7,7 @@ import numpy as np
 from tf2ir.frontend.building import scatters
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
-from tf2ir.frontend.building.operands import dim_list, element_list, expanded, pad_axis, squeezed
+from tf2ir.frontend.building.operands import dim_list, element_list, expanded, squeezed
 from tf2ir.frontend.stablehlo.idioms import reduction_kind
 from tf2ir.frontend.stablehlo.operation import Operation, matched
 from tf2ir.frontend.stablehlo.translation import split, translates
@@ -112,7 +112,7 @@ def _scatter(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
     if combine == "sub":
         combine, updates = "add", b.elementwise("neg", updates)
     ordered = b.transpose(x, moving + whole)
-    rows = pad_axis(b, b.reshape(ordered, (count, *permute(x.shape, whole))), 0, (0, spare))
+    rows = b.pad_axis(b.reshape(ordered, (count, *permute(x.shape, whole))), 0, (0, spare))
     rows = b.slice_axis(scatters.scatter_rows(b, rows, flat, updates, combine), 0, 0, count)
     return b.transpose(b.reshape(rows, ordered.shape), inverse(moving + whole))
 

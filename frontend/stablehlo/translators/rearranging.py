@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import dim_list, filled, int_list
+from tf2ir.frontend.building.operands import dim_list, int_list
 from tf2ir.frontend.stablehlo.operation import Operation
 from tf2ir.frontend.stablehlo.translation import translates
 from tf2ir.ir import Dim, Node
@@ -118,4 +118,4 @@ def spread(b: FoldingBuilder, x: Node, value: Node, pads: Sequence[tuple[Dim, Di
         return pad_and_crop(b, x, pads, number)
     if number == 0 and not np.signbit(number):
         return with_zeros(x)
-    return b.elementwise("select", with_zeros(filled(b, True, bool, x.shape)), with_zeros(x), value)
+    return b.elementwise("select", with_zeros(b.filled(True, bool, x.shape)), with_zeros(x), value)

@@ -125,5 +125,5 @@ def _pool(b: FoldingBuilder, x: Node, kind: str, size: Sequence[int], window: Wi
     if kind != "sum":
         return b.apply(ops.Pool(kind, permute(size, axes), window, layout), x)
     (groups,) = static_shape((x.shape[channels[0]],))
-    ones = b.broadcast(b.constant(1, x.dtype), (*permute(size, axes), 1, groups))
+    ones = b.filled(1, x.dtype, (*permute(size, axes), 1, groups))
     return b.conv(x, ones, window, layout, kernel_layout(x.rank - 2, channels_first=False), groups)

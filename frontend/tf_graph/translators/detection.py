@@ -6,7 +6,7 @@ import numpy as np
 
 from tf2ir.frontend.building import gather, nms
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import expanded, filled, one_dim, pad_axis, require_rank, squeezed
+from tf2ir.frontend.building.operands import expanded, one_dim, require_rank, squeezed
 from tf2ir.frontend.building.selecting import top_k
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
@@ -82,7 +82,7 @@ def combined_suppression(
     group, kind, box = Term(b, nms.hard_suppression(b, *grouped, per_class, iou, threshold)).columns(3, "the rows")
     indices = squeezed(b, ((group * b.dims(each) + kind) * b.dims(length) + box).node, [1])
     flat = b.reshape(scores, [scores.type.size])
-    kept = b.apply(ops.Scatter(0), filled(b, -math.inf, flat.dtype, flat.shape), indices, b.gather(flat, indices, 0))
+    kept = b.apply(ops.Scatter(0), b.filled(-math.inf, flat.dtype, flat.shape), indices, b.gather(flat, indices, 0))
     best, where_from = top_k(b, b.reshape(kept, (images, classes * length)), minimum(rows, classes * length))
 
     is_valid, index, divisor = Term(b, best) > -math.inf, Term(b, where_from), b.dims(maximum(length, 1))
@@ -95,5 +95,5 @@ def combined_suppression(
         is_valid.choose(best, 0).node,
         is_valid.choose(index / divisor, 0).astype(np.float32).node,
     )
-    padded = (pad_axis(b, y, 1, (0, rows - y.shape[1])) for y in results)
+    padded = (b.pad_axis(y, 1, (0, rows - y.shape[1])) for y in results)
     return *padded, b.reduce("sum", is_valid.astype(np.int32).node, [1], keep_dims=False)

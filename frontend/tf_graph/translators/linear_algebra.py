@@ -3,7 +3,7 @@
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.diagonals import Band, matrix_diag, matrix_diag_part, matrix_set_diag
-from tf2ir.frontend.building.operands import as_term, element_list, filled, require_float
+from tf2ir.frontend.building.operands import as_term, element_list, require_float
 from tf2ir.frontend.tf_graph.translators.matrices import transposed_matrices
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
@@ -101,7 +101,7 @@ def determinant(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 @translates("MatrixInverse")
 def inverse_matrix(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
-    return solve(b, node, x, matrix_diag(b, filled(b, 1, x.dtype, x.shape[:-1])))
+    return solve(b, node, x, matrix_diag(b, b.filled(1, x.dtype, x.shape[:-1])))
 
 
 @translates("MatrixSolve")
@@ -116,7 +116,7 @@ def _eliminated(b: FoldingBuilder, x: Node, *right: Node) -> tuple[Node, Node]:
     require_float(x)
     require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
     length = b.guards.equal(x.shape[-2], x.shape[-1], "the sides of a square matrix")
-    carried = [b.widened(b.concat([x, *right], -1)), b.widened(filled(b, 1, x.dtype, (*x.shape[:-2], 1, 1)))]
+    carried = [b.widened(b.concat([x, *right], -1)), b.widened(b.filled(1, x.dtype, (*x.shape[:-2], 1, 1)))]
 
     def eliminate(inner: Builder, matrices: Node, product: Node, step: Node) -> list[Node]:
         table, row = Term(inner, matrices), Term(inner, inner.positions(length, -2, x.rank))

@@ -57,7 +57,7 @@ def global_batch_norm(
     b: FoldingBuilder, node: TensorFlowNode, x: Node, mean: Node, variance: Node, offset: Node, scale: Node
 ) -> Node:
     if not node.flag("scale_after_normalization"):
-        scale = b.broadcast(b.constant(1, mean.dtype), mean.shape)
+        scale = b.filled(1, mean.dtype, mean.shape)
     return batch_norm(b, x, -1, node.number("variance_epsilon"), scale, offset, mean, variance)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tf2ir.frontend.building import gather
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.tensor_lists import size_of
-from tf2ir.frontend.building.operands import even_share, expanded, limit_pieces, pad_axis, require_rank
+from tf2ir.frontend.building.operands import even_share, expanded, limit_pieces, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Dim, Node, ops
@@ -61,7 +61,7 @@ def block_lstm(b: FoldingBuilder, node: TensorFlowNode, count: Node, x: Node, *o
         return [results[1], results[6], *results]
 
     stacked = scan(b, step, state, [b.slice_axis(x, 0, 0, steps)])[2:]
-    return [pad_axis(b, result, 0, (0, x.shape[0] - steps)) for result in stacked]
+    return [b.pad_axis(result, 0, (0, x.shape[0] - steps)) for result in stacked]
 
 
 def _batch(b: FoldingBuilder, x: Node, state: Node) -> Dim:
@@ -144,7 +144,7 @@ def cudnn_rnn(
         for index in range(layer, layer + ways):
             bias, recurrent_bias = (b.reshape(piece(2 * (count + index) + k), [width]) for k in (0, 1))
             shared = 2 * units if cell == "gru" else width
-            biases = [b.add(bias, pad_axis(b, b.slice_axis(recurrent_bias, 0, 0, shared), 0, (0, width - shared)))]
+            biases = [b.add(bias, b.pad_axis(b.slice_axis(recurrent_bias, 0, 0, shared), 0, (0, width - shared)))]
             biases += [b.slice_axis(recurrent_bias, 0, shared, units)] if cell == "gru" else []
             starts = [b.reshape(b.slice_axis(state, 0, index, 1), state.shape[1:]) for state in states]
             op = ops.Recurrent(cell, activations, index > layer, reset_after=cell == "gru", masked=bool(masks))

@@ -5,7 +5,7 @@ import numpy as np
 from tf2ir.frontend.building import gather, scatters
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.gather import as_indices
-from tf2ir.frontend.building.operands import dim_list, filled, limit_pieces, one_dim, require_rank
+from tf2ir.frontend.building.operands import dim_list, limit_pieces, one_dim, require_rank
 from tf2ir.frontend.building.selecting import true_indices
 from tf2ir.frontend.building.slices import unpack
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
@@ -29,7 +29,7 @@ def scatter_onto(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node
 
 @translates("ScatterNd")
 def scatter(b: FoldingBuilder, node: TensorFlowNode, indices: Node, updates: Node, shape: Node) -> Node:
-    return scatter_onto(b, node, filled(b, 0, updates.dtype, dim_list(b, shape, "the shape")), indices, updates)
+    return scatter_onto(b, node, b.filled(0, updates.dtype, dim_list(b, shape, "the shape")), indices, updates)
 
 
 @translates("SparseToDense")
@@ -82,8 +82,8 @@ def count_bins(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node, wei
     if by_row:
         target = (value < 0).choose(value, target + b.mul(b.positions(rows, 0, 2), b.dims(bins + 1)))
     if is_binary or weights.type.size == 0:
-        weights = filled(b, 1, weights.dtype, x.shape)
-    zeros = filled(b, 0, weights.dtype, [rows * (bins + 1)])
+        weights = b.filled(1, weights.dtype, x.shape)
+    zeros = b.filled(0, weights.dtype, [rows * (bins + 1)])
     counts = scatters.scatter_rows(b, zeros, target.node, weights, "max" if is_binary else "add")
     return b.slice_axis(b.reshape(counts, (rows, bins + 1) if by_row else (bins + 1,)), -1, 0, bins)
 
@@ -95,7 +95,7 @@ def histogram(b: FoldingBuilder, node: TensorFlowNode, x: Node, limits: Node, si
     step = high.astype(np.float64) / count - low.astype(np.float64) / count
     offset = Term(b, b.reshape(x, [x.type.size])).apply("max", low).astype(np.float64) - low.astype(np.float64)
     target = (offset / step).apply("min", count - 1).astype(np.int64).node
-    return scatters.scatter_rows(b, filled(b, 0, dtype, [bins]), target, filled(b, 1, dtype, target.shape), "add")
+    return scatters.scatter_rows(b, b.filled(0, dtype, [bins]), target, b.filled(1, dtype, target.shape), "add")
 
 
 @translates("DynamicPartition")
@@ -113,7 +113,7 @@ def stitch(b: FoldingBuilder, node: TensorFlowNode, first: Node, second: Node, *
     pairs = list(zip(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], strict=True))
     indices = b.concat([b.reshape(targets, [targets.type.size]) for targets, _ in pairs], 0)
     rows = b.concat([b.reshape(x, (targets.type.size, *x.shape[targets.rank :])) for targets, x in pairs], 0)
-    zeros = filled(b, 0, rows.dtype, (scatters.count_of_ids(b, indices), *rows.shape[1:]))
+    zeros = b.filled(0, rows.dtype, (scatters.count_of_ids(b, indices), *rows.shape[1:]))
     return scatters.scatter_rows(b, zeros, indices, rows, "replace")
 
 

@@ -12,7 +12,6 @@ from tf2ir.frontend.building.operands import (
     expanded,
     int_list,
     one_dim,
-    pad_axis,
     require_rank,
     scalar,
     squeezed,
@@ -124,7 +123,7 @@ def decode_greedily(b: FoldingBuilder, node: TensorFlowNode, logits: Node, lengt
     is_live = Term(b, b.cast(expanded(b, lengths, 1), np.int64)) > b.positions(steps)
     is_kept = is_live & label.apply("not_equal", b.dims(blank + classes if blank < 0 else blank))
     if node.flag("merge_repeated", False):
-        is_kept &= label.apply("not_equal", b.slice_axis(pad_axis(b, label.node, 1, (1, 0), -1), 1, 0, steps))
+        is_kept &= label.apply("not_equal", b.slice_axis(b.pad_axis(label.node, 1, (1, 0), -1), 1, 0, steps))
     kept, total = b.non_zero(is_kept.node), selecting.running_total(b, is_kept.astype(np.int64).node, "sum", 1)
     columns = b.sub(gather_nd(b, total, kept), 1)
     indices = b.concat([b.slice_axis(kept, 1, 0, 1), expanded(b, columns, 1)], 1)

@@ -8,7 +8,6 @@ from tf2ir.frontend.building.operands import (
     axis_in,
     dim_list,
     expanded,
-    filled,
     int_list,
     one_dim,
     one_int,
@@ -103,4 +102,4 @@ def linear_space(b: FoldingBuilder, node: TensorFlowNode, start: Node, stop: Nod
 @translates("Empty")
 def empty(b: FoldingBuilder, node: TensorFlowNode, shape: Node) -> Node:
     node.ignore("init")  # without it, any values will do
-    return filled(b, 0, node.dtype("dtype"), dim_list(b, shape, "the shape"))
+    return b.filled(0, node.dtype("dtype"), dim_list(b, shape, "the shape"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tf2ir.frontend.building import fft
 from tf2ir.frontend.building.builder import EagerBuilder, FoldingBuilder
-from tf2ir.frontend.building.operands import MAX_LIST_LENGTH, dim_list, limit_pieces, pad_axis, require_rank, scalar
+from tf2ir.frontend.building.operands import MAX_LIST_LENGTH, dim_list, limit_pieces, require_rank, scalar
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Dim, Node
@@ -37,7 +37,7 @@ def spectrogram(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     count, length = maximum((x.shape[0] - size) // stride + 1, 0), 1 << (size - 1).bit_length()
     indices = b.add(b.mul(b.positions(count, 0, 2), stride), b.positions(size, 1, 2))
     frames = b.gather(b.cast(b.transpose(x, (1, 0)), np.float64), indices, 1)
-    windowed = pad_axis(b, b.mul(frames, b.constant(np.hanning(size + 1)[:-1])), 2, (0, length - size))
+    windowed = b.pad_axis(b.mul(frames, b.constant(np.hanning(size + 1)[:-1])), 2, (0, length - size))
     power = b.cast(fft.squared_magnitude(b, fft.rfft(b, windowed, [length])), np.float32)
     return power if node.flag("magnitude_squared", False) else b.elementwise("sqrt", power)
 

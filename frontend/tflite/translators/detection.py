@@ -4,7 +4,7 @@ import numpy as np
 
 from tf2ir.frontend.building import gather, nms, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import limit_pieces, pad_axis, require_rank
+from tf2ir.frontend.building.operands import limit_pieces, require_rank
 from tf2ir.frontend.tflite.translators import heaps
 from tf2ir.frontend.tflite.translators.custom_options import FlexOptions
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
@@ -55,7 +55,7 @@ def detect(b: FoldingBuilder, node: LiteNode, encodings: Node, predictions: Node
 
     def padded(x: Node, *trailing: int) -> Node:
         x = b.pad(b.cast(x, np.float32), [(0, most - count), (0, width - taken), *[(0, 0)] * len(trailing)])
-        return pad_axis(b, b.reshape(x, (1, most * width, *trailing)), 1, (0, most * (per_box - width)))
+        return b.pad_axis(b.reshape(x, (1, most * width, *trailing)), 1, (0, most * (per_box - width)))
 
     kept = b.broadcast(b.reshape(b.gather(corners, indices, 0), (count, 1, 4)), (count, taken, 4))
     each = [padded(b.reshape(x, (count, taken))) for x in (labels, found)]

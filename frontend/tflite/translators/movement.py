@@ -46,7 +46,7 @@ for _op, _function in _MOVES.items():
 
 @translates("ZEROS_LIKE")
 def zeros_like(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
-    return b.broadcast(b.constant(0, x.dtype), x.shape)
+    return b.filled(0, x.dtype, x.shape)
 
 
 @translates("RANGE")

@@ -13,7 +13,7 @@ import numpy as np
 from tf2ir.frontend.building import nms, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.functions import branch
-from tf2ir.frontend.building.operands import filled, one_dim, pad_axis, require_rank, scalar
+from tf2ir.frontend.building.operands import one_dim, require_rank, scalar
 from tf2ir.frontend.tflite.translators.heaps import at, number, put, repeated, sift_down, sift_up
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Dim, Node
@@ -42,7 +42,7 @@ def non_max_suppression(
     # An overlap that equals the threshold drops a box.
     most = b.elementwise("clip", b.mul(iou, _TO_PREVIOUS_FLOAT), 0, 1)
     indices, kept, count = nms.non_max_suppression(b, corners, scores, limit, most, threshold, sigma, soft_drops=True)
-    results = [*(pad_axis(b, x, 0, (0, size - x.shape[0])) for x in (indices, kept)), count]
+    results = [*(b.pad_axis(x, 0, (0, size - x.shape[0])) for x in (indices, kept)), count]
     if scores.shape[0] != 0 and size != 0:
         taken = b.gather(corners, indices, 0)
         comes_back = ~(nms.overlap(b, taken, taken).reshape(indices.shape) >= iou)
@@ -60,7 +60,7 @@ def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> T
     total = b.size(passes.astype(np.int64).reduce("sum", 0).node)
     order = Term(b, selecting.top_k(b, passes.choose(scores, -math.inf).node, total)[1])
     previous = at(order, (Term(b, b.positions(order.shape[0])) - 1).apply("max", 0))
-    none, ones = (Term(b, filled(b, k, np.int32, x.shape)) for k, x in enumerate((scores, taken)))
+    none, ones = (Term(b, b.filled(k, np.int32, x.shape)) for k, x in enumerate((scores, taken)))
     is_taken, keys = put(none, Term(b, taken), ones), Term(b, scores)
     is_tied = (at(keys, order) == at(keys, previous)) & (order != previous)
     return (is_tied & (at(is_taken, order) + at(is_taken, previous) > 0)).reduce("any", 0)
@@ -74,7 +74,7 @@ def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node
     room = minimum(length, limit)
 
     def zeros(dtype: type, size: Dim) -> Term:
-        return Term(b, filled(b, 0, dtype, [size]))
+        return Term(b, b.filled(0, dtype, [size]))
 
     def push(slots: Term, size: Term, scores: Term, candidates: Term, total: Term) -> tuple[Term, Term]:
         return sift_up(scores, slots, size + 1, at(candidates, size)), size + 1
@@ -86,7 +86,7 @@ def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node
     count, *_, taken, kept = repeated(
         lambda count, slots, size, *rest: (count < rest[-1]) & (size > 0), _take_next, state, fixed
     )
-    padded = (pad_axis(b, x.node, 0, (0, limit - room)) for x in (taken.astype(np.int32), kept))
+    padded = (b.pad_axis(x.node, 0, (0, limit - room)) for x in (taken.astype(np.int32), kept))
     return [*padded, count.astype(np.int32).reshape(()).node]
 
 

@@ -83,7 +83,8 @@ class Node:
     @property
     def kind(self) -> str:
         """The op's name as it is printed: "conv", "reshape", or an elementwise function such as "add"."""
-        return kind_of(self.op)
+        # Passes ask this of every node, so it spares them the call of `kind_of`.
+        return op.function if isinstance(op := self.op, Elementwise) else op.mnemonic
 
     @property
     def label(self) -> str:

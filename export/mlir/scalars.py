@@ -1,7 +1,7 @@
 """The ops of MLIR's arith and math dialects that compute one element. Integer types there carry no sign; the ops do."""
 
 from tf2ir.export.mlir.function import Function
-from tf2ir.export.mlir.lowering import REDUCERS
+from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.tensor_type import DType
 
 _FLOAT_PREDICATES = {"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "une": 13}
@@ -51,7 +51,7 @@ def has_function(function: str, dtype: DType) -> bool:
 
 
 def reducer(kind: str, dtype: DType) -> str:
-    return FUNCTIONS[REDUCERS[kind]][dtype.kind]
+    return FUNCTIONS[COMBINERS[kind]][dtype.kind]
 
 
 def converter(old: DType, new: DType) -> str:

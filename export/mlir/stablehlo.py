@@ -4,11 +4,12 @@ import numpy as np
 
 from tf2ir.export.mlir import stablehlo_forms as hlo
 from tf2ir.export.mlir.function import Function, Value, listed
-from tf2ir.export.mlir.lowering import REDUCERS, control, dialect, movement, workarounds
+from tf2ir.export.mlir.lowering import control, dialect, movement, workarounds
 from tf2ir.export.mlir.lowering.arithmetic import COMPARISONS
 from tf2ir.export.mlir.lowering.convs_and_pools import spatial_axes
 from tf2ir.export.mlir.lowering.extra_ops import Pick, Primitive, Row, SumPool, WithRow
 from tf2ir.ir import TensorType, ops
+from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.tensor_type import DType
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes.decompose import Rule
@@ -44,7 +45,7 @@ def _reduce(f: Function, op: ops.Reduce, result: TensorType, x: Value) -> Value:
     kept = [axis for axis in range(result.rank) if axis not in op.axes]
     dropped = TensorType(x.dtype, tuple(result.shape[axis] for axis in kept))
     start = hlo.scalar(f, movement.neutral(op.kind, x.dtype), x.dtype)
-    region = hlo.combiner(f, REDUCERS[op.kind], x.dtype)
+    region = hlo.combiner(f, COMBINERS[op.kind], x.dtype)
     reduced = hlo.op(f, "reduce", dropped, x, start, region=region, dimensions=hlo.i64(op.axes))
     return hlo.reshaped(f, reduced, result.shape)
 
@@ -126,7 +127,7 @@ def _pool(f: Function, op: ops.Pool, result: TensorType, x: Value) -> Value:
         result,
         x,
         hlo.scalar(f, movement.neutral(op.kind, x.dtype), x.dtype),
-        region=hlo.combiner(f, REDUCERS[op.kind], x.dtype),
+        region=hlo.combiner(f, COMBINERS[op.kind], x.dtype),
         window_dimensions=hlo.i64(size),
         window_strides=hlo.i64(strides),
         padding=hlo.pairs(on_spatial_axes(op.layout, op.window.pads)),

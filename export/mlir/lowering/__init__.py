@@ -8,13 +8,13 @@ from tf2ir.export.mlir.lowering import arithmetic, control, convs_and_pools, mov
 from tf2ir.export.mlir.lowering.extra_ops import Iterations, Primitive, Row
 from tf2ir.export.mlir.sizes import guard_extents
 from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.tensor_type import DType
 from tf2ir.passes.decompose import Engine, Lowering, Rule, Stage, Target
 from tf2ir.passes.decompose.activations import gelu_by_erf
 from tf2ir.passes.decompose.driver import decomposed, in_working_dtype
 from tf2ir.passes.decompose.movement import scatter_along_first_axis
 
-REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
 """The function with which each reduction joins two elements."""
 
 Writers: TypeAlias = Mapping[type[ops.Op], Callable[..., object]]
@@ -38,7 +38,7 @@ def dialect(
             case ops.Elementwise(function):
                 return has_function(function, node.operands[-1].dtype)
             case ops.Reduce(kind):
-                return kind in REDUCERS
+                return kind in COMBINERS
             case ops.Pad(mode=mode):
                 return mode == "constant"
         return type(node.op) in writers or isinstance(node.op, ops.BindSize | ops.Gather | Iterations | Row)

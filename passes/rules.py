@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from tf2ir.ir import Graph, Node, ops
@@ -87,10 +88,12 @@ class Engine:
 
 def apply_rules(graph: Graph, *rules: Rule) -> Graph:
     """Rewrite each node of a graph by the first rule that gives a result. Bodies stay as they are."""
-    keys = {key for rule in rules for key in rule.keys}
+    fitting = cache(lambda *keys: [rule for rule in rules if not set(keys).isdisjoint(rule.keys)])
 
     def first_result(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
-        fitting = (rule for rule in rules if type(node.op) in rule.keys or node.kind in rule.keys)
-        return next(filter(None, (rule.rewrite(b, node.op, node.type, *operands) for rule in fitting)), None)
+        for rule in fitting(type(node.op), node.kind):
+            if found := rule.rewrite(b, node.op, node.type, *operands):
+                return found
+        return None
 
-    return rewrite(graph, first_result, lambda node: type(node.op) in keys or node.kind in keys)
+    return rewrite(graph, first_result, lambda node: bool(fitting(type(node.op), node.kind)))

@@ -3,16 +3,21 @@
 import contextlib
 import logging
 import os
+import pickle
+import subprocess
 import sys
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from tf2ir.export import onnx_engines
 from tf2ir.ir.tensor_type import Array
 
 _IREE_FLAGS = [
@@ -64,7 +69,7 @@ class Rejected(Exception):
     """The engine refuses the file, or fails on it."""
 
 
-def _one_line(error: BaseException) -> str:
+def _one_line(error: BaseException | str) -> str:
     return textwrap.shorten(str(error), 600)
 
 
@@ -79,6 +84,24 @@ def run_onnx(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> 
         if type(error).__name__ == "NotImplemented":
             raise Unavailable(f"ONNX Runtime lacks a kernel: {_one_line(error)}") from None
         raise Rejected(_one_line(error)) from None
+
+
+def run_onnx_apart(
+    loader: str, module: str, package: str, path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]
+) -> list[Array]:
+    """Run the file in a child process, with a loader of `onnx_engines` that imports `module`."""
+    if find_spec(module) is None:
+        raise Unavailable(f"its engine is not installed: pip install {package}")
+    with TemporaryDirectory() as folder:
+        job = Path(folder, "job")
+        job.write_bytes(pickle.dumps((loader, path, dict(feeds), outputs)))
+        child = subprocess.run([sys.executable, "-P", onnx_engines.__file__, job], capture_output=True, check=False)
+        if child.returncode:
+            raise Rejected(f"it crashed with status {child.returncode}")
+        answer = pickle.loads(job.read_bytes())
+    if isinstance(answer, str):
+        raise Rejected(_one_line(answer))
+    return list(answer)
 
 
 def run_mlir(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:

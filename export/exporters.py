@@ -1,6 +1,7 @@
 """The formats that can be written. The API, the command and `verify` know a format only by its row here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -24,6 +25,12 @@ class Exporter(NamedTuple):
     """How `verify` runs the file on that engine: `run(path, feeds, names of all outputs)` gives those in order."""
     layout: str = "NCHW"
     """The layout to which the command converts a model for this format."""
+    targets: Mapping[str, tuple[str, Callable[..., list[Array]]]] = {}
+    """The `engine` and the `run` of each value of the option `target` that has its own."""
+
+    def for_target(self, target: str | None) -> "Exporter":
+        engine, run = self.targets.get(target or "", (self.engine, self.run))
+        return self._replace(engine=engine, run=run)
 
 
 def _lazy(name: str) -> Callable[..., Any]:
@@ -38,10 +45,23 @@ def _write_tfir(graph: Graph, path: Path, **layouts: str) -> Written:
     return Written.of(graph, [path])
 
 
+_ONNX_TARGETS = {
+    target: (engine, partial(_lazy("engines:run_onnx_apart"), target, module, package))
+    for target, engine, module, package in [
+        ("openvino", "OpenVINO", "openvino", "openvino"),
+        ("opencv", "OpenCV", "cv2", "opencv-python-headless"),
+        ("tract", "tract", "tract", "tract"),
+    ]
+}
 _LAYOUTS = ("layout", "kernel_layout")
 EXPORTERS = {
     ".onnx": Exporter(
-        "ONNX", ("opset", "qdq"), _lazy("onnx_format:write_onnx"), "ONNX Runtime", _lazy("engines:run_onnx")
+        "ONNX",
+        ("opset", "qdq", "target"),
+        _lazy("onnx_format:write_onnx"),
+        "ONNX Runtime",
+        _lazy("engines:run_onnx"),
+        targets=_ONNX_TARGETS,
     ),
     ".mlir": Exporter("MLIR", ("dialect", *_LAYOUTS), _lazy("mlir:write_mlir"), "IREE", _lazy("engines:run_mlir")),
     ".tfir": Exporter("IR", _LAYOUTS, _write_tfir),

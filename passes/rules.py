@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -45,6 +45,16 @@ class Rule(NamedTuple):
         return self.applies_to if isinstance(self.applies_to, tuple) else (self.applies_to,)
 
 
+class Scope(Enum):
+    """Which files get a workaround, in a format that has a portable file and a target for each engine."""
+
+    ALL = auto()
+    TARGET = auto()
+    """Only that of the engine's own target, since the form is slow or wrong on another engine."""
+    PORTABLE = auto()
+    """Only the portable file, which it makes fail on the engine where that would be wrong."""
+
+
 class Workaround(NamedTuple):
     """What a file holds, its `form`, because an engine showed a `symptom` in some version.
 
@@ -60,6 +70,7 @@ class Workaround(NamedTuple):
     rule: Rule | None = None
     lacks: Mapping[str, str] = {}
     """For a dtype's name, the engine's ops that do not run on it, with spaces between them."""
+    scope: Scope = Scope.ALL
 
 
 @dataclass(frozen=True)
@@ -70,17 +81,18 @@ class Engine:
     version: str
     workarounds: list[Workaround] = field(default_factory=list)
 
-    def switch(self, name: str, form: str, symptom: str, **lacks: str) -> None:
-        self.workarounds.append(Workaround(name, self.name, self.version, form, symptom, lacks=lacks))
+    def switch(self, name: str, form: str, symptom: str, scope: Scope = Scope.ALL, **lacks: str) -> None:
+        self.workarounds.append(Workaround(name, self.name, self.version, form, symptom, None, lacks, scope))
 
     def rule(
-        self, applies_to: Ops, form: str, stage: Stage = Stage.LOWER, version: str = ""
+        self, applies_to: Ops, form: str, stage: Stage = Stage.LOWER, version: str = "", scope: Scope = Scope.ALL
     ) -> Callable[[Rewrite], Rule]:
         """Make a workaround of a function, whose docstring is the symptom."""
 
         def register(rewrite: Rewrite) -> Rule:
             rule, symptom = Rule(applies_to, rewrite, stage), (rewrite.__doc__ or "").rstrip(".")
-            self.workarounds.append(Workaround(rule.name, self.name, version or self.version, form, symptom, rule))
+            seen_in = version or self.version
+            self.workarounds.append(Workaround(rule.name, self.name, seen_in, form, symptom, rule, scope=scope))
             return rule
 
         return register

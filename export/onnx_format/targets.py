@@ -1,14 +1,12 @@
 """ONNX as a target: the rule of each IR op, and the workarounds of the engines that are to run the file."""
 
-from collections.abc import Iterable
-
 from tf2ir.export.onnx_format import convs, elementwise, idioms, loops, movement, qdq, reductions, resizes, rnn, sizes
 from tf2ir.export.onnx_format.integer_layers import integer_layer
 from tf2ir.export.onnx_format.lowering import OnnxLowering, OnnxTarget
 from tf2ir.export.onnx_format.records import IR_VERSIONS
 from tf2ir.export.onnx_format.rnn import layer_in_context
 from tf2ir.export.onnx_format.sizes import after, check_guards
-from tf2ir.export.onnx_format.workarounds import ENGINES
+from tf2ir.export.onnx_format.workarounds import workarounds_of
 from tf2ir.export.target_ops import VIEWS, is_small_or_a_view
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.errors import Option, Remedy, UsageError
@@ -72,14 +70,14 @@ RULES = [
 ]
 
 
-def onnx_target(opset: int = DEFAULT_OPSET, qdq: bool = False, engines: Iterable[str] = ENGINES) -> OnnxTarget:
-    """The target whose files are right on each of these engines. With none, it follows ONNX's specification alone."""
+def onnx_target(opset: int = DEFAULT_OPSET, qdq: bool = False, target: str | None = None) -> OnnxTarget:
+    """The target of this name, or else the portable one."""
     if not isinstance(opset, int) or opset not in IR_VERSIONS:
         oldest, newest = min(IR_VERSIONS), max(IR_VERSIONS)
         nearest = min(max(opset, oldest), newest) if isinstance(opset, int) else DEFAULT_OPSET
         remedy = Remedy("use ", Option("opset", nearest))
         raise UsageError(f"opset {opset!r} cannot be written, only {oldest} to {newest}", remedy=remedy)
-    workarounds = [workaround for name in engines for workaround in ENGINES[name].workarounds]
+    workarounds = workarounds_of(target)
     return OnnxTarget(
         "ONNX", rules=RULES, workarounds=workarounds, layout="NCHW", folds=_folds, builder=_Model, opset=opset, qdq=qdq
     )

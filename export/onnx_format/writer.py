@@ -27,14 +27,16 @@ def to_onnx(
     qdq: bool = False,
     inputs_as_nhwc: Sequence[str] = (),
     outputs_as_nhwc: Sequence[str] = (),
+    target: str | None = None,
 ) -> "onnx.ModelProto":
     """The graph as an ONNX model.
 
     The named inputs and outputs become channels first, or last. `qdq` writes 8-bit fake quantization as
-    QuantizeLinear and DequantizeLinear pairs.
+    QuantizeLinear and DequantizeLinear pairs. `target` names the one engine that is to run the model, or is
+    "standard" for no engine's workarounds. Without it the model is portable.
     """
     moved = move_boundary(graph, inputs_as_nchw, outputs_as_nchw, inputs_as_nhwc, outputs_as_nhwc)
-    pieces, _ = encode(_model(moved, opset, qdq), opset)
+    pieces, _ = encode(_model(moved, opset, qdq, target), opset)
     if (size := byte_count(pieces)) > MAX_MESSAGE_BYTES:
         raise ConversionError(
             f"the model takes {size:,} bytes, and one ONNX message holds at most 2 GB; "
@@ -48,10 +50,15 @@ def to_onnx(
 
 
 def write_onnx(
-    graph: Graph, path: Path, opset: int = DEFAULT_OPSET, qdq: bool = False, without: Collection[str] = ()
+    graph: Graph,
+    path: Path,
+    opset: int = DEFAULT_OPSET,
+    qdq: bool = False,
+    target: str | None = None,
+    without: Collection[str] = (),
 ) -> Written:
     """Write what `to_onnx` gives to a file. Past 2 GB the weights go to the same name with `.data` added."""
-    model = _model(graph, opset, qdq, without)
+    model = _model(graph, opset, qdq, target, without)
     files: tuple[Path, ...] = (path,)
     pieces, data = encode(model, opset)
     if byte_count(pieces) > MAX_MESSAGE_BYTES:
@@ -82,6 +89,6 @@ def _data_paths(path: Path) -> tuple[Path, ...]:
     return data, link
 
 
-def _model(graph: Graph, opset: int, qdq: bool, without: Collection[str] = ()) -> GraphRecord:
-    lowered = lower(graph, onnx_target(opset, qdq).without(without))
+def _model(graph: Graph, opset: int, qdq: bool, target: str | None, without: Collection[str] = ()) -> GraphRecord:
+    lowered = lower(graph, onnx_target(opset, qdq, target).without(without))
     return to_records(lowered, {name: node.type for name, node in graph.outputs.items()})

@@ -53,5 +53,5 @@ def test_a_new_workaround_is_in_the_portable_file_and_in_its_engines_alone(monke
 
     graph = build(lambda b, x: b.elementwise("neg", x), [3])
     assert op_types(check(graph)) == ["Sub"]
-    targets = [onnx_target(engines=["toy"]), onnx_target(engines=[]), onnx_target().without(["subtract_from_zero"])]
+    targets = [onnx_target(target="toy"), onnx_target(target="tract"), onnx_target().without(["subtract_from_zero"])]
     assert [op_name(lower(graph, target).outputs["y0"]) for target in targets] == ["Sub", "Neg", "Neg"]

@@ -28,6 +28,7 @@ EXAMPLES = """\
   tf2ir convert model.tflite -o model.mlir --dialect linalg
   tf2ir convert channels_first.pb -o channels_last.pb --inputs-as-nhwc image"""
 
+_TARGETS = "onnxruntime, openvino, opencv, tract or the standard"
 _ONNX_ROUNDING = "ONNX does not round as TFLite does, so integers can be some steps off; `tf2ir verify` says how many"
 
 
@@ -38,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add = parser.add_argument_group("the result").add_argument
     add("--opset", type=int, metavar="N", help="the ONNX opset, 11 or more (default: 18)")
+    add("--target", metavar="ENGINE", help=f"write ONNX for {_TARGETS} alone (default: a portable file)")
     add("--qdq", action="store_true", default=None, help="write 8-bit FakeQuant as QuantizeLinear and DequantizeLinear")
     add("--dialect", choices=["stablehlo", "linalg"], help="the MLIR dialect (default: stablehlo)")
     add("--layout", type=str.lower, choices=["nchw", "nhwc"], help="of the convs in a .tfir, .mlir or .pb file")

@@ -8,7 +8,6 @@ REFUSED = {
     "--custom-ops": "translate the op with tf2ir.register_op in Python",
     "--extra_opset": "only standard ONNX ops are written; leave it out",
     "--load_op_libraries": "no op library is loaded; translate the op with tf2ir.register_op in Python",
-    "--target": "the same standard ONNX is written for every back end; leave it out",
     "--continue_on_error": "a partial model could be silently wrong; cut before the unsupported ops with --outputs",
     "--debug": "use --verbose, or tf2ir verify",
 }

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the error allowed, as a share of a tensor's largest magnitude (default: %(default)s)",
     )
     add("--dialect", choices=["stablehlo", "linalg"], help="also run the MLIR of this dialect on IREE")
+    add("--target", metavar="ENGINE", help="write the ONNX for this target, and run it on that engine")
     add("--json", action="store_true", help="print the report as JSON, with every layer")
     add("--html", metavar="FILE", help="write a page that draws the graph, with its nodes coloured by error")
     add_feed_options(parser)
@@ -48,7 +49,8 @@ def main(args: argparse.Namespace) -> int:
     with _steps(path, args.verbose) as announce:
         verifier = Verifier(path, **model_options(args))
         graph = passes.optimize(verifier.faithful)
-        report = verifier.check(graph, read_feeds(args, graph), args.tolerance, usual_exports(args.dialect), announce)
+        exports = usual_exports(args.dialect, args.target)
+        report = verifier.check(graph, read_feeds(args, graph), args.tolerance, exports, announce)
     if args.html:
         from tf2ir.inspection.page import write_verified_page
 

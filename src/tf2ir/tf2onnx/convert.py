@@ -27,7 +27,7 @@ _MOST_INLINE_ELEMENTS = 1024
 _OWN_OPS = "translate the op with tf2ir.register_op"
 _REFUSED = {
     **dict.fromkeys(["custom_ops", "custom_op_handlers", "custom_rewriter"], _OWN_OPS),
-    **dict.fromkeys(["extra_opset", "target"], "the same standard ONNX is written for every back end, so leave it out"),
+    "extra_opset": "only standard ONNX ops are written, so leave it out",
 }
 
 
@@ -142,7 +142,7 @@ class _Export:
 
     def _result(self, graph: Graph, new_names: Mapping[str, str], tensors: Mapping[str, str] | None = None) -> Result:
         arguments = self._arguments
-        options: dict[str, Any] = {"opset": arguments["opset"] or DEFAULT_OPSET}
+        options: dict[str, Any] = {"opset": arguments["opset"] or DEFAULT_OPSET, "target": _target(arguments["target"])}
         for side, ports in (("inputs", graph.inputs), ("outputs", graph.outputs)):
             listed = (
                 find_name(name, ports) or (tensors or {}).get(name, name) for name in arguments[f"{side}_as_nchw"] or ()
@@ -172,6 +172,11 @@ def _keras_arguments(model: Any, args: tuple[Any, ...], tf: Any) -> Sequence[Any
     required = [p for p in inspect.signature(model.call).parameters.values() if p.default is p.empty]
     is_apart = len(args) == 1 or sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in required) > 1
     return args if is_apart else [list(args)]
+
+
+def _target(given: str | Sequence[str] | None) -> str | None:
+    """tf2onnx takes a list of targets, or their names with commas between them."""
+    return (given if isinstance(given, str) else ",".join(given or ())) or None
 
 
 def _keras_outputs(model: Any, graph: Graph) -> dict[str, str]:

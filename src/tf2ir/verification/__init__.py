@@ -24,6 +24,7 @@ def verify(
     rename_inputs: NewNames | None = None,
     rename_outputs: NewNames | None = None,
     dialect: str | None = None,
+    target: str | None = None,
     **options: Any,
 ) -> Report:
     """Convert a model, and compare the NumPy runtime and the exported ONNX with TensorFlow, or LiteRT.
@@ -33,6 +34,7 @@ def verify(
         feeds: Arrays by input name. Inputs that are left out are random, at two sizes where sizes are unknown.
         tolerance: The error allowed, as a share of the largest magnitude in TensorFlow's tensor.
         dialect: Also run the MLIR of this dialect on IREE, where that is installed.
+        target: Write the ONNX for this target, and run it on that engine, where it is installed.
     """
     verifier = Verifier(source, **options)
     # The report has the source's names, but feeds may have the new ones.
@@ -41,4 +43,4 @@ def verify(
         old_names = dict(zip(new_names, verifier.faithful.inputs, strict=True))
         feeds = {old_names.get(name, name): array for name, array in feeds.items()}
     graph = passes.optimize(verifier.faithful, layout) if optimize else verifier.faithful
-    return verifier.check(graph, feeds, tolerance, usual_exports(dialect))
+    return verifier.check(graph, feeds, tolerance, usual_exports(dialect, target))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tf2ir.api import write
 from tf2ir.export.engines import Unavailable
-from tf2ir.export.exporters import EXPORTERS
+from tf2ir.export.exporters import EXPORTERS, Exporter
 from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.tensor_type import Array
@@ -26,8 +26,12 @@ class Export:
     options: Mapping[str, Any]
 
     @property
+    def exporter(self) -> Exporter:
+        return EXPORTERS[f".{self.format}"].for_target(self.options.get("target"))
+
+    @property
     def engine(self) -> str:
-        return EXPORTERS[f".{self.format}"].engine
+        return self.exporter.engine
 
     def run(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
         fed, given = self._moves("inputs", graph.inputs), self._moves("outputs", graph.outputs)
@@ -40,7 +44,7 @@ class Export:
                     raise
                 raise Unavailable(f"the graph cannot be exported: {error}") from None
             file_feeds = dict(zip(written.inputs, arrays, strict=True))
-            run = EXPORTERS[path.suffix].run
+            run = self.exporter.run
             assert run
             results = run(path, file_feeds, list(written.outputs))
         named = zip(graph.outputs, results, strict=True)
@@ -60,6 +64,9 @@ class Export:
             raise Unavailable(f"a part of the graph cannot be exported: {error}") from None
 
 
-def usual_exports(dialect: str | None) -> list[Export]:
+def usual_exports(dialect: str | None, target: str | None = None) -> list[Export]:
     """ONNX, and MLIR only if it is asked for, since IREE takes long to compile it."""
-    return [Export("onnx", {}), *([Export("mlir", {"dialect": dialect})] if dialect else [])]
+    return [
+        Export("onnx", {} if target is None else {"target": target}),
+        *([Export("mlir", {"dialect": dialect})] if dialect else []),
+    ]

@@ -133,7 +133,8 @@ class Judge:
         return {name: loaded.get(tensor, trial.values[tensor]) for name, tensor in self._attempt.outputs.items()}
 
     def _found(self, fault: Layer) -> None:
-        self._first_fault = self._first_fault or fault
+        engines = {export.format: export.engine for export in self._exports}
+        self._first_fault = self._first_fault or replace(fault, engines=engines)
 
     def _keep_worst(self, layers: Mapping[Match, Layer]) -> None:
         for layer in layers.values():
@@ -226,7 +227,9 @@ class Judge:
             else:
                 self._warnings[f"the {stage.upper()} export was not checked: {reason}"] = None
                 return {}
-        return {name: output.on(stage, errors[name], steps.get(name)) for name, output in outputs.items()}
+        return {
+            name: output.on(stage, export.engine, errors[name], steps.get(name)) for name, output in outputs.items()
+        }
 
     def _check_exported_layers(self, export: Export, trial: Trial, layers: dict[Match, Layer]) -> None:
         for match, got in trial.run_alone(export.run_part, list(layers)):
@@ -238,7 +241,7 @@ class Judge:
                 is_wrong &= levels is not None and max(levels.scales) > _VANISHING_SCALE
             else:
                 is_wrong = trial.is_wrong(match, error)
-            layer = layers[match] = layers[match].on(export.format, error, steps)
+            layer = layers[match] = layers[match].on(export.format, export.engine, error, steps)
             if is_wrong and layer.status != "fault":
                 layers[match] = replace(layer, status="fault", stage=export.format)
                 if not self._first_fault:

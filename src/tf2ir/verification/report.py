@@ -23,26 +23,26 @@ _STAGES = {
 STATUS_WORDS: dict[Status, str] = {"fault": "at fault", "drift": "drifting", "ok": "matching"}
 
 
-def _described(stage: Stage) -> str:
-    row = EXPORTERS.get(f".{stage}")
-    return f"the {row.title} export, or {row.engine}; the graph itself is right" if row else _STAGES[stage]
-
-
 class _Exported:
     """How the exported files compare. Of quantised integers, `onnx_steps` is the largest difference."""
 
     file_errors: dict[str, float]
     onnx_steps: int | None
+    engines: dict[str, str]
 
-    def on(self, format: str, error: float, steps: int | None) -> Self:
+    def on(self, format: str, engine: str, error: float, steps: int | None) -> Self:
         errors = self.file_errors | {format: error}
         changes = {"file_errors": errors, "onnx_error": errors.get("onnx"), "mlir_error": errors.get("mlir")}
-        return type(self)(**vars(self) | changes | ({"onnx_steps": steps} if format == "onnx" else {}))
+        own = {"engines": self.engines | {format: engine}} | ({"onnx_steps": steps} if format == "onnx" else {})
+        return type(self)(**vars(self) | changes | own)
+
+    def engine(self, format: str) -> str:
+        return self.engines.get(format) or EXPORTERS[f".{format}"].engine
 
     def on_engines(self) -> str:
-        texts = {EXPORTERS[f".{format}"].engine: f"{error:.2g}" for format, error in self.file_errors.items()}
+        texts = {self.engine(format): f"{error:.2g}" for format, error in self.file_errors.items()}
         if self.onnx_steps is not None:
-            texts["ONNX Runtime"] = f"{self.onnx_steps} {'step' if self.onnx_steps == 1 else 'steps'} at most"
+            texts[self.engine("onnx")] = f"{self.onnx_steps} {'step' if self.onnx_steps == 1 else 'steps'} at most"
         return "".join(f", {text} on {engine}" for engine, text in texts.items())
 
 
@@ -52,7 +52,7 @@ class Layer(_Exported):
 
     `error` is that of the run from the model's inputs. `own_error` is that of the layer alone, fed the source's
     inputs for it, and `file_errors` the same in each exported file; `onnx_error` and `mlir_error` are two of those.
-    `stage` says where a fault arose.
+    `engines` names the engine that ran each file, and `stage` says where a fault arose.
     """
 
     name: str
@@ -70,6 +70,11 @@ class Layer(_Exported):
     mlir_error: float | None = None
     onnx_steps: int | None = None
     file_errors: dict[str, float] = field(default_factory=dict)
+    engines: dict[str, str] = field(default_factory=dict)
+
+    def _described(self, stage: Stage) -> str:
+        row = EXPORTERS.get(f".{stage}")
+        return f"the {row.title} export, or {self.engine(stage)}; the graph itself is right" if row else _STAGES[stage]
 
     def __str__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attributes.items())
@@ -79,7 +84,7 @@ class Layer(_Exported):
             "tensor": f"{self.tensor} {list(self.shape)}" if self.shape else self.tensor,
             "error": errors + self.on_engines(),
             "detail": self.detail,
-            "lies in": _described(self.stage) if self.stage else "",
+            "lies in": self._described(self.stage) if self.stage else "",
         }
         return "\n".join([f"{self.name} ({self.op})", *(f"  {key:11} {text}" for key, text in rows.items() if text)])
 
@@ -100,6 +105,7 @@ class Output(_Exported):
     onnx_steps: int | None = None
     file_errors: dict[str, float] = field(default_factory=dict)
     spread: float | None = None
+    engines: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -140,7 +146,8 @@ class Report:
         if stepped := [layer for layer in self.layers if layer.onnx_steps is not None]:
             worst = max(stepped, key=lambda layer: layer.onnx_steps or 0)
             lines.append(
-                f"{'steps':8} a layer alone is off by {worst.onnx_steps} at most on ONNX Runtime, at {worst.name}"
+                f"{'steps':8} a layer alone is off by {worst.onnx_steps} at most on {worst.engine('onnx')}, "
+                f"at {worst.name}"
             )
         if not self.first_fault and (drifting := next((x for x in self.layers if x.status == "drift"), None)):
             lines.append(f"{'drift':8} starts at {drifting}".replace("\n", "\n" + " " * 7))

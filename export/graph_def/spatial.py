@@ -9,14 +9,13 @@ import numpy as np
 from tf2ir.export.graph_def.arithmetic import working_dtype
 from tf2ir.export.graph_def.lowering import GraphDefLowering
 from tf2ir.export.graph_def.tensorflow_ops import Attribute
-from tf2ir.ir import Dim, Node, TensorType, Window, ops, same_pads
+from tf2ir.ir import Dim, Node, TensorType, Window, ops
 from tf2ir.ir.dims import ceil_div
 from tf2ir.ir.ops.base import inverse, permute
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.ir.window import kernel_layout, layout_axes, reorder
 from tf2ir.passes.decompose import convs
-from tf2ir.runtime.reference.arithmetic import extreme
 
 _RESIZES = {"nearest": "ResizeNearestNeighbor", "linear": "ResizeBilinear", "cubic": "ResizeBicubic"}
 
@@ -85,12 +84,13 @@ def _transposed(b: GraphDefLowering, op: ops.Conv, result: TensorType, data: Nod
         return convs.without_input_dilation(b, op, data, kernel)
     if set(window.dilations) != {1}:
         return convs.without_dilation(b, op, data, kernel)
-    crops = [(taps - 1 - low, taps - 1 - high) for taps, (low, high) in zip(size, window.pads, strict=True)]
-    forward = Window.of(count, window.input_dilations, crops)
+    forward = convs.forward_window(window, size)
     padding = _padding(b, forward, _lengths(op, result), size, _lengths(op, data.type))
     if padding is None:
         whole = b.apply(replace(op, window=replace(window, pads=tuple((n - 1, n - 1) for n in size))), data, kernel)
-        return convs.pad_and_crop(b, whole, convs.on_spatial_axes(op.layout, [(-low, -high) for low, high in crops]))
+        return convs.pad_and_crop(
+            b, whole, convs.on_spatial_axes(op.layout, [(-low, -high) for low, high in forward.pads])
+        )
     kernel = b.transpose(b.reverse(kernel, range(count)), (*range(count), count + 1, count))
     name = "Conv2DBackpropInput" if count == 2 else "Conv3DBackpropInputV2"
     attributes = _attributes(op.layout, padding, strides=window.input_dilations)
@@ -106,12 +106,7 @@ def pool(b: GraphDefLowering, op: ops.Pool, result: TensorType, x: Node) -> Node
     if padding := _padding(b, window, _lengths(op, x.type), op.size, _lengths(op, result)):
         name = ("MaxPool" if op.kind == "max" else "AvgPool") + ("3D" if count == 3 else "")
         return b.op(name, result, x, **_attributes(op.layout, padding, ksize=op.size, strides=window.strides))
-    pads, unpadded = convs.on_spatial_axes(op.layout, window.pads), replace(op, window=Window.of(count, window.strides))
-    if op.kind == "max":
-        return b.apply(unpadded, b.pad(x, pads, value=extreme(x.dtype, lowest=True)))
-    image = [1 if letter in "NC" else size for letter, size in zip(op.layout, x.shape, strict=True)]
-    ones = b.filled(1, x.dtype, image)
-    return b.div(*(b.apply(unpadded, b.pad(elements, pads)) for elements in (x, ones)))
+    return convs.without_pool_pads(b, op, x)
 
 
 def resize(b: GraphDefLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
@@ -136,16 +131,10 @@ def _lengths(op: ops.Conv | ops.Pool, image: TensorType) -> Sequence[Dim]:
 def _padding(
     b: GraphDefLowering, window: Window, lengths: Sequence[Dim], size: Sequence[Dim], counts: Sequence[Dim]
 ) -> str | None:
-    """The word that gives the same windows: they start at the same element, and there are as many."""
-    lows, taps = [low for low, _ in window.pads], static_shape(tuple(size))
-    valid = replace(window, pads=((0, 0),) * len(lows)).result_lengths(lengths, taps)
-    if set(lows) == {0} and valid == tuple(counts):
-        return "VALID"
-    axes = list(zip(lengths, taps, window.strides, window.dilations, strict=True))
-    if len(axes) == 3 and any(k < stride for _, k, stride, _ in axes) and b.works_around("pad_before_short_3d_window"):
-        return None
-    is_same = lows == [same_pads(*axis)[0] for axis in axes] and list(counts) == [ceil_div(n, s) for n, _, s, _ in axes]
-    return "SAME" if is_same else None
+    taps = static_shape(tuple(size))
+    word = convs.same_or_valid(window, lengths, taps, counts)
+    is_short = len(taps) == 3 and any(k < stride for k, stride in zip(taps, window.strides, strict=True))
+    return None if word == "SAME" and is_short and b.works_around("pad_before_short_3d_window") else word
 
 
 def _attributes(layout: str, padding: str, **spatial: Sequence[int]) -> dict[str, Attribute]:

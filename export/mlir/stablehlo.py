@@ -14,6 +14,7 @@ from tf2ir.ir.tensor_type import DType
 from tf2ir.ir.window import spatial_letters
 from tf2ir.passes.decompose import Rule
 from tf2ir.passes.decompose.convs import on_spatial_axes
+from tf2ir.passes.decompose.selection import replace_by_the_last
 
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 """By default a TPU multiplies float32 as bfloat16, and a GPU as TensorFloat-32."""
@@ -139,7 +140,7 @@ STABLEHLO = dialect(
         Rule(ops.Slice, movement.reverse_apart),
         Rule(ops.Gather, movement.gather_as_pick),
         Rule(Row, control.row_as_gather),
-        Rule(ops.Scatter, control.replace_by_the_last),
+        Rule(ops.Scatter, replace_by_the_last),
         *(workaround.rule for workaround in workarounds.STABLEHLO.workarounds if workaround.rule),
     ],
     engine=workarounds.STABLEHLO,

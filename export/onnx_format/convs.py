@@ -1,8 +1,6 @@
 """Convs and pools, on channels-first data with an OIHW kernel."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from operator import mul
 
 import numpy as np
 
@@ -10,9 +8,17 @@ from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import Attribute
 from tf2ir.ir import Dim, Node, TensorType, Window, ops, same_pads
 from tf2ir.ir.dims import at_least, product
-from tf2ir.ir.tensor_type import Shape, static, static_shape
+from tf2ir.ir.tensor_type import Shape, static_shape
 from tf2ir.ir.window import data_layout
-from tf2ir.passes.decompose.convs import in_layout, pad_and_crop, without_batch_groups, without_input_dilation
+from tf2ir.passes.decompose.convs import (
+    by_bytes,
+    in_layout,
+    pad_and_crop,
+    stacked_windows,
+    sums_bytes_exactly,
+    without_batch_groups,
+    without_input_dilation,
+)
 from tf2ir.runtime.reference.arithmetic import extreme
 
 
@@ -24,8 +30,8 @@ def channels_first(b: OnnxLowering, op: ops.Conv | ops.Pool, result: TensorType,
 
 def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node, bias: Node | None = None) -> Node:
     """`bias` is a vector, with an element for each channel of the result."""
-    if result.dtype in (np.int32, np.int64) and data.rank > 2 and _sums_bytes_exactly(data, kernel):
-        return _add_bias(b, _by_bytes(b, op, result, data, kernel), bias)
+    if result.dtype in (np.int32, np.int64) and data.rank > 2 and sums_bytes_exactly(op, data, kernel):
+        return _add_bias(b, by_bytes(b, op, data, b.widened_in_the_file(kernel, np.dtype(np.float32))), bias)
     data, kernel = b.cast(data, result.dtype), b.cast(kernel, result.dtype)
     if 0 in data.shape:
         return _add_bias(b, b.full(result, 0), bias)
@@ -35,26 +41,6 @@ def conv(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: 
         return _add_bias(b, _as_matmul(b, op, result, data, kernel), bias)
     rule = _forward if set(op.window.input_dilations) == {1} else _transposed
     return rule(b, op, result, data, kernel, bias)
-
-
-def _sums_bytes_exactly(data: Node, kernel: Node) -> bool:
-    """Whether the data has at most two bytes, and float32 holds each sum of the kernel times one of them."""
-    if data.dtype.itemsize > 2 or kernel.constant is None:
-        return False
-    return bool(np.abs(kernel.constant, dtype=np.int32).sum(tuple(range(1, kernel.rank))).max() * 255 < 2**24)
-
-
-def _by_bytes(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, kernel: Node) -> Node:
-    """A float Conv for each byte, which is many times faster than any way to multiply in integers."""
-    elements, weights = b.cast(data, np.float32), b.widened_in_the_file(kernel, np.dtype(np.float32))
-
-    def sums(x: Node) -> Node:
-        return b.cast(b.apply(replace(op, dtype=None), x, weights), result.dtype)
-
-    if data.dtype.itemsize == 1:
-        return sums(elements)
-    high = b.elementwise("floor", b.mul(elements, 1 / 256))
-    return b.add(b.mul(sums(high), 256), sums(b.sub(elements, b.mul(high, 256))))
 
 
 def _add_bias(b: OnnxLowering, x: Node, bias: Node | None) -> Node:
@@ -124,16 +110,8 @@ def _as_matmul(b: OnnxLowering, op: ops.Conv, result: TensorType, data: Node, ke
     """For the dtypes that Conv lacks: the kernel times the stacked windows."""
     if set(op.window.input_dilations) - {1}:
         return without_input_dilation(b, op, data, kernel)
-    outputs, inputs, *size = static_shape(kernel.shape)
-    batch, _, *counts = result.shape
-    padded = pad_and_crop(b, data, op.window.pads)
-    stackable = b.reshape(padded, (*padded.shape[:2], 1, *padded.shape[2:]))
-    starts = ([0, 0, 0, *map(mul, tap, op.window.dilations)] for tap in np.ndindex(*size))
-    shape, steps = (*stackable.shape[:3], *counts), (1, 1, 1, *op.window.strides)
-    windows = b.concat([b.slice(stackable, start, shape, steps) for start in starts], 2)
-    depth = inputs * static(product(size))
-    columns = b.reshape(windows, (batch, op.groups, depth, product(counts)))
-    rows = b.regrouped(kernel, (1, op.groups, outputs // op.groups, depth))
+    columns = stacked_windows(b, op, data, static_shape(kernel.shape[2:]))
+    rows = b.regrouped(kernel, (1, op.groups, kernel.shape[0] // op.groups, product(kernel.shape[1:])))
     return b.reshape(b.dot(rows, columns), result.shape)
 
 

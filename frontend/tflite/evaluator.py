@@ -14,7 +14,6 @@ from tf2ir.frontend.building.control.functions import branch, while_loop
 from tf2ir.frontend.building.control.tensor_lists import TensorList
 from tf2ir.frontend.tflite.boundary import needed_operators, touches_state, variable_name
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteSubgraph, LiteTensor, Operator
-from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS
 from tf2ir.frontend.tflite.file.weights import array_of, dtype_of
 from tf2ir.frontend.tflite.translators import TRANSLATORS
 from tf2ir.frontend.tflite.translators.custom_options import flex_value
@@ -24,6 +23,7 @@ from tf2ir.ir import ConversionError, Node, Origin
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.ops.control import MAX_NESTING
 from tf2ir.ir.tensor_type import Array
+from tf2ir.wire.tflite_schema import BUILTIN_OPS
 
 LiteValue: TypeAlias = Node | TensorList | str
 """A string is the handle of the variable with that name."""

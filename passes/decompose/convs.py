@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from operator import mul
 from typing import Any
 
-from tf2ir.ir import Builder, Dim, Node, Window, ops
-from tf2ir.ir.dims import maximum
+import numpy as np
+
+from tf2ir.ir import Builder, Dim, Node, Window, ops, same_pads
+from tf2ir.ir.dims import ceil_div, maximum, product
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.window import layout_axes, reorder, spatial_letters
@@ -54,6 +57,64 @@ def without_pads(b: Builder, op: ops.Conv, data: Node, kernel: Node) -> Node:
     """The data is padded beforehand. The conv must have no input dilation."""
     data = pad_and_crop(b, data, on_spatial_axes(op.layout, op.window.pads))
     return b.apply(replace(op, window=replace(op.window, pads=((0, 0),) * (data.rank - 2))), data, kernel)
+
+
+def without_pool_pads(b: Builder, op: ops.Pool, x: Node) -> Node:
+    """The data is padded beforehand. A mean is then divided by the share of real elements in its window."""
+    pads = on_spatial_axes(op.layout, op.window.pads)
+    unpadded = replace(op, window=Window.of(x.rank - 2, op.window.strides))
+    if op.kind == "max":
+        return b.apply(unpadded, b.pad(x, pads, value=extreme(x.dtype, lowest=True)))
+    ones = b.filled(1, x.dtype, [1 if letter in "NC" else n for letter, n in zip(op.layout, x.shape, strict=True)])
+    return b.div(*(b.apply(unpadded, b.pad(elements, pads)) for elements in (x, ones)))
+
+
+def same_or_valid(window: Window, lengths: Sequence[Dim], size: Sequence[int], counts: Sequence[Dim]) -> str | None:
+    """TensorFlow's word for a padding with the same windows: they start at the same element, and there are `counts`."""
+    lows = [low for low, _ in window.pads]
+    if set(lows) == {0} and replace(window, pads=((0, 0),) * len(lows)).result_lengths(lengths, size) == tuple(counts):
+        return "VALID"
+    axes = list(zip(lengths, size, window.strides, window.dilations, strict=True))
+    is_same = lows == [same_pads(*axis)[0] for axis in axes] and list(counts) == [ceil_div(n, s) for n, _, s, _ in axes]
+    return "SAME" if is_same else None
+
+
+def forward_window(window: Window, size: Sequence[int]) -> Window:
+    """The window of the conv whose gradient is a transposed conv, which has no strides and no dilation."""
+    crops = [(taps - 1 - low, taps - 1 - high) for taps, (low, high) in zip(size, window.pads, strict=True)]
+    return Window.of(len(size), window.input_dilations, crops)
+
+
+def stacked_windows(b: Builder, op: ops.Conv, data: Node, size: Sequence[int]) -> Node:
+    """A matrix for each image and group of channels-first data, in which each window is a column."""
+    batch, channels, *lengths = data.shape
+    counts, padded = op.window.result_lengths(lengths, size), pad_and_crop(b, data, op.window.pads)
+    stackable = b.reshape(padded, (batch, channels, 1, *padded.shape[2:]))
+    starts = ([0, 0, 0, *map(mul, tap, op.window.dilations)] for tap in np.ndindex(*size))
+    shape, steps = (batch, channels, 1, *counts), (1, 1, 1, *op.window.strides)
+    windows = b.concat([b.slice(stackable, start, shape, steps) for start in starts], 2)
+    return b.reshape(windows, (batch, op.groups, channels // op.groups * product(size), product(counts)))
+
+
+def sums_bytes_exactly(op: ops.Conv, data: Node, kernel: Node) -> bool:
+    """Whether integer data has at most two bytes, and float32 holds each sum of the kernel times one of them."""
+    if data.dtype.itemsize > 2 or kernel.constant is None:
+        return False
+    summed = layout_axes(op.kernel_layout, "OI")[1:]
+    return bool(np.abs(kernel.constant, dtype=np.int32).sum(summed).max() * 255 < 2**24)
+
+
+def by_bytes(b: Builder, op: ops.Conv, data: Node, float_kernel: Node) -> Node:
+    """An integer conv as a float conv for each byte, which is many times faster than any way in integers."""
+    elements = b.cast(data, np.float32)
+
+    def sums(x: Node) -> Node:
+        return b.cast(b.apply(replace(op, dtype=None), x, float_kernel), op.dtype or data.dtype)
+
+    if data.dtype.itemsize == 1:
+        return sums(elements)
+    high = b.elementwise("floor", b.mul(elements, 1 / 256))
+    return b.add(b.mul(sums(high), 256), sums(b.sub(elements, b.mul(high, 256))))
 
 
 def with_unit_axis(b: Builder, op: ops.Conv | ops.Pool, data: Node, *kernel: Node) -> Node:

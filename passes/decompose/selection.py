@@ -2,7 +2,9 @@
 
 from functools import partial
 
-from tf2ir.ir import Builder, Node, ops
+import numpy as np
+
+from tf2ir.ir import Builder, Node, TensorType, ops
 from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.ops.base import inverse, with_item
 from tf2ir.ir.scan import scan
@@ -66,3 +68,16 @@ def _scatter(b: Builder, op: ops.Scatter, x: Node, indices: Node, updates: Node)
 
 def _to_front(axis: int, rank: int) -> tuple[int, ...]:
     return (axis, *(other for other in range(rank) if other != axis))
+
+
+def replace_by_the_last(
+    b: Builder, op: ops.Scatter, result: TensorType, x: Node, indices: Node, updates: Node
+) -> Node | None:
+    """The rule for a scatter of rows that leaves open which update to a place stays. It finds the last one's number."""
+    if op.combine != "replace":
+        return None
+    none = b.filled(-1, np.int32, x.shape[:1])
+    last = b.apply(ops.Scatter(0, "max"), none, indices, b.positions(indices.shape[0], 0, 1, np.int32))
+    is_hit = b.reshape(b.elementwise("greater_equal", last, 0), (x.shape[0], *[1] * (x.rank - 1)))
+    spare = b.pad(updates, [(1, 0), *[(0, 0)] * (x.rank - 1)])  # so that there is a row to read if there is no update
+    return b.elementwise("select", is_hit, b.gather(spare, b.add(last, 1), 0), x)

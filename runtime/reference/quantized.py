@@ -4,6 +4,7 @@ Most take terms as well as arrays, and so are their own decompositions.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -32,6 +33,28 @@ def quantize(op: ops.Quantize, x: Values, scale: Values, zero_point: Values) -> 
 def dequantize(op: ops.Dequantize, x: Values, scale: Values, zero_point: Values) -> Values:
     wide = np.int32 if x.dtype.itemsize < 4 else np.int64
     return (x.astype(wide) - zero_point.astype(wide)).astype(_F) * scale
+
+
+def quantize_dynamically(x: Values, axes: Sequence[int], asymmetric: bool) -> tuple[Values, Values]:
+    """The centred 8-bit steps of a dynamic-range layer's data, as floats, and the scale that `axes` share."""
+    return (_asymmetric if asymmetric else _symmetric)(x, axes)
+
+
+def _symmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
+    peak = np.max(np.abs(x), axes, keepdims=True)
+    peak = np.where(peak > 0, peak, 127)
+    return np.clip(round_away(x * (127 / peak)), -127, 127), peak / 127
+
+
+def _asymmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
+    """The zero point is measured in float64, from the end of the range that is nearer to zero."""
+    low = np.minimum(np.min(x, axes, keepdims=True), 0).astype(np.float64)
+    high = np.maximum(np.max(x, axes, keepdims=True), 0).astype(np.float64)
+    step = np.where(high > low, (high - low) / 255, 1)
+    below, above = low / step, high / step
+    zero_point = round_away(np.where(128 - below < 127 + above, -128 - below, 127 - above))
+    zero_point, scale = np.clip(zero_point, -128, 127).astype(np.float32), step.astype(np.float32)
+    return np.clip(round_away(x * (1 / scale) + zero_point), -128, 127) - zero_point, scale
 
 
 def ratio_of(op: ops.Requantize, factor: Array) -> Array:

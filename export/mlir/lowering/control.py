@@ -9,6 +9,7 @@ from tf2ir.export.mlir.lowering.extra_ops import Iterations, Row, WithRow
 from tf2ir.export.mlir.lowering.movement import neutral
 from tf2ir.ir import Builder, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.tensor_type import TupleType
+from tf2ir.passes.decompose.selection import replace_by_the_last
 
 _MOST_SPARE_ROWS = 1 << 16
 
@@ -62,19 +63,6 @@ def row_as_gather(b: Builder, op: Row, result: TensorType, stack: Node, index: N
 
 def bind_int64(b: Builder, op: ops.BindSize, result: TensorType, x: Node) -> Node | None:
     return None if result.dtype == np.int64 else b.cast(b.apply(op, b.cast(x, np.int64)), result.dtype)
-
-
-def replace_by_the_last(
-    b: Builder, op: ops.Scatter, result: TensorType, x: Node, indices: Node, updates: Node
-) -> Node | None:
-    """StableHLO leaves open which of several updates to one place stays, so the last one's number is found first."""
-    if op.combine != "replace":
-        return None
-    none = b.filled(-1, np.int32, x.shape[:1])
-    last = b.apply(ops.Scatter(0, "max"), none, indices, b.positions(indices.shape[0], 0, 1, np.int32))
-    is_hit = b.reshape(b.elementwise("greater_equal", last, 0), (x.shape[0], *[1] * (x.rank - 1)))
-    spare = b.pad(updates, [(1, 0), *[(0, 0)] * (x.rank - 1)])  # so that there is a row to read if there is no update
-    return b.elementwise("select", is_hit, b.gather(spare, b.add(last, 1), 0), x)
 
 
 def unknown_scatter_as_reduction(

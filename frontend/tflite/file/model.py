@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tf2ir.frontend.tflite.file.flatbuffer import Flatbuffer, Table, damaged
-from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS, DTYPES, SECOND_UNION, named, read_options
+from tf2ir.frontend.tflite.file.options import named, read_options
 from tf2ir.ir import ConversionError
 from tf2ir.ir.tensor_type import Array
+from tf2ir.wire.tflite_schema import BUILTIN_OPS, DTYPES, IDENTIFIER, SECOND_UNION, VERSION
 
 T = TypeVar("T")
-
-IDENTIFIER = b"TFL3"
 
 _HYBRID_OPS = {op for op in BUILTIN_OPS if op.endswith(("LSTM", "RNN", "SVDF", "CONNECTED", "CONV_2D", "G_LOOKUP"))}
 
@@ -83,7 +82,7 @@ class LiteModel:
         self.data = data
         self._file = Flatbuffer(data)
         root = self._file.root()
-        if (version := root.number(0, "I")) != 3:
+        if (version := root.number(0, "I")) != VERSION:
             raise ConversionError(f"its schema has the version {version}, and only 3 is known; export it again")
         self._codes = [_op_code(table) for table in root.tables(1)]
         self._buffers = [self._bytes(table, 0, 1) for table in root.tables(4)]

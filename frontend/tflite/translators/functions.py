@@ -7,10 +7,11 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import where
 from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.quantization import QuantParams, in_fixed_point, inexact
-from tf2ir.frontend.tflite.translators.table import LIMITS, LiteNode, limited, translates
+from tf2ir.frontend.tflite.translators.table import LiteNode, limited, translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
+from tf2ir.wire.tflite_schema import LIMITS
 
 _BYTES, _SIGNED = ("int8", "uint8"), ("int8", "int16")
 

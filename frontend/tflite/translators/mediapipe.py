@@ -9,11 +9,12 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, even_share, expanded, limit_pieces, require_rank
 from tf2ir.frontend.tflite.translators.custom_options import FlexOptions, struct_options
 from tf2ir.frontend.tflite.translators.layers import filter_shape, read_window
-from tf2ir.frontend.tflite.translators.table import LIMITS, LiteNode, limited, translates
+from tf2ir.frontend.tflite.translators.table import LiteNode, limited, translates
 from tf2ir.ir import Node, Window, ops
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
+from tf2ir.wire.tflite_schema import LIMITS
 
 _POOL = "stride_w stride_h filter_w filter_h activation"
 _FLOAT32 = np.dtype(np.float32)

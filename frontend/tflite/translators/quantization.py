@@ -12,9 +12,10 @@ from tf2ir.ir import Builder, ConversionError, Node, ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import Array, DType
-from tf2ir.ir.terms import Values, as_array
+from tf2ir.ir.terms import as_array
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.fixed_point import round_away
+from tf2ir.runtime.reference.quantized import quantize_dynamically
 
 _QUANTIZED_DTYPES = {"int2", "int4", "uint4", "int8", "uint8", "int16"}
 _IN_FLOATS = Remedy("convert it to a float model with ", Option("dequantize", True))
@@ -147,22 +148,5 @@ def hybrid_product(
 
     The elements along `axes` share a scale. `sums` multiplies the integers, and `scales` are those of the weights.
     """
-    steps, scale = (_asymmetric if asymmetric else _symmetric)(as_array(b, x), axes)
+    steps, scale = quantize_dynamically(as_array(b, x), axes, asymmetric)
     return b.mul(b.cast(sums(steps.node), np.float32), (scale * scales).node)
-
-
-def _symmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
-    peak = np.max(np.abs(x), axes, keepdims=True)
-    peak = np.where(peak > 0, peak, 127)
-    return np.clip(round_away(x * (127 / peak)), -127, 127), peak / 127
-
-
-def _asymmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
-    """The zero point is measured in float64, from the end of the range that is nearer to zero."""
-    low = np.minimum(np.min(x, axes, keepdims=True), 0).astype(np.float64)
-    high = np.maximum(np.max(x, axes, keepdims=True), 0).astype(np.float64)
-    step = np.where(high > low, (high - low) / 255, 1)
-    below, above = low / step, high / step
-    zero_point = round_away(np.where(128 - below < 127 + above, -128 - below, 127 - above))
-    zero_point, scale = np.clip(zero_point, -128, 127).astype(np.float32), step.astype(np.float32)
-    return np.clip(round_away(x * (1 / scale) + zero_point), -128, 127) - zero_point, scale

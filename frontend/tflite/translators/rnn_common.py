@@ -9,10 +9,11 @@ import numpy as np
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import even_share, require_rank
 from tf2ir.frontend.tflite.translators.quantization import hybrid_product
-from tf2ir.frontend.tflite.translators.table import LIMITS, LiteNode, limited
+from tf2ir.frontend.tflite.translators.table import LiteNode, limited
 from tf2ir.ir import ConversionError, Dim, Node
 from tf2ir.ir.scan import scan
 from tf2ir.ir.tensor_type import Array, static
+from tf2ir.wire.tflite_schema import LIMITS
 
 
 class LstmInputs(NamedTuple):

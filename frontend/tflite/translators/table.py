@@ -12,13 +12,11 @@ from tf2ir.frontend.translator_table import TranslatorTable
 from tf2ir.ir import Builder, ConversionError, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
+from tf2ir.wire.tflite_schema import LIMITS
 
 TRANSLATORS = TranslatorTable(integers="refused")
 """`integers` says what an op does with quantized tensors: they are "refused", "moved" as they are, or "handled"."""
 translates = TRANSLATORS.translates
-
-LIMITS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
-"""The range to which each fused activation clamps."""
 
 _ALWAYS_SCALED = {
     "MUL": ("int8", "uint8"),

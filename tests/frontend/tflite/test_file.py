@@ -16,7 +16,7 @@ import tf2ir
 from tests.frontend.tflite import control_files, custom_files, op_table, random_layers, recurrent_files
 from tests.frontend.tflite.files import FLOAT, File, Spec, assert_close, check, options
 from tests.support.effort import rounds
-from tf2ir.frontend.tflite.file.schema import BUILTIN_OPS, DTYPES, OPTIONS, SECOND_UNION
+from tf2ir.wire.tflite_schema import BUILTIN_OPS, DTYPES, OPTIONS, SECOND_UNION
 
 X = np.float32([[1, -2, 3, 0.5]])
 
@@ -35,10 +35,8 @@ def test_the_schema_is_literts():
         found = [re.search(r"Prepend(\w+)Slot\((\d+),.* (\S+)\)", inspect.getsource(add)).groups() for add in adders]
         slots = {int(slot): (codes.get(width), float(default)) for width, slot, default in found}
         assert len(fields) == max(slots) + 1 or op == "FULLY_CONNECTED"
-        for slot, field in enumerate(fields):
-            name, code, default = re.fullmatch(r"([-\w]+):?(.?)[if]?=?(\d?)", field).groups()
-            code = "b" if name in ("padding", "activation", "mode", "bias_type") else code.replace("s", "*") or "i"
-            assert name == "-" or slots[slot] == (code, float(default or 0)), (op, field)
+        for slot, (name, code, default, _) in enumerate(fields):
+            assert not name or slots[slot] == (code[0].replace("s", "*"), default), (op, name)
 
 
 def times(make_weights):

@@ -1,8 +1,9 @@
-"""The numbers of TFLite's schema: its ops, its dtypes, and the options of the ops that are translated."""
+"""The numbers of TFLite's schema: its ops, its dtypes, and the options of the ops that are read or written."""
 
-from typing import Any
+import math
+from typing import NamedTuple
 
-from tf2ir.frontend.tflite.file.flatbuffer import Table, damaged
+IDENTIFIER, VERSION = b"TFL3", 3
 
 BUILTIN_OPS = """
     ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR
@@ -37,25 +38,45 @@ DTYPES = """
     uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
 """.split()  # noqa: SIM905
 
-_ENUMS = {
+ENUMS = {
     "padding": ["SAME", "VALID"],
     "activation": ["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT"],
     "mode": ["REFLECT", "SYMMETRIC"],
-    "bias_type": DTYPES,
+    **dict.fromkeys(("bias_type", "output_type"), DTYPES),
 }
+"""The options that are enums, by their names."""
+
+LIMITS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+"""The range to which each fused activation clamps."""
 
 SECOND_UNION = 256
 """Added to the number of a kind of options in `builtin_options_2`."""
 
-# For each op, the number of its kind of options, and their fields in the order of their slots. A field is an int32, an
-# enum, or has a code of `struct`; `*` makes that a vector, and `s` is text. `-` marks a field that changes nothing.
+
+class Field(NamedTuple):
+    name: str
+    code: str
+    """A code of `struct`. A `*` before it makes a vector, and `s` is text."""
+    default: int
+    is_redundant: bool
+    """It changes nothing in LiteRT, or repeats what the tensors say."""
+
+
+def _field(text: str) -> Field:
+    """Parse `name:code=default`, where the code is that of an enum or an int32 if it is left out."""
+    name, _, form = text.removeprefix("-").partition(":")
+    code, _, default = (form or ("b" if name in ENUMS else "i")).partition("=")
+    return Field(name, code, int(default or 0), text.startswith("-"))
+
+
+# For each op, the number of its kind of options, and their fields in the order of their slots. `-` marks the redundant.
 _SLIDING = "padding stride_w stride_h"
 _CELL = "activation cell_clip:f projection_clip:f"
 OPTIONS = {
-    op: (kind, fields.split())
+    op: (kind, list(map(_field, fields.split())))
     for ops, (kind, fields) in {
         "CONV_2D": (1, f"{_SLIDING} activation dilation_w:i=1 dilation_h:i=1 bias_type"),
-        "DEPTHWISE_CONV_2D": (2, f"{_SLIDING} - activation dilation_w:i=1 dilation_h:i=1"),
+        "DEPTHWISE_CONV_2D": (2, f"{_SLIDING} -depth_multiplier activation dilation_w:i=1 dilation_h:i=1"),
         "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": (5, f"{_SLIDING} filter_w filter_h activation"),
         "SVDF": (6, "rank activation asymmetric:?"),
         "RNN": (7, "activation asymmetric:?"),
@@ -79,13 +100,13 @@ OPTIONS = {
         "STRIDED_SLICE": (32, "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset:?"),
         "SPLIT": (35, "num_splits"),
         "CAST": (37, "- -"),
-        "ARG_MAX": (40, "-"),
+        "ARG_MAX": (40, "-output_type"),
         "TRANSPOSE_CONV": (49, f"{_SLIDING} activation bias_type"),
         "SPARSE_TO_DENSE": (50, "-"),
-        "SHAPE": (55, "-"),
-        "ARG_MIN": (57, "-"),
+        "SHAPE": (55, "-output_type"),
+        "ARG_MIN": (57, "-output_type"),
         "FAKE_QUANT": (58, "min:f max:f num_bits narrow_range:?"),
-        "PACK": (59, "- axis"),
+        "PACK": (59, "-values_count axis"),
         "ONE_HOT": (61, "axis"),
         "UNPACK": (64, "num axis"),
         "BIDIRECTIONAL_SEQUENCE_LSTM": (69, f"{_CELL} merge_outputs:? time_major:?=1 asymmetric:?"),
@@ -115,28 +136,3 @@ OPTIONS = {
     }.items()
     for op in ops.split()
 }
-
-
-def named(names: list[str], number: int, what: str) -> str:
-    if number < 0:
-        raise damaged(f"{what} has the number {number}")
-    return names[number] if number < len(names) else f"unknown_{number}"
-
-
-def read_options(op: str, kind: int, table: Table | None) -> tuple[dict[str, Any], bool]:
-    """Read an op's options, and whether the file has unknown ones. Without their table, LiteRT takes all as zero."""
-    own_kind, fields = OPTIONS.get(op, (kind, []))
-    table = table if kind == own_kind else None
-    options: dict[str, Any] = {}
-    for slot, field in enumerate(fields):
-        name, _, form = field.partition(":")
-        code, _, default = (form or "i").partition("=")
-        if name in _ENUMS:
-            options[name] = named(_ENUMS[name], table.number(slot, "b") if table else 0, f"the option {name}")
-        elif code == "s":
-            options[name] = table.text(slot) if table else ""
-        elif code[0] == "*":
-            options[name] = table.vector(slot, code[1]).tolist() if table else []
-        elif name != "-":
-            options[name] = table.number(slot, code, int(default or 0)) if table else 0
-    return options, table is not None and table.has_slots_from(len(fields))

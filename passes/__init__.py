@@ -3,6 +3,7 @@
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.passes.activations import fuse_activations
 from tf2ir.passes.affine import fold_affine
+from tf2ir.passes.attention import fuse_attention
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.decompose import expand_composites
@@ -21,6 +22,7 @@ __all__ = [
     "fold_affine",
     "fold_constants",
     "fuse_activations",
+    "fuse_attention",
     "fuse_normalization",
     "lower_to",
     "merge_pads",

@@ -1,4 +1,4 @@
-"""Recognises layer, instance and group norm.
+"""Recognises layer, instance, group and RMS norm.
 
 Every framework writes them differently, so the arithmetic is multiplied out and the polynomials are compared.
 """
@@ -11,7 +11,7 @@ from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.patterns import anything, op, scalar
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array
-from tf2ir.passes.rounding import LARGEST_GAIN, Rounding
+from tf2ir.passes.rounding import LARGEST_GAIN, Rounding, holds_embeddings
 
 _MAX_NODES = 40
 _FARTHEST_FROM_ROOT = 5
@@ -23,6 +23,9 @@ reciprocal of its deviation."""
 _ONE = np.ones(())
 _VARIANCE, _EPSILON = anything(), scalar(lambda value: value >= 0)
 _DEVIATION = op(("sqrt", "rsqrt"), (op("relu", _VARIANCE) | op("max", _VARIANCE, 0) | _VARIANCE) + _EPSILON)
+_X = anything()
+_MEAN_SQUARE = op(ops.Reduce, _X * _X | op("pow", _X, 2))
+_ROOT_MEAN_SQUARE = op(("sqrt", "rsqrt"), _MEAN_SQUARE + _EPSILON)
 
 
 @dataclass
@@ -32,6 +35,7 @@ class _Statistics:
     epsilon: float = 0
     root: Node | None = None
     nodes: list[Node] = field(default_factory=list)
+    is_centred: bool = True
 
     def expand(self, node: Node, seen: dict[Node, Polynomial]) -> Polynomial:
         """Return the node as a polynomial. Raises LookupError if it is none."""
@@ -72,7 +76,10 @@ class _Statistics:
 
 
 def fuse_normalization(graph: Graph) -> Graph:
-    """Replace `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift."""
+    """Replace `(x - mean) / sqrt(variance + epsilon)` by `normalize`, a scale and a shift.
+
+    Without the mean it becomes `rms_normalize`.
+    """
     return _fuse_norms(graph, Rounding(graph))
 
 
@@ -85,7 +92,9 @@ def _fuse_norms(graph: Graph, rounding: Rounding) -> Graph:
             near_root[node] = statistics, 0
             return None
         for statistics, distance in (near_root[x] for x in node.operands if x in near_root):
-            if rounding.may_reassociate(node, statistics.x) and (fused := _normalized(b, node, statistics)):
+            x = statistics.x
+            is_safe = rounding.may_reassociate(node, x) or (statistics.axes == (x.rank - 1,) and holds_embeddings(x))
+            if is_safe and (fused := _normalized(b, node, statistics)):
                 return fused
             if distance < _FARTHEST_FROM_ROOT:
                 near_root[node] = statistics, distance + 1
@@ -107,6 +116,9 @@ def _statistics_under(root: Node) -> _Statistics | None:
                 continue
             if polynomial.keys() == {"q", "mm"} and np.all(polynomial["q"] == 1) and np.all(polynomial["mm"] == -1):
                 return _Statistics(statistics.x, statistics.axes, epsilon, root, [root, root.operands[0], *seen])
+    if (rms := _ROOT_MEAN_SQUARE.match(root)) and (axes := _axes_of(rms[_MEAN_SQUARE])):
+        nodes = [root, root.operands[0], rms[_MEAN_SQUARE], *rms[_MEAN_SQUARE].operands]
+        return _Statistics(rms[_X], axes, rms.number(_EPSILON), root, nodes, is_centred=False)
     return None
 
 
@@ -129,12 +141,13 @@ def _normalized(b: Rewriter, node: Node, statistics: _Statistics) -> Node | None
         polynomial = statistics.expand(node, seen)
     except LookupError:
         return None
-    if node.type != statistics.x.type or polynomial.keys() - {""} != {"rx", "mr"}:
+    norm, terms = (ops.Normalize, {"rx", "mr"}) if statistics.is_centred else (ops.RmsNormalize, {"rx"})
+    if node.type != statistics.x.type or polynomial.keys() - {""} != terms:
         return None
-    if np.any(polynomial["rx"] != -polynomial["mr"]):
+    if statistics.is_centred and np.any(polynomial["rx"] != -polynomial["mr"]):
         return None
     b.origin = merged_origin([*seen, *statistics.nodes])
-    result = b.apply(ops.Normalize(statistics.axes, statistics.epsilon), b.rebuilt[statistics.x])
+    result = b.apply(norm(statistics.axes, statistics.epsilon), b.rebuilt[statistics.x])
     if np.any(polynomial["rx"] != 1):
         result = b.mul(result, b.constant(np.array(polynomial["rx"], node.dtype, ndmin=node.rank)))
     if "" in polynomial:

@@ -7,10 +7,12 @@ from tf2ir.ir.errors import UsageError, near_names
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.passes.activations import fuse_activations
 from tf2ir.passes.affine import fold_affine, fold_affine_in_place
+from tf2ir.passes.attention import fuse_attention
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.decompose import expand_composites
 from tf2ir.passes.layout import normalize_layout
+from tf2ir.passes.layout.choices import tokens_last
 from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.simplification import merge_pads, simplify
@@ -31,13 +33,13 @@ def optimize_own(graph: Graph, layout: str) -> Graph:
 def _optimize(graph: Graph, layout: str, fold: Pass) -> Graph:
     graph = _fuse_and_fold(simplify_loops(simplify(fold_constants(remove_dead_nodes(graph)))), fold)
     had_transposes = any(isinstance(node.op, ops.Transpose) for node in all_nodes(graph))
-    graph = normalize_layout(graph, layout)
+    graph = normalize_layout(graph, layout, cost=tokens_last)
     # The model's own transposes may have stood between a conv and its pad or its batch norm.
-    return normalize_layout(_fuse_and_fold(graph, fold), layout) if had_transposes else graph
+    return normalize_layout(_fuse_and_fold(graph, fold), layout, cost=tokens_last) if had_transposes else graph
 
 
 def _fuse_and_fold(graph: Graph, fold: Pass) -> Graph:
-    for step in (remove_duplicates, fuse_normalization, fuse_activations, simplify, fold, merge_pads):
+    for step in (remove_duplicates, fuse_normalization, fuse_activations, fuse_attention, simplify, fold, merge_pads):
         graph = step(graph)
     return graph
 
@@ -51,7 +53,7 @@ PASSES: Mapping[str, Pass] = {
     step.__name__: step
     for step in (
         *(optimize, fold_constants, remove_dead_nodes, remove_duplicates, simplify, simplify_loops),
-        *(fuse_normalization, fuse_activations, fold_affine, merge_pads),
+        *(fuse_normalization, fuse_activations, fuse_attention, fold_affine, merge_pads),
         *(normalize_layout, normalize_layout_nhwc, expand_composites),
     )
 }

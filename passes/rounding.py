@@ -29,11 +29,13 @@ _LONGEST_SEARCH = 32
 
 _SUMS = {"add", "sub", "conv", "dot", "recurrent"}
 _UNBOUNDED = {"add", "sub", "mul", "div", "neg", "abs", "relu", "leaky_relu", "silu", "gelu", "gelu_tanh", "hard_swish"}
-_KEEPS_LAST_BITS = (ops.DATA_MOVERS - {"concat"}) | _UNBOUNDED | {"pool", "resize", "normalize", "reduce"}
+_KEEPS_LAST_BITS = (
+    (ops.DATA_MOVERS - {"concat"}) | _UNBOUNDED | {"pool", "resize", "normalize", "rms_normalize", "reduce"}
+)
 _SMOOTH = _KEEPS_LAST_BITS | {
     *("conv", "dot", "concat", "softmax", "max", "min", "clip", "select", "pow", "cast", "elu", "softplus"),
     *("exp", "expm1", "sin", "cos", "tanh", "sigmoid", "hard_sigmoid", "erf", "erfc"),
-    *("recurrent", "scatter", "cumulate", "fft", "sqrt", "rsqrt"),
+    *("recurrent", "attention", "scatter", "cumulate", "fft", "sqrt", "rsqrt"),
 }
 
 
@@ -119,7 +121,7 @@ def _before(node: Node, after: Sensitivity) -> Sensitivity:
         return after if node.dtype.kind == "f" else Sensitivity.NONE  # what makes an integer is discontinuous itself
     if not _is_smooth(node):
         return Sensitivity.FULL
-    if isinstance(node.op, ops.Normalize) and node.op.epsilon < _LEAST_EPSILON:
+    if isinstance(node.op, ops.Norm) and node.op.epsilon < _LEAST_EPSILON:
         return Sensitivity.MIXED
     return Sensitivity.MIXED if after == Sensitivity.FULL and _mixes(node) else after
 
@@ -152,7 +154,7 @@ def _is_raised_variance(node: Node) -> bool:
 
 def _mixes(node: Node) -> bool:
     match node.op:
-        case ops.Normalize():
+        case ops.Norm():
             return True
         case ops.Reduce("mean", axes):
             return len(axes) > 1
@@ -174,10 +176,14 @@ def is_trained(layer: Node) -> bool:
     if not isinstance(layer.op, ops.Conv | ops.Dot | ops.Recurrent) or (weights := layer.operands[1].constant) is None:
         return False
     outputs = weights.shape[layer.op.kernel_layout.index("O") if isinstance(layer.op, ops.Conv) else -1]
-    if weights.dtype.kind != "f" or not weights.size or weights.size < 3 * outputs:
+    return weights.size >= 3 * outputs and _looks_trained(weights, 8 if weights.size >= 8 * outputs else 16)
+
+
+def _looks_trained(weights: Array, distinct: int) -> bool:
+    if weights.dtype.kind != "f" or not weights.size:
         return False
     sample = np.abs(weights[_scattered(weights.shape)], dtype=np.float64)
-    largest, distinct = float(sample.max()), 8 if weights.size >= 8 * outputs else 16
+    largest = float(sample.max())
     if not math.isfinite(largest) or not any(len(set(part.tolist())) >= distinct for part in (sample[:32], sample)):
         return False
     in_units = np.ldexp(sample, 12 - math.frexp(largest)[1])
@@ -198,4 +204,17 @@ def has_unspecified_rounding(node: Node) -> bool:
             return True
         if len(nearby) < _LONGEST_SEARCH and value.kind in _KEEPS_LAST_BITS and _is_smooth(value):
             nearby += [operand for operand in value.operands if operand.operands]
+    return False
+
+
+def holds_embeddings(node: Node) -> bool:
+    """Whether each row of a value is, or has had added, a row of a trained table. Its sum then depends on the order."""
+    nearby = [node]
+    for value in nearby:
+        if (table := value.constant) is not None and table.size and _looks_trained(table[(-1,) * (table.ndim - 1)], 16):
+            return True
+        picks_rows = isinstance(value.op, ops.Gather) and value.op.axis < value.rank - 1
+        is_passed = picks_rows or value.kind in ("add", "mul", "reshape", "broadcast", "slice")
+        if len(nearby) < _LONGEST_SEARCH and is_passed and _is_smooth(value):
+            nearby += [x for x in value.operands if x.dtype == node.dtype and x.shape[-1:] == node.shape[-1:]]
     return False

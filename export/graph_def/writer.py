@@ -67,7 +67,7 @@ def write_graph_def(graph: Graph, path: Path, layout: str = "NHWC", without: Col
         if node.kind == "requantize":
             remedy = Remedy("convert it to floats with ", Option("dequantize", True))
             raise ConversionError(f"{node.label} is integer arithmetic, which TensorFlow's ops lack", remedy=remedy)
-    boundary = _Boundary(normalize_layout(graph, layout), TARGET.without(without))
+    boundary = _Boundary(normalize_layout(graph, layout, cost=TARGET.layout_cost), TARGET.without(without))
     pieces = Encoder().graph_def(boundary.graph, boundary.named)
     if (size := byte_count(pieces)) > MAX_MESSAGE_BYTES:
         raise ConversionError(f"the model takes {size:,} bytes, and a GraphDef holds at most 2 GB; write it as ONNX")

@@ -9,6 +9,7 @@ _KERNELS = {
     for op_types, dtypes in {
         "Conv ConvTranspose AveragePool GlobalAveragePool LSTM GRU RNN Atan Asin Acos": "f32 f64",
         "BatchNormalization InstanceNormalization LayerNormalization": "f32 f64",
+        "Attention RMSNormalization": "f32",
         "Erf Relu Elu Softplus Gelu HardSigmoid HardSwish LeakyRelu PRelu": "f32 f64",
         "Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Pow": "f32 f64",
         "DFT Softmax LogSoftmax Gemm ReduceMean": "f32 f64",
@@ -41,6 +42,7 @@ _BEFORE: dict[str, tuple[int, list[str]]] = {
         (18, "BitwiseAnd BitwiseOr BitwiseXor", ""),
         (20, "Gelu", ""),
         (21, "DequantizeLinear", "i8 u8 i32"),
+        (23, "Attention RMSNormalization", ""),
     ]
     for op_type in op_types.split()
 }

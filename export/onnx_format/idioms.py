@@ -70,7 +70,7 @@ def _biased(b: OnnxLowering, inner: Node, bias: Node) -> Node | None:
 
 
 def _norm(b: OnnxLowering, inner: Node, scale: Node | None, offset: Node | None) -> Node | None:
-    if not isinstance(inner.op, ops.Normalize):
+    if not isinstance(inner.op, ops.Norm):
         return None
     origin = b.origin
     b.origin = inner.origin.without_tensor

@@ -1,6 +1,7 @@
 """Rules for the ops that move or choose elements."""
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.records import Native
 from tf2ir.export.onnx_format.sizes import INT64, checked_indices
 from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Dim, Node, Symbolic, TensorType, ops
@@ -55,6 +56,8 @@ def same_axis(shape: Shape, axis: int, other: Shape) -> int | None:
 
 
 def transpose(b: OnnxLowering, op: ops.Transpose, result: TensorType, x: Node) -> Node:
+    if isinstance(x.op, Native) and x.op.name == "Transpose" and isinstance(first := x.op.attributes["perm"], tuple):
+        return b.transpose(x.operands[0], [int(first[axis]) for axis in op.order])
     moved = [axis for axis in op.order if x.shape[axis] != 1]
     if moved == sorted(moved):
         return b.reshape(x, result.shape)

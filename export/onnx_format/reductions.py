@@ -106,26 +106,31 @@ def gemm(b: OnnxLowering, result: TensorType, left: Node, right: Node, bias: Nod
     return b.native("Gemm", result, left, right, bias)
 
 
-def normalize(b: OnnxLowering, op: ops.Normalize, result: TensorType, x: Node) -> Node | None:
+def normalize(b: OnnxLowering, op: ops.Norm, result: TensorType, x: Node) -> Node | None:
     return native_normalize(b, op, x)
 
 
 def native_normalize(
-    b: OnnxLowering, op: ops.Normalize, x: Node, scale: Node | None = None, offset: Node | None = None
+    b: OnnxLowering, op: ops.Norm, x: Node, scale: Node | None = None, offset: Node | None = None
 ) -> Node | None:
     """`normalize(x) * scale + offset` as one op, where one fits. `scale` and `offset` have the rank of `x`."""
     first = op.axes[0]
     choices: list[tuple[str, range, dict[str, int]]] = []
-    if _are_spatial(op.axes, x):
+    is_centred = isinstance(op, ops.Normalize)
+    if offset and not is_centred:
+        return None
+    if _are_spatial(op.axes, x) and is_centred:
         choices.append(("InstanceNormalization", range(1, 2), {}))
     if op.axes == tuple(range(first, x.rank)) and all(isinstance(dim, int) for dim in x.shape[first:]):
-        choices.append(("LayerNormalization", range(first, x.rank), {"axis": first}))
+        choices.append(
+            ("LayerNormalization" if is_centred else "RMSNormalization", range(first, x.rank), {"axis": first})
+        )
     for op_type, axes, attributes in choices:
         if b.runs(op_type, x.dtype) and all(varies_only_along(part, axes) for part in (scale, offset) if part):
             shape = x.shape[axes.start : axes.stop]
             weights = [
                 along(b, part, x, axes) if part else b.constant(np.full(static_shape(shape), neutral, x.dtype))
-                for part, neutral in ((scale, 1), (offset, 0))
+                for part, neutral in ([(scale, 1), (offset, 0)] if is_centred else [(scale, 1)])
             ]
             return b.native(op_type, x.type, x, *weights, epsilon=float(op.epsilon), **attributes)
     return None

@@ -1,6 +1,19 @@
 """ONNX as a target: the rule of each IR op, and the workarounds of the engines that are to run the file."""
 
-from tf2ir.export.onnx_format import convs, elementwise, idioms, loops, movement, qdq, reductions, resizes, rnn, sizes
+from tf2ir.export.onnx_format import (
+    attention,
+    convs,
+    elementwise,
+    fusable,
+    idioms,
+    loops,
+    movement,
+    qdq,
+    reductions,
+    resizes,
+    rnn,
+    sizes,
+)
 from tf2ir.export.onnx_format.integer_layers import integer_layer
 from tf2ir.export.onnx_format.lowering import OnnxLowering, OnnxTarget
 from tf2ir.export.onnx_format.records import IR_VERSIONS
@@ -38,7 +51,11 @@ RULES = [
     Rule(ops.Cast, elementwise.cast),
     Rule(ops.FakeQuantize, qdq.fake_quantize),
     Rule(ops.Reduce, reductions.reduce),
-    Rule(ops.Normalize, reductions.normalize),
+    Rule((ops.Normalize, ops.RmsNormalize), reductions.normalize),
+    Rule((ops.Normalize, ops.RmsNormalize), fusable.norm_by_powers),
+    Rule(ops.Attention, attention.attention),
+    Rule(("Add", "Sub", "Mul", "Div", "Pow"), fusable.scalars_and_vectors),
+    Rule(ops.Reshape, fusable.padding_mask),
     Rule(ops.Softmax, reductions.softmax),
     Rule(ops.Dot, reductions.dot),
     Rule(ops.Reshape, movement.reshape),

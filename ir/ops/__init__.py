@@ -1,6 +1,7 @@
 """The ops of the IR."""
 
-from tf2ir.ir.ops.arithmetic import Cast, Dot, Elementwise, FakeQuantize, Normalize, Reduce, Softmax
+from tf2ir.ir.ops.arithmetic import Cast, Dot, Elementwise, FakeQuantize, Norm, Normalize, Reduce, RmsNormalize, Softmax
+from tf2ir.ir.ops.attention import Attention
 from tf2ir.ir.ops.base import AxisRule, Op
 from tf2ir.ir.ops.control import If, Result, Scan, While
 from tf2ir.ir.ops.leaves import Constant, Dims, Input, Iota
@@ -12,6 +13,7 @@ from tf2ir.ir.ops.spatial import Conv, DepthToSpace, Pool, Resize, SpaceToDepth
 
 __all__ = [
     "ALL_OPS",
+    "Attention",
     "AxisRule",
     "BindSize",
     "Broadcast",
@@ -33,6 +35,7 @@ __all__ = [
     "Iota",
     "NonMaxSuppression",
     "NonZero",
+    "Norm",
     "Normalize",
     "Op",
     "Pad",
@@ -45,6 +48,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "Result",
+    "RmsNormalize",
     "Scan",
     "Scatter",
     "Slice",
@@ -65,7 +69,7 @@ CORE_OPS: tuple[type[Op], ...] = (
 
 ALL_OPS: tuple[type[Op], ...] = (
     *CORE_OPS,
-    *(Scan, While, If, Result, Recurrent, Fft),
+    *(Scan, While, If, Result, Recurrent, Fft, Attention, RmsNormalize),
     *(TopK, NonZero, NonMaxSuppression, Scatter, Cumulate, BindSize),
     *(Quantize, Dequantize, Requantize, Quantized),
 )

@@ -167,12 +167,11 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True)
-class Normalize(Op):
-    """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the core of layer, instance and group norm."""
+class Norm(Op):
+    """An op that divides by the root of a mean square over `axes`, plus `epsilon`."""
 
     axes: tuple[int, ...]
     epsilon: float
-    mnemonic = "normalize"
     axis_rule = AxisRule.ALIGNED
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
@@ -186,6 +185,20 @@ class Normalize(Op):
 
     def permuted(self, order: Order) -> Self:
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
+
+
+@dataclass(frozen=True)
+class Normalize(Norm):
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the core of layer, instance and group norm."""
+
+    mnemonic = "normalize"
+
+
+@dataclass(frozen=True)
+class RmsNormalize(Norm):
+    """`x / sqrt(mean(x * x) + epsilon)` over `axes`."""
+
+    mnemonic = "rms_normalize"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 
 from tf2ir.ir import Graph, Node
-from tf2ir.passes.decompose import activations, arithmetic, convs, movement, quantized, selection, sequences, special  # noqa: F401
+from tf2ir.passes.decompose import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    convs,
+    movement,
+    quantized,
+    selection,
+    sequences,
+    special,
+)
 from tf2ir.passes.decompose.driver import Lowering, Target, lower
 from tf2ir.passes.decompose.table import DECOMPOSITIONS, decomposes
 from tf2ir.passes.rules import Engine, Rule, Stage

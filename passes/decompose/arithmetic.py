@@ -62,8 +62,9 @@ def _bit_xor(x: Term, y: Term) -> Term:
 
 
 @on_terms("normalize", composite=True)
-def _normalize(op: ops.Normalize, x: Term) -> Term:
-    centred = x - x.reduce("mean", *op.axes)
+@on_terms("rms_normalize", composite=True)
+def _normalize(op: ops.Norm, x: Term) -> Term:
+    centred = x - x.reduce("mean", *op.axes) if isinstance(op, ops.Normalize) else x
     return centred / ((centred * centred).reduce("mean", *op.axes) + op.epsilon).apply("sqrt")
 
 

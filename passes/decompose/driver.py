@@ -17,6 +17,7 @@ from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.ir.tensor_type import DType
 from tf2ir.passes.decompose.table import decompose
 from tf2ir.passes.layout import normalize_layout
+from tf2ir.passes.layout.choices import LayoutCost, tokens_last
 from tf2ir.passes.rounding import Rounding, Sensitivity
 from tf2ir.passes.rules import Rule, Stage, Workaround
 from tf2ir.runtime.reference.arithmetic import extreme
@@ -120,6 +121,8 @@ class Target:
     workarounds: Sequence[Workaround] = ()
     layout: str | None = None
     kernel_layout: str | None = None
+    layout_cost: LayoutCost | None = tokens_last
+    """What the ops that may take either layout cost in each. With None, only transposes count."""
     folds: Callable[..., bool] = lambda b, node: False
     """Whether to evaluate a node whose operands are constant."""
     working_dtype: Callable[[ops.Op, DType], DType] = lambda op, dtype: dtype
@@ -163,7 +166,7 @@ def _lookup(rows: list[tuple[Rule, set[object]]]) -> Callable[..., list[Rule]]:
 def lower(graph: Graph, target: Target) -> Graph:
     """The graph in the target's layout and ops."""
     if target.layout is not None:
-        graph = normalize_layout(graph, target.layout, target.kernel_layout)
+        graph = normalize_layout(graph, target.layout, target.kernel_layout, target.layout_cost)
     if not target.rules and all(isinstance(node.op, _EVERYWHERE) or target.has(node) for node in all_nodes(graph)):
         return graph
     return target.builder(target).whole(graph)

@@ -1,9 +1,10 @@
 """What each op would read and write when labelled channels first or last, and the cheapest labels."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +26,21 @@ TYPICAL_SIZE = 64
 _PER_TRANSPOSE, _PER_ELEMENT, _MOST_ELEMENTS = 1 << 160, 1 << 32, 1 << 64
 
 
+LayoutCost: TypeAlias = Callable[["LayoutChoices", Node], tuple[int, int]]
+"""Says what a node that may take either layout costs channels last and channels first, in transposes of its result."""
+
+
+def tokens_last(plan: "LayoutChoices", node: Node) -> tuple[int, int]:
+    """The cost for back ends whose dense layers and norms work on the last axis.
+
+    Channels first, a norm is decomposed and a dense layer is a conv. Only an image's convs are fast enough to make up
+    for that, so the cost applies to sequences, and to all of a model with attention.
+    """
+    if not plan.is_natural_last(node) or not (plan.has_attention or len(plan.roles[node].spatial) == 1):
+        return 0, 0
+    return 0, 1 if isinstance(node.op, ops.Dot) else 2
+
+
 class Variant(NamedTuple):
     """One way to run a node: `op`, on operands transposed by `operands`, gives the result transposed by `result`."""
 
@@ -37,6 +53,10 @@ def elements(node: Node) -> int:
     return _typical(node.type.size)
 
 
+def _transpose_cost(node: Node) -> int:
+    return _PER_TRANSPOSE + _PER_ELEMENT * elements(node)
+
+
 @lru_cache(1024)
 def _typical(size: Dim) -> int:
     return min(max(static(substitute(size, dict.fromkeys(names_in(size), TYPICAL_SIZE))), 0), _MOST_ELEMENTS)
@@ -45,18 +65,22 @@ def _typical(size: Dim) -> int:
 class LayoutChoices:
     """`variants[node]` has one entry for a pinned node, and two, indexed by "channels first", for a free one."""
 
-    def __init__(self, graph: Graph, channels_first: bool, through_swaps: bool = False) -> None:
-        self.graph, self.channels_first = graph, channels_first
+    def __init__(
+        self, graph: Graph, channels_first: bool, cost: LayoutCost | None = None, through_swaps: bool = False
+    ) -> None:
+        self.graph, self.channels_first, self._cost = graph, channels_first, cost
+        self.has_attention = any(isinstance(node.op, ops.Attention) for node in graph.nodes)
         self.views = erase_transposes(graph)
         self.roles = find_roles(graph, self.views, through_swaps=through_swaps)
         self.flattened: dict[Node, list[Node]] = {}
         """Maps each flatten that may take either layout to the nodes whose weights must follow its choice."""
+        self._after_dense: set[Node] = set()
         self._outputs = set(graph.outputs.values())
         self._can_copy_weights = can_copy_weights(graph)
         self.variants = {node: self._variants_of(node) for node in graph.nodes if self.views[node].root is node}
 
     def cheapest(self) -> dict[Node, Variant]:
-        """Choose a variant for each node, so that the fewest transposes are left."""
+        """Choose a variant for each node, so that the transposes and the ops cost least."""
         # A value is transposed once for each order, past the first, in which it is written or read.
         wanted: dict[Node, dict[Order, set[tuple[Node, bool] | None]]] = defaultdict(lambda: defaultdict(set))
 
@@ -75,8 +99,8 @@ class LayoutChoices:
             for index, operand in enumerate(node.operands):
                 if operand.constant is None:
                     want(operand, [variant.operands[index] for variant in variants], node)
-            if len(variants) == 2 and self._is_natural_last(node):
-                labelling.charge_if_any([node], True, 1)
+            if len(variants) == 2:
+                self._charge_op(labelling, node)
         for output in self.graph.outputs.values():
             want(output, [tuple(range(output.rank))], output)
         for value, orders in wanted.items():
@@ -100,11 +124,22 @@ class LayoutChoices:
         view = self.views[value]
         return self.roles[view.root].after(view.order)
 
-    def _is_natural_last(self, node: Node) -> bool:
+    def _charge_op(self, labelling: Labelling[Node], node: Node) -> None:
+        last, first = self._cost(self, node) if self._cost else (0, 0)
+        # In a tie, a bias and the split into heads stay beside their dense layer, where optimizers look for them.
+        is_dense = first > last and isinstance(node.op, ops.Dot)
+        if is_dense or not self._after_dense.isdisjoint(node.operands):
+            self._after_dense.add(node)
+        if node in self._after_dense or self.is_natural_last(node):
+            labelling.charge_if_any([node], True, 1)
+        if first != last:
+            labelling.charge_if_any([node], first > last, abs(first - last) * _transpose_cost(node))
+
+    def is_natural_last(self, node: Node) -> bool:
         """Whether the op is a dense layer or a layer norm, which back ends have for the last axis."""
         if isinstance(node.op, ops.Dot):  # on one pixel, as in squeeze-excite, a conv saves the reshapes around it
             return bool(long_axes(node.shape, self.roles[node].spatial))
-        return isinstance(node.op, ops.Normalize) and node.op.axes == self.roles[node].channels
+        return isinstance(node.op, ops.Norm) and node.op.axes == self.roles[node].channels
 
     def _variants_of(self, node: Node) -> tuple[Variant, ...]:
         op, roles = node.op, self.roles.get(node)
@@ -191,7 +226,7 @@ def _charge(labelling: Labelling[Node], optional: list[set[tuple[Node, bool]]], 
         for label in (False, True)
         if (nodes := [node for node, chosen in choices if chosen == label])
     ]
-    cost = _PER_TRANSPOSE + _PER_ELEMENT * elements(value) if terms else 0
+    cost = _transpose_cost(value) if terms else 0
     for label, members in terms:
         if (not label, members) not in terms:
             labelling.charge_if_any(members, label, cost)

@@ -74,8 +74,8 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Any:
     return np.sum(x, axes, np.float64, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
 
 
-def normalize(op: ops.Normalize, x: Array) -> Any:
-    centred = x - _mean(x, op.axes)
+def normalize(op: ops.Norm, x: Array) -> Any:
+    centred = x - _mean(x, op.axes) if isinstance(op, ops.Normalize) else widened(x)
     return (centred / np.sqrt(_mean(np.square(centred), op.axes) + op.epsilon)).astype(x.dtype)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, static, static_shape
-from tf2ir.runtime.reference import arithmetic, movement, quantized, resize, selection, sequences, windows
+from tf2ir.runtime.reference import arithmetic, attention, movement, quantized, resize, selection, sequences, windows
 
 KERNELS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Constant: lambda op: op.value,
@@ -18,6 +18,8 @@ KERNELS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.FakeQuantize: arithmetic.fake_quantize,
     ops.Reduce: arithmetic.reduce,
     ops.Normalize: arithmetic.normalize,
+    ops.RmsNormalize: arithmetic.normalize,
+    ops.Attention: attention.attention,
     ops.Softmax: arithmetic.softmax,
     ops.Dot: arithmetic.dot,
     ops.Reshape: lambda op, x: x.reshape(op.shape),

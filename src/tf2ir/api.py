@@ -22,6 +22,7 @@ from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.passes import signature as ports
 from tf2ir.passes.layout import is_channels_first
+from tf2ir.passes.layout.choices import tokens_last
 from tf2ir.passes.pipeline import optimize_own
 
 FilePath = str | os.PathLike[str]
@@ -152,7 +153,7 @@ def write(graph: Graph, path: FilePath, given: Mapping[str, Any]) -> Written:
         raise UsageError(f"save takes the Graph that tf2ir.convert returns, not {type(graph).__name__}")
     moved = passes.move_boundary(graph, *(options.pop(name, ()) for name in BOUNDARY_OPTIONS))
     if is_archive(path) and (options or moved is not graph):  # the other formats' targets see to the layout
-        moved = passes.normalize_layout(moved, **{"layout": _layout_of(graph)} | options)
+        moved = passes.normalize_layout(moved, cost=tokens_last, **{"layout": _layout_of(graph)} | options)
     return EXPORTERS[suffix].write(moved, Path(path), **options)
 
 

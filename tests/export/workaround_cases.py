@@ -13,6 +13,7 @@ from tf2ir.ir import Builder, Window, ops, same_pads
 from tf2ir.ir.rewriting import specialize
 
 U8 = np.dtype(np.uint8)
+LOWEST = np.finfo(np.float32).min
 
 
 class Case(NamedTuple):
@@ -34,6 +35,15 @@ class Case(NamedTuple):
 
 def case(make, *inputs, **details):
     return Case(lambda: build(make, *inputs), **details)
+
+
+def residual_layer_norm(b, x, y):
+    total = b.add(b.elementwise("neg", x), b.elementwise("neg", y))
+    return b.mul(b.apply(ops.Normalize((2,), 1e-5), total), weights(b, 256))
+
+
+def attention(b, x, bias):
+    return b.apply(ops.Attention(), x, x, x, bias)
 
 
 def applied(*functions):
@@ -115,6 +125,17 @@ QDQ = {"options": {"qdq": True}, "tolerance": 0.03}
 ONNX_RUNTIME = {
     "missing_float64_kernels": case(conv, ("float64", IMAGE)),
     "max_for_float64_relu": case(lambda b, x: b.elementwise("clip", b.elementwise("relu", x), 0, 1), ("float64", [9])),
+    "mask_for_each_query": case(attention, [2, 2, 3, 3], [2, 1, 1, 3], options={"opset": 23}),
+    "raise_lowest_bias": case(
+        attention, [1, 2, 3, 3], [1, 1, 3, 3], options={"opset": 23}, feeds={"x1": np.full((1, 1, 3, 3), LOWEST)}
+    ),
+    "keep_layer_norm_apart": case(
+        residual_layer_norm,
+        [1, 64, 256],
+        [1, 64, 256],
+        feeds={"x1": np.full((1, 64, 256), 3000, np.float32)},
+        tolerance=1e-3,
+    ),
     "no_qdq_in_opset_28": case(
         lambda b, x: b.apply(ops.Dequantize(), x, b.constant([0.5], "f"), b.constant([3], U8)),
         (U8, [4]),

@@ -8,6 +8,7 @@ from tests.support.graphs import assert_same_outputs, count, random_feeds
 from tests.support.random_ir import SIZES, RandomGraph
 from tf2ir import passes
 from tf2ir.ir import Builder, ConversionError, Origin, ops
+from tf2ir.passes.layout.choices import tokens_last
 from tf2ir.passes.layout.min_cut import Labelling
 from tf2ir.runtime.reference import interpret
 
@@ -151,5 +152,5 @@ def test_a_layout_that_is_right_is_not_planned_again(monkeypatch):
     monkeypatch.setattr(Labelling, "solve", lambda *arguments: plans.append(1) or solve(*arguments))
     parts = RandomGraph(0, (1, 4, 6, 4))
     graph = passes.optimize(parts.b.finish({"y": parts.conv(parts.conv(parts.images[0]))}))
-    assert passes.normalize_layout(graph) is passes.simplify(passes.fold_constants(graph)) is graph
+    assert passes.normalize_layout(graph, cost=tokens_last) is passes.simplify(passes.fold_constants(graph)) is graph
     assert (len(plans), count(graph, "transpose")) == (1, 2)

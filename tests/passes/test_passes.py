@@ -236,11 +236,20 @@ MOMENTS = (
             "e = add(u, slope); r = rsqrt(e); y = mul(d, r)",
             "normalize",
         ),
+        (
+            "xx = pow(x, two); q = reduce(xx, kind='mean', axes=[3]); e = add(slope, q); r = rsqrt(e); "
+            "g = mul(r, slopes); y = mul(g, x)",
+            "rms_normalize mul",
+        ),
+        (
+            "xx = mul(x, x); q = reduce(xx, kind='sum', axes=[3]); e = add(q, slope); r = sqrt(e); y = div(x, r)",
+            "mul reduce add sqrt div",
+        ),
         ("s = sqrt(v); e = add(s, slope); y = div(d, e)", "reduce sub mul reduce sqrt add div"),
         ("e = add(v, slope); r = rsqrt(e); y = mul(x, r)", "reduce sub mul reduce add rsqrt mul"),
         (
             "w = reduce(dd, kind='mean', axes=[1]); e = add(w, slope); r = rsqrt(e); y = mul(d, r)",
-            "reduce sub mul reduce add rsqrt mul",
+            "reduce sub rms_normalize",
         ),
     ],
 )

@@ -39,6 +39,8 @@ switch("first_state_for_no_steps", "`Where` after a recurrent layer", "Gives zer
 switch("unsigned_weights", "int8 weights as uint8, 128 higher", "Saturates their sums on processors without VNNI")
 switch("transposed_quantized_weights", "`Gemm` with `transB` on quantized weights", "Rounds the data to 8 bits too")
 switch("fence_quantized_mean", "A fence before a quantized mean", "Fuses it into a kernel that refuses distant scales")
+switch("mask_for_each_query", "`Expand` of a padding mask before `Attention`", "Refuses a mask with one row")
+switch("raise_lowest_bias", "`Where` on the mask of `Attention`", "Takes the lowest float for minus infinity")
 switch(
     "gather_behind_transpose",
     "`Gather` for a cubic resize after a `Transpose`, or a linear one after an unusual `Transpose`",
@@ -121,6 +123,17 @@ def fence_factor(b: OnnxLowering, op: ops.Op, result: TensorType, *operands: Nod
         return None
     y = b.apply(op, *(b.fenced(x) if is_layer else x for x, is_layer in zip(operands, are_layers, strict=True)))
     return b.fenced(y) if feeds_a_dot else y
+
+
+@rule("add", "`Reshape` between a residual `Add` and its layer norm", Stage.IDIOM)
+def keep_layer_norm_apart(b: OnnxLowering, op: ops.Op, result: TensorType, x: Node, y: Node) -> Node | None:
+    """Fuses the two into a kernel that is slower, and loses the digits of data whose mean is large."""
+    user, width = b.graph.sole_user(b.source), result.shape[-1:]
+    if not (user and isinstance(user.op, ops.Normalize) and result.rank == 3 and x.shape == y.shape):
+        return None
+    if user.op.axes != (2,) or not isinstance(width[0], int) or result.dtype == np.float64:
+        return None
+    return b.native("Reshape", result, b.add(x, y), b.dims([0, 0, *width]))  # which `optimize_model` removes again
 
 
 @rule(("MaxPool", "AveragePool"), "A fence between `Pad` and a pool", version="1.26")

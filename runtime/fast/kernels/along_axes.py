@@ -51,7 +51,7 @@ def reduce(step: Step, epilogue: Epilogue, op: ops.Reduce, x: Array) -> str:
     return f"{op.kind} by matmul" if is_sum else f"tiled {op.kind}"
 
 
-def normalize(step: Step, epilogue: Epilogue, op: ops.Normalize, x: Array) -> str:
+def normalize(step: Step, epilogue: Epilogue, op: ops.Norm, x: Array) -> str:
     is_short = max(x.shape[axis] for axis in op.axes) <= MAX_SUMMED_LENGTH
     for lane, tile, source in _tiles(step, epilogue, x, op.axes, 8):
         result = tile.buffer(lane)
@@ -59,15 +59,16 @@ def normalize(step: Step, epilogue: Epilogue, op: ops.Normalize, x: Array) -> st
             tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=result))
             continue
         moment = lane.scratch([1 if axis in op.axes else n for axis, n in enumerate(source.shape)], x.dtype)
-        lane.call(np.subtract, source, _sum(lane, source, op.axes, True, moment), out=result)
+        if isinstance(op, ops.Normalize):
+            source = lane.call(np.subtract, source, _sum(lane, source, op.axes, True, moment), out=result)
         if op.axes == (x.ndim - 1,):
-            lane.call(np.matmul, result[..., None, :], result[..., None], out=moment[..., None])
+            lane.call(np.matmul, source[..., None, :], source[..., None], out=moment[..., None])
             elementwise.divide(lane, moment, moment, x.shape[-1])
         else:
-            _sum(lane, lane.call(np.square, result, out=lane.scratch(result.shape, x.dtype)), op.axes, True, moment)
+            _sum(lane, lane.call(np.square, source, out=lane.scratch(result.shape, x.dtype)), op.axes, True, moment)
         lane.call(np.sqrt, elementwise.add(lane, moment, moment, op.epsilon), out=moment)
-        tile.finish(lane, lane.call(np.divide, result, moment, out=result))
-    return "normalize"
+        tile.finish(lane, lane.call(np.divide, source, moment, out=result))
+    return op.mnemonic
 
 
 def softmax(step: Step, epilogue: Epilogue, op: ops.Softmax, x: Array) -> str:

@@ -17,7 +17,7 @@ from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose import Lowering, Rule, Target, lower
 from tf2ir.passes.decompose.driver import computed_in
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, VECTOR_ELEMENTS, Region
-from tf2ir.runtime.fast.kernels import along_axes, conv, exact_sums, matmul, rnn, separable
+from tf2ir.runtime.fast.kernels import along_axes, attention, conv, exact_sums, matmul, rnn, separable
 from tf2ir.runtime.reference import KERNELS as REFERENCE_KERNELS
 
 KERNELS: dict[type[ops.Op], Callable[..., str]] = {
@@ -28,6 +28,8 @@ KERNELS: dict[type[ops.Op], Callable[..., str]] = {
     ops.Pad: separable.pad,
     ops.Reduce: along_axes.reduce,
     ops.Normalize: along_axes.normalize,
+    ops.RmsNormalize: along_axes.normalize,
+    ops.Attention: attention.attention,
     ops.Softmax: along_axes.softmax,
 }
 """Each takes the step, the epilogue, the op and its operands, plans its calls, and returns its name for the profile."""
@@ -92,6 +94,8 @@ def nanoseconds(node: Node) -> float:
         depth = static(kernel.type.size) // max(static(kernel.shape[layout_axes(node.op.kernel_layout, "OI")[0]]), 1)
     elif isinstance(node.op, ops.Dot):
         depth = node.operands[0].shape[-1]
+    elif isinstance(node.op, ops.Attention):
+        depth = 2 * node.operands[1].shape[-1]
     return static(node.type.size) * ELEMENT_NANOSECONDS * (2 + static(depth) / 6)
 
 

@@ -29,7 +29,7 @@ def layer_costs(graph: Graph, sizes: Mapping[str, int] | None, iterations: Dim =
             costs |= layer_costs(
                 body, sizes, iterations * (node.op.length if isinstance(node.op, ops.Scan) else symbol("?"))
             )
-        if isinstance(node.op, ops.Conv | ops.Dot | ops.Recurrent):
+        if isinstance(node.op, ops.Conv | ops.Dot | ops.Recurrent | ops.Attention):
             work = None if sizes is None else substitute(iterations * _multiply_adds(node), sizes)
             count = work if isinstance(work, int) else None
             costs[node] = LayerCost(node.origin.name, summary(node), str(node.type), _parameters(graph, node), count)
@@ -51,6 +51,8 @@ def _multiply_adds(layer: Node) -> Dim:
     data, kernel = layer.operands[0].shape, layer.operands[1].shape
     if isinstance(op := layer.op, ops.Recurrent):
         return math.prod(data[:2]) * (math.prod(kernel) + math.prod(layer.operands[2].shape))
+    if isinstance(op, ops.Attention):
+        return math.prod(layer.shape[:-1]) * kernel[-1] * (data[-1] + layer.shape[-1])
     if not isinstance(op, ops.Conv):
         return math.prod(layer.shape) * data[-1]
     if max(op.window.input_dilations, default=1) > 1:  # The zeros that a transposed conv inserts cost nothing.

@@ -61,7 +61,9 @@ def accumulates(op: ops.Op) -> bool:
     """Whether the order in which a kernel takes its terms changes the op's result."""
     if isinstance(op, ops.Reduce | ops.Pool):
         return op.kind not in ("max", "min")
-    return isinstance(op, ops.Conv | ops.Dot | ops.Normalize | ops.Softmax | ops.Cumulate | ops.Recurrent | ops.Fft)
+    return isinstance(
+        op, ops.Conv | ops.Dot | ops.Norm | ops.Attention | ops.Softmax | ops.Cumulate | ops.Recurrent | ops.Fft
+    )
 
 
 def _moved(array: Array, is_bfloat16: bool, rng: np.random.Generator) -> Array:

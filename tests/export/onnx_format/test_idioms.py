@@ -79,7 +79,7 @@ def dense(b, x):
         (lambda b, x: b.mul(norm(b, x, 3), weights(b, 6)), 17, "LayerNormalization"),
         (lambda b, x: b.add(norm(b, x, 3), weights(b, 6)), 17, "LayerNormalization"),
         (lambda b, x: affine(b, norm(b, x, 3), 4, 1, 1), 17, "LayerNormalization BatchNormalization"),
-        (lambda b, x: norm(b, x, 3), 16, "ReduceMean Sub Mul ReduceMean Add Sqrt Div"),
+        (lambda b, x: norm(b, x, 3), 16, "ReduceMean Sub Pow ReduceMean Add Sqrt Div"),
         (lambda b, x: b.apply(ops.DepthToSpace(2, "NCHW"), x), 13, "DepthToSpace"),
         (lambda b, x: b.apply(ops.SpaceToDepth(2, "NCHW"), x), 13, "SpaceToDepth"),
     ],

@@ -29,10 +29,11 @@ def name_sizes(
 ) -> list[int | str]:
     """Name the unknown sizes, adding to `taken`. Inputs share no name, since nothing says that their sizes agree."""
     stem = re.sub(r"\W", "_", input_name.removesuffix(":0").rpartition("/")[2], flags=re.ASCII)
+    is_mask = stem.lower().endswith("mask")  # Results take their sizes from the data, which gets the short names.
     sizes: list[int | str] = []
     for size, role in zip(shape, _roles(shape, is_recurrent), strict=True):
         if size is None:
-            size = role if role not in taken else f"{stem}_{role}"
+            size = role if role not in taken and not is_mask else f"{stem}_{role}"
             while size in taken:
                 size += f"_{len(taken)}" if size.endswith("_") else "_"
             taken.add(size)
@@ -41,6 +42,8 @@ def name_sizes(
 
 
 def _roles(shape: GivenShape, is_recurrent: Callable[[], bool]) -> list[str]:
+    if len(shape) == 2:
+        return ["batch", "length"]
     if len(shape) not in _SPATIAL_NAMES:
         return ["batch", *(f"size_{axis}" for axis in range(1, len(shape)))][: len(shape)]
     if isinstance(shape[1], int) and shape[-1] is None:

@@ -1,6 +1,7 @@
 """The builder makes nodes. It infers each type as it goes, so that no shape goes stale."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, count
 from typing import Self, TypeVar
 
 import numpy as np
@@ -224,15 +225,14 @@ class Builder:
         """Bundle values, for a rule that replaces a node with several results. The bundle stays out of the graph."""
         return Node(_Pack(), tuple(values), TupleType(x.type for x in values), self._origin)
 
-    def fresh_size(self) -> str:
-        """Make a new name for a data-dependent dimension."""
+    def fresh_size(self, wanted: str = "") -> str:
+        """Make a new name for a size that a node binds. It is the wanted one, if that is free."""
         while self._rebuilt_from:  # The names are gathered late, since most passes make none.
             graph = self._rebuilt_from.pop()
             self._size_names.update(graph.dynamic_dims, graph.binders)
             self._rebuilt_from += (body for node in graph.nodes for body in node.op.bodies)
-        number = len(self._size_names)
-        while (name := f"dyn{number}") in self._size_names:
-            number += 1
+        numbered = (f"dyn{number}" for number in count(len(self._size_names)))
+        name = next(name for name in chain([wanted], numbered) if name and name not in self._size_names)
         self._size_names.add(name)
         return name
 

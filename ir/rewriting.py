@@ -8,7 +8,7 @@ from tf2ir.ir.builder import Builder
 from tf2ir.ir.dims import Dim, listed, maximum, substitute, symbol
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.graph import Graph, Node, Origin
-from tf2ir.ir.ops import BindSize, Input, Op
+from tf2ir.ir.ops import BindSize, Broadcast, DynamicBroadcast, Input, Op
 from tf2ir.ir.tensor_type import TensorType, TupleType
 
 MAX_MERGED_NAMES = 256
@@ -129,11 +129,18 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
     for node in graph.nodes:
         builder.origin = node.origin
         try:
-            rebuilt[node] = builder.apply(op_at(node.op, sizes), *map(rebuilt.__getitem__, node.operands))
+            op, operands = op_at(node.op, sizes), [rebuilt[x] for x in node.operands]
+            if isinstance(op, DynamicBroadcast) and all(map(_is_decided, operands[0].shape, op.shape)):
+                op = Broadcast(op.shape)
+            rebuilt[node] = builder.apply(op, *operands)
             require_shape(rebuilt[node].type, node, sizes)
         except InvalidGraphError as error:
             raise error.at(f"the sizes {listed(sizes)} do not fit {node.label}") from None
     return builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()})
+
+
+def _is_decided(size: Dim, broadcast_size: Dim) -> bool:
+    return size in (1, broadcast_size)
 
 
 def op_at(op: Op, sizes: Mapping[str, Dim]) -> Op:

@@ -94,7 +94,7 @@ class GraphDefLowering(TargetLowering):
         for guard in self.guards.all():
             sides = (self.integers(side, INT64) for side in (guard.left, guard.right))
             holds = self.elementwise("equal" if guard.relation == "==" else "greater_equal", *sides)
-            self.check(holds, f"{guard} ({guard.reason})" if guard.reason else str(guard))
+            self.check(holds, f"{guard.text} ({guard.reason})" if guard.reason else guard.text)
         if self._checks:
             done = self.placed(TensorFlowOp("NoOp", NO_VALUE, {}, len(self._checks)), *self._checks)
             self.origin = Origin()

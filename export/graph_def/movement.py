@@ -48,6 +48,10 @@ def broadcast(b: GraphDefLowering, op: ops.Broadcast, result: TensorType, x: Nod
     )
 
 
+def dynamic_broadcast(b: GraphDefLowering, op: ops.DynamicBroadcast, result: TensorType, x: Node) -> Node | None:
+    return b.op("BroadcastTo", result, x, b.integers(op.shape)) if x.rank <= _MOST_BROADCAST_AXES else None
+
+
 def slice_(b: GraphDefLowering, op: ops.Slice, result: TensorType, x: Node) -> Node:
     cuts = list(zip(x.shape, op.starts, op.sizes, op.steps, strict=True))
     if backward := [axis for axis, step in enumerate(op.steps) if step < 0]:

@@ -34,6 +34,7 @@ RULES = [
     Rule(ops.Reshape, movement.reshape),
     Rule(ops.Transpose, movement.transpose),
     Rule(ops.Broadcast, movement.broadcast),
+    Rule(ops.DynamicBroadcast, movement.dynamic_broadcast),
     Rule(ops.Slice, movement.slice_),
     Rule(ops.Pad, movement.pad),
     Rule(ops.Concat, movement.concat),

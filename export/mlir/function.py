@@ -255,7 +255,7 @@ class Function:
         for guard in guards:
             if guard.names <= self.size_sources.keys():
                 predicate = "eq" if guard.relation == "==" else "sge"
-                message = f"the sizes must satisfy {guard} ({guard.reason})"
+                message = f"the sizes must satisfy {guard.text} ({guard.reason})"
                 self.check(predicate, self.index(guard.left), self.index(guard.right), message)
             else:
                 waiting.append(guard)

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tf2ir.export.onnx_format.convs import are_static_pads, conv, native_pool, pads_attribute, require_a_window
+from tf2ir.export.onnx_format.elementwise import NATIVE, elementwise
 from tf2ir.export.onnx_format.lowering import OnnxLowering, is_fence
 from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
 from tf2ir.export.onnx_format.resizes import native_resize
-from tf2ir.ir import Dim, Guard, Node, TensorType, ops
-from tf2ir.ir.dims import product
-from tf2ir.ir.ops.base import with_item
+from tf2ir.ir import Dim, Graph, Node, TensorType, ops, patterns
+from tf2ir.ir.dims import name_of, names_in, product
 
 _CHANNELS = range(1, 2)
 
@@ -114,20 +114,34 @@ def flat_concat(b: OnnxLowering, op: ops.Concat, result: TensorType, *operands: 
     return b.apply(op, *reversed(parts))
 
 
-def dynamic_broadcast(b: OnnxLowering, op: ops.Gather, result: TensorType, x: Node, _: Node) -> Node | None:
-    """A dynamic dimension that may be 1 is gathered at `min(iota, size - 1)`, which is what Expand does to it."""
-    indices = b.source.operands[1]
-    if indices.kind != "min" or not isinstance(indices.operands[0].op, ops.Iota):
+def implicit_broadcast(b: OnnxLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
+    """ONNX's arithmetic broadcasts dynamic dimensions by itself, which spares a copy at a skip connection."""
+    x, y = (z.operands[0] if _may_stay_implicit(b, z) else z for z in b.source.operands)
+    if (x, y) == b.source.operands or op.function not in NATIVE or not b.runs(NATIVE[op.function][0], x.dtype):
         return None
-    last = indices.operands[1]
-    last = last.operands[0] if last.kind == "reshape" else last
-    old, new = b.source.operands[0].shape[op.axis], result.shape[op.axis]
-    if not isinstance(last.op, ops.Dims) or last.op.values != (old - 1,):
-        return None
-    if Guard((old - 1) * (old - new), "==", 0) not in b.graph.guards:
-        return None
-    ones: tuple[Dim, ...] = (1,) * result.rank
-    return b.native("Expand", result, x, b.dims(with_item(ones, op.axis, new)))
+    for size, *given in zip(result.shape, x.shape, y.shape, strict=True):
+        if size not in given and not _is_broadcast_of(b.graph, size, given):
+            return None
+    return elementwise(b, op, result, b.lowered[x], b.lowered[y])
+
+
+def _may_stay_implicit(b: OnnxLowering, node: Node) -> bool:
+    """Shape inference cannot follow a broadcast between two inputs' dimensions, such as a mask's and the data's."""
+    if not isinstance(node.op, ops.DynamicBroadcast):
+        return False
+    pairs = zip(node.operands[0].shape, node.shape, strict=True)
+    names = [name for old, new in pairs if (name := name_of(old)) and name not in names_in(new)]
+    return not b.works_around("inferable_shapes") or all(map(b.is_found, names))
+
+
+def _is_broadcast_of(graph: Graph, size: Dim, given: Sequence[Dim]) -> bool:
+    """Whether a size is bound to `second if first == 1 else first`, for the two given ones."""
+    first, second = patterns.op(ops.Dims), patterns.op(ops.Dims)
+    chosen = patterns.op("select", patterns.op("equal", first, 1), second, first)
+    binding = patterns.op(ops.BindSize, patterns.op("reshape", chosen))
+    binder = graph.binders.get(name_of(size) or "")
+    found = binder and binding.match(binder)
+    return bool(found and {found[first].op, found[second].op} == {ops.Dims((n,), found[first].type) for n in given})
 
 
 def upsampling(b: OnnxLowering, op: ops.Reshape, result: TensorType, _: Node) -> Node | None:

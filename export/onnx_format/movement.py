@@ -17,6 +17,8 @@ def reshape(b: OnnxLowering, op: ops.Reshape, result: TensorType, x: Node) -> No
     if op_name(x) in ("Reshape", "Flatten", "Squeeze", "Unsqueeze") and x.operands[0].type.size == x.type.size:
         return b.reshape(x.operands[0], result.shape)
     old, new = x.shape, result.shape
+    if old == (1,) and not new:  # Symbolic shape inference loses a size that a Reshape makes a scalar.
+        return b.along_axes("Squeeze", result, x, [0])
     if len(new) == 2 < len(old) and new[0] == old[0]:
         return b.native("Flatten", result, x, axis=1)
     # To Reshape, 0 is the operand's size on that axis, and -1 is what is left.
@@ -67,6 +69,15 @@ def transpose(b: OnnxLowering, op: ops.Transpose, result: TensorType, x: Node) -
 def broadcast(b: OnnxLowering, op: ops.Broadcast, result: TensorType, x: Node) -> Node:
     factors = [new if old == 1 else 1 for old, new in zip(x.shape, result.shape, strict=True)]
     return b.native("Expand", result, x, b.dims(factors))
+
+
+def dynamic_broadcast(b: OnnxLowering, op: ops.DynamicBroadcast, result: TensorType, x: Node) -> Node:
+    shape = b.dims(op.shape)
+    if not b.works_around("inferable_shapes"):
+        return b.native("Expand", result, x, shape)
+    # Shape inference takes no dynamic dimension for 1, so it sees the Expand change nothing, and believes the Reshape.
+    wanted = b.elementwise("select", b.elementwise("equal", b.native("Shape", shape.type, x), 1), shape, 1)
+    return b.native("Reshape", result, b.native("Expand", result, x, wanted), shape)
 
 
 def slice_(b: OnnxLowering, op: ops.Slice, result: TensorType, x: Node) -> Node:

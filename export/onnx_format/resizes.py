@@ -26,6 +26,8 @@ _PROBED_LENGTH = 1 << 15
 
 
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
+    if x.shape == result.shape:
+        return x
     sensitivity = (
         b.rounding.sensitivity(b.source)
         if b.source.op is op and not has_unspecified_rounding(b.source)

@@ -11,11 +11,11 @@ import numpy as np
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.export.target_ops import op_name
-from tf2ir.ir import Dim, Guard, Node, Origin, TensorType, ops, symbol
+from tf2ir.ir import Dim, Guard, Node, Origin, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import at_least, name_of, names_in
 
 INT64 = np.dtype(np.int64)
-_BROKEN = -3  # no index into one element, and no size for Expand even with 1 added
+_BROKEN = -3  # no index into one element, and no size even with 1 added
 
 
 def dims(b: OnnxLowering, op: ops.Dims, result: TensorType) -> Node:
@@ -104,10 +104,13 @@ def check_guards(b: OnnxLowering, guards: Sequence[Guard]) -> Node | None:
     """
     verdict = index = zero = b.dims([0])
     for text, relation, left, right in _conditions(b, guards):
-        if relation == "==":
-            index = b.elementwise("select", b.elementwise("equal", left, right), index, _BROKEN)
-        else:
+        if relation == ">=":
             index = b.elementwise("select", b.elementwise("less", left, right), _BROKEN, index)
+        else:
+            holds = b.elementwise("equal", left, right)
+            if relation == "broadcasts":
+                holds = b.elementwise("or", holds, b.elementwise("equal", left, 1))
+            index = b.elementwise("select", holds, index, _BROKEN)
         b.origin = Origin((f"the model needs {text}",))
         verdict = b.native("Gather", zero.type, verdict, index)
         b.origin = Origin()
@@ -119,7 +122,9 @@ def check_guards(b: OnnxLowering, guards: Sequence[Guard]) -> Node | None:
 def _conditions(b: OnnxLowering, guards: Sequence[Guard]) -> Iterator[tuple[str, str, Node, Node]]:
     for guard in (*guards, *(Guard(dim, ">=", least, "a pool's window") for dim, least in b.least_sizes)):
         reason = f" ({guard.reason})" if guard.reason else ""
-        yield f"{guard}{reason}", guard.relation, size(b, guard.left), size(b, guard.right)
+        left, right = guard.broadcast or (guard.left, guard.right)
+        relation = "broadcasts" if guard.broadcast else guard.relation
+        yield f"{guard.text}{reason}", relation, size(b, left), size(b, right)
     for name, ((first, axis), *others) in b.size_sources.items():
         dim = symbol(name)
         if axis is None and not b.facts.are_non_negative(first):
@@ -129,7 +134,11 @@ def _conditions(b: OnnxLowering, guards: Sequence[Guard]) -> Iterator[tuple[str,
 
 
 def after(b: OnnxLowering, verdict: Node, x: Node) -> Node:
-    """Make `x` depend on the checks, through a new axis of unknown length, which no optimizer can drop."""
+    """Make `x` depend on the checks, through a size of unknown value, which no optimizer can drop."""
+    axis = next((axis for axis, size in enumerate(x.shape) if isinstance(size, Symbolic)), None)
+    if axis is not None and b.works_around("inferable_shapes"):
+        steps = [b.elementwise("max", b.add(verdict, 1), 0)] if b.works_around("fail_in_expand") else []
+        return b.native("Slice", x.type, x, verdict, b.dims([np.iinfo(INT64).max]), b.dims([axis]), *steps)
     ones = b.add(verdict, b.dims([1] * (x.rank + 1)))
     return b.along_axes("Squeeze", x.type, b.native("Expand", TensorType(x.dtype, (1, *x.shape)), x, ones), [0])
 

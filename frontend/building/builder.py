@@ -10,6 +10,7 @@ import numpy.typing as npt
 from tf2ir.frontend.building.broadcasting import Broadcaster, compact
 from tf2ir.frontend.building.complex_values import ComplexValues
 from tf2ir.frontend.building.computed_sizes import MAX_SIZE_ELEMENTS, ComputedSizes
+from tf2ir.frontend.building.derived_sizes import DerivedSizes
 from tf2ir.frontend.building.overflow import SHAPE_PER_ELEMENT, Overflow, commutes_with_wrapping, wrapped
 from tf2ir.frontend.building.random_values import RandomValues
 from tf2ir.frontend.building.size_arithmetic import elements_of, evaluate_sizes
@@ -21,7 +22,7 @@ from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import Array, Shape, TupleType, static
+from tf2ir.ir.tensor_type import Array, TupleType, static
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.constants import folded_value
 
@@ -40,14 +41,13 @@ class FoldingBuilder(Builder):
 
     def __init__(self) -> None:
         super().__init__()
-        self.broadcaster = Broadcaster(self, self.is_computed)
+        self.broadcaster = Broadcaster(self, self._name_common)
+        self.derived = self._outermost_derived = DerivedSizes(self)
         self.computed = ComputedSizes(self)
         self.complex = ComplexValues(self)
         self.random = RandomValues(self)
         self.batched: dict[Node, tuple[Node, list[int], list[tuple[Dim, Dim]]]] = {}
         """For the result of a SpaceToBatchND: its input, and the block and the pads of each axis."""
-        self.inferred_sizes: dict[tuple[Shape, Shape], Dim] = {}
-        """What the -1 of a reshape stands for, by the operand's shape and the other sizes."""
         self._input_sizes: set[str] = set()
         self._axis_sizes: set[Dim] = set()
         self._nodes_seen = 0
@@ -61,6 +61,7 @@ class FoldingBuilder(Builder):
     def body(self) -> Self:
         inner = super().body()
         inner._is_body, inner._input_sizes, inner._overflow = True, self._input_sizes, self._overflow
+        inner._outermost_derived = self._outermost_derived
         return inner
 
     def step_builder(self) -> Self:
@@ -134,7 +135,8 @@ class FoldingBuilder(Builder):
             if isinstance(node.op, ops.Dims):
                 guards.where = f"{node.origin.name}: "
                 self._overflow.guard(guards, node.op.values, node.dtype)
-        return Graph(graph.nodes, graph.outputs, guards.all())
+        graph = Graph(graph.nodes, graph.outputs, guards.all())
+        return graph if self._is_body else self.derived.simplified(graph)
 
     def known(self, value: Node, what: str) -> Array:
         """The array of a value that must be constant. `what` names it in the error."""
@@ -209,6 +211,14 @@ class FoldingBuilder(Builder):
         if not self._is_body:
             self._overflow.add_input(type_)
             self._input_sizes |= names
+
+    def _name_common(self, first: Dim, second: Dim) -> Dim:
+        """What the inputs' sizes decide is bound outside all bodies, so that no loop takes it for a changing size."""
+        if self.is_computed(first) or self.is_computed(second):
+            return self.derived.common(first, second)
+        size = self._outermost_derived.common(first, second)
+        self._input_sizes |= names_in(size)
+        return size
 
     def _is_unwieldy(self, size: Dim) -> bool:
         return isinstance(size, Symbolic) and len(size.text) > MAX_COMPUTED_FORMULA and self.is_computed(size)

@@ -1,6 +1,7 @@
 """Ops that give a tensor another shape, or make one from a shape."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -15,7 +16,6 @@ from tf2ir.ir import Dim, Node, Symbolic
 from tf2ir.ir.dims import at_least, exact_quotient, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.ops.base import broadcast_shapes, require
-from tf2ir.ir.terms import Term
 
 
 def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
@@ -27,9 +27,11 @@ def reshape(b: FoldingBuilder, x: Node, shape: Node) -> Node:
         elements = product(size for size in x.shape if size != 0 or 0 not in given)
         divisor = product(size for size in given if size != 0)
         factor = math.gcd(*(coefficient for _, coefficient in terms_of(divisor)))
-        multiple = exact_quotient(elements, divisor // factor)
+        # An earlier reshape may have regrouped the same elements, as when windows are joined into an image again.
+        counts = itertools.chain([elements], b.guards.equal_to(elements))
+        multiple = next((n for count in counts if (n := exact_quotient(count, divisor // factor)) is not None), None)
         what = f"the element count of {list(x.shape)}, to fit {sizes}"
-        rest = _computed_rest(b, x, given) if multiple is None else even_share(b, multiple, factor, what)
+        rest = b.derived.rest(x.shape, given) if multiple is None else even_share(b, multiple, factor, what)
         sizes[sizes.index(-1)] = rest
     return b.reshape(x, sizes)
 
@@ -57,20 +59,6 @@ def _with_inferred_formula(b: FoldingBuilder, x: Node, sizes: list[Dim]) -> list
                 b.guards.equal((size + 1) * (size - rest), 0, f"the size {size} must be -1 or fit {list(x.shape)}")
                 sizes[axis] = rest
     return sizes
-
-
-def _computed_rest(b: FoldingBuilder, x: Node, given: Sequence[Dim]) -> Dim:
-    """The -1 beside sizes that do not divide those of `x` as polynomials, such as `h//8, 8` or another batch."""
-    key = x.shape, tuple(given)
-    if key not in b.inferred_sizes:  # so that the queries, keys and values of an attention layer share one name
-
-        def nonzero_product(sizes: Sequence[Dim]) -> Term:
-            return functools.reduce(operator.mul, (as_term(b, size).apply("max", 1) for size in sizes), as_term(b, 1))
-
-        has_zero = as_term(b, product(given)) == 0
-        count = has_zero.choose(nonzero_product(x.shape), as_term(b, x.type.size))
-        b.inferred_sizes[key] = b.size((count / nonzero_product(given)).node)
-    return b.inferred_sizes[key]
 
 
 def squeeze(b: FoldingBuilder, x: Node, axes: Sequence[int]) -> Node:

@@ -5,7 +5,7 @@ from tf2ir.ir.ops.attention import Attention
 from tf2ir.ir.ops.base import AxisRule, Op
 from tf2ir.ir.ops.control import If, Result, Scan, While
 from tf2ir.ir.ops.leaves import Constant, Dims, Input, Iota
-from tf2ir.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from tf2ir.ir.ops.movement import Broadcast, Concat, DynamicBroadcast, Gather, Pad, Reshape, Slice, Transpose
 from tf2ir.ir.ops.quantized import Dequantize, Quantize, Quantized, Requantize
 from tf2ir.ir.ops.selection import BindSize, Cumulate, NonMaxSuppression, NonZero, Scatter, TopK
 from tf2ir.ir.ops.sequences import Fft, Recurrent
@@ -26,6 +26,7 @@ __all__ = [
     "Dequantize",
     "Dims",
     "Dot",
+    "DynamicBroadcast",
     "Elementwise",
     "FakeQuantize",
     "Fft",
@@ -70,7 +71,7 @@ CORE_OPS: tuple[type[Op], ...] = (
 ALL_OPS: tuple[type[Op], ...] = (
     *CORE_OPS,
     *(Scan, While, If, Result, Recurrent, Fft, Attention, RmsNormalize),
-    *(TopK, NonZero, NonMaxSuppression, Scatter, Cumulate, BindSize),
+    *(TopK, NonZero, NonMaxSuppression, Scatter, Cumulate, BindSize, DynamicBroadcast),
     *(Quantize, Dequantize, Requantize, Quantized),
 )
 

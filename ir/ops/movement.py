@@ -86,6 +86,29 @@ class Broadcast(Pointwise):
 
 
 @dataclass(frozen=True)
+class DynamicBroadcast(Op):
+    """Broadcasts to `shape` where only a run can tell whether an axis has size 1 or has that size already."""
+
+    shape: Shape
+    mnemonic = "dynamic_broadcast"
+    axis_rule = AxisRule.ALIGNED
+    moves_data = takes_any_values = True
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        (x,) = operands
+        require(x.rank == len(self.shape), f"{list(self.shape)} must have the rank of {x}")
+        for old, new in zip(x.shape, self.shape, strict=True):
+            guards.broadcasts(old, new)
+        return TensorType(x.dtype, self.shape)
+
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        return (axis for axis, size in enumerate(self.shape) if size != x.shape[axis])
+
+    def permuted(self, order: Order) -> Self:
+        return replace(self, shape=permute(self.shape, order))
+
+
+@dataclass(frozen=True)
 class Slice(Op):
     """On each axis, the elements `start + i*step` for `i` below `size`. Negative steps reverse; nothing wraps."""
 

@@ -26,6 +26,15 @@ def _mirror_pad(b: Builder, op: ops.Pad, x: Node) -> Node | None:
     return x
 
 
+@decomposes("dynamic_broadcast", exact_in_half=True)
+def _dynamic_broadcast(b: Builder, op: ops.DynamicBroadcast, x: Node) -> Node:
+    """Gather with indices that stop at the end of the axis."""
+    for axis, (old, new) in enumerate(zip(x.shape, op.shape, strict=True)):
+        if old not in (1, new):
+            x = b.gather(x, b.elementwise("min", b.positions(new), b.dims(old - 1)), axis)
+    return b.broadcast(x, op.shape)
+
+
 def scatter_along_first_axis(
     b: Builder, op: ops.Scatter, result: TensorType, x: Node, indices: Node, updates: Node
 ) -> Node | None:

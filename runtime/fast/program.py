@@ -15,6 +15,7 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.decompose import Target, lower
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast.call import Call, LayerTime
+from tf2ir.runtime.fast.derived_sizes import DerivedSizes
 from tf2ir.runtime.fast.execution.interrupts import keeping_numpy_settings
 from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
 from tf2ir.runtime.fast.planner import layers
@@ -39,7 +40,10 @@ class Program:
             raise UsageError(f"threads must be a positive integer or None, not {threads!r}")
         self.graph = graph
         self._threads = threads
-        self._runner = None if reference else _runner(layers.prepare(graph))
+        self._runner = None
+        if not reference:
+            self._all_sizes = DerivedSizes(layers.prepare(graph))
+            self._runner = _runner(self._all_sizes.graph)
         self._lowered = lower(graph, Target("NumPy", has=_has_reference_kernel)) if reference else graph
         self._idle: dict[tuple[object, Hashable], list[Plan]] = {}
 
@@ -75,7 +79,7 @@ class Program:
             assert self._runner is not None
             call = Call(self._threads or default_threads, self._idle, profile)
             with np.errstate(all="ignore"):
-                return self._runner(list(arrays.values()), sizes, call)
+                return self._runner(list(arrays.values()), self._all_sizes(sizes), call)
 
         try:
             if self._runner is None:

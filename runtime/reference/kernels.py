@@ -25,6 +25,7 @@ KERNELS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Reshape: lambda op, x: x.reshape(op.shape),
     ops.Transpose: lambda op, x: x.transpose(op.order),
     ops.Broadcast: lambda op, x: np.broadcast_to(x, op.shape),
+    ops.DynamicBroadcast: lambda op, x: np.broadcast_to(x, op.shape),
     ops.Slice: movement.slice_,
     ops.Pad: movement.pad,
     ops.Concat: lambda op, *parts: np.concatenate(parts, op.axis),

@@ -170,6 +170,12 @@ ONNX_RUNTIME = {
         lambda b, x: b.apply(ops.Quantized(U8, 1e-3, 0, 0, 255, ops.Reduce("mean", (2, 3)), (9.0,), (0,)), x),
         (U8, [1, 2, 2, 2]),
     ),
+    "inferable_shapes": case(
+        lambda b, x, y: b.add(x, b.apply(ops.DynamicBroadcast(x.shape), y)),
+        *(["n"], ["m"]),
+        sizes={"n": 3, "m": 1},
+        not_shown="only the quantization tools fail",
+    ),
     "gather_behind_transpose": case(resize_between_transposes, [2, 3, 6, 6]),
     "precise_activations": case(applied("sigmoid", "log"), [2], feeds=floats(-16, -30)),
     "clip_tanh": case(

@@ -42,6 +42,11 @@ switch("fence_quantized_mean", "A fence before a quantized mean", "Fuses it into
 switch("mask_for_each_query", "`Expand` of a padding mask before `Attention`", "Refuses a mask with one row")
 switch("raise_lowest_bias", "`Where` on the mask of `Attention`", "Takes the lowest float for minus infinity")
 switch(
+    "inferable_shapes",
+    "`Expand` and `Reshape` where two inputs' dimensions broadcast, and `Slice` after the checks of sizes",
+    "Gives up on a bare `Expand` in the shape inference of `quant_pre_process`",
+)
+switch(
     "gather_behind_transpose",
     "`Gather` for a cubic resize after a `Transpose`, or a linear one after an unusual `Transpose`",
     "Moves the `Resize` across it, and then cannot run it",

@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.back_ends.cases.table import ANY, NUMBERS, case, of_kinds
 from tf2ir.ir import ops
+from tf2ir.ir.dims import minimum
 
 
 def image(c, dtype, variant=0):
@@ -40,6 +41,14 @@ def iota(c, dtype):
 def reshape(c, dtype):
     x = c.fed(dtype, ["n", "h", 6])
     return c.reshape(x, [x.shape[1], 2, 3 * x.shape[0]])
+
+
+@case(ANY)
+def dynamic_broadcast(c, dtype):
+    x = c.fed(dtype, ["n", "h", 1])
+    n, h, _ = x.shape
+    first = c.slice_axis(x, 0, 0, minimum(n, 1))
+    return [c.apply(ops.DynamicBroadcast((n, h, 2)), y) for y in (x, first)]
 
 
 @case(ANY)

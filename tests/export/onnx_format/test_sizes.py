@@ -164,7 +164,7 @@ def test_openvino_fails_on_a_broken_guard_too(make):
     run = load_in_openvino(to_onnx(graph))
     feeds = random_feeds(graph, n=9)
     assert_close(run(feeds)["y0"], interpret(graph, feeds)["y0"])
-    for length in (5, 21):
+    for length in (5, 5, 21):
         with pytest.raises(RuntimeError):
             run(random_feeds(graph, n=length))
 
@@ -179,14 +179,9 @@ def test_the_work_grows_as_the_count_of_inputs():
     assert calls(300) < 12 * calls(30)
 
 
-@pytest.mark.parametrize("is_guarded", [True, False])
-def test_an_open_size_that_may_be_one_is_stretched_by_expand(is_guarded):
-    def make(b, x, y):
-        (old,), (new,) = x.shape, y.shape
-        if is_guarded:
-            b.guards.equal((old - 1) * (old - new), 0, "a broadcast")
-        return b.gather(x, b.elementwise("min", b.positions(new, 0, 1), b.dims(old - 1)), 0)
-
-    sizes = [(1, 4), (4, 4), (1, 0), *[(2, 4)] * (not is_guarded)]
-    model = check(build(make, ["n"], ["m"]), *({"n": n, "m": m} for n, m in sizes))
-    assert ("Range" in op_types(model)) != is_guarded
+def test_a_dynamic_dimension_of_one_is_broadcast_by_expand():
+    graph = build(lambda b, x, y: b.apply(ops.DynamicBroadcast(y.shape), x), ["n"], ["m"])
+    model = check(graph, *({"n": n, "m": m} for n, m in [(1, 4), (4, 4), (1, 0)]))
+    assert "Expand" in op_types(model)
+    with pytest.raises(Exception, match=r"n in \(1, m\)"):
+        load(model)(random_feeds(graph, n=4, m=1))

@@ -11,6 +11,7 @@ from tf2ir.ir.errors import Option, Remedy, UsageError
 
 GivenShape: TypeAlias = tuple[int | str | None, ...]
 Names: TypeAlias = str | Iterable[str]
+PRECISIONS = ("float16", "float32")
 
 
 class Typed(Protocol):
@@ -44,6 +45,7 @@ class Options:
     use_default: tuple[str, ...] = ()
     ignore_default: tuple[str, ...] = ()
     dequantize: bool = False
+    precision: str | None = None
     expose_state: bool = False
     fresh_state: bool = False
     use_graph_names: bool = False
@@ -59,6 +61,8 @@ class Options:
             remedy = Remedy("keep ", Option("expose_state", True), " or ", Option("fresh_state", True))
             raise UsageError("state cannot both be handed to the caller and start afresh", remedy=remedy)
         _names("constants", constants)
+        if (precision := others.get("precision")) is not None and precision not in PRECISIONS:
+            raise UsageError(f"precision must be 'float16', 'float32' or None, not {precision!r}")
         listed = _listed(inputs)
         names = _names("inputs", [getattr(item, "name", None) or item for item in listed])
         specs = {name: item for name, item in zip(names, listed, strict=True) if _is_typed(item)}

@@ -13,6 +13,7 @@ from tf2ir.passes.layout.explain import explain_transposes
 from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.pipeline import optimize, run
+from tf2ir.passes.precision import to_float16, to_float32
 from tf2ir.passes.simplification import merge_pads, simplify
 from tf2ir.passes.targets import lower_to
 
@@ -34,4 +35,6 @@ __all__ = [
     "run",
     "simplify",
     "simplify_loops",
+    "to_float16",
+    "to_float32",
 ]

@@ -15,6 +15,7 @@ from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.layout.choices import tokens_last
 from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
+from tf2ir.passes.precision import to_float16, to_float32
 from tf2ir.passes.simplification import merge_pads, simplify
 
 Pass = Callable[[Graph], Graph]
@@ -54,7 +55,7 @@ PASSES: Mapping[str, Pass] = {
     for step in (
         *(optimize, fold_constants, remove_dead_nodes, remove_duplicates, simplify, simplify_loops),
         *(fuse_normalization, fuse_activations, fuse_attention, fold_affine, merge_pads),
-        *(normalize_layout, normalize_layout_nhwc, expand_composites),
+        *(normalize_layout, normalize_layout_nhwc, expand_composites, to_float16, to_float32),
     )
 }
 

@@ -61,6 +61,8 @@ class Rounding:
 
     def needs_precision(self, node: Node, if_unknown: Sensitivity) -> bool:
         """Whether a function's small results must keep their digits. So must a probability that reaches an output."""
+        if node.dtype == np.float16:  # The usual forms are right to its last digit.
+            return False
         is_probability = node.kind == "sigmoid" and node in self._shown
         return is_probability or self._sensitivities.get(node, if_unknown) == Sensitivity.FULL
 

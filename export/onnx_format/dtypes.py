@@ -48,6 +48,9 @@ _BEFORE: dict[str, tuple[int, list[str]]] = {
 }
 """The fewer dtypes that an op has below some opset."""
 
+_WIDE_ONLY = ("ReduceSum", "ReduceProd", "CumSum", "DFT", "ScatterElements")
+"""An engine may keep their running totals in the operand's dtype. Every other op of float32 runs on float16 too."""
+
 _WIDER = {"f16": "f32", "bool": "u8", "i32": "i64", "u32": "i64", **dict.fromkeys(("i8", "u8", "i16", "u16"), "i32")}
 
 _ONLY_PICK_ELEMENTS = ("MaxPool", "DepthToSpace", "SpaceToDepth", "Resize")
@@ -69,4 +72,6 @@ def working_dtype(op_type: str, dtype: DType, opset: int, missing: frozenset[tup
         choices.append("f32" if dtype.itemsize < 4 else "f64")
     first, earlier = _BEFORE.get(op_type, (0, []))
     kernels = earlier if opset < first else _KERNELS[op_type]
+    if "f32" in kernels and op_type not in _WIDE_ONLY:
+        kernels = [*kernels, "f16"]
     return next((DTYPES[choice] for choice in choices if choice in kernels and (op_type, choice) not in missing), None)

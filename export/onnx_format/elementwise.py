@@ -78,6 +78,11 @@ def _rsqrt(b: OnnxLowering, result: TensorType, x: Node) -> Node:
     return b.cast(b.native("Reciprocal", wide.type, b.elementwise("sqrt", wide)), x.dtype)
 
 
+def _silu(b: OnnxLowering, result: TensorType, x: Node) -> Node:
+    """As its decomposition, which would widen float16."""
+    return b.mul(x, b.elementwise("sigmoid", x))
+
+
 def _or_equal(strictly: str, b: OnnxLowering, result: TensorType, x: Node, y: Node) -> Node:
     return b.elementwise("or", b.elementwise(strictly, x, y), b.elementwise("equal", x, y))
 
@@ -92,6 +97,7 @@ _CHOICES: dict[str, Callable[..., Node | None]] = {
     "select": _select,
     "mod": _mod,
     "rsqrt": _rsqrt,
+    "silu": _silu,
     # Opset 11 lacks the first two, and the others on integers.
     "less_equal": partial(_or_equal, "less"),
     "greater_equal": partial(_or_equal, "greater"),

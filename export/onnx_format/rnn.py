@@ -50,7 +50,7 @@ def native_layers(b: OnnxLowering, layers: Sequence[Direction], is_prefix: bool 
     ONNX takes lengths in place of a mask. Unless the live steps are known to come first, they are moved there.
     """
     given = layers[0].given
-    x, mask, (steps, batch, _) = b.widened(given.x), given.mask, given.x.shape
+    x, mask, (steps, batch, _) = given.x, given.mask, given.x.shape
     lengths = None
     if mask is not None:
         lengths = b.cast(b.reduce("sum", b.cast(mask, np.float32), [0], keep_dims=False), np.int32)
@@ -60,7 +60,7 @@ def native_layers(b: OnnxLowering, layers: Sequence[Direction], is_prefix: bool 
     sequence, *states = _native_node(b, layers, x, lengths)
     packs = []
     for place, layer in enumerate(layers):
-        first = [b.widened(state) for state in (layer.given.hidden, layer.given.memory) if state is not None]
+        first = [state for state in (layer.given.hidden, layer.given.memory) if state is not None]
         last = [_direction(b, state, 0, place, batch) for state in states]
         if lengths is not None and b.works_around("first_state_for_no_steps"):
             counts = b.dims(steps) if mask is None else b.reshape(lengths, (batch, 1))
@@ -72,7 +72,7 @@ def native_layers(b: OnnxLowering, layers: Sequence[Direction], is_prefix: bool 
             hidden = b.elementwise("select", b.reshape(mask, (steps, batch, 1)), hidden, kept)
         elif mask is not None:
             hidden = _steps_put_back(b, hidden, first[0], mask, layer.op.reverse)
-        packs.append(b.pack([b.cast(y, given.x.dtype) for y in (hidden, *last)]))
+        packs.append(b.pack([hidden, *last]))
     return packs
 
 
@@ -86,7 +86,7 @@ def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths:
 
     def stacked(parts: Iterable[Node | None]) -> Node | None:
         present = [b.reshape(part, (1, *part.shape)) for part in parts if part is not None]
-        return b.widened(_joined(b, present)) if present else None
+        return _joined(b, present) if present else None
 
     def state(parts: list[Node | None]) -> Node | None:
         return None if all(part is None or _is_zero(part) for part in parts) else padded(stacked(parts), 1)

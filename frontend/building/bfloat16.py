@@ -5,6 +5,7 @@ from collections.abc import Container
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.half_precision import rounds_to_bfloat16
 from tf2ir.ir import Node, ops
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array
@@ -18,6 +19,8 @@ _KEEPS_DIGITS |= {"floor", "ceil", "round"}
 def rounded(b: FoldingBuilder, x: Node, toward_zero: bool = False) -> Node:
     """The nearest number of eight significant bits, as float32. Ties go to even."""
     value = Term(b, b.cast(x, np.float32))
+    if not rounds_to_bfloat16():
+        return value.node
     if value.node.constant is not None:
         return b.constant(rounded_array(value.node.constant, toward_zero))
     if b.random.source(value.node):  # No output may depend on it, and its range must stay known.
@@ -61,6 +64,8 @@ def _high_part(x: Term) -> Term:
 
 def rounded_array(array: Array, toward_zero: bool = False) -> Array:
     """What `rounded` computes, in one pass over float32 weights."""
+    if not rounds_to_bfloat16():
+        return array
     bits = array.view(np.uint32)
     if not toward_zero:
         bits = np.add(bits, np.uint32(0x7FFF) + ((bits >> 16) & 1), dtype=np.uint32)

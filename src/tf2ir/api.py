@@ -15,6 +15,7 @@ from tf2ir import passes
 from tf2ir.export.exporters import BOUNDARY_OPTIONS, EXPORTERS
 from tf2ir.export.files import Written, check_output
 from tf2ir.frontend import finished, open_model
+from tf2ir.frontend.building.half_precision import read_for
 from tf2ir.frontend.options import Inputs, Options
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.archive import read_archive
@@ -68,6 +69,7 @@ def convert(
     use_default: Iterable[str] = (),
     ignore_default: Iterable[str] = (),
     dequantize: bool = False,
+    precision: str | None = None,
     expose_state: bool = False,
     fresh_state: bool = False,
     use_graph_names: bool = False,
@@ -88,6 +90,7 @@ def convert(
         use_default: PlaceholderWithDefault nodes that become their default value.
         ignore_default: PlaceholderWithDefault nodes that become inputs.
         dequantize: Make a float model of a quantised TFLite one.
+        precision: "float16" or "float32", in place of the model's own. Inputs and outputs keep their dtypes.
         expose_state: State that a call updates becomes inputs and outputs.
         fresh_state: Each call starts from the stored state, and its updates are not kept.
         use_graph_names: Name a signature's inputs and outputs as the graph does, not by their keys.
@@ -107,7 +110,15 @@ def convert_with_notes(
     announce("reading")
     graph, notes = (_narrowed(source, options), ()) if is_archive(source) else _imported(source, options, announce)
     announce(f"optimising {len(graph.nodes):,} nodes")
-    return optimize_own(graph, layout) if optimize else graph, notes
+    if options.precision == "float32":
+        graph = passes.to_float32(graph)
+    if optimize:
+        graph = optimize_own(graph, layout)
+    if options.precision == "float16":
+        graph = passes.to_float16(graph)
+        if not any(x.dtype == "float16" for node in all_nodes(graph) for x in node.type.tensors):
+            notes = [*notes, "nothing is computed in float16: the model has no float layer that is safe in it"]
+    return graph, notes
 
 
 def _imported(
@@ -115,8 +126,9 @@ def _imported(
 ) -> tuple[Graph, Sequence[str | Remedy]]:
     reader = open_model(source, options)
     announce("translating")
-    attempt = reader.attempt(options)
-    return finished(reader, options, attempt), attempt.notes
+    with read_for(options.precision):
+        attempt = reader.attempt(options)
+        return finished(reader, options, attempt), attempt.notes
 
 
 def is_archive(source: object) -> TypeGuard[FilePath]:
@@ -124,8 +136,8 @@ def is_archive(source: object) -> TypeGuard[FilePath]:
 
 
 def _narrowed(path: FilePath, options: Options) -> Graph:
-    if replace(options, inputs=None, outputs=None, constants={}, dtypes={}) != Options.of():
-        raise UsageError(f"{path} is converted already, so only inputs, outputs and constants apply to it")
+    if replace(options, inputs=None, outputs=None, constants={}, dtypes={}, precision=None) != Options.of():
+        raise UsageError(f"{path} is converted already, so only inputs, outputs, constants and precision apply to it")
     graph = load(path)
     if options.inputs:
         graph = ports.with_inputs(

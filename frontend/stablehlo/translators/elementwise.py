@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tf2ir.frontend.building import bfloat16, fft, formulas
+from tf2ir.frontend.building import bfloat16, fft, formulas, half_precision
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import one_int, where
 from tf2ir.frontend.stablehlo.operation import Operation
@@ -157,7 +157,7 @@ def _convert(b: FoldingBuilder, op: Operation, x: Node) -> Node:
     if op.type.element == "bf16":
         return bfloat16.rounded(b, x)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
-        return b.cast(x, dtype)
+        return half_precision.cast(b, x, dtype)
     # XLA saturates at the limits of the integers, and takes NaN for 0.
     value, lowest, highest = Term(b, b.widened(x)), np.iinfo(dtype).min, np.iinfo(dtype).max
     is_large = value >= float(highest + 1)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tf2ir.frontend.building import bfloat16, formulas
+from tf2ir.frontend.building import bfloat16, formulas, half_precision
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.regions import truth
 from tf2ir.frontend.building.operands import along, require_float, where
@@ -188,7 +188,7 @@ def cast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
     rounds = node.dtype_name("DstT") == "bfloat16"
     drops_digits = x.dtype.kind == dtype.kind == "f" and (dtype.itemsize < x.dtype.itemsize or rounds)
     require(not (node.flag("Truncate", False) and drops_digits), "Truncate=true between floats is not supported")
-    return bfloat16.rounded(b, x) if rounds else b.cast(x, dtype)
+    return bfloat16.rounded(b, x) if rounds else half_precision.cast(b, x, dtype)
 
 
 @translates("Bitcast")

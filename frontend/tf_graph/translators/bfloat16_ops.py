@@ -11,6 +11,7 @@ import numpy as np
 
 from tf2ir.frontend.building import bfloat16
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.half_precision import rounds_to_bfloat16
 from tf2ir.frontend.building.operands import where
 from tf2ir.frontend.tf_graph.translators.activations import SELU_ALPHA, SELU_SCALE
 from tf2ir.frontend.tf_graph.translators.arithmetic import require_equal_sizes
@@ -118,7 +119,7 @@ _BINARY: dict[str, Callable[[_Steps, Node, Node], Node]] = {
 
 def translate_bfloat16(b: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> Outputs:
     attribute = next((name for name in _RESULT_ATTRIBUTES if name in node), "")
-    if attribute not in node.bfloat16_attributes or node.op in _GIVE_FLOAT32:
+    if attribute not in node.bfloat16_attributes or node.op in _GIVE_FLOAT32 or not rounds_to_bfloat16():
         return as_list(BUILT_IN[node.op](b, node, inputs))
     if len(inputs) == 1 and node.op in _UNARY:
         return _UNARY[node.op](_Steps(b, node), *inputs)

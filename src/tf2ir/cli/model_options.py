@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from tf2ir.frontend.options import Options
+from tf2ir.frontend.options import PRECISIONS, Options
 from tf2ir.ir.errors import UsageError
 
 _MODEL_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras", "--tflite", "--tfjs")
@@ -44,6 +44,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--ignore_default", type=names, default=[], metavar="NAMES", help="PlaceholderWithDefault nodes to make inputs")
     add("--dequantize", action="store_true", help="make a float model of a quantised TFLite one")
+    add("--precision", choices=PRECISIONS, help="compute in this dtype; inputs and outputs keep theirs")
     add("--expose-state", action="store_true", help="make inputs and outputs of the state that a call updates")
     add("--fresh-state", action="store_true", help="start each call from the stored state, and keep no update")
     add("--use-graph-names", action="store_true", help="name a signature's inputs and outputs as the graph does")

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tf2ir import passes
 from tf2ir.cli.feed_options import add_feed_options, read_feeds
 from tf2ir.cli.model_options import add_model_options, model_options, model_path
 from tf2ir.cli.terminal import printable, progress
@@ -48,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
         check_output(args.html)
     with _steps(path, args.verbose) as announce:
         verifier = Verifier(path, **model_options(args))
-        graph = passes.optimize(verifier.faithful)
+        graph = verifier.converted()
         exports = usual_exports(args.dialect, args.target)
         report = verifier.check(graph, read_feeds(args, graph), args.tolerance, exports, announce)
     if args.html:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy.typing as npt
 
-from tf2ir import passes
 from tf2ir.passes.signature import NewNames, renamed
 from tf2ir.verification.backends import usual_exports
 from tf2ir.verification.report import Layer, Report
@@ -42,5 +41,4 @@ def verify(
     if isinstance(feeds, Mapping):
         old_names = dict(zip(new_names, verifier.faithful.inputs, strict=True))
         feeds = {old_names.get(name, name): array for name, array in feeds.items()}
-    graph = passes.optimize(verifier.faithful, layout) if optimize else verifier.faithful
-    return verifier.check(graph, feeds, tolerance, usual_exports(dialect, target))
+    return verifier.check(verifier.converted(layout, optimize), feeds, tolerance, usual_exports(dialect, target))

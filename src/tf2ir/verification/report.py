@@ -16,6 +16,7 @@ _STAGES = {
     "reading": "tf2ir's reading of the model",
     "translation": "the translation of this op, or of the constants that it reads",
     "passes": "a pass; the graph is right with optimize=False",
+    "precision": "the change of precision; the model is right in its own",
     "runtime": "the NumPy runtime; the graph itself is right",
 }
 
@@ -124,6 +125,8 @@ class Report:
     first_fault: Layer | None
     layers: list[Layer] = field(repr=False)
     runs: list[Run]
+    precision_errors: dict[str, dict[str, float]] = field(default_factory=dict, kw_only=True)
+    """How far `precision` moves each output, on NumPy and on each engine."""
     tolerance: float
     warnings: list[str]
     notes: list[str]
@@ -186,6 +189,7 @@ class Report:
             "tolerance": self.tolerance,
             "warnings": self.warnings,
             "notes": self.notes,
+            "precision_errors": {name: finite(errors.items()) for name, errors in self.precision_errors.items()},
             "runs": list(map(as_dict, self.runs)),
             "layers": list(map(as_dict, self.layers)),
         }

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy.typing as npt
 
-from tf2ir.api import is_archive
+from tf2ir import passes
+from tf2ir.api import convert_with_notes, is_archive
 from tf2ir.export.engines import silenced
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Options
@@ -16,6 +17,7 @@ from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.verification.backends import Export
 from tf2ir.verification.judge import Judge, NotAccepted
+from tf2ir.verification.precision import with_precision
 from tf2ir.verification.report import Report
 from tf2ir.verification.samples import Feeds, given_feeds, other_values
 from tf2ir.verification.sizes import SizeChooser, Sizes
@@ -27,6 +29,7 @@ class Verifier:
     """Reads a model once; `faithful` is its import. `options` are those of `convert` that choose a part of it."""
 
     def __init__(self, source: object, **options: Any) -> None:
+        self._source, self._options = source, Options.of(**options)
         if is_archive(source):
             raise ConversionError(
                 f"{source} is converted already, and holds no TensorFlow model to compare with; verify the model that "
@@ -41,6 +44,13 @@ class Verifier:
             cause = f"{self._runtime} runs the model in integers, and a float model has other results"
             raise UsageError(cause, remedy=Remedy("verify it without ", Option("dequantize", True)))
 
+    def converted(self, layout: str = "NCHW", optimize: bool = True) -> Graph:
+        """The graph that `convert` gives."""
+        if self._options.precision:
+            with silenced():
+                return convert_with_notes(self._source, self._options, layout, optimize)[0]
+        return passes.optimize(self.faithful, layout) if optimize else self.faithful
+
     def check(
         self,
         graph: Graph,
@@ -49,7 +59,12 @@ class Verifier:
         exports: Sequence[Export] = (),
         announce: Callable[[str], object] = lambda step: None,
     ) -> Report:
-        """Verify a graph that was converted from the model, and the files that are written from it."""
+        """Verify a graph that was converted from the model, and the files that are written from it.
+
+        One of another precision cannot match the source, so it is measured against the model's own, which must.
+        """
+        precision, changed = self._options.precision, graph
+        graph = passes.optimize(self.faithful) if precision else graph
         if not isinstance(tolerance, Real) or not 0 <= tolerance < math.inf:
             raise UsageError(f"the tolerance must be a finite number, 0 or more, not {tolerance!r}")
         given, fixed = given_feeds(graph, {} if feeds is None else feeds)
@@ -82,7 +97,8 @@ class Verifier:
                 if judge.has_idle_bodies:
                     with contextlib.suppress(ConversionError):  # the model need not take them
                         judge.run(given | more, first)
-            return judge.report()
+            report = judge.report()
+        return with_precision(report, changed, precision, given, first, exports) if precision else report
 
 
 def _run_first_accepted(judge: Judge, given: Feeds, choices: Iterable[Sizes]) -> Sizes:

@@ -25,7 +25,7 @@ def test_half_precision_accumulates_wide():
 
     model = to_onnx(build(make, ("float16", [1, 1, 4096])))
     assert [y.item() for y in load(model)({"x0": np.ones((1, 1, 4096), np.float16)}).values()] == [4096] * 3
-    assert op_types(model)[0] == "Cast"
+    assert op_types(model)[0] == "Conv"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Hugging Face transformers with dynamic sizes: our ONNX files beside tf2onnx's, on one thread of ONNX Runtime.
+"""Hugging Face transformers with dynamic sizes: our ONNX files beside tf2onnx's, on ONNX Runtime.
 
 The environment of `--peers` needs TensorFlow 2.15, transformers 4.44 and tf2onnx.
 """
@@ -19,9 +19,10 @@ from onnxruntime.transformers.optimizer import optimize_model
 
 import tf2ir
 from benchmarks import peers, processes, report
+from benchmarks.engines import REST_SECONDS
 
 ATTENTIONS = {"bert": 4, "gpt2": 4, "t5": 12, "vit": 4, "swin": 4, "segformer": 4, "whisper": 4}
-SECONDS_PER_SESSION = 0.5
+TURNS, TURN_SECONDS = 3, 0.05
 
 
 def prepare(options, name):
@@ -34,9 +35,9 @@ def prepare(options, name):
     return folder
 
 
-def load(path):
+def load(path, threads=1):
     settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
+    settings.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)[0]
 
@@ -61,18 +62,19 @@ def preprocessed(path):
     return load(result)
 
 
-def least_seconds(paths, feeds, sessions):
-    """The least CPU time of each file. They take turns, in several sessions, since each lays out memory anew."""
+def least_seconds(paths, feeds, options):
+    """The least time of each file. They take turns, in several sessions, since each lays out memory anew."""
+    clock = time.process_time if options.threads == 1 else time.perf_counter
     best = dict.fromkeys(paths, np.inf)
-    for _ in range(sessions):
-        runs, end = {name: load(path) for name, path in paths.items()}, time.process_time() + SECONDS_PER_SESSION
-        turns = 0
-        while turns < 3 or time.process_time() < end:
-            turns += 1
-            for name, run in runs.items():
-                start = time.process_time()
+    for _ in range(options.sessions):
+        runs = {name: load(path, options.threads) for name, path in paths.items()}
+        for name, run in [*runs.items()] * TURNS:
+            time.sleep(REST_SECONDS)
+            end, count = clock() + TURN_SECONDS, 0
+            while count < 2 or clock() < end:
+                start = clock()
                 run(feeds)
-                best[name] = min(best[name], time.process_time() - start)
+                best[name], count = min(best[name], clock() - start), count + 1
     return best
 
 
@@ -93,7 +95,7 @@ def measure(options, name, scratch):
     faults["quant_pre_process"] = fault(lambda: preprocessed(paths["Ours"]), samples)
     kinds = Counter(node.op_type for node in onnx.load(paths["Opset 23"]).graph.node)
     faults["Native attention"] = None if (kinds["Attention"], kinds["Softmax"]) == (ATTENTIONS[name], 0) else "no"
-    return faults, least_seconds(right, samples[0][0], options.sessions)
+    return faults, least_seconds(right, samples[0][0], options)
 
 
 def main():
@@ -101,6 +103,7 @@ def main():
     parser.add_argument("names", nargs="*", default=ATTENTIONS, metavar="NAME", help=", ".join(ATTENTIONS))
     parser.add_argument("--keep", type=Path, default=Path("build/transformers"), help="where the models are kept")
     parser.add_argument("--sessions", type=int, default=5, help="sessions that each file is timed in")
+    parser.add_argument("--threads", type=int, default=1, help="one is timed in CPU time, and more in elapsed time")
     peers.add_option(parser)
     options = parser.parse_args()
     onnxruntime.set_default_logger_severity(4)
@@ -113,7 +116,7 @@ def main():
     report.print_table("Results at two sizes", ["Model", *next(iter(faults.values()))], rows)
     columns = ("Ours", "Opset 23", "tf2onnx's")
     rows = [[name, *(f"{t[x] * 1e3:.2f}" if x in t else "" for x in columns)] for name, t in seconds.items()]
-    report.print_table("CPU time at batch 1, in ms", ["Model", *columns], rows)
+    report.print_table("Batch 1, in ms", ["Model", *columns], rows)
     failed = sum(bool(found) for row in faults.values() for label, found in row.items() if label != "tf2onnx's")
     ratios = {name: t["Ours"] / t["tf2onnx's"] for name, t in seconds.items() if {"Ours", "tf2onnx's"} <= t.keys()}
     targets = [("Checks that fail", failed, 0), *((f"{name}: ours / tf2onnx's", x, 1) for name, x in ratios.items())]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2ir.ir import Builder, Graph, Node, TensorType, Window, ops
 from tf2ir.ir.dims import at_least
-from tf2ir.ir.ops.base import Order, T, inverse, permute, with_item
+from tf2ir.ir.ops.base import Order, inverse, permute, with_item, without_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import layout_axes, spatial_letters
@@ -164,7 +164,7 @@ def _one_dimensional(b: Rewriter, *_: object) -> Node | None:
     last, last_op = layers[-1]
     result_layout = last_op.layout if isinstance(last_op, ops.Pool) else last_op.result_layout
     for flat, letter in enumerate(spatial_letters(2)):
-        is_squeeze = reshape.shape == _without(last.shape, result_layout.index(letter))
+        is_squeeze = reshape.shape == without_item(last.shape, result_layout.index(letter))
         if is_squeeze and all(_is_flat(layer, op, flat) for layer, op in layers):
             x = b.rebuilt[node]
             for layer, op in layers:
@@ -184,21 +184,17 @@ def _is_flat(layer: Node, op: ops.Conv | ops.Pool, flat: int) -> bool:
 def _as_1d_layer(b: Rewriter, layer: Node, op: ops.Conv | ops.Pool, flat: int, data: Node) -> Node:
     """Rebuild a 2-D conv or pool as a 1-D one, without its spatial axis `flat`."""
     letter = spatial_letters(2)[flat]
-    window = Window(**{name: _without(part, flat) for name, part in vars(op.window).items()})
-    data = _reshape(b, data, _without(layer.operands[0].shape, op.layout.index(letter)))
+    window = Window(**{name: without_item(part, flat) for name, part in vars(op.window).items()})
+    data = _reshape(b, data, without_item(layer.operands[0].shape, op.layout.index(letter)))
     if isinstance(op, ops.Pool):
-        return b.apply(ops.Pool(op.kind, _without(op.size, flat), window, _as_1d_layout(op.layout, letter)), data)
+        return b.apply(ops.Pool(op.kind, without_item(op.size, flat), window, _as_1d_layout(op.layout, letter)), data)
     kernel = b.rebuilt[layer.operands[1]]
-    kernel = apply_folded(b, ops.Reshape(_without(kernel.shape, op.kernel_layout.index(letter))), kernel)
+    kernel = apply_folded(b, ops.Reshape(without_item(kernel.shape, op.kernel_layout.index(letter))), kernel)
     layout, kernel_layout, result_layout = (
         _as_1d_layout(x, letter) for x in (op.layout, op.kernel_layout, op.result_layout)
     )
     conv = ops.Conv(window, layout, kernel_layout, result_layout, op.groups, op.batch_groups, op.dtype)
     return b.apply(conv, data, kernel)
-
-
-def _without(values: tuple[T, ...], index: int) -> tuple[T, ...]:
-    return values[:index] + values[index + 1 :]
 
 
 def _as_1d_layout(layout: str, flat_letter: str) -> str:

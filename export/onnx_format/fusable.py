@@ -1,5 +1,7 @@
 """Rules that write the forms by which optimizers know a GELU, a norm, a bias or a padding mask."""
 
+import math
+
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
@@ -20,6 +22,13 @@ def scalars_and_vectors(b: OnnxLowering, op: Native, result: TensorType, *operan
     return None
 
 
+def gelu_by_tanh(b: OnnxLowering, op: ops.Elementwise, result: TensorType, x: Node) -> Node:
+    """The tanh form of GELU, in an opset that lacks it. `1 + tanh` cancels the digits of the negative tail."""
+    wide = Term(b, b.widened(x))
+    gate = ((wide + wide**3 * 0.044715) * math.sqrt(2 / math.pi)).apply("tanh") + 1
+    return (wide * 0.5 * gate).astype(x.dtype).node
+
+
 def norm_by_powers(b: OnnxLowering, op: ops.Norm, result: TensorType, x: Node) -> Node | None:
     """A layer norm or an RMS norm, in an opset that lacks it."""
     if op.axes != (x.rank - 1,) or x.dtype != np.float32:
@@ -35,7 +44,8 @@ def padding_mask(b: OnnxLowering, op: ops.Reshape, result: TensorType, x: Node) 
 
     With the axes 1 and 2, a session would fuse attention unasked, and take every number but 0 in the mask for 1.
     """
-    if not isinstance(x.op, ops.Input) or x.rank != 2 or result.shape != (x.shape[0], 1, 1, x.shape[1]):
+    is_given = isinstance(x.op, ops.Input) or any(y.kind == "dynamic_broadcast" for y in b.source.operands)
+    if not is_given or x.rank != 2 or result.shape != (x.shape[0], 1, 1, x.shape[1]):
         return None
     halfway = b.along_axes("Unsqueeze", TensorType(x.dtype, (x.shape[0], 1, x.shape[1])), x, [1])
     return b.along_axes("Unsqueeze", result, halfway, [1])

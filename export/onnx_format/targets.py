@@ -25,7 +25,7 @@ from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.passes.decompose import Rule, Stage
-from tf2ir.passes.decompose.activations import gelu_by_erf, gelu_by_tanh
+from tf2ir.passes.decompose.activations import gelu_by_erf
 from tf2ir.passes.decompose.driver import decomposed
 
 DEFAULT_OPSET = 18
@@ -47,7 +47,7 @@ RULES = [
     Rule(ops.Iota, sizes.iota),
     Rule(ops.Elementwise, elementwise.elementwise),
     Rule("gelu", gelu_by_erf),
-    Rule("gelu_tanh", gelu_by_tanh),
+    Rule("gelu_tanh", fusable.gelu_by_tanh),
     Rule(ops.Cast, elementwise.cast),
     Rule(ops.FakeQuantize, qdq.fake_quantize),
     Rule(ops.Reduce, reductions.reduce),

@@ -197,6 +197,10 @@ def with_item(values: Sequence[T], index: int, value: T) -> tuple[T, ...]:
     return (*values[:index], value, *values[index + 1 :])
 
 
+def without_item(values: Sequence[T], index: int) -> tuple[T, ...]:
+    return (*values[:index], *values[index + 1 :])
+
+
 def require(condition: bool, rule: str) -> None:
     if not condition:
         raise InvalidGraphError(rule)

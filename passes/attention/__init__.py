@@ -13,10 +13,10 @@ import numpy as np
 
 from tf2ir.ir import Builder, Graph, Node, ops, rewrite
 from tf2ir.ir.dims import at_least
-from tf2ir.ir.ops.base import permute
+from tf2ir.ir.ops.base import permute, without_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
-from tf2ir.passes.attention.masks import Indicators, causal_offset
-from tf2ir.passes.attention.rows import RowView, key_axis_before
+from tf2ir.passes.attention.masks import Indicators, broadcast_early, causal_offset
+from tf2ir.passes.attention.rows import RowView, broadcast_own_axes, key_axis_before
 from tf2ir.passes.constants import is_weight
 from tf2ir.passes.rounding import is_moderate
 
@@ -63,8 +63,8 @@ def _chain(graph: Graph, node: Node, key_axis: int, has_softmax: bool, depth: in
         case ops.Reshape() | ops.Transpose() if (before := key_axis_before(node, key_axis)) is not None:
             axis = before
         case ops.Elementwise("add" | "sub" | "mul" | "div" | "select"):
-            sources = [x for x in node.operands if x.type == node.type]
-        case ops.Gather():
+            sources = [x for x in node.operands if x.dtype == node.dtype and x.shape[axis] == node.shape[axis]]
+        case ops.Broadcast() | ops.DynamicBroadcast():
             pass
         case _:
             return []
@@ -138,12 +138,14 @@ class _Scores:
         """Take in one more op on the scores, if `attention` can express it."""
         node, index = link.node, link.node.operands.index(scores)
         others = [self.b.rebuilt[x] for x in node.operands if x is not scores]
+        if node.shape != scores.shape:
+            self._grow(link, scores)
         match node.op:
             case ops.Softmax():
                 self.is_past_softmax = True
                 return True
-            case ops.Gather(axis):
-                return self._gather(link, axis, others[0])
+            case ops.Broadcast() | ops.DynamicBroadcast():
+                return node.shape[link.key_axis] == scores.shape[link.key_axis]
             case ops.Elementwise("select") if (fill := others[1].splat) is not None:
                 found = self.indicators.of(others[0])
                 kept = found and self.indicators.where(found, index == 1)
@@ -164,15 +166,13 @@ class _Scores:
     def _keys_last(self, link: _Link, x: Node) -> Node:
         return self.b.transpose(x, (*(axis for axis in range(x.rank) if axis != link.key_axis), link.key_axis))
 
-    def _gather(self, link: _Link, axis: int, indices: Node) -> bool:
-        """A gather of rows is a gather of each operand that differs among them. Dynamic broadcasts come so."""
-        if axis == link.key_axis:
-            return False
-        axis -= 1 if axis > link.key_axis else 0
-        if link.node.operands[0].shape[axis] == 1:
-            return False
-        self._map(lambda x: x if x.shape[axis] == 1 else self.b.gather(x, indices, axis))
-        return True
+    def _grow(self, link: _Link, scores: Node) -> None:
+        """A mask may have more rows than the scores. The queries then get those rows too."""
+        old, new = (without_item(x.shape, link.key_axis) for x in (scores, link.node))
+        if isinstance(link.node.op, ops.DynamicBroadcast):
+            self._map(partial(broadcast_own_axes, self.b, sizes=new))
+        rows = [size if before == 1 else own for before, own, size in zip(old, self.query.shape, new, strict=False)]
+        self.query = self.b.broadcast(self.query, (*rows, self.query.shape[-1]))
 
     def _scale(self, factor: float) -> bool:
         self.op = replace(self.op, scale=self.op.scale * factor, fill=self.op.fill * factor)
@@ -206,7 +206,7 @@ class _Scores:
         elif masks and set(masks) == set(self.own_masks) and self.op.fill == 0:
             self.op = replace(self.op, fill=fill)  # The model multiplies by its mask, and then adds the fill.
         else:
-            self.biases += (self._keys_last(link, bias),)
+            self.biases += (self._keys_last(link, broadcast_early(self.b, bias)),)
         return True
 
     def attend(self, value: Node) -> Node | None:

@@ -9,6 +9,7 @@ import numpy as np
 from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.ops.base import permute, with_item
 from tf2ir.ir.tensor_type import static_shape
+from tf2ir.passes.attention.rows import broadcast_own_axes
 from tf2ir.passes.constants import apply_folded
 from tf2ir.runtime.reference import evaluate
 
@@ -59,13 +60,16 @@ class Indicators:
         if isinstance(node.op, ops.Elementwise | ops.Cast):
             parts = [part for x in node.operands if (part := self.of(x, depth))]
             return _combined(node, parts) if len(parts) == len(node.operands) else None
-        if not _keeps_axes(node) or not (inner := self.of(node.operands[0], depth)):
+        is_view = _keeps_axes(node) or isinstance(node.op, ops.DynamicBroadcast)
+        if not is_view or not (inner := self.of(node.operands[0], depth)):
             return None
         return inner._replace(masks=tuple(self._viewed(node, mask) for mask in inner.masks))
 
     def _viewed(self, view: Node, mask: Node) -> Node:
         if isinstance(view.op, ops.Broadcast):
             return mask
+        if isinstance(view.op, ops.DynamicBroadcast):
+            return broadcast_own_axes(self._b, mask, view.shape)
         if isinstance(view.op, ops.Transpose):
             return self._apply(view.op, mask)
         return self._apply(ops.Reshape(_through(view, mask.shape, 1)), mask)
@@ -114,6 +118,27 @@ def _through(view: Node, items: Sequence[Dim], for_new_axes: int) -> tuple[Dim, 
         return tuple(items)
     kept = (item for item, size in zip(items, view.operands[0].shape, strict=True) if size != 1)
     return tuple(for_new_axes if size == 1 else next(kept) for size in view.shape)
+
+
+def broadcast_early(b: Builder, bias: Node) -> Node:
+    """Move a bias's dynamic broadcast back to its padding mask. Optimizers look for the unbroken chain between them."""
+    if not isinstance(bias.op, ops.DynamicBroadcast):
+        return bias
+    chain = [bias.operands[0]]
+    while isinstance(chain[-1].op, ops.Elementwise | ops.Cast):
+        data = [x for x in chain[-1].operands if x.scalar is None]
+        if len(data) != 1:
+            return bias
+        chain.append(data[0])
+    view = chain.pop()
+    if not isinstance(view.op, ops.Reshape) or bias.rank != 4 or view.shape[1:3] != bias.shape[1:3]:
+        return bias
+    if view.operands[0].shape != view.shape[::3] or view.shape[1:3] != (1, 1):
+        return bias
+    result = b.reshape(b.apply(ops.DynamicBroadcast(bias.shape[::3]), view.operands[0]), bias.shape)
+    for node in reversed(chain):
+        result = b.apply(node.op, *(result if x.scalar is None else x for x in node.operands))
+    return result
 
 
 def causal_offset(mask: Node) -> Dim | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tf2ir.ir import Builder, Dim, Node, ops
 from tf2ir.ir.dims import exact_quotient, product
-from tf2ir.ir.ops.base import Order, T, inverse
+from tf2ir.ir.ops.base import Order, inverse, without_item
 from tf2ir.ir.tensor_type import Shape
 
 
@@ -24,8 +24,10 @@ class RowView(NamedTuple):
     def of(view: Node, key_axis: int, source_key_axis: int) -> "RowView":
         order = None
         if isinstance(view.op, ops.Transpose):
-            order = tuple(axis - 1 if axis > source_key_axis else axis for axis in _without(view.op.order, key_axis))
-        return RowView(_without(view.operands[0].shape, source_key_axis), _without(view.shape, key_axis), order)
+            order = tuple(
+                axis - 1 if axis > source_key_axis else axis for axis in without_item(view.op.order, key_axis)
+            )
+        return RowView(without_item(view.operands[0].shape, source_key_axis), without_item(view.shape, key_axis), order)
 
     def inverse(self) -> "RowView":
         return RowView(self.target, self.source, self.order and inverse(self.order))
@@ -53,6 +55,12 @@ class RowView(NamedTuple):
         return b.reshape(x, (*result, *x.shape[rank:]))
 
 
+def broadcast_own_axes(b: Builder, x: Node, sizes: Shape) -> Node:
+    """Apply a dynamic broadcast to those of the first axes of `x` that are not known to have size 1."""
+    shape = (*(1 if own == 1 else size for own, size in zip(x.shape, sizes, strict=False)), *x.shape[len(sizes) :])
+    return x if shape == x.shape else b.apply(ops.DynamicBroadcast(shape), x)
+
+
 def key_axis_before(view: Node, key_axis: int) -> int | None:
     """The axis of a reshape's or transpose's operand that becomes `key_axis`, unless that is split or merged."""
     if isinstance(view.op, ops.Transpose):
@@ -61,10 +69,6 @@ def key_axis_before(view: Node, key_axis: int) -> int | None:
     return next(
         (axis for axis in reversed(range(len(source))) if (product(source[:axis]), source[axis]) == wanted), None
     )
-
-
-def _without(values: tuple[T, ...], index: int) -> tuple[T, ...]:
-    return values[:index] + values[index + 1 :]
 
 
 def _blocks(source: Shape, target: Shape) -> Iterator[tuple[slice, Shape]]:

@@ -1,11 +1,11 @@
-"""Activations and fake quantization, by the formulas that are also their kernels, and two cheaper forms of GELU."""
+"""Activations and fake quantization, by the formulas that are also their kernels, and a cheaper form of GELU."""
 
 import math
 
 from tf2ir.ir import Builder, Node, TensorType, ops
 from tf2ir.ir.terms import Term
 from tf2ir.passes.decompose.table import on_terms
-from tf2ir.runtime.reference.formulas import FORMULAS, fake_quantize, gelu_cubic
+from tf2ir.runtime.reference.formulas import FORMULAS, fake_quantize
 
 _NOT_COMPOSITE = ("sigmoid", "rsqrt")
 _EXACT_IN_HALF = ("relu", "clip", "leaky_relu")
@@ -20,10 +20,3 @@ def gelu_by_erf(b: Builder, op: ops.Elementwise, result: TensorType, x: Node) ->
     """The rule for a cheaper form, where a back end has erf but no erfc. `1 + erf` loses the negative tail."""
     wide = Term(b, b.widened(x))
     return (wide * ((wide / math.sqrt(2)).apply("erf") + 1) * 0.5).astype(x.dtype).node
-
-
-def gelu_by_tanh(b: Builder, op: ops.Elementwise, result: TensorType, x: Node) -> Node:
-    """The rule for the form that engines fuse into one kernel. `1 + tanh` cancels the digits of the negative tail."""
-    wide = Term(b, b.widened(x))
-    gate: Term = (gelu_cubic(wide) * math.sqrt(2 / math.pi)).apply("tanh") + 1
-    return (wide * gate * 0.5).astype(x.dtype).node

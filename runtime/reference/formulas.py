@@ -18,13 +18,9 @@ def call(function: str, x: Values) -> Values:
     return x.apply(function) if isinstance(x, Term) else FUNCTIONS[function](x)
 
 
-def gelu_cubic(x: Values) -> Values:
-    return x + x * x * x * 0.044715
-
-
 def _gelu_tanh(x: Values) -> Values:
     """It is written with a sigmoid, since `1 + tanh` would cancel in the negative tail."""
-    return x * call("sigmoid", gelu_cubic(x) * (2 * math.sqrt(2 / math.pi)))
+    return x * call("sigmoid", (x + x * x * x * 0.044715) * (2 * math.sqrt(2 / math.pi)))
 
 
 def _softplus(x: Values) -> Values:

@@ -98,6 +98,22 @@ def with_a_cache(p):
     return p.softmax(p.scores(k) - is_future.astype("f") * 1e9) @ v
 
 
+def broadcast_scores(p):
+    """The mask has a batch that the queries, keys and values lack."""
+    q, k, v = (Term(p.b, p.b.slice_axis(x.node, 0, 0, 1)) for x in (p.q, p.k, p.v))
+    scores = Term(p.b, p.b.broadcast((q @ p.order(k, 0, 1, 3, 2)).node, [p.n, HEADS, p.s, p.t]))
+    return p.softmax((p.padding > 0).choose(scores, -1e9)) @ v
+
+
+def dynamic_broadcasts(p):
+    rows = p.b.bind_size(p.b.dims(p.n))
+    scores, mask, v = (
+        Term(p.b, p.b.apply(ops.DynamicBroadcast((rows, *x.shape[1:])), x.node))
+        for x in (p.scores() + p.bias, (p.padding > 0) & (p.rows >= p.columns), p.v)
+    )
+    return p.softmax(mask.choose(scores, LOWEST)) @ v
+
+
 FORMS = {
     "bare": lambda p: p.attend(p.scores()),
     "bert": lambda p: p.attend(p.scores() / 2 + (1 - p.padding.astype("f")) * -1e4),
@@ -111,8 +127,10 @@ FORMS = {
     "scaled bias": lambda p: p.attend((p.scores() + p.bias) / 4 - p.bias),
     **{form.__name__: form for form in (gpt2, keras_3, keys_first, heads_in_the_batch, with_a_cache)},
     **{form.__name__: form for form in (repeated_heads, groups_in_the_rows, groups_on_an_axis)},
+    **{form.__name__: form for form in (broadcast_scores, dynamic_broadcasts)},
 }
 CAUSAL = {"causal", "past only", "window", "added mask", "gpt2", "keras_3", "with_a_cache", "groups_in_the_rows"}
+CAUSAL |= {"dynamic_broadcasts"}
 
 LOOKALIKES = {
     "softmax over the queries": lambda p: p.softmax(p.scores(), 2) @ p.v,

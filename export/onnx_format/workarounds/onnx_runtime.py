@@ -138,7 +138,11 @@ def keep_layer_norm_apart(b: OnnxLowering, op: ops.Op, result: TensorType, x: No
         return None
     if user.op.axes != (2,) or not isinstance(width[0], int) or result.dtype == np.float64:
         return None
-    return b.native("Reshape", result, b.add(x, y), b.dims([0, 0, *width]))  # which `optimize_model` removes again
+    # It fuses only where it can tell the length, which it cannot after a reshape to computed sizes, as of embeddings.
+    given = [node.shape[1] for node in b.graph.inputs.values() if node.rank == 3]
+    if not isinstance(result.shape[1], int) and result.shape[1] not in given:
+        return None
+    return b.native("Reshape", result, b.add(x, y), b.dims([0, 0, *width]))
 
 
 @rule(("MaxPool", "AveragePool"), "A fence between `Pad` and a pool", version="1.26")

@@ -8,11 +8,12 @@ from tf2ir.frontend.tflite.boundary import NEXT, LiteBoundary
 from tf2ir.frontend.tflite.evaluator import LiteEvaluator, Run, translator_of
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import dtype_of
-from tf2ir.frontend.tflite.translators import quantization
+from tf2ir.frontend.tflite.translators.quantization import qparams_of
 from tf2ir.ir import ConversionError, Graph, Node, Origin
 from tf2ir.ir.errors import blaming
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.reachability import closure
+from tf2ir.passes import quantization
 
 
 class LiteTranslation:
@@ -105,14 +106,14 @@ class LiteTranslation:
     def _inward(self, tensor: LiteTensor, x: Node) -> Node:
         """Dequantize an input of a float model, which keeps the dtypes of its inputs and outputs."""
         self.run.b.origin = Origin(x.origin.nodes)
-        qparams = self._options.dequantize and quantization.qparams_of(tensor)
+        qparams = self._options.dequantize and qparams_of(tensor)
         return quantization.dequantize(self.run.b, x, qparams) if qparams else x
 
     def _outward(self, tensor: LiteTensor, x: object) -> Node:
         if not isinstance(x, Node):
             raise ConversionError("it is a list or a variable's handle, but must be a tensor")
         self.run.b.origin = Origin((tensor.name,))
-        if qparams := self._options.dequantize and quantization.qparams_of(tensor):
+        if qparams := self._options.dequantize and qparams_of(tensor):
             x = quantization.quantize(self.run.b, x, qparams)
             self.run.b.mark(x, tensor.name)
         return x

@@ -8,9 +8,9 @@ import numpy as np
 from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along
-from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, in_fixed_point, inexact, requantize
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node, ops
+from tf2ir.passes.quantization import QuantParams, centred, in_fixed_point, inexact, requantize
 
 _INT32 = np.dtype(np.int32)
 

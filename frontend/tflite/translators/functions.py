@@ -5,12 +5,13 @@ import numpy as np
 from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import where
-from tf2ir.frontend.tflite.translators import quantization
-from tf2ir.frontend.tflite.translators.quantization import QuantParams, in_fixed_point, inexact
+from tf2ir.frontend.tflite.translators.quantization import qparams_of
 from tf2ir.frontend.tflite.translators.table import LiteNode, limited, translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
+from tf2ir.passes import quantization
+from tf2ir.passes.quantization import QuantParams, in_fixed_point, inexact
 from tf2ir.wire.tflite_schema import LIMITS
 
 _BYTES, _SIGNED = ("int8", "uint8"), ("int8", "int16")
@@ -71,7 +72,7 @@ def quantize(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
         return node.real(b, 0, x)
     if x.dtype.kind == "f":
         return quantization.quantize(b, b.cast(x, np.float32), result)
-    source = quantization.qparams_of(tensor, any_width=True) if tensor else None
+    source = qparams_of(tensor, any_width=True) if tensor else None
     if source is None:
         raise inexact(f"QUANTIZE of {x.dtype} without a scale")
     return x if source.matches(result) else quantization.requantize(b, x, source, result)
@@ -93,7 +94,7 @@ def densify(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
 def cast(b: FoldingBuilder, node: LiteNode, x: Node) -> Node:
     """A cast takes and gives the integers themselves, whatever they stand for."""
     source, result = (
-        quantization.qparams_of(tensor) if node.in_floats else None
+        qparams_of(tensor) if node.in_floats else None
         for tensor in (*node.operator.sources, *node.operator.outputs[:1])
     )
     y = _converted(b, quantization.quantize(b, x, source) if source else x, node.dtype())

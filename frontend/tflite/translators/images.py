@@ -8,11 +8,11 @@ from tf2ir.frontend.building import space_to_batch as space_to_batch_kernels
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, dim_pairs, require_rank
 from tf2ir.frontend.tflite.translators.layers import read_window
-from tf2ir.frontend.tflite.translators.quantization import in_fixed_point, inexact
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import ConversionError, Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
+from tf2ir.passes.quantization import in_fixed_point, inexact
 from tf2ir.runtime.reference.quantized import tenth_taps
 from tf2ir.wire.tflite_schema import LIMITS
 

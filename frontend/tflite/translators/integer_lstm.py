@@ -8,12 +8,13 @@ import numpy as np
 
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, inexact, qparams_of, requantize
+from tf2ir.frontend.tflite.translators.quantization import qparams_of
 from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, over_time
 from tf2ir.ir import Node
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.terms import Values, as_array
 from tf2ir.ir.terms import take as look_up
+from tf2ir.passes.quantization import QuantParams, centred, inexact, requantize
 from tf2ir.runtime.reference import fixed_point as fixed
 
 _F = np.float32

@@ -9,13 +9,14 @@ from tf2ir.frontend.building import conv as conv_kernels
 from tf2ir.frontend.building import reshaping
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, dim_list, even_share, require_rank
-from tf2ir.frontend.tflite.translators import quantization
-from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, hybrid_product, inexact
+from tf2ir.frontend.tflite.translators.quantization import hybrid_product, qparams_of
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Dim, Node, Window, ops, same_pads
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, static_shape
 from tf2ir.ir.window import data_layout
+from tf2ir.passes import quantization
+from tf2ir.passes.quantization import QuantParams, centred, inexact
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _as_litert_reads(
     """Give the weights, the bias and the weights' quantization parameters, which a float model does not have."""
     data, stored = node.operator.inputs[product.data_index], node.operator.inputs[1]
     assert data and stored
-    qparams = quantization.qparams_of(stored)
+    qparams = qparams_of(stored)
     if qparams is None and weights.dtype in (np.int8, np.uint8) and stored.scales.size:
         # Each scale is 0, so the weights stand for zeros, and so does an integer bias.
         dtype = np.dtype(np.float32) if node.in_floats else weights.dtype
@@ -66,7 +67,7 @@ def _as_litert_reads(
         zeros = b.constant(np.zeros(static_shape(weights.shape), dtype))
         return zeros, bias if bias and bias.dtype.kind == "f" else None, unit
     # Of the kernels for signed weights, only the integer matrix products with one scale subtract a zero point.
-    is_centred = not product.is_conv and stored.scales.size == 1 and quantization.qparams_of(data)
+    is_centred = not product.is_conv and stored.scales.size == 1 and qparams_of(data)
     if qparams and qparams.dtype == np.int8 and qparams.zero_points.any() and not is_centred:
         if node.in_floats:
             weights = b.add(weights, b.constant(np.multiply(*qparams.arrays(weights.rank))))
@@ -88,9 +89,7 @@ def _in_floats(b: FoldingBuilder, product: _Product, x: Node, weights: Node, qpa
 
 def _real_bias(b: FoldingBuilder, node: LiteNode, product: _Product, bias: Node) -> Node:
     """An integer bias has the scale of the sums, whatever scale the file gives it."""
-    data, weights = (
-        quantization.qparams_of(tensor) if tensor else None for tensor in map(node.tensor, (product.data_index, 1))
-    )
+    data, weights = (qparams_of(tensor) if tensor else None for tensor in map(node.tensor, (product.data_index, 1)))
     if bias.dtype.kind == "f" or data is None or weights is None:
         return b.widened(bias) if node.dtype() == np.float32 else bias
     return b.mul(b.cast(bias, np.float32), b.constant(data.scale * weights.scales, np.float32))

@@ -9,12 +9,12 @@ from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import even_share, require_rank
 from tf2ir.frontend.tflite.translators.integer_lstm import integer_lstm
-from tf2ir.frontend.tflite.translators.quantization import QuantParams, centred, inexact, requantize
 from tf2ir.frontend.tflite.translators.rnn_common import Inputs, LstmInputs, activate, over_time, time_major
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
+from tf2ir.passes.quantization import QuantParams, centred, inexact, requantize
 
 Feeds = Sequence[tuple[Node, Sequence[int]]]
 """Each sequence that a layer reads, with the indices of its weights."""

@@ -9,12 +9,12 @@ from tf2ir.frontend.building import gather as gather_kernels
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.gather import reverse_sequence
 from tf2ir.frontend.building.operands import dim_list
-from tf2ir.frontend.tflite.translators import quantization
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
+from tf2ir.passes import quantization
 
 
 @translates("GATHER", integers="moved")

@@ -7,11 +7,12 @@ from typing import Any
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tflite.file.model import LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import dtype_of
-from tf2ir.frontend.tflite.translators.quantization import QuantParams, dequantize, inexact, qparams_of
+from tf2ir.frontend.tflite.translators.quantization import qparams_of
 from tf2ir.frontend.translator_table import TranslatorTable
 from tf2ir.ir import Builder, ConversionError, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
+from tf2ir.passes.quantization import QuantParams, dequantize, inexact
 from tf2ir.wire.tflite_schema import LIMITS
 
 TRANSLATORS = TranslatorTable(integers="refused")

@@ -27,6 +27,7 @@ class Network:
 
     name = property(lambda self: self.folder.name)
     frozen = property(lambda self: self.folder / "frozen.pb")
+    keras = property(lambda self: self.folder / "model.keras")
     saved_model = property(lambda self: self.folder / "saved_model")
     input = property(lambda self: self.folder / "input.npy")
     expected = property(lambda self: self.folder / "expected.npy")
@@ -69,6 +70,7 @@ def record(model, network, images):
         raise SystemExit(f"{network.name}'s output hardly depends on its input")
     network.frozen.write_bytes(convert_variables_to_constants_v2(function).graph.as_graph_def().SerializeToString())
     model.export(network.saved_model, input_signature=[spec], verbose=False)
+    model.save(network.keras)
     np.save(network.input, images)
     np.save(network.expected, expected)  # last, since it marks the folder as complete
 
@@ -119,7 +121,7 @@ def prepare(options):
     """The networks that the options name. Those that the folder lacks are built."""
     networks = [Network(options.folder / name) for name in options.networks]
     for network in networks:
-        if not network.expected.exists():
+        if not (network.expected.exists() and network.keras.exists()):
             print(f"building {network.name}", flush=True)
             # In a process of its own, so that TensorFlow's threads and memory do not stay with the benchmark.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

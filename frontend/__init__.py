@@ -7,6 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+from tf2ir.frontend.keras.files.detection import is_keras_file
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import Attempt, Reader
 from tf2ir.ir import ConversionError, Graph
@@ -35,6 +36,7 @@ READERS = [
     SourceFormat(
         "TFLite", _is_tflite, "tf2ir.frontend.tflite.reader:TfLiteReader", ("tag", "use_default", "ignore_default")
     ),
+    SourceFormat("Keras", is_keras_file, "tf2ir.frontend.keras.reader:open_keras", ("use_default", "ignore_default")),
     SourceFormat("TensorFlow", lambda source: True, "tf2ir.frontend.tf_graph.reader:TensorFlowReader"),
 ]
 """The first format that recognises a source reads it."""

@@ -49,6 +49,7 @@ class Options:
     expose_state: bool = False
     fresh_state: bool = False
     use_graph_names: bool = False
+    custom_objects: Mapping[str, Any] = field(default_factory=dict)
     dtypes: Mapping[str, str] = field(default_factory=dict)
     """The names of the dtypes that the caller stated in `inputs`."""
 
@@ -57,6 +58,9 @@ class Options:
         """Check the arguments as the caller wrote them, and bring them into one form."""
         if not isinstance(constants, Mapping | None):
             raise UsageError(f"constants must be a dict from names to values, not {type(constants).__name__}")
+        objects = others["custom_objects"] = others.get("custom_objects") or {}
+        if not isinstance(objects, Mapping) or not all(map(callable, objects.values())):
+            raise UsageError("custom_objects must be a dict from names to classes or functions")
         if others.get("expose_state") and others.get("fresh_state"):
             remedy = Remedy("keep ", Option("expose_state", True), " or ", Option("fresh_state", True))
             raise UsageError("state cannot both be handed to the caller and start afresh", remedy=remedy)

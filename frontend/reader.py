@@ -67,9 +67,15 @@ class SourceTensor:
     body: str = ""
 
 
+class NoReferenceError(ConversionError):
+    """Nothing that is installed computes a model independently of tf2ir. The message says what would."""
+
+
 class Reference(ExitStack):
     """The source's own runtime. `notes` and `warnings` gather, as ordered sets, what a report should say of it."""
 
+    lacking = ""
+    """Why a match proves nothing, if part of the source's meaning is only tf2ir's own reading of it."""
     bfloat16_tensors: Collection[str] = ()
     """Their values are given as float32."""
     foreign_nodes: Collection[str] = ()

@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.patterns import anything, op, scalar
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
-from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.tensor_type import Array, TupleType
 from tf2ir.passes.rounding import LARGEST_GAIN, Rounding, holds_embeddings
 
 _MAX_NODES = 40
@@ -90,6 +90,8 @@ def _fuse_norms(graph: Graph, rounding: Rounding) -> Graph:
     def fuse(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
         if node.kind in ("sqrt", "rsqrt") and (statistics := _statistics_under(node)):
             near_root[node] = statistics, 0
+            return None
+        if isinstance(node.type, TupleType):
             return None
         for statistics, distance in (near_root[x] for x in node.operands if x in near_root):
             x = statistics.x

@@ -231,4 +231,6 @@ def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, a
         lead = f"to convert the part {part} them, use "
     else:
         lead = "give the shape that it was made for; this one converts: " if search.shapes else "for inference, add "
-    error.remedy = Remedy(lead, *changes)
+    own = error.remedy.parts if error.remedy else ()
+    asks_for_code = any(isinstance(part, Option) and part.name == "custom_objects" for part in own)
+    error.remedy = Remedy(*((*own, "; or ") if asks_for_code else ()), lead, *changes)

@@ -73,10 +73,11 @@ def convert(
     expose_state: bool = False,
     fresh_state: bool = False,
     use_graph_names: bool = False,
+    custom_objects: Mapping[str, Callable[..., Any]] | None = None,
     rename_inputs: ports.NewNames | None = None,
     rename_outputs: ports.NewNames | None = None,
 ) -> Graph:
-    """Read a TensorFlow, TFLite or TensorFlow.js model into the IR.
+    """Read a TensorFlow, Keras, TFLite or TensorFlow.js model into the IR.
 
     Args:
         source: A path, a GraphDef, a tf.Graph or session, a tf.function, a loaded SavedModel or a Keras model.
@@ -94,6 +95,7 @@ def convert(
         expose_state: State that a call updates becomes inputs and outputs.
         fresh_state: Each call starts from the stored state, and its updates are not kept.
         use_graph_names: Name a signature's inputs and outputs as the graph does, not by their keys.
+        custom_objects: For a Keras file, the code that it does not hold, by class, function or Lambda layer's name.
         rename_inputs: New names: one for each input in order, or a dict from old names to new ones.
         rename_outputs: The same for the outputs.
     """

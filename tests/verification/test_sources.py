@@ -159,7 +159,8 @@ def test_a_tensorflow_js_model_with_an_op_that_tensorflow_lacks(tmp_path, monkey
     path = write_model(tmp_path, graph_def)
     options = {"inputs": ["x"], "outputs": ["prelu"]}
     report = tf2ir.verify(path, **options)
-    assert (report.ok, report.warnings) == (True, [])
+    assert (report.ok, report.first_fault, report.warnings) == (False, None, [])
+    assert "UNPROVEN 'prelu' is one of TensorFlow.js's own ops" in str(report)
     alter(monkeypatch, "Prelu", lambda b, x: b.mul(x, 1.01))
     assert blame(tf2ir.verify(path, **options)) == ("prelu", "translation")
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,11 @@ from tf2ir.ir.tensor_type import Array
 _LARGEST_INNER_BYTES = 16 << 20
 
 
+def _is_tfjs_op(node: Any) -> bool:
+    steps = node.attr["fused_ops"].list.s if "fused_ops" in node.attr else ()
+    return node.op in ("Prelu", "FusedDepthwiseConv2dNative") or b"Prelu" in steps
+
+
 class TensorFlowReference(Reference):
     def __init__(self, source: object, translation: Translation, options: Options) -> None:
         super().__init__()
@@ -36,6 +42,11 @@ class TensorFlowReference(Reference):
         self.bfloat16_tensors = {str(x) for x in translation.needed if gives_bfloat16(translation.graph.nodes[x.node])}
         nodes = {tensor.node: translation.graph.nodes[tensor.node] for tensor in translation.needed}
         self.foreign_nodes = {name for name, node in nodes.items() if "_soft_drops" in node.attr}
+        if own := [name for name, node in nodes.items() if _is_tfjs_op(node)]:
+            self.lacking = (
+                f"{own[0]!r} is one of TensorFlow.js's own ops, which TensorFlow ran only as tf2ir decomposes it; to "
+                "check that, npm install @tensorflow/tfjs and compare with its results"
+            )
 
     @cached_property
     def _loaded(self) -> Loaded:

@@ -22,12 +22,7 @@ def load_model(source: object, options: Options | None = None) -> Model:
 
             read = keras_models.read_keras_model if keras_models.is_keras_model(source) else live.read_object
             return _checked(read(source, label, options), options)
-        path = files.locate(Path(label))
-        if path.suffix.lower() in files.KERAS_SUFFIXES:
-            from tf2ir.frontend.tf_graph.sources.keras_models import read_keras_file
-
-            return _checked(read_keras_file(path, label, options), options)
-        return _checked(files.read_file(path, label, options.tag), options)
+        return _checked(files.read_file(files.locate(Path(label)), label, options.tag), options)
 
 
 def _checked(model: Model, options: Options) -> Model:

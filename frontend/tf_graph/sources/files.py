@@ -19,14 +19,12 @@ from tf2ir.wire.protobuf import DELIMITED, VARINT
 from tf2ir.wire.tensorflow_schema import Proto, message_class
 
 MAX_TEXT_BYTES = 512 << 20
-KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 
 _HEAD = 4096
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$", re.IGNORECASE)
 _ONNX = "it is an ONNX model; give the TensorFlow model that it was made from"
 _OTHER_FORMATS = {
-    rb"\x89HDF": "it is an HDF5 file; if it is a Keras model, give it the suffix .h5",
     rb"PK\x03\x04": "it is a zip archive; unpack it, or if it is a Keras model, give it the suffix .keras",
     rb"\x1f\x8b|.{257}ustar": "it is an archive; unpack it first",
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
@@ -79,7 +77,7 @@ def _locate_in_folder(folder: Path) -> Path:
     choices = [
         file.name
         for name, file in files.items()
-        if name.endswith((".meta", ".pb", ".pbtxt", ".tflite", *KERAS_SUFFIXES))
+        if name.endswith((".meta", ".pb", ".pbtxt", ".tflite", ".keras", ".h5", ".hdf5"))
     ]
     choices += sorted(file.parent.name for file in folder.glob("*/saved_model.pb*"))
     advice = f"; name one of {', '.join(choices[:10])}" if choices else ""

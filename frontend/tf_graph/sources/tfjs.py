@@ -94,11 +94,6 @@ def _topology(stated: Any) -> Any:
     topology = stated.get("modelTopology") if isinstance(stated, dict) else None
     if not isinstance(topology, dict):
         raise ConversionError("it has no modelTopology; give the model.json of a TensorFlow.js graph model")
-    if stated.get("format") == "layers-model" or topology.keys() & {"class_name", "model_config"}:
-        raise ConversionError(
-            "it is a TensorFlow.js layers model; make a graph model of it with: tensorflowjs_converter "
-            "--input_format=tfjs_layers_model --output_format=tfjs_graph_model model.json graph_model"
-        )
     return topology
 
 

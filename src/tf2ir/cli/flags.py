@@ -14,12 +14,24 @@ _WITH_UNDERSCORES = ("use_default", "ignore_default")
 _BLANKS = {"inputs": "NAME[SIZES]", "constants": "NAME=VALUE", "feeds": "FILE", "signature": "KEY", "opset": "N"}
 
 
+class ObjectsOfFile(dict[str, Any]):
+    """The value of `custom_objects`, with the file that it came from."""
+
+    def __init__(self, path: str, objects: Mapping[str, Any]) -> None:
+        super().__init__(objects)
+        self.path = path
+
+
 def as_flag(option: Option) -> str:
     """An option's flag with its value. A flag that takes one pair at a time is repeated."""
     name, value = option.name, option.value
     flag = "--" + _OTHER_NAMES.get(name, name if name in _WITH_UNDERSCORES else name.replace("_", "-"))
     if value is None or value is True:
         return flag
+    if isinstance(value, ObjectsOfFile):
+        return f"{flag} {quoted(value.path)}"
+    if name == "custom_objects":
+        return f"{flag} FILE.py, where that file sets {option}"
     # A value that starts with a dash would be read as a flag of its own.
     return " ".join(f"{flag}{'=' if text.startswith('-') else ' '}{quoted(text)}" for text in _texts(name, value))
 

@@ -3,12 +3,15 @@
 import argparse
 import json
 import re
+import runpy
 from typing import Any
 
+from tf2ir.cli.flags import ObjectsOfFile
 from tf2ir.frontend.options import PRECISIONS, Options
 from tf2ir.ir.errors import UsageError
 
 _MODEL_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras", "--tflite", "--tfjs")
+_LIBRARIES = ("keras", "tf_keras", "tensorflow", "numpy")
 _INPUT = re.compile(r"\s*([^,\[\]]+?)\s*(?:\[([^\[\]]*)\])?\s*(?:,|\Z)")
 
 
@@ -48,6 +51,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--expose-state", action="store_true", help="make inputs and outputs of the state that a call updates")
     add("--fresh-state", action="store_true", help="start each call from the stored state, and keep no update")
     add("--use-graph-names", action="store_true", help="name a signature's inputs and outputs as the graph does")
+    add("--custom-objects", metavar="FILE.py", help="your code for a Keras file's custom and Lambda layers; it is run")
 
 
 def model_path(args: argparse.Namespace) -> str:
@@ -66,8 +70,25 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
         "inputs": dict(args.inputs) if args.inputs else None,
         "constants": {name: _constant(name, text) for name, text in args.const} or None,
         "signature": args.signature_def,
+        "custom_objects": args.custom_objects and _custom_objects(args.custom_objects),
     }
     return Options.among(vars(args) | parsed)
+
+
+def _custom_objects(path: str) -> ObjectsOfFile:
+    """A file's classes and functions, apart from those that it imports from Keras, and its dict `custom_objects`."""
+    try:
+        found = runpy.run_path(path, run_name="custom_objects")
+    except Exception as error:  # The user's own code can raise anything.
+        raise UsageError(f"--custom-objects {path}: {type(error).__name__}: {error}") from None
+    own = {
+        name: value
+        for name, value in found.items()
+        if callable(value) and str(getattr(value, "__module__", "")).partition(".")[0] not in _LIBRARIES
+    }
+    if not isinstance(stated := found.get("custom_objects", {}), dict):
+        raise UsageError(f"--custom-objects {path}: custom_objects must be a dict from names to classes or functions")
+    return ObjectsOfFile(path, own | stated)
 
 
 def names(text: str) -> list[str]:

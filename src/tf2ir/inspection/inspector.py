@@ -61,7 +61,7 @@ def inspect_model(
             Findings(path, "tf2ir archive", *ports, counts, _converted(graph), suggestion, problem, problem), graph
         )
 
-    with silenced():  # a Keras file is read by TensorFlow
+    with silenced():  # A custom layer is traced by TensorFlow.
         reader = open_model(path, options)
     signatures = reader.signatures()
     must_choose = len(signatures) > 1 and not (options.signature or options.outputs or "serving_default" in signatures)

@@ -74,9 +74,8 @@ class Judge:
         if fault and (foreign := [name for name in fault.nodes if name in self._reference.foreign_nodes]):
             warnings.append(f"{self._runtime} cannot compute {foreign[0]!r} as the model's own runtime does")
             fault = None
-        return Report(
-            ok, fault, layers, self._runs, self._tolerance, warnings, [*self._notes], self._graph, self._runtime
-        )
+        found = fault, layers, self._runs, self._tolerance, warnings, [*self._notes], self._graph, self._runtime
+        return Report(ok and not self._reference.lacking, *found, self._reference.lacking)
 
     def run(self, given: dict[str, Array], sizes: Mapping[str, int]) -> None:
         step = f"run {len(self._runs) + 1}: "

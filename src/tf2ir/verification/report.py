@@ -132,6 +132,8 @@ class Report:
     notes: list[str]
     graph: Graph = field(repr=False)
     runtime: str = "TensorFlow"
+    lacking: str = ""
+    """Why there is nothing independent to compare with, if so, and what to install."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -160,6 +162,8 @@ class Report:
             lines.append(f"{'FAULT':8} first at {self.first_fault}".replace("\n", "\n" + " " * 7))
         elif self.ok:
             lines.append(f"{'ok':8} the conversion matches {self.runtime}, at a tolerance of {self.tolerance:g}")
+        elif self.lacking:
+            lines.append(f"{'UNPROVEN':8} {self.lacking}")
         else:
             lines.append(
                 f"{'UNPROVEN':8} no fault was found, but none could show on these inputs; feed a realistic one"
@@ -186,6 +190,7 @@ class Report:
         return {
             "ok": self.ok,
             "first_fault": self.first_fault and as_dict(self.first_fault),
+            "lacking": self.lacking,
             "tolerance": self.tolerance,
             "warnings": self.warnings,
             "notes": self.notes,

@@ -13,6 +13,7 @@ from tf2ir.api import convert_with_notes, is_archive
 from tf2ir.export.engines import silenced
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.options import Options
+from tf2ir.frontend.reader import NoReferenceError
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.verification.backends import Export
@@ -36,7 +37,7 @@ class Verifier:
                 "it was made from"
             )
         chosen = Options.of(**options)
-        with silenced():  # a Keras file is read by TensorFlow
+        with silenced():  # A custom layer is traced by TensorFlow.
             reader = open_model(source, chosen)
         self.attempt, self._runtime = reader.attempt(chosen), reader.runtime
         self.faithful = finished(reader, chosen, self.attempt)
@@ -69,8 +70,11 @@ class Verifier:
             raise UsageError(f"the tolerance must be a finite number, 0 or more, not {tolerance!r}")
         given, fixed = given_feeds(graph, {} if feeds is None else feeds)
         announce(f"loading {self._runtime}")
-        with silenced():
-            reference = self.attempt.reference()
+        try:
+            with silenced():
+                reference = self.attempt.reference()
+        except NoReferenceError as error:
+            return Report(False, None, [], [], tolerance, [], [], graph, self._runtime, str(error))
         with reference:
             judge = Judge(graph, self.faithful, self.attempt, reference, self._runtime, tolerance, exports, announce)
             chooser = SizeChooser(graph, fixed)

@@ -154,21 +154,14 @@ def test_a_graph_def_is_left_as_it_was():
 
 def test_converting_a_file_imports_no_heavy_package(tmp_path):
     (tmp_path / "model.pb").write_bytes(BINARY)
-    (tmp_path / "model.keras").write_bytes(b"PK")
     script = """
 import sys
 from tf2ir import convert
 convert("model.pb")
 print(sorted({"tensorflow", "keras", "onnx"} & sys.modules.keys()))
-sys.modules["tensorflow"] = None
-try:
-    convert("model.keras")
-except Exception as error:
-    print(error)
 """
     printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert printed.stdout.startswith("[]\n")
-    assert "pip install '.[tensorflow]'" in printed.stdout
+    assert printed.stdout == "[]\n"
 
 
 def test_a_constant_ignores_an_input_that_is_not_in_the_graph():

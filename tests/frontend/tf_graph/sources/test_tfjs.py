@@ -125,7 +125,6 @@ def kernel_entry(**changes):
         (kernel_entry(dtype="int32"), "weightsManifest says int32"),
         (kernel_entry(name="other"), "'kernel': the weightsManifest has no value"),
         (lambda model: model.pop("weightsManifest"), "has no value"),
-        (lambda model: model.update(modelTopology={"class_name": "Sequential"}), "--output_format=tfjs_graph_model"),
         (lambda model: model.clear(), "no modelTopology"),
     ],
 )

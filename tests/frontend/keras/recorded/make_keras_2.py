@@ -1,4 +1,4 @@
-"""Writes files.zip: models as Keras 2 saves them, with its results. Run it under TensorFlow 2.15."""
+"""Writes keras_2.15.zip: models as Keras 2 saves them, with its results. Run it under TensorFlow 2.15."""
 
 import zipfile
 from functools import reduce
@@ -85,7 +85,7 @@ FILES = {
 
 if __name__ == "__main__":
     random = np.random.default_rng(0)
-    with TemporaryDirectory() as folder, zipfile.ZipFile(Path(__file__).with_name("files.zip"), "w") as archive:
+    with TemporaryDirectory() as folder, zipfile.ZipFile(Path(__file__).with_name("keras_2.15.zip"), "w") as archive:
         for name, make in FILES.items():
             model = make()
             model.set_weights([random.uniform(0.3 if "var" in w.name else -1, 1, w.shape) for w in model.weights])

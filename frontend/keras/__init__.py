@@ -1,0 +1,1 @@
+"""Keras files and TensorFlow.js layers models: a JSON config and named weights, translated without Keras."""

@@ -1,0 +1,1 @@
+"""Reads a config and its weights from each kind of file."""

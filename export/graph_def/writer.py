@@ -24,6 +24,7 @@ RULES = [
     Rule(_WIDENED, in_working_dtype),
     Rule(ops.Elementwise, arithmetic.elementwise),
     Rule(ops.Cast, arithmetic.cast),
+    Rule(ops.Bitcast, lambda b, op, result, x: b.op("Bitcast", result, x, type=op.dtype)),
     Rule(ops.FakeQuantize, arithmetic.fake_quantize),
     Rule(ops.Reduce, arithmetic.reduce),
     Rule(ops.Softmax, arithmetic.softmax),

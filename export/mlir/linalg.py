@@ -118,6 +118,7 @@ LINALG = dialect(
         ops.Elementwise: _elementwise,
         Primitive: _elementwise,
         ops.Cast: _cast,
+        ops.Bitcast: lambda f, op, result, x: tensors.mapped(f, result, "arith.bitcast", x),
         ops.Reduce: _reduce,
         ops.Dot: _dot,
         ops.Reshape: lambda f, op, result, x: tensors.reshaped(f, x, op.shape),

@@ -153,6 +153,7 @@ STABLEHLO = dialect(
         ops.Elementwise: _elementwise,
         Primitive: _elementwise,
         ops.Cast: lambda f, op, result, x: hlo.converted(f, x, op.dtype),
+        ops.Bitcast: lambda f, op, result, x: hlo.op(f, "bitcast_convert", result, x),
         ops.Reduce: _reduce,
         ops.Dot: _dot,
         ops.Reshape: lambda f, op, result, x: hlo.reshaped(f, x, op.shape),

@@ -23,6 +23,7 @@ _KERNELS = {
         "DepthToSpace SpaceToDepth": "f32 f64",
         "ScatterElements": "f32 f64 i8 u8 i16 u16 i32 u32 i64 u64 bool",
         "BitwiseAnd BitwiseOr BitwiseXor": "i8 u8 i16 u16 i32 u32 i64 u64",
+        "BitCast": "f16 f32 f64 i16 i32 i64",
         "DequantizeLinear": "i8 u8 i16 u16 i32",
         "Resize": "f32 f64 i8 u8 i32",
     }.items()
@@ -43,6 +44,7 @@ _BEFORE: dict[str, tuple[int, list[str]]] = {
         (20, "Gelu", ""),
         (21, "DequantizeLinear", "i8 u8 i32"),
         (23, "Attention RMSNormalization", ""),
+        (26, "BitCast", ""),
     ]
     for op_type in op_types.split()
 }

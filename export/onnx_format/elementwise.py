@@ -42,6 +42,10 @@ def scalar(node: Node) -> np.generic | None:
     return node.constant.flat[0] if node.constant is not None and node.constant.size == 1 else None
 
 
+def bitcast(b: OnnxLowering, op: ops.Bitcast, result: TensorType, x: Node) -> Node | None:
+    return b.native("BitCast", result, x, to=ELEMENT_TYPES[op.dtype]) if b.runs("BitCast", x.dtype) else None
+
+
 def _clip(b: OnnxLowering, result: TensorType, x: Node, low: Node, high: Node) -> Node | None:
     bottom, top = scalar(low), scalar(high)
     if bottom is None or top is None or not np.less_equal(bottom, top) or not b.runs("Clip", x.dtype):

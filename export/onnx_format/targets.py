@@ -49,6 +49,7 @@ RULES = [
     Rule("gelu", gelu_by_erf),
     Rule("gelu_tanh", fusable.gelu_by_tanh),
     Rule(ops.Cast, elementwise.cast),
+    Rule(ops.Bitcast, elementwise.bitcast),
     Rule(ops.FakeQuantize, qdq.fake_quantize),
     Rule(ops.Reduce, reductions.reduce),
     Rule((ops.Normalize, ops.RmsNormalize), reductions.normalize),

@@ -4,11 +4,12 @@ from collections.abc import Container
 
 import numpy as np
 
+from tf2ir.frontend.building import formulas
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.half_precision import rounds_to_bfloat16
 from tf2ir.ir import Node, ops
 from tf2ir.ir.reachability import closure
-from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.ir.terms import Term
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -40,6 +41,15 @@ def rounded_result(b: FoldingBuilder, x: Node, operands: Container[Node]) -> Nod
         return [] if node in operands or not _keeps_digits(node) else [y for y in node.operands if y.dtype.kind == "f"]
 
     return x if all(y in operands or _keeps_digits(y) for y in closure([x], sources)) else rounded(b, x)
+
+
+def bitcast(b: FoldingBuilder, x: Node, dtype: DType, from_bfloat16: bool, to_bfloat16: bool) -> Node:
+    """A bitcast of which either side may be bfloat16, whose bits are the high half of a float32's."""
+    if from_bfloat16:
+        x = b.cast(b.div(formulas.bitcast(b, x, np.dtype(np.int32)), 1 << 16), np.int16)
+    if not to_bfloat16:
+        return formulas.bitcast(b, x, dtype)
+    return formulas.bitcast(b, b.mul(b.cast(formulas.bitcast(b, x, np.dtype(np.int16)), np.int32), 1 << 16), dtype)
 
 
 def _keeps_digits(node: Node) -> bool:

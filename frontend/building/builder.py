@@ -13,6 +13,7 @@ from tf2ir.frontend.building.computed_sizes import MAX_SIZE_ELEMENTS, ComputedSi
 from tf2ir.frontend.building.derived_sizes import DerivedSizes
 from tf2ir.frontend.building.overflow import SHAPE_PER_ELEMENT, Overflow, commutes_with_wrapping, wrapped
 from tf2ir.frontend.building.random_values import RandomValues
+from tf2ir.frontend.building.signed_zeros import without_sign_bit
 from tf2ir.frontend.building.size_arithmetic import elements_of, evaluate_sizes
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Node, Symbolic, TensorType, ops
 from tf2ir.ir.builder import infer_type
@@ -100,6 +101,8 @@ class FoldingBuilder(Builder):
         if isinstance(op, (ops.Elementwise, ops.Cast)) and (simpler := self._simplified(op, operands)):
             return simpler
         node = super().apply(op, *operands)
+        if node.kind == "and" and (simpler := without_sign_bit(self, node)):
+            return simpler
         if is_data_free and (op.symbolic_dims() or not self._from_sizes.isdisjoint(operands)):
             self._from_sizes.add(node)
         if node.dtype.kind == "i" and not is_data_free and (elements := self.computed.follow(node)) is not None:

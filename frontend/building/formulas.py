@@ -101,9 +101,11 @@ def bitcast(b: FoldingBuilder, x: Node, dtype: DType) -> Node:
         return x
     if x.constant is not None and dtype.kind != "b":
         return b.reshape(b.constant(np.ascontiguousarray(x.constant).reshape(-1).view(dtype)), shape)
-    require(
-        x.dtype.kind in "iu" and dtype.kind in "iu", f"only integers can be read as others, not {x.dtype} as {dtype}"
-    )
+    require(bool not in (x.dtype, dtype), f"a bool has no bits to read, in {x.dtype} as {dtype}")
+    if x.dtype.kind == "f":
+        return bitcast(b, b.apply(ops.Bitcast(np.dtype(f"i{old}")), x), dtype)
+    if dtype.kind == "f":
+        return b.apply(ops.Bitcast(dtype), bitcast(b, x, np.dtype(f"i{new}")))
     if old == new:
         return b.cast(x, dtype)
     shifts = b.constant(np.arange(0, 8 * max(old, new), 8 * min(old, new)), x.dtype if old > new else dtype)

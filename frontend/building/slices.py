@@ -1,7 +1,7 @@
 """Cuts tensors apart, joins them and pads them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from tf2ir.ir import Dim, Node, Symbolic
 from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
+from tf2ir.passes.decompose.convs import pad_and_crop, spaced
 
 _ENDLESS = 2**31 - 1
 """Programs write an index this large to mean "to the end"."""
@@ -185,6 +186,29 @@ def _at_run_time(b: FoldingBuilder, begin: Element | None, end: Element | None, 
     return _Range(Computed(start.node), size, Computed(stride.node))
 
 
+def clamped_start(b: FoldingBuilder, start: Dim, room: Dim) -> Dim:
+    return maximum(minimum(start, room), 0)
+
+
+def dynamic_slice(
+    b: FoldingBuilder,
+    x: Node,
+    starts: Sequence[Element],
+    sizes: Sequence[Dim],
+    clamp: Callable[[FoldingBuilder, Dim, Dim], Dim] = clamped_start,
+) -> Node:
+    """XLA's slice of a window. Each start moves as far as it takes for the window to fit."""
+    known: list[Dim] = [0] * x.rank
+    for axis, (start, size, length) in enumerate(zip(starts, sizes, x.shape, strict=True)):
+        b.guards.at_least(length, size, f"axis {axis} must hold the slice")
+        if not isinstance(start, Computed):
+            known[axis] = clamp(b, start, length - size)
+        elif size != length:
+            first = b.elementwise("clip", b.computed.value(start), 0, b.dims(length - size))
+            x = b.gather(x, b.reshape(first, [1]) if size == 1 else b.add(first, b.positions(size)), axis)
+    return b.slice(x, known, sizes)
+
+
 def split(b: FoldingBuilder, x: Node, axis: int, count: int) -> list[Node]:
     axis, count = axis_in(x.rank, axis), limit_pieces(count, "num_split")
     return _pieces(b, x, axis, [even_share(b, x.shape[axis], count, f"the size of axis {axis}")] * count)
@@ -240,3 +264,20 @@ def mirror_pad(b: FoldingBuilder, x: Node, paddings: Node, mode: str) -> Node:
         if pair != (0, 0):
             b.guards.at_least(length, maximum(*pair) + int(mode == "reflect"), "the axis must hold what is mirrored")
     return b.pad(x, pads, mode)
+
+
+def spread(b: FoldingBuilder, x: Node, value: Node, pads: Sequence[tuple[Dim, Dim]], steps: Sequence[int]) -> Node:
+    """Set the elements of `x` `steps` apart, with a scalar between and around them. A negative pad crops."""
+
+    def with_zeros(y: Node) -> Node:
+        for axis, step in enumerate(steps):
+            y = spaced(b, y, axis, step)
+        return pad_and_crop(b, y, pads)
+
+    require(min(steps, default=1) > 0, "an interior pad must not be negative")
+    number = value.scalar
+    if number is not None and set(steps) <= {1}:
+        return pad_and_crop(b, x, pads, number)
+    if number == 0 and not np.signbit(number):
+        return with_zeros(x)
+    return b.elementwise("select", with_zeros(b.filled(True, bool, x.shape)), with_zeros(x), value)

@@ -1,6 +1,17 @@
 """The ops of the IR."""
 
-from tf2ir.ir.ops.arithmetic import Cast, Dot, Elementwise, FakeQuantize, Norm, Normalize, Reduce, RmsNormalize, Softmax
+from tf2ir.ir.ops.arithmetic import (
+    Bitcast,
+    Cast,
+    Dot,
+    Elementwise,
+    FakeQuantize,
+    Norm,
+    Normalize,
+    Reduce,
+    RmsNormalize,
+    Softmax,
+)
 from tf2ir.ir.ops.attention import Attention
 from tf2ir.ir.ops.base import AxisRule, Op
 from tf2ir.ir.ops.control import If, Result, Scan, While
@@ -16,6 +27,7 @@ __all__ = [
     "Attention",
     "AxisRule",
     "BindSize",
+    "Bitcast",
     "Broadcast",
     "Cast",
     "Concat",
@@ -72,7 +84,7 @@ ALL_OPS: tuple[type[Op], ...] = (
     *CORE_OPS,
     *(Scan, While, If, Result, Recurrent, Fft, Attention, RmsNormalize),
     *(TopK, NonZero, NonMaxSuppression, Scatter, Cumulate, BindSize, DynamicBroadcast),
-    *(Quantize, Dequantize, Requantize, Quantized),
+    *(Quantize, Dequantize, Requantize, Quantized, Bitcast),
 )
 
 DATA_MOVERS = frozenset(op.mnemonic for op in ALL_OPS if op.moves_data)

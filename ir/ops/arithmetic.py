@@ -115,6 +115,25 @@ class Cast(Pointwise):
 
 
 @dataclass(frozen=True)
+class Bitcast(Op):
+    """Reads the bits of a float as a signed integer of the same width, or the other way round."""
+
+    dtype: DType
+    mnemonic = "bitcast"
+    axis_rule = AxisRule.ALIGNED
+    takes_any_values = True
+
+    def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
+        (x,) = operands
+        fits = {x.dtype.kind, self.dtype.kind} == {"f", "i"} and x.dtype.itemsize == self.dtype.itemsize
+        require(fits, f"{x.dtype} and {self.dtype} must be a float and a signed integer of one width")
+        return TensorType(self.dtype, x.shape)
+
+    def mixed_axes(self, x: TensorType) -> Iterable[int]:
+        return ()
+
+
+@dataclass(frozen=True)
 class FakeQuantize(Pointwise):
     """Quantizes and dequantizes `x` over a range from `low` to `high`, nudged to hold zero. The operands broadcast.
 

@@ -7,6 +7,7 @@ from tf2ir.passes.decompose import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    bitcast,
     convs,
     movement,
     quantized,

@@ -15,6 +15,7 @@ KERNELS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Iota: lambda op: np.arange(static(op.length)).astype(op.dtype),
     ops.Elementwise: arithmetic.elementwise,
     ops.Cast: lambda op, x: x.astype(op.dtype),
+    ops.Bitcast: lambda op, x: x.view(op.dtype),
     ops.FakeQuantize: arithmetic.fake_quantize,
     ops.Reduce: arithmetic.reduce,
     ops.Normalize: arithmetic.normalize,

@@ -179,8 +179,7 @@ def _reduce_precision(b: FoldingBuilder, op: Operation, x: Node) -> Node:
 
 @translates("bitcast_convert")
 def _bitcast(b: FoldingBuilder, op: Operation, x: Node) -> Node:
-    require("bf16" not in (op.type.element, op.operands[0].type.element), "bfloat16 is held as float32")
-    return formulas.bitcast(b, x, op.type.dtype)
+    return bfloat16.bitcast(b, x, op.type.dtype, op.operands[0].type.element == "bf16", op.type.element == "bf16")
 
 
 @_elementwise("real", "imag", "complex")

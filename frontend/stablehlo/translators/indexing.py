@@ -6,39 +6,28 @@ import numpy as np
 
 from tf2ir.frontend.building import scatters
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.operands import dim_list, element_list, expanded, squeezed
+from tf2ir.frontend.building.slices import clamped_start, dynamic_slice
 from tf2ir.frontend.stablehlo.idioms import reduction_kind
 from tf2ir.frontend.stablehlo.operation import Operation, matched
 from tf2ir.frontend.stablehlo.translation import split, translates
 from tf2ir.ir import ConversionError, Dim, Node, symbol
-from tf2ir.ir.dims import at_least, maximum, minimum, names_in, product, substitute
+from tf2ir.ir.dims import at_least, names_in, product, substitute
 from tf2ir.ir.ops.base import inverse, permute, require
 
 
 @translates("dynamic_slice")
 def _dynamic_slice(b: FoldingBuilder, op: Operation, x: Node, *starts: Node) -> Node:
-    return _window(b, x, [element_list(b, start, "a start")[0] for start in starts], op.axes("slice_sizes"))
+    elements = [element_list(b, start, "a start")[0] for start in starts]
+    return dynamic_slice(b, x, elements, op.axes("slice_sizes"), _clamped)
 
 
 @translates("clamped_slice")
 def _clamped_slice(b: FoldingBuilder, op: Operation, x: Node, starts: Node, sizes: Node, shape: Node) -> Node:
     for pair in zip(x.shape, dim_list(b, shape, "the shape", x.rank), strict=True):
         b.guards.equal(*pair, "the size of an axis that is sliced")
-    return _window(b, x, element_list(b, starts, "the starts", x.rank), dim_list(b, sizes, "the sizes", x.rank))
-
-
-def _window(b: FoldingBuilder, x: Node, starts: Sequence[Element], sizes: Sequence[Dim]) -> Node:
-    """Slice a window. Each start moves as far as it takes for the window to fit."""
-    known: list[Dim] = [0] * x.rank
-    for axis, (start, size, length) in enumerate(zip(starts, sizes, x.shape, strict=True)):
-        b.guards.at_least(length, size, f"axis {axis} must hold the slice")
-        if not isinstance(start, Computed):
-            known[axis] = _clamped(b, start, length - size)
-        elif size != length:
-            first = b.elementwise("clip", b.computed.value(start), 0, b.dims(length - size))
-            x = b.gather(x, b.reshape(first, [1]) if size == 1 else b.add(first, b.positions(size)), axis)
-    return b.slice(x, known, sizes)
+    elements = element_list(b, starts, "the starts", x.rank)
+    return dynamic_slice(b, x, elements, dim_list(b, sizes, "the sizes", x.rank), _clamped)
 
 
 def _clamped(b: FoldingBuilder, start: Dim, room: Dim) -> Dim:
@@ -47,7 +36,7 @@ def _clamped(b: FoldingBuilder, start: Dim, room: Dim) -> Dim:
         return 0
     from_one = {name: symbol(name) + 1 for name in names_in(start) | names_in(room)}
     if not all(at_least(substitute(margin, from_one), 0) for margin in (start, room - start)):
-        return maximum(minimum(start, room), 0)
+        return clamped_start(b, start, room)
     for margin in start, room - start:
         b.guards.at_least(margin, 0, "a slice must stay inside its axis")
     return start
@@ -67,7 +56,7 @@ def _gather(b: FoldingBuilder, op: Operation, x: Node, indices: Node, *given: No
     wanted = _interleaved(op.axes("offset_dims"), kept, len(batch))
     if product(batch) == 1:
         elements = dict(zip(mapped, b.elements(indices, "the indices").flat, strict=True))
-        window = _window(b, x, [elements.get(axis, 0) for axis in range(x.rank)], sizes)
+        window = dynamic_slice(b, x, [elements.get(axis, 0) for axis in range(x.rank)], sizes, _clamped)
         return b.reshape(window, [sizes[label] if label >= 0 else 1 for label in wanted])
     for axis in mapped:
         b.guards.at_least(x.shape[axis], sizes[axis], f"axis {axis} must hold a slice")

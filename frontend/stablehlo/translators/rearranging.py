@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, int_list
+from tf2ir.frontend.building.slices import spread
 from tf2ir.frontend.stablehlo.operation import Operation
 from tf2ir.frontend.stablehlo.translation import translates
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import ceil_div
 from tf2ir.ir.ops.base import require
-from tf2ir.passes.decompose.convs import pad_and_crop, spaced
 
 
 @translates("constant")
@@ -102,20 +100,3 @@ def _pad(b: FoldingBuilder, op: Operation, x: Node, value: Node, *amounts: Node)
     highs: Sequence[Dim] = dim_list(b, amounts[1], "the high pads") if amounts else op.axes("edge_padding_high")
     gaps = int_list(b, amounts[2], "the interior pads") if amounts else op.axes("interior_padding")
     return spread(b, x, value, list(zip(lows, highs, strict=True)), [gap + 1 for gap in gaps])
-
-
-def spread(b: FoldingBuilder, x: Node, value: Node, pads: Sequence[tuple[Dim, Dim]], steps: Sequence[int]) -> Node:
-    """Set the elements of `x` `steps` apart, with a scalar between and around them. A negative pad crops."""
-
-    def with_zeros(y: Node) -> Node:
-        for axis, step in enumerate(steps):
-            y = spaced(b, y, axis, step)
-        return pad_and_crop(b, y, pads)
-
-    require(min(steps, default=1) > 0, "an interior pad must not be negative")
-    number = value.scalar
-    if number is not None and set(steps) <= {1}:
-        return pad_and_crop(b, x, pads, number)
-    if number == 0 and not np.signbit(number):
-        return with_zeros(x)
-    return b.elementwise("select", with_zeros(b.filled(True, bool, x.shape)), with_zeros(x), value)

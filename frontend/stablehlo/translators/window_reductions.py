@@ -10,11 +10,11 @@ import numpy as np
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, dim_pairs, int_list, limit_pieces
 from tf2ir.frontend.building.selecting import running_total
+from tf2ir.frontend.building.slices import spread
 from tf2ir.frontend.stablehlo.idioms import reduction_kind
 from tf2ir.frontend.stablehlo.operation import Operation
 from tf2ir.frontend.stablehlo.translation import run, split, translates
 from tf2ir.frontend.stablehlo.translators.products import as_same, fixed_pads
-from tf2ir.frontend.stablehlo.translators.rearranging import spread
 from tf2ir.frontend.stablehlo.translators.reducing import is_neutral
 from tf2ir.ir import Dim, Node, Window, ops
 from tf2ir.ir.dims import at_least

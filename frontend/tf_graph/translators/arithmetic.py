@@ -193,8 +193,7 @@ def cast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
 
 @translates("Bitcast")
 def bitcast(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
-    require("bfloat16" not in (node.dtype_name("T"), node.dtype_name("type")), "bfloat16 is held as float32")
-    return formulas.bitcast(b, x, node.dtype("type"))
+    return bfloat16.bitcast(b, x, node.dtype("type"), *(node.dtype_name(key) == "bfloat16" for key in ("T", "type")))
 
 
 @translates("Invert")

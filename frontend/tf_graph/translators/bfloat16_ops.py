@@ -23,6 +23,7 @@ from tf2ir.ir.ops.base import require
 
 _TRUNCATING = {"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"}
 _GIVE_FLOAT32 = {"CropAndResize", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ScaleAndTranslate", "SparseMatMul"}
+_GIVE_FLOAT32 |= {"Bitcast"}
 _GIVE_FLOAT32_STATISTICS = {"FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx"}
 _RESULT_ATTRIBUTES = ("Tout", "dtype", "T", "Tidx")
 """The first of these that an op has gives the dtype of its float results."""

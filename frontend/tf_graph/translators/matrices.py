@@ -39,7 +39,7 @@ def transposed_matrices(b: FoldingBuilder, x: Node, flip: bool) -> Node:
     return b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) if flip else x
 
 
-@translates("Einsum")
+@translates("Einsum", "XlaEinsum")
 def einsum(b: FoldingBuilder, node: TensorFlowNode, *operands: Node) -> Node:
     terms, result = _parse_equation(node.text("equation").replace(" ", ""), operands)
     reduced = []

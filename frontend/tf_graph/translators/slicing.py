@@ -4,7 +4,7 @@ from tf2ir.frontend.building import gather as gather_kernels
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed
-from tf2ir.frontend.building.operands import axis_in, element_list, int_list, one_int
+from tf2ir.frontend.building.operands import axis_in, dim_list, element_list, int_list, one_int
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
@@ -104,3 +104,18 @@ def gather_nd(b: FoldingBuilder, node: TensorFlowNode, x: Node, indices: Node) -
 @translates("OneHot")
 def one_hot(b: FoldingBuilder, node: TensorFlowNode, indices: Node, depth: Node, on: Node, off: Node) -> Node:
     return gather_kernels.one_hot(b, indices, depth, on, off, node.integer("axis", -1))
+
+
+@translates("XlaDynamicSlice")
+def dynamic_slice(b: FoldingBuilder, node: TensorFlowNode, x: Node, starts: Node, sizes: Node) -> Node:
+    window = dim_list(b, sizes, "size_indices", x.rank)
+    return slices.dynamic_slice(b, x, element_list(b, starts, "start_indices", x.rank), window)
+
+
+@translates("XlaPad")
+def pad_between(
+    b: FoldingBuilder, node: TensorFlowNode, x: Node, value: Node, low: Node, high: Node, gaps: Node
+) -> Node:
+    pads = zip(dim_list(b, low, "padding_low", x.rank), dim_list(b, high, "padding_high", x.rank), strict=True)
+    steps = [gap + 1 for gap in int_list(b, gaps, "padding_interior", x.rank)]
+    return slices.spread(b, x, b.reshape(value, ()), list(pads), steps)

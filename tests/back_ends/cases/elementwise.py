@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.back_ends.cases.table import ANY, case, of_kinds, telling_values
+from tests.back_ends.cases.table import ANY, FLOATS, case, of_kinds, telling_values
 from tf2ir.ir import ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.tensor_type import DTYPES
@@ -99,3 +99,13 @@ def fake_quantize(c, dtype):
         c.apply(ops.FakeQuantize(4), x, c.constant([-5], dtype), c.constant([10], dtype)),
         c.apply(ops.FakeQuantize(4, True, True), x, c.given([-1.1], dtype), c.given([5.9], dtype)),
     ]
+
+
+@case(FLOATS, essential="f32 f64")
+def bitcast(c, dtype):
+    """Subnormal numbers are left out, since engines may flush them."""
+    limits, integer = np.finfo(dtype), np.dtype(f"i{np.dtype(dtype).itemsize}")
+    edges = np.array([0, 1, limits.tiny, limits.max, np.inf, 1 - limits.epsneg, 0.7], dtype)
+    edges = np.concatenate([edges, -edges])
+    bits = [c.apply(ops.Bitcast(integer), x) for x in (c.given(edges, dtype), c.fed(dtype, ["n", 3]))]
+    return [*bits, c.apply(ops.Bitcast(np.dtype(dtype)), c.given(edges.view(integer), integer))]

@@ -68,6 +68,34 @@ row(
 )
 
 
+def window(x, starts, sizes):
+    return tf.slice(x, tf.clip_by_value(starts, 0, tf.shape(x) - sizes), sizes)
+
+
+row(
+    "XlaDynamicSlice",
+    lambda x, k: [op("XlaDynamicSlice", x, starts, [tf.shape(x)[0], 2, 1]) for starts in (k, [-1, 9, 1])],
+    *(ROWS, "i32[3]"),
+    reference=lambda x, k: [window(x, starts, [tf.shape(x)[0], 2, 1]) for starts in (k, [-1, 9, 1])],
+)
+row(
+    "XlaPad",
+    lambda x: op("XlaPad", x, 7.0, [1, -1], [0, 2], [0, 1]),
+    "f32[n,w]",
+    reference=lambda x: tf.pad(
+        tf.reshape(tf.stack([x, tf.fill(tf.shape(x), 7.0)], 2), [tf.shape(x)[0], -1])[:, 1:],
+        [[1, 0], [0, 1]],
+        constant_values=7.0,
+    ),
+)
+row(
+    "XlaEinsum",
+    lambda x: op("XlaEinsum", x, x, equation="abc,adc->abd"),
+    ROWS,
+    reference=lambda x: tf.einsum("abc,adc->abd", x, x),
+)
+
+
 def gaps(x):
     return tf.cumsum(below(x[:, 0], 2) * 2)
 

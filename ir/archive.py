@@ -5,7 +5,7 @@ import mmap
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -15,6 +15,7 @@ from tf2ir.ir.graph import Graph
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.parser import parse
 from tf2ir.ir.printer import statements
+from tf2ir.ir.shared_weights import ArrayKeys
 from tf2ir.ir.tensor_type import Array, TensorType, static_shape
 
 MAGIC = b"TFIR\r\n\x1a\n"
@@ -36,13 +37,15 @@ def write_archive(graph: Graph, file: BinaryIO) -> None:
 
 def _parts(graph: Graph) -> Iterator[bytes | memoryview]:
     arrays: list[Array] = []
-    offset = 0
+    starts: dict[Hashable, int] = {}
+    key_of, offset = ArrayKeys(), 0
 
     def store(array: Array) -> str:
         nonlocal offset
-        arrays.append(array)
-        start, offset = offset, _aligned(offset + array.nbytes)
-        return f"data={start}"
+        if (key := key_of(array)) not in starts:
+            arrays.append(array)
+            starts[key], offset = offset, _aligned(offset + array.nbytes)
+        return f"data={starts[key]}"
 
     text = "".join(f"{line}\n" for line in statements(graph, store)).encode()
     head = _HEADER.pack(MAGIC, VERSION, len(text)) + text

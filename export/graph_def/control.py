@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tf2ir.export.graph_def import movement
-from tf2ir.export.graph_def.lowering import INT32, NO_VALUE, GraphDefLowering
+from tf2ir.export.graph_def.lowering import INT32, NO_VALUE, Captured, GraphDefLowering
 from tf2ir.export.graph_def.tensorflow_ops import VARIANT, Attribute, Function, ShapeAttribute, TensorFlowOp, data_type
-from tf2ir.ir import Dim, Graph, Node, TensorType, TupleType, ops, symbol
+from tf2ir.ir import Dim, Graph, Node, TensorType, TupleType, ops
 from tf2ir.ir.dims import name_of
 
 _COUNTER = TensorType(INT32, ())
@@ -32,8 +32,10 @@ class _FunctionBuilder:
     def finish(self, body: Graph, results: Sequence[Node]) -> Graph:
         return self.b.checked(body, {str(index): result for index, result in enumerate(results)})
 
-    def sizes(self, names: Sequence[str]) -> list[Node]:
-        return [self.b.outer_sizes.get(name) or self.argument(False, _COUNTER) for name in names]
+    def captured(self, keys: Sequence[Captured]) -> list[Node]:
+        """An argument for each, even if only the other branch reads it."""
+        types = (_COUNTER if isinstance(key, str) else key.type for key in keys)
+        return [self.b.captured.get(key) or self.argument(False, like) for key, like in zip(keys, types, strict=True)]
 
 
 def _inlining(b: GraphDefLowering, *bodies: Graph) -> dict[str, Attribute]:
@@ -45,10 +47,10 @@ def _inlining(b: GraphDefLowering, *bodies: Graph) -> dict[str, Attribute]:
 def branch(b: GraphDefLowering, op: ops.If, result: TupleType, condition: Node, *operands: Node) -> Node:
     builders = [_FunctionBuilder(b, operands, [x.type for x in body.inputs.values()]) for body in op.bodies]
     bodies = [f.finish(body, f.run(body, f.arguments)) for f, body in zip(builders, op.bodies, strict=True)]
-    names = list(builders[0].b.outer_sizes | builders[1].b.outer_sizes)
-    inputs = [*operands, *(b.integers(symbol(name)) for name in names)]
+    keys = list(builders[0].b.captured | builders[1].b.captured)
+    inputs = [*operands, *map(b.value_of, keys)]
     functions: dict[str, Attribute] = {
-        f"{role}_branch": Function(role, [*f.arguments, *f.sizes(names)], body)
+        f"{role}_branch": Function(role, [*f.arguments, *f.captured(keys)], body)
         for role, f, body in zip(("then", "else"), builders, bodies, strict=True)
     }
     dtypes: dict[str, Attribute] = {"Tin": [x.dtype for x in inputs], "Tout": [x.dtype for x in result.items]}
@@ -134,8 +136,8 @@ def _loop(
     is_counted: bool = False,
 ) -> list[Node]:
     """The carried results. A counted loop compares its first operand with the first that is not carried."""
-    names = list(f.b.outer_sizes)
-    arguments, operands = [*f.arguments, *f.sizes(names)], [*operands, *(b.integers(symbol(name)) for name in names)]
+    keys = list(f.b.captured)
+    arguments, operands = [*f.arguments, *f.captured(keys)], [*operands, *map(b.value_of, keys)]
     results = [*body.outputs.values(), *arguments[len(carried) :]]
     types = [*carried, *(x.type for x in operands[len(carried) :])]
     test = _FunctionBuilder(b, operands, types)

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from tf2ir.export.graph_def.tensorflow_ops import STRING, Attribute, OtherType, TensorFlowOp, data_type
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.export.target_ops import TargetLowering
-from tf2ir.ir import Dim, Graph, Node, Origin, TensorType, TupleType
+from tf2ir.ir import Dim, Graph, Node, Origin, TensorType, TupleType, symbol
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import DTYPES, DType
@@ -18,17 +18,38 @@ from tf2ir.passes.decompose import Target
 INT32, INT64 = DTYPES["i32"], DTYPES["i64"]
 NO_VALUE = TensorType(DTYPES["bool"], ())
 
+Captured: TypeAlias = str | Node
+"""The name of a size, or a constant of the source graph."""
+
 
 class GraphDefLowering(TargetLowering):
     def __init__(self, target: Target, outer: Self | None = None) -> None:
         super().__init__(target, outer)
-        self.outer_sizes: dict[str, Node] = {}
-        """In a function: an input for each size that only its caller knows."""
+        self.captured: dict[Captured, Node] = {}
+        """In a function: an input for each size that only its caller knows, and for each shared weight."""
+        self.shared_weights: Mapping[Node, Node] = outer.shared_weights if outer else {}
         self._checks: list[Node] = []
         self._formulas = {
             dtype: SizeFormulas(partial(self.constant, dtype=dtype), partial(self._named, dtype), self._combine)
             for dtype in (INT32, INT64)
         }
+
+    def lower_node(self, node: Node) -> None:
+        if node in self.shared_weights:
+            self.origin = node.origin.without_tensor
+            self.lowered[node] = self.value_of(self.shared_weights[node])
+        else:
+            super().lower_node(node)
+
+    def value_of(self, key: Captured) -> Node:
+        """What to pass to a function that captures a size or a weight."""
+        if isinstance(key, str):
+            return self.integers(symbol(key))
+        if not self.outer:
+            return self.shared(key, lambda: self.apply(key.op))
+        if key not in self.captured:
+            self.captured[key] = self.input("", key.dtype, key.shape)
+        return self.captured[key]
 
     def op(self, name: str, result: TensorType, *operands: Node, **attributes: Attribute | None) -> Node:
         """One op. `T` is the first operand's dtype, unless it is given; an attribute of None is left out."""
@@ -63,8 +84,8 @@ class GraphDefLowering(TargetLowering):
 
     def _named(self, dtype: DType, name: str) -> Node:
         if name not in self.size_sources:
-            self.outer_sizes[name] = self.input(name, INT32, ())
-            self.locate(name, self.outer_sizes[name], None)
+            self.captured[name] = self.input(name, INT32, ())
+            self.locate(name, self.captured[name], None)
         x, axis = self.size_sources[name][0]
         return self.cast(x if axis is None else self._length(x, axis), dtype)
 

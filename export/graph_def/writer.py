@@ -13,6 +13,7 @@ from tf2ir.export.target_ops import is_small_or_a_view, op_name
 from tf2ir.ir import ConversionError, Graph, Node, Origin, ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
+from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.passes import normalize_layout
 from tf2ir.passes.decompose import Rule, Stage, Target
 from tf2ir.passes.decompose.driver import in_working_dtype
@@ -89,6 +90,7 @@ class _Boundary:
         self.named: dict[Node, str] = {}
         self.inputs: dict[str, str] = {}
         self.outputs: dict[str, str] = {}
+        self._b.shared_weights = shared_weights(source)
         given = self._add_inputs(source)
         lowered = self._b.checked(source, self._b.lower(source, given))
         live = [*lowered.outputs.values(), *self._add_outputs(source, lowered)]

@@ -17,6 +17,7 @@ from tf2ir.export.mlir.lowering.extra_ops import Iterations
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import Graph, Guard, Node, Origin, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import name_of
+from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
 _ELEMENTS_PER_CHUNK = 1 << 20
@@ -103,6 +104,8 @@ class Function:
         self._count = 0
         self._location = ""
         self._shared: dict[str, str] = {}
+        self._weights: dict[Node, object] = {}
+        """The constants that several bodies have. They are written once, at the top."""
         self.size_sources: dict[str, tuple[Value, int | None]] = {}
         """The tensor and the axis that give each size name its value. Without an axis, the tensor holds it."""
         self.index = SizeFormulas(
@@ -178,6 +181,9 @@ class Function:
         arguments = {node: Value(f"%arg{i}", node.type) for i, node in enumerate(graph.inputs.values())}
         inside = [self._bitcast(x, to_signature=False) for x in arguments.values()]
         self._measure(dict(zip(graph.inputs, inside, strict=True)))
+        shared = shared_weights(graph)
+        written = {x: self.dialect.writers[ops.Constant](self, x.op, x.type) for x in dict.fromkeys(shared.values())}
+        self._weights = {node: written[first] for node, first in shared.items()}
         results = self._write_nodes(graph, inside)
         self._location = ""
         results = [self._bitcast(x, to_signature=True) for x in results]
@@ -207,6 +213,8 @@ class Function:
                 values[node], self.size_sources[op.name] = operands[0], (operands[0], None)
                 self.check("sge", self.index(symbol(op.name)), self.index(0), "a size must not be negative")
                 waiting = self._check_guards(waiting)
+            elif node in self._weights:
+                values[node] = self._weights[node]
             elif node not in values and not isinstance(op, Iterations):
                 values[node] = self.dialect.writers[type(op)](self, op, node.type, *operands)
         return [values[node] for node in graph.outputs.values()]

@@ -1,6 +1,6 @@
 """ONNX's ops as nodes of a lowered graph, and the named, plain records that they become. No weight is copied."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -9,6 +9,7 @@ import numpy as np
 from tf2ir.export.target_ops import Names, TargetOp
 from tf2ir.ir import ConversionError, Graph, Node, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.ir.tensor_type import Array, TupleType
 
 Attribute: TypeAlias = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
@@ -117,6 +118,11 @@ class _Recorder:
         self._node_names, self._tensor_names = Names(layers=_LAYERS), Names([*graph.inputs, *graph.outputs])
         self._named = self._node_names.of_nodes([x for x in _all_nodes(graph) if isinstance(x.op, Native)])
         self._tensors = {node: name for name, node in graph.inputs.items()}
+        self._main, self._shared = graph, shared_weights(graph, _subgraphs, _weights)
+        """A weight that several graphs read is an initializer of the main one."""
+        for first in dict.fromkeys(self._shared.values()):
+            self._tensors[first] = self._tensor_names.fresh(_tensor_name(first, self._named))
+        self._tensors |= {node: self._tensors[first] for node, first in self._shared.items()}
 
     def _subgraph(self, name: str, graph: Graph) -> GraphRecord:
         fresh = self._tensor_names.fresh
@@ -127,7 +133,7 @@ class _Recorder:
     def record(
         self, name: str, graph: Graph, outputs: Mapping[str, Node], types: Mapping[str, TensorType]
     ) -> GraphRecord:
-        tensors, initializers = self._tensors, []
+        tensors = self._tensors
         for key, node in outputs.items():  # what the graphs around this one hold has its name already
             if isinstance(node.op, Native | ops.Result):
                 tensors.setdefault(node, key)
@@ -135,10 +141,12 @@ class _Recorder:
         for node in graph.nodes:
             if node not in tensors and not isinstance(node.type, TupleType):
                 tensors[node] = self._tensor_names.fresh(_tensor_name(node, self._named))
-            if isinstance(node.op, ops.Constant | Regrouped):
-                initializers.append(Initializer(tensors[node], node.type, node.op.value))
-            elif isinstance(node.op, ops.Result):
+            if isinstance(node.op, ops.Result):
                 picked[node.operands[0], node.op.index] = tensors[node]
+        own = [node for node in graph.nodes if node not in self._shared]
+        if graph is self._main:
+            own += dict.fromkeys(self._shared.values())
+        initializers = [Initializer(tensors[node], node.type, array) for node, array in _weights(own)]
         nodes = [self._node(node, node.op, picked) for node in graph.nodes if isinstance(node.op, Native)]
         for key, node in outputs.items():
             if tensors[node] != key:
@@ -164,10 +172,17 @@ class _Recorder:
 
 def _all_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
-        if isinstance(node.op, Enclosing):
-            for subgraph in node.op.subgraphs.values():
-                yield from _all_nodes(subgraph)
+        for subgraph in _subgraphs(node):
+            yield from _all_nodes(subgraph)
         yield node
+
+
+def _subgraphs(node: Node) -> Iterable[Graph]:
+    return node.op.subgraphs.values() if isinstance(node.op, Enclosing) else ()
+
+
+def _weights(nodes: Iterable[Node]) -> Iterator[tuple[Node, Array]]:
+    return ((node, node.op.value) for node in nodes if isinstance(node.op, ops.Constant | Regrouped))
 
 
 def _check_boundary(graph: Graph) -> None:

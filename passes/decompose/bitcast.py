@@ -22,7 +22,8 @@ def _bitcast(b: Builder, op: ops.Bitcast, x: Node) -> Node:
 
 def _powers_of_two(stored: DType, working: DType) -> Array:
     """The least normal number of each exponent."""
-    return np.ldexp(working.type(1), np.arange(np.finfo(stored).minexp, np.finfo(stored).maxexp))
+    limits = np.finfo(stored)
+    return np.array([2.0**exponent for exponent in range(limits.minexp, limits.maxexp)], working)
 
 
 def _to_bits(x: Values, stored: DType, integer: DType) -> Values:

@@ -25,6 +25,8 @@ class SourceFormat(NamedTuple):
 
 def _is_tflite(source: object) -> bool:
     """A file is told by its content, or by its suffix, so that a damaged one gets this format's message."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source[4:8]) == b"TFL3"
     with contextlib.suppress(OSError, ValueError):  # TensorFlow's reader says what is wrong with a path.
         if isinstance(source, str | os.PathLike) and (path := Path(source)).is_file():
             with path.open("rb") as file:

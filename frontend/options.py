@@ -69,14 +69,14 @@ class Options:
             raise UsageError(f"precision must be 'float16', 'float32' or None, not {precision!r}")
         listed = _listed(inputs)
         names = _names("inputs", [getattr(item, "name", None) or item for item in listed])
-        specs = {name: item for name, item in zip(names, listed, strict=True) if _is_typed(item)}
+        specs = {name: item for name, item in zip(names, listed, strict=True) if is_typed(item)}
         given = inputs if isinstance(inputs, Mapping) else specs
         for option in ("outputs", "use_default", "ignore_default"):
             if chosen := _names(option, others.pop(option, None)):
                 others[option] = chosen
         return cls(
             inputs={name: _shape(name, given.get(name)) for name in names} or None,
-            dtypes={name: _dtype_name(spec) for name, spec in given.items() if _is_typed(spec)},
+            dtypes={name: _dtype_name(spec) for name, spec in given.items() if is_typed(spec)},
             constants=constants or {},
             **others,
         )
@@ -116,7 +116,7 @@ def _names(option: str, given: Names | None) -> tuple[str, ...]:
 
 
 def _shape(name: str, given: Any) -> GivenShape | None:
-    given = given.shape if _is_typed(given) else given
+    given = given.shape if is_typed(given) else given
     if given is None or getattr(given, "rank", 0) is None:  # a tf.TensorShape can be unknown
         return None
     if not _is_collection(given):
@@ -132,7 +132,7 @@ def _size(name: str, size: Any) -> int | str | None:
     return None if size == -1 else int(size)
 
 
-def _is_typed(value: object) -> bool:
+def is_typed(value: object) -> bool:
     """An array lists sizes, though it has a shape and a dtype too."""
     return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, Iterable | np.generic)
 

@@ -1,6 +1,11 @@
 """Scripts that were written for tf2onnx. The names that they expect are those that tf2onnx 1.16 gives."""
 
+import importlib.util
+import sys
 import zipfile
+from functools import partial
+from types import ModuleType
+from unittest import mock
 
 import keras
 import numpy as np
@@ -12,6 +17,7 @@ import tensorflow as tf
 from tests.frontend.tf_graph.models import IMAGE, frozen_layer, layer, numbers
 from tests.support.graphs import assert_close
 from tf2ir import ConversionError, tf2onnx
+from tf2ir.cli.main import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 ROWS, OTHER_ROWS = numbers(2, 3), numbers(2, 3, seed=1)
@@ -97,3 +103,75 @@ def test_what_would_change_the_result_is_not_ignored():
         tf2onnx.convert.from_graph_def(frozen_layer(), None, ["x:0"], ["y:0"], custom_ops={"Relu": "mine"})
     with pytest.raises(ValueError, match="needs input_names"):
         tf2onnx.convert.from_graph_def(frozen_layer())
+
+
+@pytest.fixture
+def installed():
+    with mock.patch.dict(sys.modules, {"tf2onnx": ModuleType("tf2onnx"), "tf2onnx.graph": ModuleType("graph")}):
+        tf2onnx.install()
+        aliases = {name: module for name, module in sys.modules.items() if name.startswith("tf2onnx")}
+    sys.modules.update(aliases)  # Restoring all of them after the test would drop what it imported.
+    yield
+    for name in aliases:
+        del sys.modules[name]
+
+
+def test_install_replaces_every_module(installed):
+    from tf2onnx.convert import from_keras
+
+    assert from_keras is tf2onnx.convert.from_keras and importlib.util.find_spec("tf2onnx")
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("tf2onnx.graph")
+
+
+@pytest.mark.skipif(not hasattr(keras, "src") or not hasattr(keras.src.export, "onnx"), reason="it has no such export")
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_the_export_of_keras(installed, as_dict, tmp_path):
+    a, b = keras.Input((3,), name="a"), keras.Input((3,), name="b")
+    model = keras.Model({"a": a, "b": b} if as_dict else [a, b], {"y": keras.layers.Dense(2)(a - b)})
+    feeds = {"a": ROWS, "b": OTHER_ROWS}
+    expected = model(feeds if as_dict else [ROWS, OTHER_ROWS])
+    model.export(str(path := tmp_path / "model.onnx"), format="onnx", verbose=False)
+    assert onnx.load(path).producer_name == "tf2ir"
+    assert_gives(path, feeds, expected)
+
+
+def test_the_older_steps(tmp_path):
+    with tf.Graph().as_default() as graph:
+        tf.identity(tf.compat.v1.placeholder(tf.float32, [None, 3], "x") * 2, "y")
+    (path := tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    graph_def, inputs, outputs = tf2onnx.tf_loader.from_graphdef(path, ["x:0"], ["y:0"])
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf2onnx.tfonnx.tf_optimize(inputs, outputs, graph_def, True), name="")
+    with tf2onnx.tf_loader.tf_session(graph=graph), pytest.warns(match="continue_on_error has no effect"):
+        converted = tf2onnx.tfonnx.process_tf_graph(graph, True, opset=12, input_names=inputs, output_names=outputs)
+    with pytest.warns(match="optimizers has no effect"):
+        model = tf2onnx.optimizer.optimize_graph(converted, optimizers={}).make_model("twice")
+    assert (model.graph.doc_string, model.opset_import[0].version) == ("twice", 12)
+    assert_gives(model, {"x:0": ROWS}, {"y:0": ROWS * 2})
+
+
+def test_state_has_the_way_out_that_the_error_names(tmp_path):
+    total = tf.Variable(tf.ones([2, 3]))
+    function = tf.function(lambda x: total.assign_add(x) * 2)
+    signature = [tf.TensorSpec([2, 3], name="x")]
+    module = tf.Module()
+    module.total = total
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function(*signature)], module)
+    (path := tmp_path / "model.tflite").write_bytes(converter.convert())
+    for convert in (
+        partial(tf2onnx.convert.from_tflite, path),
+        partial(tf2onnx.convert.from_function, function, signature),
+    ):
+        with pytest.raises(ConversionError, match="fresh_state=True"):
+            convert()
+        model, _ = convert(fresh_state=True)
+        assert_gives(model, {model.graph.input[0].name: ROWS}, {model.graph.output[0].name: (ROWS + 1) * 2})
+        assert len(convert(expose_state=True)[0].graph.output) == 2
+
+
+def test_flags_without_an_effect_get_a_note(tmp_path, capsys):
+    (path := tmp_path / "model.pb").write_bytes(frozen_layer().SerializeToString())
+    assert main(["convert", str(path), "-o", str(tmp_path / "model.onnx"), "--fold_const", "--large_model"]) == 0
+    printed = capsys.readouterr().out
+    assert "--fold_const has no effect" in printed and "--large_model has no effect" in printed

@@ -25,10 +25,11 @@ _ROLES: dict[str, Role] = {
 class TfLiteReader(Reader):
     runtime, format = "LiteRT", "TFLite"
 
-    def __init__(self, path: str | os.PathLike[str], options: Options) -> None:
-        self.label = os.fsdecode(path)
+    def __init__(self, source: str | os.PathLike[str] | bytes, options: Options) -> None:
+        self.label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the TFLite model"
         with blaming(self.label):
-            self._model = LiteModel(Path(path).read_bytes())
+            data = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else bytes(source)
+            self._model = LiteModel(data)
 
     def attempt(self, options: Options) -> Attempt:
         with blaming(self.label):

@@ -17,6 +17,7 @@ from tf2ir.export.files import Written, check_output
 from tf2ir.frontend import finished, open_model
 from tf2ir.frontend.building.half_precision import read_for
 from tf2ir.frontend.options import Inputs, Options
+from tf2ir.frontend.unnamed_inputs import with_input_names
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.archive import read_archive
 from tf2ir.ir.errors import Option, Remedy, UsageError
@@ -80,8 +81,9 @@ def convert(
     """Read a TensorFlow, Keras, TFLite or TensorFlow.js model into the IR.
 
     Args:
-        source: A path, a GraphDef, a tf.Graph or session, a tf.function, a loaded SavedModel or a Keras model.
-        inputs: Names, or a dict from names to shapes or TensorSpecs. A size is an int, a name or None.
+        source: A path, a TFLite model's bytes, a GraphDef, a tf.Graph or session, a tf.function, a loaded SavedModel
+            or a Keras model.
+        inputs: Names, TensorSpecs, or a dict from names to shapes or TensorSpecs. A size is an int, a name or None.
         outputs: Names of any tensors, inner ones too. Inferred if left out.
         constants: Values that pin tensors, such as a training flag.
         signature: The signature of a SavedModel; `serving_default`, or the only one, if left out.
@@ -99,8 +101,20 @@ def convert(
         rename_inputs: New names: one for each input in order, or a dict from old names to new ones.
         rename_outputs: The same for the outputs.
     """
-    options = Options.of(**Options.among(locals()))
+    options = options_for(source, Options.among(locals()))
     return ports.renamed(convert_with_notes(source, options, layout, optimize)[0], rename_inputs, rename_outputs)
+
+
+def options_for(source: object, arguments: Mapping[str, Any]) -> Options:
+    return Options.of(**with_input_names(source, arguments, lambda: input_names(source, arguments)))
+
+
+def input_names(source: object, arguments: Mapping[str, Any]) -> list[str]:
+    """The inputs that a model has if none is chosen, whether or not it can be converted. State is none of them."""
+    options = Options.of(**{**arguments, "inputs": None, "expose_state": False})
+    if is_archive(source):
+        return list(_narrowed(source, options).inputs)
+    return list(open_model(source, options).attempt(options).inputs)
 
 
 @_collector_paused()

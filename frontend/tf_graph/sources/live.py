@@ -44,8 +44,8 @@ def read_object(source: Any, label: str, options: Options) -> Model:
         if isinstance(getattr(source, "signatures", None), Mapping):
             return _read_loaded(source.signatures, options.signature, label)
     raise UsageError(
-        "it is not a model; give a path, a GraphDef, a tf.Graph, a session, a tf.function, a ConcreteFunction, "
-        "a loaded SavedModel or a Keras model"
+        "it is not a model; give a path, a TFLite model's bytes, a GraphDef, a tf.Graph, a session, a tf.function, "
+        "a ConcreteFunction, a loaded SavedModel or a Keras model"
     )
 
 

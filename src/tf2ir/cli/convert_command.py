@@ -10,7 +10,7 @@ from tf2ir.api import convert_with_notes, output_format, write
 from tf2ir.cli.flags import as_flag
 from tf2ir.cli.model_options import add_model_options, model_options, model_path, names
 from tf2ir.cli.terminal import file_size, print_lines, print_types, progress
-from tf2ir.cli.tf2onnx_flags import add_tf2onnx_flags
+from tf2ir.cli.tf2onnx_flags import add_tf2onnx_flags, notes_on_needless_flags
 from tf2ir.export.exporters import BOUNDARY_OPTIONS, EXPORTERS
 from tf2ir.export.files import Written
 from tf2ir.frontend.options import Options, loaded_names
@@ -89,6 +89,7 @@ def main(args: argparse.Namespace) -> int:
     _print_summary(written._replace(files=[*written.files, *frozen]))
     if suffix == ".onnx" and any(node.kind == "requantize" for node in all_nodes(result)):
         notes = [*notes, _ONNX_ROUNDING]
+    notes = [*notes, *notes_on_needless_flags(args)]
     print_lines("note", (note if isinstance(note, str) else note.worded(as_flag) for note in notes))
     return 0
 

@@ -1,8 +1,9 @@
-"""The flags of tf2onnx that tf2ir has no use for. Each is refused by name, with what to do instead."""
+"""The flags of tf2onnx that tf2ir has no use for. Each gets a note, or is refused with what to do instead."""
 
 import argparse
 from typing import NoReturn
 
+NEEDLESS = {"large_model": "weights past 2 GB get a file of their own", "fold_const": "constants are always folded"}
 REFUSED = {
     "--concrete_function": "choose a signature with --signature_def, or pass the function to tf2ir.convert in Python",
     "--custom-ops": "translate the op with tf2ir.register_op in Python",
@@ -20,9 +21,11 @@ class _Refuse(argparse.Action):
 
 
 def add_tf2onnx_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--large_model", action="store_true", help="needless: weights past 2 GB get a file of their own"
-    )
-    parser.add_argument("--fold_const", action="store_true", help="needless: constants are always folded")
+    for name, reason in NEEDLESS.items():
+        parser.add_argument(f"--{name}", action="store_true", help=f"needless: {reason}")
     for flag in REFUSED:
         parser.add_argument(flag, nargs="?", action=_Refuse, help=argparse.SUPPRESS)
+
+
+def notes_on_needless_flags(args: argparse.Namespace) -> list[str]:
+    return [f"--{name} has no effect: {reason}" for name, reason in NEEDLESS.items() if vars(args)[name]]

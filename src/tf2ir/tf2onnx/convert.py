@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,9 +25,11 @@ __all__ = ["from_function", "from_graph_def", "from_keras", "from_tflite"]
 
 DEFAULT_OPSET = 15
 _MOST_INLINE_ELEMENTS = 1024
+_PASSED_ON = ("expose_state", "fresh_state", "dequantize", "use_default", "ignore_default")
 _OWN_OPS = "translate the op with tf2ir.register_op"
 _REFUSED = {
     **dict.fromkeys(["custom_ops", "custom_op_handlers", "custom_rewriter"], _OWN_OPS),
+    "const_node_values": "leave the values in the graph, which may have any size",
     "extra_opset": "only standard ONNX ops are written, so leave it out",
 }
 
@@ -49,9 +52,11 @@ def from_keras(
     custom_op_handlers: Any = None, custom_rewriter: Any = None, inputs_as_nchw: Names = None,
     outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None, target: Any = None,
     large_model: bool = False, output_path: api.FilePath | None = None, optimizers: Any = None,
+    *, expose_state: bool = False, fresh_state: bool = False,
 ) -> Result:
-    """Convert a Keras model. `optimizers` has no effect, since the passes are not tf2onnx's."""
-    return _Export(locals()).of_keras(model, input_signature)
+    """Convert a Keras model."""
+    note_optimizers(optimizers)
+    return Export(locals()).of_keras(model, input_signature)
 
 
 def from_function(
@@ -59,11 +64,12 @@ def from_function(
     custom_op_handlers: Any = None, custom_rewriter: Any = None, inputs_as_nchw: Names = None,
     outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None, target: Any = None,
     large_model: bool = False, output_path: api.FilePath | None = None,
+    *, expose_state: bool = False, fresh_state: bool = False,
 ) -> Result:
     """Convert a tf.function, traced with `input_signature`."""
     if input_signature is None:
         raise UsageError("from_function needs input_signature, a list of tf.TensorSpec")
-    return _Export(locals()).of_function(function.get_concrete_function(*_as_list(input_signature)))
+    return Export(locals()).of_function(function.get_concrete_function(*_as_list(input_signature)))
 
 
 def from_graph_def(
@@ -71,12 +77,12 @@ def from_graph_def(
     opset: int | None = None, custom_ops: Any = None, custom_op_handlers: Any = None, custom_rewriter: Any = None,
     inputs_as_nchw: Names = None, outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None,
     target: Any = None, large_model: bool = False, tensors_to_rename: Mapping[str, str] | None = None,
-    output_path: api.FilePath | None = None,
+    output_path: api.FilePath | None = None, *, expose_state: bool = False, fresh_state: bool = False,
 ) -> Result:
     """Convert a frozen GraphDef."""
     if not input_names or not output_names:
         raise UsageError("from_graph_def needs input_names and output_names; tf2ir.convert can infer them")
-    return _Export(locals()).of_names(graph_def, input_names, output_names, tensors_to_rename or {})
+    return Export(locals()).of_names(graph_def, input_names, output_names, tensors_to_rename or {})
 
 
 def from_tflite(
@@ -84,20 +90,34 @@ def from_tflite(
     custom_ops: Any = None, custom_op_handlers: Any = None, custom_rewriter: Any = None, inputs_as_nchw: Names = None,
     outputs_as_nchw: Names = None, extra_opset: Any = None, shape_override: Shapes = None, target: Any = None,
     large_model: bool = False, output_path: api.FilePath | None = None,
+    *, expose_state: bool = False, fresh_state: bool = False, dequantize: bool = False,
 ) -> Result:
     """Convert a TFLite file."""
-    return _Export(locals()).of_names(tflite_path, input_names, output_names, {})
+    return Export(locals()).of_names(tflite_path, input_names, output_names, {})
 # fmt: on
 
 
-class _Export:
-    """The arguments that the four share."""
+_convert_common = from_graph_def  # Scripts call it, though it is private to tf2onnx.
+
+
+def note_no_effect(argument: str, reason: str) -> None:
+    warnings.warn(f"{argument} has no effect in tf2ir: {reason}", stacklevel=3)
+
+
+def note_optimizers(optimizers: Any) -> None:
+    if optimizers is not None:
+        note_no_effect("optimizers", "the passes are not tf2onnx's")
+
+
+class Export:
+    """The arguments that the conversions share. One that a function lacks counts as left out."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         for name, advice in _REFUSED.items():
-            if arguments[name]:
+            if arguments.get(name):
                 raise UsageError(f"{name} is not supported; {advice}")
         self._arguments = arguments
+        self._options = {name: arguments[name] for name in _PASSED_ON if arguments.get(name)}
         self._shapes: Mapping[str, Any] = arguments["shape_override"] or {}
 
     def of_keras(self, model: Any, signature: Any) -> Result:
@@ -123,7 +143,7 @@ class _Export:
         ]
         names = {x.name: spec.name or x.name for x, spec in zip(function.inputs, specs, strict=False)}
         graph = self._converted(function, list(names), None, names)
-        tensors = {x.name: key for x, key in zip(function.outputs, graph.outputs, strict=True)}
+        tensors = {x.name: key for x, key in zip(function.outputs, graph.outputs, strict=False)}
         return self._result(graph, names | ({} if model is None else _keras_outputs(model, graph)), tensors)
 
     def of_names(self, source: object, inputs: Names, outputs: Names, new_names: Mapping[str, str]) -> Result:
@@ -131,14 +151,14 @@ class _Export:
 
     def _converted(self, source: object, inputs: Names, outputs: Names, keys: Mapping[str, str] | None = None) -> Graph:
         if self._shapes and not inputs:
-            inputs = list(api.convert(source, outputs=outputs, optimize=False).inputs)
+            inputs = api.input_names(source, self._options | {"outputs": outputs})
         shapes: dict[str, Any] = dict.fromkeys(inputs or ())
         old = {key: name for name, key in (keys or {}).items()}
         for name, shape in self._shapes.items():
             if (key := find_name(old.get(name, name), shapes)) is None:
                 raise UsageError(f"shape_override names {name!r}, which is none of the inputs {list(shapes)}")
             shapes[key] = shape
-        return api.convert(source, shapes, outputs)
+        return api.convert(source, shapes, outputs, **self._options)
 
     def _result(self, graph: Graph, new_names: Mapping[str, str], tensors: Mapping[str, str] | None = None) -> Result:
         arguments = self._arguments
@@ -151,10 +171,11 @@ class _Export:
         graph = renamed(
             graph, *([new_names.get(name, name) for name in ports] for ports in (graph.inputs, graph.outputs))
         )
-        model, storage = (
-            _with_storage(graph, options) if arguments["large_model"] else (to_onnx(graph, **options), None)
-        )
-        if arguments["output_path"]:
+        is_large = arguments.get("large_model")
+        model, storage = _with_storage(graph, options) if is_large else (to_onnx(graph, **options), None)
+        if arguments.get("name"):
+            model.graph.doc_string = f"converted from {arguments['name']}"
+        if arguments.get("output_path"):
             _write(Path(arguments["output_path"]), model, storage)
         return model, storage
 

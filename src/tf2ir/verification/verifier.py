@@ -9,10 +9,9 @@ from typing import Any
 import numpy.typing as npt
 
 from tf2ir import passes
-from tf2ir.api import convert_with_notes, is_archive
+from tf2ir.api import convert_with_notes, is_archive, options_for
 from tf2ir.export.engines import silenced
 from tf2ir.frontend import finished, open_model
-from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import NoReferenceError
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, UsageError
@@ -30,13 +29,13 @@ class Verifier:
     """Reads a model once; `faithful` is its import. `options` are those of `convert` that choose a part of it."""
 
     def __init__(self, source: object, **options: Any) -> None:
-        self._source, self._options = source, Options.of(**options)
+        self._source, self._options = source, options_for(source, options)
         if is_archive(source):
             raise ConversionError(
                 f"{source} is converted already, and holds no TensorFlow model to compare with; verify the model that "
                 "it was made from"
             )
-        chosen = Options.of(**options)
+        chosen = self._options
         with silenced():  # A custom layer is traced by TensorFlow.
             reader = open_model(source, chosen)
         self.attempt, self._runtime = reader.attempt(chosen), reader.runtime

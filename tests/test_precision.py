@@ -43,6 +43,24 @@ def test_float32_gives_the_model_of_a_float32_policy(policy, is_file, tmp_path):
     assert casts(model) == 0 and len(model.graph.node) <= 10
 
 
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_float32_lifts_the_recurrent_layers_and_the_attention_of_a_file(policy, tmp_path):
+    def sequence_model(policy):
+        x = keras.Input((8, 3))
+        y = keras.layers.LSTM(4, return_sequences=True, dtype=policy)(x)
+        y = keras.layers.GRU(4, return_sequences=True, dtype=policy)(y)
+        y = keras.layers.LayerNormalization(dtype=policy)(keras.layers.MultiHeadAttention(2, 3, dtype=policy)(y, y))
+        return keras.Model(x, keras.layers.Activation("linear", dtype="float32")(y))
+
+    mixed, plain = sequence_model(policy), sequence_model("float32")
+    mixed.set_weights(plain.get_weights())
+    mixed.save(tmp_path / "model.keras")
+    graph = tf2ir.convert(tmp_path / "model.keras", precision="float32")
+    (got,) = tf2ir.run(graph, dict.fromkeys(graph.inputs, IMAGE[0])).values()
+    np.testing.assert_allclose(got, plain(IMAGE[0]), atol=2e-5)
+    assert [node.kind for node in graph.nodes].count("recurrent") == 2
+
+
 def test_float32_leaves_a_pinned_bfloat16_value_unrounded():
     specs = [tf.TensorSpec([1], tf.bfloat16, name) for name in "xy"]
     function = tf.function(lambda x, y: tf.cast(x * y, tf.float32)).get_concrete_function(*specs)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
+import numpy.typing as npt
 
 from tf2ir.ir import Builder, Node, ops
 from tf2ir.ir.tensor_type import DType
@@ -35,3 +36,10 @@ def cast(b: Builder, x: Node, dtype: DType) -> Node:
             if not np.array_equal(x.constant.astype(dtype), x.constant):
                 return Builder.apply(b, ops.Cast(dtype), x)
     return b.cast(x, dtype)
+
+
+def weights(b: Builder, value: npt.ArrayLike, dtype: DType) -> Node:
+    """A stored array that its layer casts to `dtype`."""
+    if dtype == np.float16 and _overruled.get() == "float32":
+        return cast(b, b.constant(value, np.float32), dtype)
+    return b.constant(value, dtype)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tf2ir.frontend.building import half_precision
 from tf2ir.frontend.keras.builder import KerasBuilder
 from tf2ir.frontend.keras.config import Arguments, Layer
 from tf2ir.frontend.keras.structures import leaves_of
@@ -80,7 +81,7 @@ class Call:
         self.training = False
         self._read: set[str] = set()
         self.quantization, _, policy = (policy_name(layer.config) or "").rpartition("_from_")
-        self.is_bfloat16 = policy.endswith("bfloat16")
+        self.is_bfloat16 = policy.endswith("bfloat16") and half_precision.rounds_to_bfloat16()
         # Before layers had policies, they computed in the dtype of their input.
         self.has_policy = "float" in policy and not self.writer.is_standalone
         floats = [x.node.dtype for x in self.inputs if x.node.dtype.kind == "f"] or [np.dtype(np.float32)]
@@ -158,7 +159,7 @@ class Call:
 
     def constant(self, value: Any) -> Node:
         """In the dtype that the layer computes in."""
-        node = self.b.constant(value, self.dtype)
+        node = half_precision.weights(self.b, value, self.dtype)
         return self.b.to_bfloat16(node) if self.is_bfloat16 else node
 
     def floats(self, x: Node) -> Node:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tf2ir.frontend.building import slices
+from tf2ir.frontend.building import half_precision, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import along, require_rank
 from tf2ir.frontend.keras.builder import KerasBuilder
@@ -134,7 +134,7 @@ class Cell:
             window = Window.of(geometry.count, pads=pads)
 
             def convolved(b: FoldingBuilder, x: Node, hidden: Node) -> Node:
-                return b.add(x, b.conv(hidden, b.constant(kernel, call.dtype), window, geometry.layout))
+                return b.add(x, b.conv(hidden, half_precision.weights(b, kernel, call.dtype), window, geometry.layout))
 
             return _scanned(
                 b, partial(self._step, convolved, geometry.channel_axis), self._projected, state, mask, reverse
@@ -177,8 +177,8 @@ class Cell:
     def _dense_step(self, weights: Array, bias: Array) -> Step:
         def recalled(b: FoldingBuilder, hidden: Node, gate: int) -> Node:
             part = slice(gate * self._units, (gate + 1) * self._units)
-            y = b.dot(hidden, b.constant(weights[:, part], hidden.dtype))
-            return b.add(y, b.constant(bias[part], hidden.dtype)) if bias.any() else y
+            y = b.dot(hidden, half_precision.weights(b, weights[:, part], hidden.dtype))
+            return b.add(y, half_precision.weights(b, bias[part], hidden.dtype)) if bias.any() else y
 
         def gru_step(b: FoldingBuilder, x: Node, state: Sequence[Node]) -> list[Node]:
             gate, candidate = (partial(ACTIVATIONS[name], b) for name in self._activations)
@@ -188,8 +188,8 @@ class Cell:
             return [b.add(b.mul(update, hidden), b.mul(b.sub(1, update), candidate(b.add(parts[2], kept))))]
 
         def total(b: FoldingBuilder, x: Node, hidden: Node) -> Node:
-            y = b.add(x, b.dot(hidden, b.constant(weights, x.dtype)))
-            return b.add(y, b.constant(bias, x.dtype)) if bias.any() else y
+            y = b.add(x, b.dot(hidden, half_precision.weights(b, weights, x.dtype)))
+            return b.add(y, half_precision.weights(b, bias, x.dtype)) if bias.any() else y
 
         return gru_step if self.kind == "gru" else partial(self._step, total, -1)
 

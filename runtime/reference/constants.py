@@ -39,7 +39,8 @@ def _folded(op: ops.Op, operands: Sequence[Node], result: TensorType | None = No
     arrays = [operand.op.value for operand in operands if isinstance(operand.op, ops.Constant)]
     if len(arrays) < len(operands) or type(op) not in KERNELS or op.binds or op.symbolic_dims():
         return None
-    elements = static((result or infer_type(op, [operand.type for operand in operands], Guards())).size)
+    result = result or infer_type(op, [operand.type for operand in operands], Guards())
+    elements = max(static(tensor.size) for tensor in result.tensors)
     if elements > SMALL_CONSTANT_ELEMENTS and elements > sum({id(array): array.size for array in arrays}.values()):
         return None
     if elements * _reads_per_element(op, arrays) > MAX_FOLDED_MULTIPLY_ADDS:

@@ -37,6 +37,13 @@ def scalars(**values):
     return "".join(f"{name}: f32[1, 1, 1, 1] = constant([{value}])\n" for name, value in values.items())
 
 
+def test_the_top_k_of_a_constant_is_folded():
+    b = Builder()
+    values, indices = b.results(b.apply(ops.TopK(2), b.constant(np.float32([1, 7, 3, 7]))))
+    folded = passes.fold_constants(b.finish({"values": values, "indices": indices}))
+    assert [node.constant.tolist() for node in folded.outputs.values()] == [[7, 7], [1, 3]]
+
+
 def test_constants_fold_but_do_not_grow():
     text = """
         x: f32[100, 100] = input('x')

@@ -193,7 +193,7 @@ def test_mutated_graphs(meta_graph):
 
 def test_inspecting_mutated_graphs(meta_graph, tmp_path):
     def attempt(rng):
-        inspection = inspect_model(str(write_mutant(meta_graph, rng)), {}, command=repr, spell=str)
+        inspection = inspect_model(str(write_mutant(meta_graph, rng)), {}, command=repr, as_flag=str)
         write_page(tmp_path / "page.html", inspection)
         if inspection.findings.obstacle:
             raise ConversionError(inspection.findings.obstacle)

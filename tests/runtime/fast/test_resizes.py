@@ -14,6 +14,6 @@ def test_resized_pixels_are_tensorflows_to_the_bit(name, mode, tuning):
     feeds = {"x0:0": np.float32(np.random.default_rng(0).integers(0, 256, (1, 6, 7, 3))).repeat(5, 1).repeat(5, 2)}
     graph = traced.convert()
     toy = Target("the toy", lambda node: node.kind != "resize")
-    spelled = [lower(graph, toy)] if name == "ResizeBilinear" else []
-    for results in (tf2ir.run(graph, feeds), *(tf2ir.run(x, feeds, reference=True) for x in (graph, *spelled))):
+    decomposed = [lower(graph, toy)] if name == "ResizeBilinear" else []
+    for results in (tf2ir.run(graph, feeds), *(tf2ir.run(x, feeds, reference=True) for x in (graph, *decomposed))):
         np.testing.assert_equal(list(results.values()), list(traced.tensorflow(feeds)))

@@ -35,7 +35,9 @@ def _to_bits(x: Values, stored: DType, integer: DType) -> Values:
     nearest = np.floor(np.log(np.maximum(size, float(limits.tiny))) / math.log(2) + (0.5 - limits.minexp))
     exponent = np.minimum(nearest, len(powers) - 1).astype(integer)
     exponent = np.maximum(exponent - (size < take(powers, exponent)).astype(integer), 0)
-    significand = (size / take(powers, exponent) * unit).astype(integer)  # Its leading 1 adds to the exponent.
+    scaled = size / take(powers, exponent) * unit  # Its leading 1 adds to the exponent.
+    # An engine that computes float16 in float32 may not have rounded it yet.
+    significand = (scaled if stored == x.dtype else np.rint(scaled)).astype(integer)
     special = (len(powers) + 1) * unit + (x != x).astype(integer) * (unit // 2)
     is_negative = (x < 0) | (1 / x < 0)
     sign = is_negative.astype(integer) * -(1 << (limits.bits - 1))

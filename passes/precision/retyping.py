@@ -70,6 +70,8 @@ def widened(graph: Graph, is_body: bool = False) -> Graph:
             b.add_node(node, op, list(map(wide, node.operands)))
         elif isinstance(node.op, ops.Result):
             b.add_node(node, node.op, [b.rebuilt[node.operands[0]]])
+        elif isinstance(node.op, ops.Bitcast):  # Its bits are those of the model's own dtype.
+            b.add_node(node, node.op, [b.value(x, x.dtype) for x in node.operands])
         else:
             b.add_retyped(node, [] if isinstance(node.op, ops.Input) and not is_body else [_HALF], _SINGLE)
     outputs = {name: wide(x) if is_body else b.value(x, x.dtype) for name, x in graph.outputs.items()}

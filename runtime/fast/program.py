@@ -15,7 +15,7 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.decompose import Target, lower
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast.call import Call, LayerTime
-from tf2ir.runtime.fast.derived_sizes import DerivedSizes
+from tf2ir.runtime.fast.early_sizes import EarlySizes
 from tf2ir.runtime.fast.execution.interrupts import keeping_numpy_settings
 from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
 from tf2ir.runtime.fast.planner import layers
@@ -42,7 +42,7 @@ class Program:
         self._threads = threads
         self._runner = None
         if not reference:
-            self._all_sizes = DerivedSizes(layers.prepare(graph))
+            self._all_sizes = EarlySizes(layers.prepare(graph))
             self._runner = _runner(self._all_sizes.graph)
         self._lowered = lower(graph, Target("NumPy", has=_has_reference_kernel)) if reference else graph
         self._idle: dict[tuple[object, Hashable], list[Plan]] = {}

@@ -50,6 +50,13 @@ def test_a_float_is_read_in_other_widths(name):
     assert_all_give(runners(traced.convert(optimize=False)), feeds, traced.tensorflow(feeds))
 
 
+@pytest.mark.parametrize("precision", [None, "float16", "float32"])
+def test_the_bits_of_a_result_are_those_of_the_models_own_dtype(precision):
+    traced = Traced(lambda x, k: [tf.bitcast(x * 3, tf.int16), tf.bitcast(k + 15000, tf.float16)], "f16[n]", "i16[n]")
+    feeds = traced.feeds({"n": 50})
+    assert_all_give(runners(traced.convert(precision=precision)), feeds, traced.tensorflow(feeds))
+
+
 SCORES = {
     "an input": (lambda x: x, False),
     "negated": (lambda x: -tf.abs(x), False),

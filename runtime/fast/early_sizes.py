@@ -11,7 +11,7 @@ _MAX_ELEMENTS = 256
 _REMEMBERED_SIZES = 64
 
 
-class DerivedSizes:
+class EarlySizes:
     """`graph` is the given one without such binders. Calling this adds their values to the inputs' sizes."""
 
     def __init__(self, graph: Graph) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops, rewrite
+from tf2ir.ir.dims import product
+from tf2ir.ir.ops.base import permute
 from tf2ir.ir.patterns import anything, op, scalar
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array, TupleType
@@ -24,8 +26,7 @@ _ONE = np.ones(())
 _VARIANCE, _EPSILON = anything(), scalar(lambda value: value >= 0)
 _DEVIATION = op(("sqrt", "rsqrt"), (op("relu", _VARIANCE) | op("max", _VARIANCE, 0) | _VARIANCE) + _EPSILON)
 _X = anything()
-_MEAN_SQUARE = op(ops.Reduce, _X * _X | op("pow", _X, 2))
-_ROOT_MEAN_SQUARE = op(("sqrt", "rsqrt"), _MEAN_SQUARE + _EPSILON)
+_SQUARE = _X * _X | op("pow", _X, 2)
 
 
 @dataclass
@@ -56,8 +57,8 @@ class _Statistics:
             return {"r": _ONE}
         if node.kind == "div" and node.operands[1] is self.root and self.root.kind == "sqrt":
             return _multiply(self.expand(node.operands[0], seen), {"r": _ONE})
-        if node.op == ops.Reduce("mean", self.axes):
-            return _mean(self.expand(node.operands[0], seen))
+        if (mean := _as_mean(node)) and mean.axes == self.axes:
+            return _mean(self.expand(mean.x, seen))
         if node.kind not in ("add", "sub", "mul", "neg", "pow"):
             raise LookupError
         first, second = (self.expand(node.operands[index], seen) for index in (0, -1))
@@ -109,8 +110,7 @@ def _statistics_under(root: Node) -> _Statistics | None:
     """If a square root is the standard deviation of some tensor, return that tensor and the axes."""
     for found in _DEVIATION.matches(root):
         variance, epsilon = found[_VARIANCE], found.number(_EPSILON)
-        for mean in _means_under(variance):
-            statistics = _Statistics(mean.operands[0], _axes_of(mean))
+        for statistics in _means_under(variance):
             seen: dict[Node, Polynomial] = {}
             try:
                 polynomial = statistics.expand(variance, seen)
@@ -118,23 +118,31 @@ def _statistics_under(root: Node) -> _Statistics | None:
                 continue
             if polynomial.keys() == {"q", "mm"} and np.all(polynomial["q"] == 1) and np.all(polynomial["mm"] == -1):
                 return _Statistics(statistics.x, statistics.axes, epsilon, root, [root, root.operands[0], *seen])
-    if (rms := _ROOT_MEAN_SQUARE.match(root)) and (axes := _axes_of(rms[_MEAN_SQUARE])):
-        nodes = [root, root.operands[0], rms[_MEAN_SQUARE], *rms[_MEAN_SQUARE].operands]
-        return _Statistics(rms[_X], axes, rms.number(_EPSILON), root, nodes, is_centred=False)
+    for found in _DEVIATION.matches(root):
+        if (mean := _as_mean(found[_VARIANCE])) and (square := _SQUARE.match(mean.x)):
+            nodes = [root, root.operands[0], found[_VARIANCE], mean.x]
+            return _Statistics(square[_X], mean.axes, found.number(_EPSILON), root, nodes, is_centred=False)
     return None
 
 
-def _axes_of(node: Node) -> tuple[int, ...]:
-    return node.op.axes if isinstance(node.op, ops.Reduce) and node.op.kind == "mean" else ()
+def _as_mean(node: Node) -> _Statistics | None:
+    """If the node is a mean, return its operand and axes. JAX writes one as a sum and a quotient."""
+    match node:
+        case Node(ops.Reduce("mean", axes), (x,)):
+            return _Statistics(x, axes)
+        case Node(ops.Elementwise("div"), (Node(ops.Reduce("sum", axes), (x,)) as total, count)):
+            is_count = count.splat == product(permute(x.shape, axes)) and total.type == node.type
+            return _Statistics(x, axes) if is_count else None
+    return None
 
 
-def _means_under(variance: Node) -> list[Node]:
+def _means_under(variance: Node) -> list[_Statistics]:
     nearby = [variance]
     for node in nearby:
-        if len(nearby) < _MAX_NODES and (_axes_of(node) or isinstance(node.op, ops.Elementwise)):
+        if len(nearby) < _MAX_NODES and isinstance(node.op, ops.Elementwise | ops.Reduce):
             nearby.extend(x for x in dict.fromkeys(node.operands) if x not in nearby)
     # The farthest first: Keras takes the variance of data that it has centred already.
-    return [node for node in reversed(nearby) if _axes_of(node)]
+    return [mean for node in reversed(nearby) if (mean := _as_mean(node))]
 
 
 def _normalized(b: Rewriter, node: Node, statistics: _Statistics) -> Node | None:

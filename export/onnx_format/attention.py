@@ -31,9 +31,10 @@ def attention(
 ) -> Node | None:
     added = biases(modifiers)
     hides = op.fill <= _HIDING_FILL and not added
-    if result.dtype == np.float16 or key.shape[-1] == 0 or (op.zero_masked and not hides):
-        return None
     is_native = b.runs("Attention", result.dtype) and query.shape[-1] != 0
+    zeroes_weights = op.zero_masked and not hides  # and not only whole rows of the result
+    if result.dtype == np.float16 or key.shape[-1] == 0 or (zeroes_weights and (op.additive or not is_native)):
+        return None
     if is_native and hides and op.causal and op.offset == 0 and not modifiers:
         return _native(b, result, query, key, value, None, scale=op.scale, is_causal=1)
     mask, kept = whole_mask(b, op, query, key, modifiers), None
@@ -41,17 +42,17 @@ def attention(
         fill = _ABSORBING_FILL if hides and (op.zero_masked or not op.additive) else op.fill
         masked = b.elementwise("select", mask, b.constant(0, result.dtype), fill)
         added[:1] = [reduce(b.add, added[:1], masked)]
-        kept = None if op.additive or fill <= _ABSORBING_FILL else mask
+        kept = None if op.additive or (fill <= _ABSORBING_FILL and not zeroes_weights) else mask
     if is_native:
         bias = reduce(b.add, added) if added else None
         if kept and bias:
-            key, value, bias = _with_blank_keys(b, key, value, bias, kept)
+            key, value, bias = _with_blank_keys(b, key, value, bias, kept, zeroes_weights)
         y = _native(b, result, query, key, value, bias, scale=op.scale)
     else:
         scores = _scaled_scores(b, query, key, op.scale)
         scores = b.mul(scores, b.cast(kept, result.dtype)) if kept else scores
         y = b.dot(b.softmax(reduce(b.add, added, scores)), value)
-    return b.mul(y, b.cast(b.reduce("any", mask, [-1]), y.dtype)) if mask and op.zero_masked else y
+    return b.mul(y, b.cast(b.reduce("any", mask, [-1]), y.dtype)) if mask and op.zero_masked and hides else y
 
 
 def _scaled_scores(b: OnnxLowering, query: Node, key: Node, scale: float) -> Node:
@@ -62,13 +63,19 @@ def _scaled_scores(b: OnnxLowering, query: Node, key: Node, scale: float) -> Nod
     return b.dot(query if scale == 1 else b.mul(query, scale), key)
 
 
-def _with_blank_keys(b: OnnxLowering, key: Node, value: Node, bias: Node, mask: Node) -> tuple[Node, Node, Node]:
+def _with_blank_keys(
+    b: OnnxLowering, key: Node, value: Node, bias: Node, mask: Node, zeroes_weights: bool
+) -> tuple[Node, Node, Node]:
     """Give each value a second key, of zeros, which takes the place of its own wherever the score is to be replaced."""
     count = key.shape[-1]
+
+    def doubled(x: Node, axis: int) -> Node:
+        return b.pad_axis(x, x.rank + axis, (0, count))
+
     halves = [b.elementwise("select", mask, *pair) for pair in ((bias, -math.inf), (-math.inf, bias))]
     return (
-        b.pad(key, with_item([(0, 0)] * key.rank, key.rank - 1, (0, count))),
-        b.concat([value, value], -2),
+        doubled(key, -1),
+        doubled(value, -2) if zeroes_weights else b.concat([value, value], -2),
         b.concat([b.broadcast(x, (*x.shape[:-1], count)) for x in halves], -1),
     )
 

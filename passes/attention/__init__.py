@@ -115,6 +115,8 @@ class _Scores:
     biases: tuple[Node, ...] = ()
     own_masks: tuple[Node, ...] = ()
     """The masks in the shape that the model gave them, until a view moves them."""
+    shift: float = 0
+    """What the model has added to every score. Softmax ignores it, so it is left out, and taken off a later fill."""
     is_past_softmax: bool = False
 
     @staticmethod
@@ -150,7 +152,7 @@ class _Scores:
                 found = self.indicators.of(others[0])
                 kept = found and self.indicators.where(found, index == 1)
                 return kept is not None and self._replace(link, kept[0], fill)
-            case ops.Elementwise("mul" | "div") if (factor := others[0].scalar) is not None:
+            case ops.Elementwise("mul" | "div") if (factor := others[0].splat) is not None:
                 is_scale = not self.is_past_softmax and factor > 0 and (node.kind == "mul" or index == 0)
                 return is_scale and self._scale(factor if node.kind == "mul" else 1 / factor)
             case ops.Elementwise("mul"):
@@ -176,7 +178,7 @@ class _Scores:
 
     def _scale(self, factor: float) -> bool:
         self.op = replace(self.op, scale=self.op.scale * factor, fill=self.op.fill * factor)
-        self.biases = tuple(self.b.mul(bias, factor) for bias in self.biases)
+        self.biases, self.shift = tuple(self.b.mul(bias, factor) for bias in self.biases), self.shift * factor
         return is_moderate(self.op.scale) and (factor <= 1 or not (self.masks or self.biases))
 
     def _replace(self, link: _Link, masks: tuple[Node, ...], fill: float) -> bool:
@@ -186,6 +188,7 @@ class _Scores:
             return fill == 0 and bool(masks) and set(masks) == set(self.own_masks)
         if not masks:
             return True
+        fill -= self.shift
         if self.masks and (self.biases or self.op.additive or fill != self.op.fill):
             return False
         moved = tuple(self._keys_last(link, mask) for mask in masks)
@@ -197,12 +200,13 @@ class _Scores:
 
     def _add(self, link: _Link, bias: Node) -> bool:
         if (shift := bias.splat) is not None:
-            return abs(shift) <= 1  # Softmax ignores a shift, but a large one is a way to round.
+            self.shift += shift
+            return abs(shift) <= 1  # A large one is a way to round.
         found = None if self.biases else self.indicators.of(bias)
         masks, fill = (found and self.indicators.where(found, 0)) or ((), 0)
         if masks and not self.masks and fill < 0:
             self._replace(link, masks, fill)
-            self.op = replace(self.op, additive=True)
+            self.op = replace(self.op, fill=fill, additive=True)
         elif masks and set(masks) == set(self.own_masks) and self.op.fill == 0:
             self.op = replace(self.op, fill=fill)  # The model multiplies by its mask, and then adds the fill.
         else:

@@ -14,6 +14,8 @@ from tf2ir.passes.constants import apply_folded
 from tf2ir.runtime.reference import evaluate
 
 _DEEPEST = 16
+_LARGEST_POSITION = 1 << 20
+"""Sums of such positions neither round in float32 nor wrap in int32."""
 
 
 class Indicator(NamedTuple):
@@ -57,6 +59,8 @@ class Indicators:
             return Indicator((), value, value)
         if node.constant is not None:
             return self._constant(node)
+        if node.kind == "greater" and (both := self._both_greater(*node.operands)):
+            return self.of(both, depth)
         if isinstance(node.op, ops.Elementwise | ops.Cast):
             parts = [part for x in node.operands if (part := self.of(x, depth))]
             return _combined(node, parts) if len(parts) == len(node.operands) else None
@@ -64,6 +68,14 @@ class Indicators:
         if not is_view or not (inner := self.of(node.operands[0], depth)):
             return None
         return inner._replace(masks=tuple(self._viewed(node, mask) for mask in inner.masks))
+
+    def _both_greater(self, x: Node, limit: Node) -> Node | None:
+        """KerasHub joins masks of integers by their minimum, which exceeds a limit just where both of them do."""
+        least = x.operands[0] if x.kind == "reshape" else x
+        if least.kind != "min" or x.dtype.kind == "f" or limit.scalar is None:
+            return None
+        sides = [self._b.elementwise("greater", side, limit.scalar) for side in least.operands]
+        return self._b.reshape(self._b.elementwise("and", *sides), x.shape)
 
     def _viewed(self, view: Node, mask: Node) -> Node:
         if isinstance(view.op, ops.Broadcast):
@@ -164,7 +176,7 @@ class _Linear(NamedTuple):
 
 def _linear(node: Node, depth: int) -> _Linear | None:
     zero, one = _Linear(0, (0,) * node.rank), _Linear(1, (0,) * node.rank)
-    if not depth or node.dtype not in (bool, np.int32, np.int64):
+    if not depth or node.dtype not in (bool, np.int32, np.int64, np.float32):
         return None
     if not node.operands:
         return None if node.dtype == bool else _linear_leaf(node)
@@ -202,9 +214,10 @@ def _linear_leaf(node: Node) -> _Linear | None:
         return _Linear(0, (0 if node.shape == (1,) else 1,))
     if isinstance(node.op, ops.Dims) and len(node.op.values) == 1:
         return _Linear(node.op.values[0], (0,) * node.rank)
-    if (array := node.constant) is None or not array.size:
+    if (given := node.constant) is None or not given.size or not np.all(np.abs(given) < _LARGEST_POSITION):
         return None
+    array = given.astype(np.int64)
     differences = [np.unique(np.diff(array, axis=axis)) for axis in range(array.ndim)]
-    if any(len(steps) > 1 for steps in differences):
+    if np.any(array != given) or any(len(steps) > 1 for steps in differences):
         return None
     return _Linear(array.item(0), tuple(steps.item() if len(steps) else 0 for steps in differences))

@@ -1,5 +1,6 @@
 """Attention as libraries write it, and lookalikes. The graph before the pass is the oracle, on every way to run it."""
 
+import random
 import tracemalloc
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import tf2ir
 from tests.export.onnx_format.harness import attributes, load, op_types
+from tests.support.effort import rounds
 from tests.support.graphs import assert_same_outputs, count
 from tf2ir import passes
 from tf2ir.ir import Builder, ops, verify
@@ -118,11 +120,16 @@ FORMS = {
     "bare": lambda p: p.attend(p.scores()),
     "bert": lambda p: p.attend(p.scores() / 2 + (1 - p.padding.astype("f")) * -1e4),
     "causal": lambda p: p.attend((p.columns - p.rows <= 0).choose(p.scores() * 0.3, -1e9)),
-    "past only": lambda p: p.attend((p.rows > p.columns).choose(p.scores(), -1e9)),
+    "past only": lambda p: p.attend((p.rows.astype("f") - 1 >= p.columns.astype("f")).choose(p.scores(), -1e9)),
     "future only": lambda p: p.attend((p.rows <= p.columns).choose(p.scores(), -1e9)),
     "window": lambda p: p.attend(((p.rows >= p.columns) & (p.rows - p.columns < 2)).choose(p.scores(), -1e9)),
     "added mask": lambda p: p.attend(p.scores() + (1 - ((p.padding > 0) & (p.rows >= p.columns)).astype("f")) * -1e9),
     "lowest fill": lambda p: p.attend((p.padding == 0).choose(LOWEST, p.scores() + p.bias)),
+    "zeroed with a bias": lambda p: (m := p.padding > 0).choose(p.softmax(m.choose(p.scores() + p.bias, -3)), 0) @ p.v,
+    "least mask": lambda p: p.attend(
+        (np.minimum(p.padding, (p.rows >= p.columns).astype("i")) > 0).choose(p.scores(), -1e9)
+    ),
+    "shift before a mask": lambda p: p.attend((p.scores() + 0.5) * (p.padding > 0).astype("f")),
     "mild fill": lambda p: p.attend((p.padding == 0).choose(-2, p.scores())),
     "scaled bias": lambda p: p.attend((p.scores() + p.bias) / 4 - p.bias),
     **{form.__name__: form for form in (gpt2, keras_3, keys_first, heads_in_the_batch, with_a_cache)},
@@ -130,7 +137,7 @@ FORMS = {
     **{form.__name__: form for form in (broadcast_scores, dynamic_broadcasts)},
 }
 CAUSAL = {"causal", "past only", "window", "added mask", "gpt2", "keras_3", "with_a_cache", "groups_in_the_rows"}
-CAUSAL |= {"dynamic_broadcasts"}
+CAUSAL |= {"least mask", "dynamic_broadcasts"}
 
 LOOKALIKES = {
     "softmax over the queries": lambda p: p.softmax(p.scores(), 2) @ p.v,
@@ -171,6 +178,44 @@ def test_each_form_is_one_node_with_the_same_values(name, is_pinned):
     for feeds in [feeds_of(4, 5)] if is_pinned else [feeds_of(4, 5), feeds_of(6, 3), feeds_of(1, 1)]:
         for run in runs:
             assert_same_outputs(run(feeds), interpret(graph, feeds), by_largest=True)
+
+
+def random_chain(p, rng):
+    padding, past = p.padding > 0, p.rows >= p.columns
+    masks = rng.sample([padding, past, p.rows - 1 > p.columns, padding & past, ~padding | ~past, p.rows < 2], 2)
+    views = [
+        (lambda x: x, lambda x: x),
+        (lambda x: p.order(x, 2, 0, 3, 1), lambda x: p.order(x, 1, 3, 0, 2)),
+        (
+            lambda x: x.reshape([x.shape[0], *([1, 1] if x.shape[1] == 1 else [2, 2]), *x.shape[2:]]),
+            lambda x: x.reshape([p.n, HEADS, p.s, p.t]),
+        ),
+    ]
+    steps = [
+        lambda x, mask, bias, fill: x * rng.choice([0.5, 2]),
+        lambda x, mask, bias, fill: x + 0.25,
+        lambda x, mask, bias, fill: x - bias,
+        lambda x, mask, bias, fill: mask.choose(fill, x),
+        lambda x, mask, bias, fill: x + (1 - mask.astype("f")) * fill,
+        lambda x, mask, bias, fill: mask.choose(x, fill),
+        lambda x, mask, bias, fill: x * mask.astype("f"),
+    ]
+    x, (there, back) = p.scores(), rng.choice(views)
+    for step in rng.choices(steps, k=3):
+        x = back(step(there(x), there(rng.choice(masks)), there(p.bias), rng.choice([-2, -1e4, -1e9, -1e30, 3])))
+    return rng.choice([p.softmax(x), p.softmax(x), masks[0].choose(p.softmax(x), 0)]) @ p.v
+
+
+def test_random_chains_keep_their_values():
+    feeds, fused_count = feeds_of(4, 5), 0
+    for seed in range(rounds(60)):
+        graph = graph_of(lambda p, seed=seed: random_chain(p, random.Random(seed)))
+        fused = passes.optimize(specialize(graph, {"n": 3, "s": 4, "t": 5} if seed % 2 else {}))
+        if count(fused, "attention"):
+            fused_count += 1
+            for run in (tf2ir.compile(fused), *(load(tf2ir.to_onnx(fused, opset=opset)) for opset in (18, 23))):
+                assert_same_outputs(run(feeds), interpret(graph, feeds), by_largest=True)
+    assert fused_count > rounds(60) / 4
 
 
 @pytest.mark.parametrize("name", LOOKALIKES)

@@ -252,6 +252,11 @@ MOMENTS = (
             "xx = mul(x, x); q = reduce(xx, kind='sum', axes=[3]); e = add(q, slope); r = sqrt(e); y = div(x, r)",
             "mul reduce add sqrt div",
         ),
+        (
+            "n: f32[1, 1, 1, 1] = constant([2]); xx = mul(x, x); t = reduce(xx, kind='sum', axes=[3]); q = div(t, n); "
+            "e = add(q, slope); r = sqrt(e); y = div(x, r)",
+            "rms_normalize",
+        ),
         ("s = sqrt(v); e = add(s, slope); y = div(d, e)", "reduce sub mul reduce sqrt add div"),
         ("e = add(v, slope); r = rsqrt(e); y = mul(x, r)", "reduce sub mul reduce add rsqrt mul"),
         (

@@ -100,7 +100,7 @@ class Engine:
 
 def apply_rules(graph: Graph, *rules: Rule) -> Graph:
     """Rewrite each node of a graph by the first rule that gives a result. Bodies stay as they are."""
-    fitting = cache(lambda *keys: [rule for rule in rules if not set(keys).isdisjoint(rule.keys)])
+    fitting: Callable[..., list[Rule]] = cache(lambda *keys: [x for x in rules if not set(keys).isdisjoint(x.keys)])
 
     def first_result(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node | None:
         for rule in fitting(type(node.op), node.kind):

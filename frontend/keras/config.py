@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tf2ir.frontend.keras import keras_1
 from tf2ir.frontend.keras.structures import decoded, leaves_of, map_leaves
 from tf2ir.frontend.keras.writer import Writer
@@ -26,6 +28,11 @@ class Reference:
     result: int
     dtype: str | None = None
     shape: tuple[int | None, ...] | None = None
+
+
+@dataclass(frozen=True)
+class _Constant:
+    value: Any
 
 
 class Arguments(NamedTuple):
@@ -166,7 +173,7 @@ def _implied_input(first: Layer, built_shape: Any) -> Layer:
 
 def _wiring(model: Layer, stated: dict[str, Any], writer: Writer) -> Network:
     calls = {
-        (layer.name, number): _arguments(node, model)
+        (layer.name, number): _arguments(node, model, layer)
         for layer in model.children.values()
         for number, node in enumerate(decoded(layer.entry.get("inbound_nodes") or []))
     }
@@ -190,7 +197,7 @@ def _wiring(model: Layer, stated: dict[str, Any], writer: Writer) -> Network:
     return Network(renumbered, inputs, map_leaves(Reference, from_zero, outputs))
 
 
-def _arguments(node: Any, model: Layer) -> Arguments:
+def _arguments(node: Any, model: Layer, layer: Layer) -> Arguments:
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
         positional, named = list(_references(node["args"], model)), _references(node["kwargs"], model)
         if not positional:
@@ -199,6 +206,8 @@ def _arguments(node: Any, model: Layer) -> Arguments:
     # Before Keras 3, a node is the first argument, and each tensor in it repeats the named ones.
     named = {}
     first = _references(node, model, named)
+    # A function takes a constant as plain numbers, and a layer as a tensor.
+    first = map_leaves(_Constant, lambda x: x.value if "function" in layer.config else np.array(x.value), first)
     return Arguments([first], _references(named, model))
 
 
@@ -211,7 +220,7 @@ def _references(item: Any, model: Layer, named: dict[str, Any] | None = None) ->
         case [str(layer), int(call), result, *rest] if layer in model.children or layer == _CONSTANT:
             if named is not None and rest:
                 named.update(rest[0] or {})
-            return result if layer == _CONSTANT else Reference(layer, call, int(result))
+            return _Constant(result) if layer == _CONSTANT else Reference(layer, call, int(result))
         case [str(layer), int(), int(), *_]:
             raise ConversionError(f"its config is damaged: there is no layer {layer!r}")
         case dict():

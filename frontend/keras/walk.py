@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tf2ir.frontend.keras.builder import KerasBuilder
 from tf2ir.frontend.keras.config import Arguments, Layer
 from tf2ir.frontend.keras.custom import CustomObjects
 from tf2ir.frontend.keras.files.saved import Saved, damage
 from tf2ir.frontend.keras.functions import call_function, function_name, is_function
+from tf2ir.frontend.keras.functions.table import tensor
 from tf2ir.frontend.keras.layers.call import Call, NotTranslatedError, Tensor
 from tf2ir.frontend.keras.plan import Step, Use, result_name, wrapped_plan
 from tf2ir.frontend.keras.structures import flatten, leaves_of, map_leaves
@@ -15,6 +18,7 @@ from tf2ir.frontend.keras.weights import Binder
 from tf2ir.frontend.translator_table import Translator
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.errors import blaming
+from tf2ir.ir.ops.base import require
 
 FirstState = Callable[[Layer, int, Node], Node]
 """What one part of a stateful layer's state is when the model is called, given its stored value."""
@@ -83,7 +87,7 @@ class Walk:
         return [Tensor(self.b.to_bfloat16(y), None, True) if target == "bfloat16" else Tensor(y)]
 
     def _apply_layer(self, translator: Translator, layer: Layer, arguments: Arguments) -> list[Tensor]:
-        positional, named = list(arguments.positional), dict(arguments.named)
+        positional, named = self._with_constants(arguments)
         if isinstance(positional[0], list) and len(positional[0]) == 1 and self.writer.major < 3:
             positional[0] = positional[0][0]
         call = Call(self, layer, Arguments(positional, named))
@@ -113,6 +117,17 @@ class Walk:
             mask = call.mask if self.writer.major < 3 else carried
             tensors[0].mask = mask if isinstance(mask, Node) else None
         return tensors
+
+    def _with_constants(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
+        """Arrays as tensors. Keras 2 stores a named one as nested lists."""
+
+        def is_numbers(value: Any) -> bool:
+            return isinstance(value, list) and all(isinstance(leaf, int | float) for leaf in flatten(value) or [None])
+
+        named = {key: np.array(value) if is_numbers(value) else value for key, value in arguments.named.items()}
+        positional, named = map_leaves(np.ndarray, lambda x: Tensor(tensor(self.b, x)), [arguments.positional, named])
+        require(all(isinstance(x, Tensor) for x in flatten(positional[0])), "its input must be tensors")
+        return positional, named
 
     def _autocast(self, call: Call) -> None:
         """Floats take the layer's dtype: in Keras 2 those of the first argument. Keras 3 at first lost their masks."""

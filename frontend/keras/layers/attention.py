@@ -81,7 +81,10 @@ def attention(
     # Keras 3 at first gave this mask no axis for the queries, so that it fits only a batch of one.
     if value_mask and (is_causal or writer.major < 3 or (writer.since(3, 12) and value_mask.rank == 2)):
         value_mask = expanded(b, value_mask, -2)
-    mask = _all_of(b, [value_mask, _causal(b, *scores.shape[-2:]) if is_causal else None])
+    causal = _causal(b, *scores.shape[-2:]) if is_causal else None
+    if causal and scores.rank == 2 and writer.major < 3:  # Keras 3 gives it a batch, whatever the inputs' rank.
+        causal = b.reshape(causal, scores.shape)
+    mask = _all_of(b, [value_mask, causal])
     large = 65504.0 if scores.dtype == np.float16 else 1e9
     if mask is None:
         weights = b.softmax(scores)

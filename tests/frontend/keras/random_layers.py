@@ -155,7 +155,8 @@ def over_time(d, x):
 def conv(d, x):
     count = len(x.shape) - 2
     options = {"padding": d.choice(["same", "valid"]), "data_format": d.data_format(), "use_bias": d.flip()}
-    options |= {"strides": d.randint(1, 3)} if d.random() < 0.8 else {"dilation_rate": 2}
+    # TensorFlow's Conv3D shifts its windows where the stride passes the kernel by two.
+    options |= {"strides": min(d.randint(1, 3), 2 if count == 3 else 3)} if d.random() < 0.8 else {"dilation_rate": 2}
     size, kind = d.sizes(count, 3), d.choice(["Conv", "Conv", "Depthwise", "Separable", "Transpose", "Other"])
     if kind == "Depthwise":
         return d.layer(f"DepthwiseConv{count}D")(size, depth_multiplier=d.randint(1, 2), **options)(x)

@@ -5,6 +5,7 @@ from functools import reduce
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import tf2ir
@@ -109,6 +110,8 @@ def test_a_layer_that_nested_models_share(suffix, tmp_path):
         (SEQUENCES[:, 0], lambda: layers.Discretization([-1.0, 0.0], output_mode="multi_hot")),
         (np.uint8(SEQUENCES[..., None] * 9 + 99), lambda: layers.Resizing(5, 3)),
         (SEQUENCES, lambda: lambda x: layers.BatchNormalization()(x, training=True)),
+        (SEQUENCES, lambda: lambda x: layers.Add()([x, tf.constant(SEQUENCES[:1])])),
+        (SEQUENCES, lambda: lambda x: layers.MultiHeadAttention(2, 2)(x, x, attention_mask=tf.eye(3)[None] < 1)),
         pytest.param(SEQUENCES[..., None], lambda: layers.AutoContrast((-1, 2)), marks=keras_3),
         pytest.param(SEQUENCES, lambda: layers.Pipeline([layers.Rescaling(2.0), layers.Dense(2)]), marks=keras_3),
         pytest.param(

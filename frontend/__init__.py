@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+from tf2ir.frontend.building.half_precision import read_for
 from tf2ir.frontend.keras.files.detection import is_keras_file
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import Attempt, Reader
@@ -53,6 +54,13 @@ def open_model(source: object, options: Options) -> Reader:
             raise UsageError(f"{name} does not apply to a {found.name} model", remedy=remedy)
     reader: Reader = resolve_name(found.reader)(source, options)
     return reader
+
+
+def translated(reader: Reader, options: Options) -> tuple[Graph, Sequence[str | Remedy]]:
+    """The model's graph, without the roundings that `precision` overrules, and what its user should know of it."""
+    with read_for(options.precision):
+        attempt = reader.attempt(options)
+        return finished(reader, options, attempt), attempt.notes
 
 
 def finished(reader: Reader, options: Options, attempt: Attempt) -> Graph:

@@ -16,6 +16,7 @@ from tf2ir.ir.dims import at_least
 from tf2ir.ir.graph import cached_property
 from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static_shape
 from tf2ir.passes.decompose import Target
+from tf2ir.passes.precision.choice import may_skip_rounding
 
 _AXES_AS_INPUT_FROM = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13}
 _STOP_A_TRANSPOSE = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Shape")
@@ -128,7 +129,16 @@ class OnnxLowering(TargetLowering):
         """The dtype in which the opset and the engines run the op exactly as they would in this one, if any."""
         if op_type == "DequantizeLinear" and self.opset >= 28 and self.works_around("no_qdq_in_opset_28"):
             return None
-        return working_dtype(op_type, dtype, self.opset, self.target.missing_kernels)
+        missing = self.target.missing_kernels
+        if dtype == np.float16 and self.works_around("round_half_by_casts"):
+            wide = working_dtype(op_type, dtype, self.opset, missing | {(op_type, "f16")})
+            if wide != dtype and self.source not in self._unrounded:
+                return wide
+        return working_dtype(op_type, dtype, self.opset, missing)
+
+    @cached_property
+    def _unrounded(self) -> set[Node]:
+        return self.outer._unrounded if self.outer else may_skip_rounding(self.graph)
 
     def native(self, op_type: str, result: TensorType, *inputs: Node | None, **attributes: Attribute) -> Node:
         return self.written(Native(op_type, result, attributes, _absent(inputs)), *filter(None, inputs))

@@ -1,4 +1,4 @@
-"""Chooses the nodes that compute in a narrower float.
+"""Chooses the nodes that compute in float16.
 
 The layers do, and the ops that are listed as safe follow their operands. No data is at hand, so the activations of a
 trained model are taken to be of ordinary size, and only what the graph itself does to that size is followed.
@@ -6,7 +6,7 @@ trained model are taken to be of ordinary size, and only what the graph itself d
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tf2ir.ir.dims import product
 from tf2ir.ir.ops.control import Loop
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.rewriting import all_nodes
-from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.rounding import is_trained
 
 _LARGEST, _LEAST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
@@ -24,6 +24,8 @@ _ORDINARY = 2.0**10
 """A value that is scaled by more than this, up or down, leaves too little of float16's range."""
 _UNBOUNDED = 2.0**16
 """The scale that is assumed of a square, an exponential, a size, and a sum of unknown length."""
+_COARSE = 2.0**5
+"""Adding this much in float16 is a way to round an ordinary value."""
 _BOX_COORDINATES = 4
 
 _LAYERS = (ops.Conv, ops.Dot, ops.Recurrent)
@@ -31,13 +33,14 @@ _ARITHMETIC = {"add", "sub", "mul", "div"}
 _NORMS = {"normalize", "rms_normalize"}
 _SQUASHING = {"sigmoid", "tanh", "hard_sigmoid", "erf"}
 _BOUNDED = {*_NORMS, *_SQUASHING, "softmax", "sin", "cos", "atan", "atan2", "asin", "acos", "erfc", "sign"}
+_COMPARISONS = {"less", "less_equal", "greater", "greater_equal"}
 _FOLLOWERS = {
     *(*ops.DATA_MOVERS, *_ARITHMETIC, *_SQUASHING, "pool", "resize", "cast", "select", "max", "min", "clip"),
     *("abs", "neg", "relu", "leaky_relu", "elu", "softplus", "silu", "gelu", "gelu_tanh", "hard_swish"),
-    *("less", "less_equal", "greater", "greater_equal"),
+    *_COMPARISONS,
 }
 _NEED_ALL_DIGITS = {
-    *("floor", "ceil", "round", "mod", "sin", "cos", "log", "equal", "not_equal", "fft"),
+    *("floor", "ceil", "round", "sign", "mod", "sin", "cos", "log", "equal", "not_equal", "fft"),
     *("top_k", "non_max_suppression", "quantize", "fake_quantize"),
 }
 
@@ -71,26 +74,20 @@ def is_float(node: Node) -> bool:
 class Chooser:
     """Knows what becomes of each value of a graph and its bodies, and so decides on one node after another."""
 
-    def __init__(self, graph: Graph, dtype: DType) -> None:
-        self.dtype = dtype
+    def __init__(self, graph: Graph) -> None:
         nodes = list(all_nodes(graph))
         sources = _sources(nodes)
         self._biases = {node.operands[0]: node for node in nodes if _is_bias(node)}
         layers = (node for node in nodes if isinstance(node.op, _LAYERS))
         self._before_a_layer = closure((x for node in layers for x in node.operands), sources.__getitem__)
-
-        def decided_by(node: Node) -> list[Node]:
-            """The last digits of a trained layer's result are noise anyway."""
-            return [x for x in sources[node] if is_float(x) and not is_trained(x.operands[0] if _is_bias(x) else x)]
-
-        self._exact = closure((x for node in nodes if _needs_all_digits(node) for x in decided_by(node)), decided_by)
+        self._exact = _deciding(filter(_needs_all_digits, nodes), sources)
 
     def choose(self, node: Node, values: dict[Node, Value]) -> Value:
         """Decide on a node that has no bodies. `values` holds what is known of the earlier ones."""
         floats = [x for x in node.operands if is_float(x)]
         variables = [values[x] for x in floats if _weights(x) is None]
-        if is_float(node) and node.dtype.itemsize <= self.dtype.itemsize:
-            return Value(node.dtype == self.dtype, True)
+        if is_float(node) and node.dtype == np.float16:
+            return Value(True, True)
         if isinstance(node.op, _LAYERS) and floats:
             return self._layer(node, floats, merged(variables))
         if not floats:
@@ -138,6 +135,37 @@ class Chooser:
         return all(x.is_narrow for x in variables) and not decodes and node.kind != "sigmoid"
 
 
+def may_skip_rounding(graph: Graph) -> set[Node]:
+    """The nodes whose float16 results an engine may hand on unrounded: those around layers that decide nothing."""
+    nodes = list(all_nodes(graph))
+    sources, users = _sources(nodes), defaultdict[Node, list[Node]](list)
+    for node in nodes:
+        for x in sources[node]:
+            users[x].append(node)
+    layers = [node for node in nodes if isinstance(node.op, (*_LAYERS, ops.Attention))]
+    around = closure(layers, sources.__getitem__) | closure(layers, users.__getitem__)
+    rounding = [
+        node for node in nodes if _needs_all_digits(node) or node.kind in _COMPARISONS or _rounds_by_adding(node)
+    ]
+    return around.keys() - {*_deciding(rounding, sources), *rounding}
+
+
+def _deciding(targets: Iterable[Node], sources: Mapping[Node, list[Node]]) -> Collection[Node]:
+    """The values whose last digits reach the targets. Those of a trained layer's result are noise anyway."""
+
+    def decided_by(node: Node) -> list[Node]:
+        return [x for x in sources[node] if is_float(x) and not is_trained(x.operands[0] if _is_bias(x) else x)]
+
+    return closure((x for node in targets for x in decided_by(node)), decided_by)
+
+
+def _rounds_by_adding(node: Node) -> bool:
+    if node.kind not in ("add", "sub") or node.dtype != np.float16:
+        return False
+    is_learned = _is_bias(node) and node.operands[1].splat is None
+    return not is_learned and any(x.constant is not None and _peak(x.constant) >= _COARSE for x in node.operands)
+
+
 def _sources(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
     """The values from which each is computed, into bodies and out of them."""
     sources: dict[Node, list[Node]] = defaultdict(list)
@@ -161,7 +189,7 @@ def _needs_all_digits(node: Node) -> bool:
 
 
 def _follows(node: Node) -> bool:
-    """Whether the op gives about the same in a narrower float, if its operands and its result fit."""
+    """Whether the op gives about the same in float16, if its operands and its result fit."""
     match node.op:
         case ops.Reduce(kind):
             return kind not in ("sum", "prod")

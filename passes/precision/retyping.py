@@ -13,7 +13,8 @@ from tf2ir.passes.decompose.table import decompose
 from tf2ir.passes.precision.choice import Chooser, Value, is_float, merged
 from tf2ir.passes.rules import Rule, apply_rules
 
-_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_HALF, _SINGLE, _DOUBLE = map(np.dtype, (np.float16, np.float32, np.float64))
+_WIDER = (_SINGLE, _DOUBLE)
 
 
 class _Retyper(Builder):
@@ -31,7 +32,8 @@ class _Retyper(Builder):
         if (old, dtype) not in self._casts:
             user, self.origin = self.origin, old.origin.without_tensor
             if new.constant is not None:
-                self._casts[old, dtype] = self.constant(new.constant.astype(dtype))
+                with np.errstate(over="ignore"):  # The limits of float64 stand for no limit.
+                    self._casts[old, dtype] = self.constant(new.constant.astype(dtype))
             elif isinstance(old.op, ops.Broadcast):
                 self._casts[old, dtype] = self.apply(old.op, self.value(old.operands[0], dtype))
             else:
@@ -55,35 +57,34 @@ class _Retyper(Builder):
         self.add_node(node, op, operands)
 
 
-def widened(graph: Graph, is_body: bool = False) -> Graph:
-    """The graph with float32 in place of float16, in a body's inputs and outputs too."""
-    if not is_body and not any(is_float(node) and node.dtype == _HALF for node in all_nodes(graph)):
+def in_float32(graph: Graph, is_body: bool = False) -> Graph:
+    """The graph with float32 in place of other floats, in a body's inputs and outputs too."""
+    others = [_HALF, _DOUBLE]
+    if not is_body and not any(is_float(node) and node.dtype in others for node in all_nodes(graph)):
         return graph
     b = _Retyper(graph)
 
-    def wide(x: Node) -> Node:
-        return b.value(x, _SINGLE if x.dtype == _HALF else x.dtype)
+    def single(x: Node) -> Node:
+        return b.value(x, _SINGLE if x.dtype in others else x.dtype)
 
     for node in graph.nodes:
         if node.op.bodies:
-            op = node.op.with_bodies([widened(body, True) for body in node.op.bodies])
-            b.add_node(node, op, list(map(wide, node.operands)))
+            op = node.op.with_bodies([in_float32(body, True) for body in node.op.bodies])
+            b.add_node(node, op, list(map(single, node.operands)))
         elif isinstance(node.op, ops.Result):
             b.add_node(node, node.op, [b.rebuilt[node.operands[0]]])
-        elif isinstance(node.op, ops.Bitcast):  # Its bits are those of the model's own dtype.
-            b.add_node(node, node.op, [b.value(x, x.dtype) for x in node.operands])
         else:
-            b.add_retyped(node, [] if isinstance(node.op, ops.Input) and not is_body else [_HALF], _SINGLE)
-    outputs = {name: wide(x) if is_body else b.value(x, x.dtype) for name, x in graph.outputs.items()}
+            # A bitcast's bits are those of the model's own dtype, and a requantize has a float64 factor.
+            is_fixed = isinstance(node.op, ops.Bitcast | ops.Requantize) or (node.kind == "input" and not is_body)
+            b.add_retyped(node, [] if is_fixed else others, _SINGLE)
+    outputs = {name: single(x) if is_body else b.value(x, x.dtype) for name, x in graph.outputs.items()}
     return remove_dead_nodes(b.finish(outputs))
 
 
-def narrowed(graph: Graph, dtype: DType) -> Graph:
-    """The graph with `dtype` in place of wider floats, where that is safe. If it is nowhere, the graph itself."""
-    if not any(is_float(node) and node.dtype.itemsize > dtype.itemsize for node in all_nodes(graph)):
-        return graph
+def narrowed(graph: Graph) -> Graph:
+    """The graph with float16 in place of wider floats, where that is safe. If it is nowhere, the graph itself."""
     parts = _without_attention(graph)
-    narrower = _Narrower(Chooser(parts, dtype))
+    narrower = _Narrower(Chooser(parts))
     result, _ = narrower.rebuilt(parts, [Value()] * len(graph.inputs))
     return result if narrower.has_narrowed else graph
 
@@ -97,9 +98,7 @@ def _without_attention(graph: Graph) -> Graph:
 
 class _Narrower:
     def __init__(self, chooser: Chooser) -> None:
-        self._chooser, self._dtype = chooser, chooser.dtype
-        self._wider = [np.dtype(x) for x in (np.float32, np.float64) if np.dtype(x).itemsize > self._dtype.itemsize]
-        self.has_narrowed = False
+        self._chooser, self.has_narrowed = chooser, False
 
     def rebuilt(self, graph: Graph, inputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The new graph, and what is known of its outputs, which keep their dtypes."""
@@ -115,14 +114,11 @@ class _Narrower:
             else:
                 if node not in values:
                     values[node] = self._chooser.choose(node, values)
-                is_narrow = values[node].is_narrow and not self._is_narrow_already(node)
+                is_narrow = values[node].is_narrow and (node.kind == "cast" or node.type.tensors[0].dtype != _HALF)
                 self.has_narrowed |= is_narrow
-                b.add_retyped(node, self._wider if is_narrow else [], self._dtype)
+                b.add_retyped(node, _WIDER if is_narrow else [], _HALF)
         outputs = {name: b.value(x, x.dtype) for name, x in graph.outputs.items()}
         return remove_dead_nodes(b.finish(outputs)), [values[x] for x in graph.outputs.values()]
-
-    def _is_narrow_already(self, node: Node) -> bool:
-        return node.kind != "cast" and node.type.tensors[0].dtype == self._dtype
 
     def _add_control(self, b: _Retyper, node: Node, operands: list[Value]) -> list[Value]:
         """A carried value keeps its dtype, since its errors add up over the iterations."""
@@ -130,7 +126,7 @@ class _Narrower:
         operands[:count] = (x._replace(is_narrow=False, is_delicate=True) for x in operands[:count])
         rebuilt = [self.rebuilt(body, operands[len(operands) - len(body.inputs) :]) for body in node.op.bodies]
         fed = [
-            b.value(x, self._dtype if value.is_narrow and x.dtype in self._wider else x.dtype)
+            b.value(x, _HALF if value.is_narrow and x.dtype in _WIDER else x.dtype)
             for x, value in zip(node.operands, operands, strict=True)
         ]
         b.add_node(node, node.op.with_bodies([body for body, _ in rebuilt]), fed)

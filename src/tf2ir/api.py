@@ -14,8 +14,7 @@ import numpy.typing as npt
 from tf2ir import passes
 from tf2ir.export.exporters import BOUNDARY_OPTIONS, EXPORTERS
 from tf2ir.export.files import Written, check_output
-from tf2ir.frontend import finished, open_model
-from tf2ir.frontend.building.half_precision import read_for
+from tf2ir.frontend import open_model, translated
 from tf2ir.frontend.options import Inputs, Options
 from tf2ir.frontend.unnamed_inputs import with_input_names
 from tf2ir.ir import Graph, ops
@@ -142,9 +141,7 @@ def _imported(
 ) -> tuple[Graph, Sequence[str | Remedy]]:
     reader = open_model(source, options)
     announce("translating")
-    with read_for(options.precision):
-        attempt = reader.attempt(options)
-        return finished(reader, options, attempt), attempt.notes
+    return translated(reader, options)
 
 
 def is_archive(source: object) -> TypeGuard[FilePath]:

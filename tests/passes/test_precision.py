@@ -158,6 +158,16 @@ def test_a_plain_network_has_casts_only_at_its_inputs_and_outputs():
     assert not any(tensor.data_type == tensor.FLOAT for tensor in model.graph.initializer)
 
 
+@pytest.mark.parametrize(
+    "decide", [lambda y: np.ceil(y / 3 / 0.1), lambda y: y * 3 + 1536 - 1536, lambda y: y / 3 * 3 < y]
+)
+def test_onnx_runtime_rounds_a_models_own_float16_where_that_decides(decide):
+    graph = built(lambda x: decide(x @ constant(x, np.eye(WIDTH))), dtype=np.float16)
+    feeds = {"x": noise(500, WIDTH).astype(np.float16) * 20}
+    (got,) = onnxruntime.InferenceSession(tf2ir.to_onnx(graph).SerializeToString()).run(None, feeds)
+    np.testing.assert_array_equal(got, interpret(graph, feeds)["y"])
+
+
 def test_a_graph_without_a_float_layer_is_left_alone():
     graph = built(lambda x: quantized(x * 2))
     assert passes.to_float16(graph) is graph

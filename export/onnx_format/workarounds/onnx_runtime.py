@@ -27,6 +27,11 @@ switch(
         Resize LSTM GRU RNN Atan Asin Acos Erf Elu Softplus Gelu HardSigmoid HardSwish LeakyRelu PRelu""",
 )
 switch("max_for_float64_relu", "`Max` in place of a float64 `Relu`", "Cannot load it before a `Clip`", f64="Relu")
+switch(
+    "round_half_by_casts",
+    "float16 ops in float32 between casts, where their rounding decides or the model has no layer",
+    "Does not round between float16 ops",
+)
 switch("no_qdq_in_opset_28", "Arithmetic in place of QDQ in opset 28", "Has no such kernels")
 switch("explicit_pads", "`Pad` in place of `auto_pad`", "Fails with dilation, or a window shorter than its stride")
 switch("check_pool_window", "A check that a pool's window fits its data", "Makes up a window where none fits")

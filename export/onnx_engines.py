@@ -22,7 +22,7 @@ def openvino(path: Path, outputs: Sequence[str]) -> Run:
     """In float32, where a processor that has bfloat16 would get that by default."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # It would report the import.
     model = import_module("openvino").Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    # An input that is also an output has both names.
+    # An input also has the names of the ops on it that were dropped.
     return lambda feeds: list(model({x: feeds[min(x.names & feeds.keys())] for x in model.inputs}).values())
 
 
@@ -40,7 +40,7 @@ def opencv(path: Path, outputs: Sequence[str]) -> Run:
 
 
 def tract(path: Path, outputs: Sequence[str]) -> Run:
-    os.environ.setdefault("RUST_LIB_BACKTRACE", "0")  # A backtrace would bury each error's message.
+    os.environ["RUST_BACKTRACE"] = "0"  # A backtrace would bury each error's message, and is slow.
     model = import_module("tract").onnx().load(str(path)).into_model().into_runnable()
     return lambda feeds: [y.to_numpy() for y in model.run([np.array(x, order="C") for x in feeds.values()])]
 

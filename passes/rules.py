@@ -51,8 +51,6 @@ class Scope(Enum):
     ALL = auto()
     TARGET = auto()
     """Only that of the engine's own target, since the form is slow or wrong on another engine."""
-    PORTABLE = auto()
-    """Only the portable file, which it makes fail on the engine where that would be wrong."""
 
 
 class Workaround(NamedTuple):

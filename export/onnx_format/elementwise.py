@@ -26,6 +26,10 @@ NATIVE: dict[str, tuple[str, dict[str, Attribute]]] = {
 
 
 def elementwise(b: OnnxLowering, op: ops.Elementwise, result: TensorType, *operands: Node) -> Node | None:
+    if op.function == "equal" and operands[0].dtype == bool and b.works_around("xor_for_bools"):
+        return b.elementwise("not", b.native("Xor", result, *operands))
+    if op.function == "div" and result.dtype.kind == "f" and operands[0].scalar == 1:
+        return b.native("Reciprocal", result, operands[1])  # MNN gets Div of a constant 1 wrong.
     if op.function in NATIVE:
         op_type, attributes = NATIVE[op.function]
         if b.runs(op_type, operands[0].dtype):
@@ -37,27 +41,22 @@ def cast(b: OnnxLowering, op: ops.Cast, result: TensorType, x: Node) -> Node:
     return b.native("Cast", result, x, to=ELEMENT_TYPES[op.dtype])
 
 
-def scalar(node: Node) -> np.generic | None:
-    """The value of a constant that has one element."""
-    return node.constant.flat[0] if node.constant is not None and node.constant.size == 1 else None
-
-
 def bitcast(b: OnnxLowering, op: ops.Bitcast, result: TensorType, x: Node) -> Node | None:
     return b.native("BitCast", result, x, to=ELEMENT_TYPES[op.dtype]) if b.runs("BitCast", x.dtype) else None
 
 
 def _clip(b: OnnxLowering, result: TensorType, x: Node, low: Node, high: Node) -> Node | None:
-    bottom, top = scalar(low), scalar(high)
+    bottom, top = low.scalar, high.scalar
     if bottom is None or top is None or not np.less_equal(bottom, top) or not b.runs("Clip", x.dtype):
         return None
-    return b.native("Clip", result, x, b.constant(bottom), b.constant(top))
+    return b.native("Clip", result, x, b.constant(bottom, x.dtype), b.constant(top, x.dtype))
 
 
 def _leaky_relu(b: OnnxLowering, result: TensorType, x: Node, slope: Node) -> Node | None:
     if not b.runs("PRelu", x.dtype) or x.shape != result.shape:
         return None
-    if (alpha := scalar(slope)) is not None:
-        return b.native("LeakyRelu", result, x, alpha=float(alpha.item()))
+    if (alpha := slope.scalar) is not None:
+        return b.native("LeakyRelu", result, x, alpha=float(alpha))
     return b.native("PRelu", result, x, slope)
 
 

@@ -1,19 +1,23 @@
 """A builder that writes ONNX ops, and what it can tell of their values before the file runs."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Self
 
 import numpy as np
 import numpy.typing as npt
 
 from tf2ir.export.onnx_format.dtypes import working_dtype
+from tf2ir.export.onnx_format.ranges import SIZE, Ranges
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute, Enclosing, Native, Regrouped
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.export.target_ops import MAX_SHARED_ELEMENTS, TargetLowering, op_name
 from tf2ir.ir import ConversionError, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.graph import cached_property
+from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static_shape
 from tf2ir.passes.decompose import Target
 from tf2ir.passes.precision.choice import may_skip_rounding
@@ -23,7 +27,9 @@ _STOP_A_TRANSPOSE = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Shape")
 
 _NEVER_NEGATIVE = {"Shape", "Range", "NonZero", "NonMaxSuppression", "ArgMax", "ArgMin", "Relu"}
 _SIGN_FROM = {
-    **dict.fromkeys(("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"), slice(1)),
+    **dict.fromkeys(
+        ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"), slice(1)
+    ),
     **dict.fromkeys(("Slice", "Gather", "Floor", "Ceil", "Round", "CumSum", "ReduceMax", "ReduceMin"), slice(1)),
     **dict.fromkeys(("Add", "Mul", "Div", "Min", "Concat"), slice(None)),
     **dict.fromkeys(("Where", "Clip"), slice(1, None)),
@@ -43,9 +49,17 @@ class ValueFacts:
     quantized_weights: dict[Node, tuple[ops.Op, Sequence[Array]]] = field(default_factory=dict)
     unsigned: dict[Node, Node] = field(default_factory=dict)
     """For an int8 value, the uint8 one that is 128 more."""
+    serial_numbers: Iterator[int] = field(default_factory=itertools.count)
+    masked_layers: set[Node] = field(default_factory=set)
+    """The recurrent nodes whose `sequence_lens` come of a mask."""
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges()
 
     def note(self, node: Node, op: Native) -> Node:
         op_type, operands = op.name, node.operands
+        self.ranges.note(node, op_type)
         pushed = [self.behind_transpose[x] for x in operands if x in self.behind_transpose]
         if op_type == "Transpose":
             self.behind_transpose[node] = not pushed and op.attributes["perm"] == (0, 3, 1, 2)
@@ -73,6 +87,10 @@ class ValueFacts:
 class OnnxTarget(Target):
     opset: int
     qdq: bool
+
+    @cached_property
+    def has_one_engine(self) -> bool:
+        return len({workaround.engine for workaround in self.workarounds}) == 1
 
     @cached_property
     def missing_kernels(self) -> frozenset[tuple[str, str]]:
@@ -106,6 +124,16 @@ class OnnxLowering(TargetLowering):
         if isinstance(values, list | tuple):
             return self.shared((repr(values), dtype), lambda: make(values, dtype))
         return make(values, dtype)
+
+    @cached_property
+    def weights_held_once(self) -> Container[Node]:
+        """The source's large constants that stand in several of its bodies."""
+        return self.outer.weights_held_once if self.outer else shared_weights(self.graph)
+
+    def locate(self, name: str, x: Node, axis: int | None) -> None:
+        super().locate(name, x, axis)
+        if axis is None:
+            self.facts.ranges.known[x] = SIZE
 
     def is_found(self, name: str) -> bool:
         """Whether the data decides a size, and not the shapes of the model's inputs."""
@@ -144,10 +172,14 @@ class OnnxLowering(TargetLowering):
         return self.written(Native(op_type, result, attributes, _absent(inputs)), *filter(None, inputs))
 
     def written(self, op: Native, *operands: Node) -> Node:
-        """One ONNX op, between casts where it must work in a wider dtype. Rules that name the op come first."""
+        """One ONNX op, unless a rule that names it gives another form."""
         for rule in self.target.rules_for(Native, op.name):
             if found := rule.rewrite(self, op, op.type, *operands):
                 return found
+        return self.as_it_is(op, *operands)
+
+    def as_it_is(self, op: Native, *operands: Node) -> Node:
+        """One ONNX op, between casts where it must work in a wider dtype."""
         dtype, result = operands[-1 if op.name == "Where" else 0].dtype, op.type
         if (wide := self.working_dtype(op.name, dtype)) is None:
             raise ConversionError(f"{op.name} does not run on {dtype} in opset {self.opset}; cast the model to float32")
@@ -171,14 +203,21 @@ class OnnxLowering(TargetLowering):
         """The results of one ONNX op, which must run on these dtypes as they are."""
         return self._picked(Native(op_type, TupleType(results), attributes, _absent(inputs)), inputs)
 
-    def enclose(self, op_type: str, results: Sequence[TensorType], *inputs: Node | None, **bodies: Graph) -> list[Node]:
+    def enclose(
+        self,
+        op_type: str,
+        results: Sequence[TensorType],
+        *inputs: Node | None,
+        attributes: Mapping[str, Attribute] = MappingProxyType({}),
+        **bodies: Graph,
+    ) -> list[Node]:
         """The results of an op with subgraphs."""
         captured: dict[Node, None] = {}
         for body in bodies.values():
             own = set(body.nodes)
             read = [*(operand for node in body.nodes for operand in node.operands), *body.outputs.values()]
             captured |= {node: None for node in read if node not in own}
-        op = Enclosing(op_type, TupleType(results), {}, _absent(inputs), bodies, len(captured))
+        op = Enclosing(op_type, TupleType(results), attributes, _absent(inputs), bodies, len(captured))
         return self._picked(op, [*inputs, *captured])
 
     def _picked(self, op: Native, inputs: Sequence[Node | None]) -> list[Node]:
@@ -191,6 +230,11 @@ class OnnxLowering(TargetLowering):
         if not self.runs("Max", x.dtype):
             return self.elementwise("neg", self.elementwise("neg", x))
         return self.native("Max", x.type, x)
+
+    def copied(self, x: Node) -> Node:
+        """`x` behind an Identity of its own, which most engines drop."""
+        op = Native("Identity", x.type, {}, ())
+        return self.facts.note(self.placed(op, x), op)
 
     def widened_in_the_file(self, x: Node, dtype: DType) -> Node:
         """As `cast`, but integer weights that fit in a byte are stored in one."""

@@ -7,7 +7,7 @@ from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Dim, Node, Symbolic, TensorType, ops
 from tf2ir.ir.dims import at_least, names_in, product
 from tf2ir.ir.ops.base import with_item
-from tf2ir.ir.tensor_type import Shape, TupleType
+from tf2ir.ir.tensor_type import Shape
 
 _FAR = 2**63 - 1
 _COMBINES_FROM = {"replace": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
@@ -159,25 +159,10 @@ def scatter(b: OnnxLowering, op: ops.Scatter, result: TensorType, x: Node, indic
     return b.native("ScatterElements", result, x, places, updates, axis=op.axis, **combined)
 
 
-def top_k(b: OnnxLowering, op: ops.TopK, result: TupleType, x: Node) -> Node | None:
-    if 0 in result.items[0].shape:
-        return b.pack([b.full(item, 0) for item in result.items])
-    if (wide := b.working_dtype("TopK", x.dtype)) is None:
-        return None
-    types = [TensorType(wide, result.items[0].shape), result.items[1]]
-    values, indices = b.several("TopK", types, b.cast(x, wide), b.dims([op.k]))
-    b.facts.non_negative.add(indices)
-    return b.pack([b.cast(values, x.dtype), indices])
-
-
 def non_zero(b: OnnxLowering, op: ops.NonZero, result: TensorType, x: Node) -> Node:
     columns = b.native("NonZero", TensorType(INT64, result.shape[::-1]), x)
     b.locate(op.name, columns, 1)
     return b.transpose(columns, (1, 0))
-
-
-def non_max_suppression(b: OnnxLowering, op: ops.NonMaxSuppression, result: TensorType, *operands: Node) -> Node:
-    return b.native("NonMaxSuppression", result, *operands[:2], *(b.reshape(limit, [1]) for limit in operands[2:]))
 
 
 def cumulate(b: OnnxLowering, op: ops.Cumulate, result: TensorType, x: Node) -> Node | None:

@@ -1,7 +1,7 @@
 """Quantized ops in QDQ form: float ops between DequantizeLinear and QuantizeLinear, which runtimes fuse again.
 
-ONNX Runtime fuses them for uint8 alone on x86, so an int8 activation is held as the uint8 that is 128 more. Fake
-quantization takes this form only where that is asked for.
+ONNX Runtime fuses them for uint8 alone on x86, so for it an int8 activation is held as the uint8 that is 128 more.
+Fake quantization takes this form only where that is asked for.
 """
 
 from dataclasses import replace
@@ -76,7 +76,7 @@ def quantize_result(b: OnnxLowering, op: Requantizing, x: Node) -> Node:
 
 
 def quantize_linear(b: OnnxLowering, x: Node, dtype: DType, scale: float, zero: int) -> Node:
-    if dtype == _SIGNED:
+    if dtype == _SIGNED and _holds_unsigned(b):
         return _signed(b, quantize_linear(b, x, _UNSIGNED, scale, zero + _SHIFT))
     if _has_qdq(b, dtype, zero):
         return _linear(b, "QuantizeLinear", x, dtype, scale, zero)
@@ -85,7 +85,7 @@ def quantize_linear(b: OnnxLowering, x: Node, dtype: DType, scale: float, zero: 
 
 
 def dequantize_linear(b: OnnxLowering, x: Node, scale: float, zero: int) -> Node:
-    if x.dtype == _SIGNED:
+    if x.dtype == _SIGNED and _holds_unsigned(b):
         x, zero = _unsigned(b, x), zero + _SHIFT
     if _has_qdq(b, x.dtype, zero):
         return _linear(b, "DequantizeLinear", x, x.dtype, scale, zero)
@@ -132,6 +132,10 @@ def on_unsigned(b: OnnxLowering, op: ops.Op, result: TensorType, *operands: Node
     return _signed(b, b.apply(op, *(_unsigned(b, x) if x.dtype == _SIGNED else x for x in operands)))
 
 
+def _holds_unsigned(b: OnnxLowering) -> bool:
+    return b.works_around("unsigned_activations") or b.works_around("one_quantized_dtype")
+
+
 def _has_qdq(b: OnnxLowering, dtype: DType, zero: int) -> bool:
     return b.runs("DequantizeLinear", dtype) and np.iinfo(dtype).min <= zero <= np.iinfo(dtype).max
 
@@ -157,10 +161,10 @@ def _unsigned(b: OnnxLowering, x: Node) -> Node:
 def _shifted(b: OnnxLowering, x: Node, dtype: DType) -> Node:
     if x.constant is not None:
         return b.constant((x.constant.view(_UNSIGNED) ^ np.uint8(_SHIFT)).view(dtype))
-    source, target = (0, _SHIFT) if dtype == _UNSIGNED else (_SHIFT, 0)
-    if not _has_qdq(b, dtype, target):
-        return b.cast(b.add(b.cast(x, np.int32), target - source), dtype)
-    return _linear(b, "QuantizeLinear", _linear(b, "DequantizeLinear", x, x.dtype, 1, source), dtype, 1, target)
+    shift = _SHIFT if dtype == _UNSIGNED else -_SHIFT
+    if not _has_qdq(b, dtype, shift):
+        return b.cast(b.add(b.cast(x, np.int32), shift), dtype)
+    return _linear(b, "QuantizeLinear", b.cast(x, _FLOAT), dtype, 1, shift)
 
 
 def fake_quantize(

@@ -1,12 +1,12 @@
 """ONNX's ops as nodes of a lowered graph, and the named, plain records that they become. No weight is copied."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tf2ir.export.target_ops import Names, TargetOp
+from tf2ir.export.target_ops import Names, TargetOp, op_name
 from tf2ir.ir import ConversionError, Graph, Node, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.shared_weights import shared_weights
@@ -50,6 +50,7 @@ ELEMENT_TYPES = {
 }
 """ONNX's number for each dtype."""
 _RNN_OPS = ("LSTM", "GRU", "RNN")
+_DROPPED = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand")
 _LAYERS = "Conv|ConvTranspose|MatMul|Gemm|MaxPool|AveragePool|Resize|Loop|If|TopK|NonMaxSuppression|LSTM|GRU|RNN"
 
 
@@ -106,17 +107,18 @@ class GraphRecord(NamedTuple):
                 yield from subgraph.all_nodes()
 
 
-def to_records(graph: Graph, output_types: Mapping[str, TensorType]) -> GraphRecord:
+def to_records(graph: Graph, output_types: Mapping[str, TensorType], workarounds: Container[str]) -> GraphRecord:
     _check_boundary(graph)
-    return _Recorder(graph).record("main", graph, graph.outputs, output_types)
+    return _Recorder(graph, workarounds).record("main", graph, graph.outputs, output_types)
 
 
 class _Recorder:
     """A name is used once in the whole model, since a subgraph sees the names around it."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, workarounds: Container[str]) -> None:
+        self._workarounds, self._inputs = workarounds, set(graph.inputs.values())
         self._node_names, self._tensor_names = Names(layers=_LAYERS), Names([*graph.inputs, *graph.outputs])
-        self._named = self._node_names.of_nodes([x for x in _all_nodes(graph) if isinstance(x.op, Native)])
+        self._named = self._node_names.of_nodes([x for x in all_nodes(graph) if isinstance(x.op, Native)])
         self._tensors = {node: name for name, node in graph.inputs.items()}
         self._main, self._shared = graph, shared_weights(graph, _subgraphs, _weights)
         """A weight that several graphs read is an initializer of the main one."""
@@ -140,7 +142,7 @@ class _Recorder:
         picked: dict[tuple[Node, int], str] = {}
         for node in graph.nodes:
             if node not in tensors and not isinstance(node.type, TupleType):
-                tensors[node] = self._tensor_names.fresh(_tensor_name(node, self._named))
+                tensors[node] = self._tensor_names.fresh(self._after_input(node, _tensor_name(node, self._named)))
             if isinstance(node.op, ops.Result):
                 picked[node.operands[0], node.op.index] = tensors[node]
         own = [node for node in graph.nodes if node not in self._shared]
@@ -151,7 +153,26 @@ class _Recorder:
         for key, node in outputs.items():
             if tensors[node] != key:
                 nodes.append(NodeRecord(self._node_names.fresh(key), "Identity", (tensors[node],), (key,), {}, {}))
+        nodes += [keeper for node in graph.nodes for keeper in self._keepers(node)]
         return GraphRecord(name, {tensors[x]: x.type for x in graph.inputs.values()}, types, nodes, initializers)
+
+    def _after_input(self, node: Node, name: str) -> str:
+        """Where OpenVINO drops an op on an input, the input goes by whichever of their names sorts first."""
+        x = node
+        while op_name(x) in _DROPPED and "name_after_inputs" in self._workarounds:
+            x = x.operands[0]
+        may_be_dropped = not node.origin.tensor or (node.dtype.kind == x.dtype.kind == "i" and node.shape == x.shape)
+        is_first = x in self._inputs and may_be_dropped and name < self._tensors[x]
+        return f"{self._tensors[x]}/{op_name(node)}" if is_first else name
+
+    def _keepers(self, node: Node) -> Iterator[NodeRecord]:
+        """Nodes that read the first values of a loop, unless it is sure to run."""
+        if isinstance(op := node.op, Enclosing) and op.name == "Loop" and "keep_first_values" in self._workarounds:
+            limits = node.operands[: 2 - len(op.absent)]
+            for x in node.operands[len(limits) : len(node.operands) - op.captured]:
+                if x.constant is None and not all(limit.scalar for limit in limits):
+                    name = self._node_names.fresh(f"{self._named[node]}/keep")
+                    yield NodeRecord(name, "Shape", (self._tensors[x],), (self._tensor_names.fresh(name),), {}, {})
 
     def _node(self, node: Node, op: Native, picked: Mapping[tuple[Node, int], str]) -> NodeRecord:
         name, inputs, subgraphs = self._named[node], [self._tensors[operand] for operand in node.operands], {}
@@ -163,17 +184,18 @@ class _Recorder:
                 inputs.insert(place, "")
         if not isinstance(node.type, TupleType):
             return NodeRecord(name, op.name, tuple(inputs), (self._tensors[node],), op.attributes, subgraphs)
+        is_optional = op.name in _RNN_OPS and "name_cell_outputs" not in self._workarounds
         outputs = (
-            picked.get((node, index)) or ("" if op.name in _RNN_OPS else self._tensor_names.fresh(f"{name}/unused"))
+            picked.get((node, index)) or ("" if is_optional else self._tensor_names.fresh(f"{name}/unused"))
             for index in range(len(node.type.items))
         )
         return NodeRecord(name, op.name, tuple(inputs), tuple(outputs), op.attributes, subgraphs)
 
 
-def _all_nodes(graph: Graph) -> Iterator[Node]:
+def all_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         for subgraph in _subgraphs(node):
-            yield from _all_nodes(subgraph)
+            yield from all_nodes(subgraph)
         yield node
 
 

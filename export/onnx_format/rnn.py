@@ -1,6 +1,7 @@
 """Recurrent layers as LSTM, GRU and RNN. The two halves of a bidirectional layer share one node."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,13 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
 }
 _DEFAULT_ACTIVATIONS = {"lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}
 _MOST_NODES_AHEAD = 64
+_NO_CLIP = 1e30
+_NO_NATIVE_NODE: dict[str, Callable[[ops.Recurrent], bool]] = {
+    "loop_for_masked_lstm": lambda op: op.masked and op.cell == "lstm",
+    "loop_for_unusual_cells": lambda op: op.peepholes or not {*op.activations} <= {"sigmoid", "tanh", "relu"},
+    "scan_for_unusual_cells": lambda op: op.masked or op.activations != _DEFAULT_ACTIVATIONS[op.cell],
+}
+"""The layers that each of these workarounds decomposes."""
 
 
 class Direction(NamedTuple):
@@ -41,6 +49,8 @@ def recurrent(b: OnnxLowering, op: ops.Recurrent, result: TupleType, *operands: 
 
 def is_native(b: OnnxLowering, layer: Direction) -> bool:
     x, (batch, units) = layer.given.x, layer.given.hidden.shape
+    if any(b.works_around(name) and applies(layer.op) for name, applies in _NO_NATIVE_NODE.items()):
+        return False
     return b.runs(layer.op.cell.upper(), x.dtype) and isinstance(units, int) and 0 not in (*x.shape, batch, units)
 
 
@@ -49,7 +59,11 @@ def native_layers(b: OnnxLowering, layers: Sequence[Direction], is_prefix: bool 
 
     ONNX takes lengths in place of a mask. Unless the live steps are known to come first, they are moved there.
     """
-    given = layers[0].given
+    op, given = layers[0]
+    if op.reverse and not op.masked and b.works_around("flip_reversed_layers"):
+        forward = Direction(replace(op, reverse=False), given._replace(x=b.reverse(given.x, [0])))
+        hidden, *last = b.results(native_layers(b, [forward])[0])
+        return [b.pack([b.reverse(hidden, [0]), *last])]
     x, mask, (steps, batch, _) = given.x, given.mask, given.x.shape
     lengths = None
     if mask is not None:
@@ -104,7 +118,13 @@ def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths:
     ]
     last = [TensorType(x.dtype, (len(layers), filled, units))] * (2 if op.cell == "lstm" else 1)
     results = [TensorType(x.dtype, (steps, *last[0].shape)), *last]
-    return b.several(op.cell.upper(), results, *inputs, hidden_size=static(units), **_attributes(layers))
+    attributes = _attributes(layers)
+    if op.masked and not x.type.is_static and b.works_around("clip_masked_layers"):
+        attributes["clip"] = _NO_CLIP
+    found = b.several(op.cell.upper(), results, *inputs, hidden_size=static(units), **attributes)
+    if op.masked:
+        b.facts.masked_layers.add(found[0].operands[0])
+    return found
 
 
 def _attributes(layers: Sequence[Direction]) -> dict[str, Attribute]:
@@ -184,7 +204,7 @@ def layer_in_context(b: OnnxLowering, op: ops.Recurrent, result: TensorType, *op
         return None
     is_prefix = layer.op.masked and _is_prefix(node.operands[-1])
     for other in b.graph.users[node.operands[0]]:
-        if other not in b.lowered and _are_halves(node, other) and _lower_operands(b, other, node):
+        if other not in b.lowered and _are_halves(b, node, other) and _lower_operands(b, other, node):
             halves = [other, node] if layer.op.reverse else [node, other]
             packs = native_layers(b, [_lowered_direction(b, half) for half in halves], is_prefix)
             b.lowered |= zip(halves, packs, strict=True)
@@ -197,9 +217,11 @@ def _lowered_direction(b: OnnxLowering, node: Node) -> Direction:
     return Direction(node.op, node.op.named([b.lowered[operand] for operand in node.operands]))
 
 
-def _are_halves(node: Node, other: Node) -> bool:
+def _are_halves(b: OnnxLowering, node: Node, other: Node) -> bool:
     a, z = node.op, other.op
     if not (isinstance(a, ops.Recurrent) and isinstance(z, ops.Recurrent)) or a.reverse == z.reverse:
+        return False
+    if a.activations != z.activations and b.works_around("unmerged_activations"):
         return False
     are_alike = (a.cell, a.reset_after, a.peepholes, a.masked) == (z.cell, z.reset_after, z.peepholes, z.masked)
     shared = [0, -1] if a.masked else [0]

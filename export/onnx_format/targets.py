@@ -12,15 +12,17 @@ from tf2ir.export.onnx_format import (
     reductions,
     resizes,
     rnn,
+    selection,
     sizes,
 )
 from tf2ir.export.onnx_format.integer_layers import integer_layer
 from tf2ir.export.onnx_format.lowering import OnnxLowering, OnnxTarget
 from tf2ir.export.onnx_format.records import IR_VERSIONS
+from tf2ir.export.onnx_format.refusals import with_refusals
 from tf2ir.export.onnx_format.rnn import layer_in_context
 from tf2ir.export.onnx_format.sizes import after, check_guards
 from tf2ir.export.onnx_format.workarounds import workarounds_of
-from tf2ir.export.target_ops import VIEWS, is_small_or_a_view
+from tf2ir.export.target_ops import VIEWS, is_small_or_a_view, op_name
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.errors import Option, Remedy, UsageError
 from tf2ir.ir.rewriting import remove_dead_nodes
@@ -82,8 +84,8 @@ RULES = [
     Rule(ops.Fft, reductions.fft),
     Rule(ops.BindSize, sizes.bind_size),
     Rule(ops.NonZero, movement.non_zero),
-    Rule(ops.NonMaxSuppression, movement.non_max_suppression),
-    Rule(ops.TopK, movement.top_k),
+    Rule(ops.NonMaxSuppression, selection.non_max_suppression),
+    Rule(ops.TopK, selection.top_k),
     Rule(ops.Scatter, movement.scatter),
     Rule(ops.Cumulate, movement.cumulate),
 ]
@@ -118,7 +120,15 @@ class _Model(OnnxLowering):
         inputs = {node: self.apply(node.op) for node in graph.inputs.values()}
         for x in inputs.values():
             self.locate_dimensions(x)
-        outputs = self.lower(graph, inputs)
+        outputs = {name: self._as_output(x) for name, x in self.lower(graph, inputs).items()}
         if verdict := check_guards(self, graph.guards):
             outputs = {name: x if name in graph.inputs else after(self, verdict, x) for name, x in outputs.items()}
-        return remove_dead_nodes(self.finish(outputs))
+        lowered = remove_dead_nodes(self.finish(outputs))
+        refused = with_refusals(self, lowered)
+        return lowered if refused == lowered.outputs else remove_dead_nodes(self.finish(refused))
+
+    def _as_output(self, x: Node) -> Node:
+        if x.constant is not None and not x.constant.size and self.works_around("expand_to_empty"):
+            return self.native("Expand", x.type, self.constant(0, x.dtype), self.dims(x.shape))
+        is_loop_result = isinstance(x.op, ops.Result) and op_name(x.operands[0]) == "Loop"
+        return self.copied(x) if is_loop_result and self.works_around("copy_loop_operands") else x

@@ -90,5 +90,5 @@ def _data_paths(path: Path) -> tuple[Path, ...]:
 
 
 def _model(graph: Graph, opset: int, qdq: bool, target: str | None, without: Collection[str] = ()) -> GraphRecord:
-    lowered = lower(graph, onnx_target(opset, qdq, target).without(without))
-    return to_records(lowered, {name: node.type for name, node in graph.outputs.items()})
+    chosen = onnx_target(opset, qdq, target).without(without)
+    return to_records(lower(graph, chosen), {name: node.type for name, node in graph.outputs.items()}, chosen.switches)

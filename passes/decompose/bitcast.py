@@ -35,7 +35,9 @@ def _to_bits(x: Values, stored: DType, integer: DType) -> Values:
     nearest = np.floor(np.log(np.maximum(size, float(limits.tiny))) / math.log(2) + (0.5 - limits.minexp))
     exponent = np.minimum(nearest, len(powers) - 1).astype(integer)
     exponent = np.maximum(exponent - (size < take(powers, exponent)).astype(integer), 0)
-    scaled = size / take(powers, exponent) * unit  # Its leading 1 adds to the exponent.
+    # An engine that divides by way of the inverse would flush that of the largest power to 0, so it is split in two.
+    divisors = np.minimum(powers, powers[-2])
+    scaled = size / take(divisors, exponent) * take(divisors / powers * unit, exponent)  # Its 1 adds to the exponent.
     # An engine that computes float16 in float32 may not have rounded it yet.
     significand = (scaled if stored == x.dtype else np.rint(scaled)).astype(integer)
     special = (len(powers) + 1) * unit + (x != x).astype(integer) * (unit // 2)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tests.support import engines
+from tf2ir.export import onnx_engines
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,16 @@ class BackEnd:
     """For an engine that approximates more than the dtype's own tolerance allows. Integers stay exact."""
     quantization_steps: int = 0
     """How far the integers of a quantized op may be off, in a format that cannot round as LiteRT does."""
+    integer_bits: int = 64
+    """Fed integers have no more bits than this, for an engine whose limit the manual states."""
+    dtypes: str = ""
+    """If given, it gets no others."""
+
+
+def onnx_engine(load, **details):
+    """A row for the portable file."""
+    usual = {"may_crash": True, "keeps_types": False, "tolerance": 1e-4, "quantization_steps": 1}
+    return BackEnd(".onnx", load, dtypes="f32 i32 i8 bool", **usual, **details)
 
 
 BACK_ENDS = {
@@ -31,6 +42,8 @@ BACK_ENDS = {
     "fast_runtime": BackEnd(".tfir", engines.fast_runtime),
     "onnx_runtime": BackEnd(".onnx", engines.onnx_runtime, quantization_steps=1),
     "onnx_runtime_opset_11": BackEnd(".onnx", engines.onnx_runtime, {"opset": 11}, quantization_steps=1),
+    "opencv": onnx_engine(onnx_engines.opencv, needs_pinned_sizes=True),
+    "tract": onnx_engine(onnx_engines.tract, needs_pinned_sizes=True),
     "tensorflow": BackEnd(".pb", engines.tensorflow),
     "iree_stablehlo": BackEnd(".mlir", engines.iree, {"dialect": "stablehlo"}, may_crash=True, is_slow=True),
     "iree_linalg": BackEnd(".mlir", engines.iree, {"dialect": "linalg"}, may_crash=True, is_slow=True),

@@ -57,6 +57,8 @@ def trials_for(back_end, family, refused=(), thorough=False):
     trials = [trial for name, case in CASES.items() if case.family == family for trial in trials_of(name)]
     if back_end.needs_pinned_sizes:
         trials = [trial for trial in trials if trial.sizes == "pinned"]
+    if back_end.dtypes:
+        trials = [trial for trial in trials if trial.dtype in back_end.dtypes.split()]
     if not back_end.is_slow:
         return trials
 
@@ -122,7 +124,7 @@ def attempt(back_end, trials):
         files = [(specialize(graph, {name: sizes[name] for name in graph.dynamic_dims}), [sizes]) for sizes in choices]
     steps = back_end.quantization_steps if CASES[trials[0].case].family == "quantized" else 0
     for written_graph, all_sizes in files:
-        all_feeds = [c.feeds(sizes) for sizes in all_sizes]
+        all_feeds = [c.feeds(sizes, back_end.integer_bits) for sizes in all_sizes]
         for sizes, feeds, got in zip(all_sizes, all_feeds, outcomes(back_end, written_graph, all_feeds), strict=False):
             failure = got if isinstance(got, Failure) else difference(back_end, got, interpret(graph, feeds), steps)
             if failure:

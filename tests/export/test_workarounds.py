@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.export.workaround_cases import CASES
-from tests.support.engines import openvino, run_once, tensorflow
+from tests.export import engine_cases, workaround_cases
+from tests.support.engines import run_once, tensorflow
 from tests.support.graphs import assert_close, random_feeds
+from tf2ir.export import onnx_engines
 from tf2ir.export.engines import run_mlir, run_onnx
 from tf2ir.export.exporters import EXPORTERS
 from tf2ir.export.graph_def.workarounds import TENSORFLOW
@@ -22,9 +23,18 @@ from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.runtime.reference import interpret
 
 PAGES = {"onnx.md": ENGINES.values(), "mlir.md": [IREE, STABLEHLO, LINALG], "graph-def.md": [TENSORFLOW]}
+OTHER_ONNX_ENGINES = ("openvino", "opencv", "tract")
+CASES = {
+    "ONNX Runtime": workaround_cases.ONNX_RUNTIME,
+    "OpenVINO": engine_cases.OPENVINO,
+    "OpenCV": engine_cases.OPENCV,
+    "tract": engine_cases.TRACT,
+    "TensorFlow": workaround_cases.TENSORFLOW,
+    **{engine.name: workaround_cases.IREE for engine in PAGES["mlir.md"]},
+}
 RUNNERS = {
     "ONNX Runtime": (".onnx", run_onnx),
-    "OpenVINO": (".onnx", partial(run_once, openvino)),
+    **{ENGINES[name].name: (".onnx", partial(run_once, getattr(onnx_engines, name))) for name in OTHER_ONNX_ENGINES},
     "TensorFlow": (".pb", partial(run_once, tensorflow)),
     **{engine.name: (".mlir", run_mlir) for engine in PAGES["mlir.md"]},
 }
@@ -58,10 +68,9 @@ def fault(case, path, run, without):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 @pytest.mark.parametrize("workaround", WORKAROUNDS, ids=lambda workaround: f"{workaround.engine}-{workaround.name}")
 def test_the_engine_fails_without_the_workaround(workaround, tmp_path, monkeypatch):
-    case, (suffix, run_here) = CASES[workaround.name], RUNNERS[workaround.engine]
+    case, (suffix, run_here) = CASES[workaround.engine][workaround.name], RUNNERS[workaround.engine]
     with_it, without_it = tmp_path / f"with{suffix}", tmp_path / f"without{suffix}"
     for name, value in case.environment.items():
         monkeypatch.setenv(name, value)
@@ -74,15 +83,19 @@ def test_the_engine_fails_without_the_workaround(workaround, tmp_path, monkeypat
         if workaround.form.startswith("A refusal"):
             with pytest.raises(UnknownSizeError):
                 fault(case, with_it, run, without=())
+        elif "which it cannot load" in workaround.form:
+            assert fault(case, with_it, run, without=()).startswith("fails")
+            assert fault(case, with_it, run_onnx, without=()) is None
+            assert fault(case, without_it, run, without=[workaround.name]).startswith("is wrong")
         else:
             assert fault(case, with_it, run, without=()) is None
-        found = fault(case, without_it, run, without=[workaround.name])
+        found = fault(case, without_it, run, without=[workaround.name, *case.also_without])
     assert not with_it.exists() or with_it.read_bytes() != without_it.read_bytes()
     assert found or case.not_shown
 
 
 def test_each_case_belongs_to_a_workaround():
-    assert set(CASES) == {workaround.name for workaround in WORKAROUNDS}
+    assert {name for cases in CASES.values() for name in cases} == {workaround.name for workaround in WORKAROUNDS}
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -10,7 +10,6 @@ from packaging.version import Version
 from tests.export.onnx_format.harness import build, weights
 from tests.support.control_graphs import recurrent
 from tf2ir.ir import Builder, Window, ops, same_pads
-from tf2ir.ir.rewriting import specialize
 
 U8 = np.dtype(np.uint8)
 LOWEST = np.finfo(np.float32).min
@@ -20,6 +19,7 @@ class Case(NamedTuple):
     """`feeds` replaces random inputs. An input that `must_fail` is one that the graph does not take.
 
     `not_shown` says why the test cannot expect the fault. The case then shows only that the switch changes the file.
+    `also_without` names a refusal that would hide the fault.
     """
 
     graph: Callable
@@ -31,6 +31,7 @@ class Case(NamedTuple):
     may_crash: bool = False
     environment: Mapping = {}
     not_shown: str = ""
+    also_without: tuple = ()
 
 
 def case(make, *inputs, **details):
@@ -158,6 +159,12 @@ ONNX_RUNTIME = {
     "pad_empty_batch": Case(lambda: recurrent("lstm"), {"t": 2, "n": 0}, may_crash=True),
     "lengths_for_no_steps": Case(lambda: recurrent("gru"), {"t": 0, "n": 2}, may_crash=True),
     "first_state_for_no_steps": Case(lambda: recurrent("lstm"), {"t": 0, "n": 2}),
+    "unsigned_activations": case(
+        lambda b, x: b.apply(ops.Dequantize(), x, b.constant([0.5], "f"), b.constant([3], "i1")),
+        ("int8", [4]),
+        options={"target": "onnxruntime"},
+        not_shown="it is only slower",
+    ),
     "unsigned_weights": case(
         integer_dense,
         (U8, [2, 64]),
@@ -194,6 +201,7 @@ ONNX_RUNTIME = {
         lambda b, x: b.elementwise("floor", b.dot(b.div(x, 41), b.constant(np.eye(2), np.float32))),
         [200, 2],
         feeds={"x0": np.arange(400, dtype="f").reshape(-1, 2) * 41},
+        options={"target": "onnxruntime"},
     ),
     "fence_pad": case(
         lambda b, x: b.apply(
@@ -211,11 +219,6 @@ ONNX_RUNTIME = {
     "fence_reciprocal": case(lambda b, x: b.mul(b.div(1, b.add(x, 2)), b.add(x, 20)), ("int32", [5])),
     "fence_channel_scales": case(lambda b, x: qdq_conv(b, x, PER_CHANNEL, 8), IMAGE, **QDQ),
     "fence_layer_before_scales": case(lambda b, x: qdq_conv(b, x, 8, PER_CHANNEL), IMAGE, **QDQ),
-}
-
-OPENVINO = {
-    "fail_in_expand": case(guarded, ["n"], sizes={"n": 5}, must_fail=True),
-    "distinct_sort_keys": Case(lambda: specialize(recurrent("lstm", masked=True), {"t": 40, "n": 3}), tolerance=1e-4),
 }
 
 TENSORFLOW = {
@@ -305,5 +308,3 @@ IREE = {
     ),
     "erf_as_series": case(applied("erf"), ("float64", [4]), options={"dialect": "linalg"}),
 }
-
-CASES = ONNX_RUNTIME | OPENVINO | TENSORFLOW | IREE

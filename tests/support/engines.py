@@ -4,8 +4,6 @@ Each loader takes the path and the names of the outputs in the file, and gives a
 in the file, to a list of results. Each imports its own library, so that a child process starts quickly.
 """
 
-import sys
-
 import numpy as np
 
 IREE_FLAGS = [
@@ -41,14 +39,6 @@ def onnx_runtime(path, outputs):
 
     run = load(path)
     return lambda feeds: list(run(feeds).values())
-
-
-def openvino(path, outputs):
-    sys.modules.setdefault("openvino_telemetry", None)  # It would report the import.
-    import openvino
-
-    model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return lambda feeds: list(model({port.any_name: feeds[port.any_name] for port in model.inputs}).values())
 
 
 def tensorflow(path, outputs):

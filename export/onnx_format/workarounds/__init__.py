@@ -20,4 +20,4 @@ def workarounds_of(target: str | None) -> list[Workaround]:
         return []
     if not isinstance(target, str) or target not in ENGINES:
         raise UsageError(f"there is no target {target!r}; choose one of {', '.join([*ENGINES, STANDARD])}")
-    return [x for x in ENGINES[target].workarounds if x.scope != Scope.PORTABLE]
+    return list(ENGINES[target].workarounds)

@@ -6,7 +6,6 @@ each of them as it is written.
 
 import numpy as np
 
-from tf2ir.export.onnx_format.elementwise import scalar
 from tf2ir.export.onnx_format.lowering import OnnxLowering, is_fence
 from tf2ir.export.onnx_format.records import Native
 from tf2ir.export.target_ops import op_name
@@ -41,6 +40,7 @@ switch("reshape_after_loop", "`Reshape` after a `Loop`", "Gives 0 for the dynami
 switch("pad_empty_batch", "`Pad` to at least one row before `LSTM` or `GRU`", "Aborts the process on an empty batch")
 switch("lengths_for_no_steps", "`sequence_lens` for a sequence that may be empty", "Aborts, or leaves the state unset")
 switch("first_state_for_no_steps", "`Where` after a recurrent layer", "Gives zeros as the state where no step runs")
+switch("unsigned_activations", "int8 activations as uint8, 128 higher", "Fuses only uint8 on x86")
 switch("unsigned_weights", "int8 weights as uint8, 128 higher", "Saturates their sums on processors without VNNI")
 switch("transposed_quantized_weights", "`Gemm` with `transB` on quantized weights", "Rounds the data to 8 bits too")
 switch("fence_quantized_mean", "A fence before a quantized mean", "Fuses it into a kernel that refuses distant scales")
@@ -78,7 +78,7 @@ def clip_tanh(b: OnnxLowering, op: ops.Op, result: TensorType, x: Node) -> Node:
 def keep_nearly_neutral(b: OnnxLowering, op: ops.Elementwise, result: TensorType, x: Node, y: Node) -> Node | None:
     """Drops an op whose constant would change nothing in float32."""
     neutral = 1 if op.function in ("mul", "div") else 0
-    values = (float(value.item()) for value in map(scalar, (x, y)) if value is not None)
+    values = (float(value) for value in (x.scalar, y.scalar) if value is not None)
     if result.dtype != np.float64 or not any(abs(v) < 2 and v != neutral == np.float32(v) for v in values):
         return None
     if neutral:

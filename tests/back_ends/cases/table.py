@@ -65,6 +65,14 @@ def telling_values(rng, dtype, shape):
     return np.where(rng.random(shape) < 0.5, round_values, others).astype(dtype)
 
 
+def _within(array, bits):
+    """Integers with more bits than these beside their sign lose their lowest ones."""
+    excess = 8 * array.dtype.itemsize - 1 - bits
+    if array.dtype.kind != "i" or excess <= 0:
+        return array
+    return np.where(abs(array) >> bits, array >> excess, array)
+
+
 def _seed(*parts):
     return zlib.crc32(repr(parts).encode())
 
@@ -93,9 +101,9 @@ class CaseBuilder(Builder):
     def weights(self, dtype, *shape):
         return self.constant(telling_values(np.random.default_rng(shape), np.dtype(dtype), shape))
 
-    def feeds(self, sizes):
+    def feeds(self, sizes, integer_bits=64):
         feeds = {}
         for name, node in self._fed.items():
             shape = [sizes.get(name_of(size), size) for size in node.shape]
             feeds[name] = telling_values(np.random.default_rng(_seed(name)), node.dtype, shape)
-        return feeds | self._given
+        return {name: _within(x, integer_bits) for name, x in (feeds | self._given).items()}

@@ -85,7 +85,7 @@ def dense(b, x):
     ],
 )
 def test_ops_as_written(make, opset, written):
-    assert op_types(check(build(make, IMAGE), *BATCHES, opset=opset)) == written.split()
+    assert op_types(check(build(make, IMAGE), *BATCHES, opset=opset, target="onnxruntime")) == written.split()
 
 
 @pytest.mark.parametrize("axes", [(1,), (3,), (2, 3)])

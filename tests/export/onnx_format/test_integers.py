@@ -114,7 +114,8 @@ def test_a_product_of_two_activations():
         sums = b.dot(centred, b.transpose(centred, (0, 2, 1)))
         return b.apply(ops.Requantize(*quantization(I8, 2.0), 0.05), sums, b.constant([[[0.02]]]))
 
-    assert "Cast" not in op_types(within_a_step(build(make, (I8, [2, 5, 6]))))
+    written = op_types(within_a_step(build(make, (I8, [2, 5, 6]))))
+    assert written[written.index("MatMul") - 1 :][:3] == ["DequantizeLinear", "MatMul", "QuantizeLinear"]
 
 
 @pytest.mark.parametrize("dtype", [I8, U8, I16])

@@ -38,7 +38,7 @@ def test_graphs_give_what_plain_python_does(make, opset):
 
 
 def test_a_body_holds_only_its_own_work():
-    assert subgraph_ops(to_onnx(running_sum()[0])) == ["Gather", "Mul", "Add", "Neg", "Identity"]
+    assert subgraph_ops(to_onnx(running_sum()[0], target="onnxruntime")) == ["Gather", "Mul", "Add", "Neg", "Identity"]
 
 
 def test_a_counter_and_the_sizes_around_a_body_cost_a_iteration_nothing():
@@ -47,7 +47,7 @@ def test_a_counter_and_the_sizes_around_a_body_cost_a_iteration_nothing():
         step = body_of(b, lambda b, i: [b.add(i, b.dims(3 * x.shape[1] + 1))], b.constant(0))
         return b.scan(step, x.shape[0], [], [counter])
 
-    model = check(build(make, ["t", "n"]), {"t": 3, "n": 2}, {"t": 0, "n": 2})
+    model = check(build(make, ["t", "n"]), {"t": 3, "n": 2}, {"t": 0, "n": 2}, target="onnxruntime")
     assert subgraph_ops(model) == ["Add", "Identity"]
     assert "Range" not in op_types(model)
 

@@ -76,7 +76,8 @@ def test_a_long_axis_has_tensorflows_rounded_coordinates(method, coordinates):
     ],
 )
 def test_the_usual_resizes_are_one_node(method, coordinates, lengths, sizes):
-    assert op_types(check(resized(method, coordinates, lengths, sizes), {"h": 5, "w": 6})) == ["Resize"]
+    target = "onnxruntime" if (method, coordinates) == ("cubic", "half_pixel") else None
+    assert op_types(check(resized(method, coordinates, lengths, sizes), {"h": 5, "w": 6}, target=target)) == ["Resize"]
 
 
 def test_a_tie_that_float32_breaks_downward_is_gathered():

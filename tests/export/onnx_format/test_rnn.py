@@ -44,7 +44,7 @@ def test_each_activation_in_each_place(cell, activation):
 
 
 def test_a_layer_of_known_sizes_needs_no_other_work():
-    model = check(build(lambda b, x: layer(b, x, "lstm")[0], [5, 2, 3]))
+    model = check(build(lambda b, x: layer(b, x, "lstm")[0], [5, 2, 3]), target="onnxruntime")
     assert op_types(model) == ["LSTM", "Squeeze"]
     assert [len(model.graph.node[0].input), *model.graph.node[0].output[1:]] == [4, "", ""]
 
@@ -62,7 +62,8 @@ def test_two_directions_are_one_node(cell, masking, backward_first):
         hard = ("hard_sigmoid", "linear", "hard_sigmoid_fifth")[: len(USUAL[cell])]
         return first + layer(b, x, cell, mask, b.mul(start, 2), 1, reverse=not backward_first, activations=hard)
 
-    model = check(build(make, ["t", "n", 3], (bool, ["t", "n"]), ("int64", ["n"]), ["n", 2]), *SIZES)
+    graph = build(make, ["t", "n", 3], (bool, ["t", "n"]), ("int64", ["n"]), ["n", 2])
+    model = check(graph, *SIZES, target="onnxruntime")
     (node,) = (node for node in model.graph.node if node.op_type == cell.upper())
     assert attributes(node)["direction"] == b"bidirectional"
     assert ("TopK" in op_types(model)) == (masking == "holes")

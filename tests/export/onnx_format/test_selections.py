@@ -45,7 +45,7 @@ def test_indices_that_cannot_be_negative_are_not_checked():
         _, best = b.results(b.apply(ops.TopK(3), x))
         return b.gather(x, b.add(b.div(best, 2), 1), 0)
 
-    assert op_types(check(build(make, [9]))) == ["TopK", "Div", "Add", "Gather"]
+    assert op_types(check(build(make, [9]))) == ["Unsqueeze", "TopK", "Squeeze", "Div", "Add", "Gather"]
 
 
 @pytest.mark.parametrize("count", [0, 1, 30])
@@ -54,7 +54,9 @@ def test_non_max_suppression(count):
         limits = b.constant(5), b.constant(0.3, "f"), b.constant(-np.inf, "f")
         return b.apply(ops.NonMaxSuppression(b.fresh_size()), boxes, b.elementwise("round", scores), *limits)
 
-    assert op_types(check(build(make, [2, "n", 4], [2, 3, "n"]), {"n": count}))[:2] == ["Round", "NonMaxSuppression"]
+    graph = build(make, [2, "n", 4], [2, 3, "n"])
+    check(graph, {"n": count})
+    assert op_types(check(graph, {"n": count}, target="onnxruntime"))[:2] == ["Round", "NonMaxSuppression"]
 
 
 @pytest.mark.parametrize("opset", [11, 13, 18])

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import tf2ir
-from tests.export.onnx_format.harness import build, op_types, weights
+from tests.export.onnx_format.harness import build, check, op_types, weights
 from tests.support.commands import tf2ir_command
 from tf2ir.export import engines
 from tf2ir.export.exporters import EXPORTERS
@@ -58,6 +58,25 @@ def test_verify_says_that_an_engine_is_not_installed(model, monkeypatch):
     status, out, _ = tf2ir_command("verify", model, "--target", "opencv")
     assert status == 0
     assert "was not checked: its engine is not installed: pip install opencv-python-headless" in out
+
+
+@pytest.mark.parametrize("opset", [11, 22, 28])
+def test_onnx_runtime_takes_what_makes_the_other_engines_refuse(opset):
+    model = check(build(lambda b, x: b.elementwise("equal", x, 3), ("uint32", [9])), opset=opset)
+    assert {"Compress", "ReverseSequence", "MaxUnpool"} <= set(op_types(model))
+
+
+def test_a_target_refuses_what_its_engine_would_get_wrong():
+    graph = build(lambda b, x: b.mul(x, 2654435761), ("int64", [3]))
+    with pytest.raises(tf2ir.ConversionError, match="integers of more than 32 bits, which OpenVINO gets wrong"):
+        tf2ir.to_onnx(graph, target="openvino")
+
+
+def test_an_index_is_not_taken_for_a_wide_integer():
+    def make(b, x, image):
+        return b.gather(x, b.add(b.mul(b.cast(image, np.int64), 640 * 640), 5), 0)
+
+    assert "Compress" not in op_types(tf2ir.to_onnx(build(make, ["n"], ("int32", [3]))))
 
 
 def test_an_error_of_the_engine_is_one_line(tmp_path):

@@ -151,7 +151,7 @@ def _add_chain(model: Layer, network: Network, entries: list[Any], shape: Any, w
         network.inputs.append(source)
     counts: dict[str, int] = {}
     for layer in layers:
-        if layer.name not in counts:  # one layer may be listed several times
+        if layer.name not in counts:  # One layer may be listed several times.
             _add(model, layer)
         counts[layer.name] = call = counts.get(layer.name, -1) + 1
         network.calls[layer.name, call] = Arguments([source], {})

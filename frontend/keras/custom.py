@@ -105,7 +105,7 @@ def _apply_function(b: FoldingBuilder, function: Callable[[Any], Any], x: Any) -
         try:
             nodes = [item.node for item in inputs]
             return [Tensor(traced(b, lambda *arrays: function(list(arrays) if len(nodes) > 1 else arrays[0]), *nodes))]
-        except Exception as error:  # the caller's own Python can raise anything
+        except Exception as error:  # The caller's own Python can raise anything.
             failure = f"{type(error).__name__}: {error}"
     if not find_spec("tensorflow"):
         raise ConversionError(f"its function needs TensorFlow to be traced ({failure}): {INSTALL_TENSORFLOW}")

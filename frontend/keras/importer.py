@@ -88,20 +88,24 @@ class KerasTranslation:
                 None in (stated, declared.dtype) or stated == declared.dtype, f"it is {declared.dtype}, not {stated}"
             )
             if given is not None:
-                check_shape(given, declared.shape)
+                check_shape(given, declared.shape and (self._batch(declared.shape[0]), *declared.shape[1:]))
         if (shape := declared.shape if given is None else given) is None:
             remedy = Remedy("state its shape with ", Option("inputs", {name: ...}))
             raise ConversionError("the model does not give its rank", remedy=remedy)
         self._b.origin = Origin((tensor,), tensor)
-        sizes = name_sizes(name, shape, self._taken, lambda: True)  # the first axis is always the batch
+        sizes = name_sizes(name, shape, self._taken, lambda: True)  # The first axis is always the batch.
         dtype = stated or declared.dtype or "float32"
         x = self._b.input(name, dtype_named(dtype), sizes)
         self._b.origin = Origin((tensor,))
         return Tensor(self._b.to_bfloat16(x), None, True) if dtype == "bfloat16" else Tensor(x)
 
+    def _batch(self, declared: int | None) -> int | None:
+        """A config often has the batch of the model's first call. Only a stateful model is bound to it."""
+        return declared if any(layer.config.get("stateful") for layer in self.saved.model.descendants()) else None
+
     def _first_state(self, layer: Layer, index: int, stored: Node) -> Node:
         b = self._b
-        stem = f"{b.origin.name}/state_"  # the two directions of one layer are numbered together
+        stem = f"{b.origin.name}/state_"  # The two directions of one layer are numbered together.
         name = f"{stem}{sum(name.startswith(stem) for name in self.state)}"
         self.state[name] = layer, index
         if not self._options.expose_state:

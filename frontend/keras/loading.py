@@ -120,7 +120,9 @@ def _vetted(entry: Any, custom: "CustomObjects", writer: Writer) -> tuple[Any, d
     """A config that is safe to load, and the objects that it needs. The caller's functions replace Lambda layers."""
     entry, objects = _without_training(entry), dict(custom.objects)
     for item in dicts_in(entry):
-        name = item.get("class_name")
+        name, activation = item.get("class_name"), item.get("activation")
+        if writer.major < 3 and isinstance(activation, dict) and function_name(activation) in objects:
+            item["activation"] = function_name(activation)  # Keras 2 cannot load the longer form from an .h5 file.
         if name == "Lambda" and (
             function := custom.for_layer(Layer(item["config"]["name"], name, item["config"], item))
         ):
@@ -206,5 +208,5 @@ def load_subclassed(saved: Saved, custom: "CustomObjects") -> Any:
         return load_model(saved, custom)
     except ConversionError as error:
         raise error.at(f"its class {saved.model.class_name} has to be traced") from None
-    except Exception as error:  # the caller's own class can raise anything
+    except Exception as error:  # The caller's own class can raise anything.
         raise ConversionError(f"Keras cannot load it: {summary(error)}") from error

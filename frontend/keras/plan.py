@@ -96,7 +96,7 @@ def _inline(plan: Plan, model: Layer, prefix: str, path: tuple[str, ...], inputs
             raise ConversionError(f"its config is damaged: the layer {key[0]!r} has no call {key[1]}")
         layer, (positional, named) = model.children[key[0]], map_leaves(Reference, use, list(model.network.calls[key]))
         name = prefix + layer.name + (f"#{key[1] + 1}" if key[1] else "")
-        while name in plan.steps or name in plan.inputs:  # a layer's own name may hold a slash
+        while name in plan.steps or name in plan.inputs:  # A layer's own name may hold a slash.
             name += "_"
         if named.get("training") is None and training is not None:
             named["training"] = training

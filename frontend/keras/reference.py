@@ -40,7 +40,7 @@ class KerasReference(Reference):
                 self._assign_weights()
         except ConversionError as error:
             raise NoReferenceError(f"there is no Keras to compare with: {error}") from None
-        except Exception as error:  # whatever stops Keras's loader
+        except Exception as error:  # Keras's loader can raise anything.
             raise NoReferenceError(f"{installed} cannot load the file ({summary(error)}); {own}") from None
         if loading.version_of(self._keras)[:2] != writer.version[:2] or writer.is_tfjs:
             self.notes[f"{installed} stands in for {writer.text}, which wrote the file"] = None
@@ -95,7 +95,7 @@ class KerasReference(Reference):
         for step in self._translation.boundary.steps:
             try:
                 results = self._call(step, *map_leaves(Use, lambda use: values[use.tensor], list(step.arguments)))
-            except Exception as error:  # whatever stops Keras
+            except Exception as error:  # Keras can raise anything.
                 raise ConversionError(f"Keras cannot run the layer {step.name!r}: {summary(error)}") from None
             for index, result in enumerate(flatten(results)):
                 name = result_name(step.name, index)
@@ -138,7 +138,7 @@ class KerasReference(Reference):
             results = self._model(
                 inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs, training=False
             )
-        except Exception as error:  # whatever stops Keras, the run of its layers still stands
+        except Exception as error:  # The run of its layers still stands.
             self.warnings[f"Keras's own call of the whole model failed: {summary(error)}"] = None
             return {}
         tensors = [use.tensor for use in leaves_of(Use, plan.outputs)]

@@ -87,7 +87,7 @@ def _assign_tree(owner: Any, group: Mapping[str, Any], filled: set[int]) -> None
     if arrays := variables_in(group):
         try:
             owner.load_own_variables({str(index): array for index, array in enumerate(arrays)})
-        except Exception as error:  # the caller's own class can raise anything
+        except Exception as error:  # The caller's own class can raise anything.
             raise ConversionError(f"the weights do not fit: {' '.join(str(error).split())[:300]}") from None
         for kind in "trainable_variables", "non_trainable_variables", "trainable_weights", "non_trainable_weights":
             filled.update(map(id, vars(owner).get(f"_{kind}", ())))

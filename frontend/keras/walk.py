@@ -93,30 +93,32 @@ class Walk:
         call = Call(self, layer, Arguments(positional, named))
         # Until 3.16, Keras 3 records this argument's default, and then overrides it with the model's.
         call.training = bool(named.pop("training", None)) and (self.writer.major < 3 or self.writer.since(3, 16))
-        stated = map_leaves(Tensor, lambda x: x.node, named.pop("mask", None))
-        carried = map_leaves(Tensor, lambda x: x.mask, positional[0])
-        if translator.traits["autocasts"] and call.has_policy:
-            self._autocast(call)
-        if self.writer.major == 3:
-            carried = map_leaves(Tensor, lambda x: x.mask, positional[0])
-        # Keras 3 passes the mask by itself only to a layer with one tensor argument.
-        is_passed = (
-            self.writer.major < 3 or sum(bool(leaves_of(Tensor, x)) for x in (*positional, *named.values())) == 1
-        )
-        call.mask = next((mask for mask in (stated, carried if is_passed else None) if leaves_of(Node, mask)), None)
+        carried = self._prepare(call, translator)
         nodes, named_nodes = map_leaves(Tensor, lambda x: x.node, [positional, named])
+        given = {key: x for key, x in named_nodes.items() if x is not None}
         with self.b.in_bfloat16(call.is_bfloat16 and not translator.traits["is_wide"]):
-            results = translator.function(
-                self.b, call, *nodes, **{k: x for k, x in named_nodes.items() if x is not None}
-            )
+            results = translator.function(self.b, call, *nodes, **given)
         call.check_all_read()
         tensors = [y if isinstance(y, Tensor) else Tensor(y) for y in flatten(results)]
-        for y in tensors if call.is_bfloat16 and layer.class_name != "TimeDistributed" else ():
-            y.node, y.is_bfloat16 = self.b.to_bfloat16(y.node) if translator.traits["is_wide"] else y.node, True
-        if translator.traits["keeps_mask"] and tensors[0].mask is None:
-            mask = call.mask if self.writer.major < 3 else carried
-            tensors[0].mask = mask if isinstance(mask, Node) else None
+        if call.is_bfloat16 and layer.class_name != "TimeDistributed":
+            for y in tensors:
+                y.node, y.is_bfloat16 = self.b.to_bfloat16(y.node) if translator.traits["is_wide"] else y.node, True
+        if translator.traits["keeps_mask"] and tensors[0].mask is None and isinstance(carried, Node):
+            tensors[0].mask = carried
         return tensors
+
+    def _prepare(self, call: Call, translator: Translator) -> Any:
+        """Cast a call's arguments and set its mask. Give the mask that a layer which keeps it would pass on."""
+        positional, named = call.arguments
+        stated = map_leaves(Tensor, lambda x: x.node, named.pop("mask", None))
+        if translator.traits["autocasts"] and call.has_policy:
+            self._autocast(call)
+        carried = map_leaves(Tensor, lambda x: x.mask, positional[0])
+        # Keras 3 passes the mask by itself only to a layer with one tensor argument.
+        tensor_arguments = sum(bool(leaves_of(Tensor, x)) for x in (*positional, *named.values()))
+        implied = carried if self.writer.major < 3 or tensor_arguments == 1 else None
+        call.mask = next((mask for mask in (stated, implied) if leaves_of(Node, mask)), None)
+        return call.mask if self.writer.major < 3 else carried
 
     def _with_constants(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
         """Arrays as tensors. Keras 2 stores a named one as nested lists."""

@@ -149,7 +149,7 @@ class Binder:
             owners[slot.name.rpartition("/")[0]].append(slot.name)
         for owner, names in ({"": []} | owners).items():
             arrays = variables_in((group.get(owner) or group.get(f"_{owner}", {})) if owner else group)
-            if layer.class_name == "SpectralNormalization":  # it also tracks the kernel of its layer
+            if layer.class_name == "SpectralNormalization":  # It also tracks the kernel of its layer.
                 arrays = arrays[-1:]
             if len(arrays) != len(names) and not layer.network:
                 _refuse([layer], names, [str(list(array.shape)) for array in arrays])

@@ -120,7 +120,7 @@ def round_(b: FoldingBuilder, x: Node, decimals: int = 0) -> Node:
 @computes("clip_by_value")
 def clip_by_value(b: FoldingBuilder, x: Node, clip_value_min: Any, clip_value_max: Any) -> Node:
     x, low, high = operands(b, x, clip_value_min, clip_value_max)
-    return b.elementwise("clip", x, low, b.elementwise("max", low, high))  # where they cross, the low bound wins
+    return b.elementwise("clip", x, low, b.elementwise("max", low, high))  # Where they cross, the low bound wins.
 
 
 @computes("Clip")

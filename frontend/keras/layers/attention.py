@@ -44,7 +44,7 @@ def _check_dropout(call: Call) -> float:
 
 
 def _scalars(layer: Layer, writer: Writer) -> list[str] | None:
-    if "use_scale" not in layer.config:  # many users have a class of this name
+    if "use_scale" not in layer.config:  # Many users have a class of this name.
         return None
     return ["scale"] * bool(layer.config["use_scale"]) + ["weight"] * (layer.config.get("score_mode") == "concat")
 

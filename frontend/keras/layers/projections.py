@@ -46,7 +46,7 @@ def _unpacked_int4(packed: Array, axis: int, length: int) -> Array:
 def _int4_matrix(call: Call, name: str, shape: Sequence[int], group_axis: int) -> Array:
     """As floats. There are parameters for each group along `group_axis`, or one scale for all of it."""
     rows, columns = shape
-    if name == "kernel" and "/" not in call.quantization:  # before there were groups
+    if name == "kernel" and "/" not in call.quantization:  # Rows were paired before there were groups.
         codes = _unpacked_int4(call.array(name, [(rows + 1) // 2, columns]), 0, rows)
     else:
         codes = _unpacked_int4(call.array(name, [rows, (columns + 1) // 2]), 1, columns)

@@ -135,3 +135,18 @@ def test_recurrent_layers_are_native_in_onnx(tmp_path):
     )
     kinds = [node.op_type for node in tf2ir.to_onnx(tf2ir.convert(saved(model, tmp_path))).graph.node]
     assert [kind for kind in kinds if kind in ("LSTM", "GRU", "Loop", "Scan")] == ["LSTM", "GRU"]
+
+
+def test_the_batch_of_a_first_call_does_not_bind(tmp_path):
+    model = chain(SEQUENCES, layers.Dense(2), batch_size=32)
+    assert_gives(tf2ir.convert(saved(model, tmp_path), {"x": [2, 3, 4]}), [SEQUENCES], [model.layers[1](SEQUENCES)])
+
+
+@pytest.mark.skipif(IS_KERAS_3, reason="only Keras 2 has these")
+def test_cudnn_layers(tmp_path):
+    """They run only on a GPU, but Keras loads their weights into the plain layers."""
+    old = tf.compat.v1.keras.layers
+    model = chain(SEQUENCES, old.CuDNNLSTM(3, return_sequences=True), old.CuDNNGRU(2))
+    plain = chain(SEQUENCES, layers.LSTM(3, return_sequences=True), layers.GRU(2))
+    plain.load_weights(path := saved(model, tmp_path, ".h5"))
+    assert_gives(tf2ir.convert(path), [SEQUENCES], [plain(SEQUENCES)])

@@ -90,6 +90,17 @@ def blaming(location: str) -> Iterator[None]:
         raise ConversionError(f"{location}: there is not enough memory") from None
 
 
+@contextmanager
+def damage(part: str, *others: type[Exception]) -> Iterator[None]:
+    """Blame a part of a file for errors of type and form: JSON can hold anything where a list or a number belongs."""
+    try:
+        yield
+    except ConversionError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError, *others) as error:
+        raise ConversionError(f"{part} is damaged: {type(error).__name__}: {str(error)[:200]}") from error
+
+
 def near_names(name: str, known: Iterable[str]) -> str:
     """A clause that suggests the known names nearest to a mistyped one, or nothing."""
     matches = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)

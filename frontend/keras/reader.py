@@ -9,14 +9,14 @@ from tf2ir.frontend.keras import layers  # noqa: F401
 from tf2ir.frontend.keras.config import Layer
 from tf2ir.frontend.keras.custom import CustomObjects, MissingObjectError
 from tf2ir.frontend.keras.files.detection import form_of
-from tf2ir.frontend.keras.files.saved import Saved, damage
+from tf2ir.frontend.keras.files.saved import Saved
 from tf2ir.frontend.keras.functions import function_name, is_function
 from tf2ir.frontend.keras.importer import NEXT, KerasTranslation
 from tf2ir.frontend.keras.plan import Step, make_plan
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignaturePorts, SourceTensor
 from tf2ir.ir import Graph
-from tf2ir.ir.errors import blaming
+from tf2ir.ir.errors import blaming, damage
 from tf2ir.ir.tensor_type import Array
 
 _HEAVY = re.compile("Conv|Dense|Attention|LSTM|GRU|RNN|Bidirectional|Connected|[Mm]atmul")

@@ -8,7 +8,7 @@ import numpy as np
 from tf2ir.frontend.keras.builder import KerasBuilder
 from tf2ir.frontend.keras.config import Arguments, Layer
 from tf2ir.frontend.keras.custom import CustomObjects
-from tf2ir.frontend.keras.files.saved import Saved, damage
+from tf2ir.frontend.keras.files.saved import Saved
 from tf2ir.frontend.keras.functions import call_function, function_name, is_function
 from tf2ir.frontend.keras.functions.table import tensor
 from tf2ir.frontend.keras.layers.call import Call, NotTranslatedError, Tensor
@@ -17,7 +17,7 @@ from tf2ir.frontend.keras.structures import flatten, leaves_of, map_leaves
 from tf2ir.frontend.keras.weights import Binder
 from tf2ir.frontend.translator_table import Translator
 from tf2ir.ir import ConversionError, Node
-from tf2ir.ir.errors import blaming
+from tf2ir.ir.errors import blaming, damage
 from tf2ir.ir.ops.base import require
 
 FirstState = Callable[[Layer, int, Node], Node]

@@ -147,7 +147,8 @@ class Binder:
         owners: dict[str, list[str]] = defaultdict(list)
         for slot in self._own(layer):
             owners[slot.name.rpartition("/")[0]].append(slot.name)
-        for owner, names in ({"": []} | owners).items():
+        owners.setdefault("", [])
+        for owner, names in owners.items():
             arrays = variables_in((group.get(owner) or group.get(f"_{owner}", {})) if owner else group)
             if layer.class_name == "SpectralNormalization":  # It also tracks the kernel of its layer.
                 arrays = arrays[-1:]

@@ -1,8 +1,6 @@
 """What every kind of file gives, and the limits that they share."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,16 +49,3 @@ def parse_json(text: str | bytes) -> Any:
         raise ConversionError("its config is nested too deeply to be a Keras model's") from None
     except ValueError as error:
         raise ConversionError(f"its config is not JSON, or is cut short or damaged: {error}") from None
-
-
-@contextmanager
-def damage(part: str) -> Iterator[None]:
-    """JSON can hold anything where a list, a name or a number belongs."""
-    try:
-        yield
-    except ConversionError:
-        raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
-        raise ConversionError(
-            f"{part} is not as Keras writes it: {type(error).__name__}: {str(error)[:200]}"
-        ) from error

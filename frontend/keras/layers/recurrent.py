@@ -9,7 +9,7 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import squeezed
 from tf2ir.frontend.keras.config import Layer
 from tf2ir.frontend.keras.layers.call import Call, NotTranslatedError, Tensor
-from tf2ir.frontend.keras.layers.cells import Cell, cell_weights, like, state_count
+from tf2ir.frontend.keras.layers.rnn_cells import Cell, cell_weights, like, state_count
 from tf2ir.frontend.keras.layers.table import find_translator, ranks, translates
 from tf2ir.frontend.keras.structures import flatten
 from tf2ir.frontend.keras.writer import Writer

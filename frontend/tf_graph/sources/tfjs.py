@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
+from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.tf_graph.sources.model import DEFAULT_SIGNATURE, Endpoint, Model, Signature, Tensor
 from tf2ir.frontend.tf_graph.sources.stored import OLD_TFJS_GRAPH
 from tf2ir.frontend.tf_graph.sources.structure import PLACEHOLDER_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_shape, dtype_name, weight_dtype
 from tf2ir.frontend.tf_graph.sources.tfjs_semantics import rewrite_ops, widen_dtypes
-from tf2ir.frontend.tf_graph.sources.tfjs_weights import damage, read_weights, unpacked
-from tf2ir.ir.errors import ConversionError, blaming
+from tf2ir.frontend.tf_graph.sources.tfjs_weights import read_weights, unpacked
+from tf2ir.ir.errors import ConversionError, blaming, damage
 from tf2ir.wire.tensorflow_schema import Proto, message_class
 
 FORMAT = "TensorFlow.js"
@@ -27,7 +28,7 @@ def read_tfjs(path: Path, label: str) -> Model:
     graph_def = message_class("GraphDef")()
     stated = fill_graph_def(path, graph_def)
     model = Model(label, FORMAT, graph_def)
-    with damage("its signature"):
+    with damage("its signature", json_format.Error):
         signature = stated.get("signature") or (stated.get("userDefinedMetadata") or {}).get("signature") or {}
         inputs, outputs = (_endpoints(model, signature.get(side) or {}) for side in ("inputs", "outputs"))
     # The converter leaves in the signature what it has frozen or taken out of the graph.
@@ -45,12 +46,12 @@ def fill_graph_def(path: Path, graph_def: Proto) -> Any:
     """
     if path.name == OLD_TFJS_GRAPH:
         stated = {"weightsManifest": _read_json(path.with_name(OLD_MANIFEST))}
-        with damage("its graph"):
+        with damage("its graph", json_format.Error, DecodeError):
             graph_def.ParseFromString(path.read_bytes())
     else:
         stated = _read_json(path)
         topology = _topology(stated)
-        with damage("its graph"):
+        with damage("its graph", json_format.Error, DecodeError):
             json_format.ParseDict(topology, graph_def, ignore_unknown_fields=True)
     widen_dtypes(graph_def)
     weights = read_weights(path, stated.get("weightsManifest") or [])

@@ -3,36 +3,19 @@
 import gzip
 import math
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-from google.protobuf import json_format
-from google.protobuf.message import DecodeError
 
 from tf2ir.frontend.tf_graph.sources.stored import read_head
 from tf2ir.frontend.tf_graph.sources.tensors import Array
-from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.errors import ConversionError, damage
 
 _DTYPES = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
 _QUANTIZED_DTYPES = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 _GZIP = b"\x1f\x8b\x08"
 _MAX_STRING_BYTES = 256 << 20
-
-
-@contextmanager
-def damage(part: str) -> Iterator[None]:
-    """JSON can hold anything where a list, a name or a number belongs."""
-    try:
-        yield
-    except ConversionError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise ConversionError(f"{part} is damaged: {type(error).__name__}: {str(error)[:200]}") from None
-    except (json_format.Error, DecodeError) as error:
-        raise ConversionError(f"{part} is damaged: {str(error)[:200]}") from None
 
 
 def unpacked(path: Path, limit: int, may_be_packed: bool = True) -> bytes:

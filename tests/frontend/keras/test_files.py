@@ -99,7 +99,7 @@ def test_weights_that_are_refused(edited, make, message):
         (appended("Dense", units=2), "Dense 'added' takes kernel, bias, but the file has none"),
         (appended("Flatten", backwards=True), "has 'backwards', which is not read"),
         (appended("Reshape", target_shape="wide"), "target_shape must be a list of integers"),
-        (lambda layers, file: layers.append(None), "its config is not as Keras writes it"),
+        (lambda layers, file: layers.append(None), "its config is damaged"),
     ],
 )
 def test_configs_that_are_refused(edited, change, message):

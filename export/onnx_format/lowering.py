@@ -50,6 +50,10 @@ class ValueFacts:
     unsigned: dict[Node, Node] = field(default_factory=dict)
     """For an int8 value, the uint8 one that is 128 more."""
     serial_numbers: Iterator[int] = field(default_factory=itertools.count)
+    signed: dict[Node, Node] = field(default_factory=dict)
+    """For a uint8 value, the int8 one that is 128 less."""
+    held: dict[Node, Node] = field(default_factory=dict)
+    """For an integer in a dtype that the engine lacks, the same value in a wider one."""
     masked_layers: set[Node] = field(default_factory=set)
     """The recurrent nodes whose `sequence_lens` come of a mask."""
 

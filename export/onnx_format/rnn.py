@@ -32,6 +32,7 @@ _NO_CLIP = 1e30
 _NO_NATIVE_NODE: dict[str, Callable[[ops.Recurrent], bool]] = {
     "loop_for_masked_lstm": lambda op: op.masked and op.cell == "lstm",
     "loop_for_unusual_cells": lambda op: op.peepholes or not {*op.activations} <= {"sigmoid", "tanh", "relu"},
+    "loop_for_sloped_activations": lambda op: not {*op.activations} <= {"sigmoid", "tanh", "relu"},
     "scan_for_unusual_cells": lambda op: op.masked or op.activations != _DEFAULT_ACTIVATIONS[op.cell],
 }
 """The layers that each of these workarounds decomposes."""

@@ -22,6 +22,7 @@ from tf2ir.export.onnx_format.refusals import with_refusals
 from tf2ir.export.onnx_format.rnn import layer_in_context
 from tf2ir.export.onnx_format.sizes import after, check_guards
 from tf2ir.export.onnx_format.workarounds import workarounds_of
+from tf2ir.export.onnx_format.workarounds.tensorrt_integers import as_output
 from tf2ir.export.target_ops import VIEWS, is_small_or_a_view, op_name
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.errors import Option, Remedy, UsageError
@@ -123,6 +124,8 @@ class _Model(OnnxLowering):
         outputs = {name: self._as_output(x) for name, x in self.lower(graph, inputs).items()}
         if verdict := check_guards(self, graph.guards):
             outputs = {name: x if name in graph.inputs else after(self, verdict, x) for name, x in outputs.items()}
+        if self.works_around("narrow_integers"):
+            outputs = {name: x if name in graph.inputs else as_output(self, x) for name, x in outputs.items()}
         lowered = remove_dead_nodes(self.finish(outputs))
         refused = with_refusals(self, lowered)
         return lowered if refused == lowered.outputs else remove_dead_nodes(self.finish(refused))

@@ -10,6 +10,7 @@ from tf2ir.export.files import Written, replacing
 from tf2ir.export.onnx_format.encoding import encode
 from tf2ir.export.onnx_format.records import GraphRecord, to_records
 from tf2ir.export.onnx_format.targets import DEFAULT_OPSET, onnx_target
+from tf2ir.export.onnx_format.workarounds.tensorrt_limits import refuse_for_tensorrt
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.passes import move_boundary
 from tf2ir.passes.decompose import lower
@@ -91,4 +92,7 @@ def _data_paths(path: Path) -> tuple[Path, ...]:
 
 def _model(graph: Graph, opset: int, qdq: bool, target: str | None, without: Collection[str] = ()) -> GraphRecord:
     chosen = onnx_target(opset, qdq, target).without(without)
-    return to_records(lower(graph, chosen), {name: node.type for name, node in graph.outputs.items()}, chosen.switches)
+    lowered = lower(graph, chosen)
+    if "refuse_for_tensorrt" in chosen.switches:
+        refuse_for_tensorrt(lowered, opset)
+    return to_records(lowered, {name: node.type for name, node in graph.outputs.items()}, chosen.switches)

@@ -41,6 +41,12 @@ def onnx_runtime(path, outputs):
     return lambda feeds: list(run(feeds).values())
 
 
+def tensorrt_by_its_rules(path, outputs):
+    from tests.support.tensorrt_stand_in import load
+
+    return load(path, outputs)
+
+
 def tensorflow(path, outputs):
     """The optimizer is on, as it is for a user."""
     import tensorflow as tf

@@ -3,11 +3,12 @@
 from tf2ir.export.onnx_format.workarounds.onnx_runtime import ONNX_RUNTIME
 from tf2ir.export.onnx_format.workarounds.opencv import OPENCV
 from tf2ir.export.onnx_format.workarounds.openvino import OPENVINO
+from tf2ir.export.onnx_format.workarounds.tensorrt import TENSORRT
 from tf2ir.export.onnx_format.workarounds.tract import TRACT
 from tf2ir.ir.errors import UsageError
 from tf2ir.passes.rules import Scope, Workaround
 
-ENGINES = {"onnxruntime": ONNX_RUNTIME, "openvino": OPENVINO, "opencv": OPENCV, "tract": TRACT}
+ENGINES = {"onnxruntime": ONNX_RUNTIME, "openvino": OPENVINO, "opencv": OPENCV, "tract": TRACT, "tensorrt": TENSORRT}
 """By the name of their target."""
 STANDARD = "standard"
 

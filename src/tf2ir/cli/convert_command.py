@@ -28,7 +28,7 @@ EXAMPLES = """\
   tf2ir convert model.tflite -o model.mlir --dialect linalg
   tf2ir convert channels_first.pb -o channels_last.pb --inputs-as-nhwc image"""
 
-_TARGETS = "onnxruntime, openvino, opencv, tract or the standard"
+_TARGETS = "onnxruntime, openvino, opencv, tract, tensorrt or the standard"
 _ONNX_ROUNDING = "ONNX does not round as TFLite does, so integers can be some steps off; `tf2ir verify` says how many"
 
 

@@ -4,6 +4,7 @@ The environment of `--peers` needs TensorFlow 2.15, transformers 4.44 and tf2onn
 """
 
 import argparse
+import contextlib
 import sys
 import tempfile
 import time
@@ -58,7 +59,8 @@ def optimized(path):
 
 
 def preprocessed(path):
-    quant_pre_process(path, result := path.with_name("preprocessed.onnx"))
+    with contextlib.chdir(path.parent):  # It leaves files in the working folder.
+        quant_pre_process(path, result := path.with_name("preprocessed.onnx"))
     return load(result)
 
 

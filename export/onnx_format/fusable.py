@@ -1,13 +1,18 @@
 """Rules that write the forms by which optimizers know a GELU, a norm, a bias or a padding mask."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import Native
-from tf2ir.ir import Node, TensorType, ops
+from tf2ir.export.target_ops import op_name
+from tf2ir.ir import Graph, Node, TensorType, ops
+from tf2ir.ir.reachability import closure
 from tf2ir.ir.terms import Term
+
+_SCORES = ("MatMul", "Div")
 
 
 def scalars_and_vectors(b: OnnxLowering, op: Native, result: TensorType, *operands: Node) -> Node | None:
@@ -49,3 +54,13 @@ def padding_mask(b: OnnxLowering, op: ops.Reshape, result: TensorType, x: Node) 
         return None
     halfway = b.along_axes("Unsqueeze", TensorType(x.dtype, (x.shape[0], 1, x.shape[1])), x, [1])
     return b.along_axes("Unsqueeze", result, halfway, [1])
+
+
+def masks_first(graph: Graph) -> Graph:
+    """Compute the masks of attention before all else. OpenCV runs its fused layer where the first projection stood."""
+    sums = [node.operands[0] for node in graph.nodes if op_name(node) == "Softmax"]
+    masks = [node.operands[1] for node in sums if op_name(node) == "Add" and op_name(node.operands[0]) in _SCORES]
+    if not masks:
+        return graph
+    first = {*graph.inputs.values(), *closure(masks, lambda node: node.operands)}
+    return replace(graph, nodes=tuple(sorted(graph.nodes, key=lambda node: node not in first)))

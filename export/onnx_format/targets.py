@@ -128,7 +128,8 @@ class _Model(OnnxLowering):
             outputs = {name: x if name in graph.inputs else as_output(self, x) for name, x in outputs.items()}
         lowered = remove_dead_nodes(self.finish(outputs))
         refused = with_refusals(self, lowered)
-        return lowered if refused == lowered.outputs else remove_dead_nodes(self.finish(refused))
+        lowered = lowered if refused == lowered.outputs else remove_dead_nodes(self.finish(refused))
+        return fusable.masks_first(lowered)
 
     def _as_output(self, x: Node) -> Node:
         if x.constant is not None and not x.constant.size and self.works_around("expand_to_empty"):

@@ -12,6 +12,7 @@ import tf2ir
 from tests.export.onnx_format.harness import load, op_types
 from tests.support.graphs import assert_close, count
 from tf2ir import passes
+from tf2ir.export.engines import run_onnx_apart
 
 WIDTH, HEADS = 32, 4
 rng = np.random.default_rng(0)
@@ -143,3 +144,15 @@ def test_a_session_fuses_the_norms_and_both_forms_of_gelu(models, name, norm, tm
     onnxruntime.InferenceSession(tf2ir.to_onnx(models[name][0]).SerializeToString(), options)
     found = op_types(onnx.load(options.optimized_model_filepath))
     assert [found.count(kind) for kind in (norm, "BiasGelu" if name == "bert" else "FastGelu")] == [5, 2]
+
+
+def test_opencv_has_the_mask_when_it_runs_its_fused_attention(tmp_path):
+    def model(x, mask):
+        return attention(x, (1 - mask[:, None, None]) * -1e4)
+
+    feeds = {"x": rng.standard_normal((2, 5, WIDTH), np.float32), "mask": np.tri(2, 5, 2, np.float32)}
+    function = tf.function(model, autograph=False).get_concrete_function(*map(tf.constant, feeds.values()))
+    tf2ir.save(graph := tf2ir.convert(function), path := tmp_path / "model.onnx")
+    named = dict(zip(graph.inputs, feeds.values(), strict=True))
+    (got,) = run_onnx_apart("opencv", "cv2", "opencv-python-headless", path, named, list(graph.outputs))
+    assert_close(got, function(*map(tf.constant, feeds.values())).numpy(), 2e-5, by_largest=True)

@@ -12,7 +12,7 @@ from tf2ir.ir.errors import ConversionError, UsageError
 def with_input_names(source: object, arguments: Mapping[str, Any], read: Callable[[], list[str]]) -> dict[str, Any]:
     """`convert`'s arguments, with a name for each spec in `inputs`. `read` gives the names that the model has."""
     given = arguments.get("inputs")
-    specs = list(given) if isinstance(given, list | tuple) else [given]
+    specs: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     unnamed = [is_typed(spec) and not getattr(spec, "name", None) for spec in specs]
     if not any(unnamed):
         return dict(arguments)

@@ -97,6 +97,12 @@ def test_the_flag_applies_to_an_archive_and_says_when_it_changes_nothing(tmp_pat
     assert "nothing is computed in float16" in capsys.readouterr().out
 
 
+def test_convert_verifies_a_float16_file_before_it_writes_it(tmp_path, capsys):
+    network("float32").save(path := tmp_path / "model.keras")
+    assert main(["convert", str(path), "-o", str(tmp_path / "model.onnx"), "--precision", "float16", "--verify"]) == 0
+    assert "float16 moves" in capsys.readouterr().out and casts(onnx.load(tmp_path / "model.onnx")) == 2
+
+
 def test_another_precision_is_refused():
     with pytest.raises(tf2ir.ConversionError, match="precision must be 'float16', 'float32' or None, not 'int8'"):
         tf2ir.convert("model.pb", precision="int8")

@@ -276,8 +276,9 @@ def _is_affine_of_norm(node: Node) -> bool:
 
 def _is_lookup(node: Node) -> bool:
     """Whether it takes rows of an embedding. A narrower table holds numbers or anchor boxes."""
-    is_table = node.kind in ("gather", "slice") and node.operands[0].constant is not None
-    return is_table and sum(size > _BOX_COORDINATES for size in np.shape(node.operands[0].constant)) > 1
+    if node.kind not in ("gather", "slice") or (table := node.operands[0].constant) is None:
+        return False
+    return sum(size > _BOX_COORDINATES for size in table.shape) > 1
 
 
 def _is_quantized(node: Node) -> bool:

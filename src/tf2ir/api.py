@@ -110,7 +110,7 @@ def options_for(source: object, arguments: Mapping[str, Any]) -> Options:
 
 def input_names(source: object, arguments: Mapping[str, Any]) -> list[str]:
     """The inputs that a model has if none is chosen, whether or not it can be converted. State is none of them."""
-    options = Options.of(**{**arguments, "inputs": None, "expose_state": False})
+    options = Options.of(**{name: value for name, value in arguments.items() if name not in ("inputs", "expose_state")})
     if is_archive(source):
         return list(_narrowed(source, options).inputs)
     return list(open_model(source, options).attempt(options).inputs)

@@ -24,13 +24,14 @@ TENSORRT = Engine("TensorRT", "10.1")
 switch, rule = partial(TENSORRT.switch, scope=Scope.TARGET), partial(TENSORRT.rule, scope=Scope.TARGET)
 _NEED_NUMBERS = ("Equal", "Pad", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "ScatterElements", "ScatterND")
 _BITWISE = "BitwiseAnd BitwiseOr BitwiseXor"
-switch(
+TENSORRT.switch(
     "missing_tensorrt_ops",
     "`DFT`, bitwise ops, and the `Clip`, `MaxPool` and `Resize` of integers decomposed",
     "Has no such ops",
-    i8=f"{_BITWISE} ReduceMax ReduceMin",
+    Scope.TARGET,
     **dict.fromkeys(["u8", "i16", "u16", "u32", "u64"], _BITWISE),
     **dict.fromkeys(["i32", "i64"], f"{_BITWISE} Clip Resize"),
+    i8=f"{_BITWISE} ReduceMax ReduceMin",
     f32="DFT",
     f64="DFT MaxPool Resize DepthToSpace SpaceToDepth",
 )

@@ -34,7 +34,7 @@ def narrow_integers(b: OnnxLowering, op: Native, result: TensorType, *operands: 
         return _quantized(b, op, *operands)
     if op.name == "DequantizeLinear":
         return _dequantized(b, op, *operands)
-    if all(x.dtype not in _HELD_AS for x in (op.type, *operands)):
+    if result.dtype not in _HELD_AS and all(x.dtype not in _HELD_AS for x in operands):
         return None
     if op.name == "Cast":
         value = _held(b, operands[0])

@@ -17,9 +17,10 @@ from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.tensor_type import Array
 
-Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "carry", "other"]
+Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "pack", "carry", "other"]
 """A layer is a conv or a matrix product. A quantiser quantises its first source, and a copy has that one's
-value. A shape reads only sizes, a split takes a tensor apart, and a carry hands a value to a loop's next iteration."""
+value. A shape reads only sizes, a split takes a tensor apart, a pack makes one dense tensor of what unsupported
+preprocessing left as a list or in ragged or sparse form, and a carry hands a value to a loop's next iteration."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,24 @@ class SourceTensor:
     is_supported: bool = True
     refusal: str = ""
     body: str = ""
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A table with strings, as the lookup that gives `tensor` reads it. `default` is None if it is not constant."""
+
+    tensor: str
+    keys: list[Any]
+    values: list[Any]
+    default: Any
+
+    @classmethod
+    def of(cls, tensor: str, keys: Array, values: Array, default: Array | None) -> "Vocabulary":
+        def listed(array: Array) -> list[Any]:
+            return [x.decode(errors="surrogateescape") if isinstance(x, bytes) else x for x in array.tolist()]
+
+        otherwise = listed(default.reshape(1))[0] if default is not None and default.size == 1 else None
+        return cls(tensor, listed(keys), listed(values), otherwise)
 
 
 class NoReferenceError(ConversionError):
@@ -149,6 +168,10 @@ class Attempt(ABC):
     def inference_constants(self) -> dict[str, Any]:
         """Values for the unpinned training flags and dropout rates, by tensor. Pinning them may uncover more."""
         return {}
+
+    def vocabularies(self) -> list[Vocabulary]:
+        """The tables with strings that the outputs need, where their contents can be read."""
+        return []
 
     def likely_shapes(self) -> dict[str, list[GivenShape]]:
         """For each input whose rank the file lacks, shapes that fit, the likeliest first."""

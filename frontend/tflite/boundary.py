@@ -18,6 +18,8 @@ from tf2ir.ir.tensor_type import Array
 NEXT = "_next"
 """The suffix of the output that holds a variable after the call."""
 
+_STATE_OPS = ("READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_IMPORT")
+
 
 @dataclass(frozen=True)
 class LiteBoundary:
@@ -98,7 +100,7 @@ def variable_name(subgraph: LiteSubgraph, tensor: LiteTensor, top: LiteSubgraph)
 
 def touches_state(model: LiteModel, operators: Iterable[Operator]) -> bool:
     return any(
-        operator.op in ("READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE") or any(x.is_variable for x in operator.sources)
+        operator.op in _STATE_OPS or any(x.is_variable for x in operator.sources)
         for operator in model.reachable(operators)
     )
 
@@ -117,7 +119,8 @@ def needed_operators(
         return [makers[tensor] for tensor in tensors if tensor in makers]
 
     needed = closure(feeding(outputs), lambda operator: feeding(operator.sources))
-    if keeps_state or touches_state(model, needed):
+    reads_tables = any(operator.op.startswith("HASHTABLE") for operator in model.reachable(needed))
+    if keeps_state or reads_tables or touches_state(model, needed):
         stateful = [operator for operator in subgraph.operators if touches_state(model, [operator])]
         needed = closure([*needed, *stateful], lambda operator: feeding(operator.sources))
     return [operator for operator in subgraph.operators if operator in needed]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from tf2ir.frontend.building.control.tensor_lists import TensorList
 from tf2ir.frontend.tflite.boundary import needed_operators, touches_state, variable_name
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteSubgraph, LiteTensor, Operator
 from tf2ir.frontend.tflite.file.weights import array_of, dtype_of
+from tf2ir.frontend.tflite.tables import TABLE_OPS, TAKE_STRINGS, LiteTables
 from tf2ir.frontend.tflite.translators import TRANSLATORS
 from tf2ir.frontend.tflite.translators.custom_options import flex_value
 from tf2ir.frontend.tflite.translators.quantization import qparams_of
@@ -26,20 +28,25 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.wire.tflite_schema import BUILTIN_OPS
 
 LiteValue: TypeAlias = Node | TensorList | str
-"""A string is the handle of the variable with that name."""
+"""A string is the handle of the variable or the table with that name."""
 
 MAX_VISITS_PER_OPERATOR = 256
 """This limits how often an operator is translated on average, as subgraphs are called and loops are retried."""
 
 _CONTROL_OPS = {"WHILE", "IF", "STABLEHLO_COMPOSITE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
+_CONTROL_OPS |= {"STABLEHLO_CASE", "STABLEHLO_WHILE", *TABLE_OPS}
+_STABLEHLO_OPS = {op for op in BUILTIN_OPS if op.startswith("STABLEHLO_")} - _CONTROL_OPS
+_STABLEHLO_OPS -= {"STABLEHLO_CUSTOM_CALL", "STABLEHLO_RNG_BIT_GENERATOR"}
 _BUILTINS = frozenset(BUILTIN_OPS)
 
 
 def translator_of(operator: Operator) -> str | None:
-    """Say whose translator an operator has, if any: `control`, `lite` or `tensorflow`."""
+    """Say whose translator an operator has, if any: `control`, `lite`, `stablehlo` or `tensorflow`."""
     is_builtin = operator.custom_options is None
     if is_builtin and operator.op in _CONTROL_OPS:
         return "control"
+    if is_builtin and operator.op in _STABLEHLO_OPS:
+        return "stablehlo"
     is_own = operator.op in TRANSLATORS and is_builtin == (operator.op in _BUILTINS)
     if is_builtin and is_own:
         return "lite"
@@ -69,6 +76,11 @@ def _translate_as_tensorflow(b: FoldingBuilder, operator: Operator, inputs: Sequ
     return translate_node(b, node, inputs)
 
 
+def _is_held_otherwise(tensor: LiteTensor) -> bool:
+    """Complex numbers are held as pairs, and strings as their numbers."""
+    return tensor.dtype.startswith(("complex", "string"))
+
+
 @dataclass
 class Run:
     """One pass through a subgraph. `state` holds each variable by name, and is shared with the caller."""
@@ -87,11 +99,14 @@ class LiteEvaluator:
         self.model, self.top, self.in_floats = model, top, in_floats
         self.updated: dict[str, LiteTensor] = {}
         """Maps each variable that is set to a tensor of its type."""
+        self.tables = LiteTables()
+        self._main: FoldingBuilder | None = None
         self._arrays: dict[LiteTensor, Array] = {}
         self._visits_left = MAX_VISITS_PER_OPERATOR * sum(len(subgraph.operators) + 1 for subgraph in model.subgraphs)
 
     def fresh_state(self, b: FoldingBuilder, operators: Sequence[Operator]) -> dict[str, Node]:
         """Variable tensors start at real zero, and resource variables as CALL_ONCE sets them."""
+        self._main = b
         state: dict[str, Node] = {}
         called = [self.model.subgraphs[i] for operator in self.model.reachable(operators) for i in operator.subgraphs]
         for subgraph in dict.fromkeys([self.top, *called]):
@@ -112,12 +127,14 @@ class LiteEvaluator:
         if tensor not in run.values:
             if not tensor.data.size and 0 not in tensor.shape:
                 raise ConversionError(f"the tensor {tensor.name!r} is neither stored nor computed before it is read")
-            is_own = run.depth == 0 and not (self.in_floats and qparams_of(tensor)) and "complex" not in tensor.dtype
+            is_own = run.depth == 0 and not (self.in_floats and qparams_of(tensor)) and not _is_held_otherwise(tensor)
             run.b.origin = Origin((tensor.name,), tensor.name if is_own else None)
             run.values[tensor] = run.b.constant(self._array(tensor))
         return run.values[tensor]
 
     def _array(self, tensor: LiteTensor) -> Array:
+        if tensor.dtype == "string":
+            return self.tables.numbered(tensor)
         if tensor not in self._arrays:
             qparams = qparams_of(tensor) if self.in_floats else None
             self._arrays[tensor] = qparams.real(array_of(tensor)) if qparams else array_of(tensor)
@@ -132,7 +149,7 @@ class LiteEvaluator:
             results = self._translate(run, operator, inputs)
             for tensor, result in zip(operator.outputs, results, strict=False):
                 is_real = self.in_floats and qparams_of(tensor) is not None
-                if isinstance(result, Node) and not is_real and not tensor.dtype.startswith("complex"):
+                if isinstance(result, Node) and not is_real and not _is_held_otherwise(tensor):
                     fits = result.dtype == dtype_of(tensor)
                     require(fits, f"it gives {result.dtype}, but the file declares {tensor.dtype} for {tensor.name!r}")
                     run.b.mark(result, None if run.depth else tensor.name)
@@ -162,6 +179,11 @@ class LiteEvaluator:
     def _translate(self, run: Run, operator: Operator, inputs: list[LiteValue | None]) -> Sequence[LiteValue]:
         kind, b = translator_of(operator), run.b
         require(kind is not None, "it has no translator; add one with tf2ir.register_op")
+        has_strings = any(tensor.dtype == "string" for tensor in (*operator.sources, *operator.outputs))
+        require(not has_strings or (operator.op in TAKE_STRINGS and kind != "tensorflow"), "it cannot take strings")
+        if operator.op in TABLE_OPS and kind == "control":
+            require(operator.op != "HASHTABLE_IMPORT" or b is self._main, "it fills a table inside a loop or a branch")
+            return self.tables.translate(b, operator, inputs)
         if kind == "control":
             require(None not in inputs, "it lacks an input")
             return self._control(run, operator, [x for x in inputs if x is not None])
@@ -169,6 +191,10 @@ class LiteEvaluator:
             return _translate_as_tensorflow(b, operator, [x for x in inputs if x is not None])
         nodes = [x for x in inputs if x is None or isinstance(x, Node)]
         require(len(nodes) == len(inputs), "it takes tensors, not lists or variables")
+        if kind == "stablehlo":
+            from tf2ir.frontend.tflite.stablehlo_ops import translate_stablehlo
+
+            return translate_stablehlo(b, self.model, operator, [x for x in nodes if x is not None])
         node = LiteNode(operator, self.in_floats)
         is_complex = [bool(tensor and tensor.dtype.startswith("complex")) for tensor in operator.inputs]
         if any(is_complex) and node.op not in ("REAL", "IMAG", "COMPLEX_ABS"):
@@ -200,9 +226,9 @@ class LiteEvaluator:
                 return []
             case "STABLEHLO_COMPOSITE", _:
                 return self.call(run, run.b, operator.subgraphs[0], inputs, run.state)
-            case "IF", [Node() as condition, *arguments]:
+            case "IF" | "STABLEHLO_CASE", [Node() as condition, *arguments]:
                 return self._with_bodies(run, operator, arguments, condition)
-            case "WHILE", _:
+            case "WHILE" | "STABLEHLO_WHILE", _:
                 return self._with_bodies(run, operator, inputs, None)
         raise ConversionError("its inputs are not of the kinds that it takes")
 
@@ -235,13 +261,24 @@ class LiteEvaluator:
                     return verdict
             raise ConversionError("its condition must give one tensor, and change no variable")
 
-        first, second = operator.subgraphs
+        def case(number: int, b: FoldingBuilder, current: Sequence[Any]) -> list[Any]:
+            """The first value is the index. One that is out of range picks the last branch."""
+            if number == len(operator.subgraphs) - 1:
+                return through(operator.subgraphs[number], b, current[1:])
+            is_taken, subgraph = b.elementwise("equal", current[0], number), operator.subgraphs[number]
+            return branch(b, is_taken, lambda b, x: through(subgraph, b, x[1:]), partial(case, number + 1), current)
+
+        require(0 < len(operator.subgraphs) <= MAX_NESTING, f"it must have from 1 to {MAX_NESTING} branches")
+        first, second = operator.subgraphs[0], operator.subgraphs[-1]
         if condition is None:
             body = self.model.subgraphs[second]
             unchanged = [k for k, i in enumerate(indices) if body.inputs[i : i + 1] == body.outputs[i : i + 1]]
             results, state = spread(while_loop(run.b, goes_on, lambda *x: through(second, *x), values, unchanged))
         else:
-            joined = branch(run.b, condition, lambda *x: through(first, *x), lambda *x: through(second, *x), values)
+            if operator.op == "IF":
+                joined = branch(run.b, condition, partial(through, first), partial(through, second), values)
+            else:
+                joined = case(0, run.b, [condition, *values])
             count = len(joined) - len(names)
             results, state = list(joined[:count]), dict(zip(names, joined[count:], strict=True))
         run.state.update(state)

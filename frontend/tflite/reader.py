@@ -1,16 +1,27 @@
 """TFLite files behind the reader interface."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from tf2ir.frontend.options import Options
-from tf2ir.frontend.reader import Attempt, Port, QuantizationInfo, Reader, Reference, Role, SignaturePorts, SourceTensor
+from tf2ir.frontend.reader import (
+    Attempt,
+    Port,
+    QuantizationInfo,
+    Reader,
+    Reference,
+    Role,
+    SignaturePorts,
+    SourceTensor,
+    Vocabulary,
+)
 from tf2ir.frontend.tflite.boundary import NEXT, find_boundary
 from tf2ir.frontend.tflite.evaluator import translator_of
 from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
 from tf2ir.frontend.tflite.importer import LiteTranslation, translate
-from tf2ir.ir import Graph, Node
+from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.errors import Option, Remedy, blaming
 
 _ROLES: dict[str, Role] = {
@@ -92,12 +103,30 @@ class _TfLiteAttempt(Attempt):
         for operator in boundary.operators:
             sources, role = stored(operator.sources), _ROLES.get(operator.op, "other")
             is_supported = all(map(translator_of, self._translation.model.reachable([operator])))
+            is_supported &= not self._looks_up_given_strings(operator)
             refusal = str(refusals.get(operator, "")) if is_supported else ""
             for name in [tensor.name for tensor in operator.outputs] or [operator.name]:
                 found.setdefault(name, SourceTensor(operator.name, operator.op, role, sources, is_supported, refusal))
         stored(list(boundary.outputs.values()))
         for name in self._translation.exposed:
             found[name + NEXT] = SourceTensor(name + NEXT, "variable", "other", tuple(self.inputs.values()))
+        return found
+
+    def _looks_up_given_strings(self, operator: Operator) -> bool:
+        keys = operator.sources[1:2] if operator.op == "HASHTABLE_FIND" else []
+        return any(x.dtype == "string" and x not in self._translation.run.values for x in keys)
+
+    def vocabularies(self) -> list[Vocabulary]:
+        evaluator, run, found = self._translation.evaluator, self._translation.run, []
+        for operator in self._boundary.operators:
+            if operator.op == "HASHTABLE_FIND" and len(operator.sources) == 3:
+                handle, keys, default = operator.sources
+                with suppress(ConversionError):
+                    table, otherwise = evaluator.tables.of(run.values.get(handle)), None
+                    if default.data.size and isinstance(value := evaluator.value(run, default), Node):
+                        otherwise = evaluator.tables.decoded(default, run.b.known(value, "the default").reshape(-1))
+                    sides = evaluator.tables.decoded(keys, table.keys), evaluator.tables.decoded(default, table.values)
+                    found.append(Vocabulary.of(operator.name, *sides, otherwise))
         return found
 
     def port(self, tensor: str) -> Port:

@@ -79,7 +79,7 @@ def _gather(b: FoldingBuilder, op: Operation, x: Node, indices: Node, *given: No
 
 @translates("scatter")
 def _scatter(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
-    """A window that does not fit whole is dropped: it goes to a spare row."""
+    """A window that does not fit whole goes to a spare row. With `drops_elements`, only its elements outside do."""
     require(len(op.types) == 1, "it must update one tensor")
     (x, indices, updates), _ = split(op, operands)
     mapped, own_batch = op.axes("scatter_dims_to_operand_dims"), op.axes("input_batching_dims")
@@ -91,11 +91,16 @@ def _scatter(b: FoldingBuilder, op: Operation, *operands: Node) -> Node:
     whole, spans = [axis for axis in range(x.rank) if axis not in moving], {k: sizes[k] for k in moving if k in kept}
     fits = b.constant(True)
     for axis in mapped:
-        nearest = b.elementwise("clip", starts[axis], 0, b.dims(x.shape[axis] - sizes[axis]))
-        fits = b.elementwise("and", fits, b.elementwise("equal", nearest, starts[axis]))
+        is_by_element = op.attributes.get("drops_elements", False) and spans.get(axis, 1) != 1
+        index = _flat_indices(b, x, {axis: starts[axis]}, spans, batch) if is_by_element else starts[axis]
+        nearest = b.elementwise("clip", index, 0, b.dims(x.shape[axis] - (1 if is_by_element else sizes[axis])))
+        is_inside = b.elementwise("equal", nearest, index)
+        if not is_by_element:
+            is_inside = b.reshape(is_inside, (*is_inside.shape, *[1] * len(spans)))
+        fits = b.elementwise("and", fits, is_inside)
     flat = _flat_indices(b, x, {axis: starts.get(axis) or b.dims(0) for axis in moving}, spans, batch)
     count, spare = product(permute(x.shape, moving)), int(fits.constant is None or not fits.constant.all())
-    flat = b.elementwise("select", b.reshape(fits, (*fits.shape, *[1] * len(spans))), flat, b.dims(count))
+    flat = b.elementwise("select", fits, flat, b.dims(count))
     updates = b.transpose(updates, [labels.index(label) for label in (*range(-len(batch), 0), *spans, *whole)])
     combine = _combination(op)
     if combine == "sub":

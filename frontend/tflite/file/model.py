@@ -54,7 +54,8 @@ class Operator:
 
     @property
     def subgraphs(self) -> list[int]:
-        return [index for name, index in self.options.items() if name.endswith("_subgraph")]
+        named = [index for name, index in self.options.items() if name.endswith("_subgraph")]
+        return [*named, *self.options.get("branches", ())]
 
 
 @dataclass(eq=False)

@@ -1,6 +1,7 @@
 """Decodes a constant tensor: dense, packed in fewer than 8 bits, bfloat16, or sparse."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -56,6 +57,19 @@ def array_of(tensor: LiteTensor) -> Array:
     dense = np.zeros(math.prod(shape), dtype)
     dense[flat] = elements
     return dense.reshape(shape)
+
+
+def strings_of(tensor: LiteTensor) -> list[bytes]:
+    """Decode strings, which are stored as their count, the offsets of their bounds, and then their bytes."""
+    data, count = tensor.data.tobytes(), math.prod(tensor.shape)
+    if not count:
+        return []
+    header = np.frombuffer(data[: 4 * min(max(count, 0) + 2, len(data) // 4)], "<i4").tolist()
+    bounds = [4 * len(header), *header[1:], len(data)]
+    is_shape = len(tensor.shape) <= MAX_RANK and min(tensor.shape, default=0) >= 0
+    if not is_shape or len(header) != count + 2 or header[0] != count or bounds != sorted(bounds):
+        raise damaged(f"the strings of {tensor.name!r} do not fit its shape {list(tensor.shape[: MAX_RANK + 1])}")
+    return [data[start:stop] for start, stop in pairwise(header[1:])]
 
 
 def _flat_indices(tensor: LiteTensor, sparsity: Table) -> Array:

@@ -128,10 +128,47 @@ OPTIONS = {
             106,
             "padding stride_d stride_w stride_h activation dilation_d:i=1 dilation_w:i=1 dilation_h:i=1",
         ),
+        "HASHTABLE": (107, "table_id - -"),
         "VAR_HANDLE": (111, "container:s shared_name:s"),
         "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL": (114, "- -"),
         "BUCKETIZE": (115, "boundaries:*f"),
         "GELU": (116, "approximate:?"),
+        "STABLEHLO_CONCATENATE": (SECOND_UNION + 1, "dimension:q"),
+        "STABLEHLO_BROADCAST_IN_DIM": (SECOND_UNION + 2, "broadcast_dimensions:*q"),
+        "STABLEHLO_SLICE": (SECOND_UNION + 3, "start_indices:*q limit_indices:*q strides:*q"),
+        "STABLEHLO_CONVOLUTION": (
+            SECOND_UNION + 4,
+            "window_strides:*q pads:*q lhs_dilation:*q rhs_dilation:*q window_reversal:*? "
+            "input_b:q input_f:q input_spatial:*q kernel_i:q kernel_o:q kernel_spatial:*q "
+            "output_b:q output_f:q output_spatial:*q feature_group_count:q batch_group_count:q -",
+        ),
+        "STABLEHLO_REDUCE": (SECOND_UNION + 6, "dimensions:*q body_subgraph"),
+        "STABLEHLO_SCATTER": (
+            SECOND_UNION + 7,
+            "- update_window_dims:*q inserted_window_dims:*q scatter_dims_to_operand_dims:*q index_vector_dim:q - "
+            "body_subgraph",
+        ),
+        "STABLEHLO_COMPARE": (SECOND_UNION + 8, "direction:I compare_type:I"),
+        "STABLEHLO_DYNAMIC_SLICE": (SECOND_UNION + 9, "slice_sizes:*q"),
+        "STABLEHLO_PAD": (SECOND_UNION + 10, "edge_padding_low:*q edge_padding_high:*q interior_padding:*q"),
+        "STABLEHLO_IOTA": (SECOND_UNION + 11, "iota_dimension:q"),
+        "STABLEHLO_DOT_GENERAL": (
+            SECOND_UNION + 12,
+            "lhs_batching_dimensions:*q rhs_batching_dimensions:*q lhs_contracting_dimensions:*q "
+            "rhs_contracting_dimensions:*q -",
+        ),
+        "STABLEHLO_REDUCE_WINDOW": (
+            SECOND_UNION + 13,
+            "window_dimensions:*q window_strides:*q base_dilations:*q window_dilations:*q pads:*q body_subgraph",
+        ),
+        "STABLEHLO_SORT": (SECOND_UNION + 14, "dimension:q - body_subgraph"),
+        "STABLEHLO_WHILE": (SECOND_UNION + 15, "cond_subgraph body_subgraph"),
+        "STABLEHLO_GATHER": (
+            SECOND_UNION + 16,
+            "offset_dims:*q collapsed_slice_dims:*q start_index_map:*q index_vector_dim:q slice_sizes:*q -",
+        ),
+        "STABLEHLO_TRANSPOSE": (SECOND_UNION + 17, "permutation:*q"),
+        "STABLEHLO_CASE": (SECOND_UNION + 23, "branches:*i"),
         "STABLEHLO_COMPOSITE": (SECOND_UNION + 21, "name:s decomposition_subgraph - - -"),
     }.items()
     for op in ops.split()

@@ -29,7 +29,15 @@ def test_the_schema_is_literts():
     assert dict(enumerate(BUILTIN_OPS)).items() <= numbered(schema.BuiltinOperator).items()
     assert dict(enumerate(map(str.upper, DTYPES))).items() <= numbered(schema.TensorType).items()
     kinds = numbered(schema.BuiltinOptions) | {SECOND_UNION + k: v for k, v in numbered(schema.BuiltinOptions2).items()}
-    codes = {"Int8": "b", "Int32": "i", "Float32": "f", "Bool": "?", "UOffsetTRelative": "*"}
+    codes = {
+        "Int8": "b",
+        "Int32": "i",
+        "Uint32": "I",
+        "Int64": "q",
+        "Float32": "f",
+        "Bool": "?",
+        "UOffsetTRelative": "*",
+    }
     for op, (kind, fields) in OPTIONS.items():
         adders = [function for name, function in vars(schema).items() if name.startswith(f"{kinds[kind]}Add")]
         found = [re.search(r"Prepend(\w+)Slot\((\d+),.* (\S+)\)", inspect.getsource(add)).groups() for add in adders]

@@ -59,13 +59,18 @@ def mean(b: FoldingBuilder, x: Node, axes: Iterable[int], keep_dims: bool) -> No
 def local_response_norm(b: FoldingBuilder, x: Node, radius: int, bias: float, alpha: float, beta: float) -> Node:
     require_rank(x, 4, "the input")
     require_float(x)
-    channels, wide = x.shape[3], b.widened(x)
+    wide = b.widened(x)
+    base = b.add(b.mul(channel_window_sums(b, b.mul(wide, wide), radius), alpha), bias)
+    return b.cast(b.mul(wide, b.elementwise("pow", base, -beta)), x.dtype)
+
+
+def channel_window_sums(b: FoldingBuilder, x: Node, radius: int) -> Node:
+    """Sum each channel of NHWC images with those up to `radius` away."""
+    channels = x.shape[3]
     require(radius >= 0, f"depth_radius {radius} must not be negative")
     radius = limit_pieces(min(radius, channels) if isinstance(channels, int) else radius, "depth_radius")
-    squares = b.pad_axis(b.mul(wide, wide), 3, (radius, radius))
-    total = functools.reduce(b.add, (b.slice_axis(squares, 3, start, channels) for start in range(2 * radius + 1)))
-    base = b.add(b.mul(total, alpha), bias)
-    return b.cast(b.mul(wide, b.elementwise("pow", base, -beta)), x.dtype)
+    padded = b.pad_axis(x, 3, (radius, radius))
+    return functools.reduce(b.add, (b.slice_axis(padded, 3, start, channels) for start in range(2 * radius + 1)))
 
 
 def shift_left(b: FoldingBuilder, x: Node, count: Node) -> Node:

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.keras.config import Arguments, Layer
 from tf2ir.frontend.keras.layers.call import Tensor
 from tf2ir.frontend.keras.structures import flatten, leaves_of, map_leaves
-from tf2ir.frontend.keras.weights import by_class, class_key, variables_in
+from tf2ir.frontend.keras.weights import VOCABULARY, by_class, class_key, variables_in
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir import ConversionError, Graph, Node, ops
 
@@ -84,17 +86,28 @@ def _assign_tree(owner: Any, group: Mapping[str, Any], filled: set[int]) -> None
             if groups := waiting[class_key(type(item).__name__)]:
                 _assign_tree(item, groups.pop(0), filled)
         return
-    if arrays := variables_in(group):
+    if variables_in(group):
         try:
-            owner.load_own_variables({str(index): array for index, array in enumerate(arrays)})
+            owner.load_own_variables({name: x for name, x in group["vars"].items() if hasattr(x, "shape")})
         except Exception as error:  # The caller's own class can raise anything.
             raise ConversionError(f"the weights do not fit: {' '.join(str(error).split())[:300]}") from None
         for kind in "trainable_variables", "non_trainable_variables", "trainable_weights", "non_trainable_weights":
             filled.update(map(id, vars(owner).get(f"_{kind}", ())))
+    if VOCABULARY in group and hasattr(owner, "load_assets"):
+        _load_vocabulary(owner, group[VOCABULARY])
     for name, inner in group.items():
         attribute = next((getattr(owner, key) for key in (name, f"_{name}", name[1:]) if hasattr(owner, key)), None)
         if name != "vars" and attribute is not None:
             _assign_tree(attribute, inner, filled)
+
+
+def _load_vocabulary(layer: Any, text: bytes) -> None:
+    with TemporaryDirectory() as folder:
+        Path(folder, VOCABULARY).write_bytes(text)
+        try:
+            layer.load_assets(folder)
+        except ValueError as error:
+            raise ConversionError(f"its vocabulary does not fit: {' '.join(str(error).split())[:300]}") from None
 
 
 def trace(b: FoldingBuilder, function: Callable[..., Any], arguments: Arguments) -> list[Tensor]:

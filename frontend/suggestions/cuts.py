@@ -30,7 +30,8 @@ class Cutter(Reachability[str]):
         leading = {name: None for name in refused if self._tensors[name].node in before_network}
         if not self._layers and not self._before(refused, []):
             leading = refused
-        inputs = self._after(leading)
+        packs = self._with_role("pack").keys() & self.downstream(leading).keys() - after_layers.keys()
+        inputs = self._after(leading | dict.fromkeys(self._in_file_order(packs)))
         trailing = [name for name in refused if name not in leading]
         outputs = self._before(trailing, inputs) if trailing else []
         if len(outputs) > _FEW:  # post-processing takes the network's results apart before it needs anything refused

@@ -62,7 +62,7 @@ class Search:
     ) -> None:
         self._reader, self._check, self._cuts_refused_nodes = reader, check, cuts_refused_nodes
         self.starts: list[str] = []
-        self.outputs_were_cut = False
+        self.outputs_were_cut = self.strings_were_left_out = False
         self.shapes: dict[str, tuple[str, list[GivenShape]]] = {}
         self.uncut = self.last = self._before_guesses = first
         for _ in range(_MOST_STEPS):
@@ -112,7 +112,9 @@ class Search:
             return (
                 self._pin_flags()
                 or self._switch_on()
+                or self._leave_out_strings()
                 or self._cut(unsupported)
+                or self._cut(list(self._string_outputs().values()))
                 or self._give_ranks()
                 or self._pin_sizes()
                 or (not unsupported and (self._cuts_refused_nodes or self.is_cut) and self._cut(self._refused()))
@@ -125,6 +127,20 @@ class Search:
         attempt = self.last.attempt
         fed = Cutter(attempt).downstream(attempt.inputs.values())
         return [name for name in fed if attempt.tensors[name].refusal and attempt.tensors[name].role != "input"]
+
+    def _string_outputs(self) -> dict[str, str]:
+        attempt = self.last.attempt
+        return {name: tensor for name, tensor in attempt.outputs.items() if attempt.port(tensor).dtype == "string"}
+
+    def _leave_out_strings(self) -> bool:
+        """Keep the other outputs, where some are strings such as class labels."""
+        strings = self._string_outputs()
+        others = tuple(name for name in self.last.attempt.outputs if name not in strings)
+        if not strings or not others:
+            return False
+        self.last = self._try(replace(self.last.options, outputs=others))
+        self.outputs_were_cut = self.strings_were_left_out = True
+        return True
 
     def _pin_flags(self) -> bool:
         options, attempt = self.last.options, self.last.attempt
@@ -226,7 +242,9 @@ def add_tried_remedy(error: ConversionError, reader: Reader, options: Options, a
     changes += [
         Option(name, True) for name, value in vars(advised).items() if value is True and not vars(options)[name]
     ]
-    if search.is_cut:
+    if search.is_cut and search.strings_were_left_out and not search.starts:
+        lead = "to leave out the outputs that are strings, use "
+    elif search.is_cut:
         part = "between" if search.starts and search.outputs_were_cut else "after" if search.starts else "before"
         lead = f"to convert the part {part} them, use "
     else:

@@ -11,10 +11,11 @@ from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.boundary.exposed_state import expose_state, start_afresh
 from tf2ir.frontend.tf_graph.boundary.inputs_outputs import Boundary, find_boundary
+from tf2ir.frontend.tf_graph.boundary.string_shapes import ShapeEvaluator, without_strings
 from tf2ir.frontend.tf_graph.diagnostics.diagnosis import diagnose, randomness_error
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator, Failure
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph
-from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates
+from tf2ir.frontend.tf_graph.evaluation.state import check_no_updates, running_nodes
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import LOOP_OPS, PLACEHOLDER_OPS
@@ -64,6 +65,12 @@ class Translation:
         """Give the part of the graph that the outputs need."""
         return Subgraph(self.graph.nodes, self.boundary.outputs.values(), self.evaluator.sources)
 
+    def shapes_past_strings(self, names: Iterable[str]) -> dict[str, GivenShape]:
+        """Find the shapes that the ops on strings before a cut give to these inputs, where they can be followed."""
+        evaluator = _uncut_evaluator(self.graph, self.boundary, ShapeEvaluator)
+        values = {name: evaluator.value(self.inputs[name].tensor) for name in names}
+        return {name: _static_sizes(x) for name, x in values.items() if isinstance(x, Node)}
+
     def finish(self) -> Graph:
         """The IR graph, or the error that says why there is none."""
         evaluator = self.evaluator
@@ -79,6 +86,8 @@ class Translation:
                         f"the output {name!r} is complex; return its real and imaginary parts instead"
                     )
             graph = evaluator.builder.finish({name: x for name, x in self.values.items() if isinstance(x, Node)})
+            if evaluator.tables.read:
+                evaluator.tables.check_unchanged(running_nodes(evaluator, list(self.boundary.outputs.values())))
             try:
                 if not self._is_fresh:
                     check_no_updates(evaluator, list(self.boundary.outputs.values()), self.needed)
@@ -87,7 +96,9 @@ class Translation:
             return _with_inputs(graph, set(self.inputs))
 
 
-def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, GivenShape | None]) -> Evaluator:
+def _start_evaluator(
+    graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, GivenShape | None], kind: type[Evaluator] = Evaluator
+) -> Evaluator:
     """Make the inputs. One that cannot be made is an error only if an output needs it or the caller gave its shape."""
     builder = FoldingBuilder()
     taken = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
@@ -113,7 +124,7 @@ def _start_evaluator(graph: FlatGraph, boundary: Boundary, shapes: Mapping[str, 
         else array
         for tensor, array in boundary.pinned.items()
     }
-    return Evaluator(graph, builder, given, pinned)
+    return kind(graph, builder, given, pinned)
 
 
 def _is_recurrent(model: Model) -> bool:
@@ -136,16 +147,22 @@ def _input_shape(
         stated, pinned = Option("inputs", {name: ...}), Option("constants", {name: ...})
         remedy = Remedy("state its shape with ", stated, ", or pin it with ", pinned)
         raise ConversionError("the model does not give its rank", remedy=remedy)
+    return _static_sizes(value)
+
+
+def _static_sizes(value: Node) -> GivenShape:
     return tuple(n if isinstance(n, int) else None for n in value.shape)
 
 
-def _uncut_evaluator(graph: FlatGraph, boundary: Boundary) -> Evaluator:
+def _uncut_evaluator(graph: FlatGraph, boundary: Boundary, kind: type[Evaluator] = Evaluator) -> Evaluator:
     """Translates from the model's own inputs, to find the shape that the part before a cut gives to it."""
     endpoints = (declared_endpoint(graph, Tensor(n.name)) for n in graph.model.nodes.values() if n.op == "Placeholder")
     inputs = {
         str(port.tensor): port for port in endpoints if port.shape is not None and port.tensor not in boundary.pinned
     }
-    return _start_evaluator(graph, boundary._replace(inputs=inputs), {})
+    if kind is ShapeEvaluator:
+        inputs = {name: port._replace(dtype=without_strings(port.dtype)) for name, port in inputs.items()}
+    return _start_evaluator(graph, boundary._replace(inputs=inputs), {}, kind)
 
 
 def _size_names(nodes: Iterable[Node]) -> set[str]:

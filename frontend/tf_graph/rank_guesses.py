@@ -9,7 +9,7 @@ from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.frontend.suggestions.usual_sizes import runs
 from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
 from tf2ir.frontend.tf_graph.importer import Translation
-from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
+from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
     CALL_OPS,
     ENTER_OPS,
@@ -51,7 +51,9 @@ def guess_ranks(translation: Translation, options: Options, names: Sequence[str]
     scalars = scalars_behind_conditions(translation, view)
     found: dict[str, list[GivenShape]] = {name: [*reshaped, *usual][:1] for name, (reshaped, usual) in hints.items()}
     found |= {name: [()] for name in names if starts[name] in scalars}
-    searched = [name for name in names if starts[name] not in scalars]
+    implied = translation.shapes_past_strings(name for name in names if view.op(starts[name]) not in PLACEHOLDER_OPS)
+    found |= {name: [shape] for name, shape in implied.items()}
+    searched = [name for name in names if starts[name] not in scalars and name not in implied]
 
     def progress(changes: Mapping[str, GivenShape]) -> float:
         guesses = {name: shapes[0] for name, shapes in found.items()} | dict(changes)
@@ -135,8 +137,6 @@ def _hints(translation: Translation, view: Subgraph, start: Tensor) -> tuple[lis
         stops = tensor != start and (is_layer(view.op(tensor)) or view.op(tensor) in (*SHAPE_OPS, "AudioSpectrogram"))
         return [] if stops else view.users.get(tensor, [])
 
-    if (decoded := _decoded_shape(view.nodes[start.node], start.port)) is not None:
-        return [decoded], []
     reshaped: list[GivenShape] = []
     usual: list[GivenShape] = []
     reached = closure([start], onward)
@@ -167,14 +167,6 @@ def _hints(translation: Translation, view: Subgraph, start: Tensor) -> tuple[lis
 def _stated_size(translation: Translation, tensor: Tensor) -> int | None:
     size = getattr(translation.evaluator.value(tensor), "constant", None)
     return int(size) if size is not None and size.ndim == 0 and size.dtype.kind == "i" and size > 0 else None
-
-
-def _decoded_shape(node: NodeDef, port: int) -> GivenShape | None:
-    """A cut most often starts after the op that decodes a file."""
-    stated = max((node.attr[name].i for name in ("channels", "desired_channels") if name in node.attr), default=0)
-    if node.op == "DecodeWav":
-        return () if port else (max(getattr(node.attr.get("desired_samples"), "i", 0), 0) or None, max(stated, 1))
-    return (None, None, stated or 3) if node.op in ("DecodeBmp", "DecodeJpeg", "DecodePng") else None
 
 
 def _before_reshape(target: list[int | None]) -> Iterator[GivenShape]:

@@ -1,22 +1,31 @@
 """TensorFlow's graphs behind the reader interface."""
 
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from tf2ir.frontend.options import GivenShape, Options
-from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignaturePorts, SourceTensor
+from tf2ir.frontend.reader import Attempt, Port, Reader, Reference, Role, SignaturePorts, SourceTensor, Vocabulary
 from tf2ir.frontend.tf_graph.boundary.declared import declared_endpoint
 from tf2ir.frontend.tf_graph.diagnostics.diagnosis import against_randomness, unpinned_flags, unsupported_tensors
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.node_details import outermost_bodies, show_attributes
 from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks, is_setting
 from tf2ir.frontend.tf_graph.sources import load_model
-from tf2ir.frontend.tf_graph.sources.model import Endpoint, Tensor, choose_signature
-from tf2ir.frontend.tf_graph.sources.structure import IDENTITY_OPS, NEXT_OPS, SHAPE_OPS, VARIABLE_OPS, is_layer
+from tf2ir.frontend.tf_graph.sources.model import Endpoint, NodeDef, Tensor, choose_signature
+from tf2ir.frontend.tf_graph.sources.structure import (
+    IDENTITY_OPS,
+    LOOKUP_OPS,
+    NEXT_OPS,
+    SHAPE_OPS,
+    VARIABLE_OPS,
+    is_layer,
+)
 from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.frontend.tf_graph.translators.registry import find_translator
-from tf2ir.ir import Graph
+from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, blaming
 
 _ROLES: dict[str, Role] = {
@@ -76,18 +85,41 @@ class _TensorFlowAttempt(Attempt):
     def tensors(self) -> dict[str, SourceTensor]:
         view, reasons = self._translation.view(), self._reasons()
         unsupported, bodies = unsupported_tensors(self._evaluator, view), outermost_bodies(self._evaluator, view)
+        lost = {bodies.get(tensor.node) for tensor in unsupported} - {None}
         return {
             str(t): SourceTensor(
                 t.node,
                 view.op(t),
-                self._role(t, view.op(t)),
+                "pack" if self._packs(view.nodes[t.node], bodies, lost) else self._role(t, view.op(t)),
                 tuple(map(str, view.sources.get(t, ()))),
                 t not in unsupported,
-                reasons.get(t.node, "") if find_translator(view.op(t)) else "",
+                reasons.get(t.node, "") if find_translator(view.op(t)) or view.op(t) in LOOKUP_OPS else "",
                 bodies.get(t.node, ""),
             )
             for t in view.in_file_order([*view.sources, *self._inputs])
         }
+
+    def _packs(self, node: NodeDef, bodies: Mapping[str, str], lost: Collection[str | None]) -> bool:
+        """Whether a node pads ids, or stacks the results of one of the `lost` loops, which hold unsupported ops."""
+        if Tensor(node.name) in self._evaluator.settled:
+            return False
+        if node.op in ("RaggedTensorToTensor", "SparseToDense"):
+            return "T" in node.attr and "int" in dtype_name(node.attr["T"].type)
+        lists = {"TensorListStack": node.inputs[:1], "TensorArrayGatherV3": node.inputs[2:]}.get(node.op, ())
+        loops = [self._evaluator.flow.conditions.start(x).node for x in lists if x.node in self._evaluator.graph.nodes]
+        return any(bodies.get(name, name) in lost or name.rpartition("/")[0] in lost for name in loops)
+
+    def vocabularies(self) -> list[Vocabulary]:
+        tables, found = self._evaluator.tables, []
+        for tensor in (view := self._translation.view()).in_file_order(view.made_by(LOOKUP_OPS.__contains__)):
+            node, default = view.nodes[tensor.node], None
+            if not self._evaluator.is_supported(node) and tensor not in self._evaluator.settled:
+                with suppress(ConversionError, OSError):
+                    table = tables.of(node)
+                    with suppress(ConversionError):
+                        default = tables.array(node.inputs[-1])
+                    found.append(Vocabulary.of(str(tensor), table.keys, table.values, default))
+        return found
 
     def _reasons(self) -> dict[str, str]:
         """A tensor of numbers that the files promise and do not give is damage, which no option mends."""

@@ -13,7 +13,7 @@ from typing import Any
 from tf2ir.frontend.keras.config import parse_layer
 from tf2ir.frontend.keras.files.hdf5 import Hdf5, open_hdf5
 from tf2ir.frontend.keras.files.saved import MAX_CONFIG_BYTES, Allowance, Saved, parse_json
-from tf2ir.frontend.keras.weights import Binder
+from tf2ir.frontend.keras.weights import VOCABULARY, Binder
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir import ConversionError
 
@@ -28,6 +28,8 @@ def read_archive(path: Path, custom: Container[str]) -> Saved:
         size = (folder / WEIGHTS if path.is_dir() else path).stat().st_size
         with open_hdf5(folder / WEIGHTS, Allowance(size)) as file:
             tree = _tree(file)
+    for name, text in _vocabularies(path):
+        _branch(tree, name.split("/")[:-1])[VOCABULARY] = text
     Binder(writer, custom).from_tree(model, tree)
     return Saved(path, "archive", writer, model)
 
@@ -40,12 +42,18 @@ def unpacked(path: Path) -> Iterator[Path]:
         yield path
         return
     with TemporaryDirectory() as folder:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                _extract(archive, Path(folder), Allowance(path.stat().st_size))
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise ConversionError(f"it is not a Keras file, or is cut short or damaged: {error}") from None
+        with _opened(path) as archive:
+            _extract(archive, Path(folder), Allowance(path.stat().st_size))
         yield Path(folder)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ConversionError(f"it is not a Keras file, or is cut short or damaged: {error}") from None
 
 
 def _extract(archive: zipfile.ZipFile, folder: Path, allowance: Allowance) -> None:
@@ -70,6 +78,29 @@ def _read_json(path: Path) -> Any:
         return parse_json(file.read(min(path.stat().st_size, MAX_CONFIG_BYTES + 1)))
 
 
+def _vocabularies(path: Path) -> Iterator[tuple[str, bytes]]:
+    """A lookup layer that was adapted keeps its vocabulary in `assets`, under the path of its weights."""
+    if path.is_dir():
+        for file in (path / "assets").rglob(VOCABULARY):
+            if not file.resolve().is_relative_to(path.resolve()):
+                raise ConversionError(f"its {VOCABULARY} lies outside the model's folder; copy it in")
+            yield file.relative_to(path / "assets").as_posix(), file.read_bytes()
+        return
+    allowance = Allowance(path.stat().st_size)
+    with _opened(path) as archive:
+        for member in archive.infolist():
+            name = member.filename.replace("\\", "/").partition("assets/")[2]
+            if name.endswith(f"/{VOCABULARY}"):
+                allowance.take(member.file_size)
+                yield name, archive.read(member)
+
+
+def _branch(tree: dict[str, Any], folders: list[str]) -> dict[str, Any]:
+    for folder in folders:
+        tree = tree.setdefault(folder, {})
+    return tree
+
+
 def _tree(file: Hdf5) -> dict[str, Any]:
     """On Windows, Keras has joined the names with backslashes."""
     tree: dict[str, Any] = {}
@@ -77,9 +108,7 @@ def _tree(file: Hdf5) -> dict[str, Any]:
         if _ONLY_FOR_TRAINING.match(path):
             continue
         *folders, name = re.split(r"[/\\]", path)
-        branch = tree
-        for folder in folders:
-            branch = branch.setdefault(folder, {})
+        branch = _branch(tree, folders)
         array = file.array(path) if folders[-1:] == ["vars"] else None
         branch.setdefault(name, {} if array is None else array)
     return tree

@@ -12,19 +12,16 @@ from tf2ir.frontend.tf_graph.evaluation.subgraph import Subgraph, Tensors
 from tf2ir.frontend.tf_graph.sources.model import Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
     RANDOM_OPS,
-    STRUCTURAL_OPS,
     condition_of,
     is_state_update,
 )
-from tf2ir.frontend.tf_graph.translators.registry import find_translator
 from tf2ir.ir import ConversionError
 from tf2ir.ir.errors import Option, Remedy
 
 
 def unsupported_tensors(evaluator: Evaluator, view: Subgraph) -> Tensors:
     """The tensors whose op has no translator."""
-    functions = evaluator.graph.model.functions
-    found = view.made_by(lambda op: op not in STRUCTURAL_OPS and op not in functions and not find_translator(op))
+    found = (tensor for tensor in view.sources if not evaluator.is_supported(view.nodes[tensor.node]))
     return {tensor: None for tensor in found if tensor not in evaluator.settled}
 
 

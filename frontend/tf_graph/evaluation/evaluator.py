@@ -16,25 +16,30 @@ from tf2ir.frontend.tf_graph.evaluation.control_flow import ControlFlow, Passed,
 from tf2ir.frontend.tf_graph.evaluation.flat_graph import FlatGraph, describe
 from tf2ir.frontend.tf_graph.evaluation.growth import Growth
 from tf2ir.frontend.tf_graph.evaluation.list_ops import is_operand, translate_list_op
+from tf2ir.frontend.tf_graph.evaluation.lookups import SKIPPING_OPS, Lookups, asserted, looked_up
 from tf2ir.frontend.tf_graph.evaluation.scope import Scope, Step, failure_at, item, values_of
+from tf2ir.frontend.tf_graph.evaluation.tables import Tables
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import (
     EXIT_OPS,
     IDENTITY_OPS,
     LIST_OPS,
+    LOOKUP_OPS,
     LOOP_OPS,
     LOOP_VARIABLE,
     MERGE_OPS,
     STRUCTURAL_OPS,
     SWITCH_OPS,
+    TABLE_OPS,
     VARIABLE_OPS,
     WHILE_OPS,
 )
 from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
-from tf2ir.frontend.tf_graph.translators.registry import find_translator, translate
+from tf2ir.frontend.tf_graph.translators.registry import find_translator, is_registered, translate
 from tf2ir.ir import ConversionError, Node, Origin
 from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.ops.base import require
 
 T = TypeVar("T")
 # Loops are built several times until their types hold, and that multiplies with their nesting.
@@ -66,6 +71,8 @@ class Evaluator:
         self.inside: dict[str, str] = {}
         """For each node in a body, the name of the outermost loop or dynamic branch around it."""
         self.pinned = pinned
+        self.tables = Tables(graph, self.flow.outermost, self.value)
+        self._lookups = Lookups(graph, self.flow.conditions.start, self.settled)
         self._main = Scope(Region(builder), answers=dict(given.items()))
         self._in_bodies: dict[Tensor, Value] = {}
         self._growth = Growth(graph.model)
@@ -109,7 +116,15 @@ class Evaluator:
         """The tensors that one is computed from, without the branches that were found not to be taken."""
         if tensor in self.settled:
             return ()
+        if (node := self.graph.nodes.get(tensor.node)) and node.op in SKIPPING_OPS:
+            return self._lookups.operands(node)
         return self._chosen.get(tensor) or self.graph.sources(tensor)
+
+    def is_supported(self, node: NodeDef) -> bool:
+        """Whether a node has a translator. Lookups, hashes and crosses have one for integers alone."""
+        if is_registered(node.op) or node.op in self.graph.model.functions:
+            return True
+        return (node.op in STRUCTURAL_OPS or bool(find_translator(node.op))) and not self._lookups.needs_strings(node)
 
     def _run(self, first: Step[T]) -> T:
         answer: Any = None
@@ -179,6 +194,8 @@ class Evaluator:
                 return (yield from self._alias(scope, tensor, *found))
             self._chosen[tensor] = () if isinstance(found, Failure) else self.graph.sources(tensor)
             return found
+        if op in TABLE_OPS and not is_registered(op):
+            raise ConversionError("it is a table, which only a lookup can take")
         if op == "IdentityN":
             return (yield from self._alias(scope, tensor, item(node.inputs, port, "result")))
         if port == 0:
@@ -189,6 +206,8 @@ class Evaluator:
                     return (yield from self._alias(scope, tensor, initial))
             if node.name in model.variables:
                 return self._constant(scope, tensor, model.variables[node.name]())
+            if node.controls and (assertion := self._lookups.assertion_on_keys(node)):
+                return (yield from self._asserted(scope, tensor, node.inputs[0], assertion))
             if op in IDENTITY_OPS or op == "PlaceholderWithDefault" or (op == "LoopCond" and scope.parent):
                 return (yield from self._alias(scope, tensor, item(node.inputs, 0, "input")))
             if op in LOOP_OPS or op == LOOP_VARIABLE:
@@ -230,14 +249,16 @@ class Evaluator:
     def _translate(self, scope: Scope, node: NodeDef, tensor: Tensor) -> Step[Value]:
         if node.name not in scope.results:
             b, is_list_op, operands = scope.region.b, node.op in LIST_OPS, []
-            for index, source in enumerate(node.inputs):
+            for index, source in enumerate(self._lookups.operands(node)):
                 if not is_list_op or is_operand(node.op, index):
                     operands.append((yield scope, self._existing(source)))
             for operand in operands:
                 if isinstance(operand, Failure):
                     return operand
             b.origin = Origin((node.name,))
-            if is_list_op:
+            if node.op in LOOKUP_OPS and not is_registered(node.op):
+                results: Sequence[Value] = [self._looked_up(b, node, operands)]
+            elif is_list_op:
                 results = translate_list_op(b, TensorFlowNode(node.name, node.op, node.attr), operands)
             else:
                 results = built = self._apply(b, node, operands)
@@ -253,6 +274,20 @@ class Evaluator:
                     b.mark(result, f"{node.name}:{port}")
             scope.results[node.name] = results
         return item(scope.results[node.name], tensor.port, "result")
+
+    def _asserted(self, scope: Scope, tensor: Tensor, source: Tensor, assertion: NodeDef) -> Step[Value]:
+        self._chosen[tensor] = source, self._existing(assertion.inputs[0])
+        value, holds = yield from values_of(scope, self._chosen[tensor])
+        if not isinstance(value, Node) or not isinstance(holds, Node):
+            return holds if isinstance(value, Node) else value
+        scope.region.b.origin = Origin((assertion.name,))
+        return asserted(scope.region.b, value, holds)
+
+    def _looked_up(self, b: FoldingBuilder, node: NodeDef, operands: list[Value]) -> Node:
+        require(self.is_supported(node), "strings are not supported")
+        table = self.tables.of(node)
+        b.origin = Origin((node.name,))
+        return looked_up(b, node.op, table, operands)
 
     def _knows_result_order(self, node: NodeDef) -> bool:
         return node.name in self.graph.model.nodes or self.graph.library.knows_result_order(node.op)

@@ -12,6 +12,19 @@ from tf2ir.wire.tensorflow_schema import Proto
 _BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
 _RANGED = ("output", "output_min", "output_max")
 _CUDNN = ("output", "output_h", "output_c", "reserve_space", "host_reserved")
+_BACKPROP = ("x_backprop", "scale_backprop", "offset_backprop")
+_GIVE_SPARSE = """
+    SparseConcat SparseCross SparseReduceMaxSparse SparseReduceSumSparse SparseReorder SparseSlice SparseSparseMaximum
+    SparseSparseMinimum SparseSplit"""
+_LIST_LENGTHS = {
+    "ParseExample": ("Nsparse", "sparse_types", "Nsparse"),
+    "ParseExampleV2": ("num_sparse", "sparse_types", "num_sparse", "Tdense", "ragged_value_types"),
+    "ParseSingleExample": ("num_sparse", "sparse_types", "num_sparse"),
+    "RaggedGather": ("OUTPUT_RAGGED_RANK",),
+    "SparseSplit": ("num_split", "num_split"),
+}
+"""The results of these ops are lists. For each but the last, an attribute is its length or its dtypes."""
+_PARSED = ("sparse_indices", "sparse_values", "sparse_shapes", "dense_values", "ragged_values", "ragged_row_splits")
 # A function's body names a tensor node:result:index, and a frozen graph does not say in which order results come.
 RESULT_NAMES = {
     **dict.fromkeys(["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "_FusedBatchNormEx"], _BATCH_NORM),
@@ -43,6 +56,31 @@ RESULT_NAMES = {
     "TensorListPopBack": ("output_handle", "tensor"),
     **dict.fromkeys(["TensorListConcat", "TensorListConcatV2"], ("tensor", "lengths")),
     **dict.fromkeys(["BlockLSTM", "BlockLSTMV2", "LSTMBlockCell"], ("i", "cs", "f", "o", "ci", "co", "h")),
+    **dict.fromkeys(["FusedBatchNormGrad", "FusedBatchNormGradV2"], (*_BACKPROP, "reserve_space_3", "reserve_space_4")),
+    "FusedBatchNormGradV3": (*_BACKPROP, "reserve_space_4", "reserve_space_5"),
+    "BroadcastGradientArgs": ("r0", "r1"),
+    "ConcatOffset": ("offset",),
+    "LogMatrixDeterminant": ("sign", "log_abs_determinant"),
+    **{op: _PARSED[: len(lengths) + 1] for op, lengths in _LIST_LENGTHS.items() if op.startswith("Parse")},
+    **dict.fromkeys(["StringSplit", "StringSplitV2"], ("indices", "values", "shape")),
+    "Qr": ("q", "r"),
+    **dict.fromkeys(_GIVE_SPARSE.split(), ("output_indices", "output_values", "output_shape")),
+    **dict.fromkeys(
+        [f"{kind}CountSparseOutput" for kind in ("Dense", "Ragged", "Sparse")],
+        ("output_indices", "output_values", "output_dense_shape"),
+    ),
+    **dict.fromkeys(
+        [f"{kinds}SetOperation" for kinds in ("DenseToDense", "DenseToSparse", "SparseToSparse")],
+        ("result_indices", "result_values", "result_shape"),
+    ),
+    "SparseAdd": ("sum_indices", "sum_values", "sum_shape"),
+    "SparseReshape": ("output_indices", "output_shape"),
+    "SparseFillEmptyRows": ("output_indices", "output_values", "empty_row_indicator", "reverse_index_map"),
+    "RaggedFillEmptyRows": ("output_value_rowids", "output_values", "empty_row_indicator", "reverse_index_map"),
+    "RaggedCross": ("output_values", "output_row_splits"),
+    "RaggedGather": ("output_nested_splits", "output_dense_values"),
+    "RaggedRange": ("rt_nested_splits", "rt_dense_values"),
+    "RaggedTensorToSparse": ("sparse_indices", "sparse_values", "sparse_dense_shape"),
     "GRUBlockCell": ("r", "u", "c", "h"),
     **dict.fromkeys(["CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"], _CUDNN),
     **dict.fromkeys(["DynamicPartition", "_SwitchN"], ("outputs",)),
@@ -117,15 +155,15 @@ class Library:
         if len(parameters) != len(arguments):
             raise ConversionError(f"function {name!r} takes {len(parameters)} inputs, and gets {len(arguments)}")
         bound = dict(zip(parameters, arguments, strict=True))
-        ops = {node.name: node.op for node in function.node_def}
-        if len(ops) != len(function.node_def):
+        by_name = {node.name: node for node in function.node_def}
+        if len(by_name) != len(function.node_def):
             raise ConversionError(f"two nodes of function {name!r} have the same name")
 
         def resolve(reference: str) -> Tensor:
             node, _, result = reference.partition(":")
             if reference in bound or (node in bound and result == "0"):
                 return bound[node]
-            return Tensor(prefix + node, self._port(ops.get(node, ""), result, reference))
+            return Tensor(prefix + node, self._port(by_name.get(node), result, reference))
 
         nodes = []
         for node, attributes in zip(function.node_def, self._node_attributes(name), strict=True):
@@ -158,7 +196,8 @@ class Library:
         for node in self._function(name).node_def:
             yield from self.callees(node.op, node.attr)
 
-    def _port(self, op: str, result: str, reference: str) -> int:
+    def _port(self, node: Proto | None, result: str, reference: str) -> int:
+        op = "" if node is None else node.op
         name, _, index = result.partition(":")
         if index and not (index.isdecimal() and len(index) < 10):
             raise ConversionError(f"{reference!r} is not the name of a tensor")
@@ -167,7 +206,10 @@ class Library:
             return int(index or 0)
         if name not in names:
             raise ConversionError(f"{reference!r} names no result of {op} whose port is known")
-        return names[name] + int(index or 0)
+        if node is None or op not in _LIST_LENGTHS:
+            return names[name] + int(index or 0)
+        before = (node.attr[key] for key in _LIST_LENGTHS[op][: names[name]] if key in node.attr)
+        return sum(max(int(value.i), len(value.list.type)) for value in before) + int(index or 0)
 
     def _result_ports_of(self, op: str) -> dict[str, int] | None:
         if op in RESULT_NAMES:

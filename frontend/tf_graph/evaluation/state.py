@@ -41,13 +41,16 @@ def _writes_back(evaluator: Evaluator, update: NodeDef, variable: Tensor) -> boo
     return is_assignment and evaluator.value(update.inputs[1]) is evaluator.known(variable)
 
 
-def find_updates(evaluator: Evaluator, outputs: Sequence[Tensor]) -> dict[Tensor, list[NodeDef]]:
-    """For each variable, the nodes that may write it when the outputs are computed."""
+def running_nodes(evaluator: Evaluator, outputs: Sequence[Tensor]) -> list[NodeDef]:
+    """List the nodes that may run when the outputs are computed."""
     graph = evaluator.graph
     started = [*(tensor.node for tensor in outputs if tensor not in evaluator.settled), *graph.model.effects]
-    running = [
-        graph.nodes[name] for name in closure(started, lambda n: runs_first(evaluator, n)) if name in graph.nodes
-    ]
+    return [graph.nodes[name] for name in closure(started, lambda n: runs_first(evaluator, n)) if name in graph.nodes]
+
+
+def find_updates(evaluator: Evaluator, outputs: Sequence[Tensor]) -> dict[Tensor, list[NodeDef]]:
+    """For each variable, the nodes that may write it when the outputs are computed."""
+    running = running_nodes(evaluator, outputs)
     updates = [n for n in running if n.inputs and is_state_update(n.op) and evaluator.runs(n.name) is not False]
     found: dict[Tensor, list[NodeDef]] = {}
     variables = variables_behind(evaluator, [node.inputs[0] for node in updates])

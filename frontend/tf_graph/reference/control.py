@@ -61,6 +61,8 @@ def run_whole(translation: Translation, library: Proto, result: Tensor, values: 
 
     closure([result.node], add)
     try:
-        return run_native(Loaded(graph_def, variables), feeds, [result], (), compile_calls=False)[result]
+        return run_native(
+            Loaded(graph_def, variables, tables=evaluator.tables), feeds, [result], (), compile_calls=False
+        )[result]
     except (tf.errors.OpError, ValueError) as error:
         raise ConversionError(f"TensorFlow cannot run it: {cause_of(error)}") from None

@@ -13,6 +13,7 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from tf2ir.frontend.tf_graph.evaluation.tables import Tables
 from tf2ir.frontend.tf_graph.reference.library import session_config, tensorflow
 from tf2ir.frontend.tf_graph.sources import tfjs
 from tf2ir.frontend.tf_graph.sources.files import locate
@@ -34,6 +35,7 @@ class Loaded:
     variables: Variables
     inputs: Mapping[str, Tensor] = field(default_factory=dict)
     outputs: Mapping[str, Tensor] = field(default_factory=dict)
+    tables: Tables | None = field(default=None, kw_only=True)
 
 
 def load(source: object, model: Model, signature: str | None, tag: str | None) -> Loaded:

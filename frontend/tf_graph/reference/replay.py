@@ -17,7 +17,7 @@ from tf2ir.ir.errors import blaming
 from tf2ir.ir.tensor_type import Array
 
 RunWhole = Callable[[Tensor, Mapping[Tensor, Array]], Array]
-"""Gives a result of a loop, a dynamic branch or a list, from the values before it."""
+"""Gives a result of a loop, a dynamic branch, a list or a lookup, from the values before it."""
 
 
 def replay(
@@ -46,6 +46,7 @@ def replay(
     reads = Counter(start(tensor) for node in nodes for tensor in node.inputs)
     given = set(values)
     kept = {*map(start, wanted), *given}
+    keeps_all = bool(evaluator.inside or evaluator.tables.read)  # A body or a lookup may read any tensor.
     for node in nodes:
         inputs = list(map(start, node.inputs))
         operands = list(map(value, inputs))
@@ -58,7 +59,7 @@ def replay(
             kept.update(inputs, made)
         reads.subtract(inputs)
         for tensor in {*made, *inputs}:
-            if not reads[tensor] and tensor not in kept and not evaluator.inside:  # A body may read any of them.
+            if not reads[tensor] and tensor not in kept and not keeps_all:
                 del values[tensor]
     outer = [tensor for tensor in wanted if start(tensor) in values or start(tensor).node not in evaluator.inside]
     found = {tensor: value(start(tensor)) for tensor in outer}

@@ -121,7 +121,7 @@ class TensorFlowReference(Reference):
         updates = bool(state) or self._options.fresh_state
         inner = [t for t, x in values.items() if t.node in outer and x.nbytes <= _LARGEST_INNER_BYTES and not updates]
         compile_calls = any(name not in outer for name in self._substitutes)
-        loaded = replace(loaded, variables=loaded.variables | before)
+        loaded = replace(loaded, variables=loaded.variables | before, tables=translation.evaluator.tables)
         effects = self._model.effects if updates else None
         native = run_native(loaded, given, fetched.values(), inner, compile_calls, effects)
         found = {} if state else {str(tensor): array for tensor, array in native.items()}

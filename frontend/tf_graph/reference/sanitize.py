@@ -17,6 +17,7 @@ from tf2ir.ir.reachability import closure
 from tf2ir.wire.tensorflow_schema import Proto
 
 _HARMLESS_OPS = STRUCTURAL_OPS - {"Assert"} - VARIABLE_OPS - (PLACEHOLDER_OPS - {"PlaceholderWithDefault"})
+_HARMLESS_OPS |= {"AsString"}
 # The model's claims about shapes need not hold once the caller has made a dimension dynamic.
 _DROPPED_ATTRIBUTES = ("_class", "_output_shapes", "_input_shapes", "_kernel")
 

@@ -100,8 +100,8 @@ def read_file(path: Path, label: str, tag: str | None) -> Model:
     message, spans = (_parse_text(path, _kind_of_text(head)), []) if is_text else _parse_binary(path)
     stored.read_ahead(spans)
     if message.DESCRIPTOR.name == "GraphDef":
-        return Model(label, "text GraphDef" if is_text else "GraphDef", message, stored.read)
-    if message.DESCRIPTOR.name == "SavedModel":
+        model = Model(label, "text GraphDef" if is_text else "GraphDef", message, stored.read)
+    elif message.DESCRIPTOR.name == "SavedModel":
         meta_graph = choose_meta_graph(message, tag)
         model = Model(label, "SavedModel", meta_graph.graph_def, stored.read)
         model.tags = [list(graph.meta_info_def.tags) for graph in message.meta_graphs]
@@ -109,6 +109,7 @@ def read_file(path: Path, label: str, tag: str | None) -> Model:
     else:
         model = Model(label, "checkpoint", message.graph_def, stored.read)
         describe(model, message, Bundle(path.with_suffix("")))
+    model.path = path
     return model
 
 

@@ -160,6 +160,8 @@ def read_function(function: Any, label: str, format: str, output_names: Sequence
         ) from None
     for placeholder, captured in zip(graph.inputs[count:], function.captured_inputs, strict=True):
         model.variables[placeholder.op.name] = partial(_captured_value, variables.get(id(captured), captured))
+        if captured.dtype == tf.resource and id(captured) not in variables:
+            model.tables[placeholder.op.name] = partial(_exported_table, captured)
     structure = graph.structured_outputs
     if not output_names and isinstance(structure, Mapping) and len(tf.nest.flatten(structure)) == len(structure):
         output_names = [str(key) for key in sorted(structure) if structure[key] is not None]
@@ -185,6 +187,19 @@ def _captured_value(captured: Any) -> Array:
     if not hasattr(captured, "numpy"):
         raise ConversionError("it is a tensor of another graph, with no value", remedy=PIN_IT)
     return np.asarray(tf.convert_to_tensor(captured)).astype(dtype, copy=False)
+
+
+def _exported_table(handle: Any, key_dtype: int, value_dtype: int) -> tuple[Array, Array]:
+    import tensorflow as tf
+
+    try:
+        size = int(tf.raw_ops.LookupTableSizeV2(table_handle=handle))
+        keys, values = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype)
+    except (tf.errors.OpError, TypeError, ValueError) as error:
+        raise ConversionError(f"TensorFlow cannot give its contents: {summary(error)}") from None
+    if len(keys) != size:
+        raise ConversionError("a DenseHashTable in memory does not tell its unused keys; convert its SavedModel")
+    return keys.numpy(), values.numpy()
 
 
 def summary(error: Exception) -> str:

@@ -5,17 +5,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
+from google.protobuf.message import DecodeError
+
 from tf2ir.frontend.tf_graph.sources.bundle import Bundle
 from tf2ir.frontend.tf_graph.sources.model import PIN_IT, Endpoint, Model, NodeDef, Signature, Tensor, in_natural_order
-from tf2ir.frontend.tf_graph.sources.structure import CALL_OPS, VARIABLE_OPS, is_state_update
+from tf2ir.frontend.tf_graph.sources.structure import ASSIGNMENT_OPS, CALL_OPS, VARIABLE_OPS, is_state_update
 from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_shape
 from tf2ir.ir.errors import ConversionError, Option, Remedy
 from tf2ir.ir.reachability import closure
-from tf2ir.wire.tensorflow_schema import Proto
+from tf2ir.wire.tensorflow_schema import Proto, message_class
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
-_ASSIGNMENTS = ("Assign", "AssignVariableOp")
 
 
 def choose_meta_graph(saved_model: Proto, tag: str | None) -> Proto:
@@ -34,16 +35,21 @@ def choose_meta_graph(saved_model: Proto, tag: str | None) -> Proto:
 
 
 def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
-    """Give a model the op definitions, signatures and variables of its MetaGraph."""
+    """Give a model the op definitions, signatures, variables and assets of its MetaGraph."""
     model.op_defs = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
     signatures = meta_graph.signature_def
-    has_objects = meta_graph.HasField("object_graph_def")
+    model.has_objects = has_objects = meta_graph.HasField("object_graph_def")
     make = Signature.of_function if has_objects else Signature
     model.signatures = {
         key: make(_endpoints(signatures[key].inputs), _endpoints(signatures[key].outputs))
         for key in sorted(signatures)
         if not key.startswith("__saved_model_")
     }
+    model.checkpoint, model.assets = bundle.read, dict(_assets(meta_graph))
+    # A checkpoint has no init op, so its user runs the tables' own.
+    initializers = [*_init_ops(meta_graph)] or _collection(meta_graph, "table_initializer").node_list.value
+    roots = [*initializers, meta_graph.saver_def.restore_op_name]
+    model.loading_ops = [Tensor.parse(name).node for name in roots if name]
     if has_objects:
         model.variables = dict(_bind_by_position(model, meta_graph.object_graph_def.concrete_functions, bundle))
         return
@@ -53,7 +59,7 @@ def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
     for node in _ancestors(model, _init_ops(meta_graph)):
         if is_state_update(node.op) and node.inputs:
             variable = node.inputs[0].node
-            if node.op in _ASSIGNMENTS and variable not in updated:
+            if node.op in ASSIGNMENT_OPS and variable not in updated:
                 model.initial_values[variable] = node.inputs[-1]
             else:
                 model.initial_values.pop(variable, None)
@@ -87,7 +93,7 @@ def _checkpoint_keys(model: Model, meta_graph: Proto) -> Iterator[tuple[str, byt
         yield from ((node.name, node.name.encode(), b"", False) for node in nodes.values() if node.op in VARIABLE_OPS)
         return
     for node in _ancestors(model, [restore_op]):
-        if node.op not in _ASSIGNMENTS or len(node.inputs) != 2:
+        if node.op not in ASSIGNMENT_OPS or len(node.inputs) != 2:
             continue
         (variable, restored), reshapes = node.inputs, False
         for _ in range(5):  # the saver puts an Identity or two in between, and with `reshape=True` a Reshape
@@ -128,8 +134,21 @@ def _init_ops(meta_graph: Proto) -> Iterator[str]:
     if _INIT_SIGNATURE in meta_graph.signature_def:
         yield from (info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values())
     for name in _INIT_COLLECTIONS:
-        if name in meta_graph.collection_def:
-            yield from meta_graph.collection_def[name].node_list.value
+        yield from _collection(meta_graph, name).node_list.value
+
+
+def _collection(meta_graph: Proto, name: str) -> Proto:
+    return meta_graph.collection_def.get(name) or message_class("Collection")()
+
+
+def _assets(meta_graph: Proto) -> Iterator[tuple[str, str]]:
+    """TensorFlow 1 lists its assets in a collection."""
+    packed = _collection(meta_graph, "saved_model_assets").any_list.value
+    try:
+        listed = [*meta_graph.asset_file_def, *(message_class("AssetFile").FromString(item.value) for item in packed)]
+    except DecodeError:
+        raise ConversionError("its list of assets is damaged") from None
+    return ((Tensor.parse(asset.tensor_info.name).node, asset.filename) for asset in listed)
 
 
 def _refuse_updated(assignment: str) -> Array:

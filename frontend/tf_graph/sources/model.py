@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from tf2ir.frontend.options import loaded_names
@@ -110,6 +111,18 @@ class Model:
         """What loading a SavedModel assigns to variables after it has restored them."""
         self.effects: list[str] = []
         """Nodes that run on every call, whatever its outputs."""
+        self.path: Path | None = None
+        """The file that holds the graph."""
+        self.has_objects = False
+        """Whether it is a SavedModel of TensorFlow 2, whose loader makes its resources from an object graph."""
+        self.loading_ops: list[str] = []
+        """The nodes that restore and initialize the model. They fill its tables."""
+        self.checkpoint: Callable[[bytes], Array] | None = None
+        """Reads the stored tensor with a key."""
+        self.assets: dict[str, str] = {}
+        """For each node that loading feeds with the path of an asset, that file's name."""
+        self.tables: dict[str, Callable[[int, int], tuple[Array, Array]]] = {}
+        """For each captured resource that is no variable, what exports it as a table with these two DataTypes."""
         self.repeated_bytes = 0
         """The size of the constants read so far that the file stores as one repeated value."""
         self._read_span = read_span
@@ -121,6 +134,14 @@ class Model:
         if (known := self._constants.get(id(attribute))) is None:
             known = self._constants[id(attribute)] = attribute, self._decode(attribute.tensor)
         return known[1]
+
+    def whole_tensor(self, node: NodeDef) -> Proto:
+        """Give a Const's TensorProto, with any content that was left in the file."""
+        tensor = node.required("value").tensor
+        if self._read_span and tensor.HasField("span"):
+            tensor.tensor_content = self._read_span(tensor.span.start, tensor.span.length).tobytes()
+            tensor.ClearField("span")
+        return tensor
 
     def _decode(self, tensor: Proto) -> Array:
         if self._read_span and tensor.HasField("span"):

@@ -31,7 +31,21 @@ LIST_OPS = frozenset(
     | {f"TensorArray{verb}V3" for verb in ("", "Concat", "Gather", "Read", "Scatter", "Size", "Split", "Write")}
 )
 
-STRUCTURAL_OPS = frozenset({"Assert", "Const", "IdentityN", "NoOp", LOOP_VARIABLE}).union(
+
+def _versions(names: str) -> frozenset[str]:
+    return frozenset(name + version for name in names.split() for version in ("", "V2"))
+
+
+TABLE_OPS = _versions("HashTable MutableHashTable MutableHashTableOfTensors MutableDenseHashTable") | {
+    f"Anonymous{kind}" for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors")
+}
+TABLE_FILLING_OPS = _versions("InitializeTable InitializeTableFromTextFile LookupTableImport")
+TABLE_UPDATE_OPS = _versions("LookupTableInsert LookupTableRemove")
+LOOKUP_OPS = _versions("LookupTableFind LookupTableSize")
+HASH_OPS = frozenset({"StringToHashBucketFast", "StringToHashBucketStrong"})
+ASSIGNMENT_OPS = frozenset({"Assign", "AssignVariableOp"})
+
+STRUCTURAL_OPS = frozenset({"Assert", "Const", "IdentityN", "NoOp", LOOP_VARIABLE, *TABLE_OPS, *LOOKUP_OPS}).union(
     PLACEHOLDER_OPS, VARIABLE_OPS, CALL_OPS, IF_OPS, CASE_OPS, SWITCH_OPS, MERGE_OPS, IDENTITY_OPS, LOOP_OPS, LIST_OPS
 )
 

@@ -2,10 +2,13 @@
 
 import math
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
+from tf2ir.frontend.tf_graph.sources.scanning import read_varint
 from tf2ir.ir.errors import ConversionError
 from tf2ir.ir.tensor_type import Array as Array
 from tf2ir.wire.tensorflow_schema import DATA_TYPES, REFERENCE_OFFSET, Proto, message_class
@@ -17,6 +20,7 @@ MAX_RANK = 32
 MAX_REPEATED_BYTES = 1 << 30
 """How far constants that are stored as a short list, whose last value repeats, may grow."""
 
+_MOST_REPEATED_STRINGS = 1 << 20
 _BFLOAT16 = np.dtype("V2")
 _RENAMED = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
 # The field that lists a tensor's values. A quantized type is read as its integers.
@@ -111,6 +115,24 @@ def _listed(tensor: Proto, dtype: np.dtype[Any]) -> Any:
         return getattr(tensor, _value_field(dtype))
     parts = (tensor.scomplex_val if dtype == np.complex64 else tensor.dcomplex_val)[:]
     return list(map(complex, parts[::2], parts[1::2]))
+
+
+def decode_strings(tensor: Proto) -> Array:
+    """Decode strings into an array of bytes. As `tensor_content`, they are their lengths and then themselves."""
+    _, shape, _ = decode_layout(DATA_TYPES.index("UINT8"), tensor.tensor_shape)
+    count, items, content = math.prod(shape), tensor.string_val[:], tensor.tensor_content
+    if count > len(content) + len(items) + _MOST_REPEATED_STRINGS or len(items) > count:
+        raise ConversionError(f"a tensor of shape {list(shape)} lists {len(items)} strings")
+    if content:
+        lengths, position = [], 0
+        try:
+            for _ in range(count):
+                length, position = read_varint(content, position)
+                lengths.append(length)
+        except DecodeError:
+            raise ConversionError("a tensor of strings is cut short") from None
+        items = [content[start:stop] for start, stop in pairwise(accumulate(lengths, initial=position))]
+    return np.array(items + (items[-1:] or [b""]) * (count - len(items)), object).reshape(shape)
 
 
 def decode_tensor(tensor: Proto, room: int = MAX_REPEATED_BYTES) -> Array:

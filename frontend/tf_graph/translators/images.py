@@ -1,12 +1,14 @@
 """Nearest, linear and cubic resizes, and the ops on colours."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import dim_list, require_float, scalar
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Node, ops
+from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
 from tf2ir.ir.terms import Term
@@ -14,14 +16,18 @@ from tf2ir.ir.terms import Term
 _METHODS = {"ResizeBilinear": "linear", "ResizeBicubic": "cubic", "ResizeNearestNeighbor": "nearest"}
 
 
-@translates(*_METHODS)
-def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node) -> Node:
+def resize_op(node: TensorFlowNode, sizes: Sequence[Dim]) -> ops.Resize:
+    """Read the resize that a node is, or is the gradient of."""
     corners, half_pixel = node.flag("align_corners", False), node.flag("half_pixel_centers", False)
     require(not (corners and half_pixel), "align_corners and half_pixel_centers must not both be set")
     coordinates = "align_corners" if corners else "half_pixel" if half_pixel else "asymmetric"
-    method = _METHODS[node.op]
-    x = x if method == "nearest" else b.cast(x, np.float32)
-    return b.apply(ops.Resize(method, coordinates, tuple(dim_list(b, size, "the size", 2)), "NHWC"), x)
+    return ops.Resize(_METHODS[node.op.removesuffix("Grad")], coordinates, tuple(sizes), "NHWC")
+
+
+@translates(*_METHODS)
+def resize(b: FoldingBuilder, node: TensorFlowNode, x: Node, size: Node) -> Node:
+    x = x if node.op == "ResizeNearestNeighbor" else b.cast(x, np.float32)
+    return b.apply(resize_op(node, dim_list(b, size, "the size", 2)), x)
 
 
 @translates("AdjustContrastv2")

@@ -1,17 +1,15 @@
-"""Diagonals, and systems of equations."""
+"""Diagonals, and the cross product."""
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.diagonals import Band, matrix_diag, matrix_diag_part, matrix_set_diag
-from tf2ir.frontend.building.operands import as_term, element_list, require_float
-from tf2ir.frontend.tf_graph.translators.matrices import transposed_matrices
+from tf2ir.frontend.building.operands import as_term, element_list
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
-from tf2ir.ir import Builder, Dim, Node
+from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import maximum, minimum, product
 from tf2ir.ir.ops.base import require
-from tf2ir.ir.scan import scan
-from tf2ir.ir.terms import Term, take
+from tf2ir.ir.terms import Term
 
 _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 
@@ -91,44 +89,3 @@ def diagonal_of_tensor(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node
 def cross(b: FoldingBuilder, node: TensorFlowNode, x: Node, y: Node) -> Node:
     left, right = (Term(b, z).columns(3, "the vectors") for z in (x, y))
     return b.concat([(left[i - 2] * right[i - 1] - left[i - 1] * right[i - 2]).node for i in range(3)], -1)
-
-
-@translates("MatrixDeterminant")
-def determinant(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
-    return _eliminated(b, x)[1]
-
-
-@translates("MatrixInverse")
-def inverse_matrix(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
-    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
-    return solve(b, node, x, matrix_diag(b, b.filled(1, x.dtype, x.shape[:-1])))
-
-
-@translates("MatrixSolve")
-def solve(b: FoldingBuilder, node: TensorFlowNode, x: Node, right: Node) -> Node:
-    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
-    both = _eliminated(b, transposed_matrices(b, x, node.flag("adjoint", False)), right)[0]
-    return b.slice_axis(both, -1, x.shape[-1], right.shape[-1])
-
-
-def _eliminated(b: FoldingBuilder, x: Node, *right: Node) -> tuple[Node, Node]:
-    """Gauss-Jordan, on the largest pivots: `[x, right]` once `x` is the identity, and its determinant."""
-    require_float(x)
-    require(x.rank >= 2, f"the matrices must have rank 2 or more, not {x.type}")
-    length = b.guards.equal(x.shape[-2], x.shape[-1], "the sides of a square matrix")
-    carried = [b.widened(b.concat([x, *right], -1)), b.widened(b.filled(1, x.dtype, (*x.shape[:-2], 1, 1)))]
-
-    def eliminate(inner: Builder, matrices: Node, product: Node, step: Node) -> list[Node]:
-        table, row = Term(inner, matrices), Term(inner, inner.positions(length, -2, x.rank))
-        pivot_row = (row >= step).choose(abs(take(table, step, -1)), -1).reduce("argmax", -2)
-        is_here, is_pivot = row == step, row == pivot_row
-        chosen = is_pivot.choose(table, 0).reduce("sum", -2)
-        table = is_pivot.choose(take(table, step, -2), table)
-        pivot = take(chosen, step, -1)
-        # The determinant of a singular matrix is 0, and its inverse must not look like one.
-        scaled = chosen / (pivot if right else (pivot == 0).choose(1, pivot))
-        table = is_here.choose(scaled, table - scaled * take(table, step, -1))
-        return [table.node, (Term(inner, product) * (pivot_row == step).choose(pivot, -pivot)).node]
-
-    last, total = scan(b, eliminate, carried, [b.positions(length, 0, 2)])
-    return b.cast(last, x.dtype), b.cast(b.reshape(total, x.shape[:-2]), x.dtype)

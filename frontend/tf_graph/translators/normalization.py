@@ -24,15 +24,16 @@ def batch_norm(b: FoldingBuilder, x: Node, axis: int, epsilon: float, *parameter
 @translates("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def fused_batch_norm(
     b: FoldingBuilder, node: TensorFlowNode, x: Node, scale: Node, offset: Node, mean: Node, variance: Node
-) -> tuple[Node, Node, Node]:
-    """The result, and the mean and variance to keep for inference. The outputs for gradients are left out."""
+) -> tuple[Node, ...]:
+    """Give the result, the mean and variance to keep for inference, and what the gradient op takes."""
     node.ignore("U")
     layout = node.choice("data_format", ("NHWC", "NCHW", "NDHWC", "NCDHW"), "NHWC")
     require(x.rank in (4, 5), f"the input must have rank 4 or 5, not {x.type}")
     axis = 1 if layout[1] == "C" else x.rank - 1
     epsilon, rate = node.number("epsilon", 1e-4), node.number("exponential_avg_factor", 1.0)
+    unused = [b.constant(0, mean.dtype)] if node.op.endswith("V3") else []
     if not node.flag("is_training", True):
-        return batch_norm(b, x, axis, epsilon, scale, offset, mean, variance), mean, variance
+        return batch_norm(b, x, axis, epsilon, scale, offset, mean, variance), mean, variance, mean, variance, *unused
 
     wide, axes = b.widened(x), tuple(other for other in range(x.rank) if other != axis)
     scaled = b.mul(b.apply(ops.Normalize(axes, epsilon), wide), along(b, scale, x, axis, "the scale"))
@@ -44,12 +45,11 @@ def fused_batch_norm(
 
     batch_mean = b.reduce("mean", wide, axes)
     centred = b.sub(wide, batch_mean)
-    degrees = b.cast(b.dims(maximum(product(x.shape[other] for other in axes) - 1, 1)), wide.dtype)
-    return (
-        result,
-        blended(mean, batch_mean),
-        blended(variance, b.div(b.reduce("sum", b.mul(centred, centred), axes), degrees)),
-    )
+    count = product(x.shape[other] for other in axes)
+    squares = b.reduce("sum", b.mul(centred, centred), axes)
+    unbiased, biased = (b.div(squares, b.cast(b.dims(maximum(n, 1)), wide.dtype)) for n in (count - 1, count))
+    saved = (b.reshape(statistic, [x.shape[axis]]) for statistic in (batch_mean, biased))
+    return result, blended(mean, batch_mean), blended(variance, unbiased), *saved, *unused
 
 
 @translates("BatchNormWithGlobalNormalization")

@@ -1,6 +1,7 @@
 """Finds and calls the translator of a TensorFlow op."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.tf_graph.translators.bfloat16_ops import translate_bfloat16
@@ -30,9 +31,12 @@ def register_op(op: str) -> Callable[[Translator], Translator]:
     return register
 
 
+def is_registered(op: str) -> bool:
+    return op in _REGISTERED
+
+
 def find_translator(op: str) -> Translator | None:
-    built_in: Translator | None = BUILT_IN.get(op)
-    return _REGISTERED.get(op, built_in)
+    return _REGISTERED.get(op) or cast("Translator | None", BUILT_IN.get(op))
 
 
 def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> tuple[Node, ...]:

@@ -113,6 +113,10 @@ def stitch(b: FoldingBuilder, node: TensorFlowNode, first: Node, second: Node, *
     pairs = list(zip(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], strict=True))
     indices = b.concat([b.reshape(targets, [targets.type.size]) for targets, _ in pairs], 0)
     rows = b.concat([b.reshape(x, (targets.type.size, *x.shape[targets.rank :])) for targets, x in pairs], 0)
+    if indices.constant is not None:  # A gather keeps the sizes known that the gradient of a reduction stitches.
+        targets, last = np.unique(indices.constant[::-1], return_index=True)
+        if np.array_equal(targets, np.arange(len(targets))):
+            return b.gather(rows, b.constant(indices.constant.size - 1 - last), 0)
     zeros = b.filled(0, rows.dtype, (scatters.count_of_ids(b, indices), *rows.shape[1:]))
     return scatters.scatter_rows(b, zeros, indices, rows, "replace")
 

@@ -36,9 +36,9 @@ translates("SpaceToBatchND")(lambda b, node, x, block, pads: space_to_batch.spac
 translates("Tile")(lambda b, node, x, multiples: reshaping.tile(b, x, multiples))
 
 
-@translates("Shape", "Size")
+@translates("Shape", "Size", "VariableShape")
 def shape_or_size(b: FoldingBuilder, node: TensorFlowNode, x: Node) -> Node:
-    return _sizes(b, node, x.shape if node.op == "Shape" else x.type.size)
+    return _sizes(b, node, x.type.size if node.op == "Size" else x.shape)
 
 
 @translates("ShapeN")

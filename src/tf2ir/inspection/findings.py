@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tf2ir.frontend.options import GivenShape, Options
-from tf2ir.frontend.reader import Port, SignaturePorts
+from tf2ir.frontend.reader import Port, SignaturePorts, Vocabulary
 from tf2ir.frontend.suggestions.cuts import Cutter
 from tf2ir.frontend.suggestions.search import Search
 from tf2ir.inspection.costs import LayerCost
@@ -110,3 +110,4 @@ class Findings:
     signatures: dict[str, SignaturePorts] = field(default_factory=dict)
     signature: str | None = None
     why_no_cut: str | None = None
+    vocabularies: list[Vocabulary] = field(default_factory=list)

@@ -95,6 +95,7 @@ def inspect_model(
         signatures=signatures,
         signature=first.attempt.signature,
         why_no_cut=search.why_no_cut(as_flag) if last.error else None,
+        vocabularies=uncut.vocabularies(),
     )
     return Inspection(findings, result, search, reader.runtime)
 

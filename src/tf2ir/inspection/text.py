@@ -42,6 +42,8 @@ def _sections(findings: Findings, all_rows: bool, width: int = _WIDTH - _INDENT)
     listed = ", ".join(f"{op.count}\N{NO-BREAK SPACE}{op.op}" for op in findings.ops if op.supported)
     yield "ops", [line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(listed, width)]
     yield "UNSUPPORTED", [f"{op.count} {op.op}, as in {op.first}" for op in findings.ops if not op.supported]
+    tables = [f"{len(x.keys):,} entries for {x.tensor}; --json lists them" for x in findings.vocabularies]
+    yield "vocabulary", _shortened(tables, most)
     # Otherwise the ops above, or the flags of the command, say what the problem is.
     if findings.problem and all(op.supported for op in findings.ops) and (findings.is_cut or findings.obstacle):
         yield "problem", findings.problem.splitlines()

@@ -51,11 +51,14 @@ _MESSAGES = {
     "SavedModel": "meta_graphs:2:*MetaGraphDef",
     "MetaGraphDef": """
         meta_info_def:1:MetaInfo graph_def:2:GraphDef saver_def:3:SaverDef collection_def:4:@Collection
-        signature_def:5:@SignatureDef object_graph_def:7:SavedObjectGraph""",
+        signature_def:5:@SignatureDef asset_file_def:6:*AssetFile object_graph_def:7:SavedObjectGraph""",
     "MetaInfo": "stripped_op_list:2:OpList tags:4:*string",
     "OpList": "op:1:*OpDef",
     "SaverDef": "restore_op_name:3:string",
-    "Collection": "node_list:1:NodeList",
+    "Collection": "node_list:1:NodeList any_list:5:AnyList",
+    "AnyList": "value:1:*Packed",
+    "Packed": "value:2:bytes",
+    "AssetFile": "tensor_info:1:TensorInfo filename:2:string",
     "NodeList": "value:1:*string",
     "SignatureDef": "inputs:1:@TensorInfo outputs:2:@TensorInfo",
     "TensorInfo": "name:1:string dtype:2:DataType tensor_shape:3:Shape",

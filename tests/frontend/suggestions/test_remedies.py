@@ -31,14 +31,15 @@ def test_all_unsupported_ops_come_in_one_error_with_a_cut_that_works():
         features = layer(tf.reshape(decoded, [-1, 6, 5, 3]), name="features")
         shuffled = tf.raw_ops.RandomShuffle(value=features)
         tf.raw_ops.RandomShuffle(value=-shuffled)
-        tf.raw_ops.AsString(input=features[:, :, :4])
+        tf.raw_ops.StringToNumber(string_tensor=tf.raw_ops.AsString(input=features[:, :, :4]))
     message = refusal(opened.graph)
-    assert re.findall(r"(\w+) x(\d)", message) == [("RandomShuffle", "2"), ("DecodeRaw", "1"), ("AsString", "1")]
+    counts = [("RandomShuffle", "2"), ("DecodeRaw", "1"), ("AsString", "1"), ("StringToNumber", "1")]
+    assert re.findall(r"(\w+) x(\d)", message) == counts
     cut = advised(opened.graph)
-    assert cut == {"inputs": {"raw:0": [None, 6, 5, 3]}, "outputs": ["features:0", "strided_slice:0"]}
+    assert cut == {"inputs": {"raw:0": [None, None]}, "outputs": ["features:0", "strided_slice:0"]}
     graph = import_model(opened.graph, **cut)
     expected = {"features:0": layer(IMAGE), "strided_slice:0": layer(IMAGE)[:, :, :4]}
-    assert_computes(graph, {"raw:0": IMAGE}, expected)
+    assert_computes(graph, {"raw:0": IMAGE.reshape(2, -1)}, expected)
 
 
 def test_post_processing_is_cut_off_before_the_results_are_taken_apart():

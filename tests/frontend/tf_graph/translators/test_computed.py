@@ -1,5 +1,7 @@
 """What the rows of the op table cannot show of sizes and indices that the data decides."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -144,3 +146,47 @@ def test_the_finds_of_600_classes_can_be_joined():
     scores = np.int64([590, 3, 700, 299, 3])
     wanted = np.concatenate([np.argwhere(scores < k) for k in range(600)])
     assert_all_give(runners(graph), {"x": scores}, [wanted])
+
+
+def _entry(k):
+    return tf.cast(tf.stack([[0, 0], [k, 1]]), tf.int64), [1.0, 2.0], np.int64([3, 2])
+
+
+BAD_ENTRIES = {
+    "a row to fill": lambda k: op("SparseFillEmptyRows", *_entry(k), 0.0)[1],
+    "a product": lambda k: op("SparseTensorDenseMatMul", *_entry(k), np.ones((2, 2), np.float32)),
+    "a sum": lambda k: op("SparseTensorDenseAdd", *_entry(k), np.ones((3, 2), np.float32)),
+    "a broadcast": lambda k: op("SparseDenseCwiseMul", *_entry(k), np.ones(2, np.float32)),
+    "a reduction": lambda k: op("SparseReduceSum", *_entry(k), [1]),
+    "a split": lambda k: tf.sparse.split(tf.SparseTensor(*_entry(k)), 2, 0)[0].values,
+    "a set": lambda k: op("SetSize", _entry(k)[0], [1, 2], _entry(k)[2]),
+    "a ragged row": lambda k: tf.gather(tf.ragged.constant([[1], [], [2, 3]]), [k]).values,
+    "a row's id": lambda k: tf.RaggedTensor.from_value_rowids([1], _entry(k)[0][1:, 0], 3, validate=False).to_tensor(),
+    "a row split": lambda k: tf.RaggedTensor.from_row_splits([1, 2], [0, k, 2], validate=False).to_tensor(),
+}
+
+
+@pytest.mark.parametrize("name", BAD_ENTRIES)
+def test_a_sparse_index_out_of_range_is_an_error(name):
+    traced = Traced(BAD_ENTRIES[name], "i32[]")
+    ways, sound = runners(traced.convert(optimize=False)), {"x0:0": np.array(2, np.int32)}
+    assert_all_give(ways, sound, traced.tensorflow(sound))
+    for run, index in itertools.product(ways.values(), (3, -1)):
+        with pytest.raises(Exception, match=r"outside an axis|out of data bounds|invalid indice"):
+            run({"x0:0": np.array(index, np.int32)})
+
+
+@pytest.mark.translates("VariableShape")
+def test_several_lists_of_results_in_a_function():
+    table = tf.Variable(np.ones((4, 3), np.float32))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+    def function(x):
+        rows = tf.RaggedTensor.from_row_splits(tf.RaggedTensor.from_tensor(x, padding=0.0), [0, 1, 3], validate=False)
+        picked, pieces = tf.gather(rows, [[1, 0]]), tf.sparse.split(tf.sparse.from_dense(x), 2, 1)
+        shape = tf.raw_ops.VariableShape(input=table.handle)
+        return [picked.to_tensor(), *map(tf.sparse.to_dense, pieces), shape, table + 1]
+
+    outer = tf.function(lambda x: function(x), input_signature=function.input_signature)
+    x = np.float32([[1, 2, 0], [0, 0, 0], [3, 4, 5]])
+    assert_all_give(runners(tf2ir.convert(outer, optimize=False)), {"x:0": x}, function(x))

@@ -88,7 +88,7 @@ def stablehlo_ops():
 def table_of_ops():
     formats = {
         "TensorFlow, TensorFlow.js": (BUILT_IN.keys() | STRUCTURAL_OPS) - {LOOP_VARIABLE},
-        "TFLite": lite.TRANSLATORS.keys() | lite._CONTROL_OPS,
+        "TFLite": lite.TRANSLATORS.keys() | lite._CONTROL_OPS | lite._STABLEHLO_OPS,
         "StableHLO, in `XlaCallModule`": stablehlo_ops(),
     }
     lines = [f"| {name} | {', '.join(f'`{op}`' for op in sorted(ops))} |" for name, ops in formats.items()]

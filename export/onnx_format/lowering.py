@@ -113,6 +113,8 @@ class OnnxLowering(TargetLowering):
         self.opset = target.opset
         self.facts: ValueFacts = outer.facts if outer else ValueFacts()
         self.formulas: SizeFormulas[Node] | None = None
+        self.sequences: dict[Node, Node] = {}
+        """For data that a recurrent node reads, the copy that the last such node got."""
         self.least_sizes: list[tuple[Dim, int]] = []
         """Sizes with the least value at which the written ops are right."""
 
@@ -239,6 +241,11 @@ class OnnxLowering(TargetLowering):
         """`x` behind an Identity of its own, which most engines drop."""
         op = Native("Identity", x.type, {}, ())
         return self.facts.note(self.placed(op, x), op)
+
+    def unfolded_zero(self, dtype: DType) -> Node:
+        """The vector [0], in a form that every engine but OpenVINO folds."""
+        zero = self.constant([0], np.float32)
+        return self.cast(self.native("Elu", zero.type, zero), dtype)
 
     def widened_in_the_file(self, x: Node, dtype: DType) -> Node:
         """As `cast`, but integer weights that fit in a byte are stored in one."""

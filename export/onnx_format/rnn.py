@@ -108,7 +108,7 @@ def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths:
 
     each = [layer.given for layer in layers]
     inputs = [
-        padded(x, 1),
+        padded(_unshared(b, x), 1),
         stacked(b.transpose(y.weights, (1, 0)) for y in each),
         stacked(b.transpose(y.recurrent_weights, (1, 0)) for y in each),
         stacked(_both_biases(b, y) for y in each),
@@ -126,6 +126,13 @@ def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths:
     if op.masked:
         b.facts.masked_layers.add(found[0].operands[0])
     return found
+
+
+def _unshared(b: OnnxLowering, x: Node) -> Node:
+    """The data for a recurrent node, as a tensor that no other such node reads."""
+    last = b.sequences.get(x) if b.works_around("unshared_sequences") else None
+    b.sequences[x] = x if last is None else b.native("Add", x.type, last, b.unfolded_zero(x.dtype))
+    return b.sequences[x]
 
 
 def _attributes(layers: Sequence[Direction]) -> dict[str, Attribute]:

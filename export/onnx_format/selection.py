@@ -40,8 +40,7 @@ def _top_k_of_columns(b: OnnxLowering, op: ops.TopK, shape: Shape, x: Node) -> l
         stages = math.ceil(math.log2(length))
         may_tie = b.works_around("hide_every_top_k_length") or not has_unspecified_rounding(b.source.operands[0])
         if op.k > stages * (stages + 1) // 4 and may_tie and b.works_around("hide_top_k_length"):
-            zero = b.constant([0], np.float32)
-            start = b.cast(b.native("Elu", zero.type, zero), INT64)  # Every other engine folds this.
+            start = b.unfolded_zero(INT64)
             x = b.native("Slice", x.type, x, start, b.dims([np.iinfo(INT64).max]), b.dims([axis]))
     columns = b.along_axes("Unsqueeze", TensorType(x.dtype, (*x.shape, 1)), x, [x.rank])
     types = [TensorType(dtype, (*shape, 1)) for dtype in (x.dtype, INT64)]

@@ -50,7 +50,8 @@ def _from_bits(bits: Values, stored: DType, working: DType) -> Values:
     limits, powers = np.finfo(stored), _powers_of_two(stored, working)
     unit, is_negative = 1 << limits.nmant, bits < 0
     size = bits - is_negative.astype(bits.dtype) * -(1 << (limits.bits - 1))
-    exponent = np.maximum(size / unit - 1, 0)
+    field = size / unit  # An engine that divides in floats may round this up.
+    exponent = np.maximum(field - (size < field * unit).astype(bits.dtype) - 1, 0)
     significand = (size - exponent * unit).astype(working) / unit
     value = significand * take(np.append(powers, working.type(math.inf)), exponent)
     return np.where(size > (len(powers) + 1) * unit, math.nan, value) * (1 - 2 * is_negative.astype(working))

@@ -29,6 +29,8 @@ class BackEnd:
     """Fed integers have no more bits than this, for an engine whose limit the manual states."""
     dtypes: str = ""
     """If given, it gets no others."""
+    dynamic_dtypes: str = ""
+    """The same for dynamic dimensions, which take some engines long to compile."""
 
 
 def onnx_engine(load, **details):
@@ -42,6 +44,7 @@ BACK_ENDS = {
     "fast_runtime": BackEnd(".tfir", engines.fast_runtime),
     "onnx_runtime": BackEnd(".onnx", engines.onnx_runtime, quantization_steps=1),
     "onnx_runtime_opset_11": BackEnd(".onnx", engines.onnx_runtime, {"opset": 11}, quantization_steps=1),
+    "openvino": onnx_engine(onnx_engines.openvino, integer_bits=24, dynamic_dtypes="f32"),
     "opencv": onnx_engine(onnx_engines.opencv, needs_pinned_sizes=True),
     "tract": onnx_engine(onnx_engines.tract, needs_pinned_sizes=True),
     "tensorrt": BackEnd(

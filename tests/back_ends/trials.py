@@ -59,6 +59,10 @@ def trials_for(back_end, family, refused=(), thorough=False):
         trials = [trial for trial in trials if trial.sizes == "pinned"]
     if back_end.dtypes:
         trials = [trial for trial in trials if trial.dtype in back_end.dtypes.split()]
+    if back_end.dynamic_dtypes:
+        trials = [
+            trial for trial in trials if trial.sizes == "pinned" or trial.dtype in back_end.dynamic_dtypes.split()
+        ]
     if not back_end.is_slow:
         return trials
 

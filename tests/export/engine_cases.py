@@ -14,6 +14,7 @@ from tests.export.workaround_cases import (
     either,
     floats,
     guarded,
+    integer_dense,
     pool,
     running_sums,
 )
@@ -57,6 +58,14 @@ def two_directions(b, x):
         return b.results(b.apply(ops.Recurrent("rnn", activations=(activation,), reverse=reverse), x, *parts))[0]
 
     return [half("tanh", False), half("relu", True)]
+
+
+def three_layers(b, x):
+    def steps(units):
+        parts = weights(b, 3, units), weights(b, units, units), weights(b, units), weights(b, 2, units)
+        return b.results(b.apply(ops.Recurrent("rnn", activations=("tanh",)), x, *parts))[0]
+
+    return [steps(units) for units in (2, 4, 5)]
 
 
 def last_memory(b, x):
@@ -117,6 +126,7 @@ OPENVINO = {
         lambda b, x: b.add(b.cast(x, np.int64), 1), ("int32", [3]), not_shown="only a caller of `any_name` fails"
     ),
     "closed_scans": case(scaled_rows, [4, 3], [3]),
+    "unshared_sequences": case(three_layers, [5, 2, 3], tolerance=1e-4),
     "unmerged_activations": case(two_directions, [4, 2, 3], tolerance=1e-4),
     "slice_after_loop": case(running_sums, ["t", 3], [3], sizes={"t": 0}, not_shown="it takes an earlier, longer call"),
     "expand_to_empty": case(lambda b, x: [b.add(x, 1), b.slice_axis(x, 0, 0, 0)], [2, 3]),
@@ -156,6 +166,9 @@ OPENCV = {
         feeds={"x0": np.array(False), "x1": np.array(True), "x2": np.array(3, "i4")},
     ),
     "scalar_iteration": case(running_sums, [4, 3], [3], options={"target": "opencv"}),
+    "unsigned_weights": case(
+        integer_dense, (U8, [2, 64]), options={"target": "opencv"}, not_shown="it takes a whole network"
+    ),
     "pad_in_int32": case(lambda b, x: b.pad(x, [(0, 0), (1, 0)], value=-128), (I8, [2, 3])),
     "refuse_wide_unsigned": case(lambda b, x: b.cast(x, U8), ("uint64", [1]), feeds=integers("u8", 259)),
     "reshape_in_subgraph": case(

@@ -30,6 +30,7 @@ switch(
     "reshape_in_subgraph", "`Reshape` at the end of a subgraph with a conv or a pool", "Leaves its channels in blocks"
 )
 switch("pad_in_int32", "`Pad` of int8 in int32", "Gets a negative fill wrong", i8="Pad")
+switch("unsigned_weights", "int8 weights as uint8, 128 higher", "Fuses their layers, and then loses a tensor")
 switch("xor_for_bools", "`Xor` to compare bools", "Has no `Equal` for them")
 switch("move_empty_boxes", "Distant boxes in place of those without an area", "Takes any two of them to overlap")
 switch("keep_no_box", "An infinite threshold for scores, where no box is to be kept", "Takes a limit of 0 for none")

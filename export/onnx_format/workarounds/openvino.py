@@ -42,6 +42,7 @@ switch(
     "name_after_inputs", "A view or a cast of an input is named after it", "Drops the op, and gives the input its name"
 )
 switch("closed_scans", "`Loop` where a `Scan` would read an outer value", "Cannot load such a `Scan`")
+switch("unshared_sequences", "`Add` of an `Elu` of 0, where two recurrent nodes read one tensor", "Mixes up its axes")
 switch("unmerged_activations", "A node for each direction, if their activations differ", "Gives both the first's")
 switch("slice_after_loop", "`Slice` after a `Loop` that may not run", "Makes up items for its stacks")
 switch("expand_to_empty", "`Expand` for an output without elements", "Reads an empty constant as a scalar")

@@ -106,10 +106,12 @@ DIVISION = case(
 )
 BOOLS = case(lambda b, x, y: b.elementwise("equal", x, y), (bool, [9]), (bool, [9]))
 NO_BOX = suppression([[0, 0, 1, 1], [5, 5, 6, 6]], most=0)
+SOFTPLUS_TAIL = case(applied("softplus", "log"), [2], feeds=floats(-9, -14))
 INT32_IMAGE = ("int32", [1, 2, 2, 1])
 LARGE_PIXELS = {"x0": 2**30 + np.arange(1, 5, dtype="i4").reshape(1, 2, 2, 1)}
 
 OPENVINO = {
+    "precise_softplus": SOFTPLUS_TAIL,
     "fail_in_expand": case(guarded, ["n"], sizes={"n": 5}, must_fail=True),
     "distinct_sort_keys": Case(lambda: specialize(recurrent("lstm", masked=True), {"t": 40, "n": 3}), tolerance=1e-4),
     "top_k_of_columns": tied(7, 60),
@@ -151,6 +153,7 @@ OPENVINO = {
 }
 
 OPENCV = {
+    "precise_softplus": SOFTPLUS_TAIL,
     "name_cell_outputs": case(last_memory, [4, 2, 3], tolerance=1e-4),
     "copy_loop_operands": case(
         two_countdowns,
@@ -187,6 +190,7 @@ OPENCV = {
 }
 
 TRACT = {
+    "precise_softplus": SOFTPLUS_TAIL,
     "flip_reversed_layers": layer("gru", reverse=True),
     "gather_for_int32_resize": case(
         lambda b, x: b.apply(ops.Resize("nearest", "asymmetric", (5, 3), "NHWC"), x),

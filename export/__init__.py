@@ -1,1 +1,1 @@
-"""Writes IR graphs as ONNX, MLIR and GraphDefs."""
+"""Writes IR graphs as ONNX, MLIR, GraphDefs and TFLite."""

@@ -150,3 +150,22 @@ def _in_tensorflow(tf: Any, path: Path, feeds: Mapping[str, Array], outputs: Seq
             tf.graph_util.import_graph_def(graph_def, name="")
             results = session.run(list(outputs), dict(feeds))
     return list(map(np.asarray, results))
+
+
+def run_tflite(path: Path, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
+    """On the default kernels. A quantized model gets the reference ones, since only those define its integers."""
+    try:
+        litert = import_module("ai_edge_litert.interpreter")
+    except ImportError:
+        raise Unavailable("LiteRT is not installed: pip install 'tf2ir[litert]'") from None
+    with silenced():
+        try:
+            interpreter = litert.Interpreter(str(path), experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
+            subgraphs = range(interpreter.num_subgraphs())
+            tensors = (tensor for index in subgraphs for tensor in interpreter.get_tensor_details(index))
+            if not any(tensor["quantization_parameters"]["scales"].size for tensor in tensors):
+                interpreter = litert.Interpreter(str(path))
+            results = interpreter.get_signature_runner()(**feeds)
+        except (RuntimeError, ValueError) as error:
+            raise Rejected(_one_line(error)) from None
+    return [results[name] for name in outputs]

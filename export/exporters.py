@@ -73,5 +73,8 @@ EXPORTERS = {
         _lazy("engines:run_graph_def"),
         "NHWC",
     ),
+    ".tflite": Exporter(
+        "TFLite", ("qdq",), _lazy("tflite.writer:write_tflite"), "LiteRT", _lazy("engines:run_tflite"), "NHWC"
+    ),
 }
 """By suffix."""

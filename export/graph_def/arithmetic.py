@@ -1,12 +1,13 @@
 """Rules for the ops that compute on elements or along axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering
+from tf2ir.export.graph_def.lowering import GraphDefLowering
 from tf2ir.export.graph_def.tensorflow_ops import TensorFlowOp
+from tf2ir.export.size_operands import INT32, INT64, without_leading_ones
 from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.tensor_type import DType
@@ -55,15 +56,8 @@ def elementwise(b: GraphDefLowering, op: ops.Elementwise, result: TensorType, *o
     if name is None or (x.dtype == np.uint64 and function in ("abs", "neg", "sign", "pow")):
         return None
     dtype = None if name.startswith("Logical") else operands[-1].dtype
-    return b.op(name, result, *_without_leading_ones(b, operands), T=dtype)
-
-
-def _without_leading_ones(b: GraphDefLowering, operands: Sequence[Node]) -> list[Node]:
-    """Constants in the form that TensorFlow's own graphs have, and that its converters look for."""
-    if all(x.constant is not None for x in operands):
-        return list(operands)
-    counts = [0 if x.constant is None else next((k for k, n in enumerate(x.shape) if n != 1), x.rank) for x in operands]
-    return [b.reshape(x, x.shape[count:]) for x, count in zip(operands, counts, strict=True)]
+    shortened = without_leading_ones(b, operands, [y.constant is not None for y in operands])
+    return b.op(name, result, *shortened, T=dtype)
 
 
 def _biased(b: GraphDefLowering, x: Node, bias: Node) -> Node | None:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tf2ir.export.graph_def import movement
-from tf2ir.export.graph_def.lowering import INT32, NO_VALUE, Captured, GraphDefLowering
+from tf2ir.export.graph_def.lowering import NO_VALUE, GraphDefLowering
 from tf2ir.export.graph_def.tensorflow_ops import VARIANT, Attribute, Function, ShapeAttribute, TensorFlowOp, data_type
+from tf2ir.export.size_operands import INT32, Captured
 from tf2ir.ir import Dim, Graph, Node, TensorType, TupleType, ops
 from tf2ir.ir.dims import name_of
 

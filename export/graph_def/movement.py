@@ -2,24 +2,15 @@
 
 import numpy as np
 
-from tf2ir.export.graph_def.lowering import INT32, INT64, GraphDefLowering
-from tf2ir.ir import Builder, Dim, Node, Symbolic, TensorType, TupleType, ops
+from tf2ir.export.graph_def.lowering import GraphDefLowering
+from tf2ir.export.size_operands import INT32, INT64
+from tf2ir.ir import Dim, Node, TensorType, TupleType, ops
 from tf2ir.ir.dims import at_least, minimum, product
-from tf2ir.ir.tensor_type import static_shape
 from tf2ir.passes.decompose.movement import scatter_along_first_axis
+from tf2ir.passes.decompose.selection import suppress_each_class
 
 _MOST_BROADCAST_AXES = 5
 _SCATTERS = {"replace": "Update", "add": "Add", "max": "Max", "min": "Min"}
-
-
-def empty(b: GraphDefLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
-    is_empty = result.is_static and result.is_empty
-    return b.constant(np.empty(static_shape(result.shape), result.dtype)) if is_empty else None
-
-
-def dims(b: GraphDefLowering, op: ops.Dims, result: TensorType) -> Node:
-    elements = np.array(op.values, object).reshape(result.shape)  # type: ignore[arg-type]
-    return b.cast(b.integers(elements.tolist(), INT32 if result.dtype == INT32 else INT64), result.dtype)
 
 
 def iota(b: GraphDefLowering, op: ops.Iota, result: TensorType) -> Node:
@@ -28,10 +19,7 @@ def iota(b: GraphDefLowering, op: ops.Iota, result: TensorType) -> Node:
 
 
 def reshape(b: GraphDefLowering, op: ops.Reshape, result: TensorType, x: Node) -> Node:
-    is_implied = sum(isinstance(size, Symbolic) for size in op.shape) == 1 and 0 not in op.shape
-    return b.op(
-        "Reshape", result, x, b.integers([-1 if is_implied and isinstance(n, Symbolic) else n for n in op.shape])
-    )
+    return b.op("Reshape", result, x, b.new_shape(op.shape))
 
 
 def transpose(b: GraphDefLowering, op: ops.Transpose, result: TensorType, x: Node) -> Node:
@@ -109,12 +97,6 @@ def _first_rows(b: GraphDefLowering, x: Node, count: Dim) -> Node:
     return b.op("Slice", x.type, x, b.integers([0] * x.rank), b.integers([count, *[-1] * (x.rank - 1)]), Index=INT32)
 
 
-def bind_size(b: GraphDefLowering, op: ops.BindSize, result: TensorType, x: Node) -> Node:
-    b.locate(op.name, x, None)
-    b.check(b.elementwise("greater_equal", x, 0), "a size that is not negative")
-    return x
-
-
 def non_zero(b: GraphDefLowering, op: ops.NonZero, result: TensorType, x: Node) -> Node:
     return b.op("Where", result, x)
 
@@ -136,14 +118,4 @@ def suppression(
         taken = b.op("NonMaxSuppressionV3", TensorType(INT32, result.shape[:1]), *operands, limits[2])
         b.locate(op.name, taken, 0)
         return b.pad(b.reshape(b.cast(taken, INT64), (result.shape[0], 1)), [(0, 0), (2, 0)])
-    inner = b.enclosing(Builder())
-    rows, number = inner.input("rows", INT64, (inner.fresh_size(), 3)), inner.input("number", INT64, ())
-    own = inner.reshape(inner.input("scores", scores.dtype, [count]), (1, 1, count))
-    corners, *thresholds = (inner.input(f"operand{k}", x.dtype, x.shape) for k, x in enumerate((boxes, *limits)))
-    image, label = (inner.elementwise(name, number, inner.dims([classes])) for name in ("div", "mod"))
-    taken = inner.apply(ops.NonMaxSuppression(inner.fresh_size()), inner.gather(corners, image, 0), own, *thresholds)
-    found = inner.add(taken, inner.concat([image, label, inner.dims([0])], 0))
-    body, iterations = inner.finish({"rows": inner.concat([rows, found], 0)}), images * classes
-    scanned = b.apply(ops.Iota(iterations, INT64)), b.reshape(scores, (iterations, count))
-    (rows,) = b.scan(body, iterations, [b.constant(np.empty((0, 3), INT64))], scanned, [boxes, *limits])
-    return b.op("Identity", result, rows)
+    return b.op("Identity", result, suppress_each_class(b, boxes, scores, *limits))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from tf2ir.export import size_operands
 from tf2ir.export.files import Written, replacing
 from tf2ir.export.graph_def import arithmetic, control, movement, spatial
 from tf2ir.export.graph_def.encoding import Encoder
@@ -21,7 +22,7 @@ from tf2ir.wire.protobuf import MAX_MESSAGE_BYTES, byte_count, write_pieces
 
 _WIDENED = (ops.Elementwise, ops.Reduce, ops.Softmax, ops.Dot, ops.Cumulate, ops.TopK, ops.Pool)
 RULES = [
-    Rule(ops.Op, movement.empty, Stage.PREPARE),
+    Rule(ops.Op, size_operands.empty, Stage.PREPARE),
     Rule(_WIDENED, in_working_dtype),
     Rule(ops.Elementwise, arithmetic.elementwise),
     Rule(ops.Cast, arithmetic.cast),
@@ -31,7 +32,7 @@ RULES = [
     Rule(ops.Softmax, arithmetic.softmax),
     Rule(ops.Dot, arithmetic.dot),
     Rule(ops.Cumulate, arithmetic.cumulate),
-    Rule(ops.Dims, movement.dims),
+    Rule(ops.Dims, size_operands.dims),
     Rule(ops.Iota, movement.iota),
     Rule(ops.Reshape, movement.reshape),
     Rule(ops.Transpose, movement.transpose),
@@ -42,7 +43,7 @@ RULES = [
     Rule(ops.Concat, movement.concat),
     Rule(ops.Gather, movement.gather),
     Rule(ops.Scatter, movement.scatter),
-    Rule(ops.BindSize, movement.bind_size),
+    Rule(ops.BindSize, size_operands.bind_size),
     Rule(ops.NonZero, movement.non_zero),
     Rule(ops.TopK, movement.top_k),
     Rule(ops.NonMaxSuppression, movement.suppression),

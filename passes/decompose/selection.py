@@ -12,6 +12,7 @@ from tf2ir.passes.decompose.table import decomposes
 from tf2ir.runtime.reference.arithmetic import extreme
 
 _MOST_UNROLLED_PICKS = 4096
+_INDEX = np.dtype(np.int64)
 
 
 @decomposes("top_k", composite=True, exact_in_half=True)
@@ -81,3 +82,18 @@ def replace_by_the_last(
     is_hit = b.reshape(b.elementwise("greater_equal", last, 0), (x.shape[0], *[1] * (x.rank - 1)))
     spare = b.pad(updates, [(1, 0), *[(0, 0)] * (x.rank - 1)])  # so that there is a row to read if there is no update
     return b.elementwise("select", is_hit, b.gather(spare, b.add(last, 1), 0), x)
+
+
+def suppress_each_class(b: Builder, boxes: Node, scores: Node, *limits: Node) -> Node:
+    """The rows of a `non_max_suppression`, from a loop in which it has one class of one image."""
+    images, classes, count = scores.shape
+    inner = b.enclosing(Builder())
+    rows, number = inner.input("rows", _INDEX, (inner.fresh_size(), 3)), inner.input("number", _INDEX, ())
+    own = inner.reshape(inner.input("scores", scores.dtype, [count]), (1, 1, count))
+    corners, *thresholds = (inner.input(f"operand{k}", x.dtype, x.shape) for k, x in enumerate((boxes, *limits)))
+    image, label = (inner.elementwise(name, number, inner.dims([classes])) for name in ("div", "mod"))
+    taken = inner.apply(ops.NonMaxSuppression(inner.fresh_size()), inner.gather(corners, image, 0), own, *thresholds)
+    found = inner.add(taken, inner.concat([image, label, inner.dims([0])], 0))
+    body, iterations = inner.finish({"rows": inner.concat([rows, found], 0)}), images * classes
+    scanned = b.apply(ops.Iota(iterations, _INDEX)), b.reshape(scores, (iterations, count))
+    return b.scan(body, iterations, [b.constant(np.empty((0, 3), _INDEX))], scanned, [boxes, *limits])[0]

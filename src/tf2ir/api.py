@@ -162,10 +162,10 @@ def _narrowed(path: FilePath, options: Options) -> Graph:
 
 
 def save(graph: Graph, path: FilePath, **options: Any) -> None:
-    """Write a graph as .onnx, .mlir, .tfir or .pb, by the suffix. The file is written whole or not at all.
+    """Write a graph as .onnx, .mlir, .tflite, .tfir or .pb, by the suffix. The file is written whole or not at all.
 
-    Every format takes `inputs_as_nchw`, `outputs_as_nchw`, `inputs_as_nhwc` and `outputs_as_nhwc`. All but ONNX take
-    `layout`. MLIR and .tfir take `kernel_layout` too. The other options are those of `to_onnx` and `to_mlir`.
+    Every format takes `inputs_as_nchw`, `outputs_as_nchw`, `inputs_as_nhwc` and `outputs_as_nhwc`. MLIR, .tfir and .pb
+    take `layout`, the first two `kernel_layout`, and TFLite `qdq`. The others are those of `to_onnx` and `to_mlir`.
     """
     write(graph, path, options)
 

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "input", nargs="?", metavar="IN", help="IR text, - for standard input, or a .tfir file or model, taken as it is"
     )
     add("--passes", type=names, action="extend", default=[], metavar="A,B,C", help="the passes to run, in order")
-    add("-o", "--output", metavar="OUT", help="a file for the text, or a .tfir, .onnx, .mlir or .pb file")
+    add("-o", "--output", metavar="OUT", help="a file for the text, or a .tfir, .onnx, .mlir, .tflite or .pb file")
     add("--kernel-layout", metavar="ORDER", help="after the passes, put the kernels in this order, such as OHWI")
     add("--list", action="store_true", help="list the passes")
     add("--print-after-all", action="store_true", help="print the graph to standard error after each pass")

@@ -1,0 +1,1 @@
+"""Writes TFLite files of builtin ops, with neither TensorFlow nor LiteRT."""

@@ -25,6 +25,10 @@ class BackEnd:
     """For an engine that approximates more than the dtype's own tolerance allows. Integers stay exact."""
     quantization_steps: int = 0
     """How far the integers of a quantized op may be off, in a format that cannot round as LiteRT does."""
+    undefined: tuple = ()
+    """The cases whose values the engine's own op leaves undefined, as the manual says."""
+    needs_a_batch: str = ""
+    """A pattern for the cases in which the engine gives an empty result arbitrary sizes, as the manual says."""
     integer_bits: int = 64
     """Fed integers have no more bits than this, for an engine whose limit the manual states."""
     dtypes: str = ""
@@ -39,6 +43,7 @@ def onnx_engine(load, **details):
     return BackEnd(".onnx", load, dtypes="f32 i32 i8 bool", **usual, **details)
 
 
+OVERFLOWS = ("quantize_ties_away_beyond_int32",)
 BACK_ENDS = {
     "tfir": BackEnd(".tfir", engines.reference_runtime),
     "fast_runtime": BackEnd(".tfir", engines.fast_runtime),
@@ -56,6 +61,10 @@ BACK_ENDS = {
         dtypes="f32 i32 i8 u8 bool",
     ),
     "tensorflow": BackEnd(".pb", engines.tensorflow),
+    "litert": BackEnd(
+        ".tflite", engines.litert, may_crash=True, undefined=OVERFLOWS, needs_a_batch="conv|depth", quantization_steps=1
+    ),
+    "litert_reference": BackEnd(".tflite", engines.litert_reference, may_crash=True, undefined=OVERFLOWS),
     "iree_stablehlo": BackEnd(".mlir", engines.iree, {"dialect": "stablehlo"}, may_crash=True, is_slow=True),
     "iree_linalg": BackEnd(".mlir", engines.iree, {"dialect": "linalg"}, may_crash=True, is_slow=True),
 }

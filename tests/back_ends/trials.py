@@ -1,7 +1,9 @@
 """Runs cases on a back end, many in one graph, and compares the results with the reference runtime's."""
 
 import functools
+import itertools
 import multiprocessing
+import re
 import signal
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -55,6 +57,7 @@ def trials_of(case):
 def trials_for(back_end, family, refused=(), thorough=False):
     """The trials of a family that a back end gets. In a thorough run, a slow one gets each case in some dtype."""
     trials = [trial for name, case in CASES.items() if case.family == family for trial in trials_of(name)]
+    trials = [trial for trial in trials if trial.case not in back_end.undefined]
     if back_end.needs_pinned_sizes:
         trials = [trial for trial in trials if trial.sizes == "pinned"]
     if back_end.dtypes:
@@ -103,10 +106,14 @@ def with_vectors_stacked(c, results):
 def failures(back_end, trials, suspects=()):
     """The `Failure` of each trial that has one. The suspects run alone, and so do the others if they fail together."""
     found = {}
-    for mode in ("dynamic", "pinned"):
-        batch = [trial for trial in trials if trial.sizes == mode and trial not in suspects]
+    for kind in itertools.product(("dynamic", "pinned"), (False, True)):
+        batch = [x for x in trials if (x.sizes, needs_a_batch(back_end, x)) == kind and x not in suspects]
         found |= bisected(back_end, batch) if batch else {}
     return found | {trial: failure for trial in trials if trial in suspects and (failure := attempt(back_end, [trial]))}
+
+
+def needs_a_batch(back_end, trial):
+    return bool(back_end.needs_a_batch and re.search(back_end.needs_a_batch, trial.case))
 
 
 def bisected(back_end, trials):
@@ -122,7 +129,7 @@ def attempt(back_end, trials):
     """The first failure of the trials as one graph, or None. The empty batch comes last, so that it hides nothing."""
     graph, c = graph_of(trials, stacked=back_end.is_slow and len(trials) > 1)
     if trials[0].sizes == "dynamic":
-        files = [(graph, SIZES)]
+        files = [(graph, SIZES[:-1] if needs_a_batch(back_end, trials[0]) else SIZES)]
     else:
         choices = [SIZES[0], SIZES[-1]] if "n" in graph.dynamic_dims and not back_end.is_slow else [SIZES[0]]
         files = [(specialize(graph, {name: sizes[name] for name in graph.dynamic_dims}), [sizes]) for sizes in choices]

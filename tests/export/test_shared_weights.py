@@ -52,7 +52,7 @@ def expected(x, flag):
     return x
 
 
-FORMATS = ["tfir", "onnx_runtime", "tensorflow"]
+FORMATS = ["tfir", "onnx_runtime", "tensorflow", "litert"]
 SLOW_FORMATS = [pytest.param(name, marks=pytest.mark.slow) for name in ("iree_stablehlo", "iree_linalg")]
 
 

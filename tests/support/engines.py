@@ -57,6 +57,18 @@ def tensorflow(path, outputs):
     return lambda feeds: session.run(outputs, feeds)
 
 
+def litert(path, outputs, kernels="BUILTIN"):
+    """With its default delegate, XNNPACK."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    runner = Interpreter(str(path), experimental_op_resolver_type=OpResolverType[kernels]).get_signature_runner()
+    return lambda feeds: list(map(runner(**feeds).__getitem__, outputs))
+
+
+def litert_reference(path, outputs):
+    return litert(path, outputs, "BUILTIN_REF")
+
+
 def iree(path, outputs):
     return iree_on_text(path.read_text(encoding="utf-8"))
 

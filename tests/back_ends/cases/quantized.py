@@ -13,7 +13,12 @@ DTYPES = "i8 u8 i16"
 def add_quantize(ties):
     @case(DTYPES, "i8" if ties == "away" else "", name=f"quantize_ties_{ties}")
     def build(c, dtype):
-        x = c.given([-1e30, -1.25, -0.75, -0.25, 0, 0.24999999, 0.25, 0.75, 1.25, 3.1, 1e30], np.float32)
+        x = c.given([-1e9, -1.25, -0.75, -0.25, 0, 0.24999999, 0.25, 0.75, 1.25, 3.1, 1e9], np.float32)
+        return c.apply(ops.Quantize(ties), x, c.constant([0.5], np.float32), c.constant([3], dtype))
+
+    @case(DTYPES, "i8" if ties == "away" else "", name=f"quantize_ties_{ties}_beyond_int32")
+    def beyond_int32(c, dtype):
+        x = c.given([-1e30, 1e30], np.float32)
         return c.apply(ops.Quantize(ties), x, c.constant([0.5], np.float32), c.constant([3], dtype))
 
 

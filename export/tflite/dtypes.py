@@ -9,6 +9,7 @@ from tf2ir.export.target_ops import MAX_SHARED_ELEMENTS
 from tf2ir.export.tflite.lowering import DOUBLE, FLOAT, HALF, QUANTIZED, LiteLowering, is_half_layer
 from tf2ir.ir import Node, TensorType, ops, patterns
 from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.graph import kind_of
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import DType
 from tf2ir.passes.decompose.driver import computed_in
@@ -17,7 +18,11 @@ from tf2ir.passes.rounding import LARGEST_CANCELLED
 _KEEP_THEIR_DTYPES = (Control, ops.Cast, ops.Bitcast, ops.Requantize, ops.Quantized, ops.Quantize, ops.Dequantize)
 _PICKS = ("max", "min", "clip", "select")
 _DISCONTINUOUS = ("floor", "ceil", "round", "sign", "mod", "top_k")
-_KEEP_RELATIVE_ERRORS = ("mul", "div", "exp", "sqrt", "rsqrt", "neg", "abs")
+_KEEP_RELATIVE_ERRORS = ("mul", "div", "exp", "sqrt", "rsqrt", "neg", "abs", "fft")
+
+_IN_FLOAT32 = Remedy(
+    "compute it in float32 in the model; if it is a layer, convert with ", Option("precision", "float32")
+)
 
 
 def in_native_dtype(b: LiteLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
@@ -82,10 +87,11 @@ def _may_stay_unrounded(b: LiteLowering) -> bool:
 def _double(b: LiteLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node:
     """Refuse, unless the model casts the result back to float32, in which it is then as good as any other.
 
-    That holds for ops that keep relative errors small, and for one last sum.
+    That holds for ops that keep relative errors small, and for one last sum. A spectrogram's transform passes too: its
+    error stays far below the noise of 16-bit audio.
     """
-    node = b.refused(result, "kernels for float64", Remedy("convert with ", Option("precision", "float32")))
-    function = op.function if isinstance(op, ops.Elementwise) else ""
+    node = b.refused(result, "kernels for float64", _IN_FLOAT32)
+    function = kind_of(op)
     is_sum, follows_sum = function in ("add", "sub"), not b.summed.isdisjoint(operands)
     if op.moves_data or ((is_sum or function in _KEEP_RELATIVE_ERRORS) and not follows_sum):
         narrow = [_narrowed(b, x) for x in operands]

@@ -10,6 +10,7 @@ from tf2ir.export.tflite import arithmetic, spatial
 from tf2ir.export.tflite.lowering import FLOAT, LiteLowering
 from tf2ir.export.tflite.quantized import INT8, per_channel
 from tf2ir.ir import Builder, Graph, Node, TensorType, ops, patterns
+from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.terms import as_array
 from tf2ir.passes import optimize
 from tf2ir.runtime.reference.quantized import quantize_dynamically
@@ -36,7 +37,7 @@ def dynamic_range_layer(b: LiteLowering, op: ops.Op, result: TensorType, *operan
 
 
 def _native(
-    b: LiteLowering, layer: Node, result: TensorType, x: Node, weights: Node, scales: np.ndarray, asymmetric: bool
+    b: LiteLowering, layer: Node, result: TensorType, x: Node, weights: Node, scales: Array, asymmetric: bool
 ) -> Node | None:
     """A conv has no option for how it rounds its data. That follows from its kind and from its scales."""
 
@@ -55,7 +56,7 @@ def _native(
     if asymmetric != is_always_asymmetric and not (asymmetric and is_depthwise):
         return None
     if asymmetric:
-        scales = np.resize(scales, result.shape[-1:])  # type: ignore[arg-type]
+        scales = np.resize(scales, static(result.shape[-1]))
     parts = spatial.Layer(labelled, prefers_depthwise=asymmetric and not is_always_asymmetric)
     return spatial.native_conv(b, op, result, x, weights, parts)
 

@@ -9,7 +9,7 @@ from tf2ir.export.integer_layers import channel_axis, varies_only_along
 from tf2ir.export.tflite.quantized import INT8, fixed_result
 from tf2ir.ir import Graph, Node, TensorType, ops
 from tf2ir.ir.ops.quantized import QUANTIZED_FUNCTIONS
-from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.tensor_type import Array, static
 from tf2ir.passes import quantization
 from tf2ir.passes.constants import collapsed, fold_constants
 from tf2ir.passes.decompose import Lowering, Rule, Stage, Target, lower
@@ -121,7 +121,8 @@ def _layer(b: Lowering, node: Node, wanted: QuantParams) -> Node | None:
     is_conv = isinstance(node.op, ops.Conv)
     if channel_axis(node) != node.rank - 1 or kernel.rank != (4 if is_conv else 2):
         return None
-    gain, bias = np.ones(kernel.shape[-1:]), np.zeros(kernel.shape[-1:])  # type: ignore[arg-type]
+    channels = static(kernel.shape[-1])
+    gain, bias = np.ones(channels), np.zeros(channels)
     for step in reversed(steps):
         given = step.operands[-1]
         if step.shape[-1:] != node.shape[-1:]:

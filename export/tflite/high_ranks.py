@@ -26,7 +26,7 @@ def along_one_axis(b: Builder, op: AlongAxis, result: TensorType, *operands: Nod
     if result.rank <= MOST_AXES:
         return None
     views = [_around(b, x, op.axis) if x.rank == result.rank else x for x in operands]
-    return b.reshape(b.apply(replace(op, axis=1), *views), result.shape)  # type: ignore[call-arg]
+    return b.reshape(b.apply(replace(op, axis=1), *views), result.shape)
 
 
 def axis_by_axis(b: Builder, op: ops.Op, result: TensorType, x: Node) -> Node | None:

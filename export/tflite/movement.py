@@ -15,12 +15,10 @@ def move_stored_weights(b: LiteLowering, op: ops.Op, result: TensorType, x: Node
     """Move weights before they are dequantized, which delegates then do once, when they load the file."""
     if x.constant is not None or not is_weight(x) or op.symbolic_dims():
         return None
-    (stored,), shape = x.operands, static_shape(x.shape)
-    if (qparams := b.qparams.get(stored)) is None:
-        return b.cast(b.constant(evaluate(op, [np.asarray(stored.constant)])), FLOAT)
-    integers, *parameters = (
-        evaluate(op, [np.broadcast_to(y, shape)]) for y in (stored.constant, *qparams.arrays(x.rank))
-    )
+    stored, shape = np.asarray(x.operands[0].constant), static_shape(x.shape)
+    if (qparams := b.qparams.get(x.operands[0])) is None:
+        return b.cast(b.constant(evaluate(op, [stored])), FLOAT)
+    integers, *parameters = (evaluate(op, [np.broadcast_to(y, shape)]) for y in (stored, *qparams.arrays(x.rank)))
     return b.apply(ops.Dequantize(), b.constant(integers), *(b.constant(collapsed(y)) for y in parameters))
 
 

@@ -9,6 +9,7 @@ from tests.export.tflite.models import BLOCK_OPS, block
 from tests.export.tflite.running import FLOAT16, Lite
 from tests.support import random_ir
 from tests.support.effort import rounds
+from tests.support.graphs import random_feeds
 from tf2ir.ir import Window, ops, same_pads
 from tf2ir.ir.window import data_layout
 
@@ -100,6 +101,7 @@ def test_a_conv_of_one_axis_keeps_its_bias_and_activation():
 def test_half_precision_is_stored_and_computed_in_float32(tmp_path):
     graph = build(lambda b, x: block(b, x, "NHWC"), [2, 5, 6, 3])
     tf2ir.save(graph, path := tmp_path / "model.tfir")
-    file = Lite(tf2ir.convert(path, precision="float16")).check(tolerance=2e-2)
+    file = Lite(tf2ir.convert(path, precision="float16"))
+    file.check({"x0": random_feeds(graph)["x0"] / 16}, tolerance=1e-2)
     assert file.ops == ["DEQUANTIZE"] * 3 + BLOCK_OPS
     assert {file.main.tensors[op.inputs[0]].type for op in file.main.operators[:3]} == {FLOAT16}

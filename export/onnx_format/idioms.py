@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tf2ir.export.integer_layers import varies_only_along
 from tf2ir.export.onnx_format.convs import are_static_pads, conv, native_pool, pads_attribute, require_a_window
 from tf2ir.export.onnx_format.elementwise import NATIVE, elementwise
 from tf2ir.export.onnx_format.lowering import OnnxLowering, is_fence
-from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize, varies_only_along
+from tf2ir.export.onnx_format.reductions import along, gemm, native_normalize
 from tf2ir.export.onnx_format.resizes import native_resize
 from tf2ir.ir import Dim, Graph, Node, TensorType, ops, patterns
 from tf2ir.ir.dims import name_of, names_in, product

@@ -5,7 +5,7 @@ from tf2ir.export.onnx_format.records import Native
 from tf2ir.export.onnx_format.sizes import INT64, checked_indices
 from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Dim, Node, Symbolic, TensorType, ops
-from tf2ir.ir.dims import at_least, names_in, product
+from tf2ir.ir.dims import at_least, names_in
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Shape
 
@@ -49,12 +49,6 @@ def _added_axes(short: Shape, long: Shape) -> list[int]:
         if short[place : place + 1] != (dim,):
             added.append(axis)
     return added if len(long) - len(added) == len(short) and all(long[axis] == 1 for axis in added) else []
-
-
-def same_axis(shape: Shape, axis: int, other: Shape) -> int | None:
-    """Where an axis is once its tensor is reshaped, unless it is split or merged."""
-    kept = (place for place, size in enumerate(other) if size == shape[axis])
-    return next((place for place in kept if product(other[place:]) == product(shape[axis:])), None)
 
 
 def transpose(b: OnnxLowering, op: ops.Transpose, result: TensorType, x: Node) -> Node:

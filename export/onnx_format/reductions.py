@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tf2ir.export.integer_layers import varies_only_along
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, product
@@ -134,10 +135,6 @@ def native_normalize(
             ]
             return b.native(op_type, x.type, x, *weights, epsilon=float(op.epsilon), **attributes)
     return None
-
-
-def varies_only_along(weights: Node, axes: range) -> bool:
-    return all(dim == 1 for axis, dim in enumerate(weights.shape) if axis not in axes)
 
 
 def along(b: OnnxLowering, weights: Node, x: Node, axes: range) -> Node:

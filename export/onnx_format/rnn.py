@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf2ir.export.integer_layers import same_axis, varies_only_along
 from tf2ir.export.onnx_format.lowering import OnnxLowering
-from tf2ir.export.onnx_format.movement import same_axis
 from tf2ir.export.onnx_format.records import Attribute
-from tf2ir.export.onnx_format.reductions import varies_only_along
 from tf2ir.export.onnx_format.sizes import INT64
 from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Dim, Node, TensorType, ops

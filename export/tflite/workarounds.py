@@ -8,7 +8,9 @@ from tf2ir.passes.decompose.driver import decomposed
 
 LITERT = Engine("LiteRT", "2.5")
 
-LITERT.switch("copy_branch_results", "SELECT_V2 on each result of an IF", "Loses results that it computed in advance")
+LITERT.switch(
+    "copy_branch_results", "SELECT_V2 on each result of an IF", "Crashes on a result that it computed in advance"
+)
 LITERT.switch(
     "copy_results_that_may_be_empty",
     "SELECT_V2 on an output whose size the data decides",
@@ -47,7 +49,7 @@ def precise_gelu(b: Lowering, op: ops.Op, result: TensorType, x: Node) -> Node:
 
 @LITERT.rule(ops.Resize, "GATHER and arithmetic for a bilinear resize whose result is truncated", Stage.IDIOM)
 def exact_resize_before_truncation(b: Lowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
-    """Sums in another order, so that a flat region can come out a last bit lower."""
+    """Sums in another order, so that a whole number can come out a last bit lower."""
     moved = closure([b.source], lambda node: (user for user in b.graph.users[node] if user.op.moves_data))
     readers = (user for node in moved for user in b.graph.users[node])
     is_truncated = any(y.kind in ("floor", "ceil") or (y.kind == "cast" and y.dtype.kind in "iu") for y in readers)

@@ -116,11 +116,15 @@ def _lowered(graph: Graph, target: Target) -> Subgraph:
         b.check_shared_sizes(x)
     outputs = list(b.lower(graph, given).values())
     if b.works_around("copy_results_that_may_be_empty"):
-        may_be_empty = [any(names_in(size) - graph.dynamic_dims for size in x.shape) for x in outputs]
-        outputs = [b.copied_in_each_call(x) if may else x for x, may in zip(outputs, may_be_empty, strict=True)]
+        outputs = [b.copied_in_each_call(x) if _may_be_empty(graph, x) else x for x in outputs]
     outputs = with_own_tensors(b, outputs)
     b.check_guards(graph)
     return finished(b, "main", list(given.values()), outputs, [*graph.inputs, *graph.outputs])
+
+
+def _may_be_empty(graph: Graph, x: Node) -> bool:
+    """Whether a computed value can be empty though no input is."""
+    return x.constant is None and any(size == 0 or names_in(size) - graph.dynamic_dims for size in x.shape)
 
 
 def _first_sizes(graph: Graph, main: Subgraph) -> Callable[[Dim], int]:

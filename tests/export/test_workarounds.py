@@ -11,7 +11,8 @@ import onnx
 import pytest
 
 from tests.export import engine_cases, workaround_cases
-from tests.support.engines import run_once, tensorflow
+from tests.export.tflite.workaround_cases import LITERT_CASES
+from tests.support.engines import litert, run_once, tensorflow
 from tests.support.graphs import assert_close, random_feeds
 from tf2ir.export import onnx_engines
 from tf2ir.export.engines import run_mlir, run_onnx
@@ -20,6 +21,7 @@ from tf2ir.export.graph_def.workarounds import TENSORFLOW
 from tf2ir.export.mlir.lowering.workarounds import IREE, LINALG, STABLEHLO
 from tf2ir.export.onnx_format.workarounds import ENGINES
 from tf2ir.export.onnx_format.workarounds.tensorrt import TENSORRT
+from tf2ir.export.tflite.workarounds import LITERT
 from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.runtime.reference import interpret
 
@@ -27,9 +29,11 @@ PAGES = {
     "onnx.md": [engine for engine in ENGINES.values() if engine is not TENSORRT],
     "mlir.md": [IREE, STABLEHLO, LINALG],
     "graph-def.md": [TENSORFLOW],
+    "tflite-out.md": [LITERT],
 }
 OTHER_ONNX_ENGINES = ("openvino", "opencv", "tract")
 CASES = {
+    "LiteRT": LITERT_CASES,
     "ONNX Runtime": workaround_cases.ONNX_RUNTIME,
     "OpenVINO": engine_cases.OPENVINO,
     "OpenCV": engine_cases.OPENCV,
@@ -40,6 +44,7 @@ CASES = {
 RUNNERS = {
     "ONNX Runtime": (".onnx", run_onnx),
     **{ENGINES[name].name: (".onnx", partial(run_once, getattr(onnx_engines, name))) for name in OTHER_ONNX_ENGINES},
+    "LiteRT": (".tflite", partial(run_once, litert)),
     "TensorFlow": (".pb", partial(run_once, tensorflow)),
     **{engine.name: (".mlir", run_mlir) for engine in PAGES["mlir.md"]},
 }

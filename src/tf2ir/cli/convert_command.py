@@ -34,13 +34,13 @@ _ONNX_ROUNDING = "ONNX does not round as TFLite does, so integers can be some st
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", metavar="OUT", help="the file to write: .onnx, .mlir, .tfir or .pb")
+    add("-o", "--output", metavar="OUT", help="the file to write: .onnx, .tflite, .mlir, .tfir or .pb")
     add("--verify", action="store_true", help="first compare with the source's runtime; write nothing if that fails")
     add_model_options(parser)
     add = parser.add_argument_group("the result").add_argument
     add("--opset", type=int, metavar="N", help="the ONNX opset, 11 or more (default: 18)")
     add("--target", metavar="ENGINE", help=f"write ONNX for {_TARGETS} alone (default: a portable file)")
-    add("--qdq", action="store_true", default=None, help="write 8-bit FakeQuant as QuantizeLinear and DequantizeLinear")
+    add("--qdq", action="store_true", default=None, help="write 8-bit FakeQuant as QDQ in ONNX, or as int8 in TFLite")
     add("--dialect", choices=["stablehlo", "linalg"], help="the MLIR dialect (default: stablehlo)")
     add("--layout", type=str.lower, choices=["nchw", "nhwc"], help="of the convs in a .tfir, .mlir or .pb file")
     add("--kernel-layout", metavar="ORDER", help="of the kernels in a .tfir or .mlir file, such as OHWI")

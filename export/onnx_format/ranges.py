@@ -30,7 +30,7 @@ class Range(NamedTuple):
 
     def has_more_bits(self, bits: int) -> bool:
         """Whether it passes what that many bits and a sign hold."""
-        return self.low < -(2**bits) or self.high >= 2**bits
+        return self.low < -(1 << bits) or self.high >= 1 << bits
 
     def fits(self, dtype: DType) -> bool:
         return int(np.iinfo(dtype).min) <= self.low and self.high <= int(np.iinfo(dtype).max)

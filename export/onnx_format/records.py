@@ -50,7 +50,7 @@ ELEMENT_TYPES = {
 }
 """ONNX's number for each dtype."""
 _RNN_OPS = ("LSTM", "GRU", "RNN")
-_DROPPED = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand")
+_DROPPED = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Slice")
 _LAYERS = "Conv|ConvTranspose|MatMul|Gemm|MaxPool|AveragePool|Resize|Loop|If|TopK|NonMaxSuppression|LSTM|GRU|RNN"
 
 

@@ -69,7 +69,7 @@ def _skipping_masked(b: FoldingBuilder, function: str, parts: list[Node], masks:
 @translates("Concatenate")
 def concatenate(b: FoldingBuilder, call: Call, parts: list[Node]) -> Tensor:
     parts, masks = _operands(call), _masks(call)
-    axis = axis_in(parts[0].rank, call.integer("axis", -1))
+    axis = call.integer("axis", -1)  # A negative one counts from the end of the masks too, whatever their rank.
     y = b.concat(parts, axis)
     if masks is None:
         return Tensor(y)

@@ -84,7 +84,9 @@ def make_model(seed, attempt):
     model, numbers = keras.Model(inputs, outputs), np.random.default_rng(seed)
     for weight in model.weights:
         if "float" in str(weight.dtype):
-            weight.assign(numbers.uniform(0.3 if "var" in weight.name else -0.8, 0.8, weight.shape).astype("float32"))
+            values = numbers.uniform(0.3 if "var" in weight.name else -0.8, 0.8, weight.shape)
+            is_wide = values.ndim == 2 and len(values) > 100  # A few such layers would magnify rounding too much.
+            weight.assign((values / np.sqrt(len(values)) if is_wide else values).astype("float32"))
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()

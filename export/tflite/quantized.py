@@ -42,7 +42,7 @@ def fixed_result(op: ops.Op, dtype: DType) -> QuantParams | None:
     return None if kind_of(op) == "tanh" else QuantParams.of(dtype, 1 / 256, limits.min)
 
 
-def _can_hold(dtype: DType, scale: float, zero_point: int) -> bool:
+def can_hold(dtype: DType, scale: float, zero_point: int) -> bool:
     """Whether the kernels take a tensor with these parameters."""
     if dtype not in QUANTIZED or not are_float32(scale):
         return False
@@ -53,7 +53,7 @@ def _result_of(op: Requantizing) -> QuantParams:
     return QuantParams.of(op.dtype, op.scale, op.zero_point)
 
 
-def _limited(b: LiteLowering, op: Requantizing, y: Node) -> Node:
+def limited(b: LiteLowering, op: Requantizing, y: Node) -> Node:
     return b.elementwise("clip", b.labelled(y, _result_of(op)), op.low, op.high)
 
 
@@ -78,24 +78,24 @@ def dequantize(
 
 def requantize(b: LiteLowering, op: ops.Requantize, result: TensorType, x: Node, factor: Node) -> Node | None:
     source, target = (x.dtype, op.input_scale, op.input_zero_point), (op.dtype, op.scale, op.zero_point)
-    if op.rounding != "twice" or factor.scalar != 1 or not (_can_hold(*source) and _can_hold(*target)):
+    if op.rounding != "twice" or factor.scalar != 1 or not (can_hold(*source) and can_hold(*target)):
         return None
     if {x.dtype, op.dtype} == {UINT8, INT16}:
         return None
-    return _limited(b, op, b.op("QUANTIZE", result, b.labelled(x, QuantParams.of(*source))))
+    return limited(b, op, b.op("QUANTIZE", result, b.labelled(x, QuantParams.of(*source))))
 
 
 def quantized(b: LiteLowering, op: ops.Quantized, result: TensorType, *operands: Node) -> Node | None:
     inner, x = op.op, operands[0]
     sources = list(zip((y.dtype for y in operands), op.input_scales, op.input_zero_points, strict=True))
     fixed = fixed_result(inner, op.dtype)
-    if not _can_hold(op.dtype, op.scale, op.zero_point) or (fixed and not fixed.matches(_result_of(op))):
+    if not can_hold(op.dtype, op.scale, op.zero_point) or (fixed and not fixed.matches(_result_of(op))):
         return None
     if isinstance(inner, ops.Softmax):
         y = _softmax(b, op, inner, result, x)
-        return y and _limited(b, op, y)
+        return y and limited(b, op, y)
     is_leaky = inner == ops.Elementwise("leaky_relu") and operands[1].scalar in (-1, 0, 1) and not sources[1][2]
-    if not all(_can_hold(*source) and (is_leaky or source[0] == op.dtype) for source in sources) or x.dtype != op.dtype:
+    if not all(can_hold(*source) and (is_leaky or source[0] == op.dtype) for source in sources) or x.dtype != op.dtype:
         return None
     x, *others = (b.labelled(y, QuantParams.of(*source)) for y, source in zip(operands, sources, strict=True))
     keeps_parameters = b.qparams[x].matches(_result_of(op))
@@ -115,7 +115,7 @@ def quantized(b: LiteLowering, op: ops.Quantized, result: TensorType, *operands:
             y = spatial.resize(b, inner, result, x) if inner.layout == "NHWC" else None
         case _:
             y = None
-    return y and _limited(b, op, y)
+    return y and limited(b, op, y)
 
 
 def _softmax(b: LiteLowering, op: ops.Quantized, inner: ops.Softmax, result: TensorType, x: Node) -> Node | None:
@@ -124,7 +124,7 @@ def _softmax(b: LiteLowering, op: ops.Quantized, inner: ops.Softmax, result: Ten
     if known is None or inner.log or not are_float32(op.input_scales[0] / known.scale):
         known = QuantParams.of(x.dtype, op.input_scales[0], op.input_zero_points[0])
     has_kernel = x.dtype == op.dtype or (not inner.log and x.dtype.itemsize < op.dtype.itemsize)
-    if inner.axis != x.rank - 1 or not has_kernel or not _can_hold(x.dtype, known.scale, known.zero_point):
+    if inner.axis != x.rank - 1 or not has_kernel or not can_hold(x.dtype, known.scale, known.zero_point):
         return None
     if inner.log:
         return None if x.dtype == INT16 else b.op("LOG_SOFTMAX", result, b.labelled(x, known))
@@ -139,14 +139,14 @@ def integer_layer(b: LiteLowering, op: ops.Requantize, result: TensorType, *oper
     if data is None or data.integers.dtype != op.dtype or not _has_kernel(op, sums):
         return None
     source = op.dtype, op.input_scale, data.zero_point
-    if not (_can_hold(*source) and _can_hold(op.dtype, op.scale, op.zero_point)):
+    if not (can_hold(*source) and can_hold(op.dtype, op.scale, op.zero_point)):
         return None
     is_matmul = layer.kind == "dot" and op.rounding != "float64"
     if (found := _weights(b, op, sums, is_matmul)) is None:
         return None
     weights, labelled = found
     b.origin = Origin(b.origin.nodes + layer.origin.nodes)
-    x, whole = b.labelled(_lowered(b, data), QuantParams.of(*source)), TensorType(op.dtype, layer.shape)
+    x, whole = b.labelled(lowered(b, data), QuantParams.of(*source)), TensorType(op.dtype, layer.shape)
     if is_matmul:
         y = b.op("BATCH_MATMUL", whole, x, labelled(weights, 0))
     elif isinstance(layer.op, ops.Conv):
@@ -154,7 +154,7 @@ def integer_layer(b: LiteLowering, op: ops.Requantize, result: TensorType, *oper
         y = spatial.native_conv(b, layer.op, whole, x, weights, parts)
     else:
         y = arithmetic.fully_connected(b, whole, x, labelled(b.transpose(weights, (1, 0)), 0), _bias(b, op, sums))
-    y = _limited(b, op, y)
+    y = limited(b, op, y)
     for move in sums.moves:
         y = b.apply(move.op, y)
     return y
@@ -177,7 +177,7 @@ def _has_kernel(op: ops.Requantize, sums: Sums) -> bool:
     return rounds_in_integers and is_plain and op.dtype == (INT16 if is_wide else INT8)
 
 
-def _lowered(b: LiteLowering, operand: Uncentred) -> Node:
+def lowered(b: LiteLowering, operand: Uncentred) -> Node:
     x = b.lowered[operand.integers]
     for op in operand.moves:
         x = b.apply(op, x)
@@ -192,7 +192,7 @@ def _weights(
     if right.constant is None:
         if (found := uncentred(right)) is None or found.integers.dtype != dtype or sums.factor.size > 1:
             return None
-        integers, zero_point = _lowered(b, found), found.zero_point
+        integers, zero_point = lowered(b, found), found.zero_point
     else:
         limits, low, high = np.iinfo(dtype), int(right.constant.min()), int(right.constant.max())
         zero_point = min(max(128 if dtype == UINT8 else 0, limits.min - low), limits.max - high)
@@ -223,7 +223,7 @@ def integer_dot(b: LiteLowering, op: ops.Dot, result: TensorType, left: Node, ri
         return None
     if not weights.size or not np.array_equal(narrow := weights.astype(INT8), weights):
         return None
-    x = _lowered(b, data)
+    x = lowered(b, data)
     known = b.qparams.get(x) or QuantParams.of(INT8, 1)
     sums = b.op("BATCH_MATMUL", result, b.labelled(x, known), b.labelled(b.constant(narrow), QuantParams.of(INT8, 1)))
     if known.zero_point == data.zero_point:

@@ -8,6 +8,7 @@ from tf2ir.export import size_operands
 from tf2ir.export.files import Written, replacing
 from tf2ir.export.tflite import (
     arithmetic,
+    common_scale,
     control,
     dtypes,
     high_ranks,
@@ -36,6 +37,8 @@ _USUAL_SIZES = (1, 2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 RULES = [
     Rule(ops.Requantize, quantized.integer_layer, Stage.IDIOM),
+    Rule(ops.Requantize, common_scale.squared_difference, Stage.IDIOM),
+    Rule(common_scale.COMPARISONS, common_scale.comparison, Stage.IDIOM),
     Rule(ops.Dot, quantized.integer_dot, Stage.IDIOM),
     Rule("mul", dynamic_range_layer, Stage.IDIOM),
     Rule(ops.Cast, dtypes.floor_div, Stage.IDIOM),

@@ -7,7 +7,7 @@ import tf2ir
 from tests.export.onnx_format.harness import build
 from tests.export.tflite.models import fake_quantized, trained_with_fake_quant, two_layers
 from tests.export.tflite.running import FLOAT32, INT8, Lite
-from tests.frontend.tflite.files import assert_close
+from tests.frontend.tflite.files import File, Spec, assert_close
 from tests.frontend.tflite.random_layers import LAYERS, random_layer
 from tests.support.effort import rounds
 from tests.support.graphs import random_feeds
@@ -29,6 +29,19 @@ def test_a_random_layer_gives_the_same_integers(seed, tmp_path):
     if name in SAME_OP:
         assert {name, EQUIVALENTS.get(name)} & set(file.ops)
         assert "CAST" not in file.ops
+
+
+@pytest.mark.parametrize("name", ["SQUARED_DIFFERENCE", "LESS", "EQUAL"])
+def test_an_op_on_two_scales_comes_back(name, tmp_path):
+    source, integers = File(), np.arange(-128, 128, dtype=np.int8)
+    x, y = (
+        source.input(integers[:, None], Spec(np.int8, 0.02, 9)),
+        source.input(integers[None], Spec(np.int8, 0.04, -3)),
+    )
+    source.op(name, [x, y], Spec(np.int8, 0.2, -128) if name == "SQUARED_DIFFERENCE" else Spec(bool))
+    file = Lite(tf2ir.convert(source.save(tmp_path)))
+    assert file.ops == [name]
+    assert_close(file.runner("BUILTIN_REF")(**source.feeds), source.on_litert())
 
 
 def described(tensor):

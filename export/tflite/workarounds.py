@@ -1,10 +1,13 @@
 """Workarounds for valid files that LiteRT's kernels or its default delegate, XNNPACK, get wrong."""
 
+from tf2ir.export.tflite.lowering import LiteLowering
 from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.dims import at_least, maximum, names_in
 from tf2ir.ir.reachability import closure
+from tf2ir.ir.terms import Term
 from tf2ir.passes.decompose import Engine, Lowering, Stage
 from tf2ir.passes.decompose.driver import decomposed
+from tf2ir.passes.rounding import Sensitivity
 
 LITERT = Engine("LiteRT", "2.5")
 
@@ -54,3 +57,24 @@ def exact_resize_before_truncation(b: Lowering, op: ops.Resize, result: TensorTy
     readers = (user for node in moved for user in b.graph.users[node])
     is_truncated = any(y.kind in ("floor", "ceil") or (y.kind == "cast" and y.dtype.kind in "iu") for y in readers)
     return decomposed(b, op, result, x) if op.method == "linear" and is_truncated else None
+
+
+@LITERT.rule("log1p", "A series for log1p near 0, and for a softplus whose small results count")
+def log1p_by_series(b: Lowering, op: ops.Op, result: TensorType, operand: Node) -> Node | None:
+    """Has a LOG in XNNPACK that loses the digits of small results."""
+    if b.source.kind == "softplus" and not b.rounding.needs_precision(b.source, Sensitivity.NONE):
+        return None
+    x = Term(b, operand)
+    ratio = x / (x + 2)  # The result is twice its inverse hyperbolic tangent.
+    square = ratio * ratio
+    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
+    near_zero: Term = abs(x) < 0.25
+    return near_zero.choose(series, (x + 1).apply("log")).node
+
+
+@LITERT.rule("sqrt", "A step of Newton's method after a SQRT, before a discontinuity or a singularity", Stage.PRECISE)
+def precise_sqrt(b: LiteLowering, op: ops.Op, result: TensorType, x: Node) -> Node:
+    """Has a SQRT in XNNPACK that can miss the root of a square."""
+    root = Term(b, b.op("SQRT", result, x))
+    is_ordinary: Term = (root > 0) & (root < 1e19)
+    return is_ordinary.choose(root + (Term(b, x) - root * root) / (root + root), root).node

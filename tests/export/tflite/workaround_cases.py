@@ -34,6 +34,8 @@ LITERT_CASES = {
     "copy_results_that_may_be_empty": case(lambda b, x: b.non_zero(x), (bool, [2]), feeds={"x0": np.zeros(2, bool)}),
     "dynamic_growing_values": case(growing_from_nothing, [3, 2], may_crash=True),
     "pad_empty_batch": case(conv_of_some_images, IMAGE, ("int32", []), feeds={"x1": np.array(0, np.int32)}),
+    "log1p_by_series": case(applied("log1p"), [3], feeds=floats(1e-6, 3e-5, -2e-4)),
+    "precise_sqrt": case(applied("sqrt", "floor"), [4000], feeds=floats(*np.arange(4000) ** 2)),
     "precise_gelu": case(applied("gelu", "sign"), [2], feeds=floats(-8, -10)),
     "exact_resize_before_truncation": case(truncated_resize, list(PIXELS.shape), feeds={"x0": PIXELS}),
 }

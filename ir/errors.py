@@ -93,11 +93,12 @@ def blaming(location: str) -> Iterator[None]:
 @contextmanager
 def damage(part: str, *others: type[Exception]) -> Iterator[None]:
     """Blame a part of a file for errors of type and form: JSON can hold anything where a list or a number belongs."""
+    symptoms = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError, *others)
     try:
         yield
     except ConversionError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError, *others) as error:
+    except symptoms as error:
         raise ConversionError(f"{part} is damaged: {type(error).__name__}: {str(error)[:200]}") from error
 
 

@@ -14,6 +14,8 @@ from tf2ir.ir.tensor_type import Array
 
 MAX_NESTING = 32
 MODEL_CLASSES = ("Functional", "Model", "Sequential", "Pipeline")
+VOCABULARY = "vocabulary.txt"
+"""Under this key, a layer's group holds the bytes of that asset."""
 _CONSTANT = "_CONSTANT_VALUE"
 _FIRST_ARGUMENTS = ("inputs", "x", "x1", "sequences", "query", "data")
 _INNER_LAYERS = ("layer", "backward_layer", "cell", "activation", "recurrent_activation")

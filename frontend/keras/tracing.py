@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.keras.config import Arguments, Layer
+from tf2ir.frontend.keras.config import VOCABULARY, Arguments, Layer
 from tf2ir.frontend.keras.layers.call import Tensor
 from tf2ir.frontend.keras.structures import flatten, leaves_of, map_leaves
-from tf2ir.frontend.keras.weights import VOCABULARY, by_class, class_key, variables_in
+from tf2ir.frontend.keras.weights import by_class, class_key, variables_in
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir import ConversionError, Graph, Node, ops
 

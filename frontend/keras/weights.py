@@ -17,8 +17,6 @@ from tf2ir.ir.tensor_type import Array
 _NOT_TRAINABLE = re.compile(r"moving_\w+|renorm_\w+|mean|variance|count|vector_u")
 _KIND = re.compile(r"(kernel|bias|gamma|beta|moving_mean|moving_variance|embeddings)(_\d+)?(:\d+)?$")
 _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_self_tracked_trackables", "cells")
-VOCABULARY = "vocabulary.txt"
-"""Under this key, a layer's group holds the bytes of that asset."""
 Named = tuple[str, Array]
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tf2ir.frontend.keras.config import parse_layer
+from tf2ir.frontend.keras.config import VOCABULARY, parse_layer
 from tf2ir.frontend.keras.files.hdf5 import Hdf5, open_hdf5
 from tf2ir.frontend.keras.files.saved import MAX_CONFIG_BYTES, Allowance, Saved, parse_json
-from tf2ir.frontend.keras.weights import VOCABULARY, Binder
+from tf2ir.frontend.keras.weights import Binder
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir import ConversionError
 

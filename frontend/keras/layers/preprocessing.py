@@ -4,17 +4,21 @@ import numpy as np
 
 from tf2ir.frontend.building import gather, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.lookup import Table
 from tf2ir.frontend.building.operands import axis_in, expanded, squeezed, where
 from tf2ir.frontend.keras import images
-from tf2ir.frontend.keras.config import Layer
+from tf2ir.frontend.keras.config import VOCABULARY, Layer
 from tf2ir.frontend.keras.layers.call import Call, Tensor, dtype_named, policy_name
 from tf2ir.frontend.keras.layers.table import translates
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir import Node, Symbolic
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, static_shape
+from tf2ir.ir.terms import Term
 
 _EPSILON = 1e-7
+_ENCODES_AS_INTEGERS = (3, 1)
+"""From this version on, IntegerLookup is known to give its encodings as int64."""
 _RANDOM_EFFECTS = (
     "Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip GaussianBlur Grayscale Height Hue "
     "Invert Perspective Posterization Rotation Saturation Sharpness Shear Translation Width Zoom"
@@ -160,3 +164,41 @@ def discretization(b: FoldingBuilder, call: Call, x: Node) -> Node:
     if call.writer.major == 3 and is_int:
         dtype = dtype_named("int32")
     return _encoded(call, selecting.bucketize(b, x, boundaries), len(boundaries) + 1, dtype)
+
+
+def _vocabulary(layer: Layer) -> list[int | bytes] | None:
+    """A vocabulary that was given is in the config, and one that was adapted is an asset."""
+    if isinstance(given := layer.config.get("vocabulary"), list):
+        return given
+    asset = layer.stored.get(VOCABULARY) if isinstance(layer.stored, dict) and given is None else None
+    return None if asset is None else list(asset.split())
+
+
+def _lookup_weights(layer: Layer, writer: Writer) -> list[str] | None:
+    """Inverse, weighted and hashing lookups are left to Keras, as is one that fails on an unknown key."""
+    config = layer.config
+    is_usual = not config.get("invert") and config.get("num_oov_indices") and config.get("oov_method") != "farmhash"
+    modes = ("int",) if (3,) <= writer.version < _ENCODES_AS_INTEGERS else ("int", "one_hot", "multi_hot", "count")
+    return [] if is_usual and config.get("output_mode") in modes and _vocabulary(layer) else None
+
+
+@translates("IntegerLookup", weights=_lookup_weights, autocasts=False, since=(2, 7))
+def integer_lookup(b: FoldingBuilder, call: Call, x: Node) -> Node:
+    """The indices are the mask's, then the buckets for unknown keys, then the vocabulary's."""
+    call.ignore("vocabulary", "vocabulary_size", "has_input_vocabulary", "invert", "oov_method", "salt")
+    call.choice("vocabulary_dtype", ["int64"], "int64")
+    is_int, buckets = call.get("output_mode") == "int", call.integer("num_oov_indices")
+    mask, most = call.get("mask_token", None), call.get("max_tokens", None)
+    masks = [mask] if is_int and mask is not None else []
+    special = masks + [call.get("oov_token", None)] * buckets
+    tokens = list(map(int, _vocabulary(call.layer) or ()))
+    tokens = tokens[len(special) :] if tokens[: len(special)] == special else tokens
+    size = len(special) + len(tokens)
+    keys = Term(b, b.cast(x, np.int64))
+    table = Table(np.array(tokens, np.int64), np.arange(len(special), size, dtype=np.int64))
+    unknown = (keys % buckets + len(masks)).node if buckets > 1 else b.constant(len(masks), np.int64)
+    indices = table.find(b, keys.node, unknown)
+    if mask is not None:
+        indices = (keys == mask).choose(0 if is_int else -1, indices).node
+    depth = most if call.flag("pad_to_max_tokens", False) else size
+    return _encoded(call, indices, depth, indices.dtype if is_int or call.writer.major == 3 else call.dtype)

@@ -93,7 +93,8 @@ def blaming(location: str) -> Iterator[None]:
 @contextmanager
 def damage(part: str, *others: type[Exception]) -> Iterator[None]:
     """Blame a part of a file for errors of type and form: JSON can hold anything where a list or a number belongs."""
-    symptoms = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError, *others)
+    usual = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
+    symptoms: tuple[type[Exception], ...] = (*usual, *others)
     try:
         yield
     except ConversionError:

@@ -15,7 +15,7 @@ from tf2ir.frontend.translator_table import Translator
 from tf2ir.ir.tensor_type import Array
 
 _NOT_TRAINABLE = re.compile(r"moving_\w+|renorm_\w+|mean|variance|count|vector_u")
-_KIND = re.compile(r"(kernel|bias|gamma|beta|moving_mean|moving_variance|embeddings)(_\d+)?(:\d+)?$")
+_KIND = re.compile(r"(kernel|bias|gamma|beta|moving_mean|moving_variance|embeddings|vector_u)(_\d+)?(:\d+)?$")
 _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_self_tracked_trackables", "cells")
 Named = tuple[str, Array]
 
@@ -102,6 +102,7 @@ class Binder:
             inner.stored, stored = list(own.values()), [item for item in stored if item[0] not in own]
         names = [name for name, _ in stored]
         orders = [slots, [slot for inner in known for slot in self._own(inner)]] if len(known) > 1 else [slots]
+        orders += [_kernels_before_vectors(order) for order in orders]
         orders = [order for order in orders if len(order) == len(names) and all(map(_may_be, order, names))]
         if not orders:
             _refuse(known, [slot.name for slot in slots], [f"{name} {list(x.shape)}" for name, x in stored])
@@ -176,6 +177,15 @@ class Binder:
                 continue
             self.from_tree(child, waiting[key].pop(0) if waiting[key] and not earlier else {})
             self._bound[identity].append(child)
+
+
+def _kernels_before_vectors(slots: Sequence[Slot]) -> list[Slot]:
+    """A frozen SpectralNormalization lists its layer's kernel first, since it tracks that too."""
+    ordered = list(slots)
+    for index, slot in enumerate(slots[:-1]):
+        if slot.name == "vector_u":
+            ordered[index : index + 2] = slots[index + 1], slot
+    return ordered
 
 
 def _may_be(slot: Slot, stored_name: str) -> bool:

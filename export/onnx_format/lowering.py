@@ -164,7 +164,7 @@ class OnnxLowering(TargetLowering):
         if op_type == "DequantizeLinear" and self.opset >= 28 and self.works_around("no_qdq_in_opset_28"):
             return None
         missing = self.target.missing_kernels
-        if dtype == np.float16 and self.works_around("round_half_by_casts"):
+        if dtype == np.float16 and op_type != "BitCast" and self.works_around("round_half_by_casts"):
             wide = working_dtype(op_type, dtype, self.opset, missing | {(op_type, "f16")})
             if wide != dtype and self.source not in self._unrounded:
                 return wide

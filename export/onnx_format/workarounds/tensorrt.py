@@ -119,3 +119,9 @@ def suppress_class_by_class(
     pair, box = (b.native("Gather", column, rows, b.dims([place]), axis=1) for place in (0, 2))
     divisor = b.elementwise("max", b.dims([classes]), 1)
     return b.concat([b.div(pair, divisor), b.elementwise("mod", pair, divisor), box], 1)
+
+
+@rule(("sigmoid", "silu", "elu"), "Sigmoid, silu and elu decomposed, where small results matter", Stage.PRECISE)
+def precise_tails(b: OnnxLowering, op: ops.Op, result: TensorType, x: Node) -> Node:
+    """Is not known to keep the digits of their small results."""
+    return decomposed(b, op, result, x)

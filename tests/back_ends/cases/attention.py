@@ -21,7 +21,7 @@ def causal_attention_in_groups(c, dtype):
     return c.apply(ops.Attention(0.25, causal=True), *operands(c, dtype, 2, 3))
 
 
-@case()
+@case(essential="")  # IREE takes a minute to compile it.
 def attention_with_wholly_masked_rows(c, dtype):
     masks = c.fed(bool, ["n", 1, 1, "w"]), c.fed(bool, ["n", 1, "h", 1])
     kinds = [{"fill": -3.0}, {"fill": -3.0, "additive": True}, {"fill": -1e9}, {"fill": -1e9, "zero_masked": True}]

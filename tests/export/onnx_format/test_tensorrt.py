@@ -72,6 +72,7 @@ def test_the_digest_objects_without_a_workaround_and_not_with_it(name, tmp_path)
 
 def test_every_workaround_is_shown():
     elsewhere = {"refuse_for_tensorrt", "last_update_wins", "fail_in_expand", "first_state_for_no_steps"}
+    elsewhere.add("precise_tails")  # The test of small results on every back end fails without it.
     assert {workaround.name for workaround in TENSORRT.workarounds} == NEEDS.keys() | elsewhere
 
 

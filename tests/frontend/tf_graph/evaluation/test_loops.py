@@ -180,8 +180,8 @@ def test_a_variable_that_no_output_needs_may_be_unsupported():
 
 @every_form
 def test_an_unsupported_op_in_a_body_is_named(form):
-    traced = traced_in(form, lambda x: tf.map_fn(lambda row: tf.linalg.cholesky(row, "odd"), x), "f32[n,2,2]")
-    with pytest.raises(ConversionError, match=r"Cholesky x1, as in node '.*while/.*odd'"):
+    traced = traced_in(form, lambda x: tf.map_fn(lambda row: tf.linalg.sqrtm(row, "odd"), x), "f32[n,2,2]")
+    with pytest.raises(ConversionError, match=r"MatrixSquareRoot x1, as in node '.*while/.*odd'"):
         traced.convert()
 
 

@@ -106,7 +106,13 @@ def test_a_node_computes_what_tensorflow_js_does(name, tmp_path):
     assert_computes(import_model(write_case(tmp_path, *node)), {"photo": node[1][0]}, {"edges": np.array(expected())})
 
 
-@pytest.mark.parametrize("name", ["bias of rank 2", "no bias", "dilations", "cast to a byte"])
+@pytest.mark.parametrize("name", ["bias of rank 2", "dilations", "cast to a byte"])
 def test_verify_reads_it_so_too(name, tmp_path):
     report = tf2ir.verify(write_case(tmp_path, *CASES[name][0]))
     assert report.ok, report
+
+
+def test_verify_cannot_prove_an_op_that_tensorflow_lacks(tmp_path):
+    report = tf2ir.verify(write_case(tmp_path, *CASES["no bias"][0]))
+    assert (report.ok, report.first_fault) == (False, None)
+    assert "UNPROVEN" in str(report)

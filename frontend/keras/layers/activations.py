@@ -168,7 +168,10 @@ def activation(b: FoldingBuilder, call: Call, x: Node) -> Node | Tensor:
 def relu_layer(b: FoldingBuilder, call: Call, x: Node) -> Node:
     highest = call.get("max_value", None)
     slope, threshold = call.number("negative_slope", 0), call.number("threshold", 0)
-    return relu(b, x, slope, None if highest is None else float(highest), threshold)
+    y = relu(b, x, slope, None if highest is None else float(highest), threshold)
+    if threshold and call.writer.major < 3:  # It multiplies by the comparison, so a NaN stays one.
+        return b.elementwise("select", b.elementwise("equal", x, x), y, x)
+    return y
 
 
 @translates("LeakyReLU", keeps_mask=True)
@@ -178,7 +181,8 @@ def leaky_relu_layer(b: FoldingBuilder, call: Call, x: Node) -> Node:
 
 @translates("ThresholdedReLU", keeps_mask=True)
 def thresholded_relu(b: FoldingBuilder, call: Call, x: Node) -> Node:
-    return where(b, "greater", x, call.number("theta", 1), x, 0)
+    """Keras multiplies by the comparison, so a NaN stays one."""
+    return b.mul(x, b.cast(b.elementwise("greater", x, call.number("theta", 1)), x.dtype))
 
 
 @translates("ELU", keeps_mask=True)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, require_float, squeezed
+from tf2ir.frontend.building.operands import require_float, squeezed
 from tf2ir.ir import Dim, Node, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
 

@@ -6,16 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import (
-    axis_in,
-    expanded,
-    limit_pieces,
-    require_float,
-    require_rank,
-    where,
-)
+from tf2ir.frontend.building.operands import expanded, limit_pieces, require_float, require_rank, where
 from tf2ir.frontend.building.slices import unpack
 from tf2ir.ir import Node, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import along, axis_in, expanded, one_dim, squeezed
+from tf2ir.frontend.building.operands import along, expanded, one_dim, squeezed
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import inverse, require
 from tf2ir.ir.tensor_type import static

@@ -7,7 +7,7 @@ import numpy.typing as npt
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Element
 from tf2ir.ir import ConversionError, Dim, Node, Symbolic
-from tf2ir.ir.builder import Operand
+from tf2ir.ir.builder import Operand, axis_in
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import static
@@ -65,12 +65,6 @@ def dim_pairs(b: FoldingBuilder, value: Node, what: str, count: int, signed: boo
         for amount in elements.flat:
             b.guards.at_least(amount, 0, what)
     return [(low, high) for low, high in elements]
-
-
-def axis_in(rank: int, axis: int) -> int:
-    """An axis that may count from the end, as one that counts from 0."""
-    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
-    return axis % rank
 
 
 def require_rank(x: Node, rank: int, what: str) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, expanded, limit_pieces, one_dim, squeezed
+from tf2ir.frontend.building.operands import expanded, limit_pieces, one_dim, squeezed
 from tf2ir.ir import Dim, Node, Window, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term
 

@@ -10,7 +10,6 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.operands import (
     as_term,
-    axis_in,
     dim_list,
     dim_pairs,
     element_list,
@@ -20,6 +19,7 @@ from tf2ir.frontend.building.operands import (
     squeezed,
 )
 from tf2ir.ir import Dim, Node, Symbolic
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import at_least, ceil_div, maximum, minimum
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term

@@ -8,12 +8,13 @@ import numpy as np
 
 from tf2ir.frontend.building import formulas, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, expanded, squeezed
+from tf2ir.frontend.building.operands import expanded, squeezed
 from tf2ir.frontend.keras.functions.table import FUNCTIONS, as_float, axes_of, computes, operands, tensor
 from tf2ir.frontend.keras.layers.call import NotTranslatedError, dtype_named
 from tf2ir.frontend.keras.layers.normalization import l2_normalize
 from tf2ir.frontend.keras.tensorflow_ops import tensorflow_op
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import product
 
 _ON_FLOATS = {

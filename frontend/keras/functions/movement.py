@@ -7,12 +7,13 @@ import numpy as np
 from tf2ir.frontend.building import gather as gathering
 from tf2ir.frontend.building import reshaping, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, expanded, where
+from tf2ir.frontend.building.operands import expanded, where
 from tf2ir.frontend.keras.functions.table import axes_of, computes, operands, tensor
 from tf2ir.frontend.keras.layers.call import NotTranslatedError, dtype_named
 from tf2ir.frontend.keras.layers.reshaping import repeated
 from tf2ir.frontend.keras.tensorflow_ops import tensorflow_op
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.tensor_type import static
 
 _INT32 = np.dtype(np.int32)

@@ -8,13 +8,14 @@ import numpy as np
 
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, where
+from tf2ir.frontend.building.operands import where
 from tf2ir.frontend.keras.config import Arguments, is_built_in
 from tf2ir.frontend.keras.layers.call import Call, Tensor
 from tf2ir.frontend.keras.layers.table import translates
 from tf2ir.frontend.keras.tensorflow_ops import tensorflow_op
 from tf2ir.frontend.keras.writer import Version, Writer
 from tf2ir.ir import Node, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import inverse, require
 

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, expanded
+from tf2ir.frontend.building.operands import expanded
 from tf2ir.frontend.keras.layers.call import Call, Tensor
 from tf2ir.frontend.keras.layers.normalization import l2_normalize
 from tf2ir.frontend.keras.layers.table import translates
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import require
 

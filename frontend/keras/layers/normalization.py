@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, even_share
+from tf2ir.frontend.building.operands import even_share
 from tf2ir.frontend.keras.config import Layer
 from tf2ir.frontend.keras.layers.call import Call
 from tf2ir.frontend.keras.layers.table import present, translates
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir import Node, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 
 

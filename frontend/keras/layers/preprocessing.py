@@ -5,13 +5,14 @@ import numpy as np
 from tf2ir.frontend.building import gather, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.lookup import Table
-from tf2ir.frontend.building.operands import axis_in, expanded, squeezed, where
+from tf2ir.frontend.building.operands import expanded, squeezed, where
 from tf2ir.frontend.keras import images
 from tf2ir.frontend.keras.config import VOCABULARY, Layer
 from tf2ir.frontend.keras.layers.call import Call, Tensor, dtype_named, policy_name
 from tf2ir.frontend.keras.layers.table import translates
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir import Node, Symbolic
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, static_shape
 from tf2ir.ir.terms import Term

@@ -6,12 +6,12 @@ import numpy as np
 
 from tf2ir.frontend.building import gather
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in
 from tf2ir.frontend.building.selecting import top_k
 from tf2ir.frontend.stablehlo.idioms import reduction_kind
 from tf2ir.frontend.stablehlo.operation import Body, Operation, matched
 from tf2ir.frontend.stablehlo.translation import run, split, translates
 from tf2ir.ir import ConversionError, Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import inverse, require
 from tf2ir.ir.tensor_type import DType
 from tf2ir.runtime.reference.arithmetic import extreme

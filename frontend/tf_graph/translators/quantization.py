@@ -4,10 +4,11 @@ import numpy as np
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.formulas import round_away, round_half_up
-from tf2ir.frontend.building.operands import along, axis_in, one_int, require_float, where
+from tf2ir.frontend.building.operands import along, one_int, require_float, where
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 
 

@@ -4,17 +4,11 @@ import numpy as np
 
 from tf2ir.frontend.building import formulas, gather, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import (
-    axis_in,
-    expanded,
-    int_list,
-    one_int,
-    require_float,
-    require_rank,
-)
+from tf2ir.frontend.building.operands import expanded, int_list, one_int, require_float, require_rank
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 
 

@@ -7,19 +7,12 @@ import numpy as np
 from tf2ir.frontend.building import scatters, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.gather import gather_nd
-from tf2ir.frontend.building.operands import (
-    axis_in,
-    expanded,
-    int_list,
-    one_dim,
-    require_rank,
-    scalar,
-    squeezed,
-)
+from tf2ir.frontend.building.operands import expanded, int_list, one_dim, require_rank, scalar, squeezed
 from tf2ir.frontend.building.selecting import true_indices
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import inverse, require
 from tf2ir.ir.terms import Term
 

@@ -5,7 +5,6 @@ import numpy as np
 from tf2ir.frontend.building import reshaping, space_to_batch
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import (
-    axis_in,
     dim_list,
     expanded,
     int_list,
@@ -19,6 +18,7 @@ from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.frontend.tf_graph.translators.window_attributes import Format
 from tf2ir.ir import Dim, Node, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import at_least, maximum
 from tf2ir.ir.ops.base import require
 

@@ -4,10 +4,11 @@ from tf2ir.frontend.building import gather as gather_kernels
 from tf2ir.frontend.building import slices
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed
-from tf2ir.frontend.building.operands import axis_in, dim_list, element_list, int_list, one_int
+from tf2ir.frontend.building.operands import dim_list, element_list, int_list, one_int
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import maximum
 from tf2ir.ir.ops.base import require
 

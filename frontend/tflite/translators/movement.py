@@ -6,10 +6,11 @@ import numpy as np
 
 from tf2ir.frontend.building import reshaping, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, dim_list, expanded, int_list, one_int, where
+from tf2ir.frontend.building.operands import dim_list, expanded, int_list, one_int, where
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.frontend.translator_table import Outputs
 from tf2ir.ir import Node
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
 from tf2ir.ir.terms import Term, Values, traced

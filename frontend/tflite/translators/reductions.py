@@ -6,9 +6,10 @@ import numpy as np
 
 from tf2ir.frontend.building import formulas, selecting, slices
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.building.operands import axis_in, int_list, limit_pieces, one_int, where
+from tf2ir.frontend.building.operands import int_list, limit_pieces, one_int, where
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Node, dims, ops
+from tf2ir.ir.builder import axis_in
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import static
 from tf2ir.ir.terms import Values, traced

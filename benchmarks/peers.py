@@ -4,7 +4,11 @@ import shutil
 import sys
 from pathlib import Path
 
+from benchmarks import processes
 from benchmarks.networks import FROZEN_INPUT, FROZEN_OUTPUT
+
+TF2ONNX_FORMATS = {".pb": "--graphdef", ".meta": "--checkpoint", ".tflite": "--tflite", ".json": "--tfjs"}
+TF2ONNX_FORMATS |= {".h5": "--keras", ".keras": "--keras"}
 
 
 def add_option(parser):
@@ -14,11 +18,26 @@ def add_option(parser):
 
 
 def tf2onnx(options, model, inputs, outputs, result, *flags):
-    """For a frozen graph, or for the folder of a SavedModel, whose signature names its own inputs and outputs."""
+    """Only a frozen graph and a checkpoint need the names. The other formats have their own."""
     python = options.peers / "python" if options.peers else sys.executable
-    names = ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
-    source = ["--saved-model", model] if model.is_dir() else ["--graphdef", model, *names]
+    source = ["--saved-model" if model.is_dir() else TF2ONNX_FORMATS[model.suffix], model]
+    if model.suffix in (".pb", ".meta"):
+        source += ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
     return [python, "-m", "tf2onnx.convert", *source, "--opset", "18", "--output", result, *flags]
+
+
+def tf2onnx_file(options, case):
+    """tf2onnx's file for a case, or None if it refuses. It is slow, so its answer is kept in `options.keep`."""
+    result, refusal = (options.keep / f"{case.name}.{suffix}" for suffix in ("onnx", "refused"))
+    if not result.exists() and not refusal.exists():
+        options.keep.mkdir(parents=True, exist_ok=True)
+        inputs = [name + str(shape or "").replace(" ", "") for name, shape in case.shapes.items()]
+        flags = ["--signature_def", case.signature] if case.signature else []
+        if not processes.succeeds(
+            *tf2onnx(options, case.model, [*inputs, *case.constants], case.outputs, result, *flags)
+        ):
+            refusal.touch()
+    return result if result.exists() else None
 
 
 def tf2onnx_channels_first(options, network):

@@ -3,6 +3,7 @@
 It needs TensorFlow 2.15 and transformers 4.44: `python -m benchmarks.transformer_models FOLDER NAME...`.
 """
 
+import json
 import sys
 from pathlib import Path
 
@@ -79,6 +80,10 @@ def save(name, folder):
     tf.saved_model.save(module, folder / "saved_model", signatures=call)
     for number, feeds in enumerate(samples):
         np.savez(folder / f"sample_{number}.npz", output=call(feeds)["output"], **feeds)
+    # These two files make the folder a case for the other benchmarks.
+    inputs = {key: {"dtype": str(x.dtype), "shapes": [x.shape]} for key, x in samples[0].items()}
+    (folder / "case.json").write_text(json.dumps({"model": "saved_model", "inputs": inputs, "outputs": ["output"]}))
+    np.savez(folder / "feeds.npz", **{f"0_{k}": x for k, x in enumerate(samples[0].values())})
 
 
 if __name__ == "__main__":

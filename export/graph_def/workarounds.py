@@ -11,7 +11,7 @@ switch("add_after_grouped_conv", "AddV2 for the bias of a grouped Conv2D", "Fuse
 switch("one_3d_conv_for_each_group", "One Conv3D for each group", "Has no groups in Conv3D")
 switch("dilate_in_blocks", "SpaceToBatchND around a dilated depthwise or 3-D conv", "Has no dilation in those kernels")
 switch(
-    "pad_before_short_3d_window", "Pad and VALID, where a 3-D window is shorter than its stride", "Shifts the windows"
+    "pad_before_short_3d_window", "`Pad` and VALID, where a 3-D window is shorter than its stride", "Shifts the windows"
 )
 switch("no_indices_into_empty_rows", "A Slice of a scatter's indices", "Refuses indices where the rows are empty")
 switch(

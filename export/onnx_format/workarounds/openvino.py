@@ -38,9 +38,7 @@ switch(
     "A huge `clip` on a recurrent layer with a mask",
     "Ignores `sequence_lens` at dynamic dimensions, in the kernel that has no `clip`",
 )
-switch(
-    "name_after_inputs", "A view or a cast of an input is named after it", "Drops the op, and gives the input its name"
-)
+switch("name_after_inputs", "The input's name to a view or a cast of it", "Drops the op, and gives the input its name")
 switch("closed_scans", "`Loop` where a `Scan` would read an outer value", "Cannot load such a `Scan`")
 switch("unshared_sequences", "`Add` of an `Elu` of 0, where two recurrent nodes read one tensor", "Mixes up its axes")
 switch("unmerged_activations", "A node for each direction, if their activations differ", "Gives both the first's")

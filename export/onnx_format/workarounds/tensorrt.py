@@ -39,8 +39,8 @@ switch(
     "loop_for_sloped_activations", "A loop for a cell with a hard sigmoid or no activation", "Misplaces their slopes"
 )
 switch("first_state_for_no_steps", "`Where` after a recurrent layer", "Promises no state where no step runs")
-switch("fail_in_expand", "A failed check also makes a size negative", "Reads 0 where a `Gather` is out of range")
-switch("refuse_for_tensorrt", "A refusal that names [what it cannot take](#what-is-refused)", "Has limits")
+switch("fail_in_expand", "A negative size where a check fails", "Reads 0 where a `Gather` is out of range")
+switch("refuse_for_tensorrt", "A refusal by name", "Has [limits](onnx.md#tensorrt)")
 rule(Native, "Integers of 8 and 16 bits as floats, and QDQ only in int8 with zero points of 0")(
     tensorrt_integers.narrow_integers
 )

@@ -1,10 +1,11 @@
 """Users can translate ops of their own, and the manual lists the built-in ones."""
 
-import os
 import re
 import runpy
 import subprocess
 import sys
+import textwrap
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from jaxlib.mlir.dialects import stablehlo
 
 import tf2ir
+from tests.support.manual import check_generated
 from tf2ir.frontend.stablehlo import translation, translators  # noqa: F401
 from tf2ir.frontend.tf_graph.sources.structure import LOOP_VARIABLE, STRUCTURAL_OPS
 from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
@@ -85,22 +87,18 @@ def stablehlo_ops():
     return {name for name in translation.TRANSLATORS if name in known or re.search("[@.]", name)} | {"compare"}
 
 
-def table_of_ops():
-    formats = {
-        "TensorFlow, TensorFlow.js": (BUILT_IN.keys() | STRUCTURAL_OPS) - {LOOP_VARIABLE},
-        "TFLite": lite.TRANSLATORS.keys() | lite._CONTROL_OPS | lite._STABLEHLO_OPS,
-        "StableHLO, in `XlaCallModule`": stablehlo_ops(),
-    }
-    lines = [f"| {name} | {', '.join(f'`{op}`' for op in sorted(ops))} |" for name, ops in formats.items()]
-    return "\n".join(["| Format | Ops |", "|---|---|", *lines, ""])
-
-
 def test_the_manual_lists_every_op():
-    page = ROOT / "docs/ops.md"
-    current = re.sub(r"\| Format \| Ops \|\n(\|.*\n)*", table_of_ops(), page.read_text())
-    if os.environ.get("UPDATE_DOCS"):
-        page.write_text(current)
-    assert table_of_ops() in page.read_text(), "run this test with UPDATE_DOCS=1"
+    formats = {
+        "TensorFlow and TensorFlow.js": (BUILT_IN.keys() | STRUCTURAL_OPS) - {LOOP_VARIABLE},
+        "TFLite": lite.TRANSLATORS.keys() | lite._CONTROL_OPS | lite._STABLEHLO_OPS,
+        "StableHLO, in XlaCallModule": stablehlo_ops(),
+    }
+    sections = []
+    for name, ops in formats.items():
+        by_letter = groupby(sorted(ops, key=str.upper), key=lambda op: op[0].upper())
+        lines = (textwrap.fill(" ".join(group), 112, subsequent_indent="  ") for _, group in by_letter)
+        sections.append("\n".join([f"### {name}", "", "```text", *lines, "```"]))
+    check_generated("ops.md", "tests/frontend/tf_graph/translators/test_registry.py", "\n\n".join(sections))
 
 
 def test_a_graph_def_does_not_import_the_readers_of_other_formats(small_model):

@@ -192,8 +192,15 @@ class Graph:
         return frozenset(self.outputs.values())
 
     def __repr__(self) -> str:
-        inputs, outputs = ({name: node.type for name, node in each.items()} for each in (self.inputs, self.outputs))
-        return f"<Graph of {len(self.nodes)} nodes: {inputs} -> {outputs}>"
+        from tf2ir.ir.display import to_line
+
+        return to_line(self)
+
+    def _repr_html_(self) -> str:
+        """Notebooks show this. The import waits until then, so that it costs a conversion nothing."""
+        from tf2ir.ir.display import to_html
+
+        return to_html(self)
 
     def __str__(self) -> str:
         return to_text(self)

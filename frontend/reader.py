@@ -165,6 +165,10 @@ class Attempt(ABC):
     def reference(self) -> Reference:
         """For an attempt that finished. Only this imports the runtime."""
 
+    def constant(self, tensor: str) -> Array | None:
+        """The value, if the translation knows it."""
+        return None
+
     def inference_constants(self) -> dict[str, Any]:
         """Values for the unpinned training flags and dropout rates, by tensor. Pinning them may uncover more."""
         return {}

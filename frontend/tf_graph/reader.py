@@ -27,6 +27,7 @@ from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.frontend.tf_graph.translators.registry import find_translator
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, blaming
+from tf2ir.ir.tensor_type import Array
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(["Placeholder", "PlaceholderV2"], "input"),
@@ -150,6 +151,9 @@ class _TensorFlowAttempt(Attempt):
         if is_declared or tensor in self.outputs.values():
             return _port(tensor, self._inputs.get(parsed) or declared_endpoint(graph, parsed))
         return Port(tensor, "", None)
+
+    def constant(self, tensor: str) -> Array | None:
+        return value.constant if (value := self._evaluator.known(Tensor.parse(tensor))) else None
 
     def attributes(self, node: str) -> dict[str, str]:
         return show_attributes(self._translation.graph.nodes[node])

@@ -23,6 +23,7 @@ from tf2ir.frontend.tflite.file.model import LiteModel, LiteTensor, Operator
 from tf2ir.frontend.tflite.importer import LiteTranslation, translate
 from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.errors import Option, Remedy, blaming
+from tf2ir.ir.tensor_type import Array
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"], "layer"),
@@ -137,6 +138,10 @@ class _TfLiteAttempt(Attempt):
         if isinstance(value, Node) and not declared.dtype.startswith("complex"):
             return Port(tensor, port.dtype, Port.of(tensor, value).shape, port.levels)
         return port
+
+    def constant(self, tensor: str) -> Array | None:
+        value = self._translation.run.values.get(self._by_name[tensor]) if tensor in self._by_name else None
+        return value.constant if isinstance(value, Node) else None
 
     def attributes(self, node: str) -> dict[str, str]:
         options = self._operators[node].options if node in self._operators else {}

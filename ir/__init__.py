@@ -2,6 +2,7 @@
 
 from tf2ir.ir import ops
 from tf2ir.ir.builder import Builder
+from tf2ir.ir.custom_op import CustomOp
 from tf2ir.ir.dims import Dim, Symbolic, symbol
 from tf2ir.ir.errors import ConversionError
 from tf2ir.ir.graph import Graph, Node, Origin
@@ -15,6 +16,7 @@ from tf2ir.ir.window import Window, same_pads
 __all__ = [
     "Builder",
     "ConversionError",
+    "CustomOp",
     "Dim",
     "Graph",
     "Guard",

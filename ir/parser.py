@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import math
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, get_type_hints
@@ -14,6 +15,7 @@ import numpy as np
 
 from tf2ir.ir import literals, ops
 from tf2ir.ir.builder import Builder
+from tf2ir.ir.custom_op import CUSTOM_OPS
 from tf2ir.ir.errors import ConversionError, InvalidGraphError, near_names
 from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.guards import Guard
@@ -27,7 +29,8 @@ from tf2ir.ir.window import Window
 Fetch = Callable[[int, TensorType], Array]
 """Gives the array of `constant(data=key)`."""
 
-_OPS = {op.mnemonic: op for op in ops.ALL_OPS if op is not ops.Elementwise}
+_BUILT_IN = {op.mnemonic: op for op in ops.ALL_OPS if op is not ops.Elementwise}
+_OPS = ChainMap[str, Any](_BUILT_IN, CUSTOM_OPS)
 _WINDOW = get_type_hints(Window)
 _STRING_OR_KEYWORD = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|\b(and|or|not|if|while)(?=\s*\()""")
 
@@ -173,19 +176,21 @@ def _array(elements: tuple[float, ...], declared: TensorType) -> Array:
 
 
 def _op(kind: str, keywords: list[ast.keyword], bodies: Mapping[str, Graph]) -> ops.Op:
-    wanted = [name for name, annotation in _annotations(kind).items() if annotation is Graph] if kind in _OPS else []
+    annotations = _annotations(_OPS[kind]) if kind in _OPS else {}
+    wanted = [name for name, annotation in annotations.items() if annotation is Graph]
     require(bodies.keys() <= set(wanted), f"{kind} has no body named {', '.join(bodies.keys() - wanted)}")
     if kind in FUNCTIONS:
         _attributes(keywords, {}, kind)
         return ops.Elementwise(kind)
     if kind not in _OPS:
-        advice = "if a later release wrote it, upgrade tf2ir"
+        advice = "if a later release wrote it, upgrade tf2ir; if it is your own, define it first"
         raise InvalidGraphError(f"there is no op {kind!r} ({advice}){near_names(kind, [*_OPS, *FUNCTIONS])}")
     fields = {field.name: field for field in dataclasses.fields(_OPS[kind])}
-    has_window = fields.pop("window", None) is not None
+    if has_window := annotations.get("window") is Window:
+        del fields["window"]
     given = _attributes(
         keywords,
-        {name: _annotations(kind)[name] for name in fields if name not in wanted} | (_WINDOW if has_window else {}),
+        {name: annotations[name] for name in fields if name not in wanted} | (_WINDOW if has_window else {}),
         kind,
     )
     given |= bodies
@@ -194,12 +199,13 @@ def _op(kind: str, keywords: list[ast.keyword], bodies: Mapping[str, Graph]) -> 
     if has_window:
         parts = {name: given.pop(name, None) for name in _WINDOW}
         given["window"] = Window.of(len(given["layout"]) - 2, **parts)
-    return _OPS[kind](**given)
+    op: ops.Op = _OPS[kind](**given)
+    return op
 
 
 @cache
-def _annotations(kind: str) -> dict[str, Any]:
-    return get_type_hints(_OPS[kind], localns={"Graph": Graph})
+def _annotations(op: type[ops.Op]) -> dict[str, Any]:
+    return get_type_hints(op, localns={"Graph": Graph})
 
 
 def _attributes(keywords: list[ast.keyword], allowed: Mapping[str, Any], owner: str) -> dict[str, Any]:

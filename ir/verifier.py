@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tf2ir.ir.builder import infer_type
+from tf2ir.ir.custom_op import CustomOp
 from tf2ir.ir.dims import Dim, Symbolic, name_of, names_in
 from tf2ir.ir.errors import ConversionError, InvalidGraphError
 from tf2ir.ir.graph import Graph, Node
@@ -42,7 +43,7 @@ def _verify_in_scope(graph: Graph, outer_names: set[str]) -> None:
 
 
 def _verify_node(node: Node, guards: Guards, size_names: set[str]) -> None:
-    require(type(node.op) in ALL_OPS, "its op is not one of the IR's")
+    require(type(node.op) in ALL_OPS or isinstance(node.op, CustomOp), "its op is not one of the IR's")
     inferred = infer_type(node.op, [operand.type for operand in node.operands], guards)
     require(inferred == node.type, f"its type is {node.type}, but its op gives {inferred}")
     _require_bound(node.op.symbolic_dims(), size_names)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from tf2ir.ir import Builder, Dim, Graph, Node, TensorType, ops
+from tf2ir.ir.custom_op import CUSTOM_OPS
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.errors import UsageError, near_names
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
@@ -32,7 +33,7 @@ def lower_to(graph: Graph, kinds: Iterable[str], conv_lacks: Iterable[str] = ())
     `conv_lacks` lists what the back end's conv cannot do: "groups", "batch_groups", "dilation", "input_dilation",
     "asymmetric_pads", "pads" or "1d".
     """
-    every_kind = [*(op.mnemonic for op in ops.ALL_OPS), *FUNCTIONS]
+    every_kind = [*(op.mnemonic for op in ops.ALL_OPS), *FUNCTIONS, *CUSTOM_OPS]
     has, lacks = _checked(kinds, every_kind, "op"), _checked(conv_lacks, list(_FEATURES), "feature of a conv")
     if "elementwise" in has:
         has |= FUNCTIONS.keys()

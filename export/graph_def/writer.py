@@ -12,6 +12,7 @@ from tf2ir.export.graph_def.tensorflow_ops import NodeNames, node_and_port
 from tf2ir.export.graph_def.workarounds import TENSORFLOW
 from tf2ir.export.target_ops import is_small_or_a_view, op_name
 from tf2ir.ir import ConversionError, Graph, Node, Origin, ops
+from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.ir.shared_weights import shared_weights
@@ -67,6 +68,7 @@ TARGET = Target(
 
 def write_graph_def(graph: Graph, path: Path, layout: str = "NHWC", without: Collection[str] = ()) -> Written:
     """Write a frozen GraphDef whose convs and pools have this layout. Inputs and outputs stay as the graph has them."""
+    graph = inline_custom_ops(graph)
     for node in all_nodes(graph):
         if node.kind == "requantize":
             remedy = Remedy("convert it to floats with ", Option("dequantize", True))

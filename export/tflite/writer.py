@@ -26,6 +26,7 @@ from tf2ir.export.tflite.lowering import LiteLowering
 from tf2ir.export.tflite.subgraphs import Subgraph, finished, with_own_tensors
 from tf2ir.export.tflite.workarounds import LITERT
 from tf2ir.ir import Dim, Graph, Node, Symbolic, TupleType, ops
+from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.dims import names_in, substitute
 from tf2ir.ir.guards import Guard
 from tf2ir.passes import normalize_layout
@@ -100,7 +101,7 @@ TARGET = Target("TFLite", rules=RULES, workarounds=LITERT.workarounds, folds=_fo
 
 def write_tflite(graph: Graph, path: Path, qdq: bool = False, without: Collection[str] = ()) -> Written:
     """Write builtin ops only. With `qdq`, what lies between 8-bit FakeQuant ops becomes int8."""
-    source = normalize_layout(graph, "NHWC", cost=TARGET.layout_cost)
+    source = normalize_layout(inline_custom_ops(graph), "NHWC", cost=TARGET.layout_cost)
     main = _lowered(to_int8(source) if qdq else source, TARGET.without(without) if without else TARGET)
     subgraphs = list(main.with_called())
     for subgraph in subgraphs:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tf2ir.ir import Graph, Node
+from tf2ir.ir.custom_op import CUSTOM_OPS
 from tf2ir.passes.decompose import (  # noqa: F401
     activations,
     arithmetic,
@@ -24,5 +25,5 @@ __all__ = ["Engine", "Lowering", "Rule", "Stage", "Target", "decomposes", "expan
 
 def expand_composites(graph: Graph, keep: Callable[[Node], bool] = lambda node: False) -> Graph:
     """Decompose each composite op that `keep` does not ask for. Follow it with `fold_constants`."""
-    composites = {kind for kind, decomposition in DECOMPOSITIONS.items() if decomposition.composite}
+    composites = {kind for kind, decomposition in DECOMPOSITIONS.items() if decomposition.composite} | {*CUSTOM_OPS}
     return lower(graph, Target("the core IR", has=lambda node: node.kind not in composites or keep(node)))

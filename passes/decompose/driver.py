@@ -10,6 +10,7 @@ from typing import Self
 
 from tf2ir.ir import Builder, ConversionError, Graph, Node, Origin, TensorType, TupleType, ops
 from tf2ir.ir.builder import infer_type, picked_from_pack
+from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.dims import at_least
 from tf2ir.ir.graph import cached_property
 from tf2ir.ir.guards import Guards
@@ -165,6 +166,7 @@ def _lookup(rows: list[tuple[Rule, set[object]]]) -> Callable[..., list[Rule]]:
 
 def lower(graph: Graph, target: Target) -> Graph:
     """The graph in the target's layout and ops."""
+    graph = inline_custom_ops(graph, keep=target.has)
     if target.layout is not None:
         graph = normalize_layout(graph, target.layout, target.kernel_layout, target.layout_cost)
     if not target.rules and all(isinstance(node.op, _EVERYWHERE) or target.has(node) for node in all_nodes(graph)):

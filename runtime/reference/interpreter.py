@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tf2ir.ir import ConversionError, Graph, Guard, Node, TensorType, ops
+from tf2ir.ir import ConversionError, CustomOp, Graph, Guard, Node, TensorType, ops
 from tf2ir.ir.builder import infer_type
 from tf2ir.ir.dims import listed, substitute
 from tf2ir.ir.errors import InvalidGraphError
@@ -80,6 +80,10 @@ def _value(node: Node, operands: Sequence[Array], sizes: Mapping[str, int], watc
     try:
         if isinstance(op, Control):
             return run_control(op, operands, sizes, partial(run_body, watch=watch))
+        if isinstance(op, CustomOp):
+            body, has_several = op.definition([TensorType(x.dtype, x.shape) for x in operands])
+            results = run_body(body, operands, {})
+            return tuple(results) if has_several else results[0]
         return evaluate(op, operands)
     except ConversionError as error:
         raise error.at(node.label) from None

@@ -10,6 +10,7 @@ import numpy as np
 
 from tf2ir import passes
 from tf2ir.ir import Dim, Graph, Node, TensorType, ops
+from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.ops.base import Pointwise
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.tensor_type import static, static_shape
@@ -64,7 +65,8 @@ _TARGET = Target("NumPy", _has_kernel, [Rule((ops.Conv, ops.Dot), _in_floats), R
 
 def prepare(graph: Graph) -> Graph:
     """The graph as the kernels want it: optimised, channels last, with its quantised weights folded."""
-    return passes.fold_constants(lower(passes.optimize(graph, "NHWC"), _TARGET), quantized=True)
+    optimized = passes.optimize(inline_custom_ops(graph), "NHWC")
+    return passes.fold_constants(lower(optimized, _TARGET), quantized=True)
 
 
 def is_pointwise(op: ops.Op) -> bool:

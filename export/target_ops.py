@@ -4,11 +4,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 from tf2ir.ir import Node, TensorType, TupleType, ops
 from tf2ir.ir.dims import name_of
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import static_shape
 from tf2ir.passes.decompose import Lowering, Target
@@ -18,7 +18,7 @@ VIEWS = tuple(kind for kind in ops.ALL_OPS if kind.is_view)
 MAX_SHARED_ELEMENTS = 16
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TargetOp(ops.Op):
     """An op of the format, of which the IR knows only the result's type."""
 

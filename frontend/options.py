@@ -1,13 +1,14 @@
 """The caller's choice of inputs, outputs and constants, checked for its form before any model is read."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from numbers import Integral
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from tf2ir.ir.errors import Option, Remedy, UsageError
+from tf2ir.ir.frozen import frozen
 
 GivenShape: TypeAlias = tuple[int | str | None, ...]
 Names: TypeAlias = str | Iterable[str]
@@ -33,7 +34,7 @@ class InputSpec(NamedTuple):
     dtype: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """The arguments of `convert` that a reader follows. `inputs` and `outputs` are None where they are inferred."""
 

@@ -15,6 +15,7 @@ from typing import Any, Literal
 from tf2ir.frontend.options import GivenShape, Options
 from tf2ir.ir import ConversionError, Graph, Node
 from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array
 
 Role = Literal["input", "pinned", "weight", "layer", "quantiser", "copy", "shape", "split", "pack", "carry", "other"]
@@ -23,7 +24,7 @@ value. A shape reads only sizes, a split takes a tensor apart, a pack makes one 
 preprocessing left as a list or in ragged or sparse form, and a carry hands a value to a loop's next iteration."""
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizationInfo:
     """An integer `q` stands for `scale * (q - zero_point)`. Both are single, or one for each index along `axis`."""
 
@@ -32,7 +33,7 @@ class QuantizationInfo:
     axis: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     """A named type. A size is a number, a name or formula, or None; so is a shape of unknown rank."""
 
@@ -46,7 +47,7 @@ class Port:
         return cls(name, str(node.dtype), [dim if isinstance(dim, int) else str(dim) for dim in node.shape])
 
 
-@dataclass(frozen=True)
+@frozen
 class SignaturePorts:
     inputs: list[Port]
     outputs: list[Port]
@@ -68,7 +69,7 @@ class SourceTensor:
     body: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Vocabulary:
     """A table with strings, as the lookup that gives `tensor` reads it. `default` is None if it is not constant."""
 

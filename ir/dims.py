@@ -9,17 +9,18 @@ from __future__ import annotations
 import keyword
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
 from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.frozen import frozen
 
 MAX_EXPRESSION_LENGTH = 4000
 _MAX_CASE_SPLITS = 6
 
 
-@dataclass(frozen=True, order=True)
+@frozen
 class Atom:
     """A name, `operands[0] // divisor`, or the largest of `operands`. Its text identifies it."""
 
@@ -29,11 +30,14 @@ class Atom:
     operands: tuple[Dim, ...] = field(default=(), compare=False)
     divisor: int = field(default=1, compare=False)
 
+    def __lt__(self, other: Atom) -> bool:
+        return self.text < other.text
+
 
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Symbolic:
     """A size that is known only at run time: a sum of coefficient times product of atoms. Start from `symbol`."""
 

@@ -3,12 +3,13 @@
 import difflib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
+from tf2ir.ir.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Option:
     """A keyword argument of the Python interface, with the value to give it where one is known."""
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar, cast
 
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops import CORE_OPS, Constant, Elementwise, Input, Op
 from tf2ir.ir.printer import to_text
@@ -29,7 +30,7 @@ class cached_property(Generic[T]):
         return cast(T, found)
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     """The TensorFlow `nodes` that were merged into a node, the main one first.
 
@@ -127,7 +128,7 @@ def kind_of(op: Op) -> str:
     return op.function if isinstance(op, Elementwise) else op.mnemonic
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False)
 class Graph:
     """Nodes with operands before their users, named outputs, and guards on the sizes. `str` prints it whole."""
 

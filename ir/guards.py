@@ -1,14 +1,15 @@
 """Conditions on sizes that could not be proved, and are checked when the sizes are known."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from tf2ir.ir.dims import Dim, Symbolic, at_least, exact_quotient, listed, names_in, simplicity, substitute, symbol
 from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Guard:
     """`left == right` or `left >= right` must hold at run time."""
 

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.graph import Graph, Node, Origin
 from tf2ir.ir.ops import Op
 from tf2ir.ir.rewriting import merged_origin
@@ -35,7 +36,7 @@ class Match(dict["Pattern", Node]):
         return merged_origin(node for part, node in self.items() if part.parts and not part.is_choice)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Pattern:
     """A pattern that occurs twice in a formula must match the same node both times."""
 

@@ -1,7 +1,6 @@
 """The type of a value: a dtype and a shape of known rank."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias, cast
 
@@ -10,6 +9,7 @@ import numpy.typing as npt
 
 from tf2ir.ir.dims import Dim, Symbolic, product
 from tf2ir.ir.errors import InvalidGraphError, UnknownSizeError
+from tf2ir.ir.frozen import frozen
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -43,7 +43,7 @@ def _type_text(dtype: DType, shape: Shape) -> str:
     return f"{DTYPE_NAMES[dtype]}[{', '.join(map(str, shape))}]"
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class TensorType:
     dtype: DType
     shape: Shape
@@ -83,9 +83,10 @@ class TupleType(TensorType):
     """The type of an op with several results. It has no dtype or shape, and asking for one is an error."""
 
     is_empty = False
+    items: tuple[TensorType, ...]
 
     def __init__(self, items: Iterable[TensorType]) -> None:
-        self.items = tuple(items)
+        object.__setattr__(self, "items", tuple(items))
 
     def _refuse(self) -> NoReturn:
         raise TypeError(f"the tuple {self} has no dtype or shape; read its `items`")

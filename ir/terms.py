@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy.typing as npt
 
 from tf2ir.ir.builder import Builder, Operand
 from tf2ir.ir.dims import Dim
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.graph import Node
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
@@ -40,7 +40,7 @@ def _reflected(function: Callable[..., Any]) -> Callable[[Term, Value], Term]:
     return lambda term, other: term.__array_function__(function, (), (other, term), {})
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Term:
     """A node that acts as an array. Each operator builds one op, in the order written, so it rounds as written.
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from tf2ir.ir.dims import Dim, ceil_div, lower_bound, maximum, upper_bound
 from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 
 _SPATIAL_LETTERS = "VUTDHW"
 
@@ -64,7 +64,7 @@ def same_pads(length: Dim, kernel: int, stride: int, dilation: int = 1) -> tuple
     return low, reach - low
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """On each spatial axis, tap `t` of result `j` reads index `j*stride + t*dilation - low` of the dilated data.
 

@@ -1,12 +1,13 @@
 """Quantization parameters, and shorthands for the IR ops that quantize, dequantize and requantize."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import numpy.typing as npt
 
 from tf2ir.ir import Builder, ConversionError, Node, ops
 from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.runtime.reference import evaluate
@@ -19,7 +20,7 @@ def inexact(what: str) -> ConversionError:
     return ConversionError(f"{what} is not matched to LiteRT's integer arithmetic", remedy=_IN_FLOATS)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class QuantParams:
     """One scale and zero point, or one for each index of `axis`. A result is clamped to `low` and `high`."""
 

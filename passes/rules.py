@@ -1,12 +1,13 @@
 """The rules of which passes and back ends are made, and the records of the workarounds that engines need."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, IntEnum, auto
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.rewriting import Rewriter, rewrite
 
 Ops: TypeAlias = type[ops.Op] | str | tuple[type[ops.Op] | str, ...]
@@ -71,7 +72,7 @@ class Workaround(NamedTuple):
     scope: Scope = Scope.ALL
 
 
-@dataclass(frozen=True)
+@frozen
 class Engine:
     """Gathers an engine's workarounds. Their faults were seen in this `version`, unless they name another."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from tf2ir.export.target_ops import Names, TargetOp, op_name
 from tf2ir.ir import Graph, Node
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import DType, Shape
 
 MAX_PORT = 4096
@@ -18,7 +18,7 @@ class ShapeAttribute(NamedTuple):
     sizes: Shape
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Function:
     """`arguments` are the inputs of `body`, in the order of the call."""
 
@@ -27,7 +27,7 @@ class Function:
     body: Graph
 
 
-@dataclass(frozen=True)
+@frozen
 class OtherType:
     """A DataType that the IR lacks, by its name in TensorFlow's schema."""
 
@@ -39,7 +39,7 @@ Single: TypeAlias = bool | int | float | str | DType | OtherType | ShapeAttribut
 Attribute: TypeAlias = Single | list[Single]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TensorFlowOp(TargetOp):
     """The last `controls` operands only have to run first. `other_type` is the result's real one, if that is set."""
 

@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tf2ir.export.mlir.lowering.extra_ops import Iterations
 from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import Graph, Guard, Node, Origin, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import name_of
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
@@ -73,7 +73,7 @@ def dense(array: Array) -> Iterator[str]:
         yield '">'
 
 
-@dataclass(frozen=True)
+@frozen
 class Value:
     """A tensor in the function. It prints as its SSA name."""
 

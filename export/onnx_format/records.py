@@ -1,7 +1,6 @@
 """ONNX's ops as nodes of a lowered graph, and the named, plain records that they become. No weight is copied."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from tf2ir.export.target_ops import Names, TargetOp, op_name
 from tf2ir.ir import ConversionError, Graph, Node, TensorType, ops
 from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.ir.tensor_type import Array, TupleType
 
@@ -54,14 +54,14 @@ _DROPPED = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "E
 _LAYERS = "Conv|ConvTranspose|MatMul|Gemm|MaxPool|AveragePool|Resize|Loop|If|TopK|NonMaxSuppression|LSTM|GRU|RNN"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Native(TargetOp):
     """An ONNX op. `absent` lists the places of the optional inputs that it goes without."""
 
     absent: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Enclosing(Native):
     """Loop or If. Its subgraphs read the nodes around them directly: those are its last `captured` operands."""
 
@@ -69,7 +69,7 @@ class Enclosing(Native):
     captured: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Regrouped(TargetOp):
     """A constant whose `value` is reshaped only as it is written, since reshaping a view would copy it."""
 

@@ -1,7 +1,6 @@
 """A builder that turns each IR op into TFLite's builtin ops as it is applied."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from tf2ir.export.size_operands import INT32, SizeOperands
 from tf2ir.export.target_ops import TargetOp, op_name
 from tf2ir.ir import ConversionError, Dim, Node, Origin, TensorType, TupleType, ops, symbol
 from tf2ir.ir.errors import Remedy
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.graph import cached_property
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import DTYPES, Array
@@ -20,7 +20,7 @@ BOOL, HALF, FLOAT, DOUBLE = (DTYPES[name] for name in ("bool", "f16", "f32", "f6
 QUANTIZED = (DTYPES["i8"], DTYPES["u8"], DTYPES["i16"])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class LiteOp(TargetOp):
     """A builtin op, whose `attributes` are its options. The operands are its inputs, but for the `absent` ones."""
 
@@ -30,7 +30,7 @@ class LiteOp(TargetOp):
     is_variable: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Refusal(TargetOp):
     """Stands for what TFLite cannot compute. A later rule may do without it, so it raises only if it stays."""
 

@@ -4,12 +4,12 @@ A shape is often packed from constants, sizes and one computed number. Following
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from tf2ir.ir import Builder, Dim, Node, ops
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array, static, static_shape
 from tf2ir.runtime.reference import evaluate
 
@@ -17,7 +17,7 @@ MAX_SIZE_ELEMENTS = 256
 """A larger tensor is no shape, and is computed at run time."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Computed:
     """One element of a tensor, by its index in row-major order."""
 

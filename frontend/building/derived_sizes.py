@@ -10,7 +10,7 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self, TypeAlias
 
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Symbolic, ops, symbol
@@ -26,6 +26,7 @@ from tf2ir.ir.dims import (
     terms_of,
     upper_bound,
 )
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.terms import Term
@@ -35,7 +36,7 @@ _LOOKAHEAD = 48
 _MAX_FORMULA_LENGTH = 400
 
 
-@dataclass(frozen=True)
+@frozen
 class _Common:
     """The size that two sizes broadcast to."""
 
@@ -51,7 +52,7 @@ class _Common:
         return next((size for size in self.sizes if not may_be_one(size)), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rest:
     """The -1 of a reshape from `sizes`, beside the `given` ones."""
 

@@ -1,16 +1,15 @@
 """Bands of diagonals of matrices, packed one to a row with the highest first."""
 
-from dataclasses import dataclass
-
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import at_least, maximum, minimum
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.terms import Term
 
 
-@dataclass(frozen=True)
+@frozen
 class Band:
     """The diagonals from `low` to `high`; 0 is the main one. `align` says how short upper and lower ones are packed."""
 

@@ -1,6 +1,5 @@
 """Constant lookup tables. One with integer keys is a search among its sorted keys, and a gather."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.selecting import search_sorted
 from tf2ir.ir import Node
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import Array
 from tf2ir.ir.terms import Term, take
@@ -16,7 +16,7 @@ _SLOTS_PER_KEY = 4
 """Keys that lie at least this densely are found by a direct index instead of a search."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Table:
     """`values` has a row for each key. Strings are held as bytes. The first of equal keys counts."""
 

@@ -7,7 +7,6 @@ it back. Whatever would not give TensorFlow's result for every size raises Unkno
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from tf2ir.ir import Dim, ops
 from tf2ir.ir.dims import at_least, exact_quotient, maximum, minimum, product, terms_of
 from tf2ir.ir.errors import UnknownSizeError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.tensor_type import Array, DType, static
@@ -25,7 +25,7 @@ _FLOAT32_INTEGERS = 1 << 23
 """Up to here, float32 holds halves exactly, and a rounded quotient stays between the same two integers."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Ratio:
     """The float nearest to `top / bottom`, as long as each of `peaks`, the numerators on the way, fits a mantissa."""
 

@@ -1,7 +1,6 @@
 """Which tensors of a Keras model are the graph's inputs, outputs and pinned constants."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from tf2ir.frontend.keras.plan import Plan, Step
@@ -9,12 +8,13 @@ from tf2ir.frontend.keras.structures import flatten
 from tf2ir.frontend.options import Options
 from tf2ir.ir import ConversionError
 from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.reachability import closure
 
 _MADE_UP_NAME = re.compile(r"keras_tensor.*|.*_input|input_layer(_\d+)?")
 
 
-@dataclass(frozen=True)
+@frozen
 class KerasBoundary:
     inputs: dict[str, str]
     outputs: dict[str, str]

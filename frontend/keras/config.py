@@ -10,6 +10,7 @@ from tf2ir.frontend.keras import keras_1
 from tf2ir.frontend.keras.structures import decoded, leaves_of, map_leaves
 from tf2ir.frontend.keras.writer import Writer
 from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array
 
 MAX_NESTING = 32
@@ -21,7 +22,7 @@ _FIRST_ARGUMENTS = ("inputs", "x", "x1", "sequences", "query", "data")
 _INNER_LAYERS = ("layer", "backward_layer", "cell", "activation", "recurrent_activation")
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     """How a config names a tensor: one result of one call of a layer. Keras 3 also records its type."""
 
@@ -32,7 +33,7 @@ class Reference:
     shape: tuple[int | None, ...] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Constant:
     value: Any
 

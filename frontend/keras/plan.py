@@ -9,12 +9,13 @@ from tf2ir.frontend.keras.config import Arguments, Layer, Network, Reference
 from tf2ir.frontend.keras.structures import flatten, leaves_of, map_leaves
 from tf2ir.frontend.options import InputSpec
 from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.frozen import frozen
 
 MAX_CALLS = 200_000
 CallKey = tuple[str, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class Use:
     """A tensor, by name, among a step's arguments."""
 

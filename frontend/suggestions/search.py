@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tf2ir.frontend.suggestions.cuts import Cutter
 from tf2ir.frontend.suggestions.usual_sizes import pinned_shapes, runs, shape_at, usual_sizes
 from tf2ir.ir import ConversionError, Graph
 from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.reachability import closure
 
 _MOST_STEPS = 12
@@ -20,7 +21,7 @@ _MOST_STEPS = 12
 Check = Callable[[Graph], object]
 
 
-@dataclass(frozen=True)
+@frozen
 class Tried:
     """One try. `graph` is set if the model could be read into the IR, and `error` if it or its check was refused."""
 

@@ -1,7 +1,6 @@
 """Finds a TFLite model's inputs, outputs, pinned constants and state, and the operators that they need."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from tf2ir.frontend.tflite.file.model import LiteModel, LiteSignature, LiteSubgr
 from tf2ir.frontend.tflite.file.weights import dtype_of
 from tf2ir.ir import ConversionError
 from tf2ir.ir.errors import Option, Remedy, UsageError, near_names
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.graph import find_name
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array
@@ -21,7 +21,7 @@ NEXT = "_next"
 _STATE_OPS = ("READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_IMPORT")
 
 
-@dataclass(frozen=True)
+@frozen
 class LiteBoundary:
     subgraph: LiteSubgraph
     inputs: dict[str, LiteTensor]

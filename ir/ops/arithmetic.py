@@ -1,13 +1,14 @@
 """Ops that compute on elements or along whole axes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from tf2ir.ir.dims import Symbolic
 from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
     AlongAxis,
@@ -65,7 +66,7 @@ REDUCTIONS: dict[str, str] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Elementwise(Pointwise):
     """One of `FUNCTIONS`, element by element, on operands of one rank whose axes of size 1 broadcast.
 
@@ -102,7 +103,7 @@ class Elementwise(Pointwise):
         return []
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Pointwise):
     """Changes the dtype. A float becomes an integer by rounding toward zero, and integers wrap."""
 
@@ -114,7 +115,7 @@ class Cast(Pointwise):
         return TensorType(self.dtype, operands[0].shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Bitcast(Op):
     """Reads the bits of a float as a signed integer of the same width, or the other way round."""
 
@@ -133,7 +134,7 @@ class Bitcast(Op):
         return ()
 
 
-@dataclass(frozen=True)
+@frozen
 class FakeQuantize(Pointwise):
     """Quantizes and dequantizes `x` over a range from `low` to `high`, nudged to hold zero. The operands broadcast.
 
@@ -158,7 +159,7 @@ class FakeQuantize(Pointwise):
         return int(self.narrow_range), 2**self.bits - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Op):
     """One of `REDUCTIONS` over `axes`, which stay with size 1. `argmax` and `argmin` give the first int64 index."""
 
@@ -185,7 +186,7 @@ class Reduce(Op):
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
-@dataclass(frozen=True)
+@frozen
 class Norm(Op):
     """An op that divides by the root of a mean square over `axes`, plus `epsilon`."""
 
@@ -206,21 +207,21 @@ class Norm(Op):
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalize(Norm):
     """`(x - mean) / sqrt(variance + epsilon)` over `axes`: the core of layer, instance and group norm."""
 
     mnemonic = "normalize"
 
 
-@dataclass(frozen=True)
+@frozen
 class RmsNormalize(Norm):
     """`x / sqrt(mean(x * x) + epsilon)` over `axes`."""
 
     mnemonic = "rms_normalize"
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(AlongAxis):
     """Softmax along `axis`, or its logarithm."""
 
@@ -234,7 +235,7 @@ class Softmax(AlongAxis):
         return operands[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Dot(Op):
     """`[..., m, k]` times `[k, n]`, or times `[..., k, n]` of the same rank with leading axes that broadcast."""
 

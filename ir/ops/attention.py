@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tf2ir.ir.dims import Dim
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisMap, AxisRule, Op, broadcast_shapes, common_dtype, in_place, require
 from tf2ir.ir.tensor_type import TensorType
 
 
-@dataclass(frozen=True)
+@frozen
 class Attention(Op):
     """`softmax(scale * query @ key) @ value`, for `[..., S, D]`, `[..., D, T]` and `[..., T, E]`.
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from tf2ir.ir.dims import Dim, Symbolic, names_in
 from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.tensor_type import DType, Shape, TensorType, TupleType
 from tf2ir.ir.window import Window
@@ -63,7 +63,7 @@ def unmapped(rank: int) -> AxisMap:
     return AxisMap((None,) * rank, frozenset(range(rank)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Op:  # It is no ABC, whose metaclass would slow every `match` on an op.
     """An operation's attributes. Its operands are on the `Node`."""
 
@@ -157,7 +157,7 @@ class Pointwise(Op):
         return ()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class AlongAxis(Op):
     """An op that works along its `axis`, and on every other axis element by element."""
 

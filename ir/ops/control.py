@@ -6,11 +6,12 @@ A body is a graph whose inputs are the op's operands, in order. It uses the size
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from tf2ir.ir.dims import Dim, name_of, names_in, symbol
 from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisRule, BoundAxis, Op, require
 from tf2ir.ir.tensor_type import DTYPES, TensorType, TupleType
@@ -24,7 +25,7 @@ MAX_NESTING = 16
 _CONDITION = TensorType(DTYPES["bool"], ())
 
 
-@dataclass(frozen=True)
+@frozen
 class Result(Op):
     """One of the results of an op that has several."""
 
@@ -92,7 +93,7 @@ def _output_types(body: Graph) -> list[TensorType]:
     return [node.type for node in body.outputs.values()]
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop(Control):
     """Its first operands are carried: each iteration's first outputs are the next one's first inputs.
 
@@ -131,7 +132,7 @@ class Loop(Control):
         self._agree(operands[count:], inputs[count:], guards, "the other operands and the body's inputs", strictly=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan(Loop):
     """Runs its body `length` times, on `carried` values, one item of each `scanned` operand, and the rest as they are.
 
@@ -163,7 +164,7 @@ class Scan(Loop):
         return self._results([*operands[:first], *stacked])
 
 
-@dataclass(frozen=True)
+@frozen
 class While(Loop):
     """Runs its body while the first carried value, one bool, holds. The results are the last carried values."""
 
@@ -176,7 +177,7 @@ class While(Loop):
         return self._results(operands[: self.carried_count])
 
 
-@dataclass(frozen=True)
+@frozen
 class If(Control):
     """Runs one of two bodies on its other operands, as its first one, a bool, decides."""
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from tf2ir.ir.dims import Dim
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisRule, Op, require
 from tf2ir.ir.tensor_type import Array, DType, TensorType, static_shape
@@ -16,7 +16,7 @@ class _Leaf(Op):
     arity = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Input(_Leaf):
     """A value that the caller feeds."""
 
@@ -28,7 +28,7 @@ class Input(_Leaf):
         return self.type
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Constant(_Leaf):
     """A read-only array. It may be a view in any memory order, of a mapped file too."""
 
@@ -48,7 +48,7 @@ class Constant(_Leaf):
 _array_type = lru_cache(1024)(TensorType)
 
 
-@dataclass(frozen=True)
+@frozen
 class Dims(_Leaf):
     """Sizes as data: an integer tensor of static shape that holds `values` in row-major order."""
 
@@ -64,7 +64,7 @@ class Dims(_Leaf):
         return self.type
 
 
-@dataclass(frozen=True)
+@frozen
 class Iota(_Leaf):
     """The vector 0, 1, ..., length - 1."""
 

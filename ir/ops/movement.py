@@ -1,12 +1,13 @@
 """Ops that move elements without changing them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from tf2ir.ir.dims import Dim, at_least, product
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
     AlongAxis,
@@ -27,7 +28,7 @@ from tf2ir.ir.ops.base import (
 from tf2ir.ir.tensor_type import DType, Shape, TensorType
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Op):
     """The same elements in row-major order, in another shape."""
 
@@ -45,7 +46,7 @@ class Reshape(Op):
         return result
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Op):
     """Axis `i` of the result is axis `order[i]` of the operand."""
 
@@ -64,7 +65,7 @@ class Transpose(Op):
         return (AxisMap(inverse(self.order)),)
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcast(Pointwise):
     """Repeats axes of size 1 up to `shape`, which has the operand's rank."""
 
@@ -85,7 +86,7 @@ class Broadcast(Pointwise):
         return replace(self, shape=permute(self.shape, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class DynamicBroadcast(Op):
     """Broadcasts to `shape` where only a run can tell whether an axis has size 1 or has that size already."""
 
@@ -108,7 +109,7 @@ class DynamicBroadcast(Op):
         return replace(self, shape=permute(self.shape, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice(Op):
     """On each axis, the elements `start + i*step` for `i` below `size`. Negative steps reverse; nothing wraps."""
 
@@ -138,7 +139,7 @@ class Slice(Op):
         return type(self)(permute(self.starts, order), permute(self.sizes, order), permute(self.steps, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Op):
     """Adds elements before and after each axis: `value`, or a mirror without (reflect) or with (symmetric) the edge."""
 
@@ -175,7 +176,7 @@ def _holds(dtype: DType, value: float) -> bool:
     return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Concat(AlongAxis):
     """Joins operands along `axis`."""
 
@@ -197,7 +198,7 @@ class Concat(AlongAxis):
         return TensorType(common_dtype(operands), shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(AlongAxis):
     """Picks elements along `axis` by a vector of indices from 0 to its size - 1."""
 

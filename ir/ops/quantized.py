@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.arithmetic import Elementwise, Reduce, Softmax
 from tf2ir.ir.ops.base import (
@@ -33,7 +34,7 @@ QUANTIZED_FUNCTIONS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantize(Pointwise):
     """`x / scale` in float32, rounded with `ties` away from zero or to even, plus `zero_point`.
 
@@ -53,7 +54,7 @@ class Quantize(Pointwise):
         return TensorType(dtype, broadcast_shapes([operand.shape for operand in operands], guards))
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Pointwise):
     """`(x - zero_point) * scale` in float32, for the operands `x, scale, zero_point`, which broadcast."""
 
@@ -67,7 +68,7 @@ class Dequantize(Pointwise):
         return TensorType(_FLOAT32, broadcast_shapes([operand.shape for operand in operands], guards))
 
 
-@dataclass(frozen=True)
+@frozen
 class Requantizing(Op):
     """An op whose result has a `dtype`, a `scale` and a `zero_point`, and is clamped from `low` to `high`."""
 
@@ -88,7 +89,7 @@ class Requantizing(Op):
             require(abs(zero_point) < 2**16, f"the zero point {zero_point} is too large")
 
 
-@dataclass(frozen=True)
+@frozen
 class Requantize(Requantizing, Pointwise):
     """Multiplies `x - input_zero_point` by `input_scale * factor / scale`, rounds, and adds the zero point.
 
@@ -115,7 +116,7 @@ class Requantize(Requantizing, Pointwise):
         return TensorType(self.dtype, broadcast_shapes([x.shape, factor.shape], guards))
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantized(Requantizing):
     """The float `op` on quantized operands of 8 or 16 bits, in the fixed point of LiteRT's reference kernel for it.
 

@@ -1,9 +1,9 @@
 """Ops that select elements by their values or scatter them, and ops that bind data-dependent dimensions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tf2ir.ir.dims import Dim, symbol
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import (
     AlongAxis,
@@ -22,7 +22,7 @@ from tf2ir.ir.tensor_type import DTYPES, TensorType, TupleType
 _INDEX, _FLOAT = DTYPES["i64"], DTYPES["f32"]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Binder(Op):
     name: str
     axis_rule = AxisRule.FIXED
@@ -32,7 +32,7 @@ class _Binder(Op):
         return ((None, 0, self.name),)
 
 
-@dataclass(frozen=True)
+@frozen
 class BindSize(_Binder):
     """Gives the size `name` the value of an integer, which must not be negative. The result is that integer."""
 
@@ -48,7 +48,7 @@ class BindSize(_Binder):
         return TensorType(common_dtype(operands, "iu"), ())
 
 
-@dataclass(frozen=True)
+@frozen
 class NonZero(_Binder):
     """The index of each true element, one row each, in row-major order. Their count is the size `name`."""
 
@@ -60,7 +60,7 @@ class NonZero(_Binder):
         return TensorType(_INDEX, (symbol(self.name), operands[0].rank))
 
 
-@dataclass(frozen=True)
+@frozen
 class NonMaxSuppression(_Binder):
     """For each image and class, takes boxes by falling score, and drops those that overlap one that was taken.
 
@@ -83,7 +83,7 @@ class NonMaxSuppression(_Binder):
         return TensorType(_INDEX, (symbol(self.name), 3))
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(Op):
     """The `k` largest elements along the last axis, falling, and their int64 indices.
 
@@ -106,7 +106,7 @@ class TopK(Op):
 COMBINATIONS = ("replace", "add", "mul", "max", "min")
 
 
-@dataclass(frozen=True)
+@frozen
 class Scatter(AlongAxis):
     """`x`, with `updates` combined in turn into the elements that `gather(x, indices)` would read."""
 
@@ -129,7 +129,7 @@ class Scatter(AlongAxis):
         return elements, AxisMap((None,), frozenset([0])), elements
 
 
-@dataclass(frozen=True)
+@frozen
 class Cumulate(AlongAxis):
     """The running `sum`, `prod`, `max` or `min` along `axis`, each element included in its own."""
 

@@ -1,9 +1,9 @@
 """Ops on whole sequences that back ends have natively, and run much faster than their decompositions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisMap, AxisRule, Op, T, common_dtype, in_place, require, require_choice
 from tf2ir.ir.tensor_type import Shape, TensorType, TupleType
@@ -25,7 +25,7 @@ class RecurrentOperands(NamedTuple, Generic[T]):
     mask: T | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Recurrent(Op):
     """An LSTM, GRU or simple RNN cell over `x[steps, batch, features]`, with ONNX's formulas and order of gates.
 
@@ -84,7 +84,7 @@ class Recurrent(Op):
         return TupleType([TensorType(dtype, (steps, *named.hidden.shape)), *last])
 
 
-@dataclass(frozen=True)
+@frozen
 class Fft(Op):
     """The Fourier transform of `[..., n, 2]`, whose last axis holds the real and the imaginary part.
 

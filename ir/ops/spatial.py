@@ -1,10 +1,10 @@
 """Ops that tell batch, channel and spatial axes apart, by a layout such as NCHW."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tf2ir.ir.dims import Dim, at_least
 from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisMap, AxisRule, Op, common_dtype, inverse, permute, require, require_choice
 from tf2ir.ir.tensor_type import DType, Shape, TensorType, static_shape
@@ -47,7 +47,7 @@ class _ImageOp(Op):
         return (_image_map(self.layout, self.layout, self._kept_axes),)
 
 
-@dataclass(frozen=True)
+@frozen
 class Conv(Op):
     """The general correlation of data with a kernel. Depthwise is `groups`; transposed is input dilation.
 
@@ -97,7 +97,7 @@ class Conv(Op):
         return _in_layout(self.result_layout, batch, outputs, *self.window.result_lengths(lengths, taps))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(_ImageOp):
     """The `max` or `mean` of each window of `size`. Padding never wins, and is not counted."""
 
@@ -121,7 +121,7 @@ class Pool(_ImageOp):
         return TensorType(dtype, _in_layout(self.layout, batch, channels, *counts))
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(_ImageOp):
     """Resamples the spatial axes to `sizes` as TensorFlow does, with its float32 coordinates.
 
@@ -144,7 +144,7 @@ class Resize(_ImageOp):
         return TensorType(dtype, _in_layout(self.layout, batch, channels, *self.sizes))
 
 
-@dataclass(frozen=True)
+@frozen
 class _BlockOp(_ImageOp):
     block: int
     layout: str
@@ -155,7 +155,7 @@ class _BlockOp(_ImageOp):
         return in_standard_order(operand.shape, self.layout)
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthToSpace(_BlockOp):
     """Channel `(i*block + j)*C + c` of pixel `(y, x)` becomes channel `c` of pixel `(y*block + i, x*block + j)`."""
 
@@ -169,7 +169,7 @@ class DepthToSpace(_BlockOp):
         return TensorType(operands[0].dtype, shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToDepth(_BlockOp):
     """The inverse of `DepthToSpace`."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from types import MappingProxyType
 from typing import Self
@@ -12,6 +12,7 @@ from tf2ir.ir import Builder, ConversionError, Graph, Node, Origin, TensorType, 
 from tf2ir.ir.builder import infer_type, picked_from_pack
 from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.dims import at_least
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.graph import cached_property
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
@@ -110,7 +111,7 @@ class Lowering(Builder):
         return self.apply(node.op, *operands)
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """What a back end has, and how other ops get there."""
 

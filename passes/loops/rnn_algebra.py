@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from tf2ir.ir import Node, ops
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.rounding import LARGEST_CANCELLED, is_moderate
 
@@ -22,7 +22,7 @@ _DEEPEST = 48
 _MOST_TERMS = 32
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Activation:
     """`unit_clip` is a clip to [0, 1], which every hard sigmoid is of something."""
 
@@ -31,7 +31,7 @@ class Activation:
     ceiling: float = math.inf
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Product:
     """`source @ weights`. A source that is a node depends on no state."""
 

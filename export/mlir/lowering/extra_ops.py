@@ -1,19 +1,20 @@
 """Ops that the dialects have and the IR lacks. They exist only between lowering and writing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tf2ir.ir import TensorType, ops
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import AxisRule
 
 
-@dataclass(frozen=True)
+@frozen
 class Primitive(ops.Elementwise):
     """A function as the dialects have it: `mod` takes the dividend's sign, and `pow` needs a base from 0 up."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SumPool(ops.Pool):
     """The sum of each window."""
 
@@ -21,7 +22,7 @@ class SumPool(ops.Pool):
         return ops.Pool.infer(replace(self, kind="mean"), operands, guards)
 
 
-@dataclass(frozen=True)
+@frozen
 class Pick(ops.Op):
     """The last axis of the second operand holds a place on each of `axes`; the other axes are taken whole.
 
@@ -44,12 +45,12 @@ class Pick(ops.Op):
         return TensorType(x.dtype, tuple(shape))
 
 
-@dataclass(frozen=True)
+@frozen
 class Iterations(ops.Iota):
     """The numbers of a scan's iterations. They are its counter, so no tensor is written for them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Row(ops.Op):
     """`stack[iteration]`."""
 
@@ -61,7 +62,7 @@ class Row(ops.Op):
         return TensorType(operands[0].dtype, operands[0].shape[1:])
 
 
-@dataclass(frozen=True)
+@frozen
 class WithRow(ops.Op):
     """`stack`, with `row` in the place of `stack[iteration]`."""
 

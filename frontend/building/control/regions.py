@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.tensor_lists import TensorList
 from tf2ir.ir import Builder, ConversionError, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import names_in
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.control import MAX_NESTING
 from tf2ir.ir.reachability import closure
 
 _MAX_REBUILT_DEPTH = 6
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     """Why a tensor has no value. `node` is where the trouble starts."""
 

@@ -1,13 +1,13 @@
 """Describes a loop of either form in one way, and reads TensorFlow 1's frames into that description."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.frontend.tf_graph.sources.structure import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
 from tf2ir.ir.errors import ConversionError
+from tf2ir.ir.frozen import frozen
 
 
 class LoopVariable(NamedTuple):
@@ -19,7 +19,7 @@ class LoopVariable(NamedTuple):
     exits: tuple[Tensor, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Loop:
     """`name` is that of its While or LoopCond node. Only a frame has a `frame`, by which its Enter nodes know it."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from tf2ir.frontend.tf_graph.sources.tensors import (
     view_bytes,
 )
 from tf2ir.ir.errors import ConversionError, Option, Remedy
+from tf2ir.ir.frozen import frozen
 from tf2ir.wire.tensorflow_schema import Proto
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -64,7 +65,7 @@ class Endpoint(NamedTuple):
     shape: DeclaredShape
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """Named inputs and outputs, in order. `aliases` are further names of tensors."""
 

@@ -3,11 +3,10 @@
 Its kernels have two forms of each map, one in float32 and one in float64, and their last bits differ.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tf2ir.ir import Builder, Node
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType
 from tf2ir.ir.terms import Values, as_array
@@ -17,7 +16,7 @@ F32, F64 = np.float32, np.float64
 _LAST_FLOAT32_IN_INT32 = 2**31 - 128
 
 
-@dataclass(frozen=True)
+@frozen
 class Range:
     """The real numbers of the lowest and the highest integer of `dtype`, as traced float32 scalars."""
 

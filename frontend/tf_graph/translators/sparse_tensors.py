@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from tf2ir.frontend.building.operands import as_term, element_list, require_rank
 from tf2ir.frontend.building.selecting import running_total, top_k, true_indices
 from tf2ir.frontend.building.slices import pack, unpack
 from tf2ir.ir import Dim, Node, ops
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.terms import Term, take
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Sparse:
     """A list of entries. `columns` holds their indices on each axis, and `sizes` the dense shape, as int64 scalars."""
 
@@ -118,7 +119,7 @@ def previous(b: FoldingBuilder, x: Term) -> Term:
     return Term(b, b.gather(x.node, b.elementwise("max", b.sub(b.positions(x.shape[0]), 1), 0), 0))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Runs:
     """The runs of equal rows in a table: the run that each row is in, and the first row of each run."""
 

@@ -1,18 +1,18 @@
 """Decodes the attributes of convs and pools into one value for each spatial axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.ir import Dim, Window, same_pads
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.window import data_layout
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Format:
     """Where a tensor of `count` spatial axes has its channels. Attributes that list every axis follow it."""
 

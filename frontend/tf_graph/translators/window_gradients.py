@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.frontend.tf_graph.translators.window_attributes import Format, read_window
 from tf2ir.ir import Dim, Node, Window, ops
 from tf2ir.ir.dims import product
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require, with_item
 from tf2ir.ir.terms import Term
 from tf2ir.ir.window import reorder
@@ -22,7 +22,7 @@ _TIE_IN_3D = 1e-5
 """MaxPool3DGrad gives the gradient to each element that is this near to its window's maximum."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Windows:
     """The windows over data of `shape`, with channels last. Their axes are [N, H, tap, W, tap, C]."""
 

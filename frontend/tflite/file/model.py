@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tf2ir.frontend.tflite.file.flatbuffer import Flatbuffer, Table, damaged
 from tf2ir.frontend.tflite.file.options import named, read_options
 from tf2ir.ir import ConversionError
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.tensor_type import Array
 from tf2ir.wire.tflite_schema import BUILTIN_OPS, DTYPES, IDENTIFIER, SECOND_UNION, VERSION
 
@@ -67,7 +68,7 @@ class LiteSubgraph:
     operators: list[Operator]
 
 
-@dataclass(frozen=True)
+@frozen
 class LiteSignature:
     subgraph: LiteSubgraph
     inputs: dict[str, LiteTensor]

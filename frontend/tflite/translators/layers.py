@@ -1,7 +1,7 @@
 """Convs and matrix products: in floats, in integers, or with float data and integer weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tf2ir.frontend.building.operands import along, dim_list, even_share, requir
 from tf2ir.frontend.tflite.translators.quantization import hybrid_product, qparams_of
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Dim, Node, Window, ops, same_pads
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, static_shape
 from tf2ir.ir.window import data_layout
@@ -19,7 +20,7 @@ from tf2ir.passes import quantization
 from tf2ir.passes.quantization import QuantParams, centred, inexact
 
 
-@dataclass(frozen=True)
+@frozen
 class _Product:
     """Describes how an op multiplies. `multiply(data, weights, dtype)` sums in `dtype`, with the channels last."""
 

@@ -1,7 +1,6 @@
 """What the recurrent ops share: the order of an LSTM's inputs, products that may be hybrid, and the loop over time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from tf2ir.frontend.building.operands import even_share, require_rank
 from tf2ir.frontend.tflite.translators.quantization import hybrid_product
 from tf2ir.frontend.tflite.translators.table import LiteNode, limited
 from tf2ir.ir import ConversionError, Dim, Node
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.scan import scan
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.wire.tflite_schema import LIMITS
@@ -78,7 +78,7 @@ class Inputs:
         return Matrix(joined if scales is None else self.b.cast(joined, np.int32), scales, self.node["asymmetric"])
 
 
-@dataclass(frozen=True)
+@frozen
 class Matrix:
     """Weights as floats, or as int32 with a scale for each column."""
 

@@ -4,16 +4,20 @@ from collections.abc import Sequence
 
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.ir import Dim, Node, Symbolic, Window, ops
-from tf2ir.ir.dims import at_least
+from tf2ir.ir.dims import at_least, names_in, substitute
 from tf2ir.ir.ops.base import permute, require
 from tf2ir.ir.tensor_type import DType, static_shape
 from tf2ir.ir.window import layout_axes, spatial_letters
 
 
 def group_count(channels: Dim, per_group: int) -> int:
-    """TensorFlow infers the groups from the channels. An unknown count of channels must make one group."""
+    """TensorFlow infers the groups from the channels.
+
+    A cut such as `x[..., :6]` has the count that it gives of any long axis. Another unknown count must make one group.
+    """
     if isinstance(channels, Symbolic):
-        return 1
+        count, other = (substitute(channels, dict.fromkeys(names_in(channels), n)) for n in (2**20, 2**30))
+        return count // per_group if isinstance(count, int) and count == other and count > per_group else 1
     fits = channels > 0 and channels % per_group == 0
     require(fits, f"there are {channels} channels, but the filter takes {per_group} or a multiple of that")
     return channels // per_group

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf2ir.frontend.building.builder import FoldingBuilder
+from tf2ir.frontend.building.builder import MAX_COMPUTED_FORMULA, FoldingBuilder
 from tf2ir.frontend.building.computed_sizes import Computed, Element
 from tf2ir.frontend.building.operands import (
     as_term,
@@ -116,10 +116,14 @@ def _is_negative(index: Dim) -> Dim:
     return maximum(-index, 0) - maximum(-index - 1, 0)
 
 
+def _has_open_sign(b: FoldingBuilder, index: Dim) -> bool:
+    return not (b.is_never_negative(index) or at_least(-1, index))
+
+
 def _needs_computing(b: FoldingBuilder, index: Element | None, length: Dim) -> bool:
     """Whether an index is resolved when the model runs, and not by a formula."""
     if isinstance(index, Symbolic) and (b.is_computed(index) or len(f"{index}{length}") > _MAX_SIGNED_FORMULA):
-        return not (b.is_never_negative(index) or at_least(-1, index))
+        return _has_open_sign(b, index)
     return isinstance(index, Computed)
 
 
@@ -164,6 +168,9 @@ def _range(b: FoldingBuilder, begin: Element | None, end: Element | None, step: 
     start, stop = position(begin, step < 0), position(end, step > 0)
     span = stop - start if step > 0 else start - stop
     size = ceil_div(span if span == length else maximum(span, 0), abs(step))
+    has_open_sign = any(isinstance(index, Symbolic) and _has_open_sign(b, index) for index in (begin, end))
+    if has_open_sign and len(str(size)) > MAX_COMPUTED_FORMULA:  # Each later op would repeat the formula.
+        return _at_run_time(b, begin, end, step, length)
     return _Range(0, 0) if size == 0 else _Range(start, size, 1 if size == 1 else step)
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tests.frontend.tf_graph.translators.op_table.layers import xla_conv
 from tests.support.graphs import count
 from tests.support.loops import conv_loop, same_pads_loop, transposed_conv_loop
-from tests.support.tensorflow_graphs import Traced, assert_all_give, op, runners, weights
+from tests.support.tensorflow_graphs import Traced, assert_all_give, assert_matches_tensorflow, op, runners, weights
 from tf2ir import ConversionError
 
 OPS = {
@@ -193,6 +193,12 @@ def test_a_transposed_conv_ignores_recorded_shapes():
 def test_groups_are_inferred_from_the_channels():
     problem = Problem(weights(3, 3, 2, 6), [1, 1], [1, 1], groups=2)
     assert_gives(problem.apply, "f32[1,5,5,4]", problem.loop)
+
+
+@pytest.mark.parametrize("cut", [np.s_[..., :4], np.s_[..., -4:], np.s_[..., :2]])
+def test_groups_are_inferred_from_channels_that_are_cut_from_an_unknown_count(cut):
+    traced = Traced(lambda x: tf.nn.conv2d(x[cut], weights(3, 3, 2, 6), 1, "SAME"), "f32[1,5,5,c]")
+    assert_matches_tensorflow(traced, [{"c": 4}, {"c": 7}])
 
 
 def test_a_batch_stride_is_refused():

@@ -173,6 +173,16 @@ def test_an_index_from_sizes_may_have_either_sign(name):
             assert_all_give(ways, feeds, wanted)
 
 
+def test_a_long_formula_of_either_sign_does_not_grow_past_the_limit():
+    def function(x):
+        y = tf.reshape(tf.nn.max_pool2d(x, 3, 1, "VALID"), [tf.shape(x)[0], -1])
+        n = tf.shape(y)[1]
+        y = y[:, (n - 30) // 2 : (n + 30) // 2]
+        return tf.nn.max_pool2d(y[:, :, None, None] * y[:, None, :, None], 3, 2, "SAME")
+
+    assert_matches_tensorflow(Traced(function, "f32[n,h,w,2]"), [{"n": 2, "h": 4, "w": w} for w in (5, 9, 20)])
+
+
 def test_a_crop_to_the_size_of_another_tensor_stays_a_short_formula():
     traced = Traced(lambda x: x[:, : tf.shape(tf.nn.max_pool1d(x, 5, 1, "VALID"))[1]], "f32[n,w,2]")
     assert str(assert_matches_tensorflow(traced).outputs["y0:0"].shape[1]) == "max(0, w - 4)"

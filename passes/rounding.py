@@ -60,11 +60,11 @@ class Rounding:
         return self._sensitivities.get(node, Sensitivity.NONE)
 
     def needs_precision(self, node: Node, if_unknown: Sensitivity) -> bool:
-        """Whether a function's small results must keep their digits. So must a probability that reaches an output."""
+        """Whether a function's small results must keep their digits. So must a tail that reaches an output."""
         if node.dtype == np.float16:  # The usual forms are right to its last digit.
             return False
-        is_probability = node.kind == "sigmoid" and node in self._shown
-        return is_probability or self._sensitivities.get(node, if_unknown) == Sensitivity.FULL
+        shows_tail = node.kind in ("sigmoid", "silu", "gelu", "gelu_tanh") and node in self._shown
+        return shows_tail or self._sensitivities.get(node, if_unknown) == Sensitivity.FULL
 
     @cached_property
     def _shown(self) -> Collection[Node]:

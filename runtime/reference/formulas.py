@@ -12,10 +12,19 @@ from tf2ir.runtime.reference.special import erf, erfc
 
 _F = np.float32
 
+SIGMOID_IS_ONE = 40
+"""From here on a sigmoid rounds to 1 in every dtype, and its exponential would soon overflow."""
+
 
 def call(function: str, x: Values) -> Values:
     """Apply an IR function by its name. On a term it stays one op, which a back end may have."""
     return x.apply(function) if isinstance(x, Term) else FUNCTIONS[function](x)
+
+
+def _sigmoid(x: Values) -> Values:
+    """TensorFlow's form. `1 / (1 + exp(-x))` would reach only every second number below 1, which a logarithm shows."""
+    odds = np.exp(np.minimum(x, SIGMOID_IS_ONE))
+    return odds / (odds + 1)
 
 
 def _gelu_tanh(x: Values) -> Values:
@@ -38,7 +47,7 @@ FORMULAS: dict[str, Callable[..., Values]] = {
     "leaky_relu": lambda x, slope: _where_positive(x, x * slope),
     "elu": lambda x: _where_positive(x, np.expm1(x)),
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sigmoid": lambda x: 1 / (np.exp(-x) + 1),
+    "sigmoid": _sigmoid,
     "silu": lambda x: x * call("sigmoid", x),
     "softplus": _softplus,
     "gelu": lambda x: x * 0.5 * call("erfc", x * -math.sqrt(0.5)),

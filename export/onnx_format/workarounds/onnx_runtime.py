@@ -70,8 +70,11 @@ def precise_activations(b: OnnxLowering, op: ops.Op, result: TensorType, x: Node
 
 @rule("tanh", "`Clip` after a `Tanh` before a discontinuity or a singularity", Stage.PRECISE)
 def clip_tanh(b: OnnxLowering, op: ops.Op, result: TensorType, x: Node) -> Node:
-    """Lets it pass 1."""
-    return b.elementwise("clip", b.native("Tanh", x.type, x), -1, 1)
+    """Lets it pass 1, or stay below 1 where TensorFlow's has reached it."""
+    y = b.native("Tanh", x.type, x)
+    if x.dtype == np.float32:  # What lies beyond 8, where TensorFlow's is 1, carries the result into the clip.
+        y = b.sub(y, b.sub(b.elementwise("clip", x, -8, 8), x))
+    return b.elementwise("clip", y, -1, 1)
 
 
 @rule(("add", "sub", "mul", "div"), "`Sum` or `Neg` beside a float64 constant that is nearly 0 or 1")

@@ -12,7 +12,7 @@ from tf2ir.runtime.fast.execution.memory import aligned_copy, distinct, reshaped
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import largest_divisor
 from tf2ir.runtime.reference import KERNELS
-from tf2ir.runtime.reference.formulas import quantization_parameters
+from tf2ir.runtime.reference.formulas import SIGMOID_IS_ONE, quantization_parameters
 
 ROW_ELEMENTS = 6144
 """A constant is repeated to about this length, since NumPy pays for each row of a broadcast."""
@@ -141,7 +141,8 @@ def _over_one_plus_exp(lane: Lane, out: Array, x: Array | float, exponent: Array
 
 
 def _sigmoid(lane: Lane, out: Array, x: Array) -> Array:
-    return _over_one_plus_exp(lane, out, 1, multiply(lane, _spare(lane, out), x, -1))
+    odds = minimum(lane, _spare(lane, out), x, SIGMOID_IS_ONE)
+    return divide(lane, out, lane.call(np.exp, odds, out=odds), add(lane, out, odds, 1))
 
 
 def _silu(lane: Lane, out: Array, x: Array) -> Array:

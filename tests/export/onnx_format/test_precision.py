@@ -38,10 +38,20 @@ def test_tiny_scores_keep_their_order():
     np.testing.assert_array_equal(got, logits.argmax(1))
 
 
-def test_a_final_probability_keeps_its_digits():
-    logits = np.arange(-40, -10, dtype=np.float32)
-    got = run(lambda b, x: b.mul(b.elementwise("sigmoid", x), 100), logits)
-    np.testing.assert_allclose(got, [100 * DEFINITIONS["sigmoid"](x) for x in logits.tolist()], 1e-5)
+@pytest.mark.parametrize(("function", "lowest"), [("sigmoid", -40), ("silu", -40), ("gelu", -8)])
+def test_a_tail_that_reaches_an_output_keeps_its_digits(function, lowest):
+    logits = np.arange(lowest, -3, dtype=np.float32)
+    got = run(lambda b, x: b.mul(b.elementwise(function, x), 100), logits)
+    np.testing.assert_allclose(got, [100 * DEFINITIONS[function](x) for x in logits.tolist()], 1e-5)
+
+
+def test_tanh_is_one_where_tensorflows_is():
+    elements = np.append(np.arange(8.001, 10, 1e-3, "f"), np.float32(np.inf))
+    for sign in (1, -1):
+        assert run(
+            lambda b, x: b.elementwise("greater_equal", b.elementwise("abs", b.elementwise("tanh", x)), 1),
+            sign * elements,
+        ).all()
 
 
 def test_tanh_never_passes_one():

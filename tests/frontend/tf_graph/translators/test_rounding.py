@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.support.tensorflow_graphs import Traced, assert_all_give, op, runners
 from tf2ir.runtime.reference import interpret
@@ -43,3 +44,9 @@ def test_resizes_read_tensorflows_pixels_at_any_size(name, mode):
     for longest in [3, 9, 30, 120] * 6:
         feeds = traced.feeds(dict(zip(["h", "w", "rows", "columns"], rng.integers(1, longest, 4), strict=True)))
         assert_all_give({"imported": lambda feeds: interpret(graph, feeds)}, feeds, traced.tensorflow(feeds))
+
+
+def test_a_sigmoid_near_one_has_tensorflows_last_bit():
+    traced = Traced(lambda x: tf.math.log(tf.sigmoid(x)), "f32[n]")
+    feeds = {"x0:0": np.float32([*np.arange(10, 16.5, 0.37), 41, 100, np.inf])}
+    assert_all_give(runners(traced.convert(optimize=False)), feeds, traced.tensorflow(feeds))

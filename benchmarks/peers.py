@@ -17,13 +17,16 @@ def add_option(parser):
     )
 
 
+def _python(options):
+    return options.peers / "python" if options.peers else sys.executable
+
+
 def tf2onnx(options, model, inputs, outputs, result, *flags):
     """Only a frozen graph and a checkpoint need the names. The other formats have their own."""
-    python = options.peers / "python" if options.peers else sys.executable
     source = ["--saved-model" if model.is_dir() else TF2ONNX_FORMATS[model.suffix], model]
     if model.suffix in (".pb", ".meta"):
         source += ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
-    return [python, "-m", "tf2onnx.convert", *source, "--opset", "18", "--output", result, *flags]
+    return [_python(options), "-m", "tf2onnx.convert", *source, "--opset", "18", "--output", result, *flags]
 
 
 def tf2onnx_file(options, case):
@@ -36,6 +39,7 @@ def tf2onnx_file(options, case):
         if not processes.succeeds(
             *tf2onnx(options, case.model, [*inputs, *case.constants], case.outputs, result, *flags)
         ):
+            processes.measure(_python(options), "-m", "tf2onnx.convert", "--help")  # A broken install is no refusal.
             refusal.touch()
     return result if result.exists() else None
 

@@ -74,9 +74,9 @@ def rewrite_ops(nodes: Proto, is_function: bool) -> None:
             del node.input[1:3]
         elif node.op.startswith("NonMaxSuppressionV") and node.input[3:]:
             node.attr["_soft_drops"].b = True  # the threshold holds in soft suppression too
-            threshold = by_name.get(node.input[3].partition(":")[0])
-            if threshold is not None and threshold.op == "Const":
-                _suppress_at_threshold(nodes, node, threshold, is_function)
+            _suppress_at_threshold(nodes, node, by_name.get(node.input[3].partition(":")[0]), is_function)
+        elif node.op in ("RFFT", "IRFFT"):
+            node.attr["_ignores_length"].b = True
         node.op = _SAME_AS.get(node.op, node.op)
 
 
@@ -104,17 +104,18 @@ def _rewrite_fused(node: Proto) -> None:
         del node.attr["fused_ops"].list.s[0]
 
 
-def _suppress_at_threshold(nodes: Proto, node: Proto, threshold: Proto, is_function: bool) -> None:
+def _suppress_at_threshold(nodes: Proto, node: Proto, threshold: Proto | None, is_function: bool) -> None:
     """An overlap that equals the threshold suppresses too, so the threshold becomes the float before it.
 
     Overlaps are float64 there, so one of 0.6 stays below the float32 that stands for 0.6.
     """
-    stated = decode_tensor(threshold.attr["value"].tensor)
-    if stated.dtype != np.float32 or stated.shape or not 0 < float(stated) <= float(str(stated)):
-        return
-    lower = nodes.add()
-    lower.CopyFrom(threshold)
-    lower.name = f"{node.name}/tf2ir_iou_threshold"
-    lower.attr["value"].tensor.ClearField("float_val")
-    lower.attr["value"].tensor.tensor_content = np.nextafter(stated, np.float32(0)).tobytes()
-    node.input[3] = f"{lower.name}:output:0" if is_function else lower.name
+    if threshold is not None and threshold.op == "Const":
+        stated = decode_tensor(threshold.attr["value"].tensor)
+        if stated.dtype != np.float32 or stated.shape or float(stated) > float(str(stated)):
+            return
+    factor = nodes.add(name=f"{node.name}/tf2ir_to_previous_float", op="Const")
+    lower = nodes.add(name=f"{node.name}/tf2ir_iou_threshold", op="Mul")
+    factor.attr["dtype"].type = factor.attr["value"].tensor.dtype = lower.attr["T"].type = _FLOAT
+    factor.attr["value"].tensor.float_val.append(1 - 2.0**-24)
+    lower.input[:] = [node.input[3], f"{factor.name}:output:0" if is_function else factor.name]
+    node.input[3] = f"{lower.name}:z:0" if is_function else lower.name

@@ -34,7 +34,15 @@ def suppression_of_any_score(
 def suppression(
     b: FoldingBuilder, node: TensorFlowNode, corners: Node, scores: Node, limit: Node, iou: Node, threshold: Node
 ) -> Node:
+    _drops_at_threshold(node, iou)
     return nms.non_max_suppression(b, corners, scores, limit, iou, threshold)[0]
+
+
+def _drops_at_threshold(node: TensorFlowNode, iou: Node) -> bool:
+    """Whether the node is one of TensorFlow.js, whose reader has lowered the threshold. It cannot go below 0."""
+    drops = node.flag("_soft_drops", False)
+    require(not drops or iou.scalar != 0, "an iou_threshold of 0 drops all boxes but one in TensorFlow.js; raise it")
+    return drops
 
 
 @translates("NonMaxSuppressionV4", "NonMaxSuppressionV5")
@@ -44,7 +52,7 @@ def padded_suppression(b: FoldingBuilder, node: TensorFlowNode, *inputs: Node) -
     require(len(inputs) == count, f"it takes {count} inputs, not {len(inputs)}")
     corners, scores, limit, iou, threshold = inputs[:5]
     sigma, padded = inputs[5] if has_sigma else None, node.flag("pad_to_max_output_size", False)
-    drops = node.flag("_soft_drops", False)  # the reader of TensorFlow.js sets it
+    drops = _drops_at_threshold(node, iou)
     indices, kept, valid = nms.non_max_suppression(b, corners, scores, limit, iou, threshold, sigma, padded, drops)
     return (indices, kept, valid) if has_sigma else (indices, valid)
 

@@ -25,7 +25,13 @@ def transform(b: FoldingBuilder, node: TensorFlowNode, z: Node) -> Node:
 @translates(*(f"{name}{suffix}" for name in ("RFFT", "IRFFT") for suffix in _RANKS), complex_too=True)
 def real_transform(b: FoldingBuilder, node: TensorFlowNode, x: Node, fft_length: Node) -> Node:
     lengths = dim_list(b, fft_length, "fft_length", _RANKS[node.op.partition("FFT")[2]])
-    return (fft.inverse_rfft if node.op.startswith("I") else fft.rfft)(b, x, lengths)
+    is_inverse = node.op.startswith("I")
+    if node.flag("_ignores_length", False) and x.rank:  # The reader of TensorFlow.js sets it.
+        implied = maximum(x.shape[-1], 2 * x.shape[-1] - 2) if is_inverse else x.shape[-1]
+        b.guards.equal(
+            lengths[0], implied, "fft_length, which TensorFlow.js ignores, and the length that the data gives"
+        )
+    return (fft.inverse_rfft if is_inverse else fft.rfft)(b, x, lengths)
 
 
 @translates("AudioSpectrogram")

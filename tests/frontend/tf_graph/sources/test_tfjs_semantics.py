@@ -100,10 +100,40 @@ def write_case(folder, op, operands, attributes):
     return write_model(folder, graph_def)
 
 
+def write_built(folder, build):
+    with tf.Graph().as_default() as graph:
+        build()
+    return write_model(folder, graph.as_graph_def())
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_node_computes_what_tensorflow_js_does(name, tmp_path):
     node, expected = CASES[name]
     assert_computes(import_model(write_case(tmp_path, *node)), {"photo": node[1][0]}, {"edges": np.array(expected())})
+
+
+def test_an_overlap_at_a_computed_threshold_suppresses(tmp_path):
+    def suppress():
+        boxes = v1.placeholder(tf.float32, BOXES.shape, "x")
+        tf.identity(tf.image.non_max_suppression(boxes, SCORES, 9, tf.reduce_max(boxes) / 12, 0.0), "y")
+
+    assert_computes(import_model(write_built(tmp_path, suppress)), {"photo": BOXES}, {"edges": np.int32([0, 2, 3])})
+
+
+def test_a_threshold_of_zero_is_refused(tmp_path):
+    with pytest.raises(tf2ir.ConversionError, match="iou_threshold of 0"):
+        import_model(write_case(tmp_path, *suppression(0)))
+
+
+def test_a_transform_whose_length_would_be_ignored_is_refused(tmp_path):
+    def spectrum(length):
+        frames = v1.placeholder(tf.float32, BOXES.shape, "x")
+        tf.identity(tf.abs(tf.raw_ops.RFFT(input=frames, fft_length=[length])), "y")
+
+    wanted = {"edges": np.abs(np.fft.rfft(BOXES))}
+    assert_computes(import_model(write_built(tmp_path, lambda: spectrum(4))), {"photo": BOXES}, wanted)
+    with pytest.raises(tf2ir.ConversionError, match="fft_length"):
+        import_model(write_built(tmp_path, lambda: spectrum(2)))
 
 
 @pytest.mark.parametrize("name", ["bias of rank 2", "dilations", "cast to a byte"])

@@ -10,6 +10,7 @@ from tf2ir.ir import Builder, Graph, Node, TensorType, ops
 from tf2ir.ir.patterns import Pattern, anything, is_close, op, scalar, through
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array
+from tf2ir.passes.bounds import clamped_once
 from tf2ir.passes.rounding import Rounding, is_moderate
 from tf2ir.passes.rules import Rule, apply_rules
 
@@ -21,7 +22,10 @@ _LAST_OPS = ("max", "min", "relu", "clip", "add", "sub", "mul", "div", "select")
 
 
 def fuse_activations(graph: Graph) -> Graph:
-    """Replace decomposed relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function."""
+    """Replace decomposed relu, clip, leaky_relu, silu, gelu, hard_sigmoid and hard_swish by the one function.
+
+    A relu or a clip goes where the op before it makes it needless.
+    """
     return _fuse_activations(graph, Rounding(graph))
 
 
@@ -38,8 +42,9 @@ def _fuse(rounding: Rounding, b: Rewriter, _: ops.Elementwise, result: TensorTyp
     for function, x, *parameters in _readings(b, candidate):
         if x.type == node.type and (function in _EXACT or node.kind == "select" or rounding.may_reassociate(node, x)):
             b.origin = merged_origin(_between(candidate, x))
-            return b.elementwise(function, x, *parameters)
-    return None
+            fused = b.elementwise(function, x, *parameters)
+            return clamped_once(b, fused) or fused
+    return clamped_once(b, candidate)
 
 
 def _between(top: Node, x: Node) -> list[Node]:

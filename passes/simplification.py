@@ -11,6 +11,7 @@ from tf2ir.ir.ops.base import Order, inverse, permute, with_item, without_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Shape
 from tf2ir.ir.window import layout_axes, spatial_letters
+from tf2ir.passes.bounds import bounds
 from tf2ir.passes.constants import apply_folded, is_weight
 from tf2ir.passes.rules import Rule, apply_rules
 
@@ -219,7 +220,7 @@ def _merge(b: Rewriter, op: ops.Conv | ops.Pool, result: TensorType, padded: Nod
     pads = tuple((a[0] + c[0], a[1] + c[1]) for a, c in zip(spatial, op.window.pads, strict=True))
     if isinstance(op, ops.Pool):
         inside = all(at_least(size - 1, pad) for size, pair in zip(op.size, pads, strict=True) for pad in pair)
-        if not (op.kind == "max" and inside and data.kind == "relu"):
+        if not (op.kind == "max" and inside and (data.kind == "relu" or bounds(data)[0] >= 0)):
             return None
     b.origin = merged_origin([b.source, padded])
     return b.apply(replace(op, window=replace(op.window, pads=pads)), data, *kernel)

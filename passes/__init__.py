@@ -16,6 +16,7 @@ from tf2ir.passes.pipeline import optimize, run
 from tf2ir.passes.precision import to_float16, to_float32
 from tf2ir.passes.simplification import merge_pads, simplify
 from tf2ir.passes.targets import lower_to
+from tf2ir.passes.upsampling import mix_before_upsampling
 
 __all__ = [
     "expand_composites",
@@ -27,6 +28,7 @@ __all__ = [
     "fuse_normalization",
     "lower_to",
     "merge_pads",
+    "mix_before_upsampling",
     "move_boundary",
     "normalize_layout",
     "optimize",

@@ -17,6 +17,7 @@ from tf2ir.passes.loops import simplify_loops
 from tf2ir.passes.normalization import fuse_normalization
 from tf2ir.passes.precision import to_float16, to_float32
 from tf2ir.passes.simplification import merge_pads, simplify
+from tf2ir.passes.upsampling import mix_before_upsampling
 
 Pass = Callable[[Graph], Graph]
 
@@ -42,7 +43,7 @@ def _optimize(graph: Graph, layout: str, fold: Pass) -> Graph:
 def _fuse_and_fold(graph: Graph, fold: Pass) -> Graph:
     for step in (remove_duplicates, fuse_normalization, fuse_activations, fuse_attention, simplify, fold, merge_pads):
         graph = step(graph)
-    return graph
+    return mix_before_upsampling(graph)
 
 
 def normalize_layout_nhwc(graph: Graph) -> Graph:
@@ -54,7 +55,7 @@ PASSES: Mapping[str, Pass] = {
     step.__name__: step
     for step in (
         *(optimize, fold_constants, remove_dead_nodes, remove_duplicates, simplify, simplify_loops),
-        *(fuse_normalization, fuse_activations, fuse_attention, fold_affine, merge_pads),
+        *(fuse_normalization, fuse_activations, fuse_attention, fold_affine, merge_pads, mix_before_upsampling),
         *(normalize_layout, normalize_layout_nhwc, expand_composites, to_float16, to_float32),
     )
 }

@@ -1,4 +1,4 @@
-"""Exact conversion of TensorFlow conv nets to a typed IR, NumPy, ONNX and MLIR."""
+"""Exact conversion of TensorFlow, Keras and TFLite models to a typed IR, NumPy, ONNX, TFLite and MLIR."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tf2ir.runtime.fast import compile, run
     from tf2ir.verification import verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConversionError",

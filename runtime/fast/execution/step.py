@@ -111,3 +111,12 @@ def extent(region: Region) -> tuple[int, ...]:
 def largest_divisor(number: int, limit: int) -> int:
     candidates = np.arange(1, max(min(number, limit), 1) + 1)
     return int(candidates[number % candidates == 0][-1])
+
+
+def equal_runs(length: int, longest: int) -> list[tuple[slice, int]]:
+    """Parts that cover a length, each with the long run that divides it. A prime length takes two parts."""
+    run = largest_divisor(length, longest)
+    if 4 * run > min(length, longest) or longest < 1:
+        return [(slice(0, length), run)]
+    rest = length % longest
+    return [(slice(0, length - rest), longest), (slice(length - rest, length), rest)]

@@ -3,6 +3,7 @@
 Each window that the data puts at risk is computed again directly, before any other op sees it.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,12 +54,14 @@ class _Tile:
 def after_zero_taps(
     lane: Lane, x: Array, kernel: Array, slides: Sequence[AxisWindow], pixels: Region, out: Array
 ) -> None:
-    """For a kernel that multiplies other elements by zero, which only an infinity or a NaN can show."""
+    """For a kernel that multiplies other elements by zero, which only infinities and NaN can show. `out` is dense."""
     tile = _Tile(x, kernel, slides, pixels)
+    elements = out.ravel("K")
+    assert not elements.flags.owndata
 
-    def repair(data: Array, out: Array) -> None:
-        if not np.isfinite(data.max(initial=0) - data.min(initial=0)):
-            tile.recompute(np.ones(out.shape[:-1], bool), out)
+    def repair(_: Array, out: Array) -> None:
+        if not math.isfinite(elements.dot(elements)):
+            tile.recompute(~np.isfinite(out).all(-1), out)
 
     lane.call(repair, tile.data, out=out)
 

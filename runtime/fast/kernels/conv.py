@@ -12,7 +12,7 @@ from tf2ir.ir.window import Window, kernel_layout, reorder
 from tf2ir.runtime.fast.execution.memory import broadcast_view, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, Region, Step, extent
-from tf2ir.runtime.fast.kernels import accuracy_fallback, depthwise, matmul, winograd, winograd_choice
+from tf2ir.runtime.fast.kernels import accuracy_fallback, depthwise, matmul, planar_conv, winograd, winograd_choice
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue, elementwise
 from tf2ir.runtime.fast.kernels.windows import AxisWindow, channels_last, padded, patches, reach
 
@@ -39,6 +39,29 @@ def conv(step: Step, epilogue: Epilogue, op: ops.Conv, x: Array, kernel: Array) 
     return "/".join(names) + (" by phase" if max(op.window.input_dilations, default=1) > 1 else "")
 
 
+def planar_gain(op: ops.Conv, kernel: Sequence[int], shape: Sequence[int], may_approximate: bool) -> float:
+    """About the nanoseconds that a 2-D conv with a result of that shape saves on planar rows."""
+    *taps, inputs, outputs = (kernel[axis] for axis in reorder(op.kernel_layout, "HWIO"))
+    is_depthwise = op.groups > 1 and (inputs, outputs) == (1, op.groups)
+    if {op.layout, op.result_layout} != {"NHWC"} or not (may_approximate if is_depthwise else op.groups == 1):
+        return -math.inf
+    phases = [list(_phases(op.window, axis, taps[axis], shape[axis + 1])) for axis in (0, 1)]
+    slides = [max((slide for *_, slide in axis), key=lambda slide: slide.taps) for axis in phases]
+    kernel, width = (*(slide.taps for slide in slides), inputs, outputs), -(-shape[2] // len(phases[1]))
+    pixels, depth = math.prod(shape[:3]), math.prod(kernel[:3])
+    if not depth:
+        return -math.inf
+    if is_depthwise:
+        cost = pixels * outputs * (depth * depthwise.TAP_NANOSECONDS + 4 * ELEMENT_NANOSECONDS * slides[1].stride ** 2)
+    elif depth == inputs:
+        cost = matmul.product_nanoseconds(pixels, inputs, outputs)
+    else:
+        cost = min(_im2col_cost(pixels, kernel, slides, run) for run in ((1, 2, 4, 8) if may_approximate else (1,)))
+    if may_approximate and depth > inputs and winograd_choice.fits(slides):
+        cost = min(cost, winograd_choice.rough_nanoseconds(pixels, kernel, is_depthwise))
+    return cost - pixels / width * planar_conv.best_band(kernel, slides, width, op.groups, may_approximate)[0]
+
+
 def _phases(window: Window, axis: int, taps: int, count: int) -> Iterator[tuple[slice, slice, AxisWindow]]:
     """Sets of result elements that meet real data at the same taps. Each is a conv without input dilation."""
     stride, dilation, spacing = window.strides[axis], window.dilations[axis], window.input_dilations[axis]
@@ -56,6 +79,9 @@ def _phases(window: Window, axis: int, taps: int, count: int) -> Iterator[tuple[
 def _direct(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Sequence[AxisWindow], groups: int) -> str:
     *taps, inputs, outputs = kernel.shape
     multiplier = outputs // groups
+    if epilogue.is_planar:
+        planar_conv.planar_conv(step, epilogue, x, kernel, slides, groups)
+        return "planar conv" if groups == 1 else "planar depthwise"
     if inputs == 1 and groups > 1 and multiplier < 8 and slides:
         for index in range(multiplier):
             owned = slice(index, None, multiplier)

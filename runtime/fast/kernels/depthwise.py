@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
-from tf2ir.runtime.fast.execution.step import TILE_ELEMENTS, Step, largest_divisor
+from tf2ir.runtime.fast.execution.step import TILE_ELEMENTS, Step, equal_runs
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 from tf2ir.runtime.fast.kernels.matmul import gather_rows
 from tf2ir.runtime.fast.kernels.windows import AxisWindow, padded, patches, reach
@@ -40,29 +40,25 @@ def depthwise(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: S
         result = tile.buffer(lane)
         source = padded(lane, x, reach(slides, region), is_dense=last.stride == 1)
         view, width = patches(source, slides), result.shape[-2]
-        run = largest_divisor(width, RUN_ELEMENTS // channels) if last.stride == 1 else 1
-        if last.stride > 1 and channels < 128:
+        is_gathered = last.stride > 1 and channels < 128
+        if is_gathered:
             # Gather each tap's pixels of a row, so that they are neighbours.
             columns = patches(source, [*(AxisWindow(0, 1, 1) for _ in slides[:-1]), last])
             columns = view_as(columns, *source.shape[:-2], width, last.taps, channels).swapaxes(-2, -3)
             gathered = gather_rows(lane, columns, (*source.shape[:-2], last.taps * width, channels))
             view = patches(gathered, [*slides[:-1], AxisWindow(0, 1, last.taps, width)])
-            run = largest_divisor(width, RUN_ELEMENTS // channels)
-        runs = (width // run, run * channels)
-        view = np.moveaxis(view, rank, -2)
-        view = view_as(view, *view.shape[:-2], *runs)
-        weights = step.packed(run, partial(_repeated, kernel, run))
-        lane.call(
-            np.einsum, f"...{taps}wc,{taps}c->...wc", view, weights, out=result.reshape(*result.shape[:-2], *runs)
-        )
+        longest = RUN_ELEMENTS // channels if last.stride == 1 or is_gathered else 1
+        _in_runs(step, lane, f"...{taps}wc,{taps}c->...wc", np.moveaxis(view, rank, -2), kernel, longest, result)
         tile.finish(lane, result)
 
 
 def along_rows(step: Step, lane: Lane, windows: Array, kernels: Array, out: Array) -> None:
     """For [plane, batch, row, pixel, tap, channel], where each plane has a kernel [tap, channel] of its own."""
-    *leading, width, channels = out.shape
-    run = largest_divisor(width, RUN_ELEMENTS // channels)
-    runs = (width // run, run * channels)
-    view = view_as(windows.swapaxes(3, 4), *leading, kernels.shape[1], *runs)
-    weights = step.packed(run, partial(_repeated, kernels, run))
-    lane.call(np.einsum, "pbrtwc,ptc->pbrwc", view, weights, out=view_as(out, *leading, *runs))
+    _in_runs(step, lane, "pbrtwc,ptc->pbrwc", windows.swapaxes(3, 4), kernels, RUN_ELEMENTS // out.shape[-1], out)
+
+
+def _in_runs(step: Step, lane: Lane, formula: str, x: Array, kernel: Array, longest: int, out: Array) -> None:
+    """The last axes are pixels and channels. A run of up to `longest` pixels counts as the channels of one."""
+    for pixels, run in equal_runs(out.shape[-2], longest):
+        source, target = (view_as(a[..., pixels, :], *a.shape[:-2], -1, run * a.shape[-1]) for a in (x, out))
+        lane.call(np.einsum, formula, source, step.packed(run, partial(_repeated, kernel, run)), out=target)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from tf2ir.ir import ops
@@ -10,7 +11,7 @@ from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Region, Step, view_of
 from tf2ir.runtime.fast.kernels import elementwise as elementwise_kernels
-from tf2ir.runtime.fast.kernels import quantized
+from tf2ir.runtime.fast.kernels import planar, quantized
 
 
 class Link(NamedTuple):
@@ -26,6 +27,8 @@ class Link(NamedTuple):
 class Epilogue:
     out: Array
     links: list[Link]
+    is_planar: bool = False
+    """Whether the layer works on planar rows. The result itself may lie in either order."""
 
     @property
     def nanoseconds(self) -> float:
@@ -37,7 +40,7 @@ class Epilogue:
             Link(op, [view(x) if x is not None and x.ndim else x for x in operands], source)
             for op, operands, source in self.links
         ]
-        return Epilogue(view(self.out), links)
+        return Epilogue(view(self.out), links, self.is_planar)
 
     def __getitem__(self, region: Region) -> "Epilogue":
         return self.viewed(lambda array: view_of(array, region))
@@ -46,16 +49,19 @@ class Epilogue:
         return self.viewed(lambda array: array[..., part])
 
     def buffer(self, lane: Lane, link: int = 0) -> Array:
-        """A contiguous array in which to compute the value that a link takes, or else the result."""
+        """An array without gaps in which to compute the value that a link takes, or else the result."""
         dtype = self.links[link].source if link < len(self.links) else self.out.dtype
-        return (
-            self.out if self.out.flags.c_contiguous and dtype == self.out.dtype else lane.scratch(self.out.shape, dtype)
-        )
+        if dtype == self.out.dtype and planar.memory_order(self.out, self.is_planar).flags.c_contiguous:
+            return self.out
+        return planar.scratch(lane, self.out.shape, dtype, self.is_planar)
 
     def finish(self, lane: Lane, value: Array, is_donated: bool = True) -> None:
         """Apply the fused ops and store the result. `value` is overwritten if it `is_donated`."""
         if not self.links and value is not self.out:
             lane.copy(value, self.out)
+        if self.links and self.is_planar:
+            self._finish_planar(lane, value, is_donated)
+            return
         is_donated &= value.flags.c_contiguous
         for following, link in enumerate(self.links, 1):
             if following == len(self.links):
@@ -70,6 +76,14 @@ class Epilogue:
                 lane, link.op, [value if x is None else x for x in link.operands], target
             )
             value, is_donated = target, True
+
+    def _finish_planar(self, lane: Lane, value: Array, is_donated: bool) -> None:
+        """The fused ops see each row as one run, or NumPy would start its loop anew for each channel."""
+        result = self.out if planar.merged(self.out) is not None else self.buffer(lane, len(self.links))
+        rows = Epilogue(result, self.links).viewed(partial(planar.merged_operand, lane))
+        rows.finish(lane, rows.out if value is result else planar.merged_operand(lane, value), is_donated)
+        if result is not self.out:
+            lane.copy(result, self.out)
 
 
 def elementwise(step: Step, epilogue: Epilogue, x: Array) -> None:

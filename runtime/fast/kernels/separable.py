@@ -11,7 +11,7 @@ from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.fast.execution.memory import aligned_copy, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Step
-from tf2ir.runtime.fast.kernels import elementwise
+from tf2ir.runtime.fast.kernels import elementwise, planar
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 from tf2ir.runtime.fast.kernels.windows import AxisWindow, channels_last, fill_padded, padded, patches, reach
 from tf2ir.runtime.reference.arithmetic import extreme
@@ -28,11 +28,12 @@ def pool(step: Step, epilogue: Epilogue, op: ops.Pool, x: Array) -> str:
     size = TILE_ELEMENTS // (x.shape[-1] * math.prod(op.window.strides))
     cost = x.size * sum(op.size) / op.window.strides[0] * ELEMENT_NANOSECONDS
     for lane, region in step.tiles(epilogue.out.shape[:-1], max(size, epilogue.out.shape[-2]), cost):
-        tile, value = epilogue[region], padded(lane, x, reach(slides, region), padding)
+        tile, value = epilogue[region], padded(lane, x, reach(slides, region), padding, is_planar=epilogue.is_planar)
         for axis, slide in enumerate(slides):
             view = patches(value, with_item([AxisWindow(0, 1, 1)] * len(slides), axis, slide))
             taps = np.moveaxis(view_as(view, *view.shape[: x.ndim - 1], slide.taps, -1), -2, 0)
-            value = tile.buffer(lane) if axis == len(slides) - 1 else lane.scratch(taps.shape[1:], x.dtype)
+            is_last = axis == len(slides) - 1
+            value = tile.buffer(lane) if is_last else planar.scratch(lane, taps.shape[1:], x.dtype, tile.is_planar)
             if 2 <= slide.taps <= 4:
                 for index in range(1, slide.taps):
                     lane.call(combine, value if index > 1 else taps[0], taps[index], out=value)
@@ -55,15 +56,19 @@ def resize(step: Step, epilogue: Epilogue, op: ops.Resize, x: Array) -> str:
     x, epilogue = channels_last(x, op.layout), epilogue.viewed(lambda array: channels_last(array, op.layout))
     batch, height, width, channels = epilogue.out.shape
     (rows, row_weights), (columns, column_weights) = map(resize_taps, (op, op), x.shape[1:3], (height, width))
-    across = (2, columns.T, aligned_copy(column_weights.T[..., None].repeat(channels, 2).astype(x.dtype)))
+    is_planar, weights = epilogue.is_planar, column_weights.T[..., None].repeat(channels, 2).astype(x.dtype)
+    across = (3 if is_planar else 2, columns.T, aligned_copy(planar.memory_order(weights, is_planar)))
     cost = epilogue.nanoseconds * 2 * rows.shape[1]
     for lane, (images, part) in step.tiles((batch, height), TILE_ELEMENTS // (width * channels), cost):
         tile, first = epilogue[images, part], rows[part].min()
-        source = x[images, first : rows[part].max() + 1]
+        source = planar.in_order(lane, x[images, first : rows[part].max() + 1], is_planar)
+        source = planar.memory_order(source, is_planar)
         down = (1, rows[part].T - first, row_weights[part].T[..., None, None].astype(x.dtype))
         sooner, later = (down, across) if op.method == "cubic" else (across, down)  # as the reference kernel
         halfway = lane.scratch(with_item(source.shape, sooner[0], sooner[1].shape[1]), x.dtype)
-        tile.finish(lane, _interpolate(lane, _interpolate(lane, source, sooner, halfway), later, tile.buffer(lane)))
+        result = tile.buffer(lane)
+        _interpolate(lane, _interpolate(lane, source, sooner, halfway), later, planar.memory_order(result, is_planar))
+        tile.finish(lane, result)
     return f"{op.method} resize"
 
 

@@ -11,6 +11,7 @@ from tf2ir.ir.window import data_layout, reorder
 from tf2ir.runtime.fast.execution.memory import aligned_bytes, bytes_for, typed
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import Region, extent
+from tf2ir.runtime.fast.kernels import planar
 
 FRAME_ELEMENTS = 1 << 17
 """A padded buffer up to this size is kept with its margins: to fill them would take more calls than the copy."""
@@ -52,14 +53,16 @@ def fill_padded(lane: Lane, x: Array, region: Region, value: float, out: Array) 
     return out
 
 
-def padded(lane: Lane, x: Array, region: Region, value: float = 0, is_dense: bool = False) -> Array:
+def padded(
+    lane: Lane, x: Array, region: Region, value: float = 0, is_dense: bool = False, is_planar: bool = False
+) -> Array:
     """A region of `x` that may pass its bounds, to be read only. With `is_dense`, pixels have no gaps between."""
     source, position = real_elements(x, region)
     shape = (*extent(region), *x.shape[len(region) :])
     if source.shape == shape and (not is_dense or x.strides[-2:] == (x.shape[-1] * x.itemsize, x.itemsize)):
-        return source
-    if math.prod(shape) > FRAME_ELEMENTS:
-        return fill_padded(lane, x, region, value, lane.scratch(shape, x.dtype))
+        return planar.in_order(lane, source, is_planar)
+    if math.prod(shape) > FRAME_ELEMENTS or is_planar:
+        return fill_padded(lane, x, region, value, planar.scratch(lane, shape, x.dtype, is_planar))
     key = (shape, x.dtype, value, *((part.start, part.stop) for part in position))
     if key not in lane.frames:
         lane.frames[key] = typed(aligned_bytes(bytes_for(shape, x.dtype)), shape, x.dtype)

@@ -1,6 +1,7 @@
 """Weighs the forms of Winograd's method for one conv."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,9 +28,22 @@ class Choice(NamedTuple):
     upright: bool = False
 
 
+def fits(slides: Sequence[AxisWindow]) -> bool:
+    return len(slides) == 2 and all(slide.stride == slide.dilation == 1 for slide in slides)
+
+
+def rough_nanoseconds(pixels: int, kernel: Sequence[int], is_depthwise: bool) -> float:
+    """What the best choice costs, without the search: a third of the products, and the transforms."""
+    *taps, inputs, outputs = kernel
+    if is_depthwise:
+        return FIXED_NANOSECONDS + pixels * outputs * 3 * (sum(taps) + 1) * ELEMENT_NANOSECONDS
+    products = matmul.product_nanoseconds(pixels, math.prod(taps) * inputs, outputs) / 3
+    return FIXED_NANOSECONDS + products + pixels * (inputs + outputs) * 7 * ELEMENT_NANOSECONDS
+
+
 def choose(x: Array, kernel: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...]) -> Choice | None:
     """The cheapest transforms, if any apply. The kernel is [h, w, in, out], or [h, w, channels] if depthwise."""
-    if len(slides) != 2 or x.dtype != np.float32 or any((s.stride, s.dilation) != (1, 1) for s in slides):
+    if x.dtype != np.float32 or not fits(slides):
         return None
     if not np.isfinite(kernel).all() or not accuracy_fallback.all_windows_hold_data(x, slides, shape):
         return None

@@ -16,7 +16,8 @@ from tf2ir.runtime.fast.execution.step import Step, WeightCache
 from tf2ir.runtime.fast.kernels import lists
 from tf2ir.runtime.fast.kernels.elementwise import evaluate_into
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue, Link, elementwise
-from tf2ir.runtime.fast.planner import forks, layers
+from tf2ir.runtime.fast.kernels.planar import memory_order, stored_shape
+from tf2ir.runtime.fast.planner import forks, layers, orders
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.selection import scatter_in_place
 
@@ -39,17 +40,18 @@ class Plan:
         self.schedule = Schedule(threads)
         self.layers: list[PlannedLayer] = []
         self._weights: list[Array] = []
-        buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0)
-        self.inputs = [buffers.allocate_input(node, k < donated) for k, node in enumerate(graph.inputs.values())]
         positions = {node: position for position, node in enumerate(graph.nodes)}
         fused, fork = layers.fuse(graph), None
+        planar = orders.choose(graph, fused, lambda node: positions[node] in noisy)
+        buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0, planar.values)
+        self.inputs = [buffers.allocate_input(node, k < donated) for k, node in enumerate(graph.inputs.values())]
         for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
             if side and side.fork != fork:
                 fork = side.fork
                 buffers.end_step()
             head = layer[0]
             step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy)
-            kernel = _plan_layer(step, layer, buffers)
+            kernel = _plan_layer(step, layer, buffers, head in planar.layers)
             if kernel is not None:
                 self.schedule.end_step(side)
                 self.layers.append(PlannedLayer(positions[head], kernel))
@@ -64,10 +66,11 @@ class Plan:
 class _Buffers:
     """The array of each node, and the blocks of the arena that live nodes hold."""
 
-    def __init__(self, graph: Graph, delay: int) -> None:
+    def __init__(self, graph: Graph, delay: int, planar: Container[Node]) -> None:
         self.arena = Arena(sum(bytes_for(static_shape(x.shape), x.dtype) for x in graph.nodes if x.constant is None))
         self.arrays: dict[Node, Array] = {}
         self.homes = layers.find_homes(graph)
+        self._planar = planar
         self._blocks: dict[Node, Block | None] = {}
         self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
         self._reads.update(graph.outputs.values())
@@ -90,7 +93,9 @@ class _Buffers:
             nested.append(self.homes[nested[-1]].concat)
         outermost = nested.pop()
         if outermost not in self.arrays:
-            self._hold(outermost, *self.arena.allocate(static_shape(outermost.shape), outermost.dtype))
+            is_planar = outermost in self._planar
+            array, block = self.arena.allocate(stored_shape(static_shape(outermost.shape), is_planar), outermost.dtype)
+            self._hold(outermost, memory_order(array, is_planar), block)
         for part in reversed(nested):
             concat, region = self.homes[part]
             self.view(part, self.arrays[concat][region], concat)
@@ -127,7 +132,7 @@ class _Buffers:
             self.arena.free(blocks.pop())
 
 
-def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
+def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: bool) -> str | None:
     """Plan a layer's calls, and name its kernel. A layer that is a view or a constant has neither."""
     head, op = layer[0], layer[0].op
     operands = [buffers.arrays[operand] for operand in head.operands]
@@ -153,9 +158,10 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers) -> str | None:
         return f"plain {head.kind}"
     if layers.is_pointwise(op):
         source = head.operands[-1 if head.kind == "select" else 0]
-        elementwise(step, _epilogue(out, [source, *layer], buffers), broadcast_view(buffers.arrays[source], out.shape))
+        epilogue = _epilogue(out, [source, *layer], buffers, is_planar)
+        elementwise(step, epilogue, broadcast_view(buffers.arrays[source], out.shape))
         return "+".join(node.kind for node in layer)
-    kernel = layers.KERNELS[type(op)](step, _epilogue(out, layer, buffers), op, *operands)
+    kernel = layers.KERNELS[type(op)](step, _epilogue(out, layer, buffers, is_planar), op, *operands)
     return "+".join([kernel, *(node.kind for node in layer[1:])])
 
 
@@ -172,7 +178,7 @@ def _plan_view(step: Step, node: Node, x: Array, buffers: _Buffers) -> str | Non
     return "copy"
 
 
-def _epilogue(out: Array, chain: list[Node], buffers: _Buffers) -> Epilogue:
+def _epilogue(out: Array, chain: list[Node], buffers: _Buffers, is_planar: bool) -> Epilogue:
     """The epilogue that takes the first node's value through the others."""
 
     def operand(node: Node) -> Array:
@@ -182,7 +188,7 @@ def _epilogue(out: Array, chain: list[Node], buffers: _Buffers) -> Epilogue:
     links = [
         Link(node.op, [None if x is y else operand(x) for x in node.operands], y.dtype) for y, node in pairwise(chain)
     ]
-    return Epilogue(out, links)
+    return Epilogue(out, links, is_planar)
 
 
 def _put(node: Node, indices: Array, items: Array, out: Array) -> None:

@@ -5,7 +5,7 @@ import pytest
 
 import tf2ir
 from tf2ir.ir import Builder, Window
-from tf2ir.runtime.fast.kernels import depthwise
+from tf2ir.runtime.fast.kernels import conv, depthwise
 from tf2ir.runtime.reference import interpret
 
 LAYERS = {
@@ -14,12 +14,16 @@ LAYERS = {
     "winograd, in upright strips": ((1, 7, 64, 64), 1, 30),
     "depthwise winograd": ((7, 7, 1, 32), 32, 28),
     "wide im2col": ((3, 3, 3, 3), 1, 64),
+    "planar depthwise": ((3, 3, 1, 8), 8, 30),
+    "planar conv": ((5, 5, 4, 2), 1, 30),
 }
 
 
 @pytest.fixture(autouse=True)
-def slow_direct_depthwise(monkeypatch):
+def costs_that_favour_the_kernel(kernel, monkeypatch):
     monkeypatch.setattr(depthwise, "TAP_NANOSECONDS", 10)
+    gain, extra = conv.planar_gain, 1e9 if kernel.startswith("planar") else -1e9
+    monkeypatch.setattr(conv, "planar_gain", lambda *layer: gain(*layer) + extra)
 
 
 def network(kernel, ending):
@@ -60,4 +64,4 @@ def test_a_region_of_zeros_gives_zeros(kernel):
 @pytest.mark.parametrize("kernel", LAYERS)
 def test_no_noise_reaches_a_step_unmixed(kernel):
     graph, data = network(kernel, lambda b, y, head: b.reduce("argmax", y, [3]))
-    assert tf2ir.compile(graph).profile({"x": data})[0].kernel in ("im2col", "depthwise")
+    assert tf2ir.compile(graph).profile({"x": data})[0].kernel in ("im2col", "depthwise", "planar conv")

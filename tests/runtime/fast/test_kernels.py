@@ -12,7 +12,8 @@ from tests.support.random_ir import ALL_KINDS, RandomGraph
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.window import data_layout, kernel_layout
-from tf2ir.runtime.fast.kernels import winograd_choice
+from tf2ir.runtime.fast.kernels import conv, winograd_choice
+from tf2ir.runtime.fast.planner import orders
 from tf2ir.runtime.reference import interpret
 
 CASES = rounds(25)
@@ -34,6 +35,10 @@ class Problem:
 
     def weights(self, *shape):
         return self.b.constant(self.rng.normal(size=shape), self.dtype)
+
+    def gentle_weights(self, *shape):
+        """A chain of such layers keeps its values near 1."""
+        return self.b.constant(self.rng.normal(size=shape) / math.sqrt(math.prod(shape[:-1])), self.dtype)
 
     def image(self, lengths, channels):
         """An input and its layout. It may be a view with gaps, as a slice of a wider one is."""
@@ -64,6 +69,36 @@ class Problem:
         x, layout = self.image(self.picks(range(7, 24), 2), groups * inputs)
         kernel = self.weights(*taps, inputs, groups * outputs)
         return self.b.conv(x, kernel, Window.of(2, pads=pads), layout, "HWIO", groups)
+
+    def image_layers(self):
+        """A conv, and what may follow it on planar rows."""
+        b, (x, layout) = self.b, self.image(self.picks([9, 10, 13, 16], 2), self.pick([1, 3, 8]))
+        x = b.transpose(x, [layout.index(axis) for axis in "NHWC"])
+        for kind in ["conv", *self.picks(["conv", "depthwise", "depthwise", "pool", "resize", "block", "gate"], 3)]:
+            channels, taps = x.shape[3], self.picks([1, 2, 3, 3, 5], 2)
+            strides, dilations, spacings = (self.picks(self.pick([[1], [1], [1, 2], [2, 3]]), 2) for _ in range(3))
+            pads = [self.pick([(k // 2, k // 2), (0, k - 1), (k + 2, k), (-1, 2 * k)]) for k in taps]
+            window = Window.of(2, strides, pads, dilations, self.pick([spacings, (1, 1)]))
+            if min(x.shape[1:3]) < 9:
+                break
+            if kind == "conv":
+                x = b.conv(x, self.gentle_weights(*taps, channels, self.pick([1, 2, 7, 12])), window)
+            elif kind == "depthwise":
+                x = b.add(
+                    b.conv(x, self.gentle_weights(*taps, 1, channels), window, groups=channels),
+                    self.weights(1, 1, 1, 1),
+                )
+            elif kind == "pool":
+                window = Window.of(2, strides, [(k // 2, 0) for k in taps])
+                x = b.apply(ops.Pool(self.pick(["max", "mean"]), tuple(taps), window, "NHWC"), x)
+            elif kind == "resize":
+                x = b.apply(ops.Resize(self.pick(["nearest", "linear", "cubic"]), "half_pixel", (11, 20), "NHWC"), x)
+            elif kind == "block":
+                wider = b.conv(x, self.gentle_weights(1, 1, channels, channels + 2))
+                x = b.concat([b.add(wider, b.pad(x, [(0, 0)] * 3 + [(0, 2)])), x], 3)
+            else:
+                x = b.mul(x, b.reduce("mean", x, self.pick([[1, 2], [3]])))
+        return x
 
     def dot(self):
         depth, columns = self.pick([1, 7, 64]), self.pick([1, 10, 96, 200])
@@ -157,6 +192,20 @@ def test_each_form_of_winograds_method_whatever_it_costs(form, tuning, monkeypat
     assert taken == {3, 4}  # depthwise and dense
 
 
+def test_planar_rows_whatever_they_cost(tuning, monkeypatch):
+    gain = conv.planar_gain
+    monkeypatch.setattr(conv, "planar_gain", lambda *layer: gain(*layer) + 1e9)
+    taken = set()
+    for seed in range(CASES):
+        monkeypatch.setattr(orders, "MIN_WIDTH", (1, 1, 10)[seed % 3])
+        problem = Problem(seed)
+        graph = problem.finish(problem.image_layers())
+        print(seed, repr(graph))
+        assert_fast_is_plain(graph, random_feeds(graph, seed), threads=1 + seed // 3 % 3)
+        taken.update(layer.kernel.split("+")[0] for layer in tf2ir.compile(graph).profile(random_feeds(graph)))
+    assert {"planar conv", "planar depthwise", "planar conv by phase"} <= taken
+
+
 def test_random_graphs(tuning):
     for seed in range(CASES):
         graph = RandomGraph(seed).grow(14, ALL_KINDS)
@@ -173,6 +222,7 @@ def test_random_graphs(tuning):
         ("grouped im2col", 14, (3, 3, 4, 32), 8, {}),
         ("winograd", 28, (3, 3, 128, 128), 1, {"pads": [(1, 1)] * 2}),
         ("depthwise", 28, (3, 3, 1, 96), 96, {"strides": (2, 2)}),
+        ("depthwise", 131, (3, 3, 1, 16), 16, {"pads": [(1, 1)] * 2}),  # a prime width
         ("depthwise winograd", 14, (7, 7, 1, 384), 384, {"pads": [(3, 3)] * 2}),
         ("by phase", 14, (4, 4, 16, 16), 1, {"pads": [(2, 2)] * 2, "input_dilations": (2, 2)}),
     ],

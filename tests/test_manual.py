@@ -100,7 +100,7 @@ def test_the_architecture_shows_real_paths_and_graphs(small_model):
     assert [path for path in re.findall(r"`([\w/]+(?:/|\.py))`", page) if f"/{path}" not in paths] == []
     steps = re.findall(r"^   ```text\n(.*?)\n   ```", page, re.DOTALL | re.MULTILINE)
     for lines, optimize in zip(steps, (False, True), strict=True):
-        printed = str(tf2ir.convert("model.pb", optimize=optimize))
+        printed = str(tf2ir.convert("model.pbtxt", optimize=optimize))
         assert [line for line in lines.splitlines() if line.strip().removesuffix("...)") not in printed] == []
 
 
@@ -133,6 +133,8 @@ def test_the_command_line_example(tmp_path, small_model_scores):
     subprocess.run(["sh", ROOT / "examples/command_line.sh", tmp_path], check=True, env={**os.environ, "PATH": path})
     assert_close(np.load(tmp_path / "scores.npz")["scores:0"], small_model_scores)
     assert (tmp_path / "model.onnx").exists()
+    graph = tf2ir.convert(tmp_path / "model.pb", outputs=["features:0", "scores:0"])
+    assert_close(tf2ir.run(graph, {"image:0": np.load(tmp_path / "image.npy")})["scores:0"], small_model_scores)
 
 
 def example(name):

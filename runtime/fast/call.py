@@ -1,15 +1,25 @@
 """What one call of a program runs with: its threads, the plans that no other call is using, and perhaps a profile."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
-
-from tf2ir.runtime.fast.planner.plan import Plan
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 MAX_IDLE_PLANS = 32
 MAX_IDLE_BYTES = 1 << 30
 """Past the first for one segment, or the second in all, the plans that were used longest ago are dropped."""
+
+
+class HoldsMemory(Protocol):
+    size: int
+
+
+P = TypeVar("P", bound=HoldsMemory)
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+PlanKey: TypeAlias = tuple[object, Hashable]
+"""The segment or the layer, and the sizes."""
 
 
 class LayerTime(NamedTuple):
@@ -21,25 +31,27 @@ class LayerTime(NamedTuple):
     seconds: float
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     threads: int
-    idle: dict[tuple[object, Hashable], list[Plan]]
-    """By segment and sizes, the last used last. Each change is one atomic step, so no lock can outlive a fork."""
+    idle: dict[PlanKey, list[Any]]
+    """The last used come last. Each change is one atomic step, so no lock can outlive a fork."""
     profile: dict[Hashable, LayerTime] | None = None
 
-    @contextmanager
-    def plan(self, segment: object, sizes: Hashable, make: Callable[[], Plan]) -> Iterator[Plan]:
-        """Takes a plan out while it is used. One whose run fails is dropped."""
-        key = segment, sizes
+    def with_plan(self, key: PlanKey, make: Callable[[], P], work: Callable[[P, *Ts], T], *arguments: *Ts) -> T:
+        """Takes a plan out while `work` uses it. One whose run fails is dropped."""
         try:
             plan, is_new = self.idle[key].pop(), False
         except LookupError:
-            plan, is_new = make(), True
-        yield plan
+            is_new = True
+        if is_new:
+            plan = make()
+        result = work(plan, *arguments)
         self.idle[key] = plans = self.idle.pop(key, [])
         plans.append(plan)
         if is_new:
             self._drop_old_plans()
+        return result
 
     def _drop_old_plans(self) -> None:
         """One call runs a segment on up to three counts of items, whose plans always stay."""

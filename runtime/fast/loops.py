@@ -10,7 +10,6 @@ from tf2ir.ir.ops.control import Loop
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.fast.call import Call
 from tf2ir.runtime.fast.execution.memory import new_array, span_of
-from tf2ir.runtime.fast.execution.thread_pool import run_alone
 from tf2ir.runtime.fast.planner.partition import is_cut
 from tf2ir.runtime.fast.planner.plan import Plan
 from tf2ir.runtime.fast.segment import Segment
@@ -28,15 +27,13 @@ def run(op: Loop, body: Segment, operands: Sequence[Array], sizes: Mapping[str, 
     length = static(substitute(op.length, sizes)) if isinstance(op, ops.Scan) else None
     # A body that never runs need not fit the sizes.
     if operands[0] if length is None else length:
-        workload = body.workload(sizes)
-        side_by_side, last = workload.jobs(call.threads)
-        if not side_by_side:
-            with body.plan(workload, last[0], call) as plan:
-                return _iterations(op, plan, operands, length)
+        workload = body.workload(sizes, call)
+        if not workload.side_by_side:
+            return body.with_plan(workload, workload.last[0], call, _iterations, op, operands, length)
     return run_control(op, operands, sizes, lambda _, arrays, known: body(arrays, known, call))
 
 
-def _iterations(op: Loop, plan: Plan, operands: Sequence[Array], length: int | None) -> tuple[Array, ...]:
+def _iterations(plan: Plan, op: Loop, operands: Sequence[Array], length: int | None) -> tuple[Array, ...]:
     count = op.carried_count
     scanned = range(count, count + (op.scanned if isinstance(op, ops.Scan) else 0))
     for index, (buffer, operand) in enumerate(zip(plan.inputs, operands, strict=True)):
@@ -45,7 +42,7 @@ def _iterations(op: Loop, plan: Plan, operands: Sequence[Array], length: int | N
     carried, items = plan.inputs[:count], plan.outputs[count:]
     stacks = [new_array((length or 0, *item.shape), item.dtype) for item in items]
     reads, writes = [(plan.inputs[k], operands[k]) for k in scanned], list(zip(stacks, items, strict=True))
-    calls, moves = plan.schedule.calls(), _moves(carried, plan.outputs[:count])
+    calls, moves = plan.calls, _moves(carried, plan.outputs[:count])
 
     def go_round() -> None:
         step = 0
@@ -60,7 +57,7 @@ def _iterations(op: Loop, plan: Plan, operands: Sequence[Array], length: int | N
                 target[...] = source
             step += 1
 
-    run_alone(go_round)
+    go_round()
     return (*(np.array(x) for x in carried), *stacks)
 
 

@@ -14,13 +14,13 @@ from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.decompose import Target, lower
 from tf2ir.passes.rounding import Rounding
-from tf2ir.runtime.fast.call import Call, LayerTime
+from tf2ir.runtime.fast.binding import Binding
+from tf2ir.runtime.fast.call import Call, LayerTime, PlanKey
 from tf2ir.runtime.fast.early_sizes import EarlySizes
-from tf2ir.runtime.fast.execution.interrupts import keeping_numpy_settings
+from tf2ir.runtime.fast.execution.numpy_settings import keeping_numpy_settings, with_plan_settings
 from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
 from tf2ir.runtime.fast.planner import layers
 from tf2ir.runtime.fast.planner.partition import is_cut
-from tf2ir.runtime.fast.planner.plan import Plan
 from tf2ir.runtime.fast.segment import Segment
 from tf2ir.runtime.fast.stages import Stages
 from tf2ir.runtime.reference import KERNELS, bind, interpret, trace
@@ -40,12 +40,14 @@ class Program:
             raise UsageError(f"threads must be a positive integer or None, not {threads!r}")
         self.graph = graph
         self._threads = threads
-        self._runner = None
-        if not reference:
-            self._all_sizes = EarlySizes(layers.prepare(graph))
-            self._runner = _runner(self._all_sizes.graph)
-        self._lowered = lower(graph, Target("NumPy", has=_has_reference_kernel)) if reference else graph
-        self._idle: dict[tuple[object, Hashable], list[Plan]] = {}
+        self._runner: Segment | Stages | None = None
+        if reference:
+            self._lowered = lower(graph, Target("NumPy", has=_has_reference_kernel))
+        else:
+            all_sizes = EarlySizes(layers.prepare(graph))
+            self._binding, self._runner = Binding(graph, all_sizes), _runner(all_sizes.graph)
+        self._outputs = list(graph.outputs)
+        self._idle: dict[PlanKey, list[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.graph, self._threads, self._runner is None)
@@ -54,7 +56,9 @@ class Program:
         return f"<Program of {self.graph!r}>"
 
     def __call__(self, feeds: Feeds) -> dict[str, Array]:
-        return keeping_numpy_settings(lambda: self._run(feeds, None))
+        if self._runner is None:
+            return keeping_numpy_settings(lambda: self._interpret(feeds))
+        return with_plan_settings(with_single_threaded_blas, self._run, feeds, None)
 
     def profile(self, feeds: Feeds) -> list[LayerTime]:
         """The time of each layer, in the order in which they run: the median of a few runs, after one to warm up.
@@ -62,40 +66,39 @@ class Program:
         A layer holds the ops that are fused to it. Reshapes and other views take no time, and are left out. A loop
         is one layer.
         """
-        return keeping_numpy_settings(lambda: self._profile(feeds))
-
-    def _profile(self, feeds: Feeds) -> list[LayerTime]:
         if self._runner is None:
-            return list(_reference_profile(self._lowered, feeds))
+            return keeping_numpy_settings(lambda: list(_reference_profile(self._lowered, feeds)))
         runs: list[dict[Hashable, LayerTime]] = [{} for _ in range(1 + PROFILED_RUNS)]
         for lines in runs:
-            self._run(feeds, lines)
+            with_plan_settings(with_single_threaded_blas, self._run, feeds, lines)
         return [line._replace(seconds=median(run[key].seconds for run in runs[1:])) for key, line in runs[0].items()]
 
-    def _run(self, feeds: Feeds, profile: dict[Hashable, LayerTime] | None) -> dict[str, Array]:
-        arrays, sizes = bind(self.graph, feeds)
-
-        def run_plans(default_threads: int) -> list[Array]:
-            assert self._runner is not None
-            call = Call(self._threads or default_threads, self._idle, profile)
-            with np.errstate(all="ignore"):
-                return self._runner(list(arrays.values()), self._all_sizes(sizes), call)
-
+    def _interpret(self, feeds: Feeds) -> dict[str, Array]:
         try:
-            if self._runner is None:
-                return interpret(self._lowered, arrays)
-            results = with_single_threaded_blas(run_plans)
-            if isinstance(self._runner, Stages):
-                results = [np.array(result, order="C") for result in results]
-        except InvalidGraphError:
+            return interpret(self._lowered, feeds)
+        except (InvalidGraphError, MemoryError) as error:
+            raise self._explained(error, feeds) from None
+
+    def _run(self, default_threads: int, feeds: Feeds, profile: dict[Hashable, LayerTime] | None) -> dict[str, Array]:
+        assert self._runner is not None
+        try:
+            arrays, sizes = self._binding.arrays_and_sizes(feeds)
+            results = self._runner(arrays, sizes, Call(self._threads or default_threads, self._idle, profile))
+            if type(self._runner) is Stages:
+                results = list(map(np.ndarray.copy, results))
+        except (InvalidGraphError, MemoryError) as error:
+            raise self._explained(error, feeds) from None
+        return dict(zip(self._outputs, results))  # noqa: B905 (A strict `zip` takes twice as long to start.)
+
+    def _explained(self, error: Exception, feeds: Feeds) -> Exception:
+        arrays, sizes = bind(self.graph, feeds)
+        if isinstance(error, InvalidGraphError):
             specialize(self.graph, sizes)  # whose message names the caller's own nodes
-            raise
-        except MemoryError as error:
-            shapes = {name: list(array.shape) for name, array in arrays.items()}
-            raise ConversionError(
-                f"there is not enough memory to run the model on {shapes} ({error}); feed smaller inputs"
-            ) from None
-        return dict(zip(self.graph.outputs, results, strict=True))
+            return error
+        shapes = {name: list(array.shape) for name, array in arrays.items()}
+        return ConversionError(
+            f"there is not enough memory to run the model on {shapes} ({error}); feed smaller inputs"
+        )
 
 
 def _runner(graph: Graph) -> Segment | Stages:

@@ -2,19 +2,25 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from functools import lru_cache, partial
+from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.rewriting import specialize
-from tf2ir.ir.tensor_type import Array, static_shape
+from tf2ir.ir.tensor_type import Array, static, static_shape
 from tf2ir.runtime.fast.call import MAX_IDLE_PLANS, Call, LayerTime
-from tf2ir.runtime.fast.execution.memory import new_array
+from tf2ir.runtime.fast.execution.memory import new_array, require_memory
 from tf2ir.runtime.fast.execution.step import WeightCache
 from tf2ir.runtime.fast.execution.thread_pool import run_together
 from tf2ir.runtime.fast.planner.batches import Job, Workload
 from tf2ir.runtime.fast.planner.plan import Plan
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class Segment:
@@ -26,37 +32,42 @@ class Segment:
         self._workloads = lru_cache(MAX_IDLE_PLANS)(partial(_workload, graph, self._names))
         self._weights: WeightCache = WeakValueDictionary()
 
-    def workload(self, sizes: Mapping[str, int]) -> Workload:
-        return self._workloads(*[sizes[name] for name in self._names])
+    def workload(self, sizes: Mapping[str, int], call: Call) -> Workload:
+        return self._workloads(call.threads, *map(sizes.__getitem__, self._names))
 
-    def plan(self, workload: Workload, job: Job, call: Call) -> AbstractContextManager[Plan]:
+    def with_plan(self, workload: Workload, job: Job, call: Call, work: Callable[[Plan, *Ts], T], *given: *Ts) -> T:
         def make() -> Plan:
             return Plan(workload.graph_of(job), job.threads, self._weights, self._noisy, self._donated)
 
-        return call.plan(self, workload.key(job), make)
+        return call.with_plan((self, job.key), make, work, *given)
 
     def __call__(self, arrays: Sequence[Array], sizes: Mapping[str, int], call: Call) -> list[Array]:
         """New arrays of the outputs, for the inputs. Both are in order."""
-        workload = self.workload(sizes)
+        workload = self.workload(sizes, call)
+        if workload.side_by_side or call.profile is not None:
+            return self._job_by_job(workload, arrays, call)
+        return self.with_plan(workload, workload.last[0], call, _run_whole, arrays)
+
+    def _job_by_job(self, workload: Workload, arrays: Sequence[Array], call: Call) -> list[Array]:
         results = [new_array(static_shape(x.shape), x.dtype) for x in workload.graph.outputs.values()]
+
+        def run(plan: Plan, job: Job, sharers: int) -> None:
+            plan.fill(workload.part(arrays, job))
+            if call.profile is None:
+                plan.run()
+            else:
+                self._time(workload.graph, plan, sharers, call)
+            for part, buffer in zip(workload.part(results, job), plan.outputs, strict=True):
+                part[...] = buffer
 
         def work(queue: deque[Job], sharers: int) -> None:
             for job in _drained(queue):
-                with self.plan(workload, job, call) as plan:
-                    for buffer, array in zip(plan.inputs, workload.part(arrays, job), strict=True):
-                        buffer[...] = array
-                    if call.profile is None:
-                        plan.schedule.run()
-                    else:
-                        self._time(workload.graph, plan, sharers, call)
-                    for part, buffer in zip(workload.part(results, job), plan.outputs, strict=True):
-                        part[...] = buffer
+                self.with_plan(workload, job, call, run, job, sharers)
 
-        side_by_side, last = map(deque, workload.jobs(call.threads))
-        if side_by_side:
+        if side_by_side := deque(workload.side_by_side):
             workers = call.threads if call.profile is None else 1
             run_together([partial(work, side_by_side, call.threads)] * workers, side_by_side.clear)
-        work(last, 1)
+        work(deque(workload.last), 1)
         return results
 
     def _time(self, graph: Graph, plan: Plan, sharers: int, call: Call) -> None:
@@ -65,8 +76,17 @@ class Segment:
             call.record((self, position), LayerTime(node.origin.name, kernel, static_shape(node.shape), share))
 
 
-def _workload(graph: Graph, names: Sequence[str], *values: int) -> Workload:
-    return Workload(specialize(graph, dict(zip(names, values, strict=True))), values)
+def _run_whole(plan: Plan, arrays: Sequence[Array]) -> list[Array]:
+    plan.fill(arrays)
+    plan.run()
+    return list(map(np.ndarray.copy, plan.outputs))
+
+
+def _workload(graph: Graph, names: Sequence[str], threads: int, *values: int) -> Workload:
+    graph = specialize(graph, dict(zip(names, values, strict=True)))
+    for output in graph.outputs.values():  # A plan has no buffer for one that is a broadcast.
+        require_memory(static(output.type.size) * output.dtype.itemsize)
+    return Workload(graph, values, threads)
 
 
 def _drained(queue: deque[Job]) -> Iterator[Job]:

@@ -169,7 +169,7 @@ def _single(node: Node, kernel: Callable[..., Any]) -> Runner:
 def _timed(node: Node, run: Runner, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> Any:
     """A loop is one line of the profile."""
     start = time.perf_counter()
-    value = run(operands, sizes, call._replace(profile=None))
+    value = run(operands, sizes, Call(call.threads, call.idle))
     if not isinstance(node.op, ops.Result):
         shape = (value[0] if isinstance(value, tuple) else value).shape
         call.record(node, LayerTime(node.origin.name, node.kind, shape, time.perf_counter() - start))

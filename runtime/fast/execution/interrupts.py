@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-import numpy as np
-
 T = TypeVar("T")
 
 
@@ -24,14 +22,3 @@ def with_cleanup(work: Callable[[], T], cleanup: Callable[[], object]) -> T:
     finally:
         if not is_clean:
             cleanup()
-
-
-def keeping_numpy_settings(work: Callable[[], T]) -> T:
-    """An interrupt can skip the end of any `np.errstate` within, which would silence the caller's warnings for good."""
-    handling, buffer_size = np.geterr(), np.getbufsize()
-    try:
-        return work()
-    except BaseException:
-        np.seterr(**handling)
-        np.setbufsize(buffer_size)
-        raise

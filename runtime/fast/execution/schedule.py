@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2ir.ir.tensor_type import Array, DType
+from tf2ir.runtime.fast.execution.calls import Work, assign, bound
 from tf2ir.runtime.fast.execution.memory import HUGE_PAGE, aligned_bytes, bytes_for, span_of, typed
 from tf2ir.runtime.fast.execution.thread_pool import AbandonedError, run_together, stay_awake
 
@@ -35,7 +36,7 @@ class Share:
     """What one thread does in one step, and the addresses that it reads and writes."""
 
     step: int
-    calls: list[Callable[[], object]] = field(default_factory=list)
+    calls: list[Work] = field(default_factory=list)
     reads: list[Span] = field(default_factory=list)
     writes: list[Span] = field(default_factory=list)
 
@@ -72,7 +73,7 @@ class Lane:
 
     def call(self, function: Callable[..., object], *arguments: object, out: Array, **options: object) -> Array:
         """Record `function(*arguments, out=out, **options)`, which may write nothing but `out`."""
-        self.share.calls.append(partial(function, *arguments, out=out, **options))
+        self.share.calls.append(bound(function, *arguments, out=out, **options))
         if not self._is_alone:
             self.share.writes.append(span_of(out))
             for argument in arguments:
@@ -81,7 +82,7 @@ class Lane:
         return out
 
     def copy(self, source: Array | float, out: Array) -> Array:
-        return self.call(_assign, source, out=out)
+        return self.call(assign, source, out=out)
 
     def scratch(self, shape: Sequence[int], dtype: DType) -> Array:
         """A buffer that lasts until `scratch_used` is set back, as it is for each tile."""
@@ -91,10 +92,6 @@ class Lane:
             self._scratch = aligned_bytes(max(wanted, 2 * HUGE_PAGE) if wanted > HUGE_PAGE // 16 else wanted)
         self.scratch_used += size
         return typed(self._scratch[self.scratch_used - size :], shape, dtype)
-
-
-def _assign(source: Array | float, out: Array) -> None:
-    out[...] = source
 
 
 def _wait(signals: SimpleQueue[bool]) -> None:
@@ -144,17 +141,17 @@ class Schedule:
                 self._awaited[other, lane] = earlier.step
                 return
 
-    def run(self) -> None:
+    def calls(self) -> list[Work]:
+        """What a run comes to."""
+
         def follow(lane: Lane) -> None:
             for share in lane.shares:
                 for call in share.calls:
                     call()
 
-        self._run(follow)
-
-    def calls(self) -> list[Callable[[], object]]:
-        """What a run comes to, for a caller that runs it again and again."""
-        return [call for share in self.lanes[0].shares for call in share.calls] if len(self.lanes) == 1 else [self.run]
+        if any(lane.shares for lane in self.lanes[1:]):
+            return [partial(self._run, follow)]
+        return [call for share in self.lanes[0].shares for call in share.calls]
 
     def time_steps(self) -> Array:
         """Run, and give the seconds by which each step delays the end. A fork's are divided by how long each took."""

@@ -15,19 +15,16 @@ from threading import RLock
 
 import numpy as np
 
+from tf2ir.runtime.fast.execution.calls import Work
 from tf2ir.runtime.fast.execution.interrupts import with_cleanup
+from tf2ir.runtime.fast.execution.numpy_settings import with_plan_settings
 from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
-
-UFUNC_BUFFER_ELEMENTS = 1024
-"""NumPy copies an operand whose rows are shorter than its buffer. With the default, that doubles a bias's cost."""
 
 POLLS = 6
 """A thread looks for its signal this often before it sleeps, since most waits are shorter than waking up takes."""
 
 _PASTIME = np.ones(2000)
 """Its sine fills about 20 microseconds between two looks, and leaves the interpreter's lock to the other threads."""
-
-Work = Callable[[], object]
 
 
 class AbandonedError(Exception):
@@ -85,23 +82,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_end_idle_helpers, after_in_child=_IDLE.clear)
 
 
-def run_alone(job: Work) -> None:
-    """Run a job on this thread, with the settings of NumPy that plans want."""
-    usual = np.setbufsize(UFUNC_BUFFER_ELEMENTS)
-    try:
-        with np.errstate(all="ignore"):
-            job()
-    finally:
-        np.setbufsize(usual)
-
-
 def run_together(jobs: Sequence[Work], abandon: Work) -> None:
     """Run the first job on this thread and each other on a helper. If one fails, `abandon` must make all return.
 
-    However it ends, no job is running then, and none starts later.
+    However it ends, no job is running then, and none starts later. Helpers take on the settings of NumPy and
+    BLAS that the caller of a plan has already.
     """
     if len(jobs) == 1:
-        return run_alone(jobs[0])
+        jobs[0]()
+        return
     errors: list[BaseException] = []
     done: SimpleQueue[None] = SimpleQueue()
     # A helper has its job's lock while it works. By taking that, the caller waits for the job or calls it off.
@@ -110,7 +99,7 @@ def run_together(jobs: Sequence[Work], abandon: Work) -> None:
     def assist(job: Work, claim: _thread.RLock) -> None:
         if claim.acquire(blocking=False):
             try:
-                with_single_threaded_blas(lambda _: run_alone(job))
+                with_single_threaded_blas(lambda _: with_plan_settings(job))
             except BaseException as error:
                 errors.append(error)
                 abandon()
@@ -120,7 +109,7 @@ def run_together(jobs: Sequence[Work], abandon: Work) -> None:
         for job, claim in zip(jobs[1:], claims, strict=True):
             _hand_over(partial(assist, job, claim), done)
         with suppress(AbandonedError):
-            run_alone(jobs[0])
+            jobs[0]()
         for _ in claims:
             stay_awake(lambda: not done.empty())
             done.get()

@@ -7,12 +7,13 @@ OpenBLAS's threads are at work also hangs them.
 import os
 from collections.abc import Callable
 from threading import RLock, get_ident
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from tf2ir.runtime.fast.execution.blas import ThreadCount, thread_counts
 from tf2ir.runtime.fast.execution.interrupts import with_cleanup
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 MAX_DEFAULT_THREADS = 8
 """Every NumPy call starts and ends under the interpreter's lock, so more threads mostly wait for each other."""
@@ -38,27 +39,30 @@ class _BlasLimit:
         """The lowered counts, by library and by the thread that owns them, if one does."""
 
     def hold(self) -> int:
-        """Gives the number of threads that BLAS would use otherwise."""
-        counts, thread, usual = thread_counts(), get_ident(), []
+        """Gives the number of threads that BLAS would use otherwise, up to `MAX_DEFAULT_THREADS`."""
+        thread, fewest = get_ident(), 0
         with self._lock:
             self._holders.add(thread)
-            for library, count in counts.items():
+            for library, count in thread_counts().items():
                 key = library, None if count.is_shared else thread
-                if (present := count.get()) > 1:
-                    self._usual[key] = count, present
+                if (usual := count.get()) > 1:
+                    self._usual[key] = count, usual
                     count.set(1)
-                usual.append(self._usual[key][1] if key in self._usual else 1)
-        return min(usual, default=0) or _allowed_cores()
+                else:
+                    usual = self._usual[key][1] if key in self._usual else 1
+                if not fewest or usual < fewest:
+                    fewest = usual
+        return min(fewest or _allowed_cores(), MAX_DEFAULT_THREADS)
 
     def release(self) -> None:
         thread = get_ident()
         with self._lock:
             self._holders.discard(thread)
-            for (library, owner), (count, usual) in list(self._usual.items()):
-                if owner == thread or (owner is None and not self._holders):
+            for key, (count, usual) in self._usual.copy().items():
+                if key[1] == thread or (key[1] is None and not self._holders):
                     if not count.is_shared or count.get() == 1:  # A count that the host has set meanwhile stays.
                         count.set(usual)
-                    self._usual.pop((library, owner), None)
+                    self._usual.pop(key, None)
 
     def unlock(self) -> None:
         """An interrupt at the edge of a `with` block can leave the lock taken."""
@@ -76,10 +80,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_LIMIT.forget_other_threads)
 
 
-def with_single_threaded_blas(work: Callable[[int], T]) -> T:
-    """`work` is told how many threads to use by default: as many as BLAS may, so that the host's limits apply."""
+def with_single_threaded_blas(work: Callable[[int, *Ts], T], *arguments: *Ts) -> T:
+    """`work` is first told how many threads to use by default: as many as BLAS may, so that the host's limits apply."""
     try:
-        return with_cleanup(lambda: work(min(_LIMIT.hold(), MAX_DEFAULT_THREADS)), _LIMIT.release)
+        return with_cleanup(lambda: work(_LIMIT.hold(), *arguments), _LIMIT.release)
     except BaseException:
         _LIMIT.unlock()
         raise

@@ -24,32 +24,39 @@ class Job(NamedTuple):
 
     items: slice
     threads: int
+    key: Hashable
+    """Equal for jobs that one plan can run."""
 
 
 class Workload:
-    """A graph of known sizes, and the jobs in which it runs."""
+    """A graph of known sizes, and the jobs in which it runs: some of one thread side by side, then perhaps one more."""
 
-    def __init__(self, graph: Graph, sizes: tuple[int, ...]) -> None:
+    def __init__(self, graph: Graph, sizes: tuple[int, ...], threads: int) -> None:
         self.graph, self._sizes = graph, sizes
         self._batch = _separable_batch(graph) or 1
         computed = [node for node in graph.nodes if node.operands]
         self._largest = max((static(node.type.size) for node in computed), default=0)
         self._nanoseconds = sum(map(nanoseconds, computed))
         self._layers = sum(not isinstance(node.op, ops.Elementwise | ops.Reshape) for node in computed) or 1
+        self.side_by_side, self.last = self._jobs(threads)
 
-    def jobs(self, threads: int) -> tuple[list[Job], list[Job]]:
-        """Jobs of one thread that run side by side, and what is left to run after them."""
+    def _job(self, items: slice, threads: int) -> Job:
+        return Job(items, threads, (self._sizes, items.stop - items.start, threads))
+
+    def _jobs(self, threads: int) -> tuple[list[Job], list[Job]]:
         batch = self._batch
         if self._nanoseconds < MIN_THREADED_NANOSECONDS and self._largest <= CHUNK_ELEMENTS:
-            return [], [Job(slice(0, batch), 1)]
+            return [], [self._job(slice(0, batch), 1)]
         chunk = max(1, CHUNK_ELEMENTS * batch // max(self._largest, 1))
         # Where items are large, an odd one out is shared among the threads rather than left to one.
         shared = batch % threads if batch < 8 * threads else 0
         count = min(batch - shared, math.ceil((batch - shared) / (chunk * threads)) * threads)
-        side_by_side = [Job(items, 1) for items in even_parts(batch - shared, count)]
+        side_by_side = [self._job(items, 1) for items in even_parts(batch - shared, count)]
         work = self._nanoseconds * shared / batch
         pays = work > max(MIN_THREADED_NANOSECONDS, self._layers * MIN_THREADED_LAYER_NANOSECONDS)
-        return side_by_side, [Job(slice(batch - shared, batch), threads if pays else 1)] if shared else []
+        if len(side_by_side) == 1 and not shared:
+            return [], side_by_side
+        return side_by_side, [self._job(slice(batch - shared, batch), threads if pays else 1)] if shared else []
 
     def part(self, arrays: Sequence[Array], job: Job) -> Sequence[Array]:
         """A job's part of the inputs or the outputs."""
@@ -57,10 +64,6 @@ class Workload:
             return arrays
         start, stop = job.items.start, job.items.stop
         return [x[len(x) // self._batch * start : len(x) // self._batch * stop] for x in arrays]
-
-    def key(self, job: Job) -> Hashable:
-        """Equal for jobs that one plan can run."""
-        return self._sizes, job.items.stop - job.items.start, job.threads
 
     def graph_of(self, job: Job) -> Graph:
         size = job.items.stop - job.items.start

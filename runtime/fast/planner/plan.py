@@ -1,7 +1,7 @@
 """A graph of known sizes, turned into buffers and a schedule of NumPy calls on them."""
 
 from collections import Counter, deque
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class PlannedLayer(NamedTuple):
 
 
 class Plan:
-    """Serves one call at a time: fill its inputs, run its schedule, and read its outputs.
+    """Serves one call at a time: fill its inputs, run it, and read its outputs.
 
     `noisy` holds the positions of the convs that may approximate. A run keeps all but the first `donated` inputs.
     """
@@ -60,7 +60,16 @@ class Plan:
                     buffers.end_step()
             buffers.release_operands(layer)
         self.outputs = [buffers.arrays[node] for node in graph.outputs.values()]
+        self.calls = self.schedule.calls()
         self.size = buffers.arena.size + sum(x.nbytes for lane in self.schedule.lanes for x in lane.frames.values())
+
+    def fill(self, arrays: Sequence[Array]) -> None:
+        for buffer, array in zip(self.inputs, arrays):  # noqa: B905 (A strict `zip` takes twice as long to start.)
+            buffer[...] = array
+
+    def run(self) -> None:
+        for call in self.calls:
+            call()
 
 
 class _Buffers:

@@ -155,3 +155,25 @@ def test_the_reference_runs_the_graph_as_it_stands(monkeypatch):
     for result in (program({"x": x}), tf2ir.run(graph, {"x": x}, reference=True)):
         np.testing.assert_array_equal(result["y"], x / np.float32(49))
     assert [layer.kernel for layer in program.profile({"x": x})] == ["plain dot", "plain div"]
+
+
+def test_feeds_that_are_like_earlier_ones_are_still_told_apart():
+    b = Builder()
+    program = tf2ir.compile(b.finish({"y": b.sub(b.input("a:0", np.float32, ["n"]), b.input("b", np.float32, ["n"]))}))
+    one, five = np.ones(2, np.float32), np.full(2, 5, np.float32)
+    for _ in range(2):
+        assert program({"b": one, "a": one})["y"].tolist() == [0, 0]
+        assert program({"b": one, "a": five})["y"].tolist() == [4, 4]
+        assert program({"a:0": one[:1], "b": five[:1].astype(">f4")})["y"].tolist() == [-4]
+        for wrong, message in [(one.astype(float), "is float64"), (one[:1], "has shape")]:
+            with pytest.raises(tf2ir.ConversionError, match=message):
+                program({"b": one, "a": wrong})
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_zero_in_a_small_product_hides_no_infinity(depth):
+    b = Builder()
+    graph = b.finish({"y": b.dot(b.input("x", np.float32, [1, depth]), b.input("w", np.float32, [depth, 2]))})
+    with np.errstate(all="raise"):
+        result = tf2ir.run(graph, {"x": [[0] * depth], "w": [[np.inf, 1]] * depth})["y"]
+    np.testing.assert_array_equal(result, [[np.nan, 0]])

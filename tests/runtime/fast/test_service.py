@@ -158,7 +158,8 @@ def test_a_child_can_plan_though_another_thread_was_planning():
 
 def is_interrupted(run, at):
     """Raises KeyboardInterrupt before the bytecode of that number, counting those that deal with shared state."""
-    names = ("threads", "thread_pool", "interrupts", "call", "schedule", "segment", "threading", "_ufunc_config")
+    names = ("threads", "thread_pool", "interrupts", "numpy_settings", "binding", "call", "schedule", "segment")
+    names += ("threading", "_ufunc_config")
     files, steps = (*(f"{name}.py" for name in names), program.__file__), itertools.count()
 
     def trace(frame, event, _):

@@ -1,9 +1,9 @@
 """A checkpoint's values: PREFIX.index and its shards, PREFIX.data-00000-of-00002 and so on."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from tf2ir.frontend.tf_graph.sources.old_checkpoints import OldCheckpoint, old_checkpoint_files, region_of
 from tf2ir.frontend.tf_graph.sources.scanning import read_varint
 from tf2ir.frontend.tf_graph.sources.sorted_table import masked_checksum, read_table
-from tf2ir.frontend.tf_graph.sources.stored import StoredFile, any_case, read_head
+from tf2ir.frontend.tf_graph.sources.stored import MAX_BYTES_AHEAD, Span, StoredFile, any_case, read_head
 from tf2ir.frontend.tf_graph.sources.tensors import Array, decode_layout, finished_tensor, view_bytes, weight_dtype
 from tf2ir.ir.errors import ConversionError
 from tf2ir.wire.tensorflow_schema import Proto, message_class
@@ -28,6 +28,7 @@ class Bundle:
         self._index = f"{prefix.name}.index"
         self._shards: dict[int, StoredFile] = {}
         self._values: dict[bytes, Array] = {}
+        self._expected: set[int] = set()
 
     def read(self, key: bytes) -> Array:
         """The tensor stored under a key, with its checksum checked."""
@@ -39,12 +40,31 @@ class Bundle:
                 self._values[key] = self._join_slices(key, entry) if entry.slices else self._read_entry(entry)
         return self._values[key]
 
-    def read_object(self, node_id: int) -> Array:
-        """The value of the variable with this index in a TensorFlow 2 object graph."""
+    def object_reader(self, node_id: int) -> Callable[[], Array]:
+        """What reads the variable with this index in a TensorFlow 2 object graph. The first call starts on them all."""
+        self._expected.add(node_id)
+        return partial(self._read_object, node_id)
+
+    def _read_object(self, node_id: int) -> Array:
+        key = self._key_of(node_id)
+        if self._expected:
+            self._read_ahead()
+        return self.read(key)
+
+    def _read_ahead(self) -> None:
+        spans: dict[StoredFile, set[Span]] = {}
+        while self._expected:
+            with suppress(ConversionError, DecodeError, OSError):  # Damage matters only to a variable that is needed.
+                entry = self._entry(self._key_of(self._expected.pop()))
+                spans.setdefault(self._shard(entry), set()).add((entry.offset, entry.size))
+        for shard, wanted in spans.items():
+            shard.read_ahead(wanted, MAX_BYTES_AHEAD // len(spans))
+
+    def _key_of(self, node_id: int) -> bytes:
         objects = self._objects
         for attribute in objects[node_id].attributes if 0 <= node_id < len(objects) else ():
             if attribute.name == "VARIABLE_VALUE":
-                return self.read(attribute.checkpoint_key.encode())
+                return bytes(attribute.checkpoint_key.encode())
         raise ConversionError(f"{self._index} has no value for it; the variables belong to another model")
 
     @contextmanager

@@ -83,7 +83,7 @@ def _bind_by_position(model: Model, functions: Proto, bundle: Bundle) -> Iterato
             captured = functions[call.attr["f"].func.name].bound_inputs
             for tensor, node_id in zip(reversed(call.inputs), reversed(captured), strict=False):
                 if tensor.node in model.nodes and model.nodes[tensor.node].op in VARIABLE_OPS:
-                    yield tensor.node, partial(bundle.read_object, node_id)
+                    yield tensor.node, bundle.object_reader(node_id)
 
 
 def _checkpoint_keys(model: Model, meta_graph: Proto) -> Iterator[tuple[str, bytes, bytes, bool]]:

@@ -1,17 +1,19 @@
 """A file that weights are read from on demand."""
 
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from io import BufferedReader
 from itertools import accumulate
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.ir.buffer_donation import DonatedBytes
 from tf2ir.ir.errors import ConversionError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Span: TypeAlias = tuple[int, int]
 """A start and a length, in bytes."""
@@ -56,12 +58,14 @@ class StoredFile:
         self._size = self._unread = self._state[0]
         self._ahead: dict[Span, Future[Array]] = {}
 
-    def read_ahead(self, spans: Iterable[Span]) -> None:
+    def read_ahead(self, spans: Iterable[Span], most_bytes: int = MAX_BYTES_AHEAD) -> None:
         """Start to read the largest spans on another thread, while this one translates the graph."""
         largest = sorted((span for span in spans if span[1] >= _WORTH_A_TASK), key=lambda span: -span[1])
         totals = accumulate(length for _, length in largest)
-        chosen = [span for span, total in zip(largest, totals, strict=True) if total <= MAX_BYTES_AHEAD]
+        chosen = [span for span, total in zip(largest, totals, strict=True) if total <= most_bytes]
         if sum(length for _, length in chosen) >= _WORTH_A_THREAD:
+            from concurrent.futures import ThreadPoolExecutor
+
             # After each system call the thread must wait its turn for the interpreter, so it opens the file once.
             reader, file = ThreadPoolExecutor(1, "tf2ir"), self._path.open("rb")
             self._ahead = {span: reader.submit(_load, file, *span) for span in chosen}

@@ -19,6 +19,7 @@ from tests.frontend.tf_graph.models import (
     v1,
 )
 from tests.support.graphs import import_model
+from tf2ir.frontend.tf_graph.sources import stored
 
 SPEC = tf.TensorSpec([None, 6, 5, 3], name="image")
 SCALE = numbers(4, seed=1)
@@ -133,6 +134,20 @@ def test_only_the_needed_variables_are_read(saved):
     shard.write_bytes(shard.read_bytes().replace((2 * BIAS).tobytes(), bytes(16)))
     assert "checksum" in refusal(saved)
     assert_computes(import_model(saved, outputs=["out_2"]), {"image": IMAGE}, {"out_2": layer(IMAGE)})
+
+
+def test_variables_that_are_read_ahead_are_the_stored_ones(saved, monkeypatch):
+    for threshold in ("_WORTH_A_TASK", "_WORTH_A_THREAD"):
+        monkeypatch.setattr(stored, threshold, 1)
+    spans, read_ahead = [], stored.StoredFile.read_ahead
+    monkeypatch.setattr(
+        stored.StoredFile,
+        "read_ahead",
+        lambda *args: (spans.extend(args[1]), read_ahead(*args)),
+    )
+    assert_computes(import_model(saved), {"image": IMAGE}, EXPECTED)
+    assert KERNEL.nbytes in [length for _, length in spans]
+    assert numbers(7).nbytes not in [length for _, length in spans]
 
 
 def test_a_variable_cut_across_shards(tmp_path):

@@ -30,6 +30,9 @@ class Atom:
     operands: tuple[Dim, ...] = field(default=(), compare=False)
     divisor: int = field(default=1, compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     def __lt__(self, other: Atom) -> bool:
         return self.text < other.text
 
@@ -46,6 +49,9 @@ class Symbolic:
 
     def __repr__(self) -> str:
         return self.text
+
+    def __eq__(self, other: object) -> bool:
+        return self.text == other.text if type(other) is Symbolic else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -84,6 +90,7 @@ class Symbolic:
 Dim: TypeAlias = int | Symbolic
 
 
+@lru_cache(4096)
 def symbol(name: str) -> Symbolic:
     """The size with this name."""
     is_identifier = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
@@ -99,10 +106,11 @@ def name_of(dim: Dim) -> str | None:
     return None
 
 
-def names_in(dim: Dim) -> set[str]:
+@lru_cache(4096)
+def names_in(dim: Dim) -> frozenset[str]:
     atoms = {atom for monomial, _ in terms_of(dim) for atom in monomial}
     inner = (names_in(operand) for atom in atoms for operand in atom.operands)
-    return {atom.name for atom in atoms if atom.kind == "name"}.union(*inner)
+    return frozenset(atom.name for atom in atoms if atom.kind == "name").union(*inner)
 
 
 def terms_of(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -181,6 +189,13 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """The size with the given names replaced: an int when they are all given as ints."""
     if not isinstance(dim, Symbolic):
         return dim
+    values = tuple([(name, sizes[name]) for name in names_in(dim) if name in sizes])
+    return _substitute(dim, values) if values else dim
+
+
+@lru_cache(4096)
+def _substitute(dim: Symbolic, values: tuple[tuple[str, Dim], ...]) -> Dim:
+    sizes = {name: size if isinstance(size, Symbolic) else size.__index__() for name, size in values}
     total: Dim = 0
     for monomial, coefficient in dim.terms:
         total = total + coefficient * product(_substitute_atom(atom, sizes) for atom in monomial)

@@ -1,6 +1,5 @@
 """The errors that a model or an option can cause."""
 
-import difflib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -106,5 +105,7 @@ def damage(part: str, *others: type[Exception]) -> Iterator[None]:
 
 def near_names(name: str, known: Iterable[str]) -> str:
     """A clause that suggests the known names nearest to a mistyped one, or nothing."""
+    import difflib
+
     matches = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
     return f"; did you mean {', '.join(map(repr, matches))}?" if matches else ""

@@ -12,7 +12,10 @@ from typing import Any, NoReturn, TypeVar, dataclass_transform, overload
 
 T = TypeVar("T")
 
-_FROZEN = vars(dataclass(frozen=True, init=False, repr=False, eq=False)(type("", (), {})))["__dataclass_params__"]
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class _Template:
+    """Its parameters let a frozen dataclass be the heir of one of these."""
 
 
 @overload
@@ -27,7 +30,7 @@ def frozen(cls: type[T] | None = None, /, *, eq: bool = True) -> type[T] | Calla
 
 def _made_frozen(cls: Any, eq: bool) -> Any:
     cls.__dataclass_fields__ = getattr(cls, "__dataclass_fields__", {}) | _own_fields(cls)
-    cls.__dataclass_params__ = _FROZEN
+    cls.__dataclass_params__ = vars(_Template)["__dataclass_params__"]
     known = fields(cls)
     assert all(x.init and x.repr and not x.kw_only for x in known), f"{cls.__name__} needs a whole dataclass"
     members = {"__match_args__": tuple(x.name for x in known), "__init__": _LateInit(cls), "__repr__": _repr}

@@ -19,7 +19,7 @@ class Guard:
     reason: str = field(default="", compare=False)
 
     @property
-    def names(self) -> set[str]:
+    def names(self) -> frozenset[str]:
         return names_in(self.left) | names_in(self.right)
 
     @property
@@ -103,6 +103,8 @@ class Guards:
 
     def add(self, guard: Guard, what: str = "") -> None:
         excess = guard.left - guard.right
+        if (excess, guard.relation) in self._guards:
+            return
         is_equality = guard.relation == "=="
         if at_least(excess, 0) and (not is_equality or at_least(0, excess)):
             return

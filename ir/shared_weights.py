@@ -1,6 +1,5 @@
 """Finds equal weights. Each body has constants of its own, but a file should hold each weight once."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
@@ -26,6 +25,8 @@ class ArrayKeys:
         is_same_memory = (first.ctypes.data, first.strides) == (array.ctypes.data, array.strides)
         if is_same_memory or np.array_equal(first.view(bits), array.view(bits)):
             return sample
+        import hashlib  # It loads OpenSSL, which takes a hundredth of a conversion's time.
+
         return sample, hashlib.blake2b(np.ascontiguousarray(array).data).digest()
 
 

@@ -1,7 +1,8 @@
 """The builder that translators get. It works out at import whatever does not depend on the data."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.control import Control
 from tf2ir.ir.rewriting import remove_dead_nodes
-from tf2ir.ir.tensor_type import Array, TupleType, static
+from tf2ir.ir.tensor_type import Array, DType, TupleType, static
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.constants import folded_value
 
@@ -32,6 +33,8 @@ MAX_COMPUTED_FORMULA = 200
 
 _NEVER_FOLDED = (Control, ops.BindSize, ops.NonZero, ops.NonMaxSuppression, ops.TopK, ops.Recurrent)
 _OFTEN_ON_WEIGHTS = (ops.Elementwise, ops.Reshape, ops.Transpose)
+_OFTEN_ON_SHAPES = (ops.Cast, ops.Concat, ops.Elementwise, ops.Gather, ops.Reduce, ops.Reshape, ops.Slice)
+_USUAL_RANK = 8
 
 
 class FoldingBuilder(Builder):
@@ -58,6 +61,9 @@ class FoldingBuilder(Builder):
         self._ratios: dict[Node, Array] = {}
         self._from_sizes: set[Node] = set()
         self._guards_if_needed: dict[Node, tuple[Guard, ...]] = {}
+        self._shape_tensors: set[Node] = set()
+        """The `dims` nodes and the short integer constants. Equal constants among them share their op."""
+        self._shape_results: dict[Hashable, Node] = {}
 
     def body(self) -> Self:
         inner = super().body()
@@ -71,6 +77,26 @@ class FoldingBuilder(Builder):
         return inner
 
     def apply(self, op: ops.Op, *operands: Node) -> Node:
+        """Most of a transformer's nodes compute shapes, and each layer the same ones, so those are remembered."""
+        if isinstance(op, ops.Dims) and not operands and Symbolic in map(type, op.values):
+            return self._shape_tensor(op, infer_type(op, (), self.guards))
+        is_on_shapes = self._shape_tensors.issuperset(operands) and isinstance(op, _OFTEN_ON_SHAPES)
+        if not is_on_shapes or not self.random.nodes.keys().isdisjoint(operands):
+            return self._applied(op, operands)
+        key = (self.guards, op, *[x.op for x in operands])
+        if (known := self._shape_results.get(key)) is not None:
+            return self._shape_tensor(known.op, known.type)
+        if (node := self._applied(op, operands)) in self._shape_tensors and node not in operands:
+            self._shape_results[key] = node
+        return node
+
+    def _shape_tensor(self, op: ops.Op, result: TensorType) -> Node:
+        self._shape_tensors.add(node := self._added(op, (), result))
+        if isinstance(op, ops.Dims):
+            self._from_sizes.add(node)
+        return node
+
+    def _applied(self, op: ops.Op, operands: tuple[Node, ...]) -> Node:
         if isinstance(op, ops.Constant):
             return super().apply(op, *operands)
         if isinstance(op, _OFTEN_ON_WEIGHTS) and (value := self._on_weights(op, operands)) is not None:
@@ -114,6 +140,8 @@ class FoldingBuilder(Builder):
 
     def constant(self, value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Node:
         array = np.asarray(value, dtype)
+        if array.dtype.kind == "i" and array.size <= _USUAL_RANK:
+            return self._shape_tensor(*_short_constant(array.dtype, array.shape, array.tobytes()))
         if array.dtype.kind != "c":
             return self._added(op := ops.Constant(array), (), op.infer((), self.guards))
         return self.complex(self.constant(array.real), self.constant(array.imag))
@@ -256,15 +284,14 @@ class FoldingBuilder(Builder):
                 return self.constant(np.reshape(numbers, elements.shape), result.dtype)
             node = super().apply(op, *operands)
             self._ratios[node] = elements
-        else:
-            values = tuple(wrapped(element, result.dtype) for element in elements.flat)
-            if not any(isinstance(element, Symbolic) for element in values):
-                return self.constant(np.array(values, result.dtype).reshape(elements.shape))
-            if any(map(self._is_unwieldy, values)):
-                raise UnknownSizeError("the formula is too long")
-            node = super().apply(ops.Dims(values, result))
-        self._from_sizes.add(node)
-        return node
+            self._from_sizes.add(node)
+            return node
+        values = tuple(wrapped(element, result.dtype) for element in elements.flat)
+        if not any(isinstance(element, Symbolic) for element in values):
+            return self.constant(np.array(values, result.dtype).reshape(elements.shape))
+        if any(map(self._is_unwieldy, values)):
+            raise UnknownSizeError("the formula is too long")
+        return self.apply(ops.Dims(values, result))
 
     def _simplified(self, op: ops.Elementwise | ops.Cast, operands: Sequence[Node]) -> Node | None:
         """Compute before a constant is broadcast, and drop what is left of a dropout that keeps everything."""
@@ -291,6 +318,11 @@ class EagerBuilder(FoldingBuilder):
             return super().apply(op)
         infer_type(op, [operand.type for operand in operands], self.guards)
         return self.constant(evaluate(op, [self.known(operand, "an operand") for operand in operands]))
+
+
+@lru_cache(4096)
+def _short_constant(dtype: DType, shape: tuple[int, ...], content: bytes) -> tuple[ops.Constant, TensorType]:
+    return ops.Constant(np.frombuffer(content, dtype).reshape(shape)), TensorType(dtype, shape)
 
 
 def _formula_length(parts: Sequence[Node]) -> int:

@@ -9,7 +9,7 @@ from tf2ir.frontend.building.operands import along, expanded, one_dim, squeezed
 from tf2ir.ir import Node
 from tf2ir.ir.builder import axis_in
 from tf2ir.ir.dims import product
-from tf2ir.ir.ops.base import inverse, require
+from tf2ir.ir.ops.base import inverse, require, require_dtype
 from tf2ir.ir.tensor_type import static
 from tf2ir.ir.terms import Term
 
@@ -43,7 +43,7 @@ def as_rows(b: FoldingBuilder, x: Node, indices: Node) -> tuple[Node, Node]:
 
 
 def as_indices(b: FoldingBuilder, indices: Node) -> Node:
-    require(indices.dtype.kind in "iu", f"the indices must be integers, not {indices.dtype}")
+    require_dtype(indices.dtype.kind in "iu", "the indices must be integers", indices.dtype)
     return indices if indices.dtype == np.int32 else b.cast(indices, np.int64)
 
 

@@ -9,7 +9,7 @@ from tf2ir.frontend.building.computed_sizes import Element
 from tf2ir.ir import ConversionError, Dim, Node, Symbolic
 from tf2ir.ir.builder import Operand, axis_in
 from tf2ir.ir.errors import InvalidGraphError
-from tf2ir.ir.ops.base import require, with_item
+from tf2ir.ir.ops.base import require, require_dtype, with_item
 from tf2ir.ir.tensor_type import static
 from tf2ir.ir.terms import Term
 
@@ -72,7 +72,7 @@ def require_rank(x: Node, rank: int, what: str) -> None:
 
 
 def require_float(x: Node) -> None:
-    require(x.dtype.kind == "f", f"the dtype must be float, not {x.dtype}")
+    require_dtype(x.dtype.kind == "f", "the dtype must be float", x.dtype)
 
 
 def limit_pieces(count: int, what: str) -> int:

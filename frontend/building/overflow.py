@@ -25,17 +25,21 @@ _INT64_MAX = (1 << 63) - 1
 class Overflow:
     def __init__(self) -> None:
         self._element_counts: dict[str, Dim] = {}
+        self._tame: dict[tuple[Symbolic, int, int], bool] = {}
 
     def add_input(self, type_: TensorType) -> None:
         self._element_counts.update((name, type_.size) for dim in type_.shape for name in names_in(dim))
+        self._tame.clear()
 
     def guard(
         self, guards: Guards, sizes: Iterable[object], dtype: DType, per_element: int = NUMBER_PER_ELEMENT
     ) -> None:
         for size in sizes:
-            if isinstance(size, Symbolic) and not self._is_tame(
-                size, 1 << max(8 * dtype.itemsize - 32, 0), per_element
-            ):
+            if not isinstance(size, Symbolic):
+                continue
+            if (question := (size, 1 << max(8 * dtype.itemsize - 32, 0), per_element)) not in self._tame:
+                self._tame[question] = self._is_tame(*question)
+            if not self._tame[question]:
                 what = f"the size {size} must not overflow {dtype}"
                 # The constants stand alone, so that the check itself fits int64.
                 offset, limit = dict(size.terms).get((), 0), int(np.iinfo(dtype).max)

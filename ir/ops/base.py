@@ -123,8 +123,11 @@ class Op:  # It is no ABC, whose metaclass would slow every `match` on an op.
 
     def named_sizes(self) -> set[str]:
         """The size names that the op needs from outside, for its attributes or its bodies."""
-        inner = set[str]().union(*(body.dynamic_dims for body in self.bodies)) - {name for *_, name in self.local_sizes}
-        return inner.union(*map(names_in, self.symbolic_dims()))
+        names: set[str] = set()
+        if bodies := self.bodies:
+            names = names.union(*(body.dynamic_dims for body in bodies)) - {name for *_, name in self.local_sizes}
+        names.update(*map(names_in, self.symbolic_dims()))
+        return names
 
     def map_dims(self, change: Callable[[Symbolic], Dim]) -> Self:
         """The op with each symbolic size in its attributes changed. Its bodies stay as they are."""
@@ -136,6 +139,8 @@ class Op:  # It is no ABC, whose metaclass would slow every `match` on an op.
         found: list[Symbolic] = []
         parts = list(vars(self).values())
         for part in parts:
+            if type(part) is int:
+                continue
             if isinstance(part, Symbolic):
                 found.append(part)
             elif isinstance(part, tuple):
@@ -204,6 +209,12 @@ def without_item(values: Sequence[T], index: int) -> tuple[T, ...]:
 def require(condition: bool, rule: str) -> None:
     if not condition:
         raise InvalidGraphError(rule)
+
+
+def require_dtype(condition: bool, rule: str, found: DType) -> None:
+    """NumPy takes microseconds to name a dtype, so this does it only for an error."""
+    if not condition:
+        raise InvalidGraphError(f"{rule}, not {found}")
 
 
 def require_axes(axes: Sequence[int], rank: int) -> None:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tf2ir.ir.dims import Dim
+from tf2ir.ir.dims import Dim, Symbolic
 from tf2ir.ir.frozen import frozen
 from tf2ir.ir.guards import Guards
-from tf2ir.ir.ops.base import AxisRule, Op, require
+from tf2ir.ir.ops.base import AxisRule, Op, require, require_dtype
 from tf2ir.ir.tensor_type import Array, DType, TensorType, static_shape
 
 
@@ -44,6 +44,9 @@ class Constant(_Leaf):
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         return _array_type(self.value.dtype, self.value.shape)
 
+    def symbolic_dims(self) -> list[Symbolic]:
+        return []
+
 
 _array_type = lru_cache(1024)(TensorType)
 
@@ -58,7 +61,7 @@ class Dims(_Leaf):
     takes_any_values = True
 
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
-        require(self.type.dtype.kind == "i", f"sizes are signed integers, not {self.type.dtype}")
+        require_dtype(self.type.dtype.kind == "i", "sizes are signed integers", self.type.dtype)
         fits = math.prod(static_shape(self.type.shape)) == len(self.values)
         require(fits, f"{len(self.values)} values do not fill {self.type}")
         return self.type

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf2ir import passes
 from tf2ir.export.onnx_format import convs as onnx_convs
-from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
+from tf2ir.frontend.tf_graph.translators import built_in_translators, registry
 from tf2ir.ir import ops, rewrite
 from tf2ir.ir.rewriting import inside_bodies
 from tf2ir.runtime.fast.planner import layers
@@ -53,7 +53,7 @@ def is_middle(op, kernel):
 
 def in_translator(monkeypatch, fault):
     def translator(builder, node, inputs):
-        conv = BUILT_IN["Conv2D"](builder, node, inputs)
+        conv = built_in_translators()["Conv2D"](builder, node, inputs)
         if not node.name.endswith("middle"):
             return conv
         op, kernel = fault(conv.op, conv.operands[1], builder.reverse)
@@ -101,7 +101,9 @@ STAGES = {"translation": in_translator, "passes": in_pass, "runtime": in_runtime
 
 def alter(monkeypatch, op, change):
     """Pass the result of an op's translator through `change(builder, result)`."""
-    monkeypatch.setitem(registry._REGISTERED, op, lambda b, node, inputs: change(b, BUILT_IN[op](b, node, inputs)))
+    monkeypatch.setitem(
+        registry._REGISTERED, op, lambda b, node, inputs: change(b, built_in_translators()[op](b, node, inputs))
+    )
 
 
 def blame(report):

@@ -9,7 +9,7 @@ from tests.frontend.tflite.files import File, Spec, options
 from tests.verification.networks import alter, blame, frozen, numbers
 from tests.verification.tflite_models import two_layers
 from tf2ir.export.exporters import EXPORTERS
-from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
+from tf2ir.frontend.tf_graph.translators import built_in_translators, registry
 from tf2ir.runtime import fast
 
 
@@ -89,7 +89,9 @@ def test_bfloat16_has_the_usual_tolerance(monkeypatch):
 
 
 def test_a_bfloat16_result_that_is_not_rounded_is_a_fault(monkeypatch):
-    monkeypatch.setitem(registry._REGISTERED, "MatMul", BUILT_IN["MatMul"])  # Only built-in translators are rounded.
+    monkeypatch.setitem(
+        registry._REGISTERED, "MatMul", built_in_translators()["MatMul"]
+    )  # Only built-in translators are rounded.
     assert blame(tf2ir.verify(frozen(in_bfloat16, [300, 96]))) == ("product", "translation")
 
 

@@ -102,6 +102,15 @@ class Body(NamedTuple):
     effects: tuple[str, ...]
 
 
+class _StoredNode(NamedTuple):
+    """A node of a function, read from its message once."""
+
+    name: str
+    op: str
+    references: list[str]
+    attr: dict[str, Proto]
+
+
 class Library:
     """The functions of one model."""
 
@@ -109,7 +118,7 @@ class Library:
         self._model = model
         self._sizes: dict[str, int] = {}
         self._result_ports = cache(self._result_ports_of)
-        self._attributes: dict[str, list[dict[str, Proto]]] = {}
+        self._nodes = cache(self._nodes_of)
 
     @cached_property
     def calling_ops(self) -> set[str]:
@@ -138,8 +147,9 @@ class Library:
                 continue
             function = self._function(current)
             names = [*function.ret.values(), *function.control_ret.values()]
-            names += [name for node in function.node_def for name in (node.name, *node.input)]
-            own = sum(1 + len(name) // 1000 for name in names)  # each copy of a long name takes room too
+            for node in self._nodes(current):
+                names += node.name, *node.references
+            own = sum([1 + len(name) // 1000 for name in names])  # each copy of a long name takes room too
             self._sizes[current] = min(own + sum(self._sizes[callee] for callee in self._calls(current)), 1 << 62)
             del path[current]
         return self._sizes[name]
@@ -155,10 +165,11 @@ class Library:
         if len(parameters) != len(arguments):
             raise ConversionError(f"function {name!r} takes {len(parameters)} inputs, and gets {len(arguments)}")
         bound = dict(zip(parameters, arguments, strict=True))
-        by_name = {node.name: node for node in function.node_def}
+        by_name = {node.name: node for node in self._nodes(name)}
         if len(by_name) != len(function.node_def):
             raise ConversionError(f"two nodes of function {name!r} have the same name")
 
+        @cache
         def resolve(reference: str) -> Tensor:
             node, _, result = reference.partition(":")
             if reference in bound or (node in bound and result == "0"):
@@ -166,14 +177,16 @@ class Library:
             return Tensor(prefix + node, self._port(by_name.get(node), result, reference))
 
         nodes = []
-        for node, attributes in zip(function.node_def, self._node_attributes(name), strict=True):
-            references = node.input[:]
-            inputs = tuple(resolve(text) for text in references if text[:1] != "^")
-            after = [text[1:] for text in references if text[:1] == "^"]
-            controls = tuple(bound[text].node if text in bound else prefix + text for text in after)
+        for own_name, op, references, attributes in by_name.values():
+            inputs, controls = [], []
+            for text in references:
+                if text[:1] == "^":
+                    controls.append(bound[text[1:]].node if text[1:] in bound else prefix + text[1:])
+                else:
+                    inputs.append(resolve(text))
             if attr:
                 attributes = {key: attr.get(value.placeholder, value) for key, value in attributes.items()}
-            nodes.append(NodeDef(prefix + node.name, node.op, inputs, controls, attributes))
+            nodes.append(NodeDef(prefix + own_name, op, tuple(inputs), tuple(controls), attributes))
         missing = [result.name for result in function.signature.output_arg if result.name not in function.ret]
         if missing:
             raise ConversionError(f"function {name!r} does not return its result {missing[0]!r}")
@@ -187,16 +200,15 @@ class Library:
             raise ConversionError(f"function {name!r} is not in the model's library")
         return self._model.functions[name]
 
-    def _node_attributes(self, name: str) -> list[dict[str, Proto]]:
-        if name not in self._attributes:
-            self._attributes[name] = [attributes_of(node) for node in self._function(name).node_def]
-        return self._attributes[name]
+    def _nodes_of(self, name: str) -> list[_StoredNode]:
+        return [_StoredNode(x.name, x.op, x.input[:], attributes_of(x)) for x in self._function(name).node_def]
 
     def _calls(self, name: str) -> Iterator[str]:
-        for node in self._function(name).node_def:
-            yield from self.callees(node.op, node.attr)
+        for node in self._nodes(name):
+            if node.op in self.calling_ops:
+                yield from self.callees(node.op, node.attr)
 
-    def _port(self, node: Proto | None, result: str, reference: str) -> int:
+    def _port(self, node: _StoredNode | None, result: str, reference: str) -> int:
         op = "" if node is None else node.op
         name, _, index = result.partition(":")
         if index and not (index.isdecimal() and len(index) < 10):

@@ -11,7 +11,6 @@ from tf2ir.frontend.tf_graph.sources.structure import HASH_OPS, LOOKUP_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import dtype_name
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.registry import is_registered
-from tf2ir.frontend.tf_graph.translators.sparse_tensors import checked_positions
 from tf2ir.ir import ConversionError, Node
 from tf2ir.ir.terms import Term
 
@@ -67,6 +66,8 @@ def looked_up(b: FoldingBuilder, op: str, table: Table, operands: Sequence[Value
 
 def asserted(b: FoldingBuilder, x: Node, holds: Node) -> Node:
     """Pass a tensor on through a gather that fails unless a condition holds."""
+    from tf2ir.frontend.tf_graph.translators.sparse_tensors import checked_positions
+
     positions = checked_positions(b, x.type.size, Term(b, b.reshape(holds, ())), "a key is not in the vocabulary")
     return b.reshape(b.gather(b.reshape(x, [x.type.size]), positions, 0), x.shape)
 

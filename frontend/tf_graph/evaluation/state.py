@@ -1,6 +1,6 @@
 """Finds the variables that running a model changes, and refuses a model whose outputs depend on one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from tf2ir.frontend.reader import state_error
 from tf2ir.frontend.tf_graph.evaluation.evaluator import Evaluator
@@ -77,19 +77,20 @@ def values_read(evaluator: Evaluator, roots: Iterable[Tensor]) -> dict[Tensor, N
     return closure(roots, lambda tensor: _values_read(evaluator, tensor))
 
 
-def runs_first(evaluator: Evaluator, name: str) -> Iterator[str]:
+def runs_first(evaluator: Evaluator, name: str) -> list[str]:
     """The nodes that must have run before this one is done."""
     node = evaluator.graph.nodes.get(name)
-    if node is None or Tensor(name) in evaluator.settled:
-        return
-    yield from (tensor.node for tensor in node.inputs if tensor not in evaluator.settled)
-    yield from node.controls
-    is_choice = (
-        node.op not in SWITCH_OPS and (condition := condition_of(node)) and condition.node in evaluator.graph.nodes
-    )
+    if node is None or (name, 0) in evaluator.settled:
+        return []
+    names = [tensor.node for tensor in node.inputs if tensor not in evaluator.settled]
+    names += node.controls
+    if node.op not in evaluator.graph.library.calling_ops:
+        return names
+    is_choice = (condition := condition_of(node)) and condition.node in evaluator.graph.nodes
     taken = evaluator.side(evaluator.flow.conditions.choice(node)) if is_choice else None
     for body in evaluator.graph.bodies(node) if taken is None else [evaluator.graph.body(node, taken)]:
-        yield from (*body.effects, *(tensor.node for tensor in body.results))
+        names += (*body.effects, *(tensor.node for tensor in body.results))
+    return names
 
 
 def _is_variable(evaluator: Evaluator, tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tf2ir.frontend.options import loaded_names
 from tf2ir.frontend.tf_graph.sources.tensors import (
+    MAX_RANK,
     MAX_REPEATED_BYTES,
     Array,
     DeclaredShape,
@@ -18,11 +19,13 @@ from tf2ir.frontend.tf_graph.sources.tensors import (
 )
 from tf2ir.ir.errors import ConversionError, Option, Remedy
 from tf2ir.ir.frozen import frozen
-from tf2ir.wire.tensorflow_schema import Proto
+from tf2ir.wire.tensorflow_schema import DATA_TYPES, Proto
 
 DEFAULT_SIGNATURE = "serving_default"
 MAX_NODES = 1_000_000
 PIN_IT = Remedy("pin it with ", Option("constants"))
+
+_INT32 = DATA_TYPES.index("INT32")
 
 
 class Tensor(NamedTuple):
@@ -128,6 +131,7 @@ class Model:
         """The size of the constants read so far that the file stores as one repeated value."""
         self._read_span = read_span
         self._constants: dict[int, tuple[Proto, Array]] = {}
+        self._short_constants: dict[bytes, Array] = {}
 
     def constant(self, node: NodeDef) -> Array:
         """The value of a Const node. The inlined copies of a function share one array."""
@@ -148,9 +152,15 @@ class Model:
         if self._read_span and tensor.HasField("span"):
             dtype, shape, _ = decode_layout(tensor.dtype, tensor.tensor_shape)
             return view_bytes(self._read_span(tensor.span.start, tensor.span.length), dtype, shape)
+        # The same axes, shapes and epsilons come again and again.
+        key = tensor.SerializeToString() if tensor.dtype == _INT32 or not tensor.tensor_shape.dim else b""
+        if (array := self._short_constants.get(key)) is not None:
+            return array
         array = decode_tensor(tensor, MAX_REPEATED_BYTES - self.repeated_bytes)
         if array.base is None:  # not a view of `tensor_content`
             self.repeated_bytes += repeated_bytes(tensor)
+        if key and array.size <= MAX_RANK:
+            self._short_constants[key] = array
         return array
 
 

@@ -42,13 +42,13 @@ class Field(NamedTuple):
 
 def read_varint(data: Bytes, position: int) -> tuple[int, int]:
     """The number at a position, and the position after it."""
-    value = 0
-    if position < len(data) and (byte := data[position]) < 0x80:
-        return byte, position + 1
-    for count, byte in enumerate(data[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * count
+    value = shift = 0
+    for byte in data[position : position + 10]:
+        position += 1
         if byte < 0x80:
-            return value, position + count + 1
+            return value | byte << shift, position
+        value |= (byte & 0x7F) << shift
+        shift += 7
     raise DecodeError("a number is cut short")
 
 
@@ -56,8 +56,8 @@ def fields(data: Bytes, position: int, end: int, smallest: int = 0) -> Iterator[
     """The fields of the message between two offsets, but for those of fewer than `smallest` bytes."""
     while position < end:
         tag = position
-        key, start = read_varint(data, tag)
-        number, wire_type = divmod(key, 8)
+        key, start = (byte, tag + 1) if (byte := data[tag]) < 0x80 else read_varint(data, tag)
+        number, wire_type = key >> 3, key & 7
         if not number or wire_type not in _WIRE_TYPES:
             raise DecodeError(f"no protobuf field starts at byte {tag:,}")
         if wire_type == DELIMITED:

@@ -1,5 +1,7 @@
 """The ops that give a graph its structure. The importer handles them itself, so they have no translators."""
 
+from functools import lru_cache
+
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
@@ -62,6 +64,7 @@ def condition_of(node: NodeDef) -> Tensor | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
+@lru_cache(1024)
 def is_state_update(op: str) -> bool:
     """Whether an op writes to the variable that is its first input."""
     prefixes = ("Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "Scatter")

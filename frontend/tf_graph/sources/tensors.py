@@ -37,6 +37,7 @@ _VALUE_FIELDS = {
 }
 
 
+@lru_cache(256)
 def dtype_name(code: int) -> str:
     """What TensorFlow's Python API calls a DataType: float32, quint8, string."""
     base = code - REFERENCE_OFFSET if code > REFERENCE_OFFSET else code
@@ -45,6 +46,7 @@ def dtype_name(code: int) -> str:
     return _RENAMED.get(DATA_TYPES[base], DATA_TYPES[base].lower())
 
 
+@lru_cache(256)
 def decode_dtype(code: int) -> np.dtype[Any]:
     """The NumPy dtype that holds a DataType. NumPy has no bfloat16, and float32 holds all its values."""
     name = dtype_name(code).removeprefix("q").replace("bfloat16", "float32")

@@ -1,38 +1,48 @@
 """One small translator for each TensorFlow op, in files by family. Importing a file enters its ops in the table."""
 
+from functools import cache
+
 from tf2ir.frontend.tf_graph.translators import (  # noqa: F401
     activations,
     arithmetic,
-    complex_numbers,
     convolutions,
-    detection,
-    filtering,
-    fused,
-    gradients,
-    hashing,
     images,
-    linear_algebra,
     matrices,
     normalization,
     pooling,
-    quantization,
-    quantized_graphs,
-    ragged,
-    randomness,
-    recurrent,
     reductions,
-    sampling,
-    scattering,
-    searching,
-    sets,
     shapes,
-    signals,
     slicing,
-    solvers,
-    sparse,
-    special,
-    window_gradients,
 )
 from tf2ir.frontend.tf_graph.translators.table import BUILT_IN
+from tf2ir.frontend.translator_table import TranslatorTable
 
-__all__ = ["BUILT_IN"]
+
+@cache
+def built_in_translators() -> TranslatorTable:
+    """The whole table. Most networks need only the families above, and are spared the import of these."""
+    from tf2ir.frontend.tf_graph.translators import (  # noqa: F401
+        complex_numbers,
+        detection,
+        filtering,
+        fused,
+        gradients,
+        hashing,
+        linear_algebra,
+        quantization,
+        quantized_graphs,
+        ragged,
+        randomness,
+        recurrent,
+        sampling,
+        scattering,
+        searching,
+        sets,
+        signals,
+        solvers,
+        sparse,
+        special,
+        window_gradients,
+    )
+
+    return BUILT_IN

@@ -13,6 +13,7 @@ from tf2ir.wire.tensorflow_schema import DATA_TYPES, Proto
 COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 _COMPLEX_CODES = {DATA_TYPES.index(name.upper()) for name in COMPLEX_PARTS}
 _BFLOAT16_CODE = DATA_TYPES.index("BFLOAT16")
+_BORROWED_CODES = {*_COMPLEX_CODES, _BFLOAT16_CODE}
 
 _KINDS = {"i": "integer", "f": "float", "b": "bool", "s": "string", "type": "dtype"}
 
@@ -64,6 +65,11 @@ class TensorFlowNode:
     def dtype_name(self, name: str) -> str:
         """As TensorFlow calls it. That tells bfloat16, quantised and complex tensors from what holds them."""
         return dtype_name(self._single(name, "type"))
+
+    @property
+    def has_borrowed_dtype(self) -> bool:
+        """Whether any of its dtypes is complex or bfloat16, which the IR holds as floats."""
+        return not _BORROWED_CODES.isdisjoint([value.type for value in self._attributes.values()])
 
     @property
     def is_complex(self) -> bool:

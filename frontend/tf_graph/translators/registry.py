@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from tf2ir.frontend.building.builder import FoldingBuilder
-from tf2ir.frontend.tf_graph.translators.bfloat16_ops import translate_bfloat16
-from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
+from tf2ir.frontend.tf_graph.translators import built_in_translators
 from tf2ir.frontend.tf_graph.translators.node import TensorFlowNode
 from tf2ir.frontend.tf_graph.translators.table import BUILT_IN
 from tf2ir.frontend.translator_table import Outputs
@@ -36,7 +35,16 @@ def is_registered(op: str) -> bool:
 
 
 def find_translator(op: str) -> Translator | None:
-    return _REGISTERED.get(op) or cast("Translator | None", BUILT_IN.get(op))
+    return _REGISTERED.get(op) or cast("Translator | None", BUILT_IN.get(op) or built_in_translators().get(op))
+
+
+def _for_borrowed_dtype(node: TensorFlowNode) -> Translator | None:
+    from tf2ir.frontend.tf_graph.translators.bfloat16_ops import translate_bfloat16
+    from tf2ir.frontend.tf_graph.translators.complex_numbers import translate_complex
+
+    if node.is_complex and not BUILT_IN[node.op].traits["complex_too"]:
+        return translate_complex
+    return translate_bfloat16 if node.bfloat16_attributes else None
 
 
 def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[Node]) -> tuple[Node, ...]:
@@ -44,10 +52,8 @@ def translate(builder: FoldingBuilder, node: TensorFlowNode, inputs: Sequence[No
     translator = find_translator(node.op)
     if translator is None:
         raise ConversionError(f"the op {node.op} has no translator; add one with tf2ir.register_op")
-    if node.op not in _REGISTERED and node.is_complex and not BUILT_IN[node.op].traits["complex_too"]:
-        translator = translate_complex
-    elif node.op not in _REGISTERED and node.bfloat16_attributes:
-        translator = translate_bfloat16
+    if node.op not in _REGISTERED and node.has_borrowed_dtype:
+        translator = _for_borrowed_dtype(node) or translator
     result = translator(builder, node, inputs)
     outputs = tuple(result) if isinstance(result, (tuple, list)) else (result,)
     if not isinstance(result, Node) and not all(isinstance(output, Node) for output in outputs):

@@ -19,8 +19,9 @@ from tf2ir.frontend.tf_graph.translators.table import translates
 from tf2ir.frontend.tf_graph.translators.window_attributes import Format
 from tf2ir.ir import Dim, Node, ops
 from tf2ir.ir.builder import axis_in
-from tf2ir.ir.dims import at_least, maximum
-from tf2ir.ir.ops.base import require
+from tf2ir.ir.dims import lower_bound, maximum
+from tf2ir.ir.errors import InvalidGraphError
+from tf2ir.ir.ops.base import require_dtype
 
 _INT32 = np.dtype(np.int32)
 
@@ -48,9 +49,9 @@ def shapes(b: FoldingBuilder, node: TensorFlowNode, *values: Node) -> list[Node]
 
 def _sizes(b: FoldingBuilder, node: TensorFlowNode, sizes: Dim | tuple[Dim, ...]) -> Node:
     dtype = node.dtype("out_type", _INT32)
-    require(dtype in (np.int32, np.int64), f"out_type must be int32 or int64, not {dtype}")
-    too_large = any(at_least(size, np.iinfo(dtype).max + 1) for size in np.array(sizes, object).flat)
-    require(not too_large, f"{sizes} is too large for {dtype}")
+    require_dtype(dtype in (np.int32, np.int64), "out_type must be int32 or int64", dtype)
+    if any(lower_bound(size) >= 2 ** (8 * dtype.itemsize - 1) for size in np.array(sizes, object).flat):
+        raise InvalidGraphError(f"{sizes} is too large for {dtype}")
     return b.dims(sizes, dtype)
 
 

@@ -1,6 +1,5 @@
 """Writes the options of the Python interface as flags that can be pasted into a POSIX shell."""
 
-import json
 import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -66,4 +65,6 @@ def _constant(value: Any) -> str:
     """A string is taken to be formatted already."""
     if value is ... or isinstance(value, str):
         return "VALUE" if value is ... else value
+    import json
+
     return json.dumps(np.asarray(value).tolist(), separators=(",", ":"))

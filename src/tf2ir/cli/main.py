@@ -31,6 +31,7 @@ Exit status: 0 done, 1 the model was refused or a check failed, 2 a wrong call."
 def run_as_process() -> int:
     """`main`, for a process that ends with it. By default, looking for cycles takes a sixth of a conversion."""
     gc.set_threshold(1_000_000)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # Its threads get no work, and would spin for 0.1 s.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed: the next file to be opened would get its descriptor
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

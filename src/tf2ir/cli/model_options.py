@@ -1,9 +1,7 @@
 """The flags that name a model and say which part of it to take. They have tf2onnx's names."""
 
 import argparse
-import json
 import re
-import runpy
 from typing import Any
 
 from tf2ir.cli.flags import ObjectsOfFile
@@ -77,6 +75,8 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def _custom_objects(path: str) -> ObjectsOfFile:
     """A file's classes and functions, apart from those that it imports from Keras, and its dict `custom_objects`."""
+    import runpy
+
     try:
         found = runpy.run_path(path, run_name="custom_objects")
     except Exception as error:  # The user's own code can raise anything.
@@ -134,6 +134,8 @@ def _constant(name: str, text: str) -> object:
         from tf2ir.cli.arrays import read_array
 
         return read_array(text, name)
+    import json
+
     for read in (json.loads, float):
         try:
             return read(text.lower())

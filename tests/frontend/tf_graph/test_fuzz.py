@@ -15,7 +15,7 @@ from tf2ir import ConversionError, ir
 from tf2ir.frontend.tf_graph.sources import sorted_table as table
 from tf2ir.frontend.tf_graph.sources.structure import LOOP_OPS, STRUCTURAL_OPS
 from tf2ir.frontend.tf_graph.sources.tensors import decode_tensor
-from tf2ir.frontend.tf_graph.translators import BUILT_IN
+from tf2ir.frontend.tf_graph.translators import built_in_translators
 from tf2ir.inspection.inspector import inspect_model
 from tf2ir.inspection.page import write_page
 from tf2ir.wire.tensorflow_schema import message_class
@@ -150,7 +150,7 @@ def mutate(graph_def, rng):
     key = rng.choice(sorted(node.attr) or ["T"])
     match rng.randrange(9):
         case 0:
-            node.op = rng.choice(sorted(rng.choice([BUILT_IN, STRUCTURAL_OPS | LOOP_OPS | {"Assign"}])))
+            node.op = rng.choice(sorted(rng.choice([built_in_translators(), STRUCTURAL_OPS | LOOP_OPS | {"Assign"}])))
         case 1 if node.input:
             node.input[rng.randrange(len(node.input))] = rng.choice(["{}", "{}", "{}:1", "^{}", "{}:output:0"]).format(
                 other.name

@@ -8,7 +8,7 @@ from tensorflow.python.framework import op_def_registry
 from tf2ir import ConversionError
 from tf2ir.frontend.tf_graph.evaluation.functions import RESULT_NAMES
 from tf2ir.frontend.tf_graph.sources.tensors import decode_dtype, decode_tensor
-from tf2ir.frontend.tf_graph.translators import BUILT_IN
+from tf2ir.frontend.tf_graph.translators import built_in_translators
 from tf2ir.ir.tensor_type import DTYPES
 from tf2ir.wire.tensorflow_schema import DATA_TYPES, message_class
 
@@ -66,7 +66,7 @@ def test_data_types_have_tensorflows_numbers():
 
 
 def test_the_order_of_results_is_known_for_every_op_that_has_several():
-    for op in {*BUILT_IN, *RESULT_NAMES}:
+    for op in {*built_in_translators(), *RESULT_NAMES}:
         results = (op_def_registry.get(op) or op_def_pb2.OpDef()).output_arg
         if op in RESULT_NAMES or len(results) > 1 or any(r.number_attr or r.type_list_attr for r in results):
             assert tuple(result.name for result in results) == RESULT_NAMES.get(op, ())[: len(results)], op

@@ -5,7 +5,7 @@ import pytest
 from tests.frontend.tf_graph.translators.op_table import TABLE
 from tests.frontend.tf_graph.translators.traced_rows import trace
 from tests.support.tensorflow_graphs import SIZES, assert_all_give, assert_matches_tensorflow, runners
-from tf2ir.frontend.tf_graph.translators import BUILT_IN
+from tf2ir.frontend.tf_graph.translators import built_in_translators
 from tf2ir.runtime.reference import interpret
 
 pytestmark = pytest.mark.slow
@@ -33,7 +33,7 @@ def test_every_op_is_tried(request):
     """An op that fits no row has a test that is marked `translates`, which fails unless the translator runs."""
     in_rows = {node.op for name, row in TABLE.items() for node in trace(name, row.dtypes.split()[0]).graph_def.node}
     marked = {op for item in request.session.items for mark in item.iter_markers("translates") for op in mark.args}
-    untried = sorted(BUILT_IN.keys() - in_rows - marked)
+    untried = sorted(built_in_translators().keys() - in_rows - marked)
     config = request.config
     is_partial = config.args != config.getini("testpaths") or config.option.keyword or config.option.markexpr
     if untried and is_partial:

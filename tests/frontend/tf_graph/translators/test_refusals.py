@@ -10,7 +10,7 @@ import tf2ir
 from tests.frontend.tf_graph.translators.op_table import TABLE
 from tests.frontend.tf_graph.translators.traced_rows import trace
 from tests.support.tensorflow_graphs import SIZES
-from tf2ir.frontend.tf_graph.translators import BUILT_IN
+from tf2ir.frontend.tf_graph.translators import built_in_translators
 from tf2ir.runtime.reference import interpret
 
 
@@ -122,7 +122,7 @@ def damage(graph_def, rng):
     def one(choices):
         return choices[rng.integers(len(choices))]
 
-    node = one([node for node in graph_def.node if node.op in BUILT_IN])
+    node = one([node for node in graph_def.node if node.op in built_in_translators()])
     numbers = [one(ODD_NUMBERS) for _ in range(rng.integers(6))]
     way, index = rng.integers(6), rng.integers(len(node.input))
     if way < 2 and node.attr:

@@ -16,7 +16,7 @@ import tf2ir
 from tests.support.manual import check_generated
 from tf2ir.frontend.stablehlo import translation, translators  # noqa: F401
 from tf2ir.frontend.tf_graph.sources.structure import LOOP_VARIABLE, STRUCTURAL_OPS
-from tf2ir.frontend.tf_graph.translators import BUILT_IN, registry
+from tf2ir.frontend.tf_graph.translators import built_in_translators, registry
 from tf2ir.frontend.tflite import evaluator as lite
 
 ROOT = Path(__file__).parents[4]
@@ -89,7 +89,7 @@ def stablehlo_ops():
 
 def test_the_manual_lists_every_op():
     formats = {
-        "TensorFlow and TensorFlow.js": (BUILT_IN.keys() | STRUCTURAL_OPS) - {LOOP_VARIABLE},
+        "TensorFlow and TensorFlow.js": (built_in_translators().keys() | STRUCTURAL_OPS) - {LOOP_VARIABLE},
         "TFLite": lite.TRANSLATORS.keys() | lite._CONTROL_OPS | lite._STABLEHLO_OPS,
         "StableHLO, in XlaCallModule": stablehlo_ops(),
     }

@@ -16,6 +16,9 @@ from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 MAX_SUMMED_LENGTH = 1 << 13
 """Along a longer axis, a sum in single precision would lose digits."""
 
+MIN_ROW_LENGTH = 16
+"""Shorter rows are transposed, so that NumPy's loops run across them."""
+
 
 def _tiles(
     step: Step, epilogue: Epilogue, x: Array, axes: Sequence[int], passes: int
@@ -45,6 +48,9 @@ def reduce(step: Step, epilogue: Epilogue, op: ops.Reduce, x: Array) -> str:
         result = tile.buffer(lane)
         if is_sum:
             _sum(lane, source, op.axes, op.kind == "mean", result)
+        elif op.kind in ("max", "min"):
+            for axis in op.axes:
+                source = result = folded(lane, np.maximum if op.kind == "max" else np.minimum, source, axis)
         else:
             lane.call(elementwise.evaluate_into, op, source, out=result)
         tile.finish(lane, result)
@@ -71,7 +77,28 @@ def normalize(step: Step, epilogue: Epilogue, op: ops.Norm, x: Array) -> str:
     return op.mnemonic
 
 
+def folded(lane: Lane, ufunc: np.ufunc, x: Array, axis: int) -> Array:
+    """A reduction that keeps its axis. `reduce` takes several times as long as `reduceat` to start each row."""
+    out = lane.scratch(with_item(x.shape, axis, 1), x.dtype)
+    if axis == x.ndim - 1 and x.flags.c_contiguous:
+        lane.call(ufunc.reduceat, x.reshape(-1), np.arange(0, x.size, x.shape[-1]), out=out.reshape(-1))
+        return out
+    return lane.call(ufunc.reduce, x, axis, out=out, keepdims=True)
+
+
 def softmax(step: Step, epilogue: Epilogue, op: ops.Softmax, x: Array) -> str:
-    for lane, tile, source in _tiles(step, epilogue, x, [op.axis], 20):
-        tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=tile.buffer(lane)))
+    for lane, tile, source in _tiles(step, epilogue, x, [op.axis], 10):
+        result = target = work = tile.buffer(lane)
+        axis = op.axis
+        if axis == x.ndim - 1 and x.shape[-1] < MIN_ROW_LENGTH < source.size // x.shape[-1]:
+            source, target, axis = np.moveaxis(source, -1, 0), np.moveaxis(result, -1, 0), 0
+            source = work = lane.copy(source, lane.scratch(source.shape, x.dtype))
+        lane.call(np.subtract, source, folded(lane, np.maximum, source, axis), out=work)
+        powers = lane.call(np.exp, work, out=lane.scratch(work.shape, x.dtype) if op.log else work)
+        total = folded(lane, np.add, powers, axis)
+        if op.log:
+            lane.call(np.subtract, work, lane.call(np.log, total, out=total), out=target)
+        else:
+            lane.call(np.divide, work, total, out=target)
+        tile.finish(lane, result)
     return "tiled softmax"

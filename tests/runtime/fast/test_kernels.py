@@ -206,6 +206,22 @@ def test_planar_rows_whatever_they_cost(tuning, monkeypatch):
     assert {"planar conv", "planar depthwise", "planar conv by phase"} <= taken
 
 
+@pytest.mark.parametrize("classes", [1, 2, 15, 40])
+def test_softmax_and_extremes_of_rows_that_are_not_finite(classes, tuning):
+    rng, b = np.random.default_rng(0), Builder()
+    values = [-np.inf, np.inf, np.nan, -200, 200, *rng.normal(size=30), *range(10 * classes)]
+    feeds, x = (
+        {"x": rng.choice(values, (3, 23, classes)).astype(np.float32)},
+        b.input("x", np.float32, [3, 23, classes]),
+    )
+    feeds["x"][0, 0] = -np.inf
+    extremes = {kind: b.reduce(kind, x, [2]) for kind in ("max", "min")}
+    graph = b.finish({"plain": b.softmax(x, 2), "log": b.softmax(x, 2, log=True), **extremes})
+    got = tf2ir.compile(graph, 2)(feeds)
+    for name, wanted in interpret(graph, feeds).items():
+        np.testing.assert_allclose(got[name], wanted, 1e-6, 5e-7 if name == "log" else 1e-44)
+
+
 def test_random_graphs(tuning):
     for seed in range(CASES):
         graph = RandomGraph(seed).grow(14, ALL_KINDS)

@@ -58,6 +58,7 @@ class Judge:
         self._runs: list[Run] = []
         self._spreads: dict[str, float] = {}
         self._first_fault: Layer | None = None
+        self._fault_position = math.inf
         self._evidence = Evidence(runtime)
 
     @property
@@ -115,25 +116,28 @@ class Judge:
             is_accepted = self._reference.accepts(given, set(self._attempt.outputs.values()))
         if not is_accepted:
             raise NotAccepted(str(error)) from None
-        self._found(rejection(self._attempt, self._faithful, self._graph, feeds, error))
+        self._found(rejection(self._attempt, self._faithful, self._graph, feeds, error), math.inf)
 
     def _check_reading(self, trial: Trial) -> dict[str, Array]:
         """The outputs, from the runtime's own loading of the model where it can give them."""
         with silenced():
             loaded = self._reference.run_as_loaded(trial.given, trial.values)
         limit, detail = trial.limit(self._graph.nodes), f"{self._runtime} loads it as another value"
-        for tensor, ours in trial.values.items():
-            if (
-                tensor in loaded
-                and tensor in self._attempt.tensors
-                and (error := relative_error(ours, loaded[tensor])) > limit
-            ):
-                self._found(trial.fault(tensor, loaded[tensor].shape, error, "reading", detail))
+        both = (tensor for tensor in trial.values if tensor in loaded and tensor in self._attempt.tensors)
+        wrong = {x: error for x in both if (error := relative_error(trial.values[x], loaded[x])) > limit}
+        if tensor := next(iter(wrong), None):  # A misread weight stands where the first layer that it spoils does.
+            fault = trial.fault(tensor, loaded[tensor].shape, wrong[tensor], "reading", detail)
+            self._found(fault, min(map(trial.position, wrong)))
         return {name: loaded.get(tensor, trial.values[tensor]) for name, tensor in self._attempt.outputs.items()}
 
-    def _found(self, fault: Layer) -> None:
-        engines = {export.format: export.engine for export in self._exports}
-        self._first_fault = self._first_fault or replace(fault, engines=engines)
+    def _is_first(self, position: float) -> bool:
+        """The first fault is the earliest in the graph, in whichever run and on whichever back end it shows."""
+        return self._first_fault is None or position < self._fault_position
+
+    def _found(self, fault: Layer, position: float) -> None:
+        if self._is_first(position):
+            engines = {export.format: export.engine for export in self._exports}
+            self._first_fault, self._fault_position = replace(fault, engines=engines), position
 
     def _keep_worst(self, layers: Mapping[Match, Layer]) -> None:
         for layer in layers.values():
@@ -147,9 +151,10 @@ class Judge:
         alone = trial.alone(fast.run, trial.matches if matches is None else matches)
         layers = {match: trial.layer(match, chained.get(match, math.inf), error) for match, error in alone.items()}
         match = next((match for match, layer in layers.items() if layer.status == "fault"), None)
-        if match and not self._first_fault:
-            self._first_fault = traced(trial, match, layers[match], self._faithful)
-            layers[match] = replace(layers[match], stage=self._first_fault.stage)
+        if match and self._is_first(position := trial.position(match.tensor)):
+            fault = traced(trial, match, layers[match], self._faithful)
+            layers[match] = replace(layers[match], stage=fault.stage)
+            self._found(fault, position)
         return layers
 
     def _check_outputs(
@@ -160,11 +165,11 @@ class Judge:
         found = drift_or_fault(
             trial, layers, errors, export.run_part if export else fast.run, export.format if export else "runtime"
         )
-        self._record_drift(found)
+        self._record_drift(trial, found)
 
-    def _record_drift(self, found: Layer | Mapping[str, float]) -> None:
+    def _record_drift(self, trial: Trial, found: Layer | Mapping[str, float]) -> None:
         if isinstance(found, Layer):
-            self._found(found)
+            self._found(found, trial.position(found.tensor))
             return
         for name, spread in found.items():
             self._spreads[name] = max(self._spreads.get(name, 0), spread)
@@ -214,7 +219,7 @@ class Judge:
                 rule = f"a quantised layer is held to {_ONNX_STEPS} steps alone, and the outputs to its spread"
                 self._notes[f"ONNX cannot round as {self._runtime} does, so {rule}"] = None
                 if not self._first_fault:
-                    self._record_drift(quantised_drift_or_fault(trial, layers, results, _allowed_steps))
+                    self._record_drift(trial, quantised_drift_or_fault(trial, layers, results, _allowed_steps))
             else:
                 self._check_outputs(trial, layers, errors, export)
         except (Unavailable, Rejected) as reason:
@@ -222,7 +227,7 @@ class Judge:
                 self._warnings[f"only the outputs of the {stage.upper()} export were checked: {reason}"] = None
             elif isinstance(reason, Rejected):
                 detail = f"{export.engine} cannot run the file: {reason}"
-                self._found(wrong_output(trial, errors, stage, detail))
+                self._found(wrong_output(trial, errors, stage, detail), math.inf)
             else:
                 self._warnings[f"the {stage.upper()} export was not checked: {reason}"] = None
                 return {}
@@ -243,8 +248,8 @@ class Judge:
             layer = layers[match] = layers[match].on(export.format, export.engine, error, steps)
             if is_wrong and layer.status != "fault":
                 layers[match] = replace(layer, status="fault", stage=export.format)
-                if not self._first_fault:
-                    self._found(misrun_inside(trial, match, export.run_part, export.format) or layers[match])
+                if self._is_first(position := trial.position(match.tensor)):
+                    self._found(misrun_inside(trial, match, export.run_part, export.format) or layers[match], position)
 
     def _disclose(self, trial: Trial, layers: Mapping[Match, Layer]) -> None:
         """Say where the comparison was coarser than usual."""

@@ -43,7 +43,7 @@ def with_precision(
             faults.append(_fault(changed, name, f"it is not finite in {precision} on {engine}"))
     fault = report.first_fault or next(iter(faults), None)
     verdict = replace(report, ok=report.ok and not fault, first_fault=fault, warnings=warnings, notes=notes)
-    return replace(verdict, graph=changed, precision_errors=errors)
+    return replace(verdict, graph=changed, compared_graph=report.graph, precision_errors=errors)
 
 
 def _distance(got: Array, want: Array, error: float) -> str:

@@ -73,7 +73,10 @@ class Layer(_Exported):
     file_errors: dict[str, float] = field(default_factory=dict)
     engines: dict[str, str] = field(default_factory=dict)
 
-    def _described(self, stage: Stage) -> str:
+    def place(self) -> str:
+        """Where a fault lies, in words, if it was traced."""
+        if not (stage := self.stage):
+            return ""
         row = EXPORTERS.get(f".{stage}")
         return f"the {row.title} export, or {self.engine(stage)}; the graph itself is right" if row else _STAGES[stage]
 
@@ -85,7 +88,7 @@ class Layer(_Exported):
             "tensor": f"{self.tensor} {list(self.shape)}" if self.shape else self.tensor,
             "error": errors + self.on_engines(),
             "detail": self.detail,
-            "lies in": self._described(self.stage) if self.stage else "",
+            "lies in": self.place(),
         }
         return "\n".join([f"{self.name} ({self.op})", *(f"  {key:11} {text}" for key, text in rows.items() if text)])
 
@@ -127,6 +130,8 @@ class Report:
     runs: list[Run]
     precision_errors: dict[str, dict[str, float]] = field(default_factory=dict, kw_only=True)
     """How far `precision` moves each output, on NumPy and on each engine."""
+    compared_graph: Graph | None = field(default=None, kw_only=True, repr=False)
+    """With `precision`, the graph in the model's own precision, whose layers were compared."""
     tolerance: float
     warnings: list[str]
     notes: list[str]

@@ -25,7 +25,7 @@ _ROUNDING_SHARE = 0.1
 def traced(trial: Trial, match: Match, layer: Layer, faithful: Graph) -> Layer:
     """A wrong layer with its stage, narrowed to one op if the faithful import is wrong too, or if it has a body."""
     ops = trial.of(faithful)
-    for op, error in ops.alone(reference.interpret, ops.matches).items():
+    for op, error in ops.alone(reference.interpret, trial.layers_within(match, ops)).items():
         if ops.is_wrong(op, error):
             whole = replace(ops.layer(op, layer.error, error), stage="translation")
             return mistranslated_inside(ops, op, ops.reference) or whole

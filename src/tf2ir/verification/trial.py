@@ -58,7 +58,8 @@ class Trial:
             self.values = values or self.reference.run({**self.given, **revived}, wanted)
         self.revived = revived
         self.spreads: dict[Match, float] = {}
-        self._has_wrong_layer = False
+        self._positions = {match.tensor: index for index, match in reversed(list(enumerate(self.matches)))}
+        self._first_wrong = math.inf
         fitting = (match for match in self.matches if match.tensor in self.values and self.fits(match))
         self._known = self._inputs | {match.node: self.expected(match) for match in fitting}
 
@@ -71,6 +72,10 @@ class Trial:
     def of(self, graph: Graph) -> "Trial":
         """A trial of another graph from the same source, on the same inputs."""
         return Trial(graph, self.attempt, self.reference, self.feeds, self._tolerance, self.revived)
+
+    def position(self, tensor: str) -> float:
+        """Where the layer that gives a tensor stands in the graph's order. Any other tensor comes last."""
+        return self._positions.get(tensor, math.inf)
 
     def limit(self, nodes: Sequence[Node]) -> float:
         """The error allowed to what these nodes compute."""
@@ -106,11 +111,13 @@ class Trial:
         """Whether a layer's own error is past its limit, and past what the source differs from itself by there."""
         if error <= (self.limit_of(match) if limit is None else limit):
             return False
-        # After one wrong layer the verdict stands, and more runs of the source would only cost time.
-        if not self._has_wrong_layer and math.isfinite(error) and not is_within(error, self.spreads.get(match, 0)):
+        # After the first wrong layer the verdict stands, and more runs of the source would only cost time.
+        position = self.position(match.tensor)
+        if position < self._first_wrong and math.isfinite(error) and not is_within(error, self.spreads.get(match, 0)):
             self.spreads[match] = self._own_spread(match, error)
         is_wrong = not is_within(error, self.spreads.get(match, 0))
-        self._has_wrong_layer |= is_wrong
+        if is_wrong:
+            self._first_wrong = min(self._first_wrong, position)
         return is_wrong
 
     def _own_spread(self, match: Match, error: float) -> float:
@@ -125,6 +132,14 @@ class Trial:
         is_float = all(node.operands[0].dtype.kind == "f" for node in sums)
         results = other_results(self.reference, {**self.given, **self.revived}, [match.tensor], [operands], is_float)
         return measure({"": error}, results, lambda x: {"": self.error(match, match.view(x[match.tensor]))})[""]
+
+    def layers_within(self, match: Match, other: "Trial") -> list[Match]:
+        """The layers of another trial of the same source that make up one of ours."""
+        read = set(_read_by(match.node.operands, self._known))
+        given = {x.tensor for x in self.matches if x.node in read} - {match.tensor}
+        results = [x.node for x in other.matches if x.tensor == match.tensor]
+        steps = subgraph(other.static, results, {x.node for x in other.matches if x.tensor in given})
+        return [x for x in other.matches if x.node in steps or not results]
 
     def operands_of(self, match: Match) -> dict[str, Array]:
         """The source's float tensors that a layer reads, apart from weights."""

@@ -1,104 +1,19 @@
 """The page, in a real browser."""
 
 import math
-import os
 import random
 import re
-import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-import tf2ir
-from tests.frontend.tf_graph.models import both_forms, image_input, layer, numbers, session, text_graph, v1
-from tests.inspection.models import inspected, write_graph
-from tests.support.commands import tf2ir_command
-from tf2ir.inspection.page import write_verified_page
-from tf2ir.verification.verifier import Verifier
+from tests.frontend.tf_graph.models import both_forms, image_input, layer, numbers, session, text_graph
+from tests.inspection.browser import facts, selected, shown, texts
+from tests.inspection.models import inspected, three_layers, u_net
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
-
-
-@pytest.fixture(scope="module")
-def tab():
-    if not (chromium := shutil.which("chromium")):
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("the browser tests need `chromium` on the path")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium)
-        yield browser.new_page()
-        browser.close()
-
-
-@pytest.fixture
-def open_page(tab):
-    """Opens page.html. The test fails if the page logs anything, throws, or asks for anything else."""
-    events, address = [], Path("page.html").absolute().as_uri()
-
-    def record(event):
-        events.append(getattr(event, "url", event))
-
-    def go():
-        tab.set_viewport_size({"width": 1300, "height": 800})
-        tab.goto(address)
-        return tab
-
-    kinds = ("console", "pageerror", "request", "dialog")
-    for kind in kinds:
-        tab.on(kind, record)
-    yield go
-    for kind in kinds:
-        tab.remove_listener(kind, record)
-    assert events == [address]
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-def three_layers():
-    x = image_input()
-    for k in range(3):
-        with tf.name_scope(f"block{k}"):
-            x = layer(x, numbers(3, 3, 3, 3, seed=k), numbers(3))
-    return x
-
-
-def u_net():
-    """With names that hold the words of other ops."""
-    x = v1.placeholder(tf.float32, [1, 16, 16, 3], "x")
-    skips = []
-    for k in range(4):
-        skips.append(x)
-        x = tf.nn.relu(
-            tf.nn.bias_add(tf.nn.conv2d(x, numbers(3, 3, 3, 3), 2, "SAME", name=f"down{k}/conv"), numbers(3))
-        )
-    for k, skip in enumerate(reversed(skips)):
-        with tf.name_scope(f"transposed_conv{k}"):
-            x = tf.tanh(tf.nn.conv2d_transpose(x, numbers(3, 3, 3, 3), skip.shape, 2, name="up") + skip)
-
-
-@pytest.fixture
-def page_of(open_page):
-    def go(build, *flags):
-        inspected(write_graph(build), "--html", "page.html", *flags)
-        return open_page()
-
-    return go
-
-
-def selected(page):
-    (title,), (name,) = texts(page, ".selected .title"), texts(page, ".selected .name")
-    expect(page.locator(".selected")).to_be_in_viewport(ratio=0.99)
-    return title, name
-
-
-def shown(page, key="name"):
-    """Of all that is laid out, in view or not."""
-    return page.evaluate(f"state.items.map(item => item.{key})")
 
 
 def test_a_node_shows_its_types_and_its_origin(page_of):
@@ -115,26 +30,12 @@ def test_a_node_shows_its_types_and_its_origin(page_of):
     assert shown(page, "title") == ["Placeholder", *["Conv2D", "AddV2", "Relu"] * 3, "output"]
 
 
-def test_search_finds_an_op_by_either_name_on_either_tab(page_of):
-    page = page_of(u_net)
-    for tab in ("Converted", "TensorFlow"):
-        page.click(f"#tabs >> text={tab}")
-        for query, name in (
-            ("transposed conv", "transposed_conv{}/up"),
-            ("Conv2DBackpropInput", "transposed_conv{}/up"),
-            ("Conv2D", "down{}/conv"),
-        ):
-            page.fill("#search", query)
-            assert [text.split()[-1] for text in texts(page, "#matches .link")] == list(map(name.format, range(4)))
-
-
 def test_a_transposed_conv_shows_its_window_and_stays_selected_on_the_other_tab(page_of):
     page = page_of(u_net)
     page.fill("#search", "transposed conv")
     page.locator("#matches .link").nth(2).click()
-    facts = dict(zip(texts(page, "#details h3"), texts(page, "#details h3 + *"), strict=True))
-    assert (facts["Strides"], facts["Padding"]) == ("[2, 2]", "[[0, 1], [0, 1]], cut off the full result")
-    assert "padding = SAME" in facts["TensorFlow attributes"]
+    assert (facts(page)["Strides"], facts(page)["Padding"]) == ("[2, 2]", "[[0, 1], [0, 1]], cut off the full result")
+    assert "padding = SAME" in facts(page)["TensorFlow attributes"]
     page.click("#tabs >> text=TensorFlow")
     assert selected(page) == ("Conv2DBackpropInput", "transposed_conv2/up")
     page.click("#tabs >> text=Converted")
@@ -257,7 +158,9 @@ def test_boxes_do_not_overlap_and_no_edge_runs_through_one(page_of):
     sizes = [rng.randint(1, 40) for _ in range(200)]
     graphs = [[rng.choices(range(k), k=rng.choice([0, 1, 1, 2, 4])) if k else [] for k in range(n)] for n in sizes]
     residual = [[], *(listed for k in range(0, 300, 3) for listed in ([k], [k + 1], [k + 2, k]))]
-    *placed, straight, looped = page.evaluate("all => all.map(place)", [*graphs, residual, [[], [0, 2], [1]]])
+    *placed, straight, looped = page.evaluate(
+        "all => all.map(sources => place(sources, []))", [*graphs, residual, [[], [0, 2], [1]]]
+    )
     for sources, listed_elements in zip(graphs, placed, strict=True):
         elements = list(map(tuple, listed_elements))
         assert len(set(elements)) == len(elements)
@@ -332,34 +235,11 @@ def test_a_refused_model_says_why_it_has_no_cut(page_of):
     assert "no cut helps: the network runs inside 'while" in page.inner_text("[data-heading=convert]")
 
 
-def test_the_layers_of_verify_are_listed_by_error_and_counted_as_in_the_summary(open_page):
-    status, out, _ = tf2ir_command("verify", write_graph(u_net), "--html", "page.html")
-    page = open_page()
-    count, error, name = re.search(r"(\d+) matching; the largest error of its own is (\S+), at (\S+)", out).groups()
-    rows = [text.split() for text in texts(page, "[data-heading='worst layers'] .link")]
-    errors = [float(row[0]) for row in rows]
-    assert (status, rows[0][:2], len(rows)) == (0, [error, name], int(count))
-    assert errors == sorted(errors, reverse=True) != errors[::-1]
-    assert texts(page, "#legend button") == [f"{count} matching"]
-    page.locator("[data-heading='worst layers'] .link").first.click()
-    assert (selected(page)[1], texts(page, ".selected .badge")) == (name, [error])
+def test_what_no_input_reaches_stands_just_above_its_user(page_of):
+    def with_anchors():
+        y = three_layers()
+        y + tf.reshape(tf.sin(tf.cast(tf.range(tf.shape(y)[0]), tf.float32), "anchors"), [-1, 1, 1, 1])
 
-
-def test_errors_colour_the_nodes(open_page):
-    report, attempt = tf2ir.verify(write_graph(three_layers)), Verifier("model.pb").attempt
-    changes = {
-        "block0": {"error": 1e-9, "own_error": 1e-9},
-        "block1": {"status": "fault", "error": float("inf"), "own_error": 0.5},
-        "block2": {"status": "drift", "error": 0.25},
-    }
-    layers = [replace(x, **changes[x.name[:6]]) for x in report.layers]
-    fault = next(x for x in layers if x.status == "fault")
-    write_verified_page("page.html", "model.pb", replace(report, ok=False, layers=layers, first_fault=fault), attempt)
-    page = open_page()
-    for kind, block in (("ok", "block0"), ("fault", "block1"), ("drift", "block2")):
-        assert {name[:6] for name in texts(page, f".box.{kind} .name")} - {"x"} == {block}
-    fills = page.eval_on_selector_all(".box:has-text('conv 3x3') rect", "all => all.map(x => getComputedStyle(x).fill)")
-    assert len(set(fills)) == 3
-    assert texts(page, ".selected .name") == ["block1/conv"]
-    assert texts(page, "#summary h3")[0] == "FAULT"
-    assert "0.5" in page.inner_text("#details")
+    page = page_of(with_anchors)
+    rows = dict(zip(shown(page), shown(page, "row"), strict=True))
+    assert rows["anchors"] > rows["block2/conv"]

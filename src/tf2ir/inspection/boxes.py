@@ -1,37 +1,52 @@
 """What the page draws: a box for each node that works on the data. Weights are listed in the box that reads them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from tf2ir import passes
 from tf2ir.frontend.reader import Attempt
-from tf2ir.frontend.suggestions.cuts import Cutter
-from tf2ir.frontend.suggestions.search import Search
 from tf2ir.frontend.suggestions.usual_sizes import usual_sizes
 from tf2ir.inspection.costs import layer_costs, summary
+from tf2ir.inspection.facts import SourceNodes, ir_settings, listed, show_operand, window_facts
+from tf2ir.inspection.op_names import exact_names, ir_aliases, source_aliases
 from tf2ir.inspection.text import show_type
 from tf2ir.ir import Graph, Node, TupleType, ops
-from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.printer import attributes
 from tf2ir.passes.constants import is_weight
 
+_FROM_HOUSEKEEPING_TO_WORK = (
+    (ops.Transpose,),
+    (ops.Reshape, ops.Broadcast, ops.Cast, ops.Result, ops.Dims, ops.BindSize),
+    (ops.Elementwise, ops.Slice, ops.Pad, ops.Quantize, ops.Dequantize, ops.Requantize),
+    (ops.Op,),
+    (ops.Conv, ops.Dot),
+    (ops.Scan, ops.While, ops.If),
+    (ops.Input, ops.Attention, ops.Recurrent, ops.NonMaxSuppression),
+)
+_WEIGHT = {op: weight for weight, alike in enumerate(_FROM_HOUSEKEEPING_TO_WORK) for op in alike}
 
-@dataclass
+
+@dataclass(eq=False)
 class Box:
-    """`kind` decides the colour, `sources` are positions in the list of boxes, and `facts` fill the side panel."""
+    """`kind` decides the colour, `sources` are positions among the boxes, and `settings` and `facts` fill the panel."""
 
     title: str
     name: str
     type: str
     kind: str
     sources: list[int]
+    settings: dict[str, str] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
     nodes: Sequence[str] = ()
     """The source's nodes that it stands for, the main one first."""
+    leads: list[str] = field(default_factory=list)
+    """Those of them whose main work it does. Each of the source's nodes has one such box at most."""
+    tensors: Sequence[str] = ()
     ops: Sequence[str] = ()
-    """What the other drawing calls it, for the search."""
+    """The exact names of its op, in the IR and in the source. `aliases` are the others that the search knows."""
+    aliases: Sequence[str] = ()
     scope: Sequence[str] = ()
     bodies: Sequence[int] = ()
     """The positions in `scope` that are loops or branches."""
@@ -45,34 +60,67 @@ class Box:
 
 
 class GraphBoxes:
-    """`boxes` holds those of a converted graph by node, bodies included, and then those of its outputs by name."""
+    """`boxes` holds those of a converted graph by node, bodies included, and then those of its outputs by name.
 
-    def __init__(self, graph: Graph, attempt: Attempt | None, runtime: str) -> None:
+    `leaders` holds the box that does the main work of each of the source's nodes. The `wanted` nodes get a box even
+    if they are weights or sizes.
+    """
+
+    def __init__(self, graph: Graph, attempt: Attempt | None, runtime: str, wanted: Collection[Node] = ()) -> None:
         self.boxes: dict[Node | str, Box] = {}
         self._positions: dict[Node | str, int] = {}
-        self._attempt, self._runtime = attempt, runtime
-        self._ops = {tensor.node: tensor.op for tensor in attempt.tensors.values()} if attempt else {}
+        self._attempt, self._runtime, self._source = attempt, runtime, SourceNodes(attempt)
+        self._wanted = {*wanted, *graph.outputs.values()}
         self._costs, self._reasons = layer_costs(graph, usual_sizes(graph)), passes.explain_transposes(graph)
         self._add(graph, {}, [], [], [])
         for name, node in graph.outputs.items():
-            self.boxes[name] = Box("output", name, str(node.type), "end", [self._positions[node]])
+            self.boxes[name] = Box("output", name, str(node.type), "end", [self._positions[node]], ops=["output"])
+        holders: dict[str, list[Node]] = defaultdict(list)
+        for node in (key for key in self.boxes if isinstance(key, Node)):
+            for name in node.origin.nodes:
+                holders[name].append(node)
+        self.leaders = {name: self.leader(name, nodes) for name, nodes in holders.items()}
+        for name, box in self.leaders.items():
+            self._lead(box, name)
+
+    def leader(self, name: str, nodes: Sequence[Node]) -> Box:
+        """Which of `nodes` does the main work of a source's node: the conv, say, and not its casts and its bias."""
+        op = self._source.ops.get(name)
+
+        def rank(node: Node) -> tuple[bool | int, ...]:
+            is_alike = op is not None and not source_aliases(op).isdisjoint(ir_aliases(node))
+            # A transpose that the layout added is named after its neighbour, but did not come from that op.
+            is_own = node.origin.name == name and (is_alike or not isinstance(node.op, ops.Transpose))
+            return is_own, is_alike, _WEIGHT.get(type(node.op), _WEIGHT[ops.Op])
+
+        return self.boxes[max(reversed(nodes), key=rank)]
+
+    def _lead(self, box: Box, name: str) -> None:
+        box.leads.append(name)
+        op = self._source.ops.get(name)
+        if not self._attempt or op is None or (box.kind == "transpose" and "transpose" not in source_aliases(op)):
+            return
+        box.ops, box.aliases = [*box.ops, op], sorted(source_aliases(op).union(box.aliases))
+        if name == box.name:
+            box.settings |= self._source.settings(name)
+            box.facts[f"{self._runtime} attributes"] = listed(self._attempt.attributes(name))
 
     def _add(
         self, graph: Graph, given: Mapping[Node, Node], outer: list[str], bodies: list[int], own: list[str]
     ) -> None:
         """`given` holds the operand for each input of a body, `outer` its scope, and `own` its node's name in parts."""
-        outputs = set() if bodies else set(graph.outputs.values())
         for node in graph.nodes:
             sized_by = (
                 [graph.binders[x] for x in sorted(node.op.named_sizes()) if x in graph.binders] if graph.binders else []
             )
-            if isinstance(node.op, ops.Dims | ops.Iota) and sized_by and node not in outputs:
+            is_size = isinstance(node.op, ops.Dims | ops.Iota)
+            if is_size and sized_by and node not in self._wanted:
                 self._positions[node] = max(self._positions[binder] for binder in sized_by)
             elif isinstance(node.op, ops.Input) and bodies:
                 if given[node] in self._positions:
                     self._positions[node] = self._positions[given[node]]
             elif (
-                node in outputs
+                node in self._wanted
                 or node in self._costs
                 or isinstance(node.op, ops.Input)
                 or (node.operands and not is_weight(node))
@@ -81,7 +129,7 @@ class GraphBoxes:
             ):
                 parts = node.origin.name.split("/")
                 scope, depths, reads = (
-                    outer + parts[_shared_length([own, parts]) : -1],
+                    outer + parts[shared_length([own, parts]) : -1],
                     bodies,
                     node.operands,
                 )
@@ -91,24 +139,23 @@ class GraphBoxes:
                     operands = node.operands[len(node.operands) - len(body.inputs) :]
                     self._add(body, dict(zip(body.inputs.values(), operands, strict=True)), scope, depths, parts)
                     reads += tuple(body.outputs.values())
-                reads += tuple(binder for binder in sized_by if isinstance(binder.op, ops.BindSize))
-                box = self._box(node, [self._positions[x] for x in reads if x in self._positions])
+                reads += tuple(binder for binder in sized_by if is_size or isinstance(binder.op, ops.BindSize))
+                box = self._box(graph, node, [self._positions[x] for x in reads if x in self._positions])
                 box.scope, box.bodies = ([], []) if box.kind == "end" else (scope, depths)
                 if node not in self.boxes:  # two loops can share a body
                     self._positions[node], self.boxes[node] = len(self.boxes), box
 
-    def _box(self, node: Node, sources: list[int]) -> Box:
-        origin, runtime, cost = node.origin, self._runtime, self._costs.get(node)
-        stated = self._attempt.attributes(origin.name) if self._attempt and origin.name in self._ops else {}
+    def _box(self, graph: Graph, node: Node, sources: list[int]) -> Box:
+        origin, runtime, cost, ops_of = node.origin, self._runtime, self._costs.get(node), self._source.ops
         is_named = self._attempt and origin.tensor in self._attempt.tensors
         is_integer = not isinstance(node.type, TupleType) and node.dtype.kind in "iu"
         port = self._attempt.port(str(origin.tensor)) if self._attempt and is_named and is_integer else None
         facts = {
-            **_window_facts(node),
-            "Operands": "\n".join(f"{x.type}{'' if x in self._positions else f'  {x.kind}'}" for x in node.operands),
-            "Attributes": _listed(attributes(node.op)) if node.operands else "",
-            f"{runtime} nodes": "\n".join(f"{x} ({self._ops[x]})" if x in self._ops else x for x in origin.nodes),
-            f"{runtime} attributes": _listed(stated) if cost or isinstance(node.op, ops.Pool | ops.Resize) else "",
+            **window_facts(node),
+            "Operands": "\n".join(str(x.type) if self._has_box(x) else show_operand(x) for x in node.operands),
+            "Attributes": listed(attributes(node.op)) if node.operands else "",
+            f"{runtime} nodes": "\n".join(f"{x} ({ops_of[x]})" if x in ops_of else x for x in origin.nodes),
+            f"{runtime} attributes": "",
             f"Holds {runtime}'s tensor": (origin.tensor or "")
             + (f"\ntransposed by {list(origin.order)}" if origin.tensor and origin.order else ""),
             "Stands for": show_type(port) if port and port.levels else "",
@@ -117,7 +164,9 @@ class GraphBoxes:
             "Multiply-adds": f"{cost.multiply_adds:,}" if cost and cost.multiply_adds is not None else "",
         }
         name = node.op.name if isinstance(node.op, ops.Input) else origin.name
-        box = Box(summary(node), name, str(node.type), "other", sources, facts, origin.nodes)
+        box = Box(summary(node), name, str(node.type), "other", sources, ir_settings(graph, node), facts, origin.nodes)
+        box.tensors = [origin.tensor] if origin.tensor and not origin.order else []
+        box.ops, box.aliases = exact_names(node), sorted(ir_aliases(node))
         box.holds_bodies = bool(node.op.bodies)
         box.is_main = bool(cost) or box.holds_bodies
         if isinstance(node.op, ops.Input):
@@ -128,116 +177,11 @@ class GraphBoxes:
             box.kind, box.counted_as = "transpose", "transposes" * (node in self._reasons)
         elif box.holds_bodies:
             box.kind = "body"
-        # A transpose that the layout added is named after its neighbour, but did not come from that op.
-        box.ops = [
-            op
-            for op in map(self._ops.get, origin.nodes)
-            if op and (box.kind != "transpose" or op.upper() == "TRANSPOSE")
-        ]
         return box
 
-
-def _window_facts(node: Node) -> dict[str, str]:
-    """A transposed conv as its users know it: the IR holds its strides as dilations of the input."""
-    if not isinstance(op := node.op, ops.Conv | ops.Pool):
-        return {}
-    window = op.window
-    if not isinstance(op, ops.Conv) or max(window.input_dilations, default=1) == 1:
-        return {"Strides": str(list(window.strides)), "Padding": str(list(map(list, window.pads)))}
-    taps = in_standard_order(node.operands[1].shape, op.kernel_layout, "OI")[2:]
-    cut = [
-        [(n - 1) * step - pad for pad in pads]
-        for n, step, pads in zip(taps, window.dilations, window.pads, strict=True)
-    ]
-    return {"Strides": str(list(window.input_dilations)), "Padding": f"{cut}, cut off the full result"}
+    def _has_box(self, node: Node) -> bool:
+        return node in self._positions and not isinstance(node.op, ops.Dims)
 
 
-def source_boxes(search: Search, converted: Iterable[Box]) -> list[Box]:
-    """The nodes that the outputs need, before any cut, with what is refused marked."""
-    attempt, last = search.uncut.attempt, search.last.attempt
-    tensors = attempt.tensors
-    seeds = [name for name, x in tensors.items() if x.role in ("input", "layer") or x.refusal or not x.is_supported]
-    drawn = Cutter(attempt).downstream(seeds) | dict.fromkeys(attempt.outputs.values())
-    ports: dict[str, list[str]] = defaultdict(list)
-    for name in filter(drawn.__contains__, tensors):
-        ports[tensors[name].node].append(name)
-    reads = {node: [x for name in made for x in tensors[name].sources] for node, made in ports.items()}
-    forward = {name for name in drawn if tensors[name].role != "carry"}
-    order = _sources_first({node: [tensors[x].node for x in read if x in forward] for node, read in reads.items()})
-    positions = {node: position for position, node in enumerate(order)}
-    cuts = {last.tensors[x].node: "start here" for x in search.starts if x in last.tensors}
-    cuts |= {last.tensors[x].node: "stop here" for x in last.outputs.values() if x not in attempt.outputs.values()}
-    became = {box.nodes[0]: box.title for box in converted if box.is_main and box.nodes}
-    members = defaultdict(list)
-    for node, made in ports.items():
-        members[tensors[made[0]].body].append(node.split("/")[:-1])
-    depths = {body: _shared_length(scopes) for body, scopes in members.items() if body}
-    types: dict[str, str] = {}
-
-    def type_of(name: str) -> str:
-        if name not in types:
-            port = attempt.port(name)
-            types[name] = show_type(last.port(name) if port.shape is None and name in last.tensors else port)
-        return types[name]
-
-    boxes = []
-    for node in order:
-        made, tensor = ports[node], tensors[ports[node][0]]
-        facts = {
-            "Refused": tensor.refusal if tensor.is_supported else "the op is not supported",
-            "Results": "\n".join(f"{type_of(x)}  {x}" for x in made) if len(made) > 1 else "",
-            "Operands": "\n".join(f"{type_of(x)}  {x}" for x in dict.fromkeys(reads[node])),
-            "Attributes": _listed(attempt.attributes(node)),
-            "Converted to": became.get(node, ""),
-        }
-        sources = [positions[tensors[x].node] for x in reads[node] if x in drawn]
-        box = Box(
-            tensor.op,
-            node,
-            type_of(made[0]),
-            "other",
-            sources,
-            facts,
-            [node],
-            [became.get(node, "")],
-            node.split("/")[:-1],
-        )
-        if tensor.body:
-            box.scope = box.scope if depths[tensor.body] else [tensor.body, *box.scope]
-            box.bodies = [max(depths[tensor.body] - 1, 0)]
-        if facts["Refused"]:
-            box.kind = box.badge = "refused" if tensor.is_supported else "unsupported"
-            box.counted_as = "refused" if tensor.is_supported else f"{tensor.op}, unsupported"
-        elif tensor.role == "layer":
-            box.kind, box.counted_as = "layer", tensor.op
-        elif tensor.role == "input":
-            box.kind, box.scope = "end", []
-        box.badge = cuts.get(node, box.badge)
-        boxes.append(box)
-    boxes += (
-        Box("output", name, type_of(x), "end", [positions[tensors[x].node]]) for name, x in attempt.outputs.items()
-    )
-    return boxes
-
-
-def _shared_length(paths: Sequence[Sequence[str]]) -> int:
+def shared_length(paths: Sequence[Sequence[str]]) -> int:
     return sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False)))
-
-
-def _listed(values: Mapping[str, str]) -> str:
-    return "\n".join(f"{name} = {value}" for name, value in values.items())
-
-
-def _sources_first(sources: Mapping[str, Iterable[str]]) -> list[str]:
-    """A depth-first order, in which only the edge that closes a loop points backward."""
-    order: list[str] = []
-    seen: set[str] = set()
-    path = [("", iter(sources))]
-    while path:
-        source = next((name for name in path[-1][1] if name not in seen), None)
-        if source is None:
-            order.append(path.pop()[0])
-        else:
-            seen.add(source)
-            path.append((source, iter(sources[source])))
-    return order[:-1]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.dims import Dim, substitute, symbol
+from tf2ir.ir.graph import kind_of
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.passes.constants import is_weight
 
@@ -64,7 +65,8 @@ def _multiply_adds(layer: Node) -> Dim:
 
 def summary(node: Node) -> str:
     """The op in a few words, such as "depthwise conv 3x3 /2"."""
-    match op := node.op:
+    is_quantized = isinstance(node.op, ops.Quantized)
+    match op := node.op.op if isinstance(node.op, ops.Quantized) else node.op:
         case ops.Conv(window=window, groups=groups):
             _, channels, *taps = in_standard_order(node.operands[1].shape, op.kernel_layout, "OI")
             kind = "" if groups == 1 else "depthwise" if channels == 1 else "grouped"
@@ -80,9 +82,11 @@ def summary(node: Node) -> str:
             words = ["reduce", function]
         case ops.Transpose(order):
             words = ["transpose", str(list(order))]
+        case ops.Result(index):
+            words = ["result", str(index)]
         case _:
-            words = [node.kind]
-    return " ".join(filter(None, words))
+            words = [kind_of(op)]
+    return " ".join(filter(None, ["quantized" * is_quantized, *words]))
 
 
 def _step(prefix: str, values: tuple[int, ...]) -> str:

@@ -1,7 +1,9 @@
-// The tabs, the search, the side panel and the keyboard.
+// The tabs, the side panel, the list of matches and the keyboard.
 
 const MOST_LISTED = 200;
+const LONGEST_NAME = 88;
 const data = JSON.parse(byId("data").textContent);
+const panel = byId("panel");
 
 function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
@@ -13,31 +15,32 @@ function button(text, className, onclick) {
 
 // Tabs
 
-// The box that holds a source's node: one that is named after it before one that it was merged into.
-function boxOf(node, drawing = state.drawing) {
-  const named = drawing.boxes.filter((box) => box.nodes[0] === node);
-  const merged = () => drawing.boxes.find((box) => box.nodes.includes(node));
-  return named.find((box) => box.is_main) ?? named.findLast((box) => box.kind !== "transpose") ?? merged();
-}
-
 function show(drawing) {
   const [former, { boxes }] = [state.selected, drawing];
   const output = former && boxes.find((box) => box.title === "output" && former.title === "output" && box.name === former.name);
-  const same = output || former?.nodes.map((node) => boxOf(node, drawing)).find(Boolean);
+  const same = output || former?.nodes.map((node) => leaderOf(node, drawing)).find(Boolean);
   if (!drawing.scopes) foldToFit(boxes, (drawing.scopes = findScopes(boxes)));
   Object.assign(state, { drawing, selected: null, matches: null });
   for (const tab of byId("tabs").children) tab.setAttribute("aria-pressed", tab.textContent === drawing.title);
   byId("folding").hidden = !drawing.scopes.length;
-  const counted = Map.groupBy(boxes.filter((box) => box.counted_as), (box) => box.counted_as);
-  const entries = [...counted].map(([label, alike]) => button(`${alike.length} ${alike.length > 1 ? label : label.replace(/^(layer|transpose)s$/, "$1")}`, alike[0].kind, () => list(alike)));
-  byId("legend").replaceChildren(...entries);
+  byId("legend").replaceChildren(...legend(boxes));
   lay(arrange(boxes));
   camera.zoom = Math.max(widthZoom(), 0.75);
   moveTo(Math.min((state.size.width - viewport.clientWidth / camera.zoom) / 2, 0), 0);
   if (boxes.length) reveal(state.items.find((item) => item.row === 0));
-  showMatches(search());
-  const trouble = boxes.find((box) => box.badge === "first fault") ?? ["unsupported", "refused"].map((kind) => boxes.find((box) => box.kind === kind)).find(Boolean);
+  showMatches(typed());
+  const trouble = boxes.find(isFirstFault) ?? ["unsupported", "refused"].map((kind) => boxes.find((box) => box.kind === kind)).find(Boolean);
   goTo(same ?? trouble);
+}
+
+function legend(boxes) {
+  const counted = Map.groupBy(boxes.filter((box) => box.counted_as), (box) => box.counted_as);
+  return [...counted].map(([label, alike]) => {
+    const text = `${alike.length} ${alike.length > 1 ? label : label.replace(/^(layer|transpose)s$/, "$1")}`;
+    // A fault that lies in no single layer turns a matching layer's box red.
+    const { kind } = alike.find((box) => !isFirstFault(box)) ?? alike[0];
+    return button(text, kind, () => list(alike));
+  });
 }
 
 // Folding
@@ -66,41 +69,53 @@ function goTo(item) {
 // The side panel
 
 function links(items) {
-  const label = (item) => `${item.title}  ${keepEnd(item.name, 56 - Math.min(item.title.length, 30))}`;
-  const listed = items.slice(0, MOST_LISTED).map((item) => button(label(item), "link", () => goTo(item)));
+  const characters = Math.floor((panel.clientWidth - 60) / 7.3);
+  const label = (item) => `${item.title}  ${keepEnd(item.name, Math.max(characters - item.title.length, 20))}`;
+  const listed = items.slice(0, MOST_LISTED).map((item) => Object.assign(button(label(item), "link", () => goTo(item)), { title: item.name }));
   return items.length > MOST_LISTED ? [...listed, element("pre", `and ${items.length - MOST_LISTED} more`)] : listed;
 }
 
-// A line is text, or text and the source's node that it leads to.
+// A line is text, or text with the drawing and the box that it leads to.
 function section([heading, lines]) {
-  const toNode = (node) => {
-    if (!boxOf(node)) show(data.drawings.find((drawing) => boxOf(node, drawing)) ?? state.drawing);
-    goTo(boxOf(node));
+  const toBox = (drawing, index) => {
+    if (drawing !== state.drawing) show(drawing);
+    goTo(drawing.boxes[index]);
   };
   const block = element("div", "");
   block.dataset.heading = heading;
   for (const line of lines) {
-    if (Array.isArray(line)) block.appendChild(button(line[0], "link whole", () => toNode(line[1])));
+    if (Array.isArray(line)) block.appendChild(button(line[0], "link whole", () => toBox(data.drawings[line[1]], line[2])));
     else block.appendChild(element("pre", line, line.startsWith("tf2ir ") ? "command" : ""));
   }
   return [element("h3", heading), block];
 }
 
+// How far a narrow window's panel was scrolled before the details came in at its top.
+let scrollWithoutDetails = 0;
+
 function select(item = null) {
-  if (byId("details").contains(document.activeElement)) viewport.focus(); // its button is about to go
+  const [details, focused, former] = [byId("details"), document.activeElement, state.selected];
+  const isScrolledAway = panel.contains(focused) && panel.scrollHeight > panel.clientHeight;
+  if (details.hidden) scrollWithoutDetails = panel.scrollTop;
   state.selected = item;
-  byId("details").hidden = !item;
+  details.hidden = !item;
   draw();
-  if (!item) return;
+  if (details.contains(focused) || isScrolledAway) (item ? details : viewport).focus({ preventScroll: true });
+  if (item) showDetails(item);
+  if (item || former) panel.scrollTop = item ? 0 : scrollWithoutDetails;
+}
+
+function showDetails(item) {
   const close = Object.assign(button("×", "close", () => select()), { ariaLabel: "Close", title: "Close (Escape)" });
   const folds = enclosing(item).map((scope) => button(`Fold ${keepEnd(scope.name, 50)}`, "link", () => refold([scope], true)));
   if (item.members) folds.unshift(button("Unfold", "link", () => refold([item], false)));
   const lists = [["Reads", links(item.reads)], ["Read by", links(item.users)], ["Scopes", folds]];
-  const facts = [[item.members ? "Holds" : "Type", item.type], ...item.facts];
+  const facts = [[item.members ? "Holds" : "Type", item.type], ...item.settings, ...item.facts];
+  if (item.name.length > LONGEST_NAME) facts.push(["Whole name", item.name]);
   byId("details").replaceChildren(
     close,
     element("h2", item.title),
-    element("pre", item.name),
+    element("pre", keepEnd(item.name, LONGEST_NAME)),
     ...facts.flatMap(([heading, text]) => [element("h3", heading), element("pre", text)]),
     ...lists.flatMap(([heading, buttons]) => (buttons.length ? [element("h3", heading), ...buttons] : [])),
   );
@@ -109,23 +124,31 @@ function select(item = null) {
 
 // Searching
 
-// An op's exact name, or several words that describe one, mean that op and not the names that happen to hold them.
-function search() {
+function typed(drawing = state.drawing) {
   const query = byId("search").value.trim();
-  if (!query) return null;
-  const [words, { boxes }] = [query.toLowerCase().split(/\s+/), state.drawing];
-  const holds = (text) => words.every((word) => text.includes(word));
-  const all = (box) => (box.words ??= [box.title, box.name, box.type, box.badge, ...box.nodes, ...box.ops].join("\n").toLowerCase());
-  const byOp = boxes.filter((box) => [box.title, ...box.ops].some((op) => (words.length > 1 ? holds(op.toLowerCase()) : op === query && /[A-Z]/.test(op))));
-  return byOp.length ? byOp : boxes.filter((box) => holds(all(box)));
+  return query ? search(query, drawing) : null;
+}
+
+// The passes remove some of the source's nodes, and add others.
+function matchesElsewhere() {
+  const others = data.drawings.filter((drawing) => drawing !== state.drawing && typed(drawing)?.length);
+  const goThere = (drawing) => {
+    select();
+    show(drawing);
+    goToMatch(1);
+  };
+  return others.map((drawing) => button(`${typed(drawing).length} found on the tab ${drawing.title}`, "offer", () => goThere(drawing)));
 }
 
 function showMatches(matches) {
   Object.assign(state, { matches, marked: new Set(matches?.map(shownFor)) });
   scene.classList.toggle("searching", Boolean(matches));
   byId("count").textContent = matches ? `${matches.length} found` : "";
-  byId("matches").hidden = !matches?.length;
-  byId("matches").replaceChildren(...links(matches ?? []));
+  byId("steps").hidden = !matches?.length;
+  const listed = matches?.length ? links(matches) : matchesElsewhere();
+  byId("matches").hidden = !listed.length;
+  byId("matches").replaceChildren(...listed);
+  byId("matches").scrollTop = 0;
   drawOverview();
   draw();
 }
@@ -191,7 +214,9 @@ const KEYS = {
   PageUp: () => moveBy(0, -0.9 * viewport.clientHeight),
   PageDown: () => moveBy(0, 0.9 * viewport.clientHeight),
 };
+const SCROLLING_KEYS = /^(Arrow|Page)/;
 document.onkeydown = (event) => {
+  if (panel.contains(event.target) && SCROLLING_KEYS.test(event.key)) return;
   const isTyping = event.target === byId("search");
   const action = KEYS_ANYWHERE[event.key] ?? (isTyping ? event.key === "Enter" && (() => goToMatch(event.shiftKey ? -1 : 1)) : KEYS[event.key]);
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -202,7 +227,9 @@ document.onkeydown = (event) => {
 // Wiring
 
 byId("search").oninput = () => {
-  showMatches(search());
+  select();
+  showMatches(typed());
+  panel.scrollTop = 0;
   if (state.matches?.length) reveal(shownFor(state.matches[0]));
 };
 viewport.onclick = (event) => {
@@ -211,6 +238,8 @@ viewport.onclick = (event) => {
 viewport.ondblclick = (event) => {
   if (itemUnder(event)?.members) refold([itemUnder(event)], false, itemUnder(event));
 };
+byId("next").onclick = KEYS.n;
+byId("previous").onclick = KEYS.N;
 byId("zoom-in").onclick = KEYS["+"];
 byId("zoom-out").onclick = KEYS["-"];
 byId("zoom-fit").onclick = fitWidth;
@@ -219,7 +248,7 @@ byId("unfold-all").onclick = () => refold(state.drawing.scopes, false);
 byId("fold-all").onclick = () => refold(state.drawing.scopes.filter((scope) => scope.isBody || scope.members.length < 0.8 * state.drawing.boxes.length), true);
 
 document.title = `${data.model} · tf2ir`;
-Object.assign(byId("model"), { textContent: keepEnd(data.model, 26), title: data.model });
+Object.assign(byId("model"), { textContent: keepEnd(data.model, innerWidth > 500 ? 26 : 20), title: data.model });
 byId("summary").prepend(...data.sections.flatMap(section));
 byId("tabs").append(...data.drawings.map((drawing) => button(drawing.title, "", () => show(drawing))));
 show(data.drawings[0]);

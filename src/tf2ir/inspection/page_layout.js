@@ -3,6 +3,7 @@
 const MOST_UNFOLDED = 2000;
 const FEW_UNFOLDED = 250;
 const TROUBLES = ["fault", "unsupported", "refused", "drift"];
+const isFirstFault = (box) => box.badge === "first fault";
 
 // The scopes that hold two or more things, outermost first. Each box and scope gets its `parent`.
 function findScopes(boxes) {
@@ -39,8 +40,9 @@ function describeScope(scope, parent) {
     name: holder ? holder.name : path.join("/"),
     type: `${members.length} nodes`,
     kind: trouble ?? (isBody ? "body" : "scope"),
-    badge: "",
+    badge: holder ? holder.badge : "",
     heat: 0,
+    settings: holder ? holder.settings : [],
     facts: holder ? holder.facts : [],
     bodies: [],
     nodes: (holder || members.at(-1)).nodes,
@@ -82,11 +84,30 @@ function arrange(boxes) {
   for (const item of items) for (const source of item.reads) source.users.push(item);
   const order = sourcesFirst(items, ahead);
   const places = new Map(order.map((item, place) => [item, place]));
-  place(order.map((item) => [...ahead.get(item)].map((source) => places.get(source)))).forEach(([row, column], k) =>
+  const sources = order.map((item) => [...ahead.get(item)].map((source) => places.get(source)));
+  place(sources, highestRows(order, sources, shown[boxes.findIndex(isFirstFault)])).forEach(([row, column], k) =>
     Object.assign(order[k], { row, column }),
   );
   return order;
 }
+
+// The highest row that each item may take.
+function highestRows(order, sources, firstFault) {
+  const before = earlierOnly(sources);
+  const rows = placeInRows(before, []);
+  // What no input reaches, such as a detector's anchors, sinks to its first user.
+  const [isFed, firstUse] = [[], []];
+  for (const [index, item] of order.entries()) isFed.push(item.kind === "end" || before[index].some((source) => isFed[source]));
+  for (let index = order.length - 1; index >= 0; index--) {
+    if (!isFed[index] && index in firstUse) rows[index] = firstUse[index] - 1;
+    for (const source of before[index]) firstUse[source] = Math.min(firstUse[source] ?? Infinity, rows[index]);
+  }
+  // A fault on a shorter branch must not stand above the first one.
+  const below = firstFault ? rows[order.indexOf(firstFault)] + 1 : 0;
+  return order.map((item, index) => Math.max(rows[index], item.kind === "fault" && item !== firstFault ? below : 0));
+}
+
+const earlierOnly = (sources) => sources.map((listed, index) => listed.filter((source) => source < index));
 
 // Folded scopes can read each other. Then the one that starts earliest goes first.
 function sourcesFirst(items, sources) {
@@ -108,9 +129,9 @@ function sourcesFirst(items, sources) {
 
 // The row and column of each box, given those that it reads. A value keeps its column, as a lane, down to the row of
 // its last user. So each edge runs straight down and turns once, however long it is.
-function place(sources) {
-  const before = sources.map((listed, index) => listed.filter((source) => source < index));
-  const rows = placeInRows(before);
+function place(sources, highest) {
+  const before = earlierOnly(sources);
+  const rows = placeInRows(before, highest);
   const lastUse = rows.map((row) => row + 1);
   before.forEach((listed, index) => listed.forEach((source) => (lastUse[source] = Math.max(lastUse[source], rows[index]))));
   const indices = [...rows.keys()];
@@ -121,10 +142,11 @@ function place(sources) {
   const nearer = (a, b) => (Math.abs(b - middle) < Math.abs(a - middle) ? b : a);
   // Branches that join return towards the middle, or the graph would drift sideways with each block.
   const wanted = (index) => (before[index].length ? before[index].map((source) => columns[source]).reduce(nearer) : middle);
-  for (let row = 0; inRow.has(row); row++) {
+  const lastRow = rows.reduce((a, b) => Math.max(a, b), -1);
+  for (let row = 0; row <= lastRow; row++) {
     for (const index of ending.get(row) ?? []) isTaken[columns[index]] = 0;
     // A box that can continue its source's lane goes first, so that a chain stays straight.
-    const turns = inRow.get(row).map((index) => [index, wanted(index)]);
+    const turns = (inRow.get(row) ?? []).map((index) => [index, wanted(index)]);
     const rank = ([index, column]) => 2 * isTaken[column] + !before[index].length;
     for (const [index, column] of turns.sort((a, b) => rank(a) - rank(b))) {
       let away = 0;
@@ -138,12 +160,12 @@ function place(sources) {
 }
 
 // Each box goes under its sources; one that has none goes just above its first user.
-function placeInRows(before) {
+function placeInRows(before, highest) {
   const [rows, firstUse] = [[], []];
   for (const listed of before) {
-    const row = listed.reduce((lowest, source) => Math.max(lowest, rows[source] + 1), 0);
+    const row = listed.reduce((lowest, source) => Math.max(lowest, rows[source] + 1), highest[rows.length] ?? 0);
     rows.push(row);
     for (const source of listed) firstUse[source] = Math.min(firstUse[source] ?? row, row);
   }
-  return rows.map((row, index) => (before[index].length ? row : (firstUse[index] ?? 1) - 1));
+  return rows.map((row, index) => (before[index].length ? row : (firstUse[index] ?? row + 1) - 1));
 }

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from tf2ir.frontend.reader import Port
+from tf2ir.frontend.reader import Port, QuantizationInfo
 from tf2ir.inspection.findings import Converted, Findings
 
 _WIDTH = 100
@@ -77,14 +77,18 @@ def show_type(port: Port) -> str:
     if port.shape is None:
         return f"{port.dtype}, shape unknown" if port.dtype else "type unknown"
     text = f"{port.dtype} [{', '.join('?' if size is None else str(size) for size in port.shape)}]"
-    if not (quantization := port.levels):
-        return text
-    scales, zeros = (
-        f"{min(values):.6g}" + f" to {max(values):.6g}" * (min(values) != max(values))
-        for values in (quantization.scales, quantization.zero_points)
-    )
-    along = f", along axis {quantization.axis}" if len(quantization.scales) > 1 else ""
-    return f"{text}, scale {scales}, zero point {zeros}{along}"
+    return f"{text}, {show_quantization(port.levels)}" if port.levels else text
+
+
+def show_quantization(quantization: QuantizationInfo) -> str:
+    """Parameters that differ by channel are given as their range."""
+    parts = [
+        f"{name} {min(values):.6g}" + f" to {max(values):.6g}" * (min(values) != max(values))
+        for name, values in (("scale", quantization.scales), ("zero point", quantization.zero_points))
+        if values
+    ]
+    is_per_axis = len(quantization.scales) > 1 and quantization.axis is not None
+    return ", ".join(parts + [f"along axis {quantization.axis}"] * is_per_axis)
 
 
 def _ports(ports: Sequence[Port]) -> list[str]:

@@ -44,9 +44,6 @@ def reduce(b: OnnxLowering, op: ops.Reduce, result: TensorType, x: Node) -> Node
     is_long = len(op.axes) > 1 and not _is_short(product(x.shape[axis] for axis in op.axes))
     if op.kind in ("sum", "mean") and is_long and b.works_around("sum_axis_by_axis"):
         return b.cast(_axis_by_axis(b, op, b.widened(x)), x.dtype)
-    if op.kind == "sum" and op.axes == (1,) and x.rank == 3 and x.shape[0] == 1 and at_least(x.type.size, _LONGEST_SUM):
-        # ONNX Runtime adds whole rows at a time only if the operand is a matrix.
-        return b.reshape(b.reduce("sum", b.reshape(x, x.shape[1:]), [0]), result.shape)
     return b.along_axes(op_type, result, x, op.axes)
 
 

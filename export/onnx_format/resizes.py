@@ -48,6 +48,9 @@ def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node
 
 
 def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list[Fraction | None]) -> Node:
+    repeats_pixels = op.method == "nearest" and all(ratio is not None and ratio.denominator == 1 for ratio in ratios)
+    if repeats_pixels and op.coordinates == "half_pixel":  # These are the same pixels, by a much faster kernel.
+        op = replace(op, coordinates="asymmetric")
     attributes: dict[str, Attribute] = {"mode": op.method, "coordinate_transformation_mode": op.coordinates}
     if op.method == "nearest":
         attributes["nearest_mode"] = "floor" if op.coordinates == "asymmetric" else "round_prefer_ceil"

@@ -1,5 +1,7 @@
 """ONNX as a target: the rule of each IR op, and the workarounds of the engines that are to run the file."""
 
+from dataclasses import replace
+
 from tf2ir.export.onnx_format import (
     attention,
     convs,
@@ -14,6 +16,7 @@ from tf2ir.export.onnx_format import (
     rnn,
     selection,
     sizes,
+    tuning,
 )
 from tf2ir.export.onnx_format.integer_layers import integer_layer
 from tf2ir.export.onnx_format.lowering import OnnxLowering, OnnxTarget
@@ -100,9 +103,11 @@ def onnx_target(opset: int = DEFAULT_OPSET, qdq: bool = False, target: str | Non
         remedy = Remedy("use ", Option("opset", nearest))
         raise UsageError(f"opset {opset!r} cannot be written, only {oldest} to {newest}", remedy=remedy)
     workarounds = workarounds_of(target)
-    return OnnxTarget(
+    plain = OnnxTarget(
         "ONNX", rules=RULES, workarounds=workarounds, layout="NCHW", folds=_folds, builder=_Model, opset=opset, qdq=qdq
     )
+    is_tuned = target in tuning.TUNED_TARGETS
+    return replace(plain, rules=[*tuning.RULES, *RULES], prepare=tuning.tune) if is_tuned else plain
 
 
 def _folds(b: OnnxLowering, node: Node) -> bool:

@@ -125,6 +125,8 @@ class Target:
     kernel_layout: str | None = None
     layout_cost: LayoutCost | None = tokens_last
     """What the ops that may take either layout cost in each. With None, only transposes count."""
+    prepare: Callable[[Graph], Graph] = lambda graph: graph
+    """A pass that runs once the graph is in that layout."""
     folds: Callable[..., bool] = lambda b, node: False
     """Whether to evaluate a node whose operands are constant."""
     working_dtype: Callable[[ops.Op, DType], DType] = lambda op, dtype: dtype
@@ -170,6 +172,7 @@ def lower(graph: Graph, target: Target) -> Graph:
     graph = inline_custom_ops(graph, keep=target.has)
     if target.layout is not None:
         graph = normalize_layout(graph, target.layout, target.kernel_layout, target.layout_cost)
+    graph = target.prepare(graph)
     if not target.rules and all(isinstance(node.op, _EVERYWHERE) or target.has(node) for node in all_nodes(graph)):
         return graph
     return target.builder(target).whole(graph)

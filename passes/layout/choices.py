@@ -50,7 +50,7 @@ class Variant(NamedTuple):
 
 
 def elements(node: Node) -> int:
-    return _typical(node.type.size)
+    return typical(node.type.size)
 
 
 def _transpose_cost(node: Node) -> int:
@@ -58,7 +58,7 @@ def _transpose_cost(node: Node) -> int:
 
 
 @lru_cache(1024)
-def _typical(size: Dim) -> int:
+def typical(size: Dim) -> int:
     return min(max(static(substitute(size, dict.fromkeys(names_in(size), TYPICAL_SIZE))), 0), _MOST_ELEMENTS)
 
 

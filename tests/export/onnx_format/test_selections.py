@@ -130,8 +130,3 @@ def test_the_columns_of_an_image_are_gathered_element_by_element(dtype):
     for index in (-1, 9):
         with pytest.raises(Exception, match="GatherElements"):
             load(model)({"x0": np.ones((1, 2, 3, 9), dtype), "x1": np.int32([0, index])})
-
-
-def test_many_rows_are_summed_as_a_matrix():
-    model = check(build(lambda b, x: b.reduce("sum", x, [1]), [1, 256, 256]))
-    assert op_types(model) == ["Reshape", "ReduceSum", "Reshape"]

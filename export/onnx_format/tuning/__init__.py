@@ -1,0 +1,25 @@
+"""Forms that ONNX Runtime's CPU provider runs faster than the plain ones. They are right on every engine.
+
+It keeps an image's channels in blocks of 8 or 16 from one conv to the next. Relus, sums, and products with a constant
+for each channel work on those blocks, and most other ops make it copy the image out and back.
+"""
+
+from tf2ir.export.onnx_format.tuning import along_axes, images, sequences
+from tf2ir.ir import Graph, ops
+from tf2ir.passes.rounding import Rounding
+from tf2ir.passes.rules import Rule
+
+TUNED_TARGETS = (None, "onnxruntime")
+
+RULES = [
+    Rule((ops.Softmax, ops.Reduce), along_axes.on_rows),
+    Rule(ops.Softmax, along_axes.softmax_of_planes),
+    Rule(ops.Reduce, along_axes.reduce_planes),
+    Rule(ops.Reduce, along_axes.sum_by_product),
+]
+"""These lower ops, so that they also see what a decomposition makes."""
+
+
+def tune(graph: Graph) -> Graph:
+    """Rewrite a graph that is channels first, before it is lowered."""
+    return sequences.as_images(along_axes.with_slow_axes_last(images.in_full_blocks(graph, Rounding(graph))))

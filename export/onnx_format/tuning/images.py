@@ -1,0 +1,85 @@
+"""Forms that fill ONNX Runtime's blocks of channels, or keep an image in them."""
+
+import math
+from functools import partial, reduce
+
+import numpy as np
+
+from tf2ir.export.integer_layers import varies_only_along
+from tf2ir.export.onnx_format.convs import are_static_pads
+from tf2ir.ir import Builder, Graph, Node, TensorType, ops
+from tf2ir.ir.dims import product
+from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.rewriting import Rewriter, inside_bodies
+from tf2ir.ir.tensor_type import Shape, static, static_shape
+from tf2ir.passes.layout.choices import typical
+from tf2ir.passes.rounding import Rounding
+from tf2ir.passes.rules import Rule, apply_rules
+
+_BLOCK = 16
+_MULTIPLICATION_NS, _SLICED_ELEMENT_NS, _NODE_NS = 0.007, 0.4, 600
+_LARGEST_SHARE = 0.7
+"""Of the plain conv's time, since the estimate is rough, and processors with blocks of 8 gain less."""
+_MOST_SEGMENTS = 32
+_FEWEST_PRELU_ELEMENTS = 1024
+
+
+@inside_bodies
+def in_full_blocks(graph: Graph, rounding: Rounding) -> Graph:
+    return apply_rules(graph, Rule(ops.Conv, partial(_taps_as_channels, rounding)), Rule("leaky_relu", _prelu_by_relus))
+
+
+def is_plain_conv(op: ops.Conv, result: TensorType, kernel: Node) -> bool:
+    """Whether it is a float32 conv of constant weights, and not a transposed one."""
+    is_forward = op.batch_groups == 1 and set(op.window.input_dilations) == {1}
+    return is_forward and kernel.constant is not None and result.dtype == kernel.dtype == np.float32
+
+
+def _taps_as_channels(
+    rounding: Rounding, b: Rewriter, op: ops.Conv, result: TensorType, data: Node, kernel: Node
+) -> Node | None:
+    """A conv with few outputs takes as long as one with a whole block of them.
+
+    So the kernel is cut into segments along an axis, each segment gets outputs of its own, and those are summed, each
+    shifted by the segment's place.
+    """
+    size, is_narrow = static_shape(kernel.shape), 0 < static(kernel.shape[0]) <= _BLOCK // 2
+    if not is_narrow or op.groups != 1 or result.rank > 4 or not is_plain_conv(op, result, kernel) or result.is_empty:
+        return None
+    if not all(map(are_static_pads, op.window.pads)) or not rounding.may_reassociate(b.source, b.source):
+        return None
+    cuts = [
+        (axis, count, reach // stride)
+        for axis, (stride, dilation) in enumerate(zip(op.window.strides, op.window.dilations, strict=True), 2)
+        for count in range(2, _MOST_SEGMENTS + 1)
+        if size[axis] % count == 0 and (reach := size[axis] // count * dilation) % stride == 0
+    ]
+    best = min(cuts, key=lambda cut: _nanoseconds(result.shape, size, *cut), default=None)
+    if not best or _nanoseconds(result.shape, size, *best) > _LARGEST_SHARE * _nanoseconds(result.shape, size, 2, 1, 0):
+        return None
+    (axis, count, shift), outputs = best, size[0]
+    assert kernel.constant is not None
+    sums = b.apply(op, data, b.constant(np.concatenate(np.split(kernel.constant, count, axis))))
+    zeros: Shape = (0,) * result.rank
+    starts = (with_item(with_item(zeros, 1, place * outputs), axis, place * shift) for place in range(count))
+    return reduce(b.add, (b.slice(sums, start, result.shape) for start in starts))
+
+
+def _nanoseconds(result: Shape, kernel: tuple[int, ...], axis: int, count: int, shift: int) -> float:
+    """The time of a conv whose kernel is cut into `count` segments, whose sums lie `shift` elements apart."""
+    channels = kernel[0] * count
+    pixels = typical(product(with_item(result, axis, result[axis] + (count - 1) * shift)[2:]))
+    lanes = (math.ceil(channels / _BLOCK) + 0.5) * _BLOCK  # Loading the data takes as long as half a block.
+    multiplications = lanes * math.prod(kernel[1:]) / count
+    return pixels * (multiplications * _MULTIPLICATION_NS + channels * _SLICED_ELEMENT_NS) + 2 * count * _NODE_NS
+
+
+def _prelu_by_relus(b: Builder, op: ops.Elementwise, result: TensorType, x: Node, slope: Node) -> Node | None:
+    """`PRelu` branches on each element, and is up to 20 times as slow. One term is 0, so this sum is exact."""
+    if slope.constant is None or slope.constant.size == 1 or result.dtype != np.float32 or x.shape != result.shape:
+        return None
+    if typical(product(x.shape[1:])) < _FEWEST_PRELU_ELEMENTS or not np.isfinite(slope.constant).all():
+        return None
+    is_per_channel = varies_only_along(slope, range(1, 2))
+    negated = b.mul(x, b.constant(np.full_like(slope.constant, -1))) if is_per_channel else b.elementwise("neg", x)
+    return b.add(b.elementwise("relu", x), b.mul(b.elementwise("relu", negated), b.constant(-slope.constant)))

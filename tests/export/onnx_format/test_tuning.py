@@ -1,0 +1,152 @@
+"""The forms that ONNX Runtime runs faster: where they are written, and that they keep the values."""
+
+import numpy as np
+import pytest
+
+from tests.export.onnx_format.harness import attributes, build, check, load, op_types, weights
+from tests.support.graphs import assert_same_outputs, random_feeds
+from tf2ir.export import onnx_engines
+from tf2ir.export.onnx_format import to_onnx
+from tf2ir.ir import Window, ops
+from tf2ir.runtime.reference import interpret
+
+
+def layer(b, x, outputs, *taps, **window):
+    y = b.conv(x, weights(b, *taps, x.shape[-1], outputs), Window.of(len(taps), **window))
+    return b.add(y, weights(b, outputs))
+
+
+def nodes_of(model, op_type):
+    return [node for node in model.graph.node if node.op_type == op_type]
+
+
+def kernel_shapes(model):
+    return [attributes(node)["kernel_shape"] for node in nodes_of(model, "Conv")]
+
+
+def prelu(b, x, slopes):
+    return b.elementwise("leaky_relu", x, b.constant(slopes, np.float32))
+
+
+@pytest.mark.parametrize("slope_shape", [(5,), (16, 17, 5)])
+def test_a_large_prelu_is_relus_with_the_same_bits(slope_shape):
+    slopes = np.resize([0.3, -1.7, 1e-9, 2.5, 1], slope_shape)
+    graph = build(lambda b, x: prelu(b, x, slopes), ["n", 16, 17, 5])
+    feeds = random_feeds(graph, n=2)
+    feeds["x0"][0, 0, :5] = np.float32([0, np.inf, -np.inf, 1e-40, -3e37])[:, None]
+    model = to_onnx(graph)
+    assert "PRelu" not in op_types(model)
+    np.testing.assert_array_equal(load(model)(feeds)["y0"], interpret(graph, feeds)["y0"])
+    assert op_types(to_onnx(graph, target="openvino")) == ["PRelu"]
+
+
+@pytest.mark.parametrize(("side", "slopes"), [(4, [0.1, 0.2]), (32, [0.1, np.inf])])
+def test_a_small_prelu_stays_and_so_does_an_infinite_slope(side, slopes):
+    assert op_types(to_onnx(build(lambda b, x: prelu(b, x, slopes), [1, side, side, 2]))) == ["PRelu"]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "taps", "window", "segment"),
+    [
+        (1, (5, 3), {"pads": [(2, 2), (1, 1)]}, [1, 3]),
+        (3, (3, 5), {"pads": [(0, 1), (4, 0)], "strides": [2, 1]}, [3, 1]),
+        (2, (4, 1), {"pads": [(5, 1), (0, 0)], "dilations": [2, 1], "strides": [2, 3]}, [1, 1]),
+        (1, (3, 3), {"strides": [2, 2]}, [3, 3]),
+        (16, (5, 3), {}, [5, 3]),
+    ],
+)
+def test_a_conv_with_few_outputs_is_cut_into_segments(outputs, taps, window, segment):
+    graph = build(lambda b, x: layer(b, x, outputs, *taps, **window), ["n", "h", "w", 32])
+    model = check(graph, {"n": 2, "h": 9, "w": 12}, {"n": 1, "h": 5, "w": 5}, {"n": 0, "h": 6, "w": 7})
+    assert kernel_shapes(model) == [segment]
+
+
+def test_the_segments_of_a_long_filter_sum_whole_numbers_exactly():
+    taps = np.arange(64, dtype=np.float32).reshape(64, 1, 1) - 20
+    graph = build(lambda b, x: b.conv(x, b.constant(taps), Window.of(1, [2], [(31, 30)])), [1, 9001, 1])
+    feeds, model = {"x0": np.round(100 * random_feeds(graph)["x0"])}, to_onnx(graph)
+    assert kernel_shapes(model)[0][-1] < 64
+    np.testing.assert_array_equal(load(model)(feeds)["y0"], interpret(graph, feeds)["y0"])
+
+
+def test_a_blur_before_a_discontinuity_stays_one_sum():
+    def make(b, x):
+        return b.elementwise("floor", b.conv(x, b.constant(np.full((9, 9, 3, 1), 1 / 243, np.float32))))
+
+    assert kernel_shapes(to_onnx(build(make, [1, 100, 100, 3]))) == [[9, 9]]
+
+
+def sequence_net(b, x):
+    y = b.elementwise("relu", layer(b, x, 32, 5, pads=[(4, 0)]))
+    y = b.apply(ops.Pool("max", (2,), Window.of(1, [2]), "NWC"), b.concat([y, x], 2))
+    return b.mul(layer(b, y, 16, 3, dilations=[2]), b.reduce("mean", layer(b, y, 16, 1), [1]))
+
+
+def test_a_chain_of_1d_layers_runs_as_one_row_of_an_image():
+    model = check(build(sequence_net, ["n", "length", 16]), {"n": 2, "length": 21}, {"n": 1, "length": 10})
+    assert kernel_shapes(model) == [[1, 5], [1, 3], [1, 1]]
+    assert all(len(node.input) == 3 for node in nodes_of(model, "Conv"))
+    makers = {node.output[0]: node.op_type for node in model.graph.node}
+    assert [makers[nodes_of(model, name)[0].input[0]] for name in ("Relu", "MaxPool")] == ["Conv", "Concat"]
+
+
+def classes(b, x, count):
+    scores = b.softmax(layer(b, x, count, 1, 1))
+    return [b.reduce("argmax", scores, [3], keep_dims=False), b.reduce("max", scores, [3], keep_dims=False)]
+
+
+def test_many_classes_go_last_by_one_transpose():
+    graph = build(lambda b, x: classes(b, x, 30), ["n", "h", "w", 3])
+    model = check(graph, {"n": 2, "h": 5, "w": 7})
+    assert op_types(model).count("Transpose") == 2  # The other one is the input's.
+    assert [attributes(nodes_of(model, name)[0])["axis"] for name in ("Softmax", "ArgMax")] == [1, 3]
+    makers = {node.output[0]: node.op_type for node in model.graph.node}
+    assert makers[nodes_of(model, "Softmax")[0].input[0]] == "Reshape"
+
+
+def test_a_small_image_keeps_the_fewest_transposes():
+    model = check(build(lambda b, x: classes(b, x, 30), [1, 8, 8, 3]))
+    assert op_types(model).count("Transpose") == 1
+
+
+def test_probabilities_that_round_to_a_tie_give_the_first_class():
+    graph = build(lambda b, x: b.reduce("argmax", b.softmax(x, 1), [1]), [1, 20, 32, 32])
+    logits = np.broadcast_to(np.arange(20, dtype=np.float32)[:, None, None] * 1e-10, (1, 20, 32, 32))
+    assert not load(to_onnx(graph))({"x0": np.ascontiguousarray(logits)})["y0"].any()
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_a_softmax_of_few_classes_works_on_their_planes(log):
+    graph = build(lambda b, x: b.softmax(b.mul(x, 30), 1, log), ["n", 3, "h", "w"])
+    model = check(graph, {"n": 2, "h": 5, "w": 7}, {"n": 1, "h": 0, "w": 2})
+    assert not {"Softmax", "LogSoftmax", "Transpose", "ReduceMax", "ReduceSum"} & set(op_types(model))
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean"])
+@pytest.mark.parametrize("shape", [["n", 40, "h", "w"], ["n", "h", 40, 20]])
+def test_a_sum_with_a_stride_is_a_product(kind, shape):
+    graph = build(lambda b, x: b.reduce(kind, x, [shape.index(40)]), shape)
+    model = check(graph, {"n": 2, "h": 3, "w": 5}, {"n": 0, "h": 3, "w": 5}, {"n": 1, "h": 0, "w": 1})
+    assert "MatMul" in op_types(model)
+
+
+@pytest.mark.parametrize(("size", "mode"), [(15, b"asymmetric"), (20, b"asymmetric"), (8, b"half_pixel")])
+def test_repeated_pixels_take_the_fast_resize(size, mode):
+    graph = build(lambda b, x: b.apply(ops.Resize("nearest", "half_pixel", (size, 10), "NCHW"), x), [1, 2, 5, 5])
+    (resize,) = nodes_of(check(graph), "Resize")
+    assert attributes(resize)["coordinate_transformation_mode"] == mode
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["openvino", "opencv", "tract"])
+def test_the_other_engines_run_these_forms(engine, tmp_path):
+    def make(b, x, sequence):
+        y = prelu(b, layer(b, x, 32, 1, 1), np.linspace(-1, 2, 32))
+        few = b.softmax(layer(b, y, 3, 5, 5, pads=[(2, 2)] * 2))
+        return [few, b.softmax(y), b.reduce("mean", y, [3]), b.reduce("max", y, [3]), sequence_net(b, sequence)]
+
+    graph = build(make, [2, 56, 60, 4], [2, 100, 16])
+    (path := tmp_path / "model.onnx").write_bytes(to_onnx(graph).SerializeToString())
+    feeds = random_feeds(graph)
+    results = getattr(onnx_engines, engine)(path, list(graph.outputs))(feeds)
+    assert_same_outputs(dict(zip(graph.outputs, results, strict=True)), interpret(graph, feeds), 1e-4, by_largest=True)

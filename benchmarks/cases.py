@@ -45,7 +45,7 @@ class Case:
 class FindCases(argparse.Action):
     def __call__(self, parser, namespace, folders, option_string=None):
         namespace.cases = [Case(path.parent) for folder in folders for path in sorted(folder.glob("**/case.json"))]
-        if not namespace.cases:
+        if folders and not namespace.cases:
             parser.error("no case.json was found")
 
 

@@ -6,14 +6,7 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks import cases, engines, peers, processes, report
-
-
-def measure_conversion(options, case, folder):
-    """Our usage and ovc's, or None if ovc does not take the model."""
-    ovc = peers.ovc(options, case.model, folder / "model.xml")
-    ours = [*processes.TF2IR, "convert", case.model, "-o", folder / "model.onnx"]
-    return processes.medians([ours, ovc], options.rounds) if processes.succeeds(*ovc) else None
+from benchmarks import cases, conversion, engines, peers, processes, report
 
 
 def measure_latency(options, case, folder):
@@ -57,9 +50,7 @@ def main():
     report.print_machine()
     with tempfile.TemporaryDirectory() as folder:
         # First, since a child's peak memory starts from this process's.
-        usages = {
-            case.name: found for case in options.cases if (found := measure_conversion(options, case, Path(folder)))
-        }
+        usages = {case.name: found for case in options.cases if (found := conversion.measure_case(options, case))}
         seconds = {case.name: measure_latency(options, case, Path(folder)) for case in options.cases}
     rows = [
         [name, *(f"{x.seconds:.2f}" for x in tools), *(round(x.megabytes) for x in tools)]

@@ -14,6 +14,7 @@ import numpy as np
 
 NAMES = ("MobileNetV2", "ResNet50", "EfficientNetB0", "InceptionV3", "DenseNet121", "ConvNeXtTiny")
 RECURRENT_NAMES = ("BiLSTM", "GRU", "CRNN")
+TINY = "Tiny"
 DEFAULT_FOLDER = Path(__file__).parent.parent / "build" / "networks"
 FROZEN_INPUT, FROZEN_OUTPUT = "image:0", "Identity:0"
 SIDE, RECORDED_BATCH, CLASSES = 224, 16, 1000
@@ -101,6 +102,10 @@ def build(network):
         model = recurrent_model(network.name)
         record(model, network, rng.normal(size=(2, *model.input_shape[1:])).astype(np.float32))
         return
+    if network.name == TINY:
+        layers = keras.layers.Conv2D(8, 3, activation="relu"), keras.layers.Flatten(), keras.layers.Dense(10)
+        record(keras.Sequential([keras.Input((16, 16, 3)), *layers]), network, random_images(rng, 2, 16))
+        return
     make = getattr(keras.applications, network.name)
     model = make(weights=None, input_shape=(SIDE, SIDE, 3), classes=CLASSES, classifier_activation=None)
     calibrate(model, rng)
@@ -130,4 +135,4 @@ def prepare(options):
 
 
 if __name__ == "__main__":
-    prepare(argument_parser(__doc__, NAMES + RECURRENT_NAMES).parse_args())
+    prepare(argument_parser(__doc__, (*NAMES, *RECURRENT_NAMES, TINY)).parse_args())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tf2ir.export.files import Written, replacing
 from tf2ir.export.onnx_format.encoding import encode
 from tf2ir.export.onnx_format.records import GraphRecord, to_records
+from tf2ir.export.onnx_format.signed_weights import with_signed_weights
 from tf2ir.export.onnx_format.targets import DEFAULT_OPSET, onnx_target
 from tf2ir.export.onnx_format.workarounds.tensorrt_limits import refuse_for_tensorrt
 from tf2ir.ir import ConversionError, Graph
@@ -95,4 +96,5 @@ def _model(graph: Graph, opset: int, qdq: bool, target: str | None, without: Col
     lowered = lower(graph, chosen)
     if "refuse_for_tensorrt" in chosen.switches:
         refuse_for_tensorrt(lowered, opset)
-    return to_records(lowered, {name: node.type for name, node in graph.outputs.items()}, chosen.switches)
+    model = to_records(lowered, {name: node.type for name, node in graph.outputs.items()}, chosen.switches)
+    return with_signed_weights(model) if "signed_weights_where_exact" in chosen.switches else model

@@ -111,8 +111,8 @@ def guarded(b, x):
     return b.add(x, 1)
 
 
-def integer_dense(b, x):
-    sums = b.dot(b.cast(x, np.int32), b.constant(np.full((64, 4), 127, np.int32)))
+def integer_dense(b, x, outputs=4):
+    sums = b.dot(b.cast(x, np.int32), b.constant(np.full((64, outputs), 127, np.int32)))
     return b.apply(ops.Requantize(U8, 1.0, 0, 0, 255, 1.0), sums, b.constant([[1e-4]]))
 
 
@@ -170,6 +170,12 @@ ONNX_RUNTIME = {
         (U8, [2, 64]),
         feeds={"x0": np.full((2, 64), 255, U8)},
         not_shown="it needs a processor without VNNI",
+    ),
+    "signed_weights_where_exact": case(
+        lambda b, x: integer_dense(b, x, 256),
+        (U8, [2, 64]),
+        feeds={"x0": np.full((2, 64), 255, U8)},
+        not_shown="it is only slower",
     ),
     "transposed_quantized_weights": case(
         lambda b, x: b.dot(x, fake_quantized(b, weights(b, 64, 16), -3, 3)), [4, 64], options={"qdq": True}

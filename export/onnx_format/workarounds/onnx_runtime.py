@@ -42,6 +42,11 @@ switch("lengths_for_no_steps", "`sequence_lens` for a sequence that may be empty
 switch("first_state_for_no_steps", "`Where` after a recurrent layer", "Gives zeros as the state where no step runs")
 switch("unsigned_activations", "int8 activations as uint8, 128 higher", "Fuses only uint8 on x86")
 switch("unsigned_weights", "int8 weights as uint8, 128 higher", "Saturates their sums on processors without VNNI")
+switch(
+    "signed_weights_where_exact",
+    "an `If` that gives 8-bit weights as int8, where a product of constants does not saturate",
+    "Takes twice as long with uint8 weights on processors with VNNI",
+)
 switch("transposed_quantized_weights", "`Gemm` with `transB` on quantized weights", "Rounds the data to 8 bits too")
 switch("fence_quantized_mean", "A fence before a quantized mean", "Fuses it into a kernel that refuses distant scales")
 switch("mask_for_each_query", "`Expand` of a padding mask before `Attention`", "Refuses a mask with one row")

@@ -1,6 +1,7 @@
-"""An integer conv or dot with its bias and its `requantize`, as one float layer in QDQ form."""
+"""Integer convs and dots as float ones: in QDQ form with their bias and their `requantize`, or else exactly."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -8,13 +9,17 @@ from tf2ir.export.integer_layers import channel_axis, find_sums, uncentred
 from tf2ir.export.onnx_format.convs import conv
 from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.qdq import dequantize_linear, dequantized_weights, on_unsigned, quantize_result
+from tf2ir.export.onnx_format.ranges import Range
 from tf2ir.export.onnx_format.reductions import gemm
+from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Node, Origin, TensorType, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import DTYPES, Array
+from tf2ir.passes.decompose.exact_sums import EXACT_UP_TO, as_floats, float_op, largest_sum
 
 _FLOAT = DTYPES["f32"]
+_PART_COUNTS = (1, 2, 4, 8, 16)
 
 
 def integer_layer(b: OnnxLowering, op: ops.Requantize, result: TensorType, *operands: Node) -> Node | None:
@@ -32,8 +37,7 @@ def integer_layer(b: OnnxLowering, op: ops.Requantize, result: TensorType, *oper
         integers = np.broadcast_to(sums.bias, [channels])
         bias = dequantized_weights(b, integers, np.float32(op.input_scale) * sums.factor.astype(_FLOAT), np.zeros(1))
     if isinstance(layer.op, ops.Conv):
-        float_op = replace(layer.op, dtype=None)
-        y = conv(b, float_op, result, dequantize_linear(b, x, op.input_scale, zero), weights, bias)
+        y = conv(b, replace(layer.op, dtype=None), result, dequantize_linear(b, x, op.input_scale, zero), weights, bias)
     elif weights.rank == 2:
         rows = dequantize_linear(
             b, _moved(b, ops.Reshape((product(x.shape[:-1]), x.shape[-1])), x), op.input_scale, zero
@@ -79,3 +83,34 @@ def _weights(b: OnnxLowering, layer: Node, factor: Array) -> Node | None:
     if high + zero > 255:
         return None
     return dequantized_weights(b, (right.constant + zero).astype(np.uint8), scales, np.full(ones, zero))
+
+
+def sums_in_floats(b: OnnxLowering, op: ops.Conv | ops.Dot, result: TensorType, *operands: Node) -> Node | None:
+    """An integer layer in float32, in as many parts of its depth as keep each sum exact."""
+    data, weights = b.source.operands
+    if result.dtype not in (np.int32, np.int64) or data.dtype.kind == "f" or weights.constant is None:
+        return None
+    data_axis, axis = (op.layout.index("C"), op.kernel_layout.index("I")) if isinstance(op, ops.Conv) else (-1, -2)
+    depth = weights.constant.shape[axis]
+    most = depth if data.shape[data_axis] == depth else 1  # The channels of a grouped conv stay whole.
+    for count in (count for count in _PART_COUNTS if count <= most):
+        parts = np.array_split(weights.constant, count, axis)
+        bounds = [int(largest_sum(op, data, part)) for part in parts]
+        if max(bounds) < EXACT_UP_TO[_FLOAT]:
+            break
+    else:
+        return None
+    elements, start, sums = as_floats(b, data, _FLOAT, b.lowered.__getitem__), 0, []
+    for part, bound in zip(parts, bounds, strict=True):
+        some = b.slice_axis(elements, data_axis, start, part.shape[axis]) if count > 1 else elements
+        floats = b.apply(float_op(op), some, b.widened_in_the_file(b.constant(part), _FLOAT))
+        sums.append(b.cast(floats, result.dtype))
+        b.facts.ranges.known[sums[-1]] = Range(-bound, bound)
+        start += part.shape[axis]
+    return reduce(b.add, sums)
+
+
+def sums_as_they_were(b: OnnxLowering, op: ops.Cast, result: TensorType, x: Node) -> Node | None:
+    """The floats in which an integer layer was computed, where its sums become floats again."""
+    is_layer = b.source.operands[0].kind in ("conv", "dot") and x.dtype.kind == "i"
+    return x.operands[0] if is_layer and op_name(x) == "Cast" and x.operands[0].dtype == op.dtype == _FLOAT else None

@@ -4,6 +4,7 @@ ONNX Runtime fuses them for uint8 alone on x86, so for it an int8 activation is 
 Fake quantization takes this form only where that is asked for.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from tf2ir.ir.errors import Option, Remedy
 from tf2ir.ir.graph import kind_of
 from tf2ir.ir.ops.quantized import Requantizing
 from tf2ir.ir.tensor_type import DTYPES, Array, DType, static_shape
+from tf2ir.passes.bounds import bounds
 from tf2ir.passes.constants import collapsed
 from tf2ir.runtime.reference import evaluate
 from tf2ir.runtime.reference.formulas import quantization_parameters
@@ -23,7 +25,7 @@ _SHIFT = 128
 _MOST_POOLED_GAIN = 256
 _COARSE_IN_16_BITS = ("exp", "log", "rsqrt", "softmax", "resize")
 """TFLite's own results lie hundreds of steps from the true ones, so its arithmetic is decomposed."""
-KEEP_ORDER = (*ops.DATA_MOVERS, "pool", "max", "min", "clip", "reduce")
+KEEP_ORDER = (*ops.DATA_MOVERS, "pool", "max", "min", "clip", "reduce", "resize")
 
 
 def quantize(b: OnnxLowering, op: ops.Quantize, result: TensorType, x: Node, scale: Node, zero: Node) -> Node | None:
@@ -127,6 +129,8 @@ def on_unsigned(b: OnnxLowering, op: ops.Op, result: TensorType, *operands: Node
         return None
     if isinstance(op, ops.Reduce) and op.kind in ("sum", "prod"):
         return None
+    if isinstance(op, ops.Resize) and op.method != "nearest":
+        return None
     if isinstance(op, ops.Pad):
         op = replace(op, value=op.value + _SHIFT)
     return _signed(b, b.apply(op, *(_unsigned(b, x) if x.dtype == _SIGNED else x for x in operands)))
@@ -167,21 +171,34 @@ def _shifted(b: OnnxLowering, x: Node, dtype: DType) -> Node:
     return _linear(b, "QuantizeLinear", b.cast(x, _FLOAT), dtype, 1, shift)
 
 
+def without_activation(b: OnnxLowering, op: ops.FakeQuantize, result: TensorType, *operands: Node) -> Node | None:
+    """Fake quantization clamps its data, so a wider clamp before it can go, and its own is then fused to the layer."""
+    x, low, high = b.source.operands
+    if x.kind not in ("relu", "clip") or low.constant is None or high.constant is None or b.target.qdq:
+        return None
+    step, _, zero_point = quantization_parameters(op, low.constant, high.constant)
+    (least, most), ends = bounds(x), np.array([(level - zero_point) * step for level in op.integer_range])
+    is_needless = math.isfinite(least) and np.all((least <= ends) & (ends <= most))
+    return (
+        b.apply(op, b.lowered[x.operands[0]], *operands[1:]) if is_needless and x.shape == x.operands[0].shape else None
+    )
+
+
 def fake_quantize(
     b: OnnxLowering, op: ops.FakeQuantize, result: TensorType, x: Node, low: Node, high: Node
 ) -> Node | None:
     if not b.target.qdq or low.constant is None or high.constant is None:
         return None
-    bounds = collapsed(np.stack(np.broadcast_arrays(low.constant, high.constant)), first_axis=1)
-    has_qdq = op.bits == 8 and x.shape == result.shape and sum(n > 1 for n in bounds.shape[1:]) <= 1
-    has_qdq = has_qdq and bool(np.all((bounds[0] < bounds[1]) | ~bounds.any(0)))
+    ranges = collapsed(np.stack(np.broadcast_arrays(low.constant, high.constant)), first_axis=1)
+    has_qdq = op.bits == 8 and x.shape == result.shape and sum(n > 1 for n in ranges.shape[1:]) <= 1
+    has_qdq = has_qdq and bool(np.all((ranges[0] < ranges[1]) | ~ranges.any(0)))
     if x.constant is None:
-        return _qdq(b, op, x, *bounds) if has_qdq else None
+        return _qdq(b, op, x, *ranges) if has_qdq else None
     # QuantizeLinear breaks ties otherwise, so weights are rounded first.
-    arrays = [x.constant, *bounds]
+    arrays = [x.constant, *ranges]
     weights = b.constant(evaluate(op, arrays))
     if has_qdq:
-        weights = _qdq(b, op, weights, *bounds)
+        weights = _qdq(b, op, weights, *ranges)
     b.facts.quantized_weights[weights] = op, arrays
     return weights
 

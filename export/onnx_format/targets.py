@@ -18,7 +18,7 @@ from tf2ir.export.onnx_format import (
     sizes,
     tuning,
 )
-from tf2ir.export.onnx_format.integer_layers import integer_layer
+from tf2ir.export.onnx_format.integer_layers import integer_layer, sums_as_they_were, sums_in_floats
 from tf2ir.export.onnx_format.lowering import OnnxLowering, OnnxTarget
 from tf2ir.export.onnx_format.records import IR_VERSIONS
 from tf2ir.export.onnx_format.refusals import with_refusals
@@ -40,6 +40,9 @@ RULES = [
     Rule(qdq.KEEP_ORDER, qdq.on_unsigned, Stage.IDIOM),
     Rule(ops.Recurrent, layer_in_context, Stage.IDIOM),
     Rule(ops.Requantize, integer_layer, Stage.IDIOM),
+    Rule((ops.Conv, ops.Dot), sums_in_floats, Stage.IDIOM),
+    Rule(ops.FakeQuantize, qdq.without_activation, Stage.IDIOM),
+    Rule(ops.Cast, sums_as_they_were, Stage.IDIOM),
     Rule(("add", "sub", "mul", "div", "max", "min"), idioms.implicit_broadcast, Stage.IDIOM),
     Rule(ops.Pool, idioms.padded_pool, Stage.IDIOM),
     Rule(ops.Concat, idioms.flat_concat, Stage.IDIOM),

@@ -13,11 +13,13 @@ from tf2ir.ir import Builder, Graph, Node, TensorType, ops, patterns
 from tf2ir.ir.tensor_type import Array, static
 from tf2ir.ir.terms import as_array
 from tf2ir.passes import optimize
+from tf2ir.passes.bounds import bounds
 from tf2ir.runtime.reference.quantized import quantize_dynamically
 
 _STEPS, _SCALE = patterns.anything(), patterns.anything()
 _WEIGHTS, _FACTOR = (patterns.anything(lambda x: x.constant is not None) for _ in range(2))
-_SUMS = patterns.op(("conv", "dot"), patterns.op("cast", _STEPS), _WEIGHTS).where(lambda x: x.dtype == INT32)
+_WIDENED = patterns.op("cast", _STEPS).where(lambda x: x.operands[0].dtype.kind != "f") | _STEPS
+_SUMS = patterns.op(("conv", "dot"), _WIDENED, _WEIGHTS).where(lambda x: x.dtype == INT32)
 _LAYER = patterns.op("cast", _SUMS) * (_SCALE * _FACTOR)
 
 
@@ -63,18 +65,21 @@ def _native(
 
 def _quantized_data(steps: Node, scale: Node, axes: tuple[int, ...], asymmetric: bool) -> Node | None:
     """The value from which `quantize_dynamically` computes these two, if it does."""
-    for formula in _formulas(tuple(1 if size == 1 else 2 for size in steps.shape), axes, asymmetric):
-        pairs: dict[Node, Node] = {}
-        if _fits(formula.outputs["steps"], steps, pairs) and _fits(formula.outputs["scale"], scale, pairs):
-            return pairs[formula.inputs["x"]]
+    shape = tuple(1 if size == 1 else 2 for size in steps.shape)
+    for is_signed in (True, False):
+        for formula in _formulas(shape, axes, asymmetric, is_signed):
+            pairs: dict[Node, Node] = {}
+            if _fits(formula.outputs["steps"], steps, pairs) and _fits(formula.outputs["scale"], scale, pairs):
+                x = pairs[formula.inputs["x"]]
+                return x if is_signed or bounds(x)[0] >= 0 else None
     return None
 
 
 @lru_cache
-def _formulas(shape: tuple[int, ...], axes: tuple[int, ...], asymmetric: bool) -> tuple[Graph, Graph]:
+def _formulas(shape: tuple[int, ...], axes: tuple[int, ...], asymmetric: bool, is_signed: bool) -> tuple[Graph, Graph]:
     """The formula as the passes leave it, and as a reader builds it."""
     b = Builder()
-    steps, scale = quantize_dynamically(as_array(b, b.input("x", FLOAT, shape)), axes, asymmetric)
+    steps, scale = quantize_dynamically(as_array(b, b.input("x", FLOAT, shape)), axes, asymmetric, is_signed)
     graph = b.finish({"steps": steps.node, "scale": scale.node})
     return optimize(graph), graph
 

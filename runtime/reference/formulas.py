@@ -85,6 +85,6 @@ def fake_quantize(op: ops.FakeQuantize, x: Values, low: Values, high: Values) ->
     first, last = map(_F, op.integer_range)
     scale, zero_point, safe_width, safe_scale = _nudged_range(op, low, high)
     bottom, top = (first - zero_point) * scale, (last - zero_point) * scale
-    shifted = np.maximum(np.minimum(x, top), bottom) - bottom
+    shifted = np.clip(x, bottom, np.maximum(top, bottom)) - bottom
     scaled = shifted * ((last - first) / safe_width) if op.by_inverse else shifted / safe_scale
     return np.floor(scaled - (zero_point - first) + _F(0.5)) * scale

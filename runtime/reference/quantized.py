@@ -22,6 +22,8 @@ from tf2ir.runtime.reference.fixed_point import multiplier_of, rescale, round_aw
 from tf2ir.runtime.reference.quantized_functions import TABLES_KEPT, function_of_one, interpolated, word_table
 
 _F = np.float32
+_LEAST_PEAK = 2.0**-120
+"""The inverse of a smaller scale would overflow."""
 
 
 def quantize(op: ops.Quantize, x: Values, scale: Values, zero_point: Values) -> Values:
@@ -35,26 +37,35 @@ def dequantize(op: ops.Dequantize, x: Values, scale: Values, zero_point: Values)
     return (x.astype(wide) - zero_point.astype(wide)).astype(_F) * scale
 
 
-def quantize_dynamically(x: Values, axes: Sequence[int], asymmetric: bool) -> tuple[Values, Values]:
-    """The centred 8-bit steps of a dynamic-range layer's data, as floats, and the scale that `axes` share."""
-    return (_asymmetric if asymmetric else _symmetric)(x, axes)
+def quantize_dynamically(x: Values, axes: Sequence[int], asymmetric: bool, is_signed: bool) -> tuple[Values, Values]:
+    """The centred integers of a dynamic-range layer's data, and the scale that `axes` share.
+
+    Data that is known not to be negative takes fewer ops.
+    """
+    if asymmetric and is_signed:
+        return _around_zero_point(x, axes)
+    peak = np.maximum(np.max(np.abs(x) if is_signed else x, axes, keepdims=True), _LEAST_PEAK)
+    if asymmetric:
+        scale = peak / 255
+        return (x * (1 / scale) + 0.5).astype(np.uint8), scale
+    steps = x * (127 / peak)
+    return (_half_outward(steps) if is_signed else steps + 0.5).astype(np.int8), peak / 127
 
 
-def _symmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
-    peak = np.max(np.abs(x), axes, keepdims=True)
-    peak = np.where(peak > 0, peak, 127)
-    return np.clip(round_away(x * (127 / peak)), -127, 127), peak / 127
+def _half_outward(x: Values) -> Values:
+    """What a cast, which cuts toward zero, then takes to the nearest integer, with ties away from zero."""
+    return x + np.clip(x, -0.5, 0.5)
 
 
-def _asymmetric(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
+def _around_zero_point(x: Values, axes: Sequence[int]) -> tuple[Values, Values]:
     """The zero point is measured in float64, from the end of the range that is nearer to zero."""
-    low = np.minimum(np.min(x, axes, keepdims=True), 0).astype(np.float64)
-    high = np.maximum(np.max(x, axes, keepdims=True), 0).astype(np.float64)
-    step = np.where(high > low, (high - low) / 255, 1)
-    below, above = low / step, high / step
+    low, high = np.minimum(np.min(x, axes, keepdims=True), 0), np.maximum(np.max(x, axes, keepdims=True), 0)
+    step = np.maximum(high - low, _LEAST_PEAK).astype(np.float64) / 255
+    below, above = low.astype(np.float64) / step, high.astype(np.float64) / step
     zero_point = round_away(np.where(128 - below < 127 + above, -128 - below, 127 - above))
-    zero_point, scale = np.clip(zero_point, -128, 127).astype(np.float32), step.astype(np.float32)
-    return np.clip(round_away(x * (1 / scale) + zero_point), -128, 127) - zero_point, scale
+    zero_point, scale = zero_point.astype(_F), step.astype(_F)
+    least, most = np.clip(-128 - zero_point, -255, 0), np.clip(127 - zero_point, 0, 255)
+    return np.clip(_half_outward(x * (1 / scale)), least, most).astype(np.int16), scale
 
 
 def ratio_of(op: ops.Requantize, factor: Array) -> Array:

@@ -10,6 +10,7 @@ from tf2ir.ir import Builder, Node
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import Array
 from tf2ir.ir.terms import as_array
+from tf2ir.passes.bounds import bounds
 from tf2ir.passes.quantization import QuantParams
 from tf2ir.runtime.reference.quantized import quantize_dynamically
 
@@ -40,5 +41,5 @@ def hybrid_product(
 
     The elements along `axes` share a scale. `sums` multiplies the integers, and `scales` are those of the weights.
     """
-    steps, scale = quantize_dynamically(as_array(b, x), axes, asymmetric)
+    steps, scale = quantize_dynamically(as_array(b, x), axes, asymmetric, is_signed=bounds(x)[0] < 0)
     return b.mul(b.cast(sums(steps.node), np.float32), (scale * scales).node)

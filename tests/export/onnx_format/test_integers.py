@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from tests.export.onnx_format.harness import build, check, load, op_types
+from tests.export.onnx_format.harness import build, check, load, load_in_openvino, op_types
 from tf2ir.export.onnx_format import targets, to_onnx
 from tf2ir.ir import Window, ops
 from tf2ir.runtime.reference import interpret
@@ -58,11 +58,15 @@ def within_a_step(graph, steps=1, **options):
     return model
 
 
-def after_fusion(model, folder):
+def optimized(model, folder):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(folder / "fused.onnx")
     onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return Counter(op_types(onnx.load(options.optimized_model_filepath)))
+    return onnx.load(options.optimized_model_filepath)
+
+
+def after_fusion(model, folder):
+    return Counter(op_types(optimized(model, folder)))
 
 
 @pytest.mark.parametrize("kind", ["conv", "depthwise", "grouped", "transposed", "grouped transposed", "dense"])
@@ -90,6 +94,84 @@ def test_a_network_fuses_to_integer_kernels(dtype, tmp_path):
     assert [fused[op] for op in ("QLinearConv", "QLinearAdd", "QGemm")] == [3, 1, 1]
     assert fused["QuantizeLinear"] == (2 if dtype == I8 else 0)  # int8 ends are shifted
     assert op_types(model).count("Transpose") == 2
+
+
+def wide_network(b, x):
+    y = layer(b, layer(b, x, "conv", 64, per_channel=x.dtype != U8), "depthwise", 64, per_channel=False)
+    return layer(b, y, "dense", 9)
+
+
+def with_its_condition(model):
+    """The model, with the condition of its `If` as a last output."""
+    (choice,) = (node for node in model.graph.node if node.op_type == "If")
+    shown = onnx.ModelProto.FromString(model.SerializeToString())
+    shown.graph.output.append(onnx.helper.make_tensor_value_info(choice.input[0], onnx.TensorProto.BOOL, []))
+    return shown
+
+
+def saturates():
+    """Whether ONNX Runtime's kernel for int8 weights does so on this processor."""
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18]>
+        product (uint8[2, 2] x, int8[2, 2] w) => (int32[2, 2] y) { y = MatMulInteger(x, w) }""")
+    return load(model)({"x": np.full((2, 2), 255, U8), "w": np.full((2, 2), 127, I8)})["y"].min() < 2 * 255 * 127
+
+
+@pytest.mark.parametrize(("dtype", "opset"), [(I8, 13), (I8, 21), (U8, 18)])
+def test_weights_become_int8_where_their_sums_are_exact(dtype, opset, tmp_path):
+    graph = build(wide_network, (dtype, ["n", 3, 2, 32]))
+    model, feeds = within_a_step(graph, steps=3, opset=opset), {"x0": levels(dtype, 3, 3, 2, 32)}
+    assert {x.data_type for x in model.graph.initializer if np.prod(x.dims) > 64} == {onnx.TensorProto.UINT8}
+    taken = load(model)(feeds)["y0"]
+    for signed in (not saturates(), False):
+        fused = optimized(model, tmp_path)
+        assert [op_types(fused).count(op) for op in ("QLinearConv", "QGemm", "If")] == [2, 1, 0]
+        kinds = {x.data_type for x in fused.graph.initializer if np.prod(x.dims) > 64}
+        assert kinds == {onnx.TensorProto.INT8 if signed else onnx.TensorProto.UINT8}
+        np.testing.assert_array_equal(load(model)(feeds)["y0"], taken)
+        for node in model.graph.node:  # The next round takes the branch of a processor that saturates.
+            node.op_type = node.op_type.replace("Equal", "Less")
+            if node.op_type == "Less":
+                node.input[1] = node.input[0]
+
+
+def test_openvino_keeps_unsigned_weights():
+    """It saturates too without VNNI, but folds constants with other kernels."""
+    model = with_its_condition(to_onnx(build(wide_network, (I8, [1, 3, 2, 32]))))
+    *_, is_signed = load_in_openvino(model)({"x0": levels(I8, 1, 3, 2, 32)}).values()
+    assert not is_signed
+
+
+@pytest.mark.parametrize("target", ["standard", "openvino", "opencv", "tract"])
+def test_other_targets_have_no_choice_of_weights(target):
+    assert "If" not in op_types(to_onnx(build(wide_network, (I8, [1, 3, 2, 32])), target=target))
+
+
+def test_a_nearest_resize_stays_in_8_bits(tmp_path):
+    def make(b, x):
+        return layer(b, b.apply(ops.Resize("nearest", "half_pixel", (10, 12), "NHWC"), layer(b, x, "conv")), "conv")
+
+    fused = after_fusion(within_a_step(build(make, (I8, [2, 5, 6, 4])), steps=2), tmp_path)
+    assert (fused["Resize"], fused["QLinearConv"], fused["QuantizeLinear"]) == (1, 2, 2)
+
+
+@pytest.mark.parametrize(("depth", "parts"), [(500, 1), (600, 2), (4001, 8)])
+@pytest.mark.parametrize("kind", ["Conv", "MatMul"])
+@pytest.mark.parametrize("result", [np.int32, np.float32])
+def test_sums_of_bytes_are_taken_in_floats_in_parts_that_are_exact(depth, parts, kind, result):
+    def make(b, x, zero):
+        data, weights = b.sub(b.cast(x, I16), b.cast(zero, I16)), np.full((depth, 3), 127, I16)
+        weights[::7], weights[:, 2] = 125, -weights[:, 1]
+        if kind == "MatMul":
+            return b.cast(b.dot(b.cast(data, np.int32), b.constant(weights, np.int32)), result)
+        op = ops.Conv(Window.of(1), "NWC", "WIO", "NWC", dtype=np.dtype(np.int32))
+        return b.cast(b.apply(op, data, b.constant(weights[None])), result)
+
+    graph = build(make, (I8, [3, 2, depth]), (I8, [3, 1, 1]))
+    feeds = {"x0": levels(I8, 3, 2, depth), "x1": np.int8([-128, 127, 5]).reshape(3, 1, 1)}
+    feeds["x0"][:2, 0] = [[127], [-128]]
+    model = to_onnx(graph)
+    np.testing.assert_array_equal(load(model)(feeds)["y0"], interpret(graph, feeds)["y0"], strict=True)
+    assert op_types(model).count(kind) == parts
 
 
 def test_the_largest_products_do_not_saturate():

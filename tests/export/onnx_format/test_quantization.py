@@ -30,6 +30,12 @@ def test_the_default_is_exact_on_ties_too(low, high, bits, narrow, by_inverse):
     np.testing.assert_array_equal(load(model)(feeds)["y0"], interpret(graph, feeds)["y0"])
 
 
+@pytest.mark.parametrize(("low", "high", "clips"), [(0, 5.9, 1), (0, 6, 1), (0, 6.5, 2), (-1, 3, 2)])
+def test_a_wider_clamp_before_it_is_dropped(low, high, clips):
+    graph = build(lambda b, x: quantized(b, b.elementwise("clip", b.mul(x, 4), 0, 6), low, high), [500, 4])
+    assert op_types(check(graph, tolerance=0)).count("Clip") == clips
+
+
 @pytest.mark.parametrize(("low", "high"), RANGES)
 @pytest.mark.parametrize("narrow", [False, True])
 @pytest.mark.parametrize("opset", [13, 21, 27])

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import tf2ir
+from tests.export.onnx_format.harness import load
+from tests.export.tflite.running import Lite
 from tests.frontend.tflite.files import File, Spec, check, options
 from tests.frontend.tflite.random_layers import ALL, BYTES, I8, I16, LAYERS, SIGNED, U8, check_layer, random_layer
 from tests.support.effort import rounds
@@ -74,6 +76,34 @@ def test_int16_is_compared_in_the_precision_of_litert(op, tmp_path):
         file, x = File(), np.clip(np.round(y * second / first) + 5, -32768, 32767).astype(I16)
         file.op(op, [file.input(x, Spec(I16, first, 5)), file.input(y, Spec(I16, second))], Spec(bool))
         check(file, tmp_path)
+
+
+def dynamic_range_dense(rows, asymmetric, is_rectified):
+    """A layer that gives each element's own integer, times the scale."""
+    file = File()
+    x = file.input(rows)
+    if is_rectified:
+        x = file.op("RELU", [x], Spec(np.float32))
+    identity = file.constant(np.eye(rows.shape[1], dtype=I8), Spec(I8, 0.5))
+    settings = options("FullyConnected", asymmetricQuantizeInputs=asymmetric)
+    file.op("FULLY_CONNECTED", [x, identity, -1], Spec(np.float32), settings)
+    return file
+
+
+@pytest.mark.parametrize("is_rectified", [False, True])
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_dynamic_range_data_is_rounded_as_litert_does_at_ties(asymmetric, is_rectified, tmp_path):
+    low, high = (-127, 127) if not asymmetric else (0, 255) if is_rectified else (-100, 155)
+    ties = np.arange(low, high, dtype=np.float32) + np.float32(0.5)
+    near = np.stack([np.nextafter(ties, np.float32(-np.inf)), ties, np.nextafter(ties, np.float32(np.inf))])
+    near[:, np.abs(ties) == 0.5] *= 3  # Just below a half, LiteRT's vector code and its plain code disagree.
+    rows = np.pad(near, [(0, 0), (1, 1)], constant_values=[(0, 0), (low, high)])
+    rows = np.concatenate([rows, rows * np.float32(0.37), np.abs(rows[:1]), -np.abs(rows[:1]), 0 * rows[:1]])
+    file = dynamic_range_dense(rows, asymmetric, is_rectified)
+    graph, (expected,) = check(file, tmp_path, tolerance=0), file.on_litert().values()
+    (on_onnx_runtime,) = load(tf2ir.to_onnx(graph))(file.feeds).values()
+    np.testing.assert_array_equal(on_onnx_runtime, expected)
+    assert Lite(graph).ops[-1] == "FULLY_CONNECTED"
 
 
 def has_room(file):

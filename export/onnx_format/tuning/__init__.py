@@ -4,10 +4,13 @@ It keeps an image's channels in blocks of 8 or 16 from one conv to the next. Rel
 for each channel work on those blocks, and most other ops make it copy the image out and back.
 """
 
-from tf2ir.export.onnx_format.tuning import along_axes, images, sequences
+from functools import partial
+
+from tf2ir.export.onnx_format.tuning import activations, along_axes, narrow_convs, sequences
 from tf2ir.ir import Graph, ops
+from tf2ir.ir.rewriting import inside_bodies
 from tf2ir.passes.rounding import Rounding
-from tf2ir.passes.rules import Rule
+from tf2ir.passes.rules import Rule, apply_rules
 
 TUNED_TARGETS = (None, "onnxruntime")
 
@@ -22,4 +25,15 @@ RULES = [
 
 def tune(graph: Graph) -> Graph:
     """Rewrite a graph that is channels first, before it is lowered."""
-    return sequences.as_images(along_axes.with_slow_axes_last(images.in_full_blocks(graph, Rounding(graph))))
+    return sequences.as_images(along_axes.with_slow_axes_last(_with_faster_formulas(graph, Rounding(graph))))
+
+
+@inside_bodies
+def _with_faster_formulas(graph: Graph, rounding: Rounding) -> Graph:
+    return apply_rules(
+        graph,
+        Rule(ops.Conv, partial(narrow_convs.taps_as_channels, rounding)),
+        Rule("leaky_relu", activations.prelu),
+        Rule("select", partial(activations.selu, rounding)),
+        Rule("tanh", partial(activations.mish_gate, rounding)),
+    )

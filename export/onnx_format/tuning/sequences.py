@@ -1,6 +1,6 @@
 """ONNX Runtime has its fast convs and pools only in two dimensions, so a sequence becomes an image of one row."""
 
-from tf2ir.export.onnx_format.tuning.images import is_plain_conv
+from tf2ir.export.onnx_format.tuning.narrow_convs import is_plain_conv
 from tf2ir.ir import Graph, Node, TensorType, ops
 from tf2ir.ir.ops.base import without_item
 from tf2ir.ir.rewriting import Rewriter, inside_bodies

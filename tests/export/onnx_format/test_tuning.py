@@ -10,6 +10,15 @@ from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Window, ops
 from tf2ir.runtime.reference import interpret
 
+OTHER_ENGINES = [pytest.param(name, marks=pytest.mark.slow) for name in ("openvino", "opencv", "tract")]
+
+
+def run_on(engine, model, feeds, folder):
+    if engine == "onnxruntime":
+        return load(model)(feeds).values()
+    (path := folder / "model.onnx").write_bytes(model.SerializeToString())
+    return getattr(onnx_engines, engine)(path, [output.name for output in model.graph.output])(feeds)
+
 
 def layer(b, x, outputs, *taps, **window):
     y = b.conv(x, weights(b, *taps, x.shape[-1], outputs), Window.of(len(taps), **window))
@@ -43,6 +52,29 @@ def test_a_large_prelu_is_relus_with_the_same_bits(slope_shape):
 @pytest.mark.parametrize(("side", "slopes"), [(4, [0.1, 0.2]), (32, [0.1, np.inf])])
 def test_a_small_prelu_stays_and_so_does_an_infinite_slope(side, slopes):
     assert op_types(to_onnx(build(lambda b, x: prelu(b, x, slopes), [1, side, side, 2]))) == ["PRelu"]
+
+
+def selu_and_mish(b, x):
+    below = b.mul(b.elementwise("expm1", x), 1.75)
+    selu = b.elementwise("select", b.elementwise("less", x, 0), below, b.mul(x, 1.05))
+    return [selu, b.mul(x, b.elementwise("tanh", b.elementwise("softplus", x)))]
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", *OTHER_ENGINES])
+def test_selu_and_mish_keep_the_digits_of_small_results(engine, tmp_path):
+    sizes = np.concatenate([np.geomspace(1e-30, 80, 500), np.linspace(0.001, 3, 500)])
+    x = np.float32([[*-sizes, *sizes, 0, 1e30]])
+    model = to_onnx(build(selu_and_mish, list(x.shape)))
+    assert not {"Where", "Softplus"} & set(op_types(model))
+    selu, mish = run_on(engine, model, {"x0": x}, tmp_path)
+    x = x.astype(np.float64)
+    np.testing.assert_allclose(selu, np.where(x < 0, 1.75 * np.expm1(np.minimum(x, 0)), 1.05 * x), rtol=5e-7)
+    np.testing.assert_allclose(mish, x * np.tanh(np.logaddexp(0, x)), rtol=5e-7)
+
+
+def test_selu_and_mish_stay_before_a_discontinuity():
+    graph = build(lambda b, x: [b.elementwise("floor", y) for y in selu_and_mish(b, x)], [1, 2000])
+    assert {"Where", "Softplus"} <= set(op_types(to_onnx(graph, target="onnxruntime")))
 
 
 @pytest.mark.parametrize(
@@ -137,8 +169,7 @@ def test_repeated_pixels_take_the_fast_resize(size, mode):
     assert attributes(resize)["coordinate_transformation_mode"] == mode
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ["openvino", "opencv", "tract"])
+@pytest.mark.parametrize("engine", OTHER_ENGINES)
 def test_the_other_engines_run_these_forms(engine, tmp_path):
     def make(b, x, sequence):
         y = prelu(b, layer(b, x, 32, 1, 1), np.linspace(-1, 2, 32))
@@ -146,7 +177,6 @@ def test_the_other_engines_run_these_forms(engine, tmp_path):
         return [few, b.softmax(y), b.reduce("mean", y, [3]), b.reduce("max", y, [3]), sequence_net(b, sequence)]
 
     graph = build(make, [2, 56, 60, 4], [2, 100, 16])
-    (path := tmp_path / "model.onnx").write_bytes(to_onnx(graph).SerializeToString())
     feeds = random_feeds(graph)
-    results = getattr(onnx_engines, engine)(path, list(graph.outputs))(feeds)
+    results = run_on(engine, to_onnx(graph), feeds, tmp_path)
     assert_same_outputs(dict(zip(graph.outputs, results, strict=True)), interpret(graph, feeds), 1e-4, by_largest=True)

@@ -1,32 +1,24 @@
-"""Forms that fill ONNX Runtime's blocks of channels, or keep an image in them."""
+"""Convs with fewer outputs than ONNX Runtime computes at a time."""
 
 import math
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
-from tf2ir.export.integer_layers import varies_only_along
 from tf2ir.export.onnx_format.convs import are_static_pads
-from tf2ir.ir import Builder, Graph, Node, TensorType, ops
+from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import with_item
-from tf2ir.ir.rewriting import Rewriter, inside_bodies
+from tf2ir.ir.rewriting import Rewriter
 from tf2ir.ir.tensor_type import Shape, static, static_shape
 from tf2ir.passes.layout.choices import typical
 from tf2ir.passes.rounding import Rounding
-from tf2ir.passes.rules import Rule, apply_rules
 
 _BLOCK = 16
 _MULTIPLICATION_NS, _SLICED_ELEMENT_NS, _NODE_NS = 0.007, 0.4, 600
 _LARGEST_SHARE = 0.7
 """Of the plain conv's time, since the estimate is rough, and processors with blocks of 8 gain less."""
 _MOST_SEGMENTS = 32
-_FEWEST_PRELU_ELEMENTS = 1024
-
-
-@inside_bodies
-def in_full_blocks(graph: Graph, rounding: Rounding) -> Graph:
-    return apply_rules(graph, Rule(ops.Conv, partial(_taps_as_channels, rounding)), Rule("leaky_relu", _prelu_by_relus))
 
 
 def is_plain_conv(op: ops.Conv, result: TensorType, kernel: Node) -> bool:
@@ -35,7 +27,7 @@ def is_plain_conv(op: ops.Conv, result: TensorType, kernel: Node) -> bool:
     return is_forward and kernel.constant is not None and result.dtype == kernel.dtype == np.float32
 
 
-def _taps_as_channels(
+def taps_as_channels(
     rounding: Rounding, b: Rewriter, op: ops.Conv, result: TensorType, data: Node, kernel: Node
 ) -> Node | None:
     """A conv with few outputs takes as long as one with a whole block of them.
@@ -72,14 +64,3 @@ def _nanoseconds(result: Shape, kernel: tuple[int, ...], axis: int, count: int, 
     lanes = (math.ceil(channels / _BLOCK) + 0.5) * _BLOCK  # Loading the data takes as long as half a block.
     multiplications = lanes * math.prod(kernel[1:]) / count
     return pixels * (multiplications * _MULTIPLICATION_NS + channels * _SLICED_ELEMENT_NS) + 2 * count * _NODE_NS
-
-
-def _prelu_by_relus(b: Builder, op: ops.Elementwise, result: TensorType, x: Node, slope: Node) -> Node | None:
-    """`PRelu` branches on each element, and is up to 20 times as slow. One term is 0, so this sum is exact."""
-    if slope.constant is None or slope.constant.size == 1 or result.dtype != np.float32 or x.shape != result.shape:
-        return None
-    if typical(product(x.shape[1:])) < _FEWEST_PRELU_ELEMENTS or not np.isfinite(slope.constant).all():
-        return None
-    is_per_channel = varies_only_along(slope, range(1, 2))
-    negated = b.mul(x, b.constant(np.full_like(slope.constant, -1))) if is_per_channel else b.elementwise("neg", x)
-    return b.add(b.elementwise("relu", x), b.mul(b.elementwise("relu", negated), b.constant(-slope.constant)))

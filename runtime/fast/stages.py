@@ -1,12 +1,11 @@
 """Runs a graph that has loops, branches or sizes from its data, as planned segments and single nodes in turn."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from functools import partial
 from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
 
 from tf2ir.ir import ConversionError, Graph, Guard, Node, ops
 from tf2ir.ir.dims import substitute
@@ -17,34 +16,30 @@ from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast import loops
 from tf2ir.runtime.fast.call import Call, LayerTime
-from tf2ir.runtime.fast.kernels import lists, rnn, selection
+from tf2ir.runtime.fast.kernels import lists, unplanned
+from tf2ir.runtime.fast.kernels.unplanned import Kernel
 from tf2ir.runtime.fast.planner import partition
+from tf2ir.runtime.fast.recurrent import RecurrentLayer
 from tf2ir.runtime.fast.segment import Segment
 from tf2ir.runtime.reference.control import bound_sizes, run_control
 from tf2ir.runtime.reference.interpreter import at_sizes
-from tf2ir.runtime.reference.kernels import KERNELS
 
 Runner: TypeAlias = Callable[[Sequence[Array], Mapping[str, int], Call], Any]
 """Takes operands, the values of the size names, and the call."""
 
-MAX_CHECKED_SIZES = 64
-"""A single node remembers its op at this many sets of sizes."""
+Values: TypeAlias = dict[Node, Any]
+Action: TypeAlias = Callable[[Values, dict[str, int], Call], None]
+"""Adds to the values of the nodes or of the size names, or checks the latter."""
 
-_FASTER: dict[type[ops.Op], Callable[..., Any]] = {
-    ops.TopK: selection.top_k,
-    ops.NonMaxSuppression: selection.non_max_suppression,
-}
+MAX_CHECKED_SIZES = 64
+"""A single node remembers its kernel at this many sets of sizes, and guards remember as many that passed."""
 
 
 class _Stage(NamedTuple):
-    run: Runner
-    operands: Sequence[Node]
-    node: Node | None
-    """The single node that it runs. A segment gives a list of `results` instead."""
-    results: Sequence[Node]
-    guards: list[Guard]
-    """Those that can be checked once it has run."""
-    last_reads: list[Node]
+    act: Action
+    operands: Sequence[Node] = ()
+    node: Node | None = None
+    """The single node that it runs, if it does."""
     spent: int | None = None
     """If it may change lists: the count of its first operands that it needs only once."""
 
@@ -54,25 +49,31 @@ class Stages:
 
     def __init__(self, graph: Graph, rounding: Rounding, varying: Set[str] | None = None) -> None:
         self._inputs, self._outputs = list(graph.inputs.values()), list(graph.outputs.values())
-        self._constants = {node: node.constant for node in graph.nodes if node.constant is not None}
+        self._constants: Values = {node: node.constant for node in graph.nodes if node.constant is not None}
         self._stages: list[_Stage] = []
         self._rounding, self._varying = rounding, graph.binders.keys() | (varying or set())
         self._made = {*self._inputs, *self._constants}
         self._updates = set() if varying is None else lists.updates(graph)
+        self._unbound, self._guards = set(graph.binders), graph.guards
+        self._add_guards()
         for part in partition.in_turn(graph, self._varying, varying is not None, self._updates):
             if isinstance(part, Node):
                 self._add_single(part)
             else:
                 self._add_segment(*partition.cut_out(graph, part))
         self._add_leaves(self._outputs)
-        bound_at = {name: k for k, stage in enumerate(self._stages) if stage.node for name in stage.node.op.binds}
-        self._guards: list[Guard] = []
-        for guard in graph.guards:
-            last = max((bound_at.get(name, -1) for name in guard.names), default=-1)
-            (self._guards if last < 0 else self._stages[last].guards).append(guard)
-        last_reader = {operand: stage for stage in self._stages for operand in stage.operands}
+        last_reads: list[list[Node]] = [[] for _ in self._stages]
+        last_reader = {operand: index for index, stage in enumerate(self._stages) for operand in stage.operands}
         for node in last_reader.keys() - self._outputs:
-            last_reader[node].last_reads.append(node)
+            last_reads[last_reader[node]].append(node)
+        self._actions = list(map(_protecting, self._stages, last_reads))
+
+    def _add_guards(self) -> None:
+        """Those that have not been checked, and whose sizes are known by now."""
+        ready = [guard for guard in self._guards if self._unbound.isdisjoint(guard.names)]
+        if ready:
+            self._guards = tuple(guard for guard in self._guards if not self._unbound.isdisjoint(guard.names))
+            self._stages.append(_Stage(_checking(ready)))
 
     def _add_leaves(self, nodes: Sequence[Node]) -> None:
         for leaf in (node for node in nodes if not node.operands and node not in self._made):
@@ -81,20 +82,31 @@ class Stages:
 
     def _add_single(self, node: Node) -> None:
         self._add_leaves(node.operands)
-        run: Runner
+        spent = None
         if isinstance(op := node.op, Control):
-            run = partial(_blamed, node.label, self._control(op))
+            act = _whole(node, partial(_blamed, node.label, self._control(op)))
             spent = op.carried_count if isinstance(op, Loop) else len(node.operands)
+        elif isinstance(op, ops.Recurrent):
+            act = _whole(node, RecurrentLayer(node))
         elif node in self._updates:
-            run, spent = _single(node, lists.KERNELS[type(op)]), 1
+            act, spent = _single(node, lambda _, known: partial(lists.KERNELS[type(known)], known)), 1
         else:
-            run, spent = _single(node, _kernel(node)), None
-        self._stages.append(_Stage(run, node.operands, node, (), [], [], spent))
+            act = _single(node, unplanned.kernel_for)
+        self._stages.append(_Stage(act, node.operands, node, spent))
+        if op.binds:
+            self._stages.append(_Stage(lambda values, sizes, _: sizes.update(bound_sizes(op, values[node])), [node]))
+            self._unbound.difference_update(op.binds)
+            self._add_guards()
 
     def _add_segment(self, part: Graph, originals: Mapping[Node, Node]) -> None:
         segment = Segment(part, lambda node: self._rounding.may_add_noise(originals[node]))
         operands, results = ([originals[x] for x in side.values()] for side in (part.inputs, part.outputs))
-        self._stages.append(_Stage(segment, operands, None, results, [], []))
+
+        def act(values: Values, sizes: dict[str, int], call: Call) -> None:
+            for index, result in enumerate(segment([values[x] for x in operands], sizes, call)):
+                values[results[index]] = result
+
+        self._stages.append(_Stage(act, operands))
 
     def _control(self, op: Control) -> Runner:
         varying = self._varying | {name for *_, name in op.local_sizes}
@@ -108,69 +120,105 @@ class Stages:
         return run
 
     def __call__(self, arrays: Sequence[Array], given: Mapping[str, int], call: Call) -> list[Array]:
-        values: dict[Node, Any] = {**self._constants, **dict(zip(self._inputs, arrays, strict=True))}
-        sizes = dict(given)
-        _check(self._guards, sizes)
-        for run, operands, node, results, guards, last_reads, spent in self._stages:
-            arrays = [values[operand] for operand in operands]
+        values, sizes = self._constants.copy(), {**given}
+        for index, node in enumerate(self._inputs):
+            values[node] = arrays[index]
+        for act, last_reads in self._actions if call.profile is None else self._timed_actions():
+            act(values, sizes, call)
             for done in last_reads:
                 del values[done]
-            if spent is not None:
-                arrays = lists.protected(arrays, chain(values.values(), arrays[spent:]))
-            if node is None:
-                values.update(zip(results, run(arrays, sizes, call), strict=True))
-            else:
-                values[node] = (run if call.profile is None else partial(_timed, node, run))(arrays, sizes, call)
-                if node.op.binds:
-                    sizes |= bound_sizes(node.op, values[node])
-                    _check(guards, sizes)
         return [values[node] for node in self._outputs]
+
+    def _timed_actions(self) -> Iterable[tuple[Action, list[Node]]]:
+        for stage, (act, last_reads) in zip(self._stages, self._actions, strict=True):
+            node = stage.node
+            yield act if node is None or isinstance(node.op, ops.Result) else partial(_timed, node, act), last_reads
+
+
+def _protecting(stage: _Stage, last_reads: list[Node]) -> tuple[Action, list[Node]]:
+    """The stage's action, which changes no list that is still to be read, and the values to drop after it."""
+    node, operands, spent = stage.node, stage.operands, stage.spent
+    if node is None or spent is None:
+        return stage.act, last_reads
+
+    def act(values: Values, sizes: dict[str, int], call: Call) -> None:
+        arrays = [values[x] for x in operands]
+        for done in last_reads:
+            del values[done]
+        own = dict(zip(operands, lists.protected(arrays, chain(values.values(), arrays[spent:])), strict=True))
+        stage.act(own, sizes, call)
+        values[node] = own[node]
+
+    return act, []
 
 
 def _blamed(label: str, run: Runner, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> Any:
-    with blaming(label):
+    try:
         return run(operands, sizes, call)
+    except Exception:
+        with blaming(label):
+            raise
 
 
-def _check(guards: Sequence[Guard], sizes: Mapping[str, int]) -> None:
-    for guard in guards:
-        excess = substitute(guard.left, sizes) - substitute(guard.right, sizes)
-        if not (isinstance(excess, int) and (excess == 0 or (excess > 0 and guard.relation == ">="))):
-            Guards().add_at(guard, sizes)
+def _key_of(names: Set[str]) -> Callable[[Mapping[str, int]], Hashable]:
+    return itemgetter(*names) if names else lambda _: None
 
 
-def _kernel(node: Node) -> Callable[..., Any]:
-    kind = type(node.op)
-    return rnn.kernel_for(node) if kind is ops.Recurrent else _FASTER.get(kind, KERNELS[kind])
+def _checking(guards: Sequence[Guard]) -> Action:
+    key_of, passed = _key_of(set[str]().union(*(guard.names for guard in guards))), set[Hashable]()
+
+    def act(values: Values, sizes: dict[str, int], call: Call) -> None:
+        if (key := key_of(sizes)) in passed:
+            return
+        for guard in guards:
+            excess = substitute(guard.left, sizes) - substitute(guard.right, sizes)
+            if not (isinstance(excess, int) and (excess == 0 or (excess > 0 and guard.relation == ">="))):
+                Guards().add_at(guard, sizes)
+        if len(passed) >= MAX_CHECKED_SIZES:
+            passed.clear()
+        passed.add(key)
+
+    return act
 
 
-def _single(node: Node, kernel: Callable[..., Any]) -> Runner:
+def _whole(node: Node, run: Runner) -> Action:
+    def act(values: Values, sizes: dict[str, int], call: Call) -> None:
+        values[node] = run([values[x] for x in node.operands], sizes, call)
+
+    return act
+
+
+def _single(node: Node, kernel_for: Callable[[Node, ops.Op], Kernel]) -> Action:
     """Runs one op at once. Its rules are checked again only at sizes that it has not met."""
-    op = node.op
-    is_sure = isinstance(op, ops.Elementwise | ops.Cast) and any(x.shape == node.shape for x in node.operands)
-    names = () if is_sure or isinstance(op, ops.Result) else tuple(partition.sizes_used(node))
-    checked: dict[tuple[int, ...], ops.Op] = {(): op}
+    op, operands = node.op, node.operands
+    is_sure = isinstance(op, ops.Elementwise | ops.Cast) and any(x.shape == node.shape for x in operands)
+    names = set() if is_sure or isinstance(op, ops.Result) else partition.sizes_used(node)
+    key_of, kernels = _key_of(names), dict[Hashable, Kernel]()
+    fixed = None if names else kernel_for(node, op)
+    only = operands[0] if len(operands) == 1 else None
+    several: Callable[[Values], Any] = itemgetter(*operands) if len(operands) > 1 else lambda _: ()
 
-    def run(operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> Any:
-        key = tuple([sizes[name] for name in names])
-        if (known := checked.get(key)) is None:
-            if len(checked) > MAX_CHECKED_SIZES:
-                checked.clear()
-            known = checked[key] = at_sizes(node, operands, dict(zip(names, key, strict=True)))
+    def learn(values: Values, sizes: dict[str, int]) -> Kernel:
+        known = at_sizes(node, [values[x] for x in operands], {name: sizes[name] for name in sorted(names)})
+        if len(kernels) >= MAX_CHECKED_SIZES:
+            kernels.clear()
+        kernel = kernels[key_of(sizes)] = kernel_for(node, known)
+        return kernel
+
+    def act(values: Values, sizes: dict[str, int], call: Call) -> None:
+        kernel = fixed or kernels.get(key_of(sizes)) or learn(values, sizes)
         try:
-            result = kernel(known, *operands)
+            values[node] = kernel(values[only]) if only else kernel(*several(values))
         except ConversionError as error:
             raise error.at(node.label) from None
-        return result if isinstance(result, np.ndarray | tuple) else np.asarray(result)
 
-    return run
+    return act
 
 
-def _timed(node: Node, run: Runner, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> Any:
+def _timed(node: Node, act: Action, values: Values, sizes: dict[str, int], call: Call) -> None:
     """A loop is one line of the profile."""
     start = time.perf_counter()
-    value = run(operands, sizes, Call(call.threads, call.idle))
-    if not isinstance(node.op, ops.Result):
-        shape = (value[0] if isinstance(value, tuple) else value).shape
-        call.record(node, LayerTime(node.origin.name, node.kind, shape, time.perf_counter() - start))
-    return value
+    act(values, sizes, Call(call.threads, call.idle))
+    seconds, value = time.perf_counter() - start, values[node]
+    shape = (value[0] if isinstance(value, tuple) else value).shape
+    call.record(node, LayerTime(node.origin.name, node.kind, shape, seconds))

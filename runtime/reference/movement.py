@@ -29,13 +29,15 @@ def pad(op: ops.Pad, x: Array) -> Array:
 
 
 def require_inside(indices: Array, length: int) -> None:
-    if (outside := indices[(indices < 0) | (indices >= length)]).size:
+    # On few indices, `argmin` takes a fifth of the time of `min`.
+    if indices.size and not 0 <= indices.item(indices.argmin()) <= indices.item(indices.argmax()) < length:
+        outside = indices[(indices < 0) | (indices >= length)]
         raise ConversionError(f"the index {outside[0]} is outside an axis of size {length}")
 
 
 def gather(op: ops.Gather, x: Array, indices: Array) -> Any:
     require_inside(indices, x.shape[op.axis])
-    return np.take(x, indices, op.axis)
+    return x.take(indices, op.axis)
 
 
 def depth_to_space(op: ops.DepthToSpace, x: Values) -> Values:

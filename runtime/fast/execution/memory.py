@@ -43,11 +43,12 @@ def aligned_bytes(count: int) -> Array:
     return memory[start : start + count]
 
 
-def aligned_copy(array: Array) -> Array:
-    """A read-only copy in row-major order."""
-    copy = typed(aligned_bytes(array.nbytes), array.shape, array.dtype)
+def aligned_copy(array: Array, shape: Sequence[int] | None = None) -> Array:
+    """A read-only copy in row-major order, broadcast to `shape` if that is given."""
+    shape = array.shape if shape is None else shape
+    copy = typed(aligned_bytes(math.prod(shape) * array.itemsize), shape, array.dtype)
     copy[...] = array
-    copy.flags.writeable = False
+    copy.setflags(False)
     return copy
 
 

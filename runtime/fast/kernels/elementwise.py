@@ -75,17 +75,19 @@ def binary(ufunc: np.ufunc, lane: Lane, out: Array, a: Array | float, b: Array |
     ]
     if out.ndim < 2 or not any(repeats):
         return lane.call(ufunc, *operands, out=out)
-    *rows, target = _in_long_rows([*operands, out])
+    # Operands of one shape spare NumPy its iterator, which takes longer to start than a small layer to run.
+    *rows, target = [*operands, out] if out.size <= ROW_ELEMENTS else _in_long_rows([*operands, out])
+    shape = target.shape if target.size <= ROW_ELEMENTS else target.shape[-2:]
     for index, x in enumerate(operands):
         if repeats[index]:
-            rows[index] = _repeated(x[(0,) * (x.ndim - 1)].tobytes(), x.dtype, target.shape[-2:])
+            rows[index] = _repeated(x[(0,) * (x.ndim - 1)].tobytes(), x.dtype, shape)
     lane.call(ufunc, *rows, out=target)
     return out
 
 
 @lru_cache(16)
 def _repeated(row: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
-    return aligned_copy(np.broadcast_to(np.frombuffer(row, dtype), shape))
+    return aligned_copy(np.frombuffer(row, dtype), shape)
 
 
 def _in_long_rows(arrays: list[Array]) -> list[Array]:

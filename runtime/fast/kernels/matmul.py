@@ -59,6 +59,9 @@ def multiply(lane: Lane, a: Array, panels: Array, out: Array) -> None:
     """`out[..., rows, columns] = a[..., rows, depth] @ weights`, as one call over all blocks of rows and panels."""
     count, depth, width = panels.shape[-3:]
     rows, limit = a.shape[-2], SMALL_PRODUCT // (depth * width)
+    if count == 1 and rows <= limit:
+        lane.call(np.matmul, a, panels[..., 0, :, :], out=out, order="C")
+        return
     block = limit // KERNEL_ROWS * KERNEL_ROWS
     if rows <= limit or not block or not blas_has_small_kernels():
         block = rows
@@ -69,7 +72,7 @@ def multiply(lane: Lane, a: Array, panels: Array, out: Array) -> None:
         if size:
             left = view_as(a[..., part, :], *a.shape[:-2], 1, -1, size, depth)
             target = view_as(out[..., part, :], *out.shape[:-2], -1, size, count, width)
-            lane.call(np.matmul, left, panels[..., None, :, :], out=np.moveaxis(target, -2, -4), order="C")
+            lane.call(np.matmul, left, panels[..., None, :, :], out=target.swapaxes(-2, -3).swapaxes(-3, -4), order="C")
 
 
 def as_matrix(x: Array, rows: int) -> Array | None:

@@ -18,7 +18,7 @@ from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose import Lowering, Rule, Target, lower
 from tf2ir.passes.decompose.driver import computed_in
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, VECTOR_ELEMENTS, Region
-from tf2ir.runtime.fast.kernels import along_axes, attention, conv, exact_sums, matmul, rnn, separable
+from tf2ir.runtime.fast.kernels import along_axes, attention, conv, exact_sums, matmul, separable
 from tf2ir.runtime.reference import KERNELS as REFERENCE_KERNELS
 
 KERNELS: dict[type[ops.Op], Callable[..., str]] = {
@@ -54,8 +54,6 @@ def _quantized_pool(b: Lowering, op: ops.Quantized, result: TensorType, *operand
 
 
 def _has_kernel(node: Node) -> bool:
-    if isinstance(node.op, ops.Recurrent):
-        return rnn.is_usual(node.op)
     runs = type(node.op) in REFERENCE_KERNELS or isinstance(node.op, Control)
     return runs and not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth)
 

@@ -12,6 +12,7 @@ from tests.support.control_graphs import CELLS, GRAPHS, finished, recurrent, who
 from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, Origin, Window, ops
 from tf2ir.runtime.fast import call, segment
+from tf2ir.runtime.fast.kernels import rnn
 from tf2ir.runtime.reference import interpret
 
 
@@ -39,16 +40,42 @@ def test_control_graphs(make, tuning):
     assert program.profile(feeds)
 
 
-@pytest.mark.parametrize(
-    ("cell", "attributes"),
-    [*CELLS, ("lstm", {"masked": True, "reverse": True}), ("gru", {"reset_after": True, "masked": True})],
-)
-def test_recurrent_layers(cell, attributes):
+MORE_CELLS = [
+    ("lstm", {"masked": True, "reverse": True}),
+    ("lstm", {"peepholes": True, "activations": ("hard_sigmoid", "sigmoid", "relu")}),
+    ("gru", {"reset_after": True, "masked": True}),
+    ("gru", {"activations": ("sigmoid", "relu")}),
+    ("rnn", {"masked": True, "activations": ("linear",)}),
+]
+
+
+@pytest.mark.parametrize(("cell", "attributes"), CELLS + MORE_CELLS)
+@pytest.mark.parametrize("is_large", [False, True])
+def test_recurrent_layers(cell, attributes, is_large, monkeypatch):
+    if is_large:  # Small data then takes several pieces and threads.
+        monkeypatch.setattr(rnn, "MAX_STACKED_PRODUCTS", 0)
+        monkeypatch.setattr(rnn, "MAX_COLUMN_MAJOR_UNITS", 0)
+        for name, value in {"PIECE_ROWS": 4, "MIN_SHARED_ITEMS": 1, "MIN_SHARED_PRODUCTS": 1}.items():
+            monkeypatch.setattr(f"tf2ir.runtime.fast.recurrent.{name}", value)
     graph = recurrent(cell, units=5, **attributes)
+    program = tf2ir.compile(graph, 2)
+    work = []
+    for steps, batch, gain in [(7, 3, 1), (6, 1, 1), (0, 2, 1), (3, 0, 1), (4, 2, 300), (5, 3, 1), (2, 5, 1)]:
+        work.append(random_feeds(graph, t=steps, n=batch))
+        work[-1]["x"] *= gain
+    work[-1]["x"][0, :2, 0] = np.inf, np.nan
+    for results, feeds in zip(list(map(program, work)), work, strict=True):
+        assert_same_outputs(results, interpret(graph, feeds))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_recurrent_layer_takes_the_weights_of_each_call(dtype):
+    b = Builder()
+    shapes = {"x": [3, 2, 1], "w": [1, 3], "r": [1, 3], "b": [3], "late": [1], "h": [2, 1]}
+    op = ops.Recurrent("gru", ("sigmoid", "tanh"), reset_after=True)
+    graph = finished(b, *b.results(b.apply(op, *(b.input(name, dtype, shape) for name, shape in shapes.items()))))
     program = tf2ir.compile(graph)
-    for steps, batch, gain in [(7, 3, 1), (6, 1, 1), (0, 2, 1), (3, 0, 1), (4, 2, 300)]:
-        feeds = random_feeds(graph, t=steps, n=batch)
-        feeds["x"] *= gain
+    for feeds in (random_feeds(graph, seed) for seed in range(2)):
         assert_same_outputs(program(feeds), interpret(graph, feeds))
 
 

@@ -92,9 +92,7 @@ def show_operand(node: Node) -> str:
 
 def show_constant(array: Array | None) -> str:
     """One number or a few integers are a setting. Anything larger may be a weight, which the page does not hold."""
-    if array is None or not 0 < array.size <= (
-        _MOST_INTEGERS if array.dtype.kind in "ib" and array.itemsize != 1 else 1
-    ):
+    if array is None or not 0 < array.size <= (_MOST_INTEGERS if array.dtype in (np.int32, np.int64) else 1):
         return ""
     if array.dtype.kind != "f":
         return str(array.item() if array.size == 1 else array.ravel().tolist())
@@ -125,9 +123,7 @@ def _ir_quantizations(graph: Graph, node: Node) -> Quantizations:
     if not isinstance(op, ops.Conv | ops.Dot):
         return [("input" if isinstance(op, ops.Dequantize) else "output", _own(node))]
     last = graph.sole_user(node)
-    while last and (
-        last.op.is_view or (isinstance(last.op, ops.Elementwise) and all(map(is_weight, last.operands[1:])))
-    ):
+    while last and _is_part_of_a_layer(last):
         last = graph.sole_user(last)
     data, kernel = map(_before_movement, node.operands[:2])
     if last and isinstance(last.op, ops.Requantize) and (factor := last.operands[1].constant) is not None:
@@ -140,6 +136,11 @@ def _ir_quantizations(graph: Graph, node: Node) -> Quantizations:
         ("weights" if is_weight(kernel) else "input", _own(kernel)),
         ("output", _own(last) if last else None),
     ]
+
+
+def _is_part_of_a_layer(node: Node) -> bool:
+    """A bias, an activation or a view may stand between a conv and the quantization of its result."""
+    return node.op.is_view or (isinstance(node.op, ops.Elementwise) and all(map(is_weight, node.operands[1:])))
 
 
 def _before_movement(node: Node) -> Node:

@@ -43,7 +43,8 @@ def source_boxes(search: Search, converted: Mapping[str, Box]) -> list[Box]:
         return types[name]
 
     def operand(name: str) -> str:
-        value = show_constant(attempt.constant(name))
+        may_change = tensors[name].body and tensors[name].role != "weight"  # from one iteration to the next
+        value = "" if may_change else show_constant(attempt.constant(name))
         return f"{type_of(name)}{f' = {value}' if value else ''}  {name}"
 
     boxes = []

@@ -39,12 +39,8 @@ def verified_boxes(report: Report, attempt: Attempt) -> tuple[list[Box], dict[st
         for box in boxes:
             box.kind = "suspect" if layer.status == "fault" else layer.status
             _add_errors(box, layer, report.tolerance)
-        leader.kind, leader.counted_as, leader.badge = (
-            layer.status,
-            STATUS_WORDS[layer.status],
-            f"{worst_error(layer):.2g}",
-        )
-        leaders[tensor] = leader
+        leader.kind, leader.counted_as = layer.status, STATUS_WORDS[layer.status]
+        leader.badge, leaders[tensor] = f"{worst_error(layer):.2g}", leader
     if fault and (at_fault := at_fault or leaders.get(fault.tensor) or drawn.boxes.get(fault.tensor)):
         _add_errors(at_fault, fault, report.tolerance)
         at_fault.kind, at_fault.badge = "fault", "first fault"

@@ -18,8 +18,8 @@ WeightCache: TypeAlias = WeakValueDictionary[Hashable, Array]
 TILE_ELEMENTS = 1 << 18
 """About this many elements are worked on at a time, so that they stay in a core's own cache between calls."""
 
-MIN_SHARE_NANOSECONDS = 12_000
-"""Less work is not worth a thread."""
+MIN_SHARE_NANOSECONDS = 7_000
+"""Less work for each NumPy call is not worth a thread. Threads that meet at the interpreter's lock go to sleep."""
 
 ELEMENT_NANOSECONDS = 0.1
 """The cost of one simple pass over an element. Costs only choose among kernels, so they need only be in proportion."""
@@ -35,6 +35,8 @@ class Step:
     key: Hashable
     cache: WeightCache
     may_approximate: bool
+    calls: int = 1
+    """About how many NumPy calls a tile takes."""
     weights: list[Array] = field(default_factory=list)
 
     def packed(self, key: Hashable, pack: Callable[[], Array]) -> Array:
@@ -49,8 +51,11 @@ class Step:
         """The same step, for a part of the layer that has weights of its own."""
         return replace(self, key=(self.key, key))
 
+    def with_calls(self, more: int) -> "Step":
+        return replace(self, calls=self.calls + more) if len(self.lanes) > 1 else self
+
     def threads_for(self, nanoseconds: float) -> int:
-        return max(1, min(len(self.lanes), int(nanoseconds / MIN_SHARE_NANOSECONDS)))
+        return max(1, min(len(self.lanes), int(nanoseconds / (self.calls * MIN_SHARE_NANOSECONDS))))
 
     def tiles(self, shape: Sequence[int], size: int, nanoseconds: float) -> Iterator[tuple[Lane, Region]]:
         """Regions of at most `size` elements that cover `shape`. Each thread gets a run of neighbours."""

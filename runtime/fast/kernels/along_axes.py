@@ -59,7 +59,7 @@ def reduce(step: Step, epilogue: Epilogue, op: ops.Reduce, x: Array) -> str:
 
 def normalize(step: Step, epilogue: Epilogue, op: ops.Norm, x: Array) -> str:
     is_short = max(x.shape[axis] for axis in op.axes) <= MAX_SUMMED_LENGTH
-    for lane, tile, source in _tiles(step, epilogue, x, op.axes, 8):
+    for lane, tile, source in _tiles(step.with_calls(4), epilogue, x, op.axes, 8):
         result = tile.buffer(lane)
         if not is_short:
             tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=result))
@@ -87,7 +87,7 @@ def folded(lane: Lane, ufunc: np.ufunc, x: Array, axis: int) -> Array:
 
 
 def softmax(step: Step, epilogue: Epilogue, op: ops.Softmax, x: Array) -> str:
-    for lane, tile, source in _tiles(step, epilogue, x, [op.axis], 10):
+    for lane, tile, source in _tiles(step.with_calls(4), epilogue, x, [op.axis], 10):
         result = target = work = tile.buffer(lane)
         axis = op.axis
         if axis == x.ndim - 1 and x.shape[-1] < MIN_ROW_LENGTH < source.size // x.shape[-1]:

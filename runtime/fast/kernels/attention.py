@@ -26,7 +26,7 @@ def attention(
     key, value = (broadcast_view(x, (*rows[:-1], *x.shape[-2:])) for x in (key, value))
     cost = math.prod(rows) * keys * ELEMENT_NANOSECONDS * (20 + (query.shape[-1] + value.shape[-1]) / 6)
     ones = np.ones((keys, 1), query.dtype)
-    for lane, region in step.tiles(rows, max(TILE_ELEMENTS // keys, MIN_ROWS), cost):
+    for lane, region in step.with_calls(7).tiles(rows, max(TILE_ELEMENTS // keys, MIN_ROWS), cost):
         tile, queries = epilogue[region], query[region]
         scores = lane.scratch((*queries.shape[:-1], keys), query.dtype)
         if op.scale != 1:

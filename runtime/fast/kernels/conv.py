@@ -176,7 +176,7 @@ def _im2col(
         return
     by_group = (groups, depth, columns)
     panels = matmul.pack(step, by_group, pixels, lambda: kernel.reshape(depth, groups, columns).swapaxes(0, 1))
-    for lane, region in step.tiles(leading, matmul.tile_rows(depth * groups, outputs), cost):
+    for lane, region in step.with_calls(2).tiles(leading, matmul.tile_rows(depth * groups, outputs), cost):
         tile = epilogue[region]
         result = tile.buffer(lane)
         view = patches(padded(lane, x, reach(slides, region)), slides)

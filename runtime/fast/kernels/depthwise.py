@@ -35,7 +35,7 @@ def depthwise(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: S
     taps = string.ascii_uppercase[:rank]
     size = TILE_ELEMENTS // (channels * math.prod(slide.stride for slide in slides))
     size = max(size, min(leading[-1], 4 * size))
-    for lane, region in step.tiles(leading, size, cost(epilogue, kernel) + epilogue.nanoseconds):
+    for lane, region in step.with_calls(1).tiles(leading, size, cost(epilogue, kernel) + epilogue.nanoseconds):
         tile = epilogue[region]
         result = tile.buffer(lane)
         source = padded(lane, x, reach(slides, region), is_dense=last.stride == 1)

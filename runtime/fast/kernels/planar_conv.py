@@ -55,6 +55,7 @@ def planar_conv(
     _, height, width, _ = epilogue.out.shape
     row_cost, band = best_band(kernel.shape, slides, width, groups, step.may_approximate)
     cost = len(x) * height * row_cost + epilogue.nanoseconds
+    step = step.with_calls(2 * (slides[1].taps - 1) + 2 * (slides[0].taps > 1))
     if groups == 1:
         _in_bands(step, epilogue, x, kernel, slides, band, cost)
         return

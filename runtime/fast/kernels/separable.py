@@ -27,7 +27,7 @@ def pool(step: Step, epilogue: Epilogue, op: ops.Pool, x: Array) -> str:
     combine, padding = (np.maximum, extreme(x.dtype, lowest=True)) if op.kind == "max" else (np.add, 0)
     size = TILE_ELEMENTS // (x.shape[-1] * math.prod(op.window.strides))
     cost = x.size * sum(op.size) / op.window.strides[0] * ELEMENT_NANOSECONDS
-    for lane, region in step.tiles(epilogue.out.shape[:-1], max(size, epilogue.out.shape[-2]), cost):
+    for lane, region in step.with_calls(2).tiles(epilogue.out.shape[:-1], max(size, epilogue.out.shape[-2]), cost):
         tile, value = epilogue[region], padded(lane, x, reach(slides, region), padding, is_planar=epilogue.is_planar)
         for axis, slide in enumerate(slides):
             view = patches(value, with_item([AxisWindow(0, 1, 1)] * len(slides), axis, slide))
@@ -59,7 +59,7 @@ def resize(step: Step, epilogue: Epilogue, op: ops.Resize, x: Array) -> str:
     is_planar, weights = epilogue.is_planar, column_weights.T[..., None].repeat(channels, 2).astype(x.dtype)
     across = (3 if is_planar else 2, columns.T, aligned_copy(planar.memory_order(weights, is_planar)))
     cost = epilogue.nanoseconds * 2 * rows.shape[1]
-    for lane, (images, part) in step.tiles((batch, height), TILE_ELEMENTS // (width * channels), cost):
+    for lane, (images, part) in step.with_calls(9).tiles((batch, height), TILE_ELEMENTS // (width * channels), cost):
         tile, first = epilogue[images, part], rows[part].min()
         source = planar.in_order(lane, x[images, first : rows[part].max() + 1], is_planar)
         source = planar.memory_order(source, is_planar)

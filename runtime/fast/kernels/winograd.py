@@ -28,7 +28,7 @@ def winograd(
         turned = epilogue.viewed(lambda array: array.swapaxes(1, 2)), x.swapaxes(1, 2), kernel.swapaxes(0, 1)
         winograd(step.part("upright"), *turned, slides[::-1], choice._replace(upright=False))
         return
-    batch, height, width, outputs = epilogue.out.shape
+    step, (batch, height, width, outputs) = step.with_calls(7), epilogue.out.shape
     windows = [_windows(slides[0], down), _windows(slides[1], across) if across else slides[1]]
     elements = windows[0].stride, windows[1].stride
     grid = (batch, -(-height // elements[0]), -(-width // elements[1]))

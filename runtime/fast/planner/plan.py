@@ -50,7 +50,7 @@ class Plan:
                 fork = side.fork
                 buffers.end_step()
             head = layer[0]
-            step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy)
+            step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy, len(layer))
             kernel = _plan_layer(step, layer, buffers, head in planar.layers)
             if kernel is not None:
                 self.schedule.end_step(side)

@@ -33,7 +33,7 @@ def _limits(x: Node) -> tuple[int, int]:
     return low, high
 
 
-def _centring(x: Node) -> tuple[list[Node], int, int]:
+def centring(x: Node) -> tuple[list[Node], int, int]:
     """A narrow integer and its zero point, if any, whose difference is `x`; then the least and the greatest value."""
     x = _narrowest(x)
     if x.kind == "sub":
@@ -47,7 +47,7 @@ def _centring(x: Node) -> tuple[list[Node], int, int]:
 
 def as_floats(b: Builder, x: Node, dtype: npt.DTypeLike, built: Callable[[Node], Node] = lambda x: x) -> Node:
     """An integer as a float, with no wider integers on the way. `built` gives the builder's node for one of `x`'s."""
-    return reduce(b.sub, (b.cast(built(part), dtype) for part in _centring(x)[0]))
+    return reduce(b.sub, (b.cast(built(part), dtype) for part in centring(x)[0]))
 
 
 def float_op(op: ops.Op) -> ops.Op:
@@ -56,15 +56,16 @@ def float_op(op: ops.Op) -> ops.Op:
 
 def largest_sum(op: ops.Op, data: Node, weights: Node | Array) -> float:
     """A bound on each operand of a conv or a dot, and on the sum of any of the products for one result."""
-    _, low, high = _centring(data)
+    _, low, high = centring(data)
     below, above = max(-low, 0), max(high, 0)
     if isinstance(weights, Node):
         if weights.constant is None:
             depth = weights.shape[-2] if isinstance(op, ops.Dot) else weights.type.size
-            product = max(below, above) * max(map(abs, _centring(weights)[1:]))
+            product = max(below, above) * max(map(abs, centring(weights)[1:]))
             return product * max(depth, 1) if isinstance(depth, int) else np.inf
         weights = weights.constant
     summed = tuple(k for k, name in enumerate(op.kernel_layout) if name != "O") if isinstance(op, ops.Conv) else -2
-    rising, falling = (abs(clip(weights, 0).sum(summed, np.float64)) for clip in (np.maximum, np.minimum))
+    rising = np.maximum(weights, 0).sum(summed, np.float64)
+    falling = -np.minimum(weights, 0).sum(summed, np.float64)
     sums = np.maximum(rising * above + falling * below, rising * below + falling * above)
     return float(sums.max(initial=max(below, above)))

@@ -17,6 +17,7 @@ from tf2ir.runtime.fast.execution.memory import new_array, require_memory
 from tf2ir.runtime.fast.execution.step import WeightCache
 from tf2ir.runtime.fast.execution.thread_pool import run_together
 from tf2ir.runtime.fast.planner.batches import Job, Workload
+from tf2ir.runtime.fast.planner.integer_layers import has_whole_products
 from tf2ir.runtime.fast.planner.plan import Plan
 
 T = TypeVar("T")
@@ -27,7 +28,8 @@ class Segment:
     """`may_add_noise` is asked about each conv. The first `donated` inputs may be overwritten in a plan's buffers."""
 
     def __init__(self, graph: Graph, may_add_noise: Callable[[Node], bool], donated: int = 0) -> None:
-        self._noisy = {k for k, node in enumerate(graph.nodes) if isinstance(node.op, ops.Conv) and may_add_noise(node)}
+        convs = ((k, node) for k, node in enumerate(graph.nodes) if isinstance(node.op, ops.Conv))
+        self._noisy = {k for k, node in convs if has_whole_products(node) or may_add_noise(node)}
         self._names, self._donated = sorted(graph.dynamic_dims), donated
         self._workloads = lru_cache(MAX_IDLE_PLANS)(partial(_workload, graph, self._names))
         self._weights: WeightCache = WeakValueDictionary()

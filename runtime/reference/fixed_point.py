@@ -5,6 +5,7 @@ n fractional ones, in a word of `bits` bits.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -66,6 +67,7 @@ def bit_length(x: Values, most: int = 31) -> Values:
     return np.sum((x.reshape((*x.shape, 1)) >= 1 << np.arange(most)).astype(np.int64), -1)
 
 
+@cache
 def _fixed(number: float, integer_bits: int = 0, bits: int = 32) -> int:
     """A constant in fixed point. The 16-bit ones are rounded from the 32-bit ones."""
     return int(shift_away(np.int64(round(number * 2 ** (31 - integer_bits))), 32 - bits))

@@ -196,6 +196,15 @@ def tenth_taps(op: ops.Resize, length: int, size: int) -> tuple[Array, Array, Ar
     return below, np.minimum(position + 1023 >> 10, length - 1), position - 1024 * below
 
 
+def float_taps(op: ops.Resize, length: int, size: int) -> tuple[Array, Array, Array]:
+    """The same for uint8, with the weight as a float."""
+    corners = int(op.coordinates == "align_corners" and size > 1)
+    half = _F(0.5 if op.coordinates == "half_pixel" else 0)
+    position = (np.arange(size, dtype=_F) + half) * (_F(length - corners) / _F(size - corners)) - half
+    below, above = (np.clip(rounded(position), 0, length - 1) for rounded in (np.floor, np.ceil))
+    return below.astype(np.int64), above.astype(np.int64), position - below
+
+
 def _axes_and_sizes(op: ops.Resize, x: Values) -> list[tuple[int, int, int]]:
     axes, what = layout_axes(op.layout)[2:], "each size of a quantized resize"
     return list(zip(axes, (static(x.shape[axis], what) for axis in axes), static_shape(op.sizes, what), strict=True))
@@ -218,14 +227,8 @@ def _resize_in_floats(op: ops.Resize, x: Values) -> Values:
     """The four terms are summed in LiteRT's order, since a last bit can decide a tie."""
     sides = []
     for axis, length, size in _axes_and_sizes(op, x):
-        corners, half = (
-            int(op.coordinates == "align_corners" and size > 1),
-            _F(0.5 if op.coordinates == "half_pixel" else 0),
-        )
-        position = (np.arange(size, dtype=_F) + half) * (_F(length - corners) / _F(size - corners)) - half
-        below, above = (np.clip(rounded(position), 0, length - 1) for rounded in (np.floor, np.ceil))
-        weights = _along(position - below, axis)
-        sides.append([(axis, below.astype(np.int64), 1 - weights), (axis, above.astype(np.int64), weights)])
+        below, above, weights = float_taps(op, length, size)
+        sides.append([(axis, below, _along(1 - weights, axis)), (axis, above, _along(weights, axis))])
     rows = [(take(x.astype(_F), indices, axis) * weights) for axis, indices, weights in sides[0]]
     terms = [take(row, indices, axis) * weights for axis, indices, weights in sides[1] for row in rows]
     return np.floor(sum(terms[1:], terms[0]) + _F(0.5))

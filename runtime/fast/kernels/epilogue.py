@@ -72,7 +72,7 @@ class Epilogue:
                     if is_donated and value.dtype == self.links[following].source
                     else self.buffer(lane, following)
                 )
-            (quantized.apply if isinstance(link.op, Requantizing) else elementwise_kernels.apply)(
+            (quantized.apply if isinstance(link.op, Requantizing | ops.Quantize) else elementwise_kernels.apply)(
                 lane, link.op, [value if x is None else x for x in link.operands], target
             )
             value, is_donated = target, True

@@ -1,5 +1,5 @@
-"""Quantised ops on elements, equal to the reference kernels in every bit: tables for bytes, and a short way to
-requantize.
+"""Quantised ops on elements, equal to the reference kernels in every bit: tables for bytes, and short ways to
+quantize and to requantize.
 """
 
 from functools import lru_cache
@@ -17,18 +17,33 @@ from tf2ir.runtime.reference.quantized import ratio_of
 
 _WIDE, _INDEX = np.dtype(np.int64), np.dtype(np.intp)
 _BYTES = np.arange(256, dtype=np.uint8)
+_BELOW_HALF = 0.5 - 2.0**-25
+"""A whole half would take the float32 just below it up to 1."""
 
 
 def apply(lane: Lane, op: ops.Op, operands: list[Array], out: Array) -> None:
-    """As `elements.apply`."""
+    """As `elementwise.apply`."""
     used, x = lane.scratch_used, operands[0]
     if isinstance(op, ops.Quantized) and all(operand.itemsize == 1 for operand in operands):
         _look_up(lane, _table(op, *(operand.dtype for operand in operands)), operands, out)
+    elif isinstance(op, ops.Quantize) and not operands[2].ndim:
+        _quantize(lane, op, x, operands[1], int(operands[2]), out)
     elif isinstance(op, ops.Requantize) and x.itemsize == 1 and not operands[1].ndim:
         _look_up(lane, evaluate(op, [_BYTES.view(x.dtype), operands[1]]), [x], out)
     elif not (isinstance(op, ops.Requantize) and _round_twice(lane, op, x, operands[1], out)):
         lane.call(elementwise.evaluate_into, op, *operands, out=out)
     lane.scratch_used = used
+
+
+def _quantize(lane: Lane, op: ops.Quantize, x: Array, scale: Array, zero_point: int, out: Array) -> None:
+    def clip(x: Array, low: float, high: float, out: Array) -> Array:
+        return elementwise.FUNCTIONS["clip"](lane, out, x, *(elementwise.scalar(end, x.dtype) for end in (low, high)))
+
+    steps, limits = elementwise.divide(lane, lane.scratch(out.shape, x.dtype), x, scale), np.iinfo(out.dtype)
+    if op.ties == "away":
+        elementwise.add(lane, steps, steps, clip(steps, -_BELOW_HALF, _BELOW_HALF, lane.scratch(out.shape, x.dtype)))
+    lane.call(np.trunc if op.ties == "away" else np.rint, steps, out=steps)
+    lane.copy(clip(elementwise.add(lane, steps, steps, zero_point), limits.min, limits.max, steps), out)
 
 
 @lru_cache(128)

@@ -32,6 +32,11 @@ def fits(slides: Sequence[AxisWindow]) -> bool:
     return len(slides) == 2 and all(slide.stride == slide.dilation == 1 for slide in slides)
 
 
+def are_whole(kernel: Array) -> bool:
+    """Such a kernel may be that of an integer conv, whose sums the transforms would not keep exact."""
+    return all(np.array_equal(part, np.rint(part)) for part in (kernel.flat[:16], kernel))
+
+
 def rough_nanoseconds(pixels: int, kernel: Sequence[int], is_depthwise: bool) -> float:
     """What the best choice costs, without the search: a third of the products, and the transforms."""
     *taps, inputs, outputs = kernel
@@ -43,7 +48,7 @@ def rough_nanoseconds(pixels: int, kernel: Sequence[int], is_depthwise: bool) ->
 
 def choose(x: Array, kernel: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...]) -> Choice | None:
     """The cheapest transforms, if any apply. The kernel is [h, w, in, out], or [h, w, channels] if depthwise."""
-    if x.dtype != np.float32 or not fits(slides):
+    if x.dtype != np.float32 or not fits(slides) or are_whole(kernel):
         return None
     if not np.isfinite(kernel).all() or not accuracy_fallback.all_windows_hold_data(x, slides, shape):
         return None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,8 +16,10 @@ from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose import Lowering, Rule, Target, lower
 from tf2ir.passes.decompose.driver import computed_in
+from tf2ir.passes.decompose.exact_sums import float_op
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, VECTOR_ELEMENTS, Region
-from tf2ir.runtime.fast.kernels import along_axes, attention, conv, exact_sums, matmul, separable
+from tf2ir.runtime.fast.kernels import along_axes, attention, conv, matmul, separable
+from tf2ir.runtime.fast.planner import integer_layers
 from tf2ir.runtime.reference import KERNELS as REFERENCE_KERNELS
 
 KERNELS: dict[type[ops.Op], Callable[..., str]] = {
@@ -41,16 +42,10 @@ MAX_FUSED = 10
 """A fused op's operands must live until the last one has run."""
 
 
-def _in_floats(b: Lowering, op: ops.Conv | ops.Dot, result: TensorType, *operands: Node) -> Node | None:
-    """BLAS has neither half precision nor integers."""
-    if result.dtype == operands[0].dtype == np.float16:
-        wide = replace(op, dtype=None) if isinstance(op, ops.Conv) else op
-        return computed_in(np.dtype(np.float32), b, wide, result, *operands)
-    return exact_sums.in_floats(b, Node(op, operands, result, b.origin))
-
-
-def _quantized_pool(b: Lowering, op: ops.Quantized, result: TensorType, *operands: Node) -> Node | None:
-    return exact_sums.mean_pool(b, op, *operands) if isinstance(op.op, ops.Pool) else None
+def _in_float32(b: Lowering, op: ops.Conv | ops.Dot, result: TensorType, *operands: Node) -> Node | None:
+    """BLAS has no half precision."""
+    is_half = result.dtype == operands[0].dtype == np.float16
+    return computed_in(np.dtype(np.float32), b, float_op(op), result, *operands) if is_half else None
 
 
 def _has_kernel(node: Node) -> bool:
@@ -58,7 +53,12 @@ def _has_kernel(node: Node) -> bool:
     return runs and not isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth)
 
 
-_TARGET = Target("NumPy", _has_kernel, [Rule((ops.Conv, ops.Dot), _in_floats), Rule(ops.Quantized, _quantized_pool)])
+_TARGET = Target(
+    "NumPy",
+    _has_kernel,
+    [Rule((ops.Conv, ops.Dot), _in_float32), *integer_layers.RULES],
+    builder=integer_layers.IntegerLowering,
+)
 
 
 def prepare(graph: Graph) -> Graph:

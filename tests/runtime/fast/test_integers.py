@@ -64,6 +64,80 @@ def test_requantize_at_its_ties_and_ends(dtype, is_rectified):
     )
 
 
+def every_sum(op, bias, factor):
+    """A dense layer whose sums are each number of 17 bits, and its feeds."""
+    b = Builder()
+    x = b.input("x", np.int8, [2**16, 3])
+    sums = b.dot(b.cast(x, np.int32), b.constant(np.repeat([[1], [128], [128]], len(bias), 1), np.int32))
+    low, high = np.mgrid[-128:128, -128:128].reshape(2, -1).astype(np.int8)
+    y = b.apply(op, b.add(sums, b.constant(bias, np.int32)), b.constant([factor]))
+    return b.finish({"y": y}), {"x": np.stack([low, high, high], 1)}
+
+
+@pytest.mark.parametrize("rounding", ["twice", "short", "float64"])
+@pytest.mark.parametrize("is_rectified", [False, True])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+def test_a_layer_is_requantized_in_floats_at_every_sum(dtype, is_rectified, rounding):
+    rng = np.random.default_rng(0)
+    ties = [1 / 2, 1 / 256, 3 / 1024, 0.3, 1.0, 1.5, 37.25, 0.999999999999]
+    bias, factor = [0] * len(ties), ties
+    if dtype != np.int16:  # A channel with tiny weights has a bias of many bits. These have a step among their sums.
+        tiny = 2 ** rng.uniform(-24, -14, 6)
+        bias, factor = [*bias, *np.rint(rng.choice([-20.5, 0.5, 60.5], 6) / tiny)], [*ties, *tiny]
+    op = ops.Requantize(*grid(rng, dtype, is_rectified), 1.0, 0, rounding)
+    assert not any("requantize" in kernel for kernel in assert_equal(*every_sum(op, bias, factor)))
+
+
+@pytest.mark.parametrize(
+    ("bias", "factor"), [(2**31 - 5, 1e-8), (0, 2.0**20), (2**30, 0.0), (1_073_741_821, 2**-24 * 1.0000000019)]
+)
+def test_a_requantize_that_floats_may_not_match(bias, factor):
+    for low in (-128, 0):
+        assert_equal(*every_sum(ops.Requantize(np.dtype(np.int8), 1.0, 0, low, 127, 1.0), [bias], [factor]))
+
+
+def test_a_product_that_float64_rounds_onto_a_step_is_noticed():
+    """The sum times the multiplier needs 61 bits, and is 6 below the step from 101 to 102."""
+    total, multiplier = 1_701_541_611, 1_074_591_086
+    op = ops.Requantize(np.dtype(np.int8), 1.0, 0, 0, 127, 1.0)
+    kernels = assert_equal(*every_sum(op, [total], [multiplier * 2.0**-54]))
+    assert any("requantize" in kernel for kernel in kernels)
+
+
+@pytest.mark.parametrize("ties", ["away", "even"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+def test_quantize_at_its_ties_and_ends(dtype, ties):
+    b, halves = Builder(), np.arange(-600, 600, dtype=np.float32) / 8
+    values = [np.nextafter(halves, np.float32(end)) for end in (-np.inf, np.inf)] + [halves, [np.inf, -np.inf, 1e30]]
+    x = b.input("x", np.float32, [3 * len(halves) + 3])
+    y = b.apply(ops.Quantize(ties), x, b.constant([0.25], np.float32), b.constant([7], dtype))
+    assert_equal(b.finish({"y": y}), {"x": np.concatenate(values).astype(np.float32)})
+
+
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "align_corners"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_resize_of_bytes_is_a_float_one_where_that_is_exact(dtype, coordinates):
+    rng = np.random.default_rng(0)
+    for sizes, is_fast in [((65, 9) if coordinates == "align_corners" else (80, 6), True), ((7, 11), False)]:
+        b = Builder()
+        x, resize = b.input("x", dtype, [2, 5, 3, 40]), ops.Resize("linear", coordinates, sizes, "NHWC")
+        y = b.apply(ops.Quantized(*grid(rng, dtype), resize, (1.0,), (0,)), x)
+        kernels = assert_equal(b.finish({"y": y}), {"x": noise(rng, x.shape, dtype)})
+        assert any("linear resize" in kernel for kernel in kernels) == is_fast
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(8, 8), (3, 1), (64, 1)])
+def test_a_wide_integer_conv_may_have_taps_of_zero_but_no_transforms(channels, groups):
+    b, rng = Builder(), np.random.default_rng(0)
+    x = b.input("x", np.uint8, [1, 48, 96, channels])
+    op = ops.Conv(Window.of(2, pads=[(1, 1)] * 2), "NHWC", "HWIO", "NHWC", groups, dtype=np.dtype("i4"))
+    kernel = b.constant(rng.integers(-128, 128, (3, 3, channels // groups, channels)), np.int16)
+    graph = b.finish({"y": b.apply(op, b.sub(b.cast(x, np.int16), 9), kernel)})
+    kernels = " ".join(assert_equal(graph, {"x": noise(rng, x.shape, np.uint8)}))
+    assert "winograd" not in kernels
+    assert channels != 3 or "wide im2col" in kernels or "planar" in kernels
+
+
 @pytest.mark.parametrize("is_constant", [False, True])
 @pytest.mark.parametrize(
     ("narrow", "wide", "depth"),

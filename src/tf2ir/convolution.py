@@ -16,7 +16,7 @@ from tf2ir.ir.ops.base import inverse, permute
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.tensor_type import DTYPE_NAMES, Array, DType, Shape
 from tf2ir.ir.window import data_layout, kernel_layout, layout_axes, spatial_letters
-from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.fast.kernels.unplanned_conv import conv
 
 __all__ = ["conv_general_dilated", "conv_output_shape", "conv_transpose"]
 
@@ -61,12 +61,13 @@ def conv_general_dilated(
         feature_group_count,
         batch_group_count,
     )
-    if dtype.kind == "c":
-        op = replace(op, dtype=np.finfo(dtype).dtype)
-        result = np.asarray(evaluate(op, [data.real, kernel.real]) - evaluate(op, [data.imag, kernel.imag]), dtype)
-        result.imag = evaluate(op, [data.real, kernel.imag]) + evaluate(op, [data.imag, kernel.real])
-    else:
-        result = evaluate(replace(op, dtype=dtype if dtype in DTYPE_NAMES else np.dtype(np.float32)), [data, kernel])
+    with np.errstate(all="ignore"):
+        if dtype.kind == "c":
+            op = replace(op, dtype=np.finfo(dtype).dtype)
+            result = np.asarray(conv(op, data.real, kernel.real) - conv(op, data.imag, kernel.imag), dtype)
+            result.imag = conv(op, data.real, kernel.imag) + conv(op, data.imag, kernel.real)
+        else:
+            result = conv(replace(op, dtype=dtype if dtype in DTYPE_NAMES else np.dtype(np.float32)), data, kernel)
     return np.ascontiguousarray(result, dtype)
 
 

@@ -182,3 +182,15 @@ def test_other_dtypes(dtype, preferred):
 def test_no_spatial_axis_is_a_matrix_product():
     data, kernel = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
     assert_agrees(tf2ir.conv_transpose(data, kernel, (), "SAME"), data @ kernel, {})
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(("dtype", "largest"), [("float32", 9), ("int32", 9), ("int32", 2**20), ("int64", 2**30)])
+def test_data_of_many_tiles(layout, dtype, largest, monkeypatch):
+    monkeypatch.setattr("tf2ir.runtime.fast.kernels.unplanned_conv.TILE_ELEMENTS", 1)
+    rng, sizes = np.random.default_rng(0), {"N": 2, "C": 3, "H": 50, "W": 31}
+    shapes = [sizes[axis] for axis in layout], (4, 3, 3, 2)
+    operands = [rng.integers(-largest, largest, shape).astype(dtype) for shape in shapes]
+    options = (2, 1), [(2, -1), (0, 3)], None, (1, 2), (layout, "OIHW", layout)
+    got, wanted = (library.conv_general_dilated(*operands, *options) for library in (tf2ir, lax))
+    np.testing.assert_array_equal(got, wanted, strict=True)

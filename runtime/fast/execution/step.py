@@ -60,9 +60,9 @@ class Step:
     def tiles(self, shape: Sequence[int], size: int, nanoseconds: float) -> Iterator[tuple[Lane, Region]]:
         """Regions of at most `size` elements that cover `shape`. Each thread gets a run of neighbours."""
         threads = self.threads_for(nanoseconds)
-        regions = _regions(shape, max(size, 1), threads)
-        for index, region in enumerate(regions):
-            lane = self.lanes[index * threads // len(regions)]
+        found = regions(shape, max(size, 1), threads)
+        for index, region in enumerate(found):
+            lane = self.lanes[index * threads // len(found)]
             lane.scratch_used = 0
             yield lane, region
 
@@ -91,7 +91,7 @@ def balance(units: int, threads: int) -> float:
     return units / (-(-units // threads) * threads)
 
 
-def _regions(shape: Sequence[int], size: int, threads: int) -> list[Region]:
+def regions(shape: Sequence[int], size: int, threads: int) -> list[Region]:
     """Runs of elements in row-major order. One axis is cut, earlier ones go one by one, and later ones stay whole."""
     for axis, length in enumerate(shape):
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])

@@ -10,7 +10,7 @@ import numpy as np
 from tf2ir.ir import Node, TupleType, ops
 from tf2ir.ir.tensor_type import Array, static, static_shape
 from tf2ir.ir.terms import NUMPY_FUNCTIONS
-from tf2ir.runtime.fast.kernels import selection
+from tf2ir.runtime.fast.kernels import selection, unplanned_conv
 from tf2ir.runtime.reference.kernels import KERNELS
 from tf2ir.runtime.reference.movement import python_slice
 
@@ -20,6 +20,7 @@ MAX_KEPT_ELEMENTS = 4096
 """A value that follows from constants and sizes alone is kept, up to this size."""
 
 _FASTER: dict[type[ops.Op], Kernel] = {
+    ops.Conv: unplanned_conv.conv,
     ops.TopK: selection.top_k,
     ops.NonMaxSuppression: selection.non_max_suppression,
 }

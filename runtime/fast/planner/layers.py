@@ -36,8 +36,6 @@ KERNELS: dict[type[ops.Op], Callable[..., str]] = {
 }
 """Each takes the step, the epilogue, the op and its operands, plans its calls, and returns its name for the profile."""
 
-VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
-
 MAX_FUSED = 10
 """A fused op's operands must live until the last one has run."""
 
@@ -67,9 +65,14 @@ def prepare(graph: Graph) -> Graph:
     return passes.fold_constants(lower(optimized, _TARGET), quantized=True)
 
 
+def is_view(op: ops.Op) -> bool:
+    """In NumPy a broadcast is a view too."""
+    return op.is_view or type(op) is ops.Broadcast
+
+
 def is_pointwise(op: ops.Op) -> bool:
     inner = op.op if isinstance(op, ops.Quantized) else op
-    return isinstance(inner, Pointwise) and not isinstance(inner, VIEWS)
+    return isinstance(inner, Pointwise) and not is_view(inner)
 
 
 def has_fast_kernel(node: Node) -> bool:
@@ -135,7 +138,7 @@ def find_homes(graph: Graph) -> dict[Node, Home]:
     for node in graph.nodes:
         if isinstance(node.op, ops.Concat):
             for part, region in zip(node.operands, concat_regions(node), strict=True):
-                is_computed = part.operands and not isinstance(part.op, VIEWS)
+                is_computed = part.operands and not is_view(part.op)
                 # Other readers would be slowed by short runs of elements.
                 if is_computed and math.prod(static_shape(part.shape)[node.op.axis :]) >= VECTOR_ELEMENTS:
                     homes.setdefault(part, Home(node, region))

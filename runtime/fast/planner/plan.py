@@ -13,12 +13,11 @@ from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.runtime.fast.execution.memory import Arena, Block, broadcast_view, bytes_for, reshaped
 from tf2ir.runtime.fast.execution.schedule import Schedule
 from tf2ir.runtime.fast.execution.step import Step, WeightCache
-from tf2ir.runtime.fast.kernels import lists
-from tf2ir.runtime.fast.kernels.elementwise import evaluate_into
+from tf2ir.runtime.fast.kernels import lists, unplanned
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue, Link, elementwise
 from tf2ir.runtime.fast.kernels.planar import memory_order, stored_shape
 from tf2ir.runtime.fast.planner import forks, layers, orders
-from tf2ir.runtime.reference import evaluate
+from tf2ir.runtime.reference import KERNELS
 from tf2ir.runtime.reference.selection import scatter_in_place
 
 REUSE_DELAY = 2
@@ -148,9 +147,9 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: boo
     if isinstance(op, ops.Input):
         return None
     if not operands:
-        buffers.view(head, evaluate(op, []), None)
+        buffers.view(head, KERNELS[type(op)](op), None)
         return None
-    if isinstance(op, layers.VIEWS):
+    if layers.is_view(op):
         return _plan_view(step, head, operands[0], buffers)
     if lists.is_write(head) and head not in buffers.homes and buffers.can_overwrite(head.operands[0]):
         # Or a loop that fills a list would copy it on each iteration.
@@ -163,7 +162,7 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: boo
                 elementwise(step, Epilogue(out[region], []), array)
         return "concat" if any(lane.share.calls for lane in step.lanes) else None
     if not layers.has_fast_kernel(head):
-        step.lanes[0].call(_run_reference, head, *operands, out=out)
+        step.lanes[0].call(_run_unplanned, head, unplanned.kernel_for(head, op), *operands, out=out)
         return f"plain {head.kind}"
     if layers.is_pointwise(op):
         source = head.operands[-1 if head.kind == "select" else 0]
@@ -175,11 +174,14 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: boo
 
 
 def _plan_view(step: Step, node: Node, x: Array, buffers: _Buffers) -> str | None:
-    shape = static_shape(node.shape)
-    if isinstance(node.op, ops.Reshape):
-        view = reshaped(x, shape)
-    else:
-        view = broadcast_view(x, shape) if isinstance(node.op, ops.Broadcast) else evaluate(node.op, [x])
+    view: Array | None
+    match op := node.op:
+        case ops.Reshape():
+            view = reshaped(x, static_shape(op.shape))
+        case ops.Broadcast():
+            view = broadcast_view(x, static_shape(op.shape))
+        case _:
+            view = unplanned.kernel_for(node, op)(x)
     if view is not None:
         buffers.view(node, view, node.operands[0])
         return None
@@ -206,8 +208,8 @@ def _put(node: Node, indices: Array, items: Array, out: Array) -> None:
         scatter_in_place(node.op, out, indices, items)
 
 
-def _run_reference(node: Node, *operands: Array, out: Array) -> None:
+def _run_unplanned(node: Node, kernel: unplanned.Kernel, *operands: Array, out: Array) -> None:
     try:
-        evaluate_into(node.op, *operands, out=out)
+        out[...] = kernel(*operands)
     except ConversionError as error:
         raise error.at(node.label) from None

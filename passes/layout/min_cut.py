@@ -20,18 +20,25 @@ class Labelling(Generic[Item]):
 
     def charge_if_any(self, items: Collection[Item], label: bool, cost: int) -> None:
         """Charge once if any of the items has the label."""
-        hub = self._new_vertex()
-        for tail, head, capacity in [(hub, _FALSE if label else _TRUE, cost), *self._spokes(items, hub)]:
+        vertices = self._vertices_of(items)
+        hub = vertices.pop() if len(vertices) == 1 else self._new_vertex()
+        for tail, head, capacity in [
+            (hub, _FALSE if label else _TRUE, cost),
+            *((x, hub, _UNCUTTABLE) for x in vertices),
+        ]:
             self._connect(*((tail, head) if label else (head, tail)), capacity)
 
     def charge_if_split(self, items: Collection[Item], cost: int) -> None:
         """Charge once unless the items all have the same label."""
-        if len(items) > 1:
+        if len(items) == 2:
+            first, second = self._vertices_of(items)
+            self._connect(first, second, cost, cost)
+        elif len(items) > 2:
             inlet, outlet = self._new_vertex(), self._new_vertex()
             self._connect(inlet, outlet, cost)
-            for vertex, _, capacity in self._spokes(items, inlet):
-                self._connect(vertex, inlet, capacity)
-                self._connect(outlet, vertex, capacity)
+            for vertex in self._vertices_of(items):
+                self._connect(vertex, inlet, _UNCUTTABLE)
+                self._connect(outlet, vertex, _UNCUTTABLE)
 
     def solve(self, preferred: bool) -> dict[Item, bool]:
         """Return the cheapest labelling that gives the most items the preferred label."""
@@ -40,21 +47,21 @@ class Labelling(Generic[Item]):
         forced = self._reach(_FALSE) if preferred else levels
         return {item: preferred != (vertex in forced) for item, vertex in self._vertices.items()}
 
-    def _spokes(self, items: Collection[Item], hub: int) -> list[tuple[int, int, int]]:
+    def _vertices_of(self, items: Collection[Item]) -> list[int]:
         for item in items:
             if item not in self._vertices:
                 self._vertices[item] = self._new_vertex()
-        return [(self._vertices[item], hub, _UNCUTTABLE) for item in items]
+        return [self._vertices[item] for item in items]
 
     def _new_vertex(self) -> int:
         self._edges.append([])
         return len(self._edges) - 1
 
-    def _connect(self, tail: int, head: int, capacity: int) -> None:
+    def _connect(self, tail: int, head: int, capacity: int, reverse_capacity: int = 0) -> None:
         self._edges[tail].append(len(self._heads))
         self._edges[head].append(len(self._heads) + 1)
         self._heads += [head, tail]
-        self._capacities += [capacity, 0]
+        self._capacities += [capacity, reverse_capacity]
 
     def _reach(self, terminal: int) -> dict[int, int]:
         """The distance of each vertex that the source can still reach, or that can still reach the sink."""

@@ -14,6 +14,7 @@ from tf2ir.ir.errors import ConversionError
 from tf2ir.ir.graph import Graph
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.parser import parse
+from tf2ir.ir.pieces import Piece, byte_count, in_order, write_blocks
 from tf2ir.ir.printer import statements
 from tf2ir.ir.shared_weights import ArrayKeys
 from tf2ir.ir.tensor_type import Array, TensorType, static_shape
@@ -28,14 +29,19 @@ _CHUNK = 1 << 20
 
 
 def write_archive(graph: Graph, file: BinaryIO) -> None:
+    pieces = list(_pieces(graph))
+    write_blocks(file, _with_checksum(in_order(pieces)), byte_count(pieces))
+
+
+def _with_checksum(blocks: Iterator[memoryview]) -> Iterator[memoryview]:
     checksum = 0
-    for part in _parts(graph):
-        file.write(part)
-        checksum = zlib.crc32(part, checksum)
-    file.write(_CHECKSUM.pack(checksum))
+    for block in blocks:
+        checksum = zlib.crc32(block, checksum)
+        yield block
+    yield memoryview(_CHECKSUM.pack(checksum))
 
 
-def _parts(graph: Graph) -> Iterator[bytes | memoryview]:
+def _pieces(graph: Graph) -> Iterator[Piece]:
     arrays: list[Array] = []
     starts: dict[Hashable, int] = {}
     key_of, offset = ArrayKeys(), 0
@@ -51,7 +57,7 @@ def _parts(graph: Graph) -> Iterator[bytes | memoryview]:
     head = _HEADER.pack(MAGIC, VERSION, len(text)) + text
     yield head.ljust(_aligned(len(head)), b"\0")
     for array in arrays:
-        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        yield array
         yield bytes(-array.nbytes % _ALIGNMENT)
 
 

@@ -18,8 +18,9 @@ from tf2ir.export.graph_def.tensorflow_ops import (
 )
 from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir.pieces import Piece
 from tf2ir.ir.tensor_type import Array, DType, Shape
-from tf2ir.wire.protobuf import Piece, float_field, integer_field, nested_field, text_field
+from tf2ir.wire.protobuf import float_field, integer_field, nested_field, text_field
 from tf2ir.wire.tensorflow_schema import DATA_TYPES
 
 PRODUCER = 716

@@ -14,12 +14,13 @@ from tf2ir.export.target_ops import is_small_or_a_view, op_name
 from tf2ir.ir import ConversionError, Graph, Node, Origin, ops
 from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.errors import Option, Remedy
+from tf2ir.ir.pieces import byte_count, write_pieces
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.passes import normalize_layout
 from tf2ir.passes.decompose import Rule, Stage, Target
 from tf2ir.passes.decompose.driver import in_working_dtype
-from tf2ir.wire.protobuf import MAX_MESSAGE_BYTES, byte_count, write_pieces
+from tf2ir.wire.protobuf import MAX_MESSAGE_BYTES
 
 _WIDENED = (ops.Elementwise, ops.Reduce, ops.Softmax, ops.Dot, ops.Cumulate, ops.TopK, ops.Pool)
 RULES = [

@@ -10,8 +10,9 @@ from functools import lru_cache
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, IR_VERSIONS, Attribute, GraphRecord, Initializer, NodeRecord
 from tf2ir.ir import Dim, TensorType
 from tf2ir.ir.dims import name_of
+from tf2ir.ir.pieces import Piece
 from tf2ir.ir.tensor_type import static_shape
-from tf2ir.wire.protobuf import Piece, float_field, integer_field, nested_field, text_field
+from tf2ir.wire.protobuf import float_field, integer_field, nested_field, text_field
 
 MODEL_IR_VERSION, MODEL_PRODUCER, MODEL_GRAPH, MODEL_OPSET, OPSET_DOMAIN, OPSET_VERSION = 1, 2, 7, 8, 1, 2
 GRAPH_NODE, GRAPH_NAME, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 2, 5, 11, 12

@@ -13,9 +13,10 @@ from tf2ir.export.onnx_format.signed_weights import with_signed_weights
 from tf2ir.export.onnx_format.targets import DEFAULT_OPSET, onnx_target
 from tf2ir.export.onnx_format.workarounds.tensorrt_limits import refuse_for_tensorrt
 from tf2ir.ir import ConversionError, Graph
+from tf2ir.ir.pieces import byte_count, write_pieces
 from tf2ir.passes import move_boundary
 from tf2ir.passes.decompose import lower
-from tf2ir.wire.protobuf import MAX_MESSAGE_BYTES, byte_count, write_pieces
+from tf2ir.wire.protobuf import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
     import onnx

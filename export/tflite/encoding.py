@@ -9,9 +9,9 @@ import numpy as np
 from tf2ir.export.tflite.subgraphs import Operator, Subgraph, Tensor
 from tf2ir.export.tflite.versions import version_of
 from tf2ir.ir import Dim
+from tf2ir.ir.pieces import Piece
 from tf2ir.ir.shared_weights import MIN_SHARED_BYTES, ArrayKeys
 from tf2ir.ir.tensor_type import Array
-from tf2ir.wire.protobuf import Piece
 from tf2ir.wire.tflite_schema import BUILTIN_OPS, DTYPES, ENUMS, IDENTIFIER, OPTIONS, VERSION
 
 ALIGNMENT = 16

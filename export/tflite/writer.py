@@ -29,9 +29,9 @@ from tf2ir.ir import Dim, Graph, Node, Symbolic, TupleType, ops
 from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.dims import names_in, substitute
 from tf2ir.ir.guards import Guard
+from tf2ir.ir.pieces import write_pieces
 from tf2ir.passes import normalize_layout
 from tf2ir.passes.decompose import Rule, Stage, Target
-from tf2ir.wire.protobuf import write_pieces
 
 _VIEWS = (ops.Reshape, ops.Transpose, ops.Slice)
 _USUAL_SIZES = (1, 2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)

@@ -153,7 +153,7 @@ def test_the_ends_can_be_made_channels_last():
 
 @pytest.fixture(params=[0, 2**40], ids=["two threads", "one thread"])
 def either_writer(request, monkeypatch):
-    monkeypatch.setattr("tf2ir.wire.protobuf._WORTH_A_THREAD", request.param)
+    monkeypatch.setattr("tf2ir.ir.pieces._WORTH_A_THREAD", request.param)
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 256, 300), (1, 1, 2048, 512), (3, 3, 70_000, 1), (1, 1, 3, 64), (1, 1, 0, 2)])

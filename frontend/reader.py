@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -53,7 +52,7 @@ class SignaturePorts:
     outputs: list[Port]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SourceTensor:
     """One result of a source's node, with the tensors that it is computed from.
 

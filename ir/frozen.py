@@ -6,6 +6,7 @@ all but `__init__`, which is compiled on first use.
 
 from collections.abc import Callable
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
+from functools import partial
 from operator import attrgetter
 from reprlib import recursive_repr
 from typing import Any, NoReturn, TypeVar, dataclass_transform, overload
@@ -21,20 +22,21 @@ class _Template:
 @overload
 def frozen(cls: type[T], /) -> type[T]: ...
 @overload
-def frozen(*, eq: bool) -> Callable[[type[T]], type[T]]: ...
+def frozen(*, eq: bool = True, kw_only: bool = False) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def frozen(cls: type[T] | None = None, /, *, eq: bool = True) -> type[T] | Callable[[type[T]], type[T]]:
+def frozen(cls: type[T] | None = None, /, *, eq: bool = True, kw_only: bool = False) -> Any:
     """Stands for `dataclass(frozen=True)`. A field may have a `default`, a `default_factory` and `compare=False`."""
-    return (lambda cls: _made_frozen(cls, eq)) if cls is None else _made_frozen(cls, eq)
+    decorate = partial(_made_frozen, eq=eq, kw_only=kw_only)
+    return decorate if cls is None else decorate(cls)
 
 
-def _made_frozen(cls: Any, eq: bool) -> Any:
-    cls.__dataclass_fields__ = getattr(cls, "__dataclass_fields__", {}) | _own_fields(cls)
+def _made_frozen(cls: Any, eq: bool, kw_only: bool) -> Any:
+    cls.__dataclass_fields__ = getattr(cls, "__dataclass_fields__", {}) | _own_fields(cls, kw_only)
     cls.__dataclass_params__ = vars(_Template)["__dataclass_params__"]
     known = fields(cls)
-    assert all(x.init and x.repr and not x.kw_only for x in known), f"{cls.__name__} needs a whole dataclass"
-    members = {"__match_args__": tuple(x.name for x in known), "__init__": _LateInit(cls), "__repr__": _repr}
-    members |= {"__setattr__": _refuse_change, "__delattr__": _refuse_change}
+    assert all(x.init and x.repr for x in known), f"{cls.__name__} needs a whole dataclass"
+    members = {"__match_args__": tuple(x.name for x in known if not x.kw_only), "__init__": _LateInit(cls)}
+    members |= {"__repr__": _repr, "__setattr__": _refuse_change, "__delattr__": _refuse_change}
     if eq:
         members |= _comparisons(attrgetter("__class__", *(x.name for x in known if x.compare)))
     for name, member in members.items():
@@ -43,11 +45,12 @@ def _made_frozen(cls: Any, eq: bool) -> Any:
     return cls
 
 
-def _own_fields(cls: type) -> dict[str, Field[Any]]:
+def _own_fields(cls: type, kw_only: bool) -> dict[str, Field[Any]]:
     """They are read from a stand-in without bases, since `dataclass` compiles methods for a frozen class's heirs."""
     defaults = {name: getattr(cls, name) for name in cls.__annotations__ if hasattr(cls, name)}
     namespace = {"__annotations__": cls.__annotations__, "__module__": cls.__module__, "__doc__": cls.__name__}
-    stand_in: Any = dataclass(init=False, repr=False, eq=False)(type(cls.__name__, (), defaults | namespace))
+    stand_in: Any = type(cls.__name__, (), defaults | namespace)
+    dataclass(init=False, repr=False, eq=False, kw_only=kw_only)(stand_in)
     for name in defaults:  # A `field` gives way to its default.
         if hasattr(stand_in, name):
             setattr(cls, name, getattr(stand_in, name))
@@ -80,7 +83,10 @@ class _LateInit:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         known = {x.name: x for x in fields(self._cls)}
-        lines = [f"def __init__({', '.join(['self', *map(_parameter, known.values())])}):"]
+        parameters = ["self", *(_parameter(x) for x in known.values() if not x.kw_only)]
+        if keywords := [_parameter(x) for x in known.values() if x.kw_only]:
+            parameters += ["*", *keywords]
+        lines = [f"def __init__({', '.join(parameters)}):"]
         for name, x in known.items():
             if x.default_factory is not MISSING:
                 lines.append(f"if {name} is _MISSING: {name} = _known[{name!r}].default_factory()")

@@ -7,8 +7,7 @@ last bit of a coordinate may differ, unless a discontinuity follows. Elsewhere i
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +21,9 @@ from tf2ir.passes.rounding import Sensitivity, has_unspecified_rounding
 from tf2ir.runtime.reference.resize import CUBIC_GRID, resize_taps
 
 _WEIGHT_TOLERANCE = 2.0**-16  # one float32 rounding of a coordinate below 256
+if TYPE_CHECKING:
+    from fractions import Fraction
+
 _PROBED_LENGTH = 1 << 15
 
 
@@ -47,7 +49,7 @@ def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node
     return _picked(b, op, x) if op.method == "nearest" else None
 
 
-def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list[Fraction | None]) -> Node:
+def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list["Fraction | None"]) -> Node:
     repeats_pixels = op.method == "nearest" and all(ratio is not None and ratio.denominator == 1 for ratio in ratios)
     if repeats_pixels and op.coordinates == "half_pixel":  # These are the same pixels, by a much faster kernel.
         op = replace(op, coordinates="asymmetric")
@@ -70,8 +72,10 @@ def native_resize(
     return b.native("Resize", result, x, unused, b.constant(scales, np.float32), **modes)
 
 
-def _ratio(length: Dim, size: Dim) -> Fraction | None:
+def _ratio(length: Dim, size: Dim) -> "Fraction | None":
     """`size / length`, where that is constant."""
+    from fractions import Fraction  # It imports `decimal`, which a model without a resize is spared.
+
     ratio = Fraction(terms_of(size)[0][1], terms_of(length)[0][1])
     return ratio if size * ratio.denominator == length * ratio.numerator else None
 

@@ -68,6 +68,16 @@ def test_a_dataclass_can_be_its_heir():
     assert asdict(Own(-1, extra=2)) == {"size": 1, "note": "", "extra": 2}
 
 
+def test_a_keyword_field_may_follow_one_with_a_default():
+    @frozen(kw_only=True)
+    class Own(classes(frozen)[0]):
+        extra: int
+
+    assert asdict(Own(1, "a", extra=2)) == {"size": 1, "note": "a", "extra": 2}
+    with pytest.raises(TypeError):
+        Own(1, "a", 2)
+
+
 def test_without_eq_each_instance_is_distinct():
     base, _, _ = classes(frozen(eq=False))
     assert len({base(1), base(1)}) == 2

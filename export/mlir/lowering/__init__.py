@@ -1,13 +1,13 @@
 """The rules that both dialects share. They rewrite a graph until each op is one that a dialect writes directly."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from tf2ir.export.mlir.lowering import arithmetic, control, convs_and_pools, movement, workarounds
 from tf2ir.export.mlir.lowering.extra_ops import Iterations, Primitive, Row
 from tf2ir.export.mlir.sizes import guard_extents
 from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.arithmetic import COMBINERS
 from tf2ir.ir.tensor_type import DType
 from tf2ir.passes.decompose import Engine, Lowering, Rule, Stage, Target
@@ -21,7 +21,7 @@ Writers: TypeAlias = Mapping[type[ops.Op], Callable[..., object]]
 """For each op that lowering leaves: `writer(function, op, result type, *operands)` gives its values."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Dialect(Target):
     writers: Writers
     signless: bool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import expanded
 from tf2ir.ir import ConversionError, Dim, Node, ops
 from tf2ir.ir.dims import maximum, minimum
+from tf2ir.ir.frozen import frozen
+from tf2ir.ir.graph import cached_property
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, Shape
 
@@ -35,7 +37,7 @@ class Watch:
     was_read: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TensorList:
     """`elements` holds the items along its first axis. It is None until a write shows their shape; unset items are
     zeros.
@@ -55,7 +57,11 @@ class TensorList:
     spans: Node | None = None
     writes: tuple[Write, ...] = ()
     watch: Watch | None = None
-    _settled: list[TensorList] = field(default_factory=list, init=False)
+
+    @cached_property
+    def _settled(self) -> list[TensorList]:
+        """Holds this list with its writes applied, once it has been read."""
+        return []
 
     @property
     def parts(self) -> list[Node]:

@@ -14,6 +14,7 @@ Bytes: TypeAlias = bytes | mmap
 _FIXED_WIDTHS = {FIXED64: 8, FIXED32: 4}
 _WIRE_TYPES = {VARINT, DELIMITED, *_FIXED_WIDTHS}
 _SMALL = 8192  # a field below this many bytes is cheaper to copy than to look into
+_FEW_CONSTANTS = 1 << 22  # A smaller SavedModel is mostly nodes, since its variables have files of their own.
 
 # The ways from a file down to the contents of its constants.
 _WAYS_TO_WEIGHTS = {
@@ -73,6 +74,8 @@ def fields(data: Bytes, position: int, end: int, smallest: int = 0) -> Iterator[
 
 def parse_without_weights(data: Bytes, kind: str) -> tuple[Proto, list[tuple[int, int]]]:
     """A message in which each large Const has a `span` of `data` in place of its `tensor_content`, and those spans."""
+    if kind == "SavedModel" and len(data) < _FEW_CONSTANTS:
+        return message_class(kind).FromString(data[:]), []
     spans: list[tuple[int, int]] = []
     return message_class(kind).FromString(_without_weights(data, 0, len(data), kind, spans)), spans
 

@@ -27,6 +27,8 @@ EXAMPLES = """examples:
 `tf2ir COMMAND --help` describes each command.
 Exit status: 0 done, 1 the model was refused or a check failed, 2 a wrong call."""
 
+_LONG_LIVED = ("tf2ir", "numpy", "google.protobuf")
+
 
 def run_as_process() -> int:
     """`main`, for a process that ends with it. By default, looking for cycles takes a sixth of a conversion."""
@@ -41,7 +43,10 @@ def run_as_process() -> int:
             stream.flush()
         except OSError:  # Python would complain again on its way out
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    gc.freeze()  # Python would walk every object again on its way out
+    # On its way out, Python would walk every object again, and free those of each module. A frozen cycle holds them.
+    held: list[object] = [dict(vars(x)) for name, x in list(sys.modules.items()) if name.startswith(_LONG_LIVED)]
+    held.append(held)
+    gc.freeze()
     return status
 
 

@@ -8,7 +8,7 @@ from tf2ir.ir.builder import Builder
 from tf2ir.ir.dims import Dim, listed, maximum, substitute, symbol
 from tf2ir.ir.errors import InvalidGraphError
 from tf2ir.ir.graph import Graph, Node, Origin
-from tf2ir.ir.ops import BindSize, Broadcast, DynamicBroadcast, Input, Op
+from tf2ir.ir.ops import BindSize, Broadcast, Constant, DynamicBroadcast, Elementwise, Input, Op
 from tf2ir.ir.tensor_type import TensorType, TupleType
 
 MAX_MERGED_NAMES = 256
@@ -127,9 +127,13 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
         builder.guards.add_at(guard, sizes)
     rebuilt: dict[Node, Node] = {}
     for node in graph.nodes:
+        operands = [rebuilt[x] for x in node.operands]
+        if known := _plainly_specialized(node, operands):
+            rebuilt[node] = builder.adopt(known)
+            continue
         builder.origin = node.origin
         try:
-            op, operands = op_at(node.op, sizes), [rebuilt[x] for x in node.operands]
+            op = op_at(node.op, sizes)
             if isinstance(op, DynamicBroadcast) and all(map(_is_decided, operands[0].shape, op.shape)):
                 op = Broadcast(op.shape)
             rebuilt[node] = builder.apply(op, *operands)
@@ -137,6 +141,17 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
         except InvalidGraphError as error:
             raise error.at(f"the sizes {listed(sizes)} do not fit {node.label}") from None
     return builder.finish({name: rebuilt[node] for name, node in graph.outputs.items()})
+
+
+def _plainly_specialized(node: Node, operands: list[Node]) -> Node | None:
+    """Most nodes are constants, or have the type of an operand. The graph's guards say all about their sizes."""
+    if isinstance(node.op, Constant):
+        return node
+    if isinstance(node.op, Elementwise):
+        for old, new in zip(node.operands, operands, strict=True):
+            if old.type == node.type and new.type.is_static:
+                return Node(node.op, tuple(operands), new.type, node.origin)
+    return None
 
 
 def _is_decided(size: Dim, broadcast_size: Dim) -> bool:

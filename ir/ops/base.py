@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import Enum, auto
@@ -131,7 +132,7 @@ class Op:  # It is no ABC, whose metaclass would slow every `match` on an op.
 
     def map_dims(self, change: Callable[[Symbolic], Dim]) -> Self:
         """The op with each symbolic size in its attributes changed. Its bodies stay as they are."""
-        mapped: Self = _map_dims(self, change)
+        mapped: Self = _map_dims(self, change) if self.symbolic_dims() else self
         return mapped
 
     def symbolic_dims(self) -> list[Symbolic]:
@@ -180,8 +181,8 @@ def _map_dims(value: Any, change: Callable[[Symbolic], Dim]) -> Any:
     if isinstance(value, Symbolic):
         return change(value)
     if isinstance(value, tuple):
-        items = tuple(_map_dims(item, change) for item in value)
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        items = tuple([item if type(item) is int else _map_dims(item, change) for item in value])
+        return value if all(map(operator.is_, items, value)) else items
     if isinstance(value, TupleType):
         return TupleType(_map_dims(value.items, change))
     if isinstance(value, _HOLDERS):

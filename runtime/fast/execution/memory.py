@@ -18,6 +18,8 @@ CACHE_LINE = 64
 HUGE_PAGE = 2 << 20
 SLAB_BYTES = 16 << 20
 
+_CAN_FORBID_COPIES = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
 
 @cache
 def physical_memory() -> float:
@@ -63,13 +65,19 @@ def typed(memory: Array, shape: Sequence[int], dtype: DType) -> Array:
 
 def reshaped(array: Array, shape: Sequence[int]) -> Array | None:
     """A view in another shape, if the strides allow one: no new axis may run across a gap in the old ones."""
-    if not array.flags.c_contiguous:
-        known = abs(math.prod(shape))
-        cuts = set(accumulate((array.size // known if n < 0 else n for n in shape), mul))
-        axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if n != 1]
-        for elements, (outer, inner) in zip(accumulate((n for n, _ in axes), mul), pairwise(axes), strict=False):
-            if outer[1] != inner[0] * inner[1] and elements not in cuts:
-                return None
+    if array.flags.c_contiguous:
+        return array.reshape(shape)
+    if _CAN_FORBID_COPIES:
+        try:
+            return array.reshape(shape, copy=False)
+        except ValueError:
+            return None
+    known = abs(math.prod(shape))
+    cuts = set(accumulate((array.size // known if n < 0 else n for n in shape), mul))
+    axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if n != 1]
+    for elements, (outer, inner) in zip(accumulate((n for n, _ in axes), mul), pairwise(axes), strict=False):
+        if outer[1] != inner[0] * inner[1] and elements not in cuts:
+            return None
     return array.reshape(shape)
 
 
@@ -83,6 +91,8 @@ def view_as(array: Array, *shape: int) -> Array:
 def span_of(array: Array) -> tuple[int, int]:
     """The first address of an array's elements, and the one past the last."""
     low = high = array.ctypes.data
+    if array.flags.c_contiguous and array.size:
+        return low, low + array.nbytes
     for n, stride in zip(array.shape, array.strides, strict=True):
         low, high = low + min(stride, 0) * (n - 1), high + max(stride, 0) * (n - 1)
     return (low, high + array.itemsize) if array.size else (0, 0)
@@ -92,8 +102,15 @@ def broadcast_view(array: Array, shape: tuple[int, ...]) -> Array:
     """As `numpy.broadcast_to`, but still writeable: in a plan, only constants are read-only."""
     if array.shape == shape:
         return array
-    array = np.atleast_1d(array)
-    return as_strided(array, shape, [0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)])
+    array = array if array.ndim else array[None]
+    return strided(array, shape, [0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)])
+
+
+def strided(array: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """As `as_strided`, which takes four times as long as a view of a buffer."""
+    if array.flags.c_contiguous and array.size and min(strides, default=0) >= 0:
+        return np.ndarray(shape, array.dtype, array, 0, strides)
+    return as_strided(array, shape, strides)
 
 
 def distinct(array: Array) -> Array:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
@@ -49,7 +50,7 @@ class Step:
 
     def part(self, key: Hashable) -> "Step":
         """The same step, for a part of the layer that has weights of its own."""
-        return replace(self, key=(self.key, key))
+        return Step(self.lanes, (self.key, key), self.cache, self.may_approximate, self.calls, self.weights)
 
     def with_calls(self, more: int) -> "Step":
         return replace(self, calls=self.calls + more) if len(self.lanes) > 1 else self
@@ -93,6 +94,8 @@ def balance(units: int, threads: int) -> float:
 
 def regions(shape: Sequence[int], size: int, threads: int) -> list[Region]:
     """Runs of elements in row-major order. One axis is cut, earlier ones go one by one, and later ones stay whole."""
+    if threads == 1 and 0 < math.prod(shape) <= size:
+        return [tuple([slice(0, n) for n in shape])]
     for axis, length in enumerate(shape):
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         if inner == 1 or (inner <= size and balance(outer * length, threads) > 0.8):
@@ -113,6 +116,7 @@ def extent(region: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
 
 
+@lru_cache(1024)
 def largest_divisor(number: int, limit: int) -> int:
     candidates = np.arange(1, max(min(number, limit), 1) + 1)
     return int(candidates[number % candidates == 0][-1])

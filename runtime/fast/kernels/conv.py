@@ -8,7 +8,7 @@ import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, static
-from tf2ir.ir.window import Window, kernel_layout, reorder
+from tf2ir.ir.window import Window, data_layout, kernel_layout, reorder
 from tf2ir.runtime.fast.execution.memory import broadcast_view, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, Region, Step, extent
@@ -25,7 +25,9 @@ WORTHWHILE = 0.9
 
 def conv(step: Step, epilogue: Epilogue, op: ops.Conv, x: Array, kernel: Array) -> str:
     """For a constant kernel and one batch group."""
-    x, epilogue = channels_last(x, op.layout), epilogue.viewed(lambda array: channels_last(array, op.result_layout))
+    x = channels_last(x, op.layout)
+    if op.result_layout != data_layout(x.ndim - 2, channels_first=False):
+        epilogue = epilogue.viewed(lambda array: channels_last(array, op.result_layout))
     kernel = kernel.transpose(reorder(op.kernel_layout, kernel_layout(x.ndim - 2, channels_first=False)))
     axes = [_phases(op.window, axis, kernel.shape[axis], count) for axis, count in enumerate(epilogue.out.shape[1:-1])]
     names = {}
@@ -65,6 +67,9 @@ def planar_gain(op: ops.Conv, kernel: Sequence[int], shape: Sequence[int], may_a
 def _phases(window: Window, axis: int, taps: int, count: int) -> Iterator[tuple[slice, slice, AxisWindow]]:
     """Sets of result elements that meet real data at the same taps. Each is a conv without input dilation."""
     stride, dilation, spacing = window.strides[axis], window.dilations[axis], window.input_dilations[axis]
+    if spacing == 1 and count:
+        yield slice(0, None), slice(0, None), AxisWindow(-static(window.pads[axis][0]), stride, taps, dilation)
+        return
     period, tap_period = spacing // math.gcd(stride, spacing), spacing // math.gcd(dilation, spacing)
     for element in range(min(period, count)):
         start = element * stride - static(window.pads[axis][0])
@@ -99,7 +104,7 @@ def _direct(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Seq
         return "matmul"
     width = epilogue.out.shape[-2]
     cost = _im2col_cost(epilogue.out.size // outputs, kernel.shape, slides, 1)
-    if step.may_approximate:
+    if step.may_approximate and WORTHWHILE * cost > winograd_choice.FIXED_NANOSECONDS:
         costs = {
             n: _im2col_cost(epilogue.out.size // outputs, kernel.shape, slides, n)
             for n in range(2, 33)
@@ -107,8 +112,7 @@ def _direct(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Seq
         }
         run = min(costs, key=costs.__getitem__, default=1)
         run_cost = costs.get(run, cost) + winograd_choice.FIXED_NANOSECONDS
-        choice = winograd_choice.choose(x, kernel, slides, epilogue.out.shape)
-        if choice and choice.nanoseconds < min(WORTHWHILE * cost, run_cost):
+        if choice := winograd_choice.choose(x, kernel, slides, epilogue.out.shape, min(WORTHWHILE * cost, run_cost)):
             winograd.winograd(step, epilogue, x, kernel, slides, choice)
             return "winograd"
         if run_cost < WORTHWHILE * cost:
@@ -119,8 +123,8 @@ def _direct(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Seq
 
 
 def _depthwise(step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Sequence[AxisWindow]) -> str:
-    choice = winograd_choice.choose(x, kernel, slides, epilogue.out.shape) if step.may_approximate else None
-    if choice and choice.nanoseconds < WORTHWHILE * depthwise.cost(epilogue, kernel):
+    limit = WORTHWHILE * depthwise.cost(epilogue, kernel)
+    if step.may_approximate and (choice := winograd_choice.choose(x, kernel, slides, epilogue.out.shape, limit)):
         winograd.winograd(step, epilogue, x, kernel, slides, choice)
         return "depthwise winograd"
     depthwise.depthwise(step, epilogue, x, kernel, slides)
@@ -180,7 +184,7 @@ def _im2col(
         tile = epilogue[region]
         result = tile.buffer(lane)
         view = patches(padded(lane, x, reach(slides, region)), slides)
-        view = np.moveaxis(view_as(view, *view.shape[:-1], groups, -1), -2, 0)
+        view = np.moveaxis(view_as(view, *view.shape[:-1], groups, -1), -2, 0) if groups > 1 else view[None]
         rows = matmul.gather_rows(lane, view, (groups, -1, depth))
         matmul.multiply(lane, rows, panels, result.reshape(-1, groups, columns).swapaxes(0, 1))
         if repair:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from tf2ir.ir import ops
@@ -23,7 +24,7 @@ class Link(NamedTuple):
     """The dtype of the value so far."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Epilogue:
     out: Array
     links: list[Link]
@@ -36,14 +37,16 @@ class Epilogue:
 
     def viewed(self, view: Callable[[Array], Array]) -> "Epilogue":
         """The epilogue of a part of the result, or of the result with its leading axes regrouped."""
-        links = [
-            Link(op, [view(x) if x is not None and x.ndim else x for x in operands], source)
-            for op, operands, source in self.links
-        ]
+        links = self.links.copy()
+        for index, (op, operands, source) in enumerate(links):
+            if len(operands) > 1:
+                links[index] = Link(op, [view(x) if x is not None and x.ndim else x for x in operands], source)
         return Epilogue(view(self.out), links, self.is_planar)
 
     def __getitem__(self, region: Region) -> "Epilogue":
-        return self.viewed(lambda array: view_of(array, region))
+        if view_of(self.out, region).shape == self.out.shape:
+            return self
+        return self.viewed(itemgetter(region))
 
     def channels(self, part: slice) -> "Epilogue":
         return self.viewed(lambda array: array[..., part])

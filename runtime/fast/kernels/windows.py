@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numpy.lib.stride_tricks import as_strided
-
 from tf2ir.ir.tensor_type import Array
 from tf2ir.ir.window import data_layout, reorder
-from tf2ir.runtime.fast.execution.memory import aligned_bytes, bytes_for, typed
+from tf2ir.runtime.fast.execution.memory import aligned_bytes, bytes_for, strided, typed
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import Region, extent
 from tf2ir.runtime.fast.kernels import planar
@@ -82,7 +80,7 @@ def patches(source: Array, slides: Sequence[AxisWindow]) -> Array:
     counts = [(length - (slide.taps - 1) * slide.dilation - 1) // slide.stride + 1 for slide, length, _ in axes]
     shape = (len(source), *counts, *(slide.taps for slide in slides), source.shape[-1])
     strides = [step * slide.stride for slide, _, step in axes] + [step * slide.dilation for slide, _, step in axes]
-    return as_strided(source, shape, (source.strides[0], *strides, source.strides[-1]))
+    return strided(source, shape, (source.strides[0], *strides, source.strides[-1]))
 
 
 def channels_last(x: Array, layout: str) -> Array:

@@ -46,13 +46,24 @@ def rough_nanoseconds(pixels: int, kernel: Sequence[int], is_depthwise: bool) ->
     return FIXED_NANOSECONDS + products + pixels * (inputs + outputs) * 7 * ELEMENT_NANOSECONDS
 
 
-def choose(x: Array, kernel: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...]) -> Choice | None:
-    """The cheapest transforms, if any apply. The kernel is [h, w, in, out], or [h, w, channels] if depthwise."""
-    if x.dtype != np.float32 or not fits(slides) or are_whole(kernel):
+def choose(
+    x: Array, kernel: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...], limit: float
+) -> Choice | None:
+    """The cheapest transforms that cost less than `limit`, if any apply.
+
+    The kernel is [h, w, in, out], or [h, w, channels] if depthwise.
+    """
+    if x.dtype != np.float32 or not fits(slides) or _least_cost(kernel, shape) >= limit:
         return None
-    if not np.isfinite(kernel).all() or not accuracy_fallback.all_windows_hold_data(x, slides, shape):
+    if not accuracy_fallback.all_windows_hold_data(x, slides, shape):
         return None
-    return min(_choices(x, kernel, slides, shape), key=lambda choice: choice.nanoseconds, default=None)
+    best = min(_choices(x, kernel, slides, shape), key=lambda choice: choice.nanoseconds, default=None)
+    return best if best and best.nanoseconds < limit and not are_whole(kernel) and np.isfinite(kernel).all() else None
+
+
+def _least_cost(kernel: Array, shape: tuple[int, ...]) -> float:
+    """What every choice pays, to pad the data and to check it."""
+    return FIXED_NANOSECONDS + math.prod(shape[:3]) * int(kernel.shape[2]) * 2 * _MOVE_NANOSECONDS
 
 
 def _choices(x: Array, kernel: Array, slides: Sequence[AxisWindow], shape: tuple[int, ...]) -> Iterator[Choice]:
@@ -73,8 +84,7 @@ def _cost(kernel: Array, shape: tuple[int, ...], down: Transform, across: Transf
 
     batch, height, width, outputs = shape
     inputs, strips = int(kernel.shape[2]), batch * -(-height // down.elements)
-    cost = FIXED_NANOSECONDS + batch * height * width * inputs * 2 * _MOVE_NANOSECONDS  # to pad the data, and check it
-    cost += transform(strips, down.points, down.span, width * inputs)
+    cost = _least_cost(kernel, shape) + transform(strips, down.points, down.span, width * inputs)
     if across:
         points, tiles, depth = down.points * across.points, strips * -(-width // across.elements), inputs
         cost += transform(tiles * down.points, across.points, across.span, inputs)

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from tf2ir.ir.graph import cached_property
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.kernels.windows import AxisWindow
 
@@ -30,7 +31,7 @@ class Transform:
     period: int
     skipped: int = 0
 
-    @property
+    @cached_property
     def points(self) -> int:
         return self.period if self._is_real else (3 * self.period - 1) // 2
 

@@ -33,7 +33,7 @@ class Workload:
 
     def __init__(self, graph: Graph, sizes: tuple[int, ...], threads: int) -> None:
         self.graph, self._sizes = graph, sizes
-        self._batch = _separable_batch(graph) or 1
+        self._batch = 1
         computed = [node for node in graph.nodes if node.operands]
         self._largest = max((static(node.type.size) for node in computed), default=0)
         self._nanoseconds = sum(map(nanoseconds, computed))
@@ -44,9 +44,9 @@ class Workload:
         return Job(items, threads, (self._sizes, items.stop - items.start, threads))
 
     def _jobs(self, threads: int) -> tuple[list[Job], list[Job]]:
-        batch = self._batch
         if self._nanoseconds < MIN_THREADED_NANOSECONDS and self._largest <= CHUNK_ELEMENTS:
-            return [], [self._job(slice(0, batch), 1)]
+            return [], [self._job(slice(0, 1), 1)]
+        batch = self._batch = _separable_batch(self.graph) or 1
         chunk = max(1, CHUNK_ELEMENTS * batch // max(self._largest, 1))
         # Where items are large, an odd one out is shared among the threads rather than left to one.
         shared = batch % threads if batch < 8 * threads else 0

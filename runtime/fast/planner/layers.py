@@ -77,8 +77,9 @@ def is_pointwise(op: ops.Op) -> bool:
 
 def has_fast_kernel(node: Node) -> bool:
     op = node.op
-    if any(0 in x.shape for x in (node, *node.operands)):
-        return False
+    for x in (node, *node.operands):
+        if 0 in x.type.shape:
+            return False
     if is_pointwise(op):
         return True
     only_moves = isinstance(op, ops.Pad) or (isinstance(op, ops.Pool) and op.kind == "max")
@@ -109,8 +110,8 @@ def fuse(graph: Graph) -> list[list[Node]]:
     for node in graph.nodes:
         if node in fused:
             continue
-        layer = [node]
-        while has_fast_kernel(node) and len(layer) <= MAX_FUSED:
+        layer, can_fuse = [node], node.operands and has_fast_kernel(node)
+        while can_fuse and len(layer) <= MAX_FUSED:
             user = graph.sole_user(layer[-1])
             if user is None or user in fused or user.shape != node.shape or not is_pointwise(user.op):
                 break

@@ -61,9 +61,11 @@ def _gains(layers: Sequence[list[Node]], may_approximate: Callable[[Node], bool]
     images: set[Node] = set()
     for layer in layers:
         head, op = layer[0], layer[0].op
-        if head.rank != 4 or not (has_fast_kernel(head) or isinstance(op, ops.Concat)):
+        if not head.operands or head.rank != 4 or not (has_fast_kernel(head) or isinstance(op, ops.Concat)):
             continue
-        if isinstance(op, ops.Conv):
+        if isinstance(op, ops.Conv) and max(_width(head), _width(head.operands[0])) < MIN_WIDTH:
+            gains[head] = 0  # It is never chosen, but a wider layer may follow it.
+        elif isinstance(op, ops.Conv):
             shapes = (static_shape(x.shape) for x in (head.operands[1], head))
             gain = conv.planar_gain(op, *shapes, may_approximate(head)) - LAYER_NANOSECONDS
             if gain < -TRANSPOSE_NANOSECONDS * static(head.type.size + head.operands[0].type.size) - LAYER_NANOSECONDS:

@@ -49,6 +49,10 @@ class Plan:
                 fork = side.fork
                 buffers.end_step()
             head = layer[0]
+            if not head.operands:
+                if head not in buffers.arrays:
+                    buffers.view(head, KERNELS[type(head.op)](head.op), None)
+                continue
             step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy, len(layer))
             kernel = _plan_layer(step, layer, buffers, head in planar.layers)
             if kernel is not None:
@@ -124,12 +128,13 @@ class _Buffers:
         return is_last and self._reads[node] == 1 and self.arrays[node].flags.c_contiguous
 
     def release_operands(self, layer: list[Node]) -> None:
-        for operand in (operand for node in layer for operand in node.operands):
-            self._reads[operand] -= 1
-            if not self._reads[operand] and (block := self._blocks.get(operand)):
-                block.holders -= 1
-                if not block.holders:
-                    self._resting[-1].append(block)
+        for node in layer:
+            for operand in node.operands:
+                self._reads[operand] -= 1
+                if (block := self._blocks.get(operand)) and not self._reads[operand]:
+                    block.holders -= 1
+                    if not block.holders:
+                        self._resting[-1].append(block)
         self._free(self._resting[0])
 
     def end_step(self) -> None:
@@ -141,14 +146,9 @@ class _Buffers:
 
 
 def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: bool) -> str | None:
-    """Plan a layer's calls, and name its kernel. A layer that is a view or a constant has neither."""
+    """Plan a layer's calls, and name its kernel. A layer that is a view has neither."""
     head, op = layer[0], layer[0].op
     operands = [buffers.arrays[operand] for operand in head.operands]
-    if isinstance(op, ops.Input):
-        return None
-    if not operands:
-        buffers.view(head, KERNELS[type(op)](op), None)
-        return None
     if layers.is_view(op):
         return _plan_view(step, head, operands[0], buffers)
     if lists.is_write(head) and head not in buffers.homes and buffers.can_overwrite(head.operands[0]):

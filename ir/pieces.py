@@ -12,7 +12,7 @@ Piece: TypeAlias = bytes | Array
 """A run of bytes in a file. An array stands for its elements, in row-major order and little-endian."""
 
 _COPIED_BYTES = 1 << 21  # the most that is copied at once, to put a view in row-major order
-_CACHED_BYTES = 1 << 17
+_CACHED_BYTES, _TILE_ROWS = 1 << 16, 128
 _BATCH_BYTES, _WORTH_A_THREAD = 1 << 19, 1 << 24
 
 
@@ -60,16 +60,21 @@ def _in_order(piece: Piece) -> Iterator[memoryview]:
             yield from _in_order(part)
     elif piece.size:
         is_turned = piece.nbytes > _CACHED_BYTES and len(piece) >= 16 and piece.strides[0] < max(piece.strides)
-        little_endian = piece.dtype.newbyteorder("<")
-        yield np.ascontiguousarray(_first_axis_innermost(piece) if is_turned else piece, little_endian).data
+        yield np.ascontiguousarray(_in_tiles(piece) if is_turned else piece, piece.dtype.newbyteorder("<")).data
 
 
-def _first_axis_innermost(array: Array) -> Array:
-    """A copy from which a transposed kernel is put in order up to three times as fast.
+def _in_tiles(array: Array) -> Array:
+    """Put a transposed kernel in order, up to five times as fast as one copy does.
 
-    Each row of the result is then read at one stride, within the cache. A power of two would use few of its sets.
+    Each tile goes through a buffer whose rows are read at one stride, within the first cache. A stride that is a power
+    of two would use few of its sets.
     """
-    rows = np.empty((*array.shape[1:], len(array) | 16), array.dtype)
-    copy = np.moveaxis(rows[..., : len(array)], -1, 0)
-    copy[...] = array
-    return copy
+    result = np.empty(array.shape, array.dtype)
+    step = max(_TILE_ROWS // array[0, 0].size, 1)
+    rows = np.empty((step, *array.shape[2:], len(array) | 16), array.dtype)
+    buffer = rows[..., : len(array)].transpose(-1, *range(array.ndim - 1))
+    for start in range(0, array.shape[1], step):
+        tile = buffer[:, : array.shape[1] - start]
+        tile[...] = array[:, start : start + step]
+        result[:, start : start + step] = tile
+    return result

@@ -14,7 +14,7 @@ from tf2ir.export.target_ops import op_name
 from tf2ir.ir import Dim, Node, TensorType, ops
 from tf2ir.ir.dims import at_least, maximum
 from tf2ir.ir.ops.base import with_item
-from tf2ir.ir.ops.sequences import RecurrentOperands
+from tf2ir.ir.ops.sequences import DEFAULT_ACTIVATIONS, RecurrentOperands
 from tf2ir.ir.tensor_type import TupleType, static
 
 _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
@@ -25,14 +25,13 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "hard_sigmoid_fifth": ("HardSigmoid", (0.2, 0.5)),
     "linear": ("Affine", (1.0, 0.0)),
 }
-_DEFAULT_ACTIVATIONS = {"lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}
 _MOST_NODES_AHEAD = 64
 _NO_CLIP = 1e30
 _NO_NATIVE_NODE: dict[str, Callable[[ops.Recurrent], bool]] = {
     "loop_for_masked_lstm": lambda op: op.masked and op.cell == "lstm",
     "loop_for_unusual_cells": lambda op: op.peepholes or not {*op.activations} <= {"sigmoid", "tanh", "relu"},
     "loop_for_sloped_activations": lambda op: not {*op.activations} <= {"sigmoid", "tanh", "relu"},
-    "scan_for_unusual_cells": lambda op: op.masked or op.activations != _DEFAULT_ACTIVATIONS[op.cell],
+    "scan_for_unusual_cells": lambda op: op.masked or op.activations != DEFAULT_ACTIVATIONS[op.cell],
 }
 """The layers that each of these workarounds decomposes."""
 
@@ -140,7 +139,7 @@ def _attributes(layers: Sequence[Direction]) -> dict[str, Attribute]:
         attributes["direction"] = "bidirectional" if len(layers) == 2 else "reverse"
     if op.reset_after:
         attributes["linear_before_reset"] = 1
-    if any(layer.op.activations != _DEFAULT_ACTIVATIONS[op.cell] for layer in layers):
+    if any(layer.op.activations != DEFAULT_ACTIVATIONS[op.cell] for layer in layers):
         names, lines = zip(*(_ACTIVATIONS[name] for layer in layers for name in layer.op.activations), strict=True)
         attributes["activations"] = names
         if any(lines):

@@ -9,6 +9,7 @@ from tf2ir.ir.ops.base import AxisMap, AxisRule, Op, T, common_dtype, in_place, 
 from tf2ir.ir.tensor_type import Shape, TensorType, TupleType
 
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
+DEFAULT_ACTIVATIONS = {"lstm": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}
 ACTIVATIONS = ("sigmoid", "tanh", "relu", "hard_sigmoid", "hard_sigmoid_fifth", "linear")
 """`hard_sigmoid_fifth` is Keras 2's: `clip(x / 5 + 0.5, 0, 1)`."""
 

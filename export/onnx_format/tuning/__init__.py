@@ -9,6 +9,7 @@ from functools import partial
 from tf2ir.export.onnx_format.tuning import activations, along_axes, narrow_convs, sequences
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.rewriting import inside_bodies
+from tf2ir.passes.loops.unrolled import roll_up_cells
 from tf2ir.passes.rounding import Rounding
 from tf2ir.passes.rules import Rule, apply_rules
 
@@ -25,6 +26,7 @@ RULES = [
 
 def tune(graph: Graph) -> Graph:
     """Rewrite a graph that is channels first, before it is lowered."""
+    graph = roll_up_cells(graph)
     return sequences.as_images(along_axes.with_slow_axes_last(_with_faster_formulas(graph, Rounding(graph))))
 
 

@@ -181,10 +181,10 @@ def test_each_form_of_winograds_method_whatever_it_costs(form, tuning, monkeypat
         found = choices(x, kernel, *rest)
         fitting = [c for c in found if form == ("tiles" if c.across else "upright" if c.upright else "strips")]
         taken.update([kernel.ndim] if fitting else [])
-        return [fitting[rng.integers(len(fitting))]._replace(nanoseconds=-np.inf)] if fitting else []
+        return [fitting[rng.integers(len(fitting))]._replace(nanoseconds=1)] if fitting else []
 
     monkeypatch.setattr(winograd_choice, "_choices", any_of_the_form)
-    monkeypatch.setattr(winograd_choice, "FIXED_NANOSECONDS", -(10**9))
+    monkeypatch.setattr(winograd_choice, "FIXED_NANOSECONDS", 0)
     for seed in range(CASES):
         problem = Problem(seed)
         graph = problem.finish(problem.unit_stride_conv())

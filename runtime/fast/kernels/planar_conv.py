@@ -1,7 +1,8 @@
 """2-D convs on planar rows, in which BLAS's vectors run along the pixels, however few the channels are.
 
 Each row of the data is copied once for each tap across. The taps down then lie one after another, so a row of the
-result is one product. Where a group has few outputs, a banded matrix gives several rows at a time.
+result is one product. Where a group has few outputs, a banded matrix gives several rows at a time. With far fewer
+outputs than inputs, the product comes first and gives a term for each tap across, and those are shifted and added.
 """
 
 import math
@@ -10,15 +11,23 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
+from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.memory import aligned_copy, reshaped, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
-from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, VECTOR_ELEMENTS, Step, even_parts
-from tf2ir.runtime.fast.kernels import accuracy_fallback, matmul
+from tf2ir.runtime.fast.execution.step import (
+    ELEMENT_NANOSECONDS,
+    TILE_ELEMENTS,
+    VECTOR_ELEMENTS,
+    Step,
+    even_parts,
+    extent,
+)
+from tf2ir.runtime.fast.kernels import accuracy_fallback, matmul, planar
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
-from tf2ir.runtime.fast.kernels.planar import in_order
-from tf2ir.runtime.fast.kernels.windows import AxisWindow, patches
+from tf2ir.runtime.fast.kernels.windows import AxisWindow, fill_padded, patches, reach
 
 CACHES_PER_TILE = 4
 """The copies are read once and in order, so fewer calls gain more than a tile within the core's own cache would."""
@@ -34,7 +43,7 @@ def _span(down: AxisWindow, rows: int) -> int:
 def best_band(
     kernel: Sequence[int], slides: Sequence[AxisWindow], width: int, groups: int, may_approximate: bool
 ) -> tuple[float, int]:
-    """The cost of a row of the result, and the rows that each product should give."""
+    """The cost of a row of the result, and the rows that each product should give: none if it should give terms."""
     (*_, inputs, outputs), (down, across) = kernel, slides
     copies = 0 if down.taps == across.taps == across.stride == 1 else down.stride * across.taps
     gather = copies * groups * inputs * width * ELEMENT_NANOSECONDS * (1 if across.stride <= 2 else 3)
@@ -45,7 +54,13 @@ def best_band(
         return gather + groups * (matmul.call_nanoseconds() + product) / rows, rows
 
     may_band = may_approximate and down.taps > 1 and outputs // groups < matmul.KERNEL_ROWS
-    return min(map(cost, (1, 2, 4, 6) if may_band else (1,)))
+    best = min(map(cost, (1, 2, 4, 6) if may_band else (1,)))
+    if groups > 1 or outputs >= inputs or across.taps == 1 or (across.stride, down.dilation) != (1, 1):
+        return best
+    terms, length = across.taps * outputs, _span(across, width)
+    moves = (down.stride * inputs + 2 * terms) * length * ELEMENT_NANOSECONDS
+    product = matmul.call_nanoseconds() + matmul.product_nanoseconds(terms, down.taps * inputs, length)
+    return min(best, (moves + product, 0))
 
 
 def planar_conv(
@@ -55,6 +70,9 @@ def planar_conv(
     _, height, width, _ = epilogue.out.shape
     row_cost, band = best_band(kernel.shape, slides, width, groups, step.may_approximate)
     cost = len(x) * height * row_cost + epilogue.nanoseconds
+    if not band:
+        _by_terms(step.with_calls(4), epilogue, x, kernel, slides, cost)
+        return
     step = step.with_calls(2 * (slides[1].taps - 1) + 2 * (slides[0].taps > 1))
     if groups == 1:
         _in_bands(step, epilogue, x, kernel, slides, band, cost)
@@ -63,6 +81,26 @@ def planar_conv(
     for owned in even_parts(groups, min(parts, groups)):
         part = step.part((owned.start, owned.stop))
         _in_bands(part, epilogue.channels(owned), x[..., owned], kernel[..., 0, owned], slides, band, cost)
+
+
+def _by_terms(
+    step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Sequence[AxisWindow], cost: float
+) -> None:
+    (batch, height, width, outputs), (down, across) = epilogue.out.shape, slides
+    count, length, inputs = across.taps * outputs, _span(across, width), x.shape[-1]
+    weights = step.packed("terms", lambda: aligned_copy(kernel.transpose(1, 3, 0, 2)).reshape(count, -1))
+    size = CACHES_PER_TILE * TILE_ELEMENTS // (length * (count + inputs * down.stride))
+    for lane, region in step.tiles((batch, height), size, cost):
+        tile, bounds = epilogue[region], reach(slides, (*region, slice(0, width)))
+        source = fill_padded(lane, x, bounds, 0, planar.scratch(lane, (*extent(bounds), inputs), x.dtype, True))
+        windows = patches(view_as(source.swapaxes(2, 3), *source.shape[:2], -1), [down])
+        terms = lane.scratch((*extent(region), count, length), x.dtype)
+        matmul.multiply(lane, weights, view_as(windows, *extent(region), 1, -1, length), terms)
+        by_tap = terms.reshape(*extent(region), across.taps, outputs, length)
+        strides = with_item(by_tap.strides, 2, by_tap.strides[2] + across.dilation * x.itemsize)
+        shifted, result = as_strided(by_tap, (*by_tap.shape[:-1], width), strides), tile.buffer(lane)
+        lane.call(np.add.reduce, shifted, 2, out=result.swapaxes(2, 3))
+        tile.finish(lane, result)
 
 
 def _tile_rows(epilogue: Epilogue, x: Array, slides: Sequence[AxisWindow]) -> float:
@@ -119,7 +157,7 @@ def _taps_across(lane: Lane, x: Array, rows: slice, across: AxisWindow, width: i
     count, top = rows.stop - rows.start, min(max(-rows.start, 0), rows.stop - rows.start)
     source = x[:, max(rows.start, 0) : max(rows.stop, 0)]
     if across.stride == 1 or groups > 1:
-        source = in_order(lane, source, is_planar=True)
+        source = planar.in_order(lane, source, is_planar=True)
     source, bottom = source.swapaxes(2, 3), top + source.shape[1]
     is_whole = (across.first, across.stride, across.taps, length, bottom - top) == (0, 1, 1, width, count)
     if is_whole and groups == 1 and source[:1].flags.c_contiguous:

@@ -236,6 +236,7 @@ def test_random_graphs(tuning):
         ("matmul", 14, (1, 1, 64, 96), 1, {"strides": (2, 2)}),
         ("im2col", 28, (3, 3, 32, 64), 1, {"strides": (2, 2)}),
         ("wide im2col", 64, (3, 3, 3, 3), 1, {"pads": [(1, 1)] * 2}),
+        ("planar conv", 40, (9, 9, 32, 3), 1, {"pads": [(4, 4)] * 2, "strides": (2, 1), "dilations": (1, 2)}),
         ("grouped im2col", 14, (3, 3, 4, 32), 8, {}),
         ("winograd", 28, (3, 3, 128, 128), 1, {"pads": [(1, 1)] * 2}),
         ("depthwise", 28, (3, 3, 1, 96), 96, {"strides": (2, 2)}),

@@ -14,6 +14,8 @@ from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS
 from tf2ir.runtime.fast.kernels import elementwise as elementwise_kernels
 from tf2ir.runtime.fast.kernels import planar, quantized
 
+MAX_NARROW_CHANNELS = 4
+
 
 class Link(NamedTuple):
     """A fused op. An operand is the value so far (None), a constant scalar, or an array of the result's shape."""
@@ -61,7 +63,7 @@ class Epilogue:
     def finish(self, lane: Lane, value: Array, is_donated: bool = True) -> None:
         """Apply the fused ops and store the result. `value` is overwritten if it `is_donated`."""
         if not self.links and value is not self.out:
-            lane.copy(value, self.out)
+            _store(lane, value, self.out)
         if self.links and self.is_planar:
             self._finish_planar(lane, value, is_donated)
             return
@@ -86,7 +88,17 @@ class Epilogue:
         rows = Epilogue(result, self.links).viewed(partial(planar.merged_operand, lane))
         rows.finish(lane, rows.out if value is result else planar.merged_operand(lane, value), is_donated)
         if result is not self.out:
-            lane.copy(result, self.out)
+            _store(lane, result, self.out)
+
+
+def _store(lane: Lane, x: Array, out: Array) -> None:
+    """A copy's inner loop runs along the last axis, so a few scattered channels are faster one by one."""
+    is_narrow = out.ndim > 1 and out.shape[-1] <= MAX_NARROW_CHANNELS and out.size >= TILE_ELEMENTS // 64
+    if is_narrow and out.strides[-1] == out.itemsize and not x.flags.c_contiguous:
+        for channel in range(out.shape[-1]):
+            lane.copy(x[..., channel], out[..., channel])
+    else:
+        lane.copy(x, out)
 
 
 def elementwise(step: Step, epilogue: Epilogue, x: Array) -> None:

@@ -51,7 +51,8 @@ def best_band(
     def cost(rows: int) -> tuple[float, int]:
         depth = _span(down, rows) * across.taps * inputs
         product = matmul.product_nanoseconds(max(rows * outputs // groups, 3), depth, width)
-        return gather + groups * (matmul.call_nanoseconds() + product) / rows, rows
+        fetch = depth * width * ELEMENT_NANOSECONDS if depth * width > TILE_ELEMENTS // 2 else 0
+        return gather + groups * (matmul.call_nanoseconds() + product + fetch) / rows, rows
 
     may_band = may_approximate and down.taps > 1 and outputs // groups < matmul.KERNEL_ROWS
     best = min(map(cost, (1, 2, 4, 6) if may_band else (1,)))

@@ -36,7 +36,7 @@ def choose(graph: Graph, layers: Sequence[list[Node]], may_approximate: Callable
     for head, gain in gains.items():
         by_width[widths[head]] += gain
     for layer in layers:
-        for x in {x for node in layer for x in node.operands if x in makers and x.rank == 4 and x.operands}:
+        for x in {x for node in layer for x in node.operands if x in makers and x.rank == 4 and x.constant is None}:
             readers[x].append(0 if _takes_any_order(layer[0]) else widths.get(layer[0], -1))
     for x in graph.outputs.values():
         readers[x].append(-1)

@@ -169,6 +169,20 @@ def test_repeated_pixels_take_the_fast_resize(size, mode):
     assert attributes(resize)["coordinate_transformation_mode"] == mode
 
 
+@pytest.mark.parametrize("coordinates", ["align_corners", "half_pixel", "asymmetric"])
+def test_a_small_quantized_image_is_enlarged_by_two_products(coordinates):
+    op = ops.Quantized(
+        np.dtype(np.uint8), 0.1, 3, 0, 255, ops.Resize("linear", coordinates, (65, 70), "NCHW"), (0.1,), (3,)
+    )
+    graph = build(lambda b, x: b.apply(op, x), ("uint8", ["n", 3, 5, 7]))
+    feeds = {"x0": np.random.default_rng(0).integers(0, 256, (2, 3, 5, 7), np.uint8)}
+    model, plain = to_onnx(graph), to_onnx(graph, target="standard")
+    assert op_types(model).count("MatMul") == 2
+    errors = [np.abs(load(x)(feeds)["y0"] - interpret(graph, feeds)["y0"].astype(int)) for x in (model, plain)]
+    assert errors[0].max() <= errors[1].max()
+    assert errors[0].mean() <= errors[1].mean() + 0.005
+
+
 @pytest.mark.parametrize("engine", OTHER_ENGINES)
 def test_the_other_engines_run_these_forms(engine, tmp_path):
     def make(b, x, sequence):

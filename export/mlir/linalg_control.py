@@ -23,7 +23,10 @@ def loop(f: Function, op: ops.While, result: TupleType, *operands: Value) -> lis
     with f.region(f"{name} = scf.while ({assigned(before, starts)}) : ({types}) -> ({types}) {{", "}"):
         f.line(f"scf.condition({f.extracted(before[0])}) {listed(before)} : {types}")
     with f.region(f"do {{ ^bb0({listed(f'{x}: {f.tensor(x)}' for x in after)}):", "}", located=True):
-        f.leave("scf.yield", f.body(op.body, [*after, *operands[op.carried_count :]]), result.items)
+        go_on, *rest = f.body(op.body, [*after, *operands[op.carried_count :]])
+        if "read_loop_condition" in f.dialect.switches:
+            go_on = tensors.mapped(f, go_on.type, scalars.FUNCTIONS["and"]["b"], go_on, after[0])
+        f.leave("scf.yield", [go_on, *rest], result.items)
     return results
 
 

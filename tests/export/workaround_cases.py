@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 from packaging.version import Version
 
+from tests.back_ends.cases.control import body_of
 from tests.export.onnx_format.harness import build, weights
 from tests.support.control_graphs import recurrent
 from tf2ir.ir import Builder, Window, ops, same_pads
@@ -114,6 +115,14 @@ def guarded(b, x):
 def integer_dense(b, x, outputs=4):
     sums = b.dot(b.cast(x, np.int32), b.constant(np.full((64, outputs), 127, np.int32)))
     return b.apply(ops.Requantize(U8, 1.0, 0, 0, 255, 1.0), sums, b.constant([[1e-4]]))
+
+
+def squared_while_small(b, x):
+    def step(b, _, x):
+        return b.elementwise("less", x, 50), b.add(b.mul(x, x), 2)
+
+    go_on = b.elementwise("less", x, 50)
+    return b.loop(body_of(b, step, go_on, x), [go_on, x])[1]
 
 
 def scatter(b, x, updates):
@@ -306,6 +315,9 @@ IREE = {
         sizes={"n": 1},
     ),
     "bitcast_two": case(lambda b, x: b.add(x, 1), (U8, []), options={"dialect": "linalg"}),
+    "read_loop_condition": case(
+        squared_while_small, [], options={"dialect": "linalg"}, not_shown="it takes the many loops of a suppression"
+    ),
     "nonzero_divisor": case(
         lambda b, x: b.div(x, b.constant([2, 3, 4], "i4")),
         ("int32", [5, 3]),

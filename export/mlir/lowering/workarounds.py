@@ -35,6 +35,11 @@ STABLEHLO.switch("measure_signed", "`convert` before `get_dimension_size`", "Can
 STABLEHLO.switch("row_by_scatter", "`scatter` for one row", "Needs static sizes for `dynamic_update_slice`")
 LINALG.switch("bitcast_two", "A broadcast around the bitcast of one element", "Cannot compile that bitcast")
 LINALG.switch(
+    "read_loop_condition",
+    "An `and` of the old condition and the new one in a `while`",
+    "Can crash as it compiles a loop whose body does not read the condition",
+)
+LINALG.switch(
     "nonzero_divisor",
     "A `select` that turns an integer divisor of 0 into 1",
     "Fills the spare lanes of a vector with zeros, on which the processor traps",

@@ -14,7 +14,7 @@ from tf2ir.frontend.building import nms, selecting
 from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.control.functions import branch
 from tf2ir.frontend.building.operands import one_dim, require_rank, scalar
-from tf2ir.frontend.tflite.translators.heaps import at, number, put, repeated, sift_down, sift_up
+from tf2ir.frontend.tflite.translators.heaps import at, number, pushed_in_turn, put, repeated, sift_down, sift_up
 from tf2ir.frontend.tflite.translators.table import LiteNode, translates
 from tf2ir.ir import Dim, Node
 from tf2ir.ir.dims import minimum
@@ -68,26 +68,41 @@ def _has_tie(b: FoldingBuilder, scores: Node, threshold: Node, taken: Node) -> T
 
 def _by_heap(limit: Dim, b: FoldingBuilder, values: Sequence[Node]) -> list[Node]:
     corners, scores, iou, threshold, sigma = (Term(b, x) for x in values[:5])
-    passes = (scores > threshold).astype(np.int32)
-    (length,), total = scores.shape, b.size(passes.reduce("sum", 0).node)
-    candidates = Term(b, selecting.top_k(b, passes.node, total)[1])  # MLIR has no `non_zero`
-    room = minimum(length, limit)
+    passes, (length,) = scores > threshold, scores.shape
+    total, room = passes.astype(np.int64).reduce("sum", 0), minimum(length, limit)
 
     def zeros(dtype: type, size: Dim) -> Term:
         return Term(b, b.filled(0, dtype, [size]))
 
-    def push(slots: Term, size: Term, scores: Term, candidates: Term, total: Term) -> tuple[Term, Term]:
-        return sift_up(scores, slots, size + 1, at(candidates, size)), size + 1
-
-    empty = [zeros(np.int64, length + 1), number(b, 0)]
-    heap = repeated(lambda _, size, *fixed: size < fixed[-1], push, empty, [scores, candidates, number(b, total)])
-    state = [number(b, 0), *heap, scores, zeros(np.int64, length), zeros(np.int64, room), zeros(np.float32, room)]
-    fixed = [corners, iou, threshold, (sigma > 0).choose(-0.5 / sigma, 0), number(b, minimum(total, limit))]
+    slots = _heap_of(b, scores, passes)
+    state = [
+        number(b, 0),
+        slots,
+        total,
+        scores,
+        zeros(np.int64, length),
+        zeros(np.int64, room),
+        zeros(np.float32, room),
+    ]
+    fixed = [corners, iou, threshold, (sigma > 0).choose(-0.5 / sigma, 0), total.apply("min", number(b, limit))]
     count, *_, taken, kept = repeated(
         lambda count, slots, size, *rest: (count < rest[-1]) & (size > 0), _take_next, state, fixed
     )
     padded = (b.pad_axis(x.node, 0, (0, limit - room)) for x in (taken.astype(np.int32), kept))
     return [*padded, count.astype(np.int32).reshape(()).node]
+
+
+def _heap_of(b: FoldingBuilder, scores: Term, passes: Term) -> Term:
+    """The slots once each box that passes is pushed. It rises only above lower scores, so earlier ties rank higher."""
+    (length,) = scores.shape
+    by_score, in_turn = (  # MLIR has no `non_zero`, and its loops carry no dynamic dimension.
+        Term(b, selecting.top_k(b, keys.node, length)[1])
+        for keys in (passes.choose(scores, -math.inf), passes.astype(np.int32))
+    )
+    places, last = Term(b, b.positions(length)), number(b, length - 1)
+    ranks = at(passes.choose(put(places, by_score, last - places), -1), in_turn)
+    ranks = pushed_in_turn(Term(b, b.pad_axis(ranks.node, 0, (1, 0), -1)))
+    return at(by_score, last - ranks.apply("max", 0))
 
 
 def _take_next(

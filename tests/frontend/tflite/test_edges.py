@@ -158,6 +158,16 @@ def test_suppression(sigma, is_fed, tmp_path):
         assert_close(exported(file.feeds), expected)
 
 
+@pytest.mark.parametrize("order", ["random", "rising", "falling", "equal"])
+def test_the_order_of_ties_in_a_deep_heap(order, tmp_path):
+    """No two boxes overlap, so the result is the whole order in which the heap gives them."""
+    scores = np.random.default_rng(0).integers(0, 9, 75).astype(np.float32)
+    scores = {"random": scores, "rising": np.sort(scores), "falling": -np.sort(-scores), "equal": 0 * scores + 1}[order]
+    corners = np.float32([[k, 0, k + 1, 1] for k in range(len(scores))])
+    operands = [Fed(corners), Fed(scores), np.int32(len(scores)), *np.float32([0.5, 0.5])]
+    check(single("NON_MAX_SUPPRESSION_V4", operands, [INT, INT]), tmp_path)
+
+
 @pytest.mark.slow
 def test_soft_suppression_on_iree(tmp_path):
     rng = np.random.default_rng(0)

@@ -44,15 +44,26 @@ def fetch_nanoseconds(weights: int) -> float:
     return weights * (0.1 if blas_has_small_kernels() else 0.3)
 
 
+def panel_width(depth: int, columns: int, rows: int) -> int:
+    if not blas_has_small_kernels() or rows == 1:
+        return columns
+    return next((n for n in (64, 48, 32) if columns % n == 0 and KERNEL_ROWS * depth * n <= SMALL_PRODUCT), columns)
+
+
 def pack(step: Step, shape: tuple[int, ...], rows: int, weights: Callable[[], Array]) -> Array:
     """Weights of `shape` [..., depth, columns], as panels [..., panel, depth, width] for products of `rows` rows."""
     *batch, depth, columns = shape
-    width = columns
-    if blas_has_small_kernels() and rows > 1:
-        fitting = (n for n in (64, 48, 32) if columns % n == 0 and KERNEL_ROWS * depth * n <= SMALL_PRODUCT)
-        width = next(fitting, columns)
+    width = panel_width(depth, columns, rows)
     panels = (*batch, depth, columns // width, width)
-    return step.packed(panels, lambda: aligned_copy(weights().reshape(panels).swapaxes(-2, -3)))
+
+    def packed() -> Array:
+        view = weights().reshape(panels).swapaxes(-2, -3)
+        # BLAS repacks such weights in each call or only streams them, so a copy would only take time and memory.
+        stays = view.size >= TILE_ELEMENTS // 4 and (rows == 1 or not blas_has_small_kernels())
+        flags = view.flags
+        return view if stays and flags.c_contiguous and flags.aligned and not flags.writeable else aligned_copy(view)
+
+    return step.packed(panels, packed)
 
 
 def multiply(lane: Lane, a: Array, panels: Array, out: Array) -> None:

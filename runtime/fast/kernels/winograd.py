@@ -10,7 +10,7 @@ import numpy as np
 
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.blas import blas_has_small_kernels
-from tf2ir.runtime.fast.execution.memory import aligned_copy, view_as
+from tf2ir.runtime.fast.execution.memory import aligned_bytes, bytes_for, typed, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import TILE_ELEMENTS, Step, balance, largest_divisor
 from tf2ir.runtime.fast.kernels import accuracy_fallback, depthwise, matmul
@@ -41,15 +41,20 @@ def winograd(
     weigh = np.kron(matrices(down)[1], matrices(across)[1]) if across else matrices(down)[1]
     points, taps = weigh.shape
     keyed, depth = step.part((down, across)), kernel.size // outputs // taps
+    panel = outputs if is_depthwise else matmul.panel_width(depth, outputs, 2)
 
     def weighed() -> Array:
-        return np.asarray(weigh @ kernel.reshape(taps, -1)).reshape(points, depth, outputs)
+        """[point, panel, depth, width]. The taps are packed, since the points take several times their memory."""
+        panels = kernel.reshape(taps, depth, -1, panel).swapaxes(1, 2)
+        shape = (points, *panels.shape[1:])
+        result = typed(aligned_bytes(bytes_for(shape, kernel.dtype)), shape, kernel.dtype)
+        np.matmul(weigh, panels.reshape(taps, -1), out=result.reshape(points, -1))
+        result.setflags(write=False)
+        return result[:, 0] if is_depthwise else result
 
+    weights = keyed.packed(("points", panel), weighed)
     size = 2 * TILE_ELEMENTS // (points * (outputs + (outputs if is_depthwise else depth)))
-    if is_depthwise:
-        weights = keyed.packed(None, lambda: aligned_copy(weighed()))
-    else:
-        weights = matmul.pack(keyed, (points, depth, outputs), 2, weighed)
+    if not is_depthwise:
         size = max(size, 64 if weights.size > 2 * TILE_ELEMENTS else 24)
     for lane, region in step.tiles(grid, size if across else max(size, width), cost):
         source = padded(lane, x, reach(windows, region), is_dense=True)

@@ -4,6 +4,7 @@ A small layer that all threads share costs each of them the same NumPy calls, an
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tf2ir.ir import Node, ops
@@ -31,8 +32,12 @@ def sides(layers: Sequence[list[Node]], threads: int) -> list[Side | None]:
     found: list[Side | None] = [None] * len(layers)
     computed = [index for index, layer in enumerate(layers) if layer[0].operands] if threads > 1 else []
     costs = {index: sum(map(nanoseconds, layers[index])) for index in computed}
+    follows = [any(layers[a][-1] in node.operands for node in layers[b]) for a, b in pairwise(computed)]
     start = 0
     while start < len(computed):
+        if all(follows[start : start + MAX_FORK_LAYERS - 1]):  # The layers ahead are one chain.
+            start += 1
+            continue
         options = _forks(layers, costs, computed[start : start + MAX_FORK_LAYERS], threads)
         gain, first, second = max(options, default=(0, [], []))
         if gain > 0:

@@ -21,7 +21,8 @@ def byte_count(pieces: Iterable[Piece]) -> int:
 
 
 def write_pieces(file: IO[bytes], pieces: Sequence[Piece]) -> None:
-    write_blocks(file, in_order(pieces), byte_count(pieces))
+    out_of_order = (x for x in pieces if not isinstance(x, bytes) and not x.flags.c_contiguous)
+    write_blocks(file, in_order(pieces), byte_count(out_of_order))
 
 
 def in_order(pieces: Iterable[Piece]) -> Iterator[memoryview]:
@@ -29,9 +30,9 @@ def in_order(pieces: Iterable[Piece]) -> Iterator[memoryview]:
     return chain.from_iterable(map(_in_order, pieces))
 
 
-def write_blocks(file: IO[bytes], blocks: Iterator[memoryview], size: int) -> None:
-    """If there are many bytes, another thread writes one batch while this one makes the next."""
-    if size < _WORTH_A_THREAD:
+def write_blocks(file: IO[bytes], blocks: Iterator[memoryview], work: int) -> None:
+    """If making the blocks takes `work` on many bytes, another thread writes one batch while this makes the next."""
+    if work < _WORTH_A_THREAD:
         file.writelines(blocks)
         return
     from concurrent.futures import ThreadPoolExecutor

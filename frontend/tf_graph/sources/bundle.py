@@ -1,9 +1,9 @@
 """A checkpoint's values: PREFIX.index and its shards, PREFIX.data-00000-of-00002 and so on."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,14 +21,13 @@ _OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class Bundle:
-    """Opens its files only when a value is asked for, so that a model without them can still be looked at."""
+    """Needs its files only when a value is asked for, so that a model without them can still be looked at."""
 
     def __init__(self, prefix: Path) -> None:
         self._prefix = prefix.absolute()
         self._index = f"{prefix.name}.index"
         self._shards: dict[int, StoredFile] = {}
         self._values: dict[bytes, Array] = {}
-        self._expected: set[int] = set()
 
     def read(self, key: bytes) -> Array:
         """The tensor stored under a key, with its checksum checked."""
@@ -40,23 +39,19 @@ class Bundle:
                 self._values[key] = self._join_slices(key, entry) if entry.slices else self._read_entry(entry)
         return self._values[key]
 
-    def object_reader(self, node_id: int) -> Callable[[], Array]:
-        """What reads the variable with this index in a TensorFlow 2 object graph. The first call starts on them all."""
-        self._expected.add(node_id)
-        return partial(self._read_object, node_id)
+    def read_object(self, node_id: int) -> Array:
+        """The value of the variable with this index in a TensorFlow 2 object graph."""
+        return self.read(self._key_of(node_id))
 
-    def _read_object(self, node_id: int) -> Array:
-        key = self._key_of(node_id)
-        if self._expected:
-            self._read_ahead()
-        return self.read(key)
-
-    def _read_ahead(self) -> None:
+    def read_objects_ahead(self, node_ids: Iterable[int]) -> None:
         spans: dict[StoredFile, set[Span]] = {}
-        while self._expected:
-            with suppress(ConversionError, DecodeError, OSError):  # Damage matters only to a variable that is needed.
-                entry = self._entry(self._key_of(self._expected.pop()))
+        try:
+            for node_id in node_ids:
+                entry = self._entry(self._key_of(node_id))
                 spans.setdefault(self._shard(entry), set()).add((entry.offset, entry.size))
+        except (ConversionError, DecodeError, OSError):
+            self._shards.clear()  # Damage matters only to a variable that is needed, and reading that starts afresh.
+            return
         for shard, wanted in spans.items():
             shard.read_ahead(wanted, MAX_BYTES_AHEAD // len(spans))
 

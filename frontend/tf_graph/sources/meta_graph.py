@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from google.protobuf.message import DecodeError
@@ -51,7 +51,9 @@ def describe(model: Model, meta_graph: Proto, bundle: Bundle) -> None:
     roots = [*initializers, meta_graph.saver_def.restore_op_name]
     model.loading_ops = [Tensor.parse(name).node for name in roots if name]
     if has_objects:
-        model.variables = dict(_bind_by_position(model, meta_graph.object_graph_def.concrete_functions, bundle))
+        objects = dict(_bind_by_position(model, meta_graph.object_graph_def.concrete_functions))
+        model.variables = {name: partial(bundle.read_object, node_id) for name, node_id in objects.items()}
+        bundle.read_objects_ahead(objects.values())
         return
     for name, key, part, reshapes in _checkpoint_keys(model, meta_graph):
         model.variables[name] = partial(_restore, bundle, key, part, model.nodes.get(name) if reshapes else None)
@@ -76,14 +78,14 @@ def _endpoint(info: Proto) -> Endpoint:
     return Endpoint(Tensor.parse(info.name), info.dtype, shape)
 
 
-def _bind_by_position(model: Model, functions: Proto, bundle: Bundle) -> Iterator[tuple[str, Callable[[], Array]]]:
+def _bind_by_position(model: Model, functions: Proto) -> Iterator[tuple[str, int]]:
     """TensorFlow 2: a signature's call ends with the objects that its function captured. Names prove nothing."""
     for call in model.nodes.values():
         if call.op in CALL_OPS and "f" in call.attr and call.attr["f"].func.name in functions:
             captured = functions[call.attr["f"].func.name].bound_inputs
             for tensor, node_id in zip(reversed(call.inputs), reversed(captured), strict=False):
                 if tensor.node in model.nodes and model.nodes[tensor.node].op in VARIABLE_OPS:
-                    yield tensor.node, bundle.object_reader(node_id)
+                    yield tensor.node, node_id
 
 
 def _checkpoint_keys(model: Model, meta_graph: Proto) -> Iterator[tuple[str, bytes, bytes, bool]]:

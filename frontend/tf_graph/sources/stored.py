@@ -1,10 +1,13 @@
 """A file that weights are read from on demand."""
 
+from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from io import BufferedReader
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from threading import Lock, Thread
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,16 +15,13 @@ from tf2ir.frontend.tf_graph.sources.tensors import Array
 from tf2ir.ir.buffer_donation import DonatedBytes
 from tf2ir.ir.errors import ConversionError
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
 Span: TypeAlias = tuple[int, int]
 """A start and a length, in bytes."""
 
 MAX_BYTES_AHEAD = 256 << 20
 """No more than this is read in vain, where the outputs need only a part of the model."""
 
-_WORTH_A_TASK, _WORTH_A_THREAD = 1 << 17, 1 << 24
+_WORTH_A_TASK, _WORTH_A_THREAD = 1 << 17, 1 << 22
 
 OLD_TFJS_GRAPH = "tensorflowjs_model.pb"
 """Up to version 0.15, TensorFlow.js had a binary graph, whose constants would read as zeros."""
@@ -56,7 +56,7 @@ class StoredFile:
         self._path = path.absolute()
         self._state = self._current_state()
         self._size = self._unread = self._state[0]
-        self._ahead: dict[Span, Future[Array]] = {}
+        self._ahead: dict[Span, _Early] = {}
 
     def read_ahead(self, spans: Iterable[Span], most_bytes: int = MAX_BYTES_AHEAD) -> None:
         """Start to read the largest spans on another thread, while this one translates the graph."""
@@ -64,13 +64,8 @@ class StoredFile:
         totals = accumulate(length for _, length in largest)
         chosen = [span for span, total in zip(largest, totals, strict=True) if total <= most_bytes]
         if sum(length for _, length in chosen) >= _WORTH_A_THREAD:
-            from concurrent.futures import ThreadPoolExecutor
-
-            # After each system call the thread must wait its turn for the interpreter, so it opens the file once.
-            reader, file = ThreadPoolExecutor(1, "tf2ir"), self._path.open("rb")
-            self._ahead = {span: reader.submit(_load, file, *span) for span in chosen}
-            reader.submit(file.close)
-            reader.shutdown(wait=False)
+            self._ahead = {span: _Early(span) for span in chosen}
+            Thread(target=_read_all, args=(self._path, deque(self._ahead.values())), name="tf2ir").start()
 
     def read(self, start: int, length: int) -> Array:
         """The bytes of a span, which is read once."""
@@ -83,11 +78,9 @@ class StoredFile:
         if self._unread < 0:
             raise ConversionError(f"{name} is damaged: its tensors overlap")
         early = self._ahead.pop((start, length), None)
-        if early is None or early.cancel():
-            with self._path.open("rb") as file:
+        if early is None or (data := early.take()) is None:
+            with open(self._path, "rb") as file:
                 data = _load(file, start, length)
-        else:
-            data = early.result()
         if len(data) != length or self._current_state() != self._state:
             raise ConversionError(f"{name} changed while it was being read; try again")
         return data
@@ -95,6 +88,33 @@ class StoredFile:
     def _current_state(self) -> tuple[int, int]:
         status = self._path.stat()
         return status.st_size, status.st_mtime_ns
+
+
+class _Early:
+    """A span that the other thread reads, unless it is taken before."""
+
+    def __init__(self, span: Span) -> None:
+        self._span, self._lock, self._is_taken = span, Lock(), False
+        self._data: Array | None = None
+
+    def read(self, file: BufferedReader) -> None:
+        with self._lock:
+            if not self._is_taken:
+                self._data = _load(file, *self._span)
+
+    def take(self) -> Array | None:
+        """Waits if the span is being read."""
+        with self._lock:
+            self._is_taken = True
+            return self._data
+
+
+def _read_all(path: Path, pending: deque[_Early]) -> None:
+    """After each system call the thread must wait its turn for the interpreter, so it opens the file once."""
+    # Whoever needs a span that is left will meet the error again, and report it.
+    with suppress(OSError, OverflowError, MemoryError, ValueError), open(path, "rb") as file:
+        while pending:
+            pending.popleft().read(file)
 
 
 def _load(file: BufferedReader, start: int, length: int) -> Array:

@@ -5,15 +5,13 @@ processor without. So the file holds uint8, and one `If` gives the weights as in
 out right. ONNX Runtime computes that with the processor's own kernel, and keeps only the branch that is taken.
 """
 
-import math
-
 import numpy as np
 import numpy.typing as npt
 
 from tf2ir.export.onnx_format.records import ELEMENT_TYPES, Attribute, GraphRecord, Initializer, NodeRecord
 from tf2ir.export.target_ops import Names
 from tf2ir.ir import TensorType
-from tf2ir.ir.tensor_type import DTYPES
+from tf2ir.ir.tensor_type import DTYPES, static
 
 FEWEST_WEIGHTS = 1 << 14
 """A smaller model gains too little to be worth a branch."""
@@ -30,7 +28,7 @@ def with_signed_weights(model: GraphRecord) -> GraphRecord:
         for name in (layer.inputs[1] for layer in layers)
         if (found := stored.get(dequantized[name].inputs[0])) and found.type.dtype == np.uint8
     }
-    if sum(math.prod(x.shape) for x in weights.values()) < FEWEST_WEIGHTS:
+    if sum(static(x.size) for x in weights.values()) < FEWEST_WEIGHTS:
         return model
     writer = _Writer(model)
     unsigned = [writer.again(dequantized[name]) for name in weights]
@@ -90,11 +88,9 @@ def _sums_exactly(writer: _Writer) -> str:
     """
     depth, wanted, result_scale = 4, 100, 2.0**125
     data_scale = result_scale * wanted / (depth * 255 * 127)
-    operands = [
-        *((np.full((2, depth), 255), np.uint8), (data_scale, _FLOAT), (0, np.uint8)),
-        *((np.full((depth, 2), 127), np.int8), (1, _FLOAT), (0, np.int8)),
-        *((result_scale, _FLOAT), (0, np.uint8)),
-    ]
-    product = writer.node("QLinearMatMul", *(writer.constant(*operand) for operand in operands))
+    constant = writer.constant
+    data = constant(np.full((2, depth), 255), np.uint8), constant(data_scale, _FLOAT), constant(0, np.uint8)
+    weights = constant(np.full((depth, 2), 127), np.int8), constant(1, _FLOAT), constant(0, np.int8)
+    product = writer.node("QLinearMatMul", *data, *weights, constant(result_scale, _FLOAT), constant(0, np.uint8))
     least = writer.node("ReduceMin", writer.node("Cast", product, to=ELEMENT_TYPES[DTYPES["i32"]]), keepdims=0)
-    return writer.node("Equal", least, writer.constant(wanted, np.int32))
+    return writer.node("Equal", least, constant(wanted, np.int32))

@@ -9,10 +9,10 @@ import numpy as np
 import numpy.typing as npt
 
 from tf2ir.ir import Builder, Node, ops
-from tf2ir.ir.tensor_type import Array
+from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.passes.bounds import bounds
 
-EXACT_UP_TO = {np.dtype(np.float32): 2**24, np.dtype(np.float64): 2**53}
+EXACT_UP_TO: dict[DType, int] = {np.dtype(np.float32): 2**24, np.dtype(np.float64): 2**53}
 
 
 def _narrowest(x: Node) -> Node:

@@ -22,8 +22,8 @@ from tf2ir.runtime.reference.fixed_point import multiplier_of, rescale, round_aw
 from tf2ir.runtime.reference.quantized_functions import TABLES_KEPT, function_of_one, interpolated, word_table
 
 _F = np.float32
-_LEAST_PEAK = 2.0**-120
-"""The inverse of a smaller scale would overflow."""
+_LEAST_PEAK = 2.0**-118
+"""A smaller one would have a subnormal scale, whose inverse overflows."""
 
 
 def quantize(op: ops.Quantize, x: Values, scale: Values, zero_point: Values) -> Values:

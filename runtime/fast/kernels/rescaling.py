@@ -38,9 +38,9 @@ def rescaling(
         return partial(_once, op, slope, bias * slope + 0.5) if is_exact else None
     if reach.max() >= 2**31:
         return None
-    # The products below are exact up to 22 bits. Beyond, either they are clamped anyway, or each step is checked.
+    # Float64 is exact for sums of 21 bits. Longer ones are clamped anyway, or else each step is checked.
     widest = max(abs(op.low - op.zero_point), abs(op.high - op.zero_point)) + 2
-    is_open = (reach >= 2**22) & (np.abs(bias) * ratio + widest >= 2**22 * ratio)
+    is_open = (reach >= 2**21) & (np.abs(bias) * ratio + widest >= 2**21 * ratio)
     if is_open.any():
         biases, factors = (np.broadcast_to(x, is_open.shape)[is_open] for x in (bias, factor.ravel()))
         if op.dtype.itemsize > 1 or not _agrees_at_each_step(op, largest, biases, factors):

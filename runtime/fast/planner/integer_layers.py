@@ -22,7 +22,7 @@ class IntegerLowering(Lowering):
         return {}
 
     @cached_property
-    def steps(self) -> dict[tuple[Node, float], Node]:
+    def steps(self) -> dict[tuple[Node, float | None], Node]:
         """For a requantized value and its zero point, their difference."""
         return {}
 
@@ -38,7 +38,9 @@ def _layer(b: IntegerLowering, op: ops.Conv | ops.Dot, result: TensorType, data:
     steps = b.steps.get((integers, zero[0].scalar if zero else 0))
     data = b.cast(steps, dtype) if steps and steps.shape == data.shape else as_floats(b, data, dtype)
     sums = b.apply(float_op(op), data, as_floats(b, weights, dtype))
-    if result.dtype.kind != "f" and not (result.dtype.kind == "i" and largest <= np.iinfo(result.dtype).max):
+    if result.dtype.kind == "f":
+        return b.cast(sums, result.dtype)
+    if result.dtype.kind == "u" or largest > np.iinfo(result.dtype).max:
         return b.cast(b.cast(sums, np.int64), result.dtype)  # Only integers wrap.
     integers = b.cast(sums, result.dtype)
     b.sums[integers] = sums, largest
@@ -54,7 +56,7 @@ def _requantize(b: IntegerLowering, op: ops.Requantize, result: TensorType, x: N
     if layer not in b.sums or bias.constant is None or factor.constant is None or layer.shape != result.shape:
         return None
     sums, largest = b.sums[layer]
-    if (formula := rescaling(op, x.dtype, largest, bias.constant, factor.constant)) is None:
+    if result.is_empty or (formula := rescaling(op, x.dtype, largest, bias.constant, factor.constant)) is None:
         return None
     steps = traced(b, formula, sums)
     integers = b.cast(b.add(steps, op.zero_point) if op.zero_point else steps, op.dtype)
@@ -96,6 +98,8 @@ RULES = [
 def has_whole_products(conv: Node) -> bool:
     """Whether a float conv multiplies whole numbers, so that a tap of zero changes nothing."""
     data, kernel = conv.operands
-    source = data.operands[0] if data.kind == "sub" else data
-    is_whole = source.kind == "cast" and source.operands[0].dtype.kind in "iu"
-    return is_whole and kernel.constant is not None and are_whole(kernel.constant)
+    return all(map(_is_whole, [*(data.operands if data.kind == "sub" else [data]), kernel]))
+
+
+def _is_whole(x: Node) -> bool:
+    return x.kind == "cast" and x.operands[0].dtype.kind in "iu" if x.constant is None else are_whole(x.constant)

@@ -1,6 +1,7 @@
 """Loops whose body is one plan, which keeps its buffers from the first iteration to the last."""
 
 from collections.abc import Mapping, Sequence, Set
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,28 +24,32 @@ def can_stay_planned(op: Loop, varying: Set[str]) -> bool:
     return varying.isdisjoint(op.body.dynamic_dims) or any(isinstance(node.op, ops.Conv) for node in op.body.nodes)
 
 
-def run(op: Loop, body: Segment, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> tuple[Array, ...]:
-    length = static(substitute(op.length, sizes)) if isinstance(op, ops.Scan) else None
-    # A body that never runs need not fit the sizes.
-    if operands[0] if length is None else length:
-        workload = body.workload(sizes, call)
-        if not workload.side_by_side:
-            return body.with_plan(workload, workload.last[0], call, _iterations, op, operands, length)
-    return run_control(op, operands, sizes, lambda _, arrays, known: body(arrays, known, call))
+class PlannedLoop:
+    def __init__(self, op: Loop, body: Segment) -> None:
+        self._op, self._body = op, body
+        self._moves: WeakKeyDictionary[Plan, list[tuple[Array, Array]]] = WeakKeyDictionary()
 
+    def __call__(self, operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> tuple[Array, ...]:
+        op, body = self._op, self._body
+        length = static(substitute(op.length, sizes)) if isinstance(op, ops.Scan) else None
+        # A body that never runs need not fit the sizes.
+        if operands[0] if length is None else length:
+            workload = body.workload(sizes, call)
+            if not workload.side_by_side:
+                return body.with_plan(workload, workload.last[0], call, self._iterations, operands, length)
+        return run_control(op, operands, sizes, lambda _, arrays, known: body(arrays, known, call))
 
-def _iterations(plan: Plan, op: Loop, operands: Sequence[Array], length: int | None) -> tuple[Array, ...]:
-    count = op.carried_count
-    scanned = range(count, count + (op.scanned if isinstance(op, ops.Scan) else 0))
-    for index, (buffer, operand) in enumerate(zip(plan.inputs, operands, strict=True)):
-        if index not in scanned:
-            buffer[...] = operand
-    carried, items = plan.inputs[:count], plan.outputs[count:]
-    stacks = [new_array((length or 0, *item.shape), item.dtype) for item in items]
-    reads, writes = [(plan.inputs[k], operands[k]) for k in scanned], list(zip(stacks, items, strict=True))
-    calls, moves = plan.calls, _moves(carried, plan.outputs[:count])
-
-    def go_round() -> None:
+    def _iterations(self, plan: Plan, operands: Sequence[Array], length: int | None) -> tuple[Array, ...]:
+        count = self._op.carried_count
+        scanned = range(count, count + (self._op.scanned if isinstance(self._op, ops.Scan) else 0))
+        for index, buffer in enumerate(plan.inputs):
+            if index not in scanned:
+                buffer[...] = operands[index]
+        carried, calls = plan.inputs[:count], plan.calls
+        reads = [(plan.inputs[index], operands[index]) for index in scanned]
+        writes = [(new_array((length or 0, *item.shape), item.dtype), item) for item in plan.outputs[count:]]
+        if (moves := self._moves.get(plan)) is None:
+            moves = self._moves[plan] = _moves(carried, plan.outputs[:count])
         step = 0
         while carried[0] if length is None else step < length:
             for buffer, sequence in reads:
@@ -56,9 +61,7 @@ def _iterations(plan: Plan, op: Loop, operands: Sequence[Array], length: int | N
             for target, source in moves:
                 target[...] = source
             step += 1
-
-    go_round()
-    return (*(np.array(x) for x in carried), *stacks)
+        return *map(np.ndarray.copy, carried), *[stack for stack, _ in writes]
 
 
 def _moves(inputs: Sequence[Array], outputs: Sequence[Array]) -> list[tuple[Array, Array]]:

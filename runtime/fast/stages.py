@@ -111,7 +111,7 @@ class Stages:
     def _control(self, op: Control) -> Runner:
         varying = self._varying | {name for *_, name in op.local_sizes}
         if isinstance(op, Loop) and loops.can_stay_planned(op, varying):
-            return partial(loops.run, op, Segment(op.body, self._rounding.may_add_noise, op.carried_count))
+            return loops.PlannedLoop(op, Segment(op.body, self._rounding.may_add_noise, op.carried_count))
         bodies = {body: Stages(body, self._rounding, varying) for body in op.bodies}
 
         def run(operands: Sequence[Array], sizes: Mapping[str, int], call: Call) -> Any:

@@ -25,7 +25,7 @@ def bind_size(op: ops.BindSize, x: Array) -> Array:
 
 def falling_order(x: Array) -> Any:
     """The indices that sort the last axis from the largest element down, equal ones by lower index."""
-    return x.shape[-1] - 1 - np.argsort(x[..., ::-1], -1, kind="stable")[..., ::-1].astype(np.int64)
+    return x.shape[-1] - 1 - x[..., ::-1].argsort(-1, "stable")[..., ::-1].astype(np.int64, copy=False)
 
 
 def top_k(op: ops.TopK, x: Array) -> tuple[Array, Array]:
@@ -48,8 +48,10 @@ def non_max_suppression(
 
 def box_table(corners: Array) -> Array:
     """A column for each box: its two corners in order, and its area."""
-    low, high = np.minimum(corners[:, :2], corners[:, 2:]).T, np.maximum(corners[:, :2], corners[:, 2:]).T
-    return np.vstack([low, high, (high[0] - low[0]) * (high[1] - low[1])])
+    first, second = np.ascontiguousarray(corners.T).reshape(2, 2, len(corners))
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    sides = high - low
+    return np.concatenate([low, high, sides[:1] * sides[1:]])
 
 
 def overlaps(box: Array, others: Array) -> Array:

@@ -7,7 +7,7 @@ from tf2ir.ir.tensor_type import Array, static
 from tf2ir.runtime.reference import selection
 
 MIN_PARTITIONED_ELEMENTS = 512
-MAX_BLOCK_BOXES = 256
+MAX_BLOCK_BOXES = 128
 """Boxes are compared with each other a block at a time, in whole matrices."""
 
 
@@ -32,40 +32,44 @@ def top_k(op: ops.TopK, x: Array) -> tuple[Array, Array]:
 def non_max_suppression(
     op: ops.NonMaxSuppression, boxes: Array, scores: Array, limit: Array, most_overlap: Array, least_score: Array
 ) -> Array:
-    rows = [np.empty((0, 3), np.int64)]
-    for image, label in np.argwhere((scores > least_score).any(2)).tolist():
-        passing = np.flatnonzero(scores[image, label] > least_score)
-        taken = _apart(boxes[image], passing, scores[image, label, passing], int(limit), most_overlap)
-        rows.append(np.empty((len(taken), 3), np.int64))
-        rows[-1][:, :2], rows[-1][:, 2] = (image, label), taken
-    return np.concatenate(rows)
+    passes, rows = scores > least_score, []
+    images, labels = np.logical_or.reduce(passes, 2).nonzero()
+    for image, label in zip(images.tolist(), labels.tolist(), strict=True):
+        (passing,) = passes[image, label].nonzero()
+        for box in _apart(boxes[image], passing, scores[image, label].take(passing), int(limit), most_overlap):
+            rows += image, label, box
+    return np.array(rows, np.int64).reshape(-1, 3)
 
 
 def _apart(boxes: Array, passing: Array, scores: Array, limit: int, most_overlap: Array) -> list[int]:
+    if len(passing) == 1 and limit > 0:
+        return [passing.item()]
     taken: list[int] = []
-    ranked, start, kept = passing[:0], 0, np.empty((5, 0), np.float32)
+    ranked, start, kept = passing[:0], 0, None
     while start < len(passing) and len(taken) < limit:
         stop = start + min(max(3 * (limit - len(taken)) // 2, start, 32), MAX_BLOCK_BOXES)
         if len(ranked) < min(stop, len(passing)):
-            ranked = passing[_best(scores, 8 * stop)]
+            ranked = passing.take(_best(scores, 8 * stop))
         block, start = ranked[start:stop], stop
         table = selection.box_table(boxes[block])
-        if taken:
+        if kept is not None:
             free = ~(selection.overlaps(kept[..., None], table[:, None]) > most_overlap).any(0)
-            block, table = block[free], table[:, free]
+            block, table = block[free], table.compress(free, 1)
         chosen = _greedy(selection.overlaps(table[..., None], table[:, None]) > most_overlap, limit - len(taken))
-        taken += block[chosen].tolist()
-        kept = np.hstack([kept, table[:, chosen]])
+        taken += block.take(chosen).tolist()
+        if start < len(passing):
+            kept = table.take(chosen, 1) if kept is None else np.concatenate([kept, table.take(chosen, 1)], 1)
     return taken
 
 
 def _greedy(clashes: Array, limit: int) -> list[int]:
     """The rows that clash with no earlier one that is taken. Python's integers hold the sets."""
     chosen, dropped = [], 0
-    for index, row in enumerate(np.packbits(clashes, 1, bitorder="little")):
+    rows, width = np.packbits(clashes, 1, bitorder="little").tobytes(), -(-len(clashes) // 8)
+    for index in range(len(clashes)):
         if not dropped >> index & 1:
             chosen.append(index)
             if len(chosen) == limit:
                 break
-            dropped |= int.from_bytes(row.tobytes(), "little")
+            dropped |= int.from_bytes(rows[index * width : (index + 1) * width], "little")
     return chosen

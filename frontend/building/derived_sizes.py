@@ -10,10 +10,11 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self, TypeAlias
 
-from tf2ir.ir import Builder, ConversionError, Dim, Graph, Guard, Symbolic, ops, symbol
+from tf2ir.ir import Builder, Dim, Graph, Guard, Symbolic, ops, symbol
 from tf2ir.ir.dims import (
     at_least,
     exact_quotient,
@@ -26,6 +27,7 @@ from tf2ir.ir.dims import (
     terms_of,
     upper_bound,
 )
+from tf2ir.ir.errors import UnknownSizeError
 from tf2ir.ir.frozen import frozen
 from tf2ir.ir.rewriting import remove_dead_nodes, specialize
 from tf2ir.ir.tensor_type import Shape
@@ -106,11 +108,11 @@ class DerivedSizes:
     def simplified(self, graph: Graph) -> Graph:
         """The finished graph, without the names that its guards give a simpler value."""
         definitions = [(name, definition) for definition, name in self._names.items() if name in graph.binders]
-        values = _Solver(graph, definitions).values() if definitions else {}
-        if not values:
-            return graph
-        guards = (replace(guard, reason=_reworded(guard.reason, values)) for guard in graph.guards)
-        return remove_dead_nodes(specialize(replace(graph, guards=tuple(guards)), values))
+        with suppress(UnknownSizeError):  # Where a formula grows too long, the names stay, and are right too.
+            if values := definitions and _Solver(graph, definitions).values():
+                guards = (replace(guard, reason=_reworded(guard.reason, values)) for guard in graph.guards)
+                return remove_dead_nodes(specialize(replace(graph, guards=tuple(guards)), values))
+        return graph
 
 
 def _reworded(text: str, values: Mapping[str, Dim]) -> str:
@@ -173,12 +175,9 @@ class _Solver:
 
     def _breaks(self, guards: Iterable[Guard], assumed: dict[str, Dim]) -> bool:
         for guard in dict.fromkeys(guards):
-            try:
-                left, right = self._at(guard.left, assumed), self._at(guard.right, assumed)
-            except ConversionError:  # The formula is too long to tell.
-                continue
-            if Guard(left, guard.relation, right).never_holds:
-                return True
+            with suppress(UnknownSizeError):  # The formula may be too long to tell.
+                if Guard(self._at(guard.left, assumed), guard.relation, self._at(guard.right, assumed)).never_holds:
+                    return True
         return False
 
 

@@ -156,3 +156,14 @@ def test_a_broadcast_in_a_loop_is_no_changing_size():
     assert_matches_tensorflow(traced, sizes)
     empty = traced.feeds({"n": 0, "a": 1, "b": 4})
     assert np.shape(tf2ir.run(traced.convert(), empty)["y0:0"]) == (0, 4)
+
+
+def test_a_proof_whose_formula_grows_too_long_is_given_up():
+    def function(x, y):
+        rows = tf.shape(x + y)
+        z = tf.reshape(x + y, (rows[0] * rows[1], rows[2] * rows[3]))
+        z = tf.concat([z, z], 1)
+        z = z[:, tf.shape(z)[1] - tf.shape(z)[0] :]
+        return z + tf.transpose(z)
+
+    assert_matches_tensorflow(Traced(function, "f32[a,b,c,d]", "f32[e,f,g,h]"), [dict.fromkeys("abcdefgh", 2)])

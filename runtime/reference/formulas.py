@@ -13,7 +13,7 @@ from tf2ir.runtime.reference.special import erf, erfc
 _F = np.float32
 
 SIGMOID_IS_ONE = 40
-"""From here on a sigmoid rounds to 1 in every dtype, and its exponential would soon overflow."""
+"""From here on a sigmoid rounds to 1 in every dtype, and its odds would soon overflow."""
 
 
 def call(function: str, x: Values) -> Values:
@@ -22,8 +22,11 @@ def call(function: str, x: Values) -> Values:
 
 
 def _sigmoid(x: Values) -> Values:
-    """TensorFlow's form. `1 / (1 + exp(-x))` would reach only every second number below 1, which a logarithm shows."""
-    odds = np.exp(np.minimum(x, SIGMOID_IS_ONE))
+    """TensorFlow's form. `1 / (1 + exp(-x))` would reach only every second number below 1, which a logarithm shows.
+
+    The exponential overflows about where TensorFlow flushes a subnormal result to 0.
+    """
+    odds = 1 / np.exp(-np.minimum(x, SIGMOID_IS_ONE))
     return odds / (odds + 1)
 
 

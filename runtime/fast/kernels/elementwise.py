@@ -144,7 +144,8 @@ def _over_one_plus_exp(lane: Lane, out: Array, x: Array | float, exponent: Array
 
 def _sigmoid(lane: Lane, out: Array, x: Array) -> Array:
     odds = minimum(lane, _spare(lane, out), x, SIGMOID_IS_ONE)
-    return divide(lane, out, lane.call(np.exp, odds, out=odds), add(lane, out, odds, 1))
+    divide(lane, odds, 1, lane.call(np.exp, multiply(lane, odds, odds, -1), out=odds))
+    return divide(lane, out, odds, add(lane, out, odds, 1))
 
 
 def _silu(lane: Lane, out: Array, x: Array) -> Array:

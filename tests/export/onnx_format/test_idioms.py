@@ -67,9 +67,9 @@ def dense(b, x):
         (lambda b, x: b.elementwise("hard_sigmoid", x), 13, "HardSigmoid"),
         (lambda b, x: b.elementwise("hard_swish", x), 13, "HardSigmoid Mul"),
         (lambda b, x: b.elementwise("hard_swish", x), 14, "HardSwish"),
-        (lambda b, x: b.elementwise("gelu", x), 19, "Div Erf Add Mul Mul"),
-        (lambda b, x: b.elementwise("gelu", x), 20, "Gelu"),
-        (lambda b, x: b.elementwise("gelu_tanh", x), 20, "Gelu"),
+        (lambda b, x: b.add(b.elementwise("gelu", x), x), 19, "Div Erf Add Mul Mul Add"),
+        (lambda b, x: b.add(b.elementwise("gelu", x), x), 20, "Gelu Add"),
+        (lambda b, x: b.add(b.elementwise("gelu_tanh", x), x), 20, "Gelu Add"),
         (lambda b, x: b.reduce("mean", x, [2, 3]), 13, "GlobalAveragePool"),
         (lambda b, x: affine(b, x, 4, 1, 1), 13, "BatchNormalization"),
         (lambda b, x: affine(b, x, 6), 13, "Mul Add"),
@@ -117,7 +117,7 @@ def test_nodes_keep_their_tensorflow_names():
         ("block/BiasAdd", lambda x: b.add(x, weights(b, 4, 1, 1))),
         ("block/swish", lambda x: b.elementwise("silu", x)),
         ("block/swish/Sigmoid", lambda x: b.elementwise("tanh", x)),
-        ("x", lambda x: b.elementwise("relu", x)),
+        ("x", lambda x: b.add(x, x)),
         ("größe", lambda x: b.elementwise("neg", x)),
     ]:
         b.origin = Origin((name,))

@@ -46,7 +46,8 @@ def test_resizes_read_tensorflows_pixels_at_any_size(name, mode):
         assert_all_give({"imported": lambda feeds: interpret(graph, feeds)}, feeds, traced.tensorflow(feeds))
 
 
-def test_a_sigmoid_near_one_has_tensorflows_last_bit():
+def test_a_sigmoid_has_tensorflows_last_bit_near_one_and_its_zero():
+    x = np.float32([*np.arange(10, 16.5, 0.37), 41, 100, np.inf, -80, -95])
     traced = Traced(lambda x: tf.math.log(tf.sigmoid(x)), "f32[n]")
-    feeds = {"x0:0": np.float32([*np.arange(10, 16.5, 0.37), 41, 100, np.inf])}
-    assert_all_give(runners(traced.convert(optimize=False)), feeds, traced.tensorflow(feeds))
+    # The eager op flushes subnormal numbers, as a session with threads of its own does.
+    assert_all_give(runners(traced.convert(optimize=False)), {"x0:0": x}, [tf.math.log(tf.sigmoid(x))])

@@ -35,7 +35,14 @@ def number(tree: ast.expr) -> float:
     raise expected("a number", tree)
 
 
+def _plain_integer(tree: ast.expr) -> int | None:
+    """Most of a text's numbers are these, and `match` takes several times as long to find them."""
+    return tree.value if type(tree) is ast.Constant and type(tree.value) is int and tree.value < 2**63 else None
+
+
 def integer(tree: ast.expr) -> int:
+    if (plain := _plain_integer(tree)) is not None:
+        return plain
     value = number(tree)
     if type(value) is not int or abs(value) >= 2**63:
         raise expected("an integer", tree)
@@ -57,6 +64,8 @@ def string(tree: ast.expr) -> str:
 
 
 def dim(tree: ast.expr) -> Dim:
+    if (plain := _plain_integer(tree)) is not None:
+        return plain
     match tree:
         case ast.Name(name) | ast.Constant(str(name)):
             return symbol(name)

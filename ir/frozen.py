@@ -9,7 +9,7 @@ from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, f
 from functools import partial
 from operator import attrgetter
 from reprlib import recursive_repr
-from typing import Any, NoReturn, TypeVar, dataclass_transform, overload
+from typing import Any, Generic, NoReturn, TypeVar, cast, dataclass_transform, overload
 
 T = TypeVar("T")
 
@@ -17,6 +17,17 @@ T = TypeVar("T")
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Template:
     """Its parameters let a frozen dataclass be the heir of one of these."""
+
+
+class cached_property(Generic[T]):
+    """Python 3.11's `functools.cached_property` takes a lock, for which a forked child could wait for ever."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        found = self if instance is None else vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return cast(T, found)
 
 
 @overload

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, Generic, TypeVar, cast
+from typing import Any
 
-from tf2ir.ir.frozen import frozen
+from tf2ir.ir.frozen import cached_property, frozen
 from tf2ir.ir.guards import Guard
 from tf2ir.ir.ops import CORE_OPS, Constant, Elementwise, Input, Op
 from tf2ir.ir.printer import to_text
 from tf2ir.ir.tensor_type import Array, DType, Shape, TensorType
 
 _CORE = frozenset(CORE_OPS)
-
-T = TypeVar("T")
-
-
-class cached_property(Generic[T]):
-    """Python 3.11's `functools.cached_property` takes a lock, for which a forked child could wait for ever."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        found = self if instance is None else vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-        return cast(T, found)
 
 
 @frozen

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tf2ir.ir.dims import Dim, Symbolic, at_least, exact_quotient, listed, names_in, simplicity, substitute, symbol
 from tf2ir.ir.errors import InvalidGraphError
-from tf2ir.ir.frozen import frozen
+from tf2ir.ir.frozen import cached_property, frozen
 
 
 @frozen
@@ -22,7 +22,16 @@ class Guard:
     def names(self) -> frozenset[str]:
         return names_in(self.left) | names_in(self.right)
 
-    @property
+    @cached_property
+    def condition(self) -> tuple[Dim, str] | None:
+        """A size and its relation to 0, or None if it always holds. It is kept, since each pass asks for it."""
+        excess, is_equality = self.left - self.right, self.relation == "=="
+        if at_least(excess, 0) and (not is_equality or at_least(0, excess)):
+            return None
+        is_turned = is_equality and isinstance(excess, Symbolic) and excess.terms[0][1] < 0
+        return -excess if is_turned else excess, self.relation
+
+    @cached_property
     def never_holds(self) -> bool:
         excess = self.left - self.right
         return at_least(-1, excess) or (self.relation == "==" and at_least(excess, 1))
@@ -102,15 +111,9 @@ class Guards:
             raise InvalidGraphError(f"the sizes {given} break the model's condition {condition}") from None
 
     def add(self, guard: Guard, what: str = "") -> None:
-        excess = guard.left - guard.right
-        if (excess, guard.relation) in self._guards:
-            return
-        is_equality = guard.relation == "=="
-        if at_least(excess, 0) and (not is_equality or at_least(0, excess)):
+        if (condition := guard.condition) is None or condition in self._guards:
             return
         if guard.never_holds:
-            relation = "equal" if is_equality else "be at least"
+            relation = "equal" if guard.relation == "==" else "be at least"
             raise InvalidGraphError(f"{what or guard.reason}: {guard.left} must {relation} {guard.right}")
-        if is_equality and isinstance(excess, Symbolic) and excess.terms[0][1] < 0:
-            excess = -excess
-        self._guards.setdefault((excess, guard.relation), guard)
+        self._guards[condition] = guard

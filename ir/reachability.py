@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property
 
 T = TypeVar("T", bound=Hashable)
 

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property
 from tf2ir.ir.ops.control import Control, Loop
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array

@@ -16,8 +16,7 @@ from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.export.target_ops import MAX_SHARED_ELEMENTS, TargetLowering, op_name
 from tf2ir.ir import ConversionError, Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.dims import at_least
-from tf2ir.ir.frozen import frozen
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property, frozen
 from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.ir.tensor_type import Array, DType, Shape, TupleType, static_shape
 from tf2ir.passes.decompose import Target

@@ -9,8 +9,7 @@ from tf2ir.export.size_operands import INT32, SizeOperands
 from tf2ir.export.target_ops import TargetOp, op_name
 from tf2ir.ir import ConversionError, Dim, Node, Origin, TensorType, TupleType, ops, symbol
 from tf2ir.ir.errors import Remedy
-from tf2ir.ir.frozen import frozen
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property, frozen
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import DTYPES, Array
 from tf2ir.passes.decompose import Target

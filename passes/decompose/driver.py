@@ -12,8 +12,7 @@ from tf2ir.ir import Builder, ConversionError, Graph, Node, Origin, TensorType, 
 from tf2ir.ir.builder import infer_type, picked_from_pack
 from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.dims import at_least
-from tf2ir.ir.frozen import frozen
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property, frozen
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.rewriting import all_nodes, remove_dead_nodes
 from tf2ir.ir.tensor_type import DType

@@ -12,8 +12,7 @@ from tf2ir.frontend.building.builder import FoldingBuilder
 from tf2ir.frontend.building.operands import expanded
 from tf2ir.ir import ConversionError, Dim, Node, ops
 from tf2ir.ir.dims import maximum, minimum
-from tf2ir.ir.frozen import frozen
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property, frozen
 from tf2ir.ir.ops.base import require
 from tf2ir.ir.tensor_type import DType, Shape
 

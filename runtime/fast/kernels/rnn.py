@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tf2ir.ir import ops
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property
 from tf2ir.ir.ops.sequences import RecurrentOperands
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.execution.calls import Work, bound

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tf2ir.ir.graph import cached_property
+from tf2ir.ir.frozen import cached_property
 from tf2ir.ir.tensor_type import Array
 from tf2ir.runtime.fast.kernels.windows import AxisWindow
 

@@ -6,7 +6,7 @@ for each channel work on those blocks, and most other ops make it copy the image
 
 from functools import partial
 
-from tf2ir.export.onnx_format.tuning import activations, along_axes, narrow_convs, resizes, sequences
+from tf2ir.export.onnx_format.tuning import activations, along_axes, narrow_convs, resizes, sequences, wide_kernels
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.rewriting import inside_bodies
 from tf2ir.passes.loops.unrolled import roll_up_cells
@@ -21,6 +21,7 @@ RULES = [
     Rule(ops.Reduce, along_axes.reduce_planes),
     Rule(ops.Reduce, along_axes.sum_by_product),
     Rule(ops.Resize, resizes.by_products),
+    Rule("Conv", wide_kernels.pad_columns_first),
 ]
 """These lower ops, so that they also see what a decomposition makes."""
 

@@ -108,6 +108,15 @@ def test_a_blur_before_a_discontinuity_stays_one_sum():
     assert kernel_shapes(to_onnx(build(make, [1, 100, 100, 3]))) == [[9, 9]]
 
 
+@pytest.mark.parametrize(("width", "pads"), [(13, [2, 0, 3, 0]), (50, [2, 4, 3, 3])])
+def test_a_wide_kernel_on_a_narrow_image_has_its_columns_padded_first(width, pads):
+    def make(b, x):
+        return layer(b, x, 16, 5, 7, pads=[(2, 3), (4, 3)], strides=[1, 2])
+
+    (conv,) = nodes_of(check(build(make, ["n", "h", width, 16]), {"n": 2, "h": 6}), "Conv")
+    assert attributes(conv)["pads"] == pads
+
+
 def sequence_net(b, x):
     y = b.elementwise("relu", layer(b, x, 32, 5, pads=[(4, 0)]))
     y = b.apply(ops.Pool("max", (2,), Window.of(1, [2]), "NWC"), b.concat([y, x], 2))

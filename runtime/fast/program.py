@@ -20,7 +20,7 @@ from tf2ir.runtime.fast.early_sizes import EarlySizes
 from tf2ir.runtime.fast.execution.numpy_settings import keeping_numpy_settings, with_plan_settings
 from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
 from tf2ir.runtime.fast.planner import layers
-from tf2ir.runtime.fast.planner.partition import is_cut
+from tf2ir.runtime.fast.planner.partition import is_one_segment
 from tf2ir.runtime.fast.segment import Segment
 from tf2ir.runtime.fast.stages import Stages
 from tf2ir.runtime.reference import KERNELS, bind, interpret, trace
@@ -84,8 +84,6 @@ class Program:
         try:
             arrays, sizes = self._binding.arrays_and_sizes(feeds)
             results = self._runner(arrays, sizes, Call(self._threads or default_threads, self._idle, profile))
-            if type(self._runner) is Stages:
-                results = list(map(np.ndarray.copy, results))
         except (InvalidGraphError, MemoryError) as error:
             raise self._explained(error, feeds) from None
         return dict(zip(self._outputs, results))  # noqa: B905 (A strict `zip` takes twice as long to start.)
@@ -103,7 +101,7 @@ class Program:
 
 def _runner(graph: Graph) -> Segment | Stages:
     rounding = Rounding(graph)
-    return Stages(graph, rounding) if any(map(is_cut, graph.nodes)) else Segment(graph, rounding.may_add_noise)
+    return Segment(graph, rounding.may_add_noise) if is_one_segment(graph) else Stages(graph, rounding)
 
 
 def _has_reference_kernel(node: Node) -> bool:

@@ -18,7 +18,9 @@ from tf2ir.runtime.fast import loops
 from tf2ir.runtime.fast.call import Call, LayerTime
 from tf2ir.runtime.fast.kernels import lists, unplanned
 from tf2ir.runtime.fast.kernels.unplanned import Kernel
+from tf2ir.runtime.fast.pieces import InPieces
 from tf2ir.runtime.fast.planner import partition
+from tf2ir.runtime.fast.planner.batches import is_itemwise
 from tf2ir.runtime.fast.recurrent import RecurrentLayer
 from tf2ir.runtime.fast.segment import Segment
 from tf2ir.runtime.reference.control import bound_sizes, run_control
@@ -45,7 +47,7 @@ class _Stage(NamedTuple):
 
 
 class Stages:
-    """Call it as a `Segment`, but its outputs may be views. `varying` holds the outer sizes that data decides."""
+    """Call it as a `Segment`. For a body, whose outputs may be views, `varying` holds the outer sizes from data."""
 
     def __init__(self, graph: Graph, rounding: Rounding, varying: Set[str] | None = None) -> None:
         self._inputs, self._outputs = list(graph.inputs.values()), list(graph.outputs.values())
@@ -53,6 +55,7 @@ class Stages:
         self._stages: list[_Stage] = []
         self._rounding, self._varying = rounding, graph.binders.keys() | (varying or set())
         self._made = {*self._inputs, *self._constants}
+        self._fresh: set[Node] = set()
         self._updates = set() if varying is None else lists.updates(graph)
         self._unbound, self._guards = set(graph.binders), graph.guards
         self._add_guards()
@@ -62,6 +65,9 @@ class Stages:
             else:
                 self._add_segment(*partition.cut_out(graph, part))
         self._add_leaves(self._outputs)
+        # The caller of a whole graph gets arrays of its own, as a segment's results are already.
+        owned = {node: index for index, node in enumerate(self._outputs) if node in self._fresh}
+        self._copied = [k for k, node in enumerate(self._outputs) if varying is None and owned.get(node) != k]
         last_reads: list[list[Node]] = [[] for _ in self._stages]
         last_reader = {operand: index for index, stage in enumerate(self._stages) for operand in stage.operands}
         for node in last_reader.keys() - self._outputs:
@@ -100,10 +106,13 @@ class Stages:
 
     def _add_segment(self, part: Graph, originals: Mapping[Node, Node]) -> None:
         segment = Segment(part, lambda node: self._rounding.may_add_noise(originals[node]))
+        count = next((name for name in sorted(self._varying & part.dynamic_dims) if is_itemwise(part, name)), None)
+        run = segment if count is None else InPieces(segment, part, count)
+        self._fresh.update(originals[x] for x in part.outputs.values())
         operands, results = ([originals[x] for x in side.values()] for side in (part.inputs, part.outputs))
 
         def act(values: Values, sizes: dict[str, int], call: Call) -> None:
-            for index, result in enumerate(segment([values[x] for x in operands], sizes, call)):
+            for index, result in enumerate(run([values[x] for x in operands], sizes, call)):
                 values[results[index]] = result
 
         self._stages.append(_Stage(act, operands))
@@ -127,7 +136,10 @@ class Stages:
             act(values, sizes, call)
             for done in last_reads:
                 del values[done]
-        return [values[node] for node in self._outputs]
+        results = [values[node] for node in self._outputs]
+        for index in self._copied:
+            results[index] = results[index].copy()
+        return results
 
     def _timed_actions(self) -> Iterable[tuple[Action, list[Node]]]:
         for stage, (act, last_reads) in zip(self._stages, self._actions, strict=True):

@@ -28,7 +28,7 @@ def bound(function: Callable[..., object], *arguments: Any, out: Array, **option
     """What does the same as `function(*arguments, out=out, **options)`."""
     if function is assign:
         return partial(operator.setitem, out, ..., *arguments)
-    if function is np.matmul and out.size <= MAX_DOT_ELEMENTS and (work := _as_dot(*arguments, out=out)):
+    if function is np.matmul and out.size <= MAX_DOT_ELEMENTS and (work := _as_dot(out, *arguments)):
         return work
     if function is np.ndarray.clip and all(isinstance(x, np.ndarray) for x in arguments):
         function = CLIP
@@ -41,7 +41,7 @@ def assign(source: Array | float, out: Array) -> None:
     out[...] = source
 
 
-def _as_dot(a: Array, b: Array, out: Array) -> Work | None:
+def _as_dot(out: Array, a: Array, b: Array) -> Work | None:
     """For a product of two plain matrices. With a depth of 1, `dot` would scale by a scalar, and 0 would hide a NaN."""
     if min(a.ndim, b.ndim) < 2 or not a.dtype == b.dtype == out.dtype:
         return None

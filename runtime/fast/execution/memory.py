@@ -50,7 +50,7 @@ def aligned_copy(array: Array, shape: Sequence[int] | None = None) -> Array:
     shape = array.shape if shape is None else shape
     copy = typed(aligned_bytes(math.prod(shape) * array.itemsize), shape, array.dtype)
     copy[...] = array
-    copy.setflags(False)
+    copy.setflags(write=False)
     return copy
 
 

@@ -53,7 +53,7 @@ class Weights:
             parts = [np.concatenate([candidate, gates], 1)] if op.reset_after else [gates, candidate]
         self.of_state = list(map(self._packed, parts))
         self.late_bias = named.recurrent_bias
-        self.peepholes = widened(named.peepholes) * sign if op.peepholes else None
+        self.peepholes = None if named.peepholes is None else widened(named.peepholes) * sign
 
     @cached_property
     def stacked(self) -> Array:

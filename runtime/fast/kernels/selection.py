@@ -32,7 +32,7 @@ def top_k(op: ops.TopK, x: Array) -> tuple[Array, Array]:
 def non_max_suppression(
     op: ops.NonMaxSuppression, boxes: Array, scores: Array, limit: Array, most_overlap: Array, least_score: Array
 ) -> Array:
-    passes, rows = scores > least_score, []
+    passes, rows = scores > least_score, list[int]()
     images, labels = np.logical_or.reduce(passes, 2).nonzero()
     for image, label in zip(images.tolist(), labels.tolist(), strict=True):
         (passing,) = passes[image, label].nonzero()

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -59,7 +60,7 @@ def _suits(op: ops.Conv, data: Array, kernel: Array) -> bool:
         return False
     if inputs == 1 and outputs == op.groups and data.size > MAX_DEPTHWISE_ELEMENTS:
         return False
-    lengths = in_standard_order(data.shape, op.layout)[2:]
+    lengths = static_shape(in_standard_order(data.shape, op.layout)[2:])
     pads = [max(static_shape(pair)) for pair in op.window.pads]
     return max(pads) <= 0 or (all(map(operator.le, pads, lengths)) and bool(np.isfinite(kernel).all()))
 
@@ -69,6 +70,7 @@ def _gathered(op: ops.Conv, data: Array, kernel: Array) -> Array:
     rank, groups, (outputs, _, *taps) = data.ndim - 2, op.groups, kernel.shape
     counts = static_shape(op.window.result_lengths(data.shape[2:], taps))
     is_last, depth = op.layout[-1] == "C", kernel.size // outputs
+    weights: Array
     if is_last:
         result = np.moveaxis(np.empty((len(data), *counts, outputs), data.dtype), -1, 1)
         weights = np.moveaxis(kernel, 1, -1).reshape(outputs, depth).T
@@ -77,7 +79,7 @@ def _gathered(op: ops.Conv, data: Array, kernel: Array) -> Array:
         weights = kernel.reshape(groups, -1, depth)
     if not result.size:
         return result
-    view = _windows(data, op.window, taps, counts)
+    view: Any = _windows(data, op.window, taps, counts)
     for items, *place in regions((len(data), *counts), max(TILE_ELEMENTS // (depth * groups), MIN_TILE_PIXELS), 1):
         tile, out = view[items, ..., *place], result[items, :, *place]
         if is_last:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tf2ir.ir import Builder, Graph, Node, ops
+from tf2ir.ir.dims import names_in, substitute, symbol
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Array, Shape, TensorType, static
 from tf2ir.runtime.fast.execution.step import even_parts
@@ -84,6 +85,28 @@ def _separable_batch(graph: Graph) -> int | None:
                 return None
             batched.add(node)
     return batch if batched.issuperset(graph.outputs.values()) else None
+
+
+def is_itemwise(graph: Graph, name: str) -> bool:
+    """Whether that size counts the items on the first axis of some inputs and all outputs, and has no other effect."""
+    count, batched = symbol(name), set[Node]()
+    for node in graph.nodes:
+        op, flags = node.op, [operand in batched for operand in node.operands]
+        if not any(flags) and name not in op.named_sizes():
+            continue
+        if not node.rank or any(name in names_in(dim) for dim in node.shape[1:]):
+            return False
+        if isinstance(op, ops.Input):
+            fits = node.shape[0] == count
+        else:
+            only_shapes = isinstance(op, ops.Reshape | ops.Broadcast) or (
+                isinstance(op, ops.Slice) and not any(map(names_in, op.starts))
+            )
+            fits = any(flags) and (only_shapes or name not in op.named_sizes()) and _keeps_items_apart(node, flags)
+        if not fits or node.shape[0] != substitute(node.shape[0], {name: 1}) * count:
+            return False
+        batched.add(node)
+    return batched.issuperset(graph.outputs.values())
 
 
 def _keeps_items_apart(node: Node, batched: list[bool]) -> bool:

@@ -9,6 +9,9 @@ from tf2ir.ir.tensor_type import TupleType
 _STEADY, _VARYING, _CUT = range(3)
 """Phases follow each other in this cycle: the same sizes in each call, sizes from the data, and the cuts."""
 
+MIN_SPARED_CONVS = 4
+"""With fewer, the copies between two segments would cost more than their plans."""
+
 
 def is_cut(node: Node) -> bool:
     return isinstance(node.type, TupleType) or isinstance(node.op, ops.Result) or bool(node.op.binds)
@@ -32,6 +35,9 @@ def in_turn(graph: Graph, varying: Set[str], is_body: bool, alone: Set[Node]) ->
     Other layers start one only outside bodies, and where the data cannot ask for a new one at each call.
     The nodes in `alone` are never planned.
     """
+    if not is_body and not any(map(is_cut, graph.nodes)):
+        yield from _around_the_convs([node for node in graph.nodes if node.operands])
+        return
     phase_of: dict[Node, int] = {}
     phases: dict[int, list[Node]] = {}
     for node in graph.nodes:
@@ -50,8 +56,36 @@ def in_turn(graph: Graph, varying: Set[str], is_body: bool, alone: Set[Node]) ->
                 planned[node] = None
             else:
                 yield node
-        if planned:
-            yield list(planned)
+        yield from _around_the_convs(list(planned))
+
+
+def is_one_segment(graph: Graph) -> bool:
+    if any(map(is_cut, graph.nodes)):
+        return False
+    return not graph.dynamic_dims or len(_around_the_convs([node for node in graph.nodes if node.operands])) < 2
+
+
+def _around_the_convs(nodes: list[Node]) -> list[list[Node]]:
+    """Parts that run in turn. Where a model resizes its image, its convs need no new plan for each size of that."""
+    convs = [node for node in nodes if isinstance(node.op, ops.Conv)]
+    if len(convs) < MIN_SPARED_CONVS:
+        return [nodes] if nodes else []
+    needed = set[str]().union(*map(sizes_used, convs))
+    behind, before, after = set(convs), set[Node](), set[Node]()
+    for node in nodes:
+        if not behind.isdisjoint(node.operands):
+            behind.add(node)
+        if not after.isdisjoint(node.operands):
+            after.add(node)
+        elif not sizes_used(node) <= needed:
+            (after if node in behind else before).add(node)
+    for node in reversed(nodes):
+        if node in before:
+            before.update(node.operands)
+    parts: list[list[Node]] = [[], [], []]
+    for node in nodes:
+        parts[0 if node in before else 2 if node in after else 1].append(node)
+    return [part for part in parts if part] if after.isdisjoint(convs) else [nodes]
 
 
 def cut_out(graph: Graph, nodes: list[Node]) -> tuple[Graph, dict[Node, Node]]:

@@ -1,6 +1,7 @@
 """Loops, branches, recurrent layers and sizes that the data decides."""
 
 import _thread
+import itertools
 import signal
 import threading
 
@@ -128,9 +129,46 @@ def test_only_convs_are_planned_again_for_a_new_size_and_old_plans_go(plans, mon
     for count in [3, 0, 1, 3, 12, 5, 7, 8]:
         feeds = {"x": random_feeds(graph)["x"], "wanted": np.arange(12) < count}
         assert_same_outputs(program(feeds), interpret(graph, feeds))
-    assert len(plans) == 1 + 7
+    assert [graph.inputs["in0"].shape[0] for graph in plans[1:]] == [2, 1, 0, 8, 4]
     assert all([node.kind for node in graph.nodes if node.operands] == ["conv", "tanh"] for graph in plans[1:])
     assert len(program._idle) == 1 + 4
+
+
+@pytest.mark.parametrize("use", ["none", "flatten", "mean", "reverse", "count", "offset", "last axis"])
+def test_a_count_from_the_data_runs_in_pieces_only_where_it_has_no_other_effect(use):
+    b = Builder()
+    chosen = b.non_zero(b.input("wanted", bool, [8]))
+    count, images = chosen.shape[0], b.input("x", np.float32, [8, 8, 8, 4])
+    y = conv(b, b.gather(images, b.reshape(chosen, [count]), 0))
+    uses = {
+        "none": lambda: b.add(y, b.reduce("max", images, [0])),
+        "flatten": lambda: b.reshape(y, [count * 8, 32]),
+        "mean": lambda: b.sub(y, b.reduce("mean", y, [0])),
+        "reverse": lambda: b.reverse(y, [0]),
+        "count": lambda: b.mul(y, b.cast(b.dims(count), np.float32)),
+        "offset": lambda: b.slice_axis(y, 1, count, 1),
+        "last axis": lambda: b.reshape(y, [256, count]),
+    }
+    graph = finished(b, uses[use]())
+    feeds = {"x": random_feeds(graph)["x"], "wanted": np.arange(8) != 2}
+    assert_same_outputs(tf2ir.run(graph, feeds), interpret(graph, feeds))
+
+
+def test_convs_between_two_resizes_keep_their_plan_and_results_are_the_callers_own(plans):
+    b = Builder()
+    x = b.input("x", np.float32, [1, "h", "w", 4])
+    y = b.apply(ops.Resize("linear", "half_pixel", (6, 6), "NHWC"), b.elementwise("abs", x))
+    for seed in range(4):
+        y = conv(b, y, seed)
+    back = b.add(b.apply(ops.Resize("nearest", "half_pixel", x.shape[1:3], "NHWC"), y), x)
+    graph = finished(b, y, y, back, x)
+    program = tf2ir.compile(graph)
+    for height in (3, 7, 9):
+        feeds = random_feeds(graph, h=height, w=5)
+        results = program(feeds)
+        assert_same_outputs(results, interpret(graph, feeds))
+        assert not any(np.shares_memory(*pair) for pair in itertools.combinations([*results.values(), feeds["x"]], 2))
+    assert sum(any(node.kind == "conv" for node in graph.nodes) for graph in plans) == 1
 
 
 @pytest.mark.parametrize("ending", [lambda b, x: x, lambda b, x: conv(b, x)], ids=["plain", "planned"])

@@ -37,6 +37,8 @@ class Call:
     idle: dict[PlanKey, list[Any]]
     """The last used come last. Each change is one atomic step, so no lock can outlive a fork."""
     profile: dict[Hashable, LayerTime] | None = None
+    new_plans: int = 0
+    """Those that were made since old ones were last dropped."""
 
     def with_plan(self, key: PlanKey, make: Callable[[], P], work: Callable[[P, *Ts], T], *arguments: *Ts) -> T:
         """Takes a plan out while `work` uses it. One whose run fails is dropped."""
@@ -50,11 +52,15 @@ class Call:
         self.idle[key] = plans = self.idle.pop(key, [])
         plans.append(plan)
         if is_new:
-            self._drop_old_plans()
+            self.new_plans += 1
+            # Each look goes over all plans, so small ones are let gather until the call ends.
+            if 8 * self.new_plans > len(self.idle) or plan.size > MAX_IDLE_BYTES >> 8:
+                self.drop_old_plans()
         return result
 
-    def _drop_old_plans(self) -> None:
+    def drop_old_plans(self) -> None:
         """One call runs a segment on up to three counts of items, whose plans always stay."""
+        self.new_plans = 0
         counts, size = Counter[object](), 0
         for key, plans in reversed(self.idle.copy().items()):
             counts[key[0]] += 1

@@ -81,11 +81,15 @@ class Program:
 
     def _run(self, default_threads: int, feeds: Feeds, profile: dict[Hashable, LayerTime] | None) -> dict[str, Array]:
         assert self._runner is not None
+        call = Call(self._threads or default_threads, self._idle, profile)
         try:
             arrays, sizes = self._binding.arrays_and_sizes(feeds)
-            results = self._runner(arrays, sizes, Call(self._threads or default_threads, self._idle, profile))
+            results = self._runner(arrays, sizes, call)
         except (InvalidGraphError, MemoryError) as error:
             raise self._explained(error, feeds) from None
+        finally:
+            if call.new_plans:
+                call.drop_old_plans()
         return dict(zip(self._outputs, results))  # noqa: B905 (A strict `zip` takes twice as long to start.)
 
     def _explained(self, error: Exception, feeds: Feeds) -> Exception:

@@ -6,6 +6,8 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 
+from tf2ir.runtime.fast.execution.interrupts import with_cleanup
+
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
@@ -16,21 +18,14 @@ UFUNC_BUFFER_ELEMENTS = 1024
 def keeping_numpy_settings(work: Callable[[], T]) -> T:
     """An interrupt can skip the end of any `np.errstate` within, which would silence the caller's warnings for good."""
     handling, buffer_size = np.geterr(), np.getbufsize()
-    try:
-        return work()
-    except BaseException:
-        np.seterr(**handling)
-        np.setbufsize(buffer_size)
-        raise
+    return with_cleanup(work, lambda: (np.seterr(**handling), np.setbufsize(buffer_size)))
 
 
 def _by_setters(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     def changed() -> T:
-        usual = np.setbufsize(UFUNC_BUFFER_ELEMENTS)
-        with np.errstate(all="ignore"):
-            result = work(*arguments)
-        np.setbufsize(usual)
-        return result
+        np.seterr(all="ignore")
+        np.setbufsize(UFUNC_BUFFER_ELEMENTS)
+        return work(*arguments)
 
     return keeping_numpy_settings(changed)
 

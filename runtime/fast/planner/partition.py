@@ -1,5 +1,6 @@
 """Cuts a graph at its loops and at the sizes that data decides, and picks the parts between that are worth a plan."""
 
+import math
 from collections.abc import Iterator, Set
 
 from tf2ir.ir import Graph, Node, TensorType, ops
@@ -8,6 +9,10 @@ from tf2ir.ir.tensor_type import TupleType
 
 _STEADY, _VARYING, _CUT = range(3)
 """Phases follow each other in this cycle: the same sizes in each call, sizes from the data, and the cuts."""
+
+MIN_LARGE_ELEMENTS = 1 << 15
+MIN_LARGE_NODES = 8
+"""So many large results cost more in fresh memory than a plan does in copying its inputs and outputs."""
 
 MIN_SPARED_CONVS = 4
 """With fewer, the copies between two segments would cost more than their plans."""
@@ -32,8 +37,8 @@ def in_turn(graph: Graph, varying: Set[str], is_body: bool, alone: Set[Node]) ->
     """The nodes that have operands: each to run alone, or in a list to be planned together.
 
     A plan costs as much as many unplanned runs of a small op. So it starts at a conv, and takes in what follows it.
-    Other layers start one only outside bodies, and where the data cannot ask for a new one at each call.
-    The nodes in `alone` are never planned.
+    Other layers start one only outside bodies, and where the data cannot ask for a new one at each call. So
+    do many large elementwise ops, in a body too. The nodes in `alone` are never planned.
     """
     if not is_body and not any(map(is_cut, graph.nodes)):
         yield from _around_the_convs([node for node in graph.nodes if node.operands])
@@ -50,13 +55,21 @@ def in_turn(graph: Graph, varying: Set[str], is_body: bool, alone: Set[Node]) ->
             phases.setdefault(phase_of[node], []).append(node)
     for phase, nodes in sorted(phases.items()):
         starts = (ops.Conv,) if is_body or phase % 3 == _VARYING else (ops.Conv, ops.Dot, ops.Pool, ops.Resize)
+        large = set(filter(_is_large_elementwise, nodes)) if phase % 3 == _STEADY else set()
+        large = large if len(large) >= MIN_LARGE_NODES else set()
         planned: dict[Node, None] = {}
         for node in nodes:
-            if isinstance(node.op, starts) or any(x in planned for x in node.operands):
+            if isinstance(node.op, starts) or node in large or any(x in planned for x in node.operands):
                 planned[node] = None
             else:
                 yield node
         yield from _around_the_convs(list(planned))
+
+
+def _is_large_elementwise(node: Node) -> bool:
+    if not isinstance(node.op, ops.Elementwise):
+        return False
+    return math.prod(dim for dim in node.shape if isinstance(dim, int)) >= MIN_LARGE_ELEMENTS
 
 
 def is_one_segment(graph: Graph) -> bool:

@@ -171,6 +171,18 @@ def test_convs_between_two_resizes_keep_their_plan_and_results_are_the_callers_o
     assert sum(any(node.kind == "conv" for node in graph.nodes) for graph in plans) == 1
 
 
+def test_many_large_elementwise_ops_between_cuts_are_planned(plans):
+    b = Builder()
+    x = b.input("x", np.float32, [256, 1])
+    y = b.sub(x, b.reshape(x, [1, 256]))
+    for _ in range(4):
+        y = b.elementwise("abs", b.sub(y, x))
+    graph = finished(b, b.non_zero(b.elementwise("greater", y, 1)))
+    feeds = random_feeds(graph)
+    assert_same_outputs(tf2ir.run(graph, feeds), interpret(graph, feeds), 0)
+    assert len(plans) == 1
+
+
 @pytest.mark.parametrize("ending", [lambda b, x: x, lambda b, x: conv(b, x)], ids=["plain", "planned"])
 def test_a_size_that_the_data_makes_enormous_is_refused(ending):
     b = Builder()

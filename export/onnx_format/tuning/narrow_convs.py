@@ -50,6 +50,7 @@ def taps_as_channels(
     if not best or _nanoseconds(result.shape, size, *best) > _LARGEST_SHARE * _nanoseconds(result.shape, size, 2, 1, 0):
         return None
     (axis, count, shift), outputs = best, size[0]
+    b.guards.at_least(result.shape[axis], 0, "the kernel must fit the data")
     assert kernel.constant is not None
     sums = b.apply(op, data, b.constant(np.concatenate(np.split(kernel.constant, count, axis))))
     zeros: Shape = (0,) * result.rank

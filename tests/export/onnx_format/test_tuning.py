@@ -93,6 +93,14 @@ def test_a_conv_with_few_outputs_is_cut_into_segments(outputs, taps, window, seg
     assert kernel_shapes(model) == [segment]
 
 
+def test_data_that_is_long_enough_only_for_a_segment_fails():
+    graph = build(lambda b, x: layer(b, x, 1, 7, 3), [1, "h", 40, 32])
+    model = check(graph, {"h": 7})
+    assert kernel_shapes(model) == [[1, 3]]
+    with pytest.raises(Exception, match="the kernel must fit the data"):
+        load(model)(random_feeds(graph, h=5))
+
+
 def test_the_segments_of_a_long_filter_sum_whole_numbers_exactly():
     taps = np.arange(64, dtype=np.float32).reshape(64, 1, 1) - 20
     graph = build(lambda b, x: b.conv(x, b.constant(taps), Window.of(1, [2], [(31, 30)])), [1, 9001, 1])

@@ -32,12 +32,21 @@ def optimize_own(graph: Graph, layout: str) -> Graph:
     return _optimize(graph, layout, fold_affine_in_place)
 
 
+def optimize_once(graph: Graph, layout: str) -> Graph:
+    """Run `optimize`, or only give the layout to a graph that has come out of it."""
+    if optimize_once in graph.settled:
+        return normalize_layout(graph, layout, cost=tokens_last)
+    return optimize(graph, layout)
+
+
 def _optimize(graph: Graph, layout: str, fold: Pass) -> Graph:
     graph = _fuse_and_fold(simplify_loops(simplify(fold_constants(remove_dead_nodes(graph)))), fold)
     had_transposes = any(isinstance(node.op, ops.Transpose) for node in all_nodes(graph))
     graph = normalize_layout(graph, layout, cost=tokens_last)
     # The model's own transposes may have stood between a conv and its pad or its batch norm.
-    return normalize_layout(_fuse_and_fold(graph, fold), layout, cost=tokens_last) if had_transposes else graph
+    graph = normalize_layout(_fuse_and_fold(graph, fold), layout, cost=tokens_last) if had_transposes else graph
+    graph.settled.add(optimize_once)
+    return graph
 
 
 def _fuse_and_fold(graph: Graph, fold: Pass) -> Graph:

@@ -18,6 +18,7 @@ from tf2ir.passes.decompose import Lowering, Rule, Target, lower
 from tf2ir.passes.decompose.driver import computed_in
 from tf2ir.passes.decompose.exact_sums import float_op
 from tf2ir.passes.loops.unrolled import roll_up_cells
+from tf2ir.passes.pipeline import optimize_once
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, VECTOR_ELEMENTS, Region
 from tf2ir.runtime.fast.kernels import along_axes, attention, conv, matmul, separable
 from tf2ir.runtime.fast.planner import integer_layers
@@ -62,7 +63,7 @@ _TARGET = Target(
 
 def prepare(graph: Graph) -> Graph:
     """The graph as the kernels want it: optimised, channels last, with its quantised weights folded."""
-    optimized = passes.optimize(inline_custom_ops(graph), "NHWC")
+    optimized = optimize_once(inline_custom_ops(graph), "NHWC")
     return passes.fold_constants(lower(roll_up_cells(optimized), _TARGET), quantized=True)
 
 

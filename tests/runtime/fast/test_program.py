@@ -150,7 +150,7 @@ def test_the_reference_runs_the_graph_as_it_stands(monkeypatch):
     b = Builder()
     y = b.div(b.dot(b.input("x", "float32", ["n", 1]), b.constant([[1.0]], "float32")), 49)
     graph, x = b.finish({"y": y}), np.arange(500, dtype=np.float32)[:, None]
-    monkeypatch.delattr(tf2ir.passes, "optimize")
+    monkeypatch.delattr("tf2ir.runtime.fast.planner.layers.prepare")
     program = pickle.loads(pickle.dumps(tf2ir.compile(graph, reference=True)))
     for result in (program({"x": x}), tf2ir.run(graph, {"x": x}, reference=True)):
         np.testing.assert_array_equal(result["y"], x / np.float32(49))

@@ -1,4 +1,4 @@
-"""Time and memory at ten times the nodes, the iterations of a loop, and the boxes of a suppression."""
+"""Time and memory at ten times the nodes, the weights, the iterations of a loop, and the boxes of a suppression."""
 
 import argparse
 import multiprocessing
@@ -29,6 +29,26 @@ def chain(tf, rng, count):
     return x, rng.normal(size=(1, 16, 16, 8))
 
 
+def branches(tf, rng, count):
+    """Convs side by side, which one op joins."""
+    x = tf.compat.v1.placeholder(tf.float32, (None, 4, 4, 8), "x")
+    kernels = rng.normal(size=(count, 1, 1, 8, 2)).astype(np.float32)
+    return tf.concat([tf.nn.relu(tf.nn.conv2d(x, k, 1, "SAME")) for k in kernels], 3), rng.normal(size=(1, 4, 4, 8))
+
+
+def conditionals(tf, rng, count):
+    x = tf.compat.v1.placeholder(tf.float32, (None, 4), "x")
+    for _ in range(count):
+        x = tf.cond(tf.reduce_sum(x) > 0, partial(tf.cos, x), partial(tf.sin, x))
+    return x, rng.normal(size=(2, 4))
+
+
+def wide_layer(tf, rng, count):
+    x = tf.compat.v1.placeholder(tf.float32, (None, 4, 4, 256), "x")
+    kernel, scale = rng.normal(0, 0.02, (3, 3, 256, count)).astype(np.float32), rng.uniform(0.5, 1, count)
+    return tf.nn.relu(tf.nn.conv2d(x, kernel, 1, "SAME") * scale), rng.normal(size=(1, 4, 4, 256))
+
+
 def loop(tf, rng, count):
     """A cell that is no standard one, so that it stays a loop."""
     weights = rng.normal(0, 0.1, (32, 32)).astype(np.float32)
@@ -57,6 +77,9 @@ def suppression(tf, rng, count):
 
 JOBS = {
     "Converting residual blocks": (chain, 200),
+    "Converting parallel branches": (branches, 200),
+    "Converting conditionals": (conditionals, 50),
+    "Converting a layer with more channels": (wide_layer, 1000),
     "Running the iterations of a loop": (loop, 2000),
     "Filling a list that grows": (growing_list, 500),
     "Suppressing boxes": (suppression, 20_000),
@@ -121,7 +144,8 @@ def main():
         for job, (build, base) in JOBS.items():
             models = {count: Path(folder) / f"{build.__name__}_{count}.pb" for count in (base, 10 * base)}
             samples = {model: write(build, count, model) for count, model in models.items()}
-            found = pool.submit(measure, conversion if build is chain else execution, samples, options.rounds).result()
+            prepare = conversion if job.startswith("Converting") else execution
+            found = pool.submit(measure, prepare, samples, options.rounds).result()
             for count, (seconds, peak) in zip(models, found, strict=True):
                 rows.append([job, f"{count:,}", f"{seconds:.3g}", f"{peak / 1e6:.3g}"])
             for what, small, large in zip(("time", "memory"), *found, strict=True):

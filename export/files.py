@@ -47,6 +47,8 @@ def replacing(path: str | os.PathLike[str], like: str | os.PathLike[str] | None 
                     yield file
                 return
             old = next((os.stat(model) for model in (target, like) if model and os.path.isfile(model)), None)
+            if target.is_file():
+                _drop_from_cache(target)
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
                 yield file
             if old:
@@ -59,6 +61,13 @@ def replacing(path: str | os.PathLike[str], like: str | os.PathLike[str] | None 
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
+
+
+def _drop_from_cache(path: Path) -> None:
+    """Let a new file have the memory that caches the one which it replaces. Fresh memory can cost ten times as much."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _hand_on(old: os.stat_result, path: Path) -> None:

@@ -34,6 +34,9 @@ def run_as_process() -> int:
     """`main`, for a process that ends with it. By default, looking for cycles takes a sixth of a conversion."""
     gc.set_threshold(1_000_000)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # Its threads get no work, and would spin for 0.1 s.
+    if sys.argv[1:2] != ["run"]:
+        # Huge pages gain little on weights that are read once, and a virtual machine's host must often supply them.
+        os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed: the next file to be opened would get its descriptor
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -69,7 +69,6 @@ def in_pass(monkeypatch, fault):
             return builder.apply(op, operands[0], kernel)
 
     def optimize(graph, *layout):
-        monkeypatch.setattr(passes, "optimize", sound)  # the runtime optimises again, which would undo a flip
         return sound(inside_bodies(rewrite)(graph, rule), *layout)
 
     sound = passes.optimize

@@ -107,7 +107,6 @@ def name_of(dim: Dim) -> str | None:
 
 
 @lru_cache(4096)
-@lru_cache(4096)
 def names_in(dim: Dim) -> frozenset[str]:
     atoms = {atom for monomial, _ in terms_of(dim) for atom in monomial}
     inner = (names_in(operand) for atom in atoms for operand in atom.operands)

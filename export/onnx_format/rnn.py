@@ -105,6 +105,8 @@ def _native_node(b: OnnxLowering, layers: Sequence[Direction], x: Node, lengths:
         return None if all(part is None or _is_zero(part) for part in parts) else padded(stacked(parts), 1)
 
     each = [layer.given for layer in layers]
+    if op.reset_after and x.shape[2] == 1 and b.works_around("second_feature"):
+        x, each = b.pad_axis(x, 2, (0, 1)), [y._replace(weights=b.pad_axis(y.weights, 0, (0, 1))) for y in each]
     inputs = [
         padded(_unshared(b, x), 1),
         stacked(b.transpose(y.weights, (1, 0)) for y in each),

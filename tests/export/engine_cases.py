@@ -192,6 +192,7 @@ OPENCV = {
 TRACT = {
     "precise_softplus": SOFTPLUS_TAIL,
     "flip_reversed_layers": layer("gru", reverse=True),
+    "second_feature": layer("gru", features=1, reset_after=True),
     "gather_for_int32_resize": case(
         lambda b, x: b.apply(ops.Resize("nearest", "asymmetric", (5, 3), "NHWC"), x),
         INT32_IMAGE,

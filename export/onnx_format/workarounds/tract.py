@@ -16,6 +16,7 @@ TRACT = Engine("tract", "0.23")
 
 switch, rule = TRACT.switch, TRACT.rule
 switch("flip_reversed_layers", "A forward recurrent layer between two flips", "Ignores `direction` in a reversed one")
+switch("second_feature", "A second feature of zeros for a GRU that has one", "Fails with `linear_before_reset`")
 switch("gather_for_int32_resize", "`Gather` for a resize of int32", "Rounds it to float32", i32="Resize", f64="Resize")
 switch("xor_for_bools", "`Xor` to compare bools", "Has no `Equal` for them")
 switch("keep_no_box", "An infinite threshold for scores, where no box is to be kept", "Takes a limit of 0 for none")

@@ -12,6 +12,7 @@ from tf2ir.export.mlir.sizes import example_inputs, solve_equalities
 from tf2ir.export.mlir.stablehlo import STABLEHLO
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import Option, Remedy, UnknownSizeError, UsageError
+from tf2ir.ir.pieces import byte_count, write_blocks
 from tf2ir.ir.rewriting import all_nodes
 from tf2ir.ir.window import data_layout
 from tf2ir.passes import fold_constants
@@ -38,7 +39,8 @@ def write_mlir(graph: Graph, path: Path, **options: Any) -> Written:
     """Write `to_mlir`'s text to a file, without holding all of it in memory."""
     chunks = _chunks(graph, **options)
     with replacing(path) as file:
-        file.writelines(chunk.encode() for chunk in chunks)
+        weights = (node.constant for node in all_nodes(graph) if node.constant is not None)
+        write_blocks(file, (memoryview(chunk.encode()) for chunk in chunks), byte_count(weights))
     return Written.of(graph, [path])
 
 

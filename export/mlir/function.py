@@ -17,10 +17,10 @@ from tf2ir.export.size_formulas import SizeFormulas
 from tf2ir.ir import Graph, Guard, Node, Origin, Symbolic, TensorType, ops, symbol
 from tf2ir.ir.dims import name_of
 from tf2ir.ir.frozen import frozen
+from tf2ir.ir.pieces import in_order
 from tf2ir.ir.shared_weights import shared_weights
 from tf2ir.ir.tensor_type import Array, DType, Shape
 
-_ELEMENTS_PER_CHUNK = 1 << 20
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 
 
@@ -62,14 +62,7 @@ def dense(array: Array) -> Iterator[str]:
         yield f"dense<{json.dumps(array.tolist())}>"
     else:
         yield 'dense<"0x'
-        chunks = np.nditer(
-            array,
-            ["external_loop", "buffered"],
-            op_dtypes=[array.dtype.newbyteorder("<")],
-            order="C",
-            buffersize=min(array.size, _ELEMENTS_PER_CHUNK),
-        )
-        yield from (np.asarray(chunk).tobytes().hex() for chunk in chunks)
+        yield from (block.hex() for block in in_order([array]))
         yield '">'
 
 

@@ -65,23 +65,28 @@ class Weights:
 
 
 class _StepLane(Lane):
-    """Records the calls of all steps at once. An array of three axes has an item for each step."""
+    """Records the calls of all steps at once."""
 
     def __init__(self) -> None:
         super().__init__(is_alone=True)
         self.columns: list[Iterable[Work]] = []
 
     def call(self, function: Callable[..., object], *arguments: Any, out: Array, **options: object) -> Array:
+        """The same call in each step."""
+        self.columns.append(repeat(bound(function, *arguments, out=out, **options)))
+        return out
+
+    def by_step(self, function: Callable[..., object], *arguments: Array, out: Array) -> Array:
+        """A call in which an array of three axes has an item for each step."""
         arrays = (*arguments, out)
         if all(x.ndim < 3 for x in arrays):
-            self.columns.append(repeat(bound(function, *arguments, out=out, **options)))
-        else:
-            self.columns.append(map(partial, repeat(function), *(x if x.ndim == 3 else repeat(x) for x in arrays)))
+            return self.call(function, *arguments, out=out)
+        self.columns.append(map(partial, repeat(function), *(x if x.ndim == 3 else repeat(x) for x in arrays)))
         return out
 
     def dot(self, weights: Array, x: Array, out: Array) -> Array:
         """With a depth of 1, `dot` would scale by a scalar, and 0 would hide a NaN."""
-        return self.call(np.ndarray.dot if weights.shape[1] > 1 else np.matmul, weights, x, out=out)
+        return self.by_step(np.ndarray.dot if weights.shape[1] > 1 else np.matmul, weights, x, out=out)
 
     def activated(self, name: str, x: Array, out: Array) -> Array:
         if name == "hard_sigmoid_fifth":
@@ -125,7 +130,7 @@ class Steps:
         if self._is_stacked:
             return self._lane.dot(self._weights.stacked, self._factors[:-1], out)
         self._lane.dot(self._weights.of_state[0], self._states[:-1], out)
-        return self._lane.call(np.add, out, self._sums[:, : len(out)], out=out)
+        return self._lane.by_step(np.add, out, self._sums[:, : len(out)], out=out)
 
     def _open(self, gates: Array) -> np.ufunc:
         """Turns sums into gates, and gives the function that applies one."""
@@ -137,7 +142,8 @@ class Steps:
 
     def _rnn(self) -> None:
         total = self._total(self._buffer(self._weights.units, self._batch))
-        self._lane.call(np.positive, self._lane.activated(self._op.activations[0], total, total), out=self._states[1:])
+        self._lane.activated(self._op.activations[0], total, total)
+        self._lane.by_step(np.positive, total, out=self._states[1:])
 
     def _lstm(self) -> None:
         lane, units, peepholes = self._lane, self._weights.units, self._weights.peepholes
@@ -162,7 +168,7 @@ class Steps:
         if peepholes is not None:
             peep(output_gate, 1)
             self._open(output_gate)
-        lane.call(through, lane.activated(self._op.activations[2], memory, new), output_gate, out=self._states[1:])
+        lane.by_step(through, lane.activated(self._op.activations[2], memory, new), output_gate, out=self._states[1:])
 
     def _gru(self) -> None:
         lane, weights, units = self._lane, self._weights, self._weights.units
@@ -171,17 +177,17 @@ class Steps:
         self._total(gates if weights.late_bias is None else work)
         through = self._open(gates)
         if weights.late_bias is None:
-            lane.dot(weights.of_state[1], lane.call(through, before, reset, out=reset), new)
+            lane.dot(weights.of_state[1], lane.by_step(through, before, reset, out=reset), new)
         else:
             self._sums[:, :units] = weights.late_bias[:, None]
             lane.call(through, new, reset, out=new)
-        lane.activated(self._op.activations[1], lane.call(np.add, new, self._sums[:, -units:], out=new), new)
+        lane.activated(self._op.activations[1], lane.by_step(np.add, new, self._sums[:, -units:], out=new), new)
         if weights.has_divisors:
-            lane.call(np.divide, lane.call(np.subtract, before, new, out=reset), update, out=reset)
+            lane.call(np.divide, lane.by_step(np.subtract, before, new, out=reset), update, out=reset)
         else:
-            lane.call(np.multiply, update, before, out=reset)
+            lane.by_step(np.multiply, update, before, out=reset)
             lane.call(np.multiply, elementwise.subtract(lane, update, 1, update), new, out=new)
-        lane.call(np.add, reset, new, out=self._states[1:])
+        lane.by_step(np.add, reset, new, out=self._states[1:])
 
     def run(self, x: Array, mask: Array | None, steps: Array, state: Sequence[Array]) -> None:
         """Fills `steps` with each hidden state, and carries `state` to the end. Sequences are in the steps' order."""

@@ -61,7 +61,8 @@ def test_recurrent_layers(cell, attributes, is_large, monkeypatch):
     graph = recurrent(cell, units=5, **attributes)
     program = tf2ir.compile(graph, 2)
     work = []
-    for steps, batch, gain in [(7, 3, 1), (6, 1, 1), (0, 2, 1), (3, 0, 1), (4, 2, 300), (5, 3, 1), (2, 5, 1)]:
+    runs = [(7, 3, 1), (6, 1, 1), (0, 2, 1), (3, 0, 1), (4, 2, 300), (3, 2600, 1), (5, 3, 1), (2, 5, 1)]
+    for steps, batch, gain in runs:
         work.append(random_feeds(graph, t=steps, n=batch))
         work[-1]["x"] *= gain
     work[-1]["x"][0, :2, 0] = np.inf, np.nan

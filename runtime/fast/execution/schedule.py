@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.runtime.fast.execution.calls import Work, assign, bound
 from tf2ir.runtime.fast.execution.memory import HUGE_PAGE, aligned_bytes, bytes_for, span_of, typed
-from tf2ir.runtime.fast.execution.thread_pool import AbandonedError, run_together, stay_awake
+from tf2ir.runtime.fast.execution.thread_pool import AbandonedError, Signals, run_together
 
 MAX_LEAD = 16
 """A thread waits for steps this far behind it in any case, which bounds the search for clashes."""
@@ -94,8 +93,7 @@ class Lane:
         return typed(self._scratch[self.scratch_used - size :], shape, dtype)
 
 
-def _wait(signals: SimpleQueue[bool]) -> None:
-    stay_awake(lambda: not signals.empty())
+def _wait(signals: Signals) -> None:
     if not signals.get():
         raise AbandonedError
 
@@ -107,7 +105,7 @@ class Schedule:
         self.lanes = [Lane(threads == 1) for _ in range(threads)]
         self._sides: list[Side | None] = []
         pairs = list(itertools.permutations(self.lanes, 2))
-        self._signals: dict[tuple[Lane, ...], SimpleQueue[bool]] = {pair: SimpleQueue() for pair in pairs}
+        self._signals: dict[tuple[Lane, ...], Signals] = {pair: Signals() for pair in pairs}
         self._awaited: dict[tuple[Lane, ...], int] = dict.fromkeys(pairs, -1)
 
     def lanes_of(self, side: Side | None) -> list[Lane]:

@@ -7,7 +7,7 @@ written in C: `Event` and `Thread.start` are Python, and an interrupt inside the
 import _thread
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
@@ -20,22 +20,35 @@ from tf2ir.runtime.fast.execution.interrupts import with_cleanup
 from tf2ir.runtime.fast.execution.numpy_settings import with_plan_settings
 from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
 
-POLLS = 6
-"""A thread looks for its signal this often before it sleeps, since most waits are shorter than waking up takes."""
-
-_PASTIME = np.ones(2000)
-"""Its sine fills about 20 microseconds between two looks, and leaves the interpreter's lock to the other threads."""
+LOOKS = (120, 8000)
+"""A thread looks for its signal for about 0.2 ms before it sleeps, since waking up takes longer than most waits."""
 
 
 class AbandonedError(Exception):
     """Ends a job because another has failed."""
 
 
-def stay_awake(is_ready: Callable[[], bool]) -> None:
-    for _ in range(POLLS):
-        if is_ready():
-            return
-        np.sin(_PASTIME)
+class Signals:
+    """A queue whose one reader stays awake for a while, without the interpreter's lock.
+
+    It looks for a true element in rows that all repeat one byte, which `put` sets. NumPy leaves each row at its first
+    true element, and the remaining rows give the writer time to let go of the lock. Only the queue is relied on.
+    """
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[bool] = SimpleQueue()
+        self._hint = bytearray(1)
+        self._looks = np.ndarray(LOOKS, bool, self._hint, 0, (0, 0))
+
+    def put(self, signal: bool) -> None:
+        self._queue.put(signal)
+        self._hint[0] = 1
+
+    def get(self) -> bool:
+        self._hint[0] = 0
+        if self._queue.empty():
+            np.logical_or.reduce(self._looks, 1)
+        return self._queue.get()
 
 
 class _Helper:
@@ -57,11 +70,11 @@ def _serve(orders: SimpleQueue[object], ended: SimpleQueue[None], handle: weakre
         work()
         _IDLE.append(helper)
         del order, helper, work  # A sleeping thread would keep its plan's buffers, and its own handle.
-        done.put(None)
+        done.put(True)
     ended.put(None)
 
 
-def _hand_over(work: Work, done: SimpleQueue[None]) -> None:
+def _hand_over(work: Work, done: Signals) -> None:
     try:
         helper = _IDLE.pop()
     except IndexError:
@@ -92,7 +105,7 @@ def run_together(jobs: Sequence[Work], abandon: Work) -> None:
         jobs[0]()
         return
     errors: list[BaseException] = []
-    done: SimpleQueue[None] = SimpleQueue()
+    done = Signals()
     # A helper has its job's lock while it works. By taking that, the caller waits for the job or calls it off.
     claims = [RLock() for _ in jobs[1:]]
 
@@ -111,7 +124,6 @@ def run_together(jobs: Sequence[Work], abandon: Work) -> None:
         with suppress(AbandonedError):
             jobs[0]()
         for _ in claims:
-            stay_awake(lambda: not done.empty())
             done.get()
         claims.clear()
 

@@ -184,7 +184,7 @@ def test_an_interrupt_at_any_bytecode_leaves_all_as_it_was(fails, monkeypatch):
     monkeypatch.setattr(batches, "MIN_THREADED_NANOSECONDS", 0)
     monkeypatch.setattr(batches, "MIN_THREADED_LAYER_NANOSECONDS", 0)
     monkeypatch.setattr("tf2ir.runtime.fast.execution.step.MIN_SHARE_NANOSECONDS", 1e-3)
-    monkeypatch.setattr(thread_pool, "POLLS", 0)
+    monkeypatch.setattr(thread_pool, "LOOKS", (1, 1))
     b = Builder()
     x = b.input("x", np.float32, X.shape)
     y = b.apply(tf2ir.ir.ops.Gather(0), b.dot(b.elementwise("abs", x), x), b.input("i", np.int32, [1]))

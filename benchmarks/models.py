@@ -84,8 +84,12 @@ def measure(options, case, ours):
     tf2ir.save(graph, ours)
     kind, wanted = kind_of(graph), tf2ir.run(graph, feeds)
 
+    # One step of rounding can swap two of a quantized detector's boxes.
+    may_swap = kind != "float" and any(isinstance(node.op, ops.NonMaxSuppression) for node in all_nodes(graph))
+    ordered = partial(np.sort, axis=None) if may_swap else np.asarray
+
     def is_right(load):
-        return agrees(load()(), wanted.values(), kind, case.tolerance)
+        return agrees(map(ordered, load()()), map(ordered, wanted.values()), kind, case.tolerance)
 
     loaders = {
         "numpy": lambda: partial(tf2ir.compile(graph, threads), feeds),

@@ -7,7 +7,7 @@ import pytest
 from tf2ir.frontend.options import Options
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, Signature, Tensor
-from tf2ir.ir import dims
+from tf2ir.ir import dims, tensor_type
 from tf2ir.wire.tensorflow_schema import message_class
 
 FLOAT = {"type": 1}
@@ -67,7 +67,8 @@ def lines_run(model, options):
         count += 1
         return trace
 
-    for function in vars(dims).values():  # Otherwise the second run would find the first one's sizes.
+    # Otherwise the second run would find the first one's sizes and shapes.
+    for function in (*vars(dims).values(), *vars(tensor_type).values()):
         if hasattr(function, "cache_clear"):
             function.cache_clear()
     before = sys.gettrace()

@@ -107,6 +107,7 @@ DIVISION = case(
 BOOLS = case(lambda b, x, y: b.elementwise("equal", x, y), (bool, [9]), (bool, [9]))
 NO_BOX = suppression([[0, 0, 1, 1], [5, 5, 6, 6]], most=0)
 SOFTPLUS_TAIL = case(applied("softplus", "log"), [2], feeds=floats(-9, -14))
+LOW_SCORE = case(lambda b, x: b.softmax(x, 0, log=True), [3], feeds=floats(60, 0, -90))
 INT32_IMAGE = ("int32", [1, 2, 2, 1])
 LARGE_PIXELS = {"x0": 2**30 + np.arange(1, 5, dtype="i4").reshape(1, 2, 2, 1)}
 
@@ -154,6 +155,7 @@ OPENVINO = {
 
 OPENCV = {
     "precise_softplus": SOFTPLUS_TAIL,
+    "spell_out_log_softmax": LOW_SCORE,
     "name_cell_outputs": case(last_memory, [4, 2, 3], tolerance=1e-4),
     "copy_loop_operands": case(
         two_countdowns,
@@ -191,6 +193,7 @@ OPENCV = {
 
 TRACT = {
     "precise_softplus": SOFTPLUS_TAIL,
+    "spell_out_log_softmax": LOW_SCORE,
     "flip_reversed_layers": layer("gru", reverse=True),
     "second_feature": layer("gru", features=1, reset_after=True),
     "gather_for_int32_resize": case(

@@ -61,7 +61,7 @@ def after_zero_taps(
 
     def repair(_: Array, out: Array) -> None:
         if not math.isfinite(elements.dot(elements)):
-            tile.recompute(~np.isfinite(out).all(-1), out)
+            tile.recompute(np.asarray(~np.isfinite(out).all(-1)), out)
 
     lane.call(repair, tile.data, out=out)
 

@@ -106,7 +106,8 @@ def _by_terms(
 
 def _tile_rows(epilogue: Epilogue, x: Array, slides: Sequence[AxisWindow]) -> float:
     *_, width, outputs = epilogue.out.shape
-    return CACHES_PER_TILE * TILE_ELEMENTS / width / (outputs + x.shape[-1] * slides[0].stride * slides[1].taps)
+    elements = int(width * (outputs + x.shape[-1] * slides[0].stride * slides[1].taps))
+    return CACHES_PER_TILE * TILE_ELEMENTS / elements
 
 
 def _in_bands(

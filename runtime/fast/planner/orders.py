@@ -66,8 +66,8 @@ def _gains(layers: Sequence[list[Node]], may_approximate: Callable[[Node], bool]
         if isinstance(op, ops.Conv) and max(_width(head), _width(head.operands[0])) < MIN_WIDTH:
             gains[head] = 0  # It is never chosen, but a wider layer may follow it.
         elif isinstance(op, ops.Conv):
-            shapes = (static_shape(x.shape) for x in (head.operands[1], head))
-            gain = conv.planar_gain(op, *shapes, may_approximate(head)) - LAYER_NANOSECONDS
+            kernel, shape = static_shape(head.operands[1].shape), static_shape(head.shape)
+            gain = conv.planar_gain(op, kernel, shape, may_approximate(head)) - LAYER_NANOSECONDS
             if gain < -TRANSPOSE_NANOSECONDS * static(head.type.size + head.operands[0].type.size) - LAYER_NANOSECONDS:
                 continue
             gains[head] = gain

@@ -12,7 +12,7 @@ from tests.support.random_ir import ALL_KINDS, RandomGraph
 from tf2ir.ir import Builder, Window, ops
 from tf2ir.ir.ops.arithmetic import FUNCTIONS
 from tf2ir.ir.window import data_layout, kernel_layout
-from tf2ir.runtime.fast.kernels import conv, winograd_choice
+from tf2ir.runtime.fast.kernels import conv, matmul, winograd_choice
 from tf2ir.runtime.fast.planner import orders
 from tf2ir.runtime.reference import interpret
 
@@ -237,6 +237,7 @@ def test_random_graphs(tuning):
         ("im2col", 28, (3, 3, 32, 64), 1, {"strides": (2, 2)}),
         ("wide im2col", 64, (3, 3, 3, 3), 1, {"pads": [(1, 1)] * 2}),
         ("planar conv", 40, (9, 9, 32, 3), 1, {"pads": [(4, 4)] * 2, "strides": (2, 1), "dilations": (1, 2)}),
+        ("planar depthwise", 96, (3, 3, 1, 16), 16, {"pads": [(1, 1)] * 2}),
         ("grouped im2col", 14, (3, 3, 4, 32), 8, {}),
         ("winograd", 28, (3, 3, 128, 128), 1, {"pads": [(1, 1)] * 2}),
         ("depthwise", 28, (3, 3, 1, 96), 96, {"strides": (2, 2)}),
@@ -245,7 +246,11 @@ def test_random_graphs(tuning):
         ("by phase", 14, (4, 4, 16, 16), 1, {"pads": [(2, 2)] * 2, "input_dilations": (2, 2)}),
     ],
 )
-def test_each_conv_kernel_is_chosen_for_a_real_shape(kernel, side, weights, groups, window):
+def test_each_conv_kernel_is_chosen_for_a_real_shape(kernel, side, weights, groups, window, monkeypatch):
+    if kernel.startswith("planar"):
+        monkeypatch.setattr(matmul, "blas_has_small_kernels", lambda: True)
+    else:  # With AVX-512, planar rows would take some of these.
+        monkeypatch.setattr(orders, "MIN_WIDTH", 1000)
     b = Builder()
     x = b.input("x", np.float32, [1, side, side, weights[2] * groups])
     constant = b.constant(np.random.default_rng(0).normal(size=weights), np.float32)

@@ -1,13 +1,12 @@
 """Layout normalisation, decided once for the whole graph as a minimum cut."""
 
 from functools import partial
-from itertools import starmap
 
-from tf2ir.ir import Graph, Node, ops
+from tf2ir.ir import Graph, ops
 from tf2ir.ir.errors import UsageError
 from tf2ir.ir.rewriting import map_bodies
 from tf2ir.passes.constants import fold_constants
-from tf2ir.passes.layout.choices import LayoutChoices, LayoutCost, Variant, elements, spatial_variant, unchanged
+from tf2ir.passes.layout.choices import LayoutChoices, LayoutCost, elements, spatial_variant, unchanged
 from tf2ir.passes.layout.edges import transpose_outside
 from tf2ir.passes.layout.kernels import checked_kernel_layout, with_kernel_layout
 from tf2ir.passes.layout.rebuild import rebuild
@@ -50,10 +49,9 @@ def _normalize(graph: Graph, channels_first: bool, op_cost: LayoutCost | None) -
         plans = [LayoutChoices(graph, channels_first, op_cost, through_swaps=True)]
         if not all(roles.is_a_layout(value.shape) for value, roles in plans[0].roles.items()):
             plans.insert(0, LayoutChoices(graph, channels_first, op_cost))
-        choices = [(plan, plan.cheapest()) for plan in plans]
-        if choices[0][1] == choices[-1][1] and not any(plan.flattened for plan in plans):
-            del choices[1:]
-        best = min(starmap(_apply_plan, choices), key=_cost)
+            if plans[0].variants == plans[1].variants and not plans[0].flattened:
+                del plans[1]
+        best = min(map(_apply_plan, plans), key=_cost)
         if in_layout and _cost(best) >= cost:
             return graph
         if not cost[0]:
@@ -61,7 +59,8 @@ def _normalize(graph: Graph, channels_first: bool, op_cost: LayoutCost | None) -
         graph = best
 
 
-def _apply_plan(plan: LayoutChoices, variants: dict[Node, Variant]) -> Graph:
+def _apply_plan(plan: LayoutChoices) -> Graph:
+    variants = plan.cheapest()
     distinct = len(set(plan.views.values())) == len(plan.views)
     if distinct and all(variant == unchanged(node) for node, variant in variants.items()):
         return plan.graph

@@ -200,6 +200,7 @@ def _hinted_roles(order: Order) -> Roles | None:
 _BATCH, _CHANNELS, _SPATIAL = range(3)
 
 
+@lru_cache(1024)
 def _regroup(roles: Roles, source: Shape, target: Shape) -> Roles | None:
     """Carry roles through a reshape that splits and merges axes only within a run."""
     runs = sorted((axes, role) for role, run in enumerate(roles) if (axes := long_axes(source, run)))

@@ -19,7 +19,7 @@ WeightCache: TypeAlias = WeakValueDictionary[Hashable, Array]
 TILE_ELEMENTS = 1 << 18
 """About this many elements are worked on at a time, so that they stay in a core's own cache between calls."""
 
-MIN_SHARE_NANOSECONDS = 9_000
+MIN_SHARE_NANOSECONDS = 11_000
 """Less work for each NumPy call is not worth a thread. Threads that meet at the interpreter's lock go to sleep."""
 
 ELEMENT_NANOSECONDS = 0.1

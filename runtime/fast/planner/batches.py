@@ -16,7 +16,7 @@ CHUNK_ELEMENTS = 1 << 20
 """A chunk holds as many items as keep its largest value to about this size."""
 
 MIN_THREADED_NANOSECONDS = 400_000
-MIN_THREADED_LAYER_NANOSECONDS = 40_000
+MIN_THREADED_LAYER_NANOSECONDS = 55_000
 """Below these, in all and for the average layer, threads lose more in waiting than they gain."""
 
 

@@ -40,7 +40,7 @@ READERS = [
         "TFLite", _is_tflite, "tf2ir.frontend.tflite.reader:TfLiteReader", ("tag", "use_default", "ignore_default")
     ),
     SourceFormat("Keras", is_keras_file, "tf2ir.frontend.keras.reader:open_keras", ("use_default", "ignore_default")),
-    SourceFormat("TensorFlow", lambda source: True, "tf2ir.frontend.tf_graph.reader:TensorFlowReader"),
+    SourceFormat("TensorFlow", lambda source: True, "tf2ir.frontend.tf_graph.opening:open_tensorflow"),
 ]
 """The first format that recognises a source reads it."""
 

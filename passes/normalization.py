@@ -3,12 +3,13 @@
 Every framework writes them differently, so the arithmetic is multiplied out and the polynomials are compared.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from tf2ir.ir import Graph, Node, ops, rewrite
 from tf2ir.ir.dims import product
+from tf2ir.ir.frozen import frozen
 from tf2ir.ir.ops.base import permute
 from tf2ir.ir.patterns import anything, op, scalar
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
@@ -29,7 +30,7 @@ _X = anything()
 _SQUARE = _X * _X | op("pow", _X, 2)
 
 
-@dataclass
+@frozen(eq=False)
 class _Statistics:
     x: Node
     axes: tuple[int, ...]

@@ -33,9 +33,9 @@ def open_keras(source: str | os.PathLike[str], options: Options) -> Reader:
         from tf2ir.frontend.keras.loading import load_subclassed
 
         model = load_subclassed(saved, custom)
-    from tf2ir.frontend.tf_graph.reader import TensorFlowReader
+    from tf2ir.frontend.tf_graph.opening import open_tensorflow
 
-    return TensorFlowReader(model, options)
+    return open_tensorflow(model, options)
 
 
 def _read(path: Path, custom: CustomObjects) -> Saved:

@@ -13,8 +13,7 @@ from tf2ir.frontend.tf_graph.diagnostics.diagnosis import against_randomness, un
 from tf2ir.frontend.tf_graph.importer import Translation
 from tf2ir.frontend.tf_graph.node_details import outermost_bodies, show_attributes
 from tf2ir.frontend.tf_graph.rank_guesses import guess_ranks, is_setting
-from tf2ir.frontend.tf_graph.sources import load_model
-from tf2ir.frontend.tf_graph.sources.model import Endpoint, NodeDef, Tensor, choose_signature
+from tf2ir.frontend.tf_graph.sources.model import Endpoint, Model, NodeDef, Tensor, choose_signature
 from tf2ir.frontend.tf_graph.sources.structure import (
     IDENTITY_OPS,
     LOOKUP_OPS,
@@ -43,9 +42,8 @@ _ROLES: dict[str, Role] = {
 class TensorFlowReader(Reader):
     runtime = "TensorFlow"
 
-    def __init__(self, source: object, options: Options) -> None:
-        self._source = source
-        self._model = model = load_model(source, options=options)
+    def __init__(self, source: object, model: Model) -> None:
+        self._source, self._model = source, model
         self.label, self.format, self.tags = model.label, model.format, model.tags
 
     def attempt(self, options: Options) -> Attempt:

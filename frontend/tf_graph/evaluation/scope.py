@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias, TypeVar
 
 from tf2ir.frontend.building.control.regions import Failure, Region, Value
@@ -12,11 +12,12 @@ from tf2ir.frontend.tf_graph.evaluation.flat_graph import describe
 from tf2ir.frontend.tf_graph.evaluation.frames import Loop
 from tf2ir.frontend.tf_graph.sources.model import NodeDef, Tensor
 from tf2ir.ir.errors import ConversionError, blaming
+from tf2ir.ir.frozen import frozen
 
 T = TypeVar("T")
 
 
-@dataclass(eq=False)
+@frozen(eq=False)
 class Scope:
     """A branch has a `side`, and an iteration has a `loop`. `label` names the outermost loop or branch around it."""
 

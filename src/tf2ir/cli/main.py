@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 import tf2ir
@@ -91,7 +92,8 @@ def _fail(message: str, status: int) -> int:
 
 def _parser(chosen: list[str]) -> argparse.ArgumentParser:
     """The parser, with the flags of the chosen command only: the others' modules stay unimported."""
-    raw = argparse.RawDescriptionHelpFormatter
+    # Each new flag makes a formatter, which would import `shutil` to measure the terminal. Only help needs that.
+    raw = partial(argparse.RawDescriptionHelpFormatter, width=80)
     parser = argparse.ArgumentParser("tf2ir", description=tf2ir.__doc__, epilog=EXAMPLES, formatter_class=raw)
     parser.add_argument("--version", action="version", version=f"tf2ir {tf2ir.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -103,4 +105,6 @@ def _parser(chosen: list[str]) -> argparse.ArgumentParser:
             module.add_arguments(command)
             command.add_argument("-v", "--verbose", action="count", help="report each step and its time")
             command.set_defaults(main=module.main)
+    for each in (parser, *commands.choices.values()):
+        each.formatter_class = argparse.RawDescriptionHelpFormatter
     return parser

@@ -15,6 +15,11 @@ from tf2ir.passes.bounds import bounds
 EXACT_UP_TO: dict[DType, int] = {np.dtype(np.float32): 2**24, np.dtype(np.float64): 2**53}
 
 
+def exact_float(largest: float) -> DType | None:
+    """The narrowest float that holds each whole number up to this one."""
+    return next((dtype for dtype, limit in EXACT_UP_TO.items() if largest < limit), None)
+
+
 def _narrowest(x: Node) -> Node:
     """The integer from which `x` was widened."""
     while x.kind == "cast" and x.operands[0].dtype.kind in "iu" and np.can_cast(x.operands[0].dtype, x.dtype):

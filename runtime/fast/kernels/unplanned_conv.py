@@ -11,7 +11,7 @@ from tf2ir.ir import ops
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.tensor_type import Array, static_shape
 from tf2ir.ir.window import Window, data_layout, kernel_layout, reorder
-from tf2ir.passes.decompose.exact_sums import EXACT_UP_TO
+from tf2ir.passes.decompose.exact_sums import exact_float
 from tf2ir.runtime.fast.execution.memory import view_as
 from tf2ir.runtime.fast.execution.step import TILE_ELEMENTS, extent, regions
 from tf2ir.runtime.fast.kernels.windows import real_elements
@@ -33,8 +33,7 @@ def conv(op: ops.Conv, data: Array, kernel: Array) -> Array:
         return windows.conv(op, data, kernel)
     if dtype.kind != "f":
         depth = kernel.size // kernel.shape[op.kernel_layout.index("O")]
-        largest = depth * _magnitude(data) * _magnitude(kernel)
-        if (exact := next((wide for wide, limit in EXACT_UP_TO.items() if largest < limit), None)) is None:
+        if (exact := exact_float(depth * _magnitude(data) * _magnitude(kernel))) is None:
             return windows.conv(op, data, kernel)
         sums = conv(replace(op, dtype=exact), data, kernel)
         return sums.astype(np.int64).astype(dtype, copy=False)  # Only integers wrap.

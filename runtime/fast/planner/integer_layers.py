@@ -1,14 +1,13 @@
 """Rules that take integer convs, dense layers and averages through floats, which have fast kernels, exactly."""
 
-from functools import cached_property
-
 import numpy as np
 
 from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir.frozen import cached_property
 from tf2ir.ir.terms import traced
 from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose import Lowering, Rule
-from tf2ir.passes.decompose.exact_sums import EXACT_UP_TO, as_floats, centring, float_op, largest_sum
+from tf2ir.passes.decompose.exact_sums import as_floats, centring, exact_float, float_op, largest_sum
 from tf2ir.runtime.fast.kernels.rescaling import rescaling
 from tf2ir.runtime.fast.kernels.winograd_choice import are_whole
 from tf2ir.runtime.reference.quantized import float_taps, tenth_taps
@@ -31,8 +30,7 @@ def _layer(b: IntegerLowering, op: ops.Conv | ops.Dot, result: TensorType, data:
     if data.dtype.kind == "f":
         return None
     largest = largest_sum(op, data, weights)
-    dtype = next((dtype for dtype, limit in EXACT_UP_TO.items() if largest < limit), None)
-    if dtype is None:
+    if (dtype := exact_float(largest)) is None:
         return None
     (integers, *zero), _, _ = centring(data)
     steps = b.steps.get((integers, zero[0].scalar if zero else 0))

@@ -41,6 +41,10 @@ class Constant(_Leaf):
         view.setflags(write=False)
         object.__setattr__(self, "value", view)
 
+    def __reduce__(self) -> tuple[type["Constant"], tuple[Array]]:
+        """Pickle would give back an array that can be written, which the NumPy runtime takes for no constant."""
+        return Constant, (self.value,)
+
     def infer(self, operands: Sequence[TensorType], guards: Guards) -> TensorType:
         return _array_type(self.value.dtype, self.value.shape)
 

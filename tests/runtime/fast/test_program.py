@@ -63,6 +63,13 @@ def test_a_used_program_goes_to_a_process_pool():
     assert len(pickle.dumps(program)) < len(pickle.dumps(graph)) + 200
 
 
+def test_a_pickled_program_keeps_its_kernels():
+    b = Builder()
+    graph = b.finish({"y": b.dot(b.input("x", np.float32, [3, 4]), b.constant(np.tri(4), np.float32))})
+    program = pickle.loads(pickle.dumps(tf2ir.compile(graph), protocol=4))
+    assert [layer.kernel for layer in program.profile(random_feeds(graph, 0))] == ["matmul"]
+
+
 @pytest.mark.parametrize("batch", [0, 1, 2, 5, 17])
 @pytest.mark.parametrize("mixing", ["none", "mean", "reverse", "flatten", "transpose", "per_item_constant", "sizes"])
 def test_a_batch_is_split_only_where_its_items_stay_apart(batch, mixing, tuning):

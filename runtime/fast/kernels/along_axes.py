@@ -1,20 +1,28 @@
 """Ops along whole axes. Sums are products with a vector of ones, which BLAS does faster than NumPy's own loops."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tf2ir.ir import ops
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Array
+from tf2ir.runtime.fast.execution.blas import blas_has_small_kernels
 from tf2ir.runtime.fast.execution.memory import aligned_copy
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Step
-from tf2ir.runtime.fast.kernels import elementwise
+from tf2ir.runtime.fast.kernels import elementwise, matmul
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 
 MAX_SUMMED_LENGTH = 1 << 13
 """Along a longer axis, a sum in single precision would lose digits."""
+
+MAX_SQUARED_LENGTH = 48
+"""Up to this length, a pass that squares costs less than the start of a product for each row."""
+
+MAX_REPEATED_LENGTH, MIN_REPEATED_ROWS = 128, 256
+"""For rows so short and so many, a product repeats a value along each faster than NumPy's iterator does."""
 
 MIN_ROW_LENGTH = 16
 """Shorter rows are transposed, so that NumPy's loops run across them."""
@@ -59,22 +67,39 @@ def reduce(step: Step, epilogue: Epilogue, op: ops.Reduce, x: Array) -> str:
 
 def normalize(step: Step, epilogue: Epilogue, op: ops.Norm, x: Array) -> str:
     is_short = max(x.shape[axis] for axis in op.axes) <= MAX_SUMMED_LENGTH
-    for lane, tile, source in _tiles(step.with_calls(4), epilogue, x, op.axes, 8):
+    # Even short calls are shared, since the layers on both sides divide the same rows, and threads then need not meet.
+    for lane, tile, source in _tiles(replace(step, calls=1), epilogue, x, op.axes, 8):
         result = tile.buffer(lane)
         if not is_short:
             tile.finish(lane, lane.call(elementwise.evaluate_into, op, source, out=result))
             continue
         moment = lane.scratch([1 if axis in op.axes else n for axis, n in enumerate(source.shape)], x.dtype)
         if isinstance(op, ops.Normalize):
-            source = lane.call(np.subtract, source, _sum(lane, source, op.axes, True, moment), out=result)
-        if op.axes == (x.ndim - 1,):
+            source = broadcasting(lane, np.subtract, source, _sum(lane, source, op.axes, True, moment), result)
+        if op.axes == (x.ndim - 1,) and x.shape[-1] > MAX_SQUARED_LENGTH:
             lane.call(np.matmul, source[..., None, :], source[..., None], out=moment[..., None])
             elementwise.divide(lane, moment, moment, x.shape[-1])
         else:
             _sum(lane, lane.call(np.square, source, out=lane.scratch(result.shape, x.dtype)), op.axes, True, moment)
         lane.call(np.sqrt, elementwise.add(lane, moment, moment, op.epsilon), out=moment)
-        tile.finish(lane, lane.call(np.divide, source, moment, out=result))
+        tile.finish(lane, broadcasting(lane, np.divide, source, moment, result))
     return op.mnemonic
+
+
+def broadcasting(lane: Lane, ufunc: np.ufunc, x: Array, values: Array, out: Array) -> Array:
+    """`ufunc(x, values)`, where `values` has been reduced along some axes."""
+    rows, length = values.size, x.shape[-1]
+    pays = 1 < length <= MAX_REPEATED_LENGTH and rows >= MIN_REPEATED_ROWS and blas_has_small_kernels()
+    if not pays or values.shape != (*x.shape[:-1], 1):
+        return lane.call(ufunc, x, values, out=out)
+    used = lane.scratch_used
+    # With a depth of 1, NumPy would not call BLAS.
+    pairs = lane.frames.setdefault(("pairs", rows, x.dtype), np.zeros((rows, 2), x.dtype))
+    lane.copy(values.reshape(rows), pairs[:, 0])
+    repeated = lane.scratch(x.shape, x.dtype)
+    matmul.multiply(lane, pairs, aligned_copy(np.ones((), x.dtype), (1, 2, length)), repeated.reshape(rows, length))
+    lane.scratch_used = used
+    return lane.call(ufunc, x, repeated, out=out)
 
 
 def folded(lane: Lane, ufunc: np.ufunc, x: Array, axis: int) -> Array:

@@ -9,13 +9,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tf2ir.ir import ops
 from tf2ir.ir.tensor_type import Array, static
-from tf2ir.runtime.fast.execution.memory import broadcast_view
-from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Step
-from tf2ir.runtime.fast.kernels.along_axes import folded
+from tf2ir.runtime.fast.execution.blas import blas_has_small_kernels
+from tf2ir.runtime.fast.execution.memory import broadcast_view, view_as
+from tf2ir.runtime.fast.execution.schedule import Lane
+from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Region, Step
+from tf2ir.runtime.fast.kernels import elementwise, matmul
+from tf2ir.runtime.fast.kernels.along_axes import broadcasting
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 
 MIN_ROWS = 64
-"""With fewer rows in a tile, BLAS would spend its time on packing the keys."""
+"""With fewer rows in a tile, BLAS would spend its time on fetching the keys."""
+
+MIN_PACKING_QUERIES = 32
+"""Fewer do not repay a copy of the keys."""
+
+PANEL_KEYS = 64
+
+MIN_TOTAL = 2.0**-32
+"""If a row's exponentials have a smaller sum, weights that matter may have underflowed."""
+
+LARGEST_GAIN = 2.0**16
+"""Weights whose sum is further from 1 are divided by it before they meet the values, which could leave their range."""
 
 
 def attention(
@@ -26,32 +40,94 @@ def attention(
     key, value = (broadcast_view(x, (*rows[:-1], *x.shape[-2:])) for x in (key, value))
     cost = math.prod(rows) * keys * ELEMENT_NANOSECONDS * (20 + (query.shape[-1] + value.shape[-1]) / 6)
     ones = np.ones((keys, 1), query.dtype)
-    for lane, region in step.with_calls(7).tiles(rows, max(TILE_ELEMENTS // keys, MIN_ROWS), cost):
+    packs = blas_has_small_kernels() and rows[-1] >= MIN_PACKING_QUERIES and query.shape[-1] > 1
+    size = max(TILE_ELEMENTS // (2 if packs else 1) // keys, MIN_ROWS)
+    heads = None
+    for lane, region in step.with_calls(7).tiles(rows, size, cost):
+        if heads is None or (heads.lane, heads.region) != (lane, region[:-1]):
+            heads = _Heads(lane, region[:-1], key, value, op.scale, packs)
+        lane.scratch_used = heads.scratch_used
         tile, queries = epilogue[region], query[region]
-        scores = lane.scratch((*queries.shape[:-1], keys), query.dtype)
-        if op.scale != 1:
-            queries = lane.call(np.multiply, queries, op.scale, out=lane.scratch(queries.shape, query.dtype))
-        lane.call(np.matmul, queries, key[region[:-1]], out=scores)
+        scores = heads.scores(queries)
         modifiers = [
             x[tuple(slice(None) if n == 1 else part for n, part in zip(x.shape, region, strict=False))] for x in others
         ]
-        masks = [x for x in modifiers if x.dtype == bool]
         if op.causal:
-            masks.append(_causal_mask(region[-1], keys, static(op.offset)))
-        if masks:
-            lane.call(_hide, op, *masks, out=scores)
-        for bias in modifiers:
-            if bias.dtype != bool:
-                lane.call(np.add, scores, bias, out=scores)
-        lane.call(np.subtract, scores, folded(lane, np.maximum, scores, scores.ndim - 1), out=scores)
+            modifiers.append(_causal_mask(region[-1], keys, static(op.offset)))
+        if modifiers:
+            lane.call(_modify, op, *modifiers, out=scores)
         lane.call(np.exp, scores, out=scores)
         totals = lane.call(np.matmul, scores, ones, out=lane.scratch((*scores.shape[:-1], 1), scores.dtype))
-        if masks and op.zero_masked:
+        lane.call(_keep_in_range, op, totals, queries, key[region[:-1]], *modifiers, out=scores)
+        if op.zero_masked and (masks := [x for x in modifiers if x.dtype == bool]):
             lane.call(_zero_hidden, *masks, out=scores)
             lane.call(_spare_empty_rows, *masks, out=totals)
-        result = lane.call(np.matmul, scores, value[region[:-1]], out=tile.buffer(lane))
-        tile.finish(lane, lane.call(np.divide, result, totals, out=result))
+        result = heads.weighted_values(scores, tile.buffer(lane))
+        tile.finish(lane, broadcasting(lane, np.divide, result, totals, result if tile.links else tile.out))
     return "tiled attention"
+
+
+class _Heads:
+    """The keys and values of some heads. With `packs`, a thread copies them once for the small kernels of BLAS."""
+
+    def __init__(self, lane: Lane, region: Region, key: Array, value: Array, scale: float, packs: bool) -> None:
+        self.lane, self.region = lane, region
+        self._key, self._value, self._scale = key[region], value[region], scale
+        self._panels = self._scaled_panels() if packs else []
+        if packs and key.shape[-1] > 2 * PANEL_KEYS and not self._value.flags.c_contiguous:
+            self._value = lane.copy(self._value, lane.scratch(self._value.shape, value.dtype))
+        self.scratch_used = lane.scratch_used
+
+    def _scaled_panels(self) -> list[tuple[slice, Array]]:
+        *leading, depth, keys = self._key.shape
+        memory = self.lane.scratch((keys, self._key.size // keys), self._key.dtype)
+        whole, found = keys // PANEL_KEYS * PANEL_KEYS, []
+        for part, width in ((slice(0, whole), PANEL_KEYS), (slice(whole, keys), keys - whole)):
+            if part.stop > part.start:
+                source = view_as(self._key[..., part], *leading, depth, -1, width).swapaxes(-2, -3)
+                found.append((part, self.lane.copy(source, memory[part].reshape(source.shape))))
+        if self._scale != 1:
+            elementwise.multiply(self.lane, memory, memory, self._scale)
+        return found
+
+    def scores(self, queries: Array) -> Array:
+        lane = self.lane
+        out = lane.scratch((*queries.shape[:-1], self._key.shape[-1]), queries.dtype)
+        for part, panels in self._panels:
+            matmul.multiply(lane, queries, panels, out[..., part])
+        if self._panels:
+            return out
+        if self._scale != 1:
+            queries = elementwise.multiply(lane, lane.scratch(queries.shape, queries.dtype), queries, self._scale)
+        return lane.call(np.matmul, queries, self._key, out=out)
+
+    def weighted_values(self, weights: Array, out: Array) -> Array:
+        matmul.multiply(self.lane, weights, self._value[..., None, :, :], out)
+        return out
+
+
+def _keep_in_range(op: ops.Attention, totals: Array, query: Array, key: Array, *modifiers: Array, out: Array) -> None:
+    """Mend the weights and their totals in the rare tile whose scores are far from 0.
+
+    Any other saves the two passes that find and subtract each row's largest score, and the rounding of that.
+    """
+    low, high = totals.item(totals.argmin()), totals.item(totals.argmax())
+    if not (low >= MIN_TOTAL and high < math.inf):
+        np.matmul(query * op.scale, key, out=out)
+        _modify(op, *modifiers, out=out)
+        out -= out.max(-1, keepdims=True)
+        np.exp(out, out=out).sum(-1, keepdims=True, out=totals)
+    elif low < 1 / LARGEST_GAIN or high > LARGEST_GAIN:
+        out /= totals
+        totals[...] = 1
+
+
+def _modify(op: ops.Attention, *modifiers: Array, out: Array) -> None:
+    if masks := [x for x in modifiers if x.dtype == bool]:
+        _hide(op, *masks, out=out)
+    for bias in modifiers:
+        if bias.dtype != bool:
+            out += bias
 
 
 def _causal_mask(rows: slice, keys: int, offset: int) -> Array:

@@ -3,11 +3,13 @@
 A small layer that all threads share costs each of them the same NumPy calls, and a meeting. Side by side, it does not.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from tf2ir.ir import Node, ops
+from tf2ir.ir.tensor_type import static_shape
 from tf2ir.runtime.fast.execution.schedule import Side
 from tf2ir.runtime.fast.execution.step import MIN_SHARE_NANOSECONDS
 from tf2ir.runtime.fast.planner.layers import nanoseconds
@@ -17,6 +19,9 @@ MAX_FORK_LAYERS = 16
 
 SHARING_NANOSECONDS = 40_000
 """What it costs to share one layer."""
+
+MANY_ROWS = 64
+"""With this many for each thread, a dense layer is shared at no cost: its rows stay where the last layer left them."""
 
 MAX_LAYER_NANOSECONDS = 1_500_000
 """With larger layers, an error in the estimates would leave one side idle for longer than a fork saves."""
@@ -64,10 +69,14 @@ def _forks(
         branches = [branch for branch in branches if branch not in joined]
         branches.append(_Branch(sum(map(costs.__getitem__, members)), members))
         made_by[layer[-1]] = index
-        worth_sharing += costs[index] >= 2 * MIN_SHARE_NANOSECONDS
+        worth_sharing += costs[index] >= 2 * MIN_SHARE_NANOSECONDS and not _has_many_rows(layer[0], threads)
         if len(branches) > 1:
             idle, first, second = _balanced(branches, threads)
             yield worth_sharing * SHARING_NANOSECONDS - idle, first, second
+
+
+def _has_many_rows(node: Node, threads: int) -> bool:
+    return isinstance(node.op, ops.Dot) and math.prod(static_shape(node.shape[:-1])) >= MANY_ROWS * threads
 
 
 def _balanced(branches: list[_Branch], threads: int) -> tuple[float, list[int], list[int]]:

@@ -14,6 +14,7 @@ from tf2ir.runtime.fast.execution.memory import Arena, Block, broadcast_view, by
 from tf2ir.runtime.fast.execution.schedule import Schedule
 from tf2ir.runtime.fast.execution.step import Step, WeightCache
 from tf2ir.runtime.fast.kernels import lists, unplanned
+from tf2ir.runtime.fast.kernels.elementwise import SUMMED_GELU
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue, Link, elementwise
 from tf2ir.runtime.fast.kernels.planar import memory_order, stored_shape
 from tf2ir.runtime.fast.planner import forks, layers, orders
@@ -32,7 +33,7 @@ class PlannedLayer(NamedTuple):
 class Plan:
     """Serves one call at a time: fill its inputs, run it, and read its outputs.
 
-    `noisy` holds the positions of the convs that may approximate. A run keeps all but the first `donated` inputs.
+    `noisy` holds the positions of the ops that may approximate. A run keeps all but the first `donated` inputs.
     """
 
     def __init__(self, graph: Graph, threads: int, cache: WeightCache, noisy: Container[int], donated: int) -> None:
@@ -41,7 +42,8 @@ class Plan:
         self._weights: list[Array] = []
         positions = {node: position for position, node in enumerate(graph.nodes)}
         fused, fork = layers.fuse(graph), None
-        planar = orders.choose(graph, fused, lambda node: positions[node] in noisy)
+        approximate = {node for node in graph.nodes if positions[node] in noisy}
+        planar = orders.choose(graph, fused, approximate.__contains__)
         buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0, planar.values)
         self.inputs = [buffers.allocate_input(node, k < donated) for k, node in enumerate(graph.inputs.values())]
         for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
@@ -53,8 +55,8 @@ class Plan:
                 if head not in buffers.arrays:
                     buffers.view(head, KERNELS[type(head.op)](head.op), None)
                 continue
-            step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy, len(layer))
-            kernel = _plan_layer(step, layer, buffers, head in planar.layers)
+            step = Step(self.schedule.lanes_of(side), positions[head], cache, head in approximate, len(layer))
+            kernel = _plan_layer(step, layer, buffers, head in planar.layers, approximate)
             if kernel is not None:
                 self.schedule.end_step(side)
                 self.layers.append(PlannedLayer(positions[head], kernel))
@@ -82,7 +84,7 @@ class _Buffers:
         self.arena = Arena(sum(bytes_for(static_shape(x.shape), x.dtype) for x in graph.nodes if x.constant is None))
         self.arrays: dict[Node, Array] = {}
         self.homes = layers.find_homes(graph)
-        self._planar = planar
+        self._graph, self._planar = graph, planar
         self._blocks: dict[Node, Block | None] = {}
         self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
         self._reads.update(graph.outputs.values())
@@ -105,13 +107,21 @@ class _Buffers:
             nested.append(self.homes[nested[-1]].concat)
         outermost = nested.pop()
         if outermost not in self.arrays:
-            is_planar = outermost in self._planar
-            array, block = self.arena.allocate(stored_shape(static_shape(outermost.shape), is_planar), outermost.dtype)
-            self._hold(outermost, memory_order(array, is_planar), block)
+            self._hold(outermost, *self._new_buffer(outermost))
         for part in reversed(nested):
             concat, region = self.homes[part]
             self.view(part, self.arrays[concat][region], concat)
         return self.arrays[node]
+
+    def _new_buffer(self, node: Node) -> tuple[Array, Block]:
+        """Attention stores its heads side by side, as its reader wants them, which saves a copy."""
+        user = self._graph.sole_user(node) if isinstance(node.op, ops.Attention) else None
+        if user and isinstance(user.op, ops.Transpose) and user.op.order[-1] == node.rank - 1:
+            array, block = self.arena.allocate(static_shape(user.shape), node.dtype)
+            return array.transpose(np.argsort(user.op.order)), block
+        is_planar = node in self._planar
+        array, block = self.arena.allocate(stored_shape(static_shape(node.shape), is_planar), node.dtype)
+        return memory_order(array, is_planar), block
 
     def view(self, node: Node, array: Array, of: Node | None) -> None:
         self._hold(node, array, None if of is None else self._blocks[of])
@@ -145,7 +155,9 @@ class _Buffers:
             self.arena.free(blocks.pop())
 
 
-def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: bool) -> str | None:
+def _plan_layer(
+    step: Step, layer: list[Node], buffers: _Buffers, is_planar: bool, approximate: Container[Node]
+) -> str | None:
     """Plan a layer's calls, and name its kernel. A layer that is a view has neither."""
     head, op = layer[0], layer[0].op
     operands = [buffers.arrays[operand] for operand in head.operands]
@@ -166,10 +178,10 @@ def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: boo
         return f"plain {head.kind}"
     if layers.is_pointwise(op):
         source = head.operands[-1 if head.kind == "select" else 0]
-        epilogue = _epilogue(out, [source, *layer], buffers, is_planar)
+        epilogue = _epilogue(out, [source, *layer], buffers, is_planar, approximate)
         elementwise(step, epilogue, broadcast_view(buffers.arrays[source], out.shape))
         return "+".join(node.kind for node in layer)
-    kernel = layers.KERNELS[type(op)](step, _epilogue(out, layer, buffers, is_planar), op, *operands)
+    kernel = layers.KERNELS[type(op)](step, _epilogue(out, layer, buffers, is_planar, approximate), op, *operands)
     return "+".join([kernel, *(node.kind for node in layer[1:])])
 
 
@@ -189,17 +201,20 @@ def _plan_view(step: Step, node: Node, x: Array, buffers: _Buffers) -> str | Non
     return "copy"
 
 
-def _epilogue(out: Array, chain: list[Node], buffers: _Buffers, is_planar: bool) -> Epilogue:
+def _epilogue(
+    out: Array, chain: list[Node], buffers: _Buffers, is_planar: bool, approximate: Container[Node]
+) -> Epilogue:
     """The epilogue that takes the first node's value through the others."""
 
     def operand(node: Node) -> Array:
         array = buffers.arrays[node]
         return array.reshape(()) if array.size == 1 and not array.flags.writeable else broadcast_view(array, out.shape)
 
-    links = [
-        Link(node.op, [None if x is y else operand(x) for x in node.operands], y.dtype) for y, node in pairwise(chain)
-    ]
-    return Epilogue(out, links, is_planar)
+    def link(source: Node, node: Node) -> Link:
+        op = SUMMED_GELU if node in approximate and node.op == SUMMED_GELU else node.op
+        return Link(op, [None if x is source else operand(x) for x in node.operands], source.dtype)
+
+    return Epilogue(out, [link(*pair) for pair in pairwise(chain)], is_planar)
 
 
 def _put(node: Node, indices: Array, items: Array, out: Array) -> None:

@@ -31,6 +31,7 @@ def tuning(request, monkeypatch):
         TILE_ELEMENTS=256,
         CHUNK_ELEMENTS=512,
         ROW_ELEMENTS=64,
+        MIN_REPEATED_ROWS=2,
         FRAME_ELEMENTS=400,
         SLAB_BYTES=1 << 14,
         HUGE_PAGE=1 << 14,

@@ -52,6 +52,9 @@ def attention(
         modifiers = [
             x[tuple(slice(None) if n == 1 else part for n, part in zip(x.shape, region, strict=False))] for x in others
         ]
+        for index, x in enumerate(modifiers):
+            if 2 * x.size <= scores.size and x.shape[-1] > 1 and x.strides[-1] != x.itemsize:  # It is read many times.
+                modifiers[index] = lane.copy(x, lane.scratch(x.shape, x.dtype))
         if op.causal:
             modifiers.append(_causal_mask(region[-1], keys, static(op.offset)))
         if modifiers:

@@ -38,6 +38,9 @@ KERNELS: dict[type[ops.Op], Callable[..., str]] = {
 }
 """Each takes the step, the epilogue, the op and its operands, plans its calls, and returns its name for the profile."""
 
+MAX_FIXED_ELEMENTS = 1 << 20
+"""A value that is computed once never gives its buffer to another."""
+
 MAX_FUSED = 10
 """A fused op's operands must live until the last one has run."""
 
@@ -121,6 +124,19 @@ def fuse(graph: Graph) -> list[list[Node]]:
             fused.add(user)
         ending_at[layer[-1]] = layer
     return [ending_at[node] for node in graph.nodes if node in ending_at]
+
+
+def fixed_values(layers: list[list[Node]]) -> set[Node]:
+    """The values that follow from constants and sizes alone, as positions and masks do. A plan computes them once."""
+    fixed: set[Node] = set()
+    for layer in layers:
+        head = layer[0]
+        if isinstance(head.op, ops.Input | ops.Conv):
+            continue
+        is_small = not head.operands or static(head.type.size) <= MAX_FIXED_ELEMENTS
+        if is_small and all(x in fixed or x in layer for node in layer for x in node.operands):
+            fixed.update(layer)
+    return fixed
 
 
 class Home(NamedTuple):

@@ -44,17 +44,20 @@ class Plan:
         fused, fork = layers.fuse(graph), None
         approximate = {node for node in graph.nodes if positions[node] in noisy}
         planar = orders.choose(graph, fused, approximate.__contains__)
-        buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0, planar.values)
+        fixed = layers.fixed_values(fused)
+        buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0, planar.values, fixed)
         self.inputs = [buffers.allocate_input(node, k < donated) for k, node in enumerate(graph.inputs.values())]
+        for layer in fused:
+            if (head := layer[0]) in fixed and not head.operands:
+                buffers.view(head, KERNELS[type(head.op)](head.op), None)
+            elif head in fixed:
+                _run_once(layer, buffers, head in planar.layers)
+        fused = [layer for layer in fused if layer[0].operands and layer[0] not in fixed]
         for layer, side in zip(fused, forks.sides(fused, threads), strict=True):
             if side and side.fork != fork:
                 fork = side.fork
                 buffers.end_step()
             head = layer[0]
-            if not head.operands:
-                if head not in buffers.arrays:
-                    buffers.view(head, KERNELS[type(head.op)](head.op), None)
-                continue
             step = Step(self.schedule.lanes_of(side), positions[head], cache, head in approximate, len(layer))
             kernel = _plan_layer(step, layer, buffers, head in planar.layers, approximate)
             if kernel is not None:
@@ -66,7 +69,11 @@ class Plan:
             buffers.release_operands(layer)
         self.outputs = [buffers.arrays[node] for node in graph.outputs.values()]
         self.calls = self.schedule.calls()
-        self.size = buffers.arena.size + sum(x.nbytes for lane in self.schedule.lanes for x in lane.frames.values())
+        self.size = (
+            buffers.arena.size
+            + buffers.kept.size
+            + sum(x.nbytes for lane in self.schedule.lanes for x in lane.frames.values())
+        )
 
     def fill(self, arrays: Sequence[Array]) -> None:
         for buffer, array in zip(self.inputs, arrays):  # noqa: B905 (A strict `zip` takes twice as long to start.)
@@ -80,11 +87,13 @@ class Plan:
 class _Buffers:
     """The array of each node, and the blocks of the arena that live nodes hold."""
 
-    def __init__(self, graph: Graph, delay: int, planar: Container[Node]) -> None:
+    def __init__(self, graph: Graph, delay: int, planar: Container[Node], fixed: Container[Node]) -> None:
         self.arena = Arena(sum(bytes_for(static_shape(x.shape), x.dtype) for x in graph.nodes if x.constant is None))
         self.arrays: dict[Node, Array] = {}
-        self.homes = layers.find_homes(graph)
-        self._graph, self._planar = graph, planar
+        self.kept = Arena(0)
+        """For the values that are the same in every run."""
+        self.homes = {part: home for part, home in layers.find_homes(graph).items() if part not in fixed}
+        self._graph, self._planar, self._fixed = graph, planar, fixed
         self._blocks: dict[Node, Block | None] = {}
         self._reads = Counter(operand for node in graph.nodes for operand in node.operands)
         self._reads.update(graph.outputs.values())
@@ -107,20 +116,22 @@ class _Buffers:
             nested.append(self.homes[nested[-1]].concat)
         outermost = nested.pop()
         if outermost not in self.arrays:
-            self._hold(outermost, *self._new_buffer(outermost))
+            is_fixed = outermost in self._fixed
+            array, block = self._new_buffer(outermost, self.kept if is_fixed else self.arena)
+            self._hold(outermost, array, None if is_fixed else block)
         for part in reversed(nested):
             concat, region = self.homes[part]
             self.view(part, self.arrays[concat][region], concat)
         return self.arrays[node]
 
-    def _new_buffer(self, node: Node) -> tuple[Array, Block]:
+    def _new_buffer(self, node: Node, arena: Arena) -> tuple[Array, Block]:
         """Attention stores its heads side by side, as its reader wants them, which saves a copy."""
         user = self._graph.sole_user(node) if isinstance(node.op, ops.Attention) else None
         if user and isinstance(user.op, ops.Transpose) and user.op.order[-1] == node.rank - 1:
-            array, block = self.arena.allocate(static_shape(user.shape), node.dtype)
+            array, block = arena.allocate(static_shape(user.shape), node.dtype)
             return array.transpose(np.argsort(user.op.order)), block
         is_planar = node in self._planar
-        array, block = self.arena.allocate(stored_shape(static_shape(node.shape), is_planar), node.dtype)
+        array, block = arena.allocate(stored_shape(static_shape(node.shape), is_planar), node.dtype)
         return memory_order(array, is_planar), block
 
     def view(self, node: Node, array: Array, of: Node | None) -> None:
@@ -153,6 +164,14 @@ class _Buffers:
     def _free(self, blocks: list[Block]) -> None:
         while blocks:
             self.arena.free(blocks.pop())
+
+
+def _run_once(layer: list[Node], buffers: _Buffers, is_planar: bool) -> None:
+    schedule = Schedule(1)
+    _plan_layer(Step(schedule.lanes, None, WeightCache(), False), layer, buffers, is_planar, ())
+    schedule.end_step()
+    for call in schedule.calls():
+        call()
 
 
 def _plan_layer(

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import tf2ir
+from tests.support.graphs import assert_same_outputs, random_feeds
 from tf2ir.ir import Builder, ops
+from tf2ir.runtime.reference import interpret
 
 
 def attend(op, arrays, merges_heads=False):
@@ -65,3 +67,20 @@ def test_gelu_keeps_its_tail_unless_a_trained_layer_sums_it(reader):
     result = tf2ir.run(b.finish(outputs), {"x": np.pad(values[:, None], ((0, 0), (0, 15)))})["y"][:, 0]
     assert np.all(abs(result - wanted) <= (3e-7 if reader == "trained" else 2e-6) * abs(values))
     assert np.allclose(result, wanted, rtol=6e-5, atol=0) == (reader != "trained")
+
+
+def test_what_follows_from_sizes_alone_is_computed_once_for_each_size(tuning):
+    """The positions are also a dense layer's weights, of one shape at every length, and a part of a concat."""
+    b = Builder()
+    x = b.input("x", np.float32, ["n", 32])
+    positions = b.reshape(b.cast(b.apply(ops.Iota(x.shape[0], np.dtype(np.int32))), np.float32), [x.shape[0], 1])
+    table = b.elementwise("sin", b.mul(positions, b.constant(np.arange(32)[None], np.float32)))
+    y = b.dot(b.add(x, table), b.dot(b.transpose(table, (1, 0)), table))
+    graph = b.finish({"y": b.concat([b.elementwise("abs", table), b.elementwise("abs", y)], 1), "table": table})
+    program = tf2ir.compile(graph, threads=2)
+    for seed, length in enumerate([5, 9, 5, 5, 9]):
+        feeds = random_feeds(graph, seed, n=length)
+        results = program(feeds)
+        assert_same_outputs(results, interpret(graph, feeds))
+        results["table"][...] = 0
+    assert not any("sin" in layer.kernel for layer in program.profile(feeds))

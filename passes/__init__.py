@@ -7,6 +7,7 @@ from tf2ir.passes.attention import fuse_attention
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.decompose import expand_composites
+from tf2ir.passes.elementwise_chains import cancel_reshapes
 from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.layout.boundary import move_boundary
 from tf2ir.passes.layout.explain import explain_transposes
@@ -19,6 +20,7 @@ from tf2ir.passes.targets import lower_to
 from tf2ir.passes.upsampling import mix_before_upsampling
 
 __all__ = [
+    "cancel_reshapes",
     "expand_composites",
     "explain_transposes",
     "fold_affine",

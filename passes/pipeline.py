@@ -11,6 +11,7 @@ from tf2ir.passes.attention import fuse_attention
 from tf2ir.passes.constants import fold_constants
 from tf2ir.passes.cse import remove_duplicates
 from tf2ir.passes.decompose import expand_composites
+from tf2ir.passes.elementwise_chains import cancel_reshapes
 from tf2ir.passes.layout import normalize_layout
 from tf2ir.passes.layout.choices import tokens_last
 from tf2ir.passes.loops import simplify_loops
@@ -52,7 +53,7 @@ def _optimize(graph: Graph, layout: str, fold: Pass) -> Graph:
 def _fuse_and_fold(graph: Graph, fold: Pass) -> Graph:
     for step in (remove_duplicates, fuse_normalization, fuse_activations, fuse_attention, simplify, fold, merge_pads):
         graph = step(graph)
-    return mix_before_upsampling(graph)
+    return mix_before_upsampling(cancel_reshapes(graph))
 
 
 def normalize_layout_nhwc(graph: Graph) -> Graph:
@@ -65,7 +66,7 @@ PASSES: Mapping[str, Pass] = {
     for step in (
         *(optimize, fold_constants, remove_dead_nodes, remove_duplicates, simplify, simplify_loops),
         *(fuse_normalization, fuse_activations, fuse_attention, fold_affine, merge_pads, mix_before_upsampling),
-        *(normalize_layout, normalize_layout_nhwc, expand_composites, to_float16, to_float32),
+        *(cancel_reshapes, normalize_layout, normalize_layout_nhwc, expand_composites, to_float16, to_float32),
     )
 }
 

@@ -49,11 +49,17 @@ def scatter_along_first_axis(
 @decomposes("resize")
 def _resize(b: Builder, op: ops.Resize, x: Node) -> Node:
     for axis, size in resize.axes_in_turn(op):
-        if (length := x.shape[axis]) != size:
-            b.guards.at_least(length, 1, "a resized image must not be empty")
-            position, last = Term(b, source_positions(b, op, length, size)), b.dims([length - 1])
-            x = resize.resize_axis(op, Term(b, x), axis, position, last, x.dtype).node
+        x = resized_along(b, op, x, axis, size)
     return x
+
+
+def resized_along(b: Builder, op: ops.Resize, x: Node, axis: int, size: Dim) -> Node:
+    if (length := x.shape[axis]) == size:
+        return x
+    b.guards.at_least(length, 1, "a resized image must not be empty")
+    position, last = Term(b, source_positions(b, op, length, size)), b.dims([length - 1])
+    resized: Node = resize.resize_axis(op, Term(b, x), axis, position, last, x.dtype).node
+    return resized
 
 
 def source_positions(b: Builder, op: ops.Resize, length: Dim, size: Dim) -> Node:

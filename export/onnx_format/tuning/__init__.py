@@ -6,7 +6,16 @@ for each channel work on those blocks, and most other ops make it copy the image
 
 from functools import partial
 
-from tf2ir.export.onnx_format.tuning import activations, along_axes, narrow_convs, resizes, sequences, wide_kernels
+from tf2ir.export.onnx_format.tuning import (
+    activations,
+    along_axes,
+    channel_blocks,
+    narrow_convs,
+    pads,
+    resizes,
+    sequences,
+    wide_kernels,
+)
 from tf2ir.ir import Graph, ops
 from tf2ir.ir.rewriting import inside_bodies
 from tf2ir.passes.loops.unrolled import roll_up_cells
@@ -21,6 +30,7 @@ RULES = [
     Rule(ops.Reduce, along_axes.reduce_planes),
     Rule(ops.Reduce, along_axes.sum_by_product),
     Rule(ops.Resize, resizes.by_products),
+    Rule(ops.Resize, resizes.columns_as_rows),
     Rule("Conv", wide_kernels.pad_columns_first),
 ]
 """These lower ops, so that they also see what a decomposition makes."""
@@ -29,7 +39,8 @@ RULES = [
 def tune(graph: Graph) -> Graph:
     """Rewrite a graph that is channels first, before it is lowered."""
     graph = roll_up_cells(graph)
-    return sequences.as_images(along_axes.with_slow_axes_last(_with_faster_formulas(graph, Rounding(graph))))
+    graph = along_axes.with_slow_axes_last(_with_faster_formulas(graph, Rounding(graph)))
+    return channel_blocks.with_spare_channels(sequences.as_images(graph))
 
 
 @inside_bodies
@@ -37,6 +48,7 @@ def _with_faster_formulas(graph: Graph, rounding: Rounding) -> Graph:
     return apply_rules(
         graph,
         Rule(ops.Conv, partial(narrow_convs.taps_as_channels, rounding)),
+        Rule(("add", "sub", "mul"), pads.arithmetic_first),
         Rule("leaky_relu", activations.prelu),
         Rule("select", partial(activations.selu, rounding)),
         Rule("tanh", partial(activations.mish_gate, rounding)),

@@ -14,7 +14,7 @@ from tf2ir.ir.tensor_type import Shape, static, static_shape
 from tf2ir.passes.layout.choices import typical
 from tf2ir.passes.rounding import Rounding
 
-_BLOCK = 16
+BLOCK = 16
 _MULTIPLICATION_NS, _SLICED_ELEMENT_NS, _NODE_NS = 0.007, 0.4, 600
 _LARGEST_SHARE = 0.7
 """Of the plain conv's time, since the estimate is rough, and processors with blocks of 8 gain less."""
@@ -35,7 +35,7 @@ def taps_as_channels(
     So the kernel is cut into segments along an axis, each segment gets outputs of its own, and those are summed, each
     shifted by the segment's place.
     """
-    size, is_narrow = static_shape(kernel.shape), 0 < static(kernel.shape[0]) <= _BLOCK // 2
+    size, is_narrow = static_shape(kernel.shape), 0 < static(kernel.shape[0]) <= BLOCK // 2
     if not is_narrow or op.groups != 1 or result.rank > 4 or not is_plain_conv(op, result, kernel) or result.is_empty:
         return None
     if not all(map(are_static_pads, op.window.pads)) or not rounding.may_reassociate(b.source, b.source):
@@ -62,6 +62,6 @@ def _nanoseconds(result: Shape, kernel: tuple[int, ...], axis: int, count: int, 
     """The time of a conv whose kernel is cut into `count` segments, whose sums lie `shift` elements apart."""
     channels = kernel[0] * count
     pixels = typical(product(with_item(result, axis, result[axis] + (count - 1) * shift)[2:]))
-    lanes = (math.ceil(channels / _BLOCK) + 0.5) * _BLOCK  # Loading the data takes as long as half a block.
+    lanes = (math.ceil(channels / BLOCK) + 0.5) * BLOCK  # Loading the data takes as long as half a block.
     multiplications = lanes * math.prod(kernel[1:]) / count
     return pixels * (multiplications * _MULTIPLICATION_NS + channels * _SLICED_ELEMENT_NS) + 2 * count * _NODE_NS

@@ -5,8 +5,10 @@ import sys
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 from tests.support.graphs import assert_same_outputs, random_feeds
+from tf2ir.export import onnx_engines
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Builder
 from tf2ir.runtime.reference import interpret
@@ -14,6 +16,7 @@ from tf2ir.runtime.reference import interpret
 onnxruntime.set_default_logger_severity(4)
 
 OPSETS = range(11, 29)
+OTHER_ENGINES = [pytest.param(name, marks=pytest.mark.slow) for name in ("openvino", "opencv", "tract")]
 
 
 def build(make, *inputs):
@@ -49,6 +52,13 @@ def load_in_openvino(model):
     return lambda feeds: dict(zip((output.name for output in model.graph.output), run(feeds).values(), strict=True))
 
 
+def run_on(engine, model, feeds, folder):
+    if engine == "onnxruntime":
+        return load(model)(feeds).values()
+    (path := folder / "model.onnx").write_bytes(model.SerializeToString())
+    return getattr(onnx_engines, engine)(path, [output.name for output in model.graph.output])(feeds)
+
+
 def check(graph, *sizes, tolerance=1e-5, by_largest=False, **options):
     """Compare the exported file with the reference kernels, at each dict of sizes. Returns the model."""
     model = to_onnx(graph, **options)
@@ -61,6 +71,10 @@ def check(graph, *sizes, tolerance=1e-5, by_largest=False, **options):
 
 def op_types(model):
     return [node.op_type for node in model.graph.node]
+
+
+def nodes_of(model, op_type):
+    return [node for node in model.graph.node if node.op_type == op_type]
 
 
 def attributes(node):

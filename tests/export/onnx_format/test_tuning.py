@@ -3,30 +3,27 @@
 import numpy as np
 import pytest
 
-from tests.export.onnx_format.harness import attributes, build, check, load, op_types, weights
+from tests.export.onnx_format.harness import (
+    OTHER_ENGINES,
+    attributes,
+    build,
+    check,
+    load,
+    nodes_of,
+    op_types,
+    run_on,
+    weights,
+)
 from tests.support.graphs import assert_same_outputs, random_feeds
-from tf2ir.export import onnx_engines
 from tf2ir.export.onnx_format import to_onnx
 from tf2ir.ir import Window, ops
+from tf2ir.ir.dims import maximum
 from tf2ir.runtime.reference import interpret
-
-OTHER_ENGINES = [pytest.param(name, marks=pytest.mark.slow) for name in ("openvino", "opencv", "tract")]
-
-
-def run_on(engine, model, feeds, folder):
-    if engine == "onnxruntime":
-        return load(model)(feeds).values()
-    (path := folder / "model.onnx").write_bytes(model.SerializeToString())
-    return getattr(onnx_engines, engine)(path, [output.name for output in model.graph.output])(feeds)
 
 
 def layer(b, x, outputs, *taps, **window):
     y = b.conv(x, weights(b, *taps, x.shape[-1], outputs), Window.of(len(taps), **window))
     return b.add(y, weights(b, outputs))
-
-
-def nodes_of(model, op_type):
-    return [node for node in model.graph.node if node.op_type == op_type]
 
 
 def kernel_shapes(model):
@@ -198,6 +195,36 @@ def test_a_small_quantized_image_is_enlarged_by_two_products(coordinates):
     errors = [np.abs(load(x)(feeds)["y0"] - interpret(graph, feeds)["y0"].astype(int)) for x in (model, plain)]
     assert errors[0].max() <= errors[1].max()
     assert errors[0].mean() <= errors[1].mean() + 0.005
+
+
+@pytest.mark.parametrize("batch", [1, "n"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel"])
+def test_an_exact_resize_gathers_whole_rows(batch, coordinates):
+    def make(b, x):
+        scaled = b.sub(b.mul(b.cast(x, np.float32), 0.75), 3)
+        return b.elementwise("floor", b.apply(ops.Resize("linear", coordinates, (60, 70), "NHWC"), scaled))
+
+    graph = build(make, ("uint8", [batch, "h", "w", 3]))
+    model = to_onnx(graph)
+    assert sorted(attributes(node)["axis"] for node in nodes_of(model, "Gather") if "needs" not in node.name) == [
+        0,
+        0,
+        2,
+        2,
+    ]
+    assert op_types(model).count("Transpose") == (3 if batch == 1 else 4)
+    for size in [(37, 101), (90, 1)]:
+        feeds = {"x0": np.random.default_rng(0).integers(0, 256, (1 if batch == 1 else 2, *size, 3), np.uint8)}
+        np.testing.assert_array_equal(load(model)(feeds)["y0"], interpret(graph, feeds)["y0"])
+
+
+def test_an_input_is_scaled_before_it_is_padded_to_size():
+    def make(b, x):
+        padded = b.pad_axis(x, 1, (0, maximum(9 - x.shape[1], 0)))
+        return b.sub(1, b.mul(b.add(padded, 127.5), 0.007))
+
+    model = check(build(make, [2, "w"]), {"w": 4}, {"w": 12}, {"w": 0}, tolerance=0)
+    assert op_types(model)[-1] == "Pad"
 
 
 @pytest.mark.parametrize("engine", OTHER_ENGINES)

@@ -21,7 +21,7 @@ MAX_SUMMED_LENGTH = 1 << 13
 MAX_SQUARED_LENGTH = 48
 """Up to this length, a pass that squares costs less than the start of a product for each row."""
 
-MAX_REPEATED_LENGTH, MIN_REPEATED_ROWS = 128, 256
+MAX_REPEATED_LENGTH, MIN_REPEATED_ROWS = 128, 1024
 """For rows so short and so many, a product repeats a value along each faster than NumPy's iterator does."""
 
 MIN_ROW_LENGTH = 16
@@ -75,18 +75,18 @@ def normalize(step: Step, epilogue: Epilogue, op: ops.Norm, x: Array) -> str:
             continue
         moment = lane.scratch([1 if axis in op.axes else n for axis, n in enumerate(source.shape)], x.dtype)
         if isinstance(op, ops.Normalize):
-            source = broadcasting(lane, np.subtract, source, _sum(lane, source, op.axes, True, moment), result)
+            source = _broadcasting(lane, np.subtract, source, _sum(lane, source, op.axes, True, moment), result)
         if op.axes == (x.ndim - 1,) and x.shape[-1] > MAX_SQUARED_LENGTH:
             lane.call(np.matmul, source[..., None, :], source[..., None], out=moment[..., None])
             elementwise.divide(lane, moment, moment, x.shape[-1])
         else:
             _sum(lane, lane.call(np.square, source, out=lane.scratch(result.shape, x.dtype)), op.axes, True, moment)
         lane.call(np.sqrt, elementwise.add(lane, moment, moment, op.epsilon), out=moment)
-        tile.finish(lane, broadcasting(lane, np.divide, source, moment, result))
+        tile.finish(lane, _broadcasting(lane, np.divide, source, moment, result))
     return op.mnemonic
 
 
-def broadcasting(lane: Lane, ufunc: np.ufunc, x: Array, values: Array, out: Array) -> Array:
+def _broadcasting(lane: Lane, ufunc: np.ufunc, x: Array, values: Array, out: Array) -> Array:
     """`ufunc(x, values)`, where `values` has been reduced along some axes."""
     rows, length = values.size, x.shape[-1]
     pays = 1 < length <= MAX_REPEATED_LENGTH and rows >= MIN_REPEATED_ROWS and blas_has_small_kernels()

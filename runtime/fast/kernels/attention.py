@@ -14,7 +14,6 @@ from tf2ir.runtime.fast.execution.memory import broadcast_view, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Region, Step
 from tf2ir.runtime.fast.kernels import elementwise, matmul
-from tf2ir.runtime.fast.kernels.along_axes import broadcasting
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 
 MIN_ROWS = 64
@@ -66,7 +65,7 @@ def attention(
             lane.call(_zero_hidden, *masks, out=scores)
             lane.call(_spare_empty_rows, *masks, out=totals)
         result = heads.weighted_values(scores, tile.buffer(lane))
-        tile.finish(lane, broadcasting(lane, np.divide, result, totals, result if tile.links else tile.out))
+        tile.finish(lane, lane.call(np.divide, result, totals, out=result if tile.links else tile.out))
     return "tiled attention"
 
 

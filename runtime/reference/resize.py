@@ -5,6 +5,7 @@ run on arrays as the kernel, and on terms as the decomposition.
 """
 
 import operator
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -100,7 +101,14 @@ def resize_taps(op: ops.Resize, length: int, size: int) -> tuple[Array, Array]:
     return np.stack(inside, 1), np.stack(weights, 1)
 
 
+def is_copy(op: ops.Resize, shape: Sequence[Dim]) -> bool:
+    """TensorFlow does not interpolate linearly to the same size, so an infinity stays one, and makes no NaN."""
+    return op.method == "linear" and all(shape[axis] == size for axis, size in axes_in_turn(op))
+
+
 def resize(op: ops.Resize, x: Array) -> Array:
+    if is_copy(op, x.shape):
+        return x
     result = widened(x)
     for axis, size in axes_in_turn(op):
         length = x.shape[axis]

@@ -13,9 +13,10 @@ from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Step
 from tf2ir.runtime.fast.kernels import elementwise, planar
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
+from tf2ir.runtime.fast.kernels.epilogue import elementwise as pass_through
 from tf2ir.runtime.fast.kernels.windows import AxisWindow, channels_last, fill_padded, padded, patches, reach
 from tf2ir.runtime.reference.arithmetic import extreme
-from tf2ir.runtime.reference.resize import resize_taps
+from tf2ir.runtime.reference.resize import is_copy, resize_taps
 
 
 def pool(step: Step, epilogue: Epilogue, op: ops.Pool, x: Array) -> str:
@@ -53,6 +54,9 @@ def _real_elements(slide: AxisWindow, windows: slice, length: int) -> Array:
 
 
 def resize(step: Step, epilogue: Epilogue, op: ops.Resize, x: Array) -> str:
+    if is_copy(op, x.shape):
+        pass_through(step, Epilogue(epilogue.out, epilogue.links), x)
+        return "copy"
     x, epilogue = channels_last(x, op.layout), epilogue.viewed(lambda array: channels_last(array, op.layout))
     batch, height, width, channels = epilogue.out.shape
     (rows, row_weights), (columns, column_weights) = map(resize_taps, (op, op), x.shape[1:3], (height, width))

@@ -17,3 +17,12 @@ def test_resized_pixels_are_tensorflows_to_the_bit(name, mode, tuning):
     decomposed = [lower(graph, toy)] if name == "ResizeBilinear" else []
     for results in (tf2ir.run(graph, feeds), *(tf2ir.run(x, feeds, reference=True) for x in (graph, *decomposed))):
         np.testing.assert_equal(list(results.values()), list(traced.tensorflow(feeds)))
+
+
+@pytest.mark.parametrize("reference", [False, True])
+def test_a_linear_resize_to_the_same_size_keeps_an_infinity(reference, tuning):
+    traced = Traced(lambda x: [op("ResizeBilinear", x, [4, 5], half_pixel_centers=True) + 1], "f32[1,4,5,3]")
+    feeds = {"x0:0": np.arange(60, dtype=np.float32).reshape(1, 4, 5, 3)}
+    feeds["x0:0"][0, 2, 2] = np.inf
+    results = tf2ir.run(traced.convert(), feeds, reference=reference)
+    np.testing.assert_equal(list(results.values()), list(traced.tensorflow(feeds)))

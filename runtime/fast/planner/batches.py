@@ -10,7 +10,7 @@ from tf2ir.ir.dims import names_in, substitute, symbol
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.tensor_type import Array, Shape, TensorType, static
 from tf2ir.runtime.fast.execution.step import even_parts
-from tf2ir.runtime.fast.planner.layers import nanoseconds
+from tf2ir.runtime.fast.planner.layers import is_pointwise, nanoseconds
 
 CHUNK_ELEMENTS = 1 << 20
 """A chunk holds as many items as keep its largest value to about this size."""
@@ -38,7 +38,7 @@ class Workload:
         computed = [node for node in graph.nodes if node.operands]
         self._largest = max((static(node.type.size) for node in computed), default=0)
         self._nanoseconds = sum(map(nanoseconds, computed))
-        self._layers = sum(not isinstance(node.op, ops.Elementwise | ops.Reshape) for node in computed) or 1
+        self._layers = sum(not (is_pointwise(node.op) or node.kind == "reshape") for node in computed) or 1
         self.side_by_side, self.last = self._jobs(threads)
 
     def _job(self, items: slice, threads: int) -> Job:

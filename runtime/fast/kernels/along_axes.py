@@ -1,5 +1,6 @@
 """Ops along whole axes. Sums are products with a vector of ones, which BLAS does faster than NumPy's own loops."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,9 @@ MAX_SQUARED_LENGTH = 48
 
 MAX_REPEATED_LENGTH, MIN_REPEATED_ROWS = 128, 1024
 """For rows so short and so many, a product repeats a value along each faster than NumPy's iterator does."""
+
+MIN_UNSHIFTED_ROWS, MAX_UNSHIFTED_LENGTH = 64, 512
+"""In a softmax of rows so many and so short, NumPy is slow to find the largest of each."""
 
 MIN_ROW_LENGTH = 16
 """Shorter rows are transposed, so that NumPy's loops run across them."""
@@ -111,10 +115,34 @@ def folded(lane: Lane, ufunc: np.ufunc, x: Array, axis: int) -> Array:
     return lane.call(ufunc.reduce, x, axis, out=out, keepdims=True)
 
 
+def _unshifted_softmax(lane: Lane, x: Array, out: Array) -> Array:
+    """The largest of each row is subtracted only in a tile that needs it."""
+    totals = lane.scratch((*x.shape[:-1], 1), x.dtype)
+    _sum(lane, lane.call(np.exp, x, out=out), [x.ndim - 1], False, totals)
+    lane.call(_shift_if_needed, x, totals, out=out)
+    return _broadcasting(lane, np.divide, out, totals, out)
+
+
+def _shift_if_needed(x: Array, totals: Array, out: Array) -> None:
+    """With a total of 1 or more, an exponential underflows only where its quotient would."""
+    if not (totals.item(totals.argmin()) >= 1 and totals.item(totals.argmax()) < math.inf):
+        shifted_exponentials(x, totals, out)
+
+
+def shifted_exponentials(x: Array, totals: Array, out: Array) -> None:
+    """At run time, the exponentials of each row less its largest element, and their totals."""
+    np.subtract(x, x.max(-1, keepdims=True), out=out)
+    np.exp(out, out=out).sum(-1, keepdims=True, out=totals)
+
+
 def softmax(step: Step, epilogue: Epilogue, op: ops.Softmax, x: Array) -> str:
     for lane, tile, source in _tiles(step.with_calls(4), epilogue, x, [op.axis], 10):
         result = target = work = tile.buffer(lane)
         axis = op.axis
+        has_many_rows = axis == x.ndim - 1 and source.size >= MIN_UNSHIFTED_ROWS * x.shape[-1]
+        if has_many_rows and MIN_ROW_LENGTH <= x.shape[-1] <= MAX_UNSHIFTED_LENGTH and not op.log:
+            tile.finish(lane, _unshifted_softmax(lane, source, result))
+            continue
         if axis == x.ndim - 1 and x.shape[-1] < MIN_ROW_LENGTH < source.size // x.shape[-1]:
             source, target, axis = np.moveaxis(source, -1, 0), np.moveaxis(result, -1, 0), 0
             source = work = lane.copy(source, lane.scratch(source.shape, x.dtype))

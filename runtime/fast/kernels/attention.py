@@ -14,6 +14,7 @@ from tf2ir.runtime.fast.execution.memory import broadcast_view, view_as
 from tf2ir.runtime.fast.execution.schedule import Lane
 from tf2ir.runtime.fast.execution.step import ELEMENT_NANOSECONDS, TILE_ELEMENTS, Region, Step
 from tf2ir.runtime.fast.kernels import elementwise, matmul
+from tf2ir.runtime.fast.kernels.along_axes import shifted_exponentials
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue
 
 MIN_ROWS = 64
@@ -117,8 +118,7 @@ def _keep_in_range(op: ops.Attention, totals: Array, query: Array, key: Array, *
     if not (low >= MIN_TOTAL and high < math.inf):
         np.matmul(query * op.scale, key, out=out)
         _modify(op, *modifiers, out=out)
-        out -= out.max(-1, keepdims=True)
-        np.exp(out, out=out).sum(-1, keepdims=True, out=totals)
+        shifted_exponentials(out, totals, out)
     elif low < 1 / LARGEST_GAIN or high > LARGEST_GAIN:
         out /= totals
         totals[...] = 1

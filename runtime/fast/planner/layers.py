@@ -88,7 +88,12 @@ def has_fast_kernel(node: Node) -> bool:
     if is_pointwise(op):
         return True
     only_moves = isinstance(op, ops.Pad) or (isinstance(op, ops.Pool) and op.kind == "max")
-    if type(op) not in KERNELS or not node.rank or not (only_moves or node.dtype in (np.float32, np.float64)):
+    only_picks = isinstance(op, ops.Reduce) and op.kind in ("argmax", "argmin")
+    if (
+        type(op) not in KERNELS
+        or not node.rank
+        or not (only_moves or only_picks or node.dtype in (np.float32, np.float64))
+    ):
         return False
     if isinstance(op, ops.Conv):
         return op.batch_groups == 1 and node.operands[1].constant is not None and node.dtype == node.operands[0].dtype

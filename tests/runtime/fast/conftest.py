@@ -32,6 +32,7 @@ def tuning(request, monkeypatch):
         CHUNK_ELEMENTS=512,
         ROW_ELEMENTS=64,
         MIN_REPEATED_ROWS=2,
+        MIN_UNSHIFTED_ROWS=2,
         FRAME_ELEMENTS=400,
         SLAB_BYTES=1 << 14,
         HUGE_PAGE=1 << 14,

@@ -216,11 +216,22 @@ def test_softmax_and_extremes_of_rows_that_are_not_finite(classes, tuning):
         b.input("x", np.float32, [3, 23, classes]),
     )
     feeds["x"][0, 0] = -np.inf
-    extremes = {kind: b.reduce(kind, x, [2]) for kind in ("max", "min")}
+    extremes = {kind: b.reduce(kind, x, [2]) for kind in ("max", "min", "argmax", "argmin")}
     graph = b.finish({"plain": b.softmax(x, 2), "log": b.softmax(x, 2, log=True), **extremes})
     got = tf2ir.compile(graph, 2)(feeds)
     for name, wanted in interpret(graph, feeds).items():
         np.testing.assert_allclose(got[name], wanted, 1e-6, 5e-7 if name == "log" else 1e-44)
+
+
+@pytest.mark.parametrize("level", [-200, -30, 0, 60, 87, 200])
+def test_softmax_of_many_rows_keeps_its_smallest_results(level, tuning):
+    scores = np.random.default_rng(0).integers(-3, 1, (70, 20)).astype(np.float32)
+    scores[:, :10], scores[:, 0] = 0, -80
+    scores[41] += level
+    b = Builder()
+    got = tf2ir.compile(b.finish({"y": b.softmax(b.input("x", np.float32, [70, 20]))}), 2)({"x": scores})["y"]
+    powers = np.exp(scores.astype(float))
+    np.testing.assert_allclose(got, powers / powers.sum(1, keepdims=True), 1e-6)
 
 
 def test_random_graphs(tuning):

@@ -89,7 +89,8 @@ def _followed(node: Node) -> list[Node]:
         return []
     match node.op:
         case ops.Elementwise(function) if function in _KEEP_FINITE and _is_image(node):
-            return [x for x in node.operands if x.shape[1] != 1 and x.constant is None]
+            images = [x for x in node.operands if x.shape[1] != 1 and x.constant is None]
+            return images if all(map(_is_image, images)) else []
         case ops.Pool() | ops.Resize() if _is_image(node):
             return [node.operands[0]]
         case ops.Pad(pads) if _is_image(node) and pads[1] == (0, 0):
@@ -132,9 +133,9 @@ def _rebuilt(
         found = _into_blocks(b, _padded(b, x, width), static(source.shape[1]))
     elif (is_wider or source in wide) and _groups(node) == 1:
         data = wide.get(source) or (widened(source) if _is_unaligned_conv(node) else operands[0])
-        found = b.apply(node.op, data, b.constant(_kernel(node, width, static(data.shape[1]))))
+        found = b.apply(node.op, data, b.constant(_kernel(node, width, static(data.shape[1] - source.shape[1]))))
     elif width and is_wider and isinstance(node.op, ops.Conv) and _is_depthwise(node):
-        found = b.apply(replace(node.op, groups=width), widened(source), b.constant(_kernel(node, width, 1)))
+        found = b.apply(replace(node.op, groups=width), widened(source), b.constant(_kernel(node, width, 0)))
     elif width and is_wider and (followed := _followed(node)):
         found = b.apply(node.op, *(widened(x) if x in followed else _factor(b, x, width) for x in node.operands))
     elif width and _is_unaligned_pool(node) and node.shape[1] % _ALIGNMENT == 0 and _is_shortcut(b.graph, node):
@@ -173,8 +174,8 @@ def _factor(b: Rewriter, x: Node, width: int) -> Node:
     return b.rebuilt[x] if x.constant is None or x.shape[1] == 1 else b.constant(_repeated(x.constant, 1, width))
 
 
-def _kernel(conv: Node, outputs: int | None, inputs: int) -> Array:
+def _kernel(conv: Node, outputs: int | None, spare_inputs: int) -> Array:
     kernel = conv.operands[1].constant
     assert kernel is not None
-    spare = with_item([(0, 0)] * 4, 1, (0, inputs - kernel.shape[1]))
+    spare = with_item([(0, 0)] * 4, 1, (0, spare_inputs))
     return np.pad(_repeated(kernel, 0, outputs or len(kernel)), spare)

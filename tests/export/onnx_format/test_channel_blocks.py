@@ -78,6 +78,14 @@ def test_other_ops_see_only_the_real_channels():
     assert kernel_outputs(check(build(make, [2, 20, 20, 7]), by_largest=True))[0] == 8
 
 
+def test_an_input_may_have_dynamic_channels():
+    def make(b, x):
+        y = b.conv(x, weights(b, 1, 1, 18, 18))
+        return [depthwise(b, y), depthwise(b, b.add(b.conv(x, weights(b, 3, 3, 18, 18), SAME), x))]
+
+    check(build(make, [1, 20, 24, "c"]), {"c": 18}, by_largest=True)
+
+
 def test_a_pooled_shortcut_goes_back_into_blocks():
     def make(b, x):
         y = pointwise(b, x, 24)

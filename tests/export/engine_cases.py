@@ -151,6 +151,9 @@ OPENVINO = {
     "concat_large_fill": case(lambda b, x: b.pad(x, [(1, 2)], value=2**31 - 1), ("int32", [2])),
     "infinite_extreme_of_nothing": case(lambda b, x: b.reduce("max", x, [0]), ["n", 3], sizes={"n": 0}),
     "gather_for_cubic": case(lambda b, x: b.apply(ops.Resize("cubic", "half_pixel", (12, 8), "NCHW"), x), IMAGE),
+    "pad_before_striding": case(
+        lambda b, x: conv(b, b.elementwise("relu", x), 1, strides=[2, 2], pads=[(1, 1)] * 2), [1, 9, 9, 3]
+    ),
 }
 
 OPENCV = {

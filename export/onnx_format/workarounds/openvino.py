@@ -124,3 +124,15 @@ def infinite_extreme_of_nothing(b: OnnxLowering, op: ops.Reduce, result: TensorT
         return None
     is_empty = b.elementwise("equal", b.dims(count), 0)
     return b.elementwise("select", is_empty, -np.inf if op.kind == "max" else np.inf, b.apply(op, x))
+
+
+@rule("Conv", "`Pad` and `Slice` for the pads and the strides of a pointwise `Conv` that has both")
+def pad_before_striding(b: OnnxLowering, op: Native, result: TensorType, x: Node, *weights: Node) -> Node | None:
+    """Moves the strides to the op before, and then pads what is left."""
+    match op.attributes.get("pads"), op.attributes.get("strides"):
+        case tuple(pads), tuple(strides) if any(pads) and set(strides) != {1} and set(weights[0].shape[2:]) == {1}:
+            padded = b.pad(x, [(0, 0), (0, 0), *zip(pads, pads[len(strides) :], strict=False)])
+            pixels = b.slice(padded, (0,) * x.rank, (*x.shape[:2], *result.shape[2:]), (1, 1, *strides))
+            attributes = {key: value for key, value in op.attributes.items() if key not in ("pads", "strides")}
+            return b.written(Native(op.name, result, attributes, op.absent), pixels, *weights)
+    return None

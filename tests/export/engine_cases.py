@@ -158,7 +158,7 @@ OPENVINO = {
 
 OPENCV = {
     "precise_softplus": SOFTPLUS_TAIL,
-    "spell_out_log_softmax": LOW_SCORE,
+    "decompose_log_softmax": LOW_SCORE,
     "name_cell_outputs": case(last_memory, [4, 2, 3], tolerance=1e-4),
     "copy_loop_operands": case(
         two_countdowns,
@@ -196,7 +196,7 @@ OPENCV = {
 
 TRACT = {
     "precise_softplus": SOFTPLUS_TAIL,
-    "spell_out_log_softmax": LOW_SCORE,
+    "decompose_log_softmax": LOW_SCORE,
     "flip_reversed_layers": layer("gru", reverse=True),
     "second_feature": layer("gru", features=1, reset_after=True),
     "gather_for_int32_resize": case(

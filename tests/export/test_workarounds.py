@@ -109,6 +109,9 @@ def sentence(workaround, engine):
         """The names of ops, such as `AddV2` and PAD, keep their capitals."""
         return re.sub(r"^[A-Z][a-z]*\b", lambda word: word[0].lower(), text)
 
+    same = (x for x in WORKAROUNDS if x.name == workaround.name and x.symptom == workaround.symptom)
+    if (first := next(same, workaround)).engine != engine.name and first.form == workaround.form:
+        return f"- `{workaround.name}` is the same as for {first.engine}."
     subject = engine.name.partition(" with ")[0]
     if workaround.version != engine.version:
         subject += f" {workaround.version}"

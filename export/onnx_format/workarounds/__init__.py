@@ -25,13 +25,13 @@ def precise_softplus(b: OnnxLowering, op: ops.Op, result: TensorType, x: Node) -
     return b.elementwise("select", b.elementwise("less", x, -4), tail.node, b.native("Softplus", result, x))
 
 
-def spell_out_log_softmax(b: OnnxLowering, op: ops.Softmax, result: TensorType, x: Node) -> Node | None:
+def decompose_log_softmax(b: OnnxLowering, op: ops.Softmax, result: TensorType, x: Node) -> Node | None:
     """Takes the logarithm of a softmax, which is minus infinity for a score about 100 below the best."""
     return decomposed(b, op, result, x) if op.log else None
 
 
 for _engine in (OPENCV, TRACT):
-    _engine.rule(ops.Softmax, "`Exp`, `ReduceSum` and `Log` in place of `LogSoftmax`")(spell_out_log_softmax)
+    _engine.rule(ops.Softmax, "`Exp`, `ReduceSum` and `Log` in place of `LogSoftmax`")(decompose_log_softmax)
 for _engine in (OPENVINO, OPENCV, TRACT):
     _engine.rule("softplus", "A series for the tail of softplus, where small results matter", Stage.PRECISE)(
         precise_softplus

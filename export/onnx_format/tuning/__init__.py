@@ -14,6 +14,7 @@ from tf2ir.export.onnx_format.tuning import (
     pads,
     resizes,
     sequences,
+    volumes,
     wide_kernels,
 )
 from tf2ir.ir import Graph, ops
@@ -40,7 +41,7 @@ def tune(graph: Graph) -> Graph:
     """Rewrite a graph that is channels first, before it is lowered."""
     graph = roll_up_cells(graph)
     graph = along_axes.with_slow_axes_last(_with_faster_formulas(graph, Rounding(graph)))
-    return channel_blocks.with_spare_channels(sequences.as_images(graph))
+    return channel_blocks.with_spare_channels(volumes.as_tall_images(sequences.as_images(graph)))
 
 
 @inside_bodies

@@ -151,8 +151,12 @@ def _rebuilt(
 def _is_shortcut(graph: Graph, node: Node) -> bool:
     """Whether the node is added to the result of a conv."""
     sums = [user for user in graph.users[node] if user.kind == "add"]
-    terms = [x.operands[0] if x.kind == "add" else x for user in sums for x in user.operands if x is not node]
-    return any(_groups(x) for x in terms)
+    return any(_groups(_before_activation(x)) for user in sums for x in user.operands if x is not node)
+
+
+def _before_activation(x: Node) -> Node:
+    x = x.operands[0] if x.kind in ("relu", "clip") else x
+    return x.operands[0] if x.kind == "add" else x
 
 
 def _into_blocks(b: Rewriter, x: Node, kept: int) -> Node:

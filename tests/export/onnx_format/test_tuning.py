@@ -136,6 +136,23 @@ def test_a_chain_of_1d_layers_runs_as_one_row_of_an_image():
     assert [makers[nodes_of(model, name)[0].input[0]] for name in ("Relu", "MaxPool")] == ["Conv", "Concat"]
 
 
+@pytest.mark.parametrize(
+    ("taps", "window", "flat"),
+    [
+        ((3, 3, 3), {"pads": [(1, 1)] * 3}, [[3, 3]] * 3),
+        ((3, 2, 1), {"pads": [(2, 1), (0, 3), (0, 0)], "dilations": [2, 3, 1], "strides": [1, 1, 2]}, [[3, 1]] * 2),
+        ((1, 4, 3), {"pads": [(0, 0), (2, 1), (0, 2)]}, [[4, 3]]),
+        ((3, 1, 1), {}, [[3, 1]]),
+        ((3, 3, 3), {}, [[3, 3, 3]]),
+        ((3, 3, 3), {"pads": [(1, 1)] * 3, "strides": [2, 1, 1]}, [[3, 3, 3]]),
+    ],
+)
+def test_a_volume_is_a_tall_image(taps, window, flat):
+    graph = build(lambda b, x: b.elementwise("relu", layer(b, x, 12, *taps, **window)), ["n", "d", 7, "w", 16])
+    model = check(graph, {"n": 2, "d": 5, "w": 4}, {"n": 1, "d": 3, "w": 9}, by_largest=True)
+    assert kernel_shapes(model) == flat
+
+
 def classes(b, x, count):
     scores = b.softmax(layer(b, x, count, 1, 1))
     return [b.reduce("argmax", scores, [3], keep_dims=False), b.reduce("max", scores, [3], keep_dims=False)]
@@ -229,12 +246,13 @@ def test_an_input_is_scaled_before_it_is_padded_to_size():
 
 @pytest.mark.parametrize("engine", OTHER_ENGINES)
 def test_the_other_engines_run_these_forms(engine, tmp_path):
-    def make(b, x, sequence):
+    def make(b, x, sequence, volume):
         y = prelu(b, layer(b, x, 32, 1, 1), np.linspace(-1, 2, 32))
         few = b.softmax(layer(b, y, 3, 5, 5, pads=[(2, 2)] * 2))
-        return [few, b.softmax(y), b.reduce("mean", y, [3]), b.reduce("max", y, [3]), sequence_net(b, sequence)]
+        others = sequence_net(b, sequence), layer(b, volume, 16, 3, 3, 3, pads=[(1, 1)] * 3)
+        return [few, b.softmax(y), b.reduce("mean", y, [3]), b.reduce("max", y, [3]), *others]
 
-    graph = build(make, [2, 56, 60, 4], [2, 100, 16])
+    graph = build(make, [2, 56, 60, 4], [2, 100, 16], [2, 4, 7, 9, 16])
     feeds = random_feeds(graph)
     results = run_on(engine, to_onnx(graph), feeds, tmp_path)
     assert_same_outputs(dict(zip(graph.outputs, results, strict=True)), interpret(graph, feeds), 1e-4, by_largest=True)

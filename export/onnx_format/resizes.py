@@ -28,6 +28,14 @@ _PROBED_LENGTH = 1 << 15
 
 
 def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
+    if (found := as_one_op(b, op, result, x)) or op.method != "nearest":
+        return found
+    for axis, size in enumerate(op.sizes, 2):
+        x = picked_along(b, op, x, axis, size)
+    return x
+
+
+def as_one_op(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
     if x.shape == result.shape:
         return x
     sensitivity = (
@@ -46,7 +54,7 @@ def resize(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node
     may_round = op.method == "linear" and is_open and sensitivity == Sensitivity.NONE
     if loads and (may_round or all(_native_agrees(op, *axis) for axis in axes)):
         return _native(b, op, result, x, [_ratio(*axis) for axis in axes])
-    return _picked(b, op, x) if op.method == "nearest" else None
+    return None
 
 
 def _native(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node, ratios: list["Fraction | None"]) -> Node:
@@ -112,10 +120,9 @@ def _native_coordinates(op: ops.Resize, length: int, size: int, dtype: type[Any]
     return (index + half) / (dtype(size) / dtype(length)) - half
 
 
-def _picked(b: OnnxLowering, op: ops.Resize, x: Node) -> Node:
+def picked_along(b: OnnxLowering, op: ops.Resize, x: Node, axis: int, size: Dim) -> Node:
     """Below 2**21 elements no position can round up to the end of its axis, and past that Gather fails if one does."""
-    for axis, size in enumerate(op.sizes, 2):
-        if x.shape[axis] != size:
-            elements = b.cast(source_positions(b, op, x.shape[axis], size), np.int64)
-            x = b.native("Gather", TensorType(x.dtype, with_item(x.shape, axis, size)), x, elements, axis=axis)
-    return x
+    if x.shape[axis] == size:
+        return x
+    elements = b.cast(source_positions(b, op, x.shape[axis], size), np.int64)
+    return b.native("Gather", TensorType(x.dtype, with_item(x.shape, axis, size)), x, elements, axis=axis)

@@ -14,6 +14,7 @@ from tf2ir.export.onnx_format.tuning import (
     pads,
     resizes,
     sequences,
+    spectra,
     volumes,
     wide_kernels,
 )
@@ -32,6 +33,7 @@ RULES = [
     Rule(ops.Reduce, along_axes.sum_by_product),
     Rule(ops.Resize, resizes.by_products),
     Rule(ops.Resize, resizes.columns_as_rows),
+    Rule("Conv", narrow_convs.as_transposed),
     Rule("Conv", wide_kernels.pad_columns_first),
 ]
 """These lower ops, so that they also see what a decomposition makes."""
@@ -39,7 +41,7 @@ RULES = [
 
 def tune(graph: Graph) -> Graph:
     """Rewrite a graph that is channels first, before it is lowered."""
-    graph = roll_up_cells(graph)
+    graph = spectra.by_products(roll_up_cells(graph))
     graph = along_axes.with_slow_axes_last(_with_faster_formulas(graph, Rounding(graph)))
     return channel_blocks.with_spare_channels(volumes.as_tall_images(sequences.as_images(graph)))
 

@@ -6,7 +6,10 @@ from functools import reduce
 import numpy as np
 
 from tf2ir.export.onnx_format.convs import are_static_pads
-from tf2ir.ir import Node, TensorType, ops
+from tf2ir.export.onnx_format.lowering import OnnxLowering
+from tf2ir.export.onnx_format.records import Native
+from tf2ir.export.target_ops import op_name
+from tf2ir.ir import Node, TensorType, Window, ops
 from tf2ir.ir.dims import product
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.rewriting import Rewriter
@@ -18,7 +21,7 @@ BLOCK = 16
 _MULTIPLICATION_NS, _SLICED_ELEMENT_NS, _NODE_NS = 0.007, 0.4, 600
 _LARGEST_SHARE = 0.7
 """Of the plain conv's time, since the estimate is rough, and processors with blocks of 8 gain less."""
-_MOST_SEGMENTS = 32
+_MOST_SEGMENTS, _MOST_COLOURS, _LONGEST_ACTIVATION = 32, 4, 4
 
 
 def is_plain_conv(op: ops.Conv, result: TensorType, kernel: Node) -> bool:
@@ -40,6 +43,8 @@ def taps_as_channels(
         return None
     if not all(map(are_static_pads, op.window.pads)) or not rounding.may_reassociate(b.source, b.source):
         return None
+    if op.window == Window.of(2, pads=[(1, 1)] * 2) and _ends_a_decoder(data, size):
+        return None
     cuts = [
         (axis, count, reach // stride)
         for axis, (stride, dilation) in enumerate(zip(op.window.strides, op.window.dilations, strict=True), 2)
@@ -56,6 +61,28 @@ def taps_as_channels(
     zeros: Shape = (0,) * result.rank
     starts = (with_item(with_item(zeros, 1, place * outputs), axis, place * shift) for place in range(count))
     return reduce(b.add, (b.slice(sums, start, result.shape) for start in starts))
+
+
+def _ends_a_decoder(x: Node, kernel: tuple[int, ...]) -> bool:
+    """Whether a conv makes a picture of the result of a transposed conv, which is not in blocks."""
+    for _ in range(_LONGEST_ACTIVATION):
+        if op_name(x) == "ConvTranspose" or (isinstance(x.op, ops.Conv) and set(x.op.window.input_dilations) != {1}):
+            return kernel[0] <= _MOST_COLOURS and kernel[2:] == (3, 3)
+        if not x.operands or x.operands[0].type != x.type or x.kind == "conv" or op_name(x) == "Conv":
+            break
+        x = x.operands[0]
+    return False
+
+
+def as_transposed(b: OnnxLowering, op: Native, result: TensorType, x: Node, kernel: Node, *bias: Node) -> Node | None:
+    """`ConvTranspose` gives each tap outputs of its own too, and needs no copy into blocks."""
+    window, weights = op.attributes, kernel.constant
+    if weights is None or result.dtype != np.float32 or not _ends_a_decoder(x, weights.shape):
+        return None
+    if [window.get(name) for name in ("group", "strides", "dilations", "pads")] != [1, (1, 1), (1, 1), (1, 1, 1, 1)]:
+        return None
+    flipped = b.constant(np.flip(weights, (2, 3)).swapaxes(0, 1))
+    return b.written(Native("ConvTranspose", result, window, op.absent), x, flipped, *bias)
 
 
 def _nanoseconds(result: Shape, kernel: tuple[int, ...], axis: int, count: int, shift: int) -> float:

@@ -5,8 +5,6 @@ Rows of zeros part the slices. A dilated 2-D conv then reaches across them, and 
 
 from functools import reduce
 
-import numpy as np
-
 from tf2ir.export.integer_layers import varies_only_along
 from tf2ir.export.onnx_format.convs import are_static_pads
 from tf2ir.export.onnx_format.tuning.narrow_convs import BLOCK, is_plain_conv
@@ -65,8 +63,8 @@ def _rebuilt(b: Rewriter, conv: Node, *steps: Node) -> Node:
         b.conv(image, b.constant(taps), window, "NCHW", "OIHW", op.groups)
         for taps, window in _flat_convs(kernel.constant, op.window, pitch)
     ]
-    for bias in (step.operands[1].constant for step in steps if step.kind == "add"):
-        terms[0] = b.add(terms[0], b.constant(np.reshape(bias, (1, -1, 1, 1))))
+    if steps and steps[0].kind == "add" and (bias := steps[0].operands[1].constant) is not None:
+        terms[0] = b.add(terms[0], b.constant(bias.reshape(1, -1, 1, 1)))
     total = reduce(b.add, terms)
     total = b.elementwise("relu", total) if steps and steps[-1].kind == "relu" else total
     return b.slice_axis(b.reshape(total, (*conv.shape[:3], pitch, conv.shape[4])), 3, 0, height)

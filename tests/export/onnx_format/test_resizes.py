@@ -58,7 +58,8 @@ def test_a_linear_resize_at_dynamic_dimensions_is_within_two_roundings_of_each_c
 
 def test_a_nearest_resize_from_open_sizes_is_exact_in_six_nodes_an_axis():
     graph = resized("nearest", "half_pixel", ["h", "w"], lambda h, w: (22, 224))
-    assert len(op_types(check(graph, {"h": 26, "w": 1921}, {"h": 1, "w": 1}, tolerance=0))) == 12
+    types = op_types(check(graph, {"h": 26, "w": 1921}, {"h": 1, "w": 1}, tolerance=0))
+    assert (len(types), types.count("Reshape"), types.count("Transpose")) == (12 + 4, 2, 2)
 
 
 @each_mode

@@ -215,24 +215,57 @@ def test_a_small_quantized_image_is_enlarged_by_two_products(coordinates):
 
 
 @pytest.mark.parametrize("batch", [1, "n"])
+@pytest.mark.parametrize("method", ["linear", "nearest"])
 @pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel"])
-def test_an_exact_resize_gathers_whole_rows(batch, coordinates):
+def test_an_exact_resize_gathers_whole_rows(batch, method, coordinates):
     def make(b, x):
         scaled = b.sub(b.mul(b.cast(x, np.float32), 0.75), 3)
-        return b.elementwise("floor", b.apply(ops.Resize("linear", coordinates, (60, 70), "NHWC"), scaled))
+        return b.elementwise("floor", b.apply(ops.Resize(method, coordinates, (60, 70), "NHWC"), scaled))
 
     graph = build(make, ("uint8", [batch, "h", "w", 3]))
     model = to_onnx(graph)
-    assert sorted(attributes(node)["axis"] for node in nodes_of(model, "Gather") if "needs" not in node.name) == [
-        0,
-        0,
-        2,
-        2,
-    ]
-    assert op_types(model).count("Transpose") == (3 if batch == 1 else 4)
+    assert not {"GatherElements", "Resize"} & set(op_types(model))
+    assert max(attributes(node)["axis"] for node in nodes_of(model, "Gather")) < 3
     for size in [(37, 101), (90, 1)]:
         feeds = {"x0": np.random.default_rng(0).integers(0, 256, (1 if batch == 1 else 2, *size, 3), np.uint8)}
         np.testing.assert_array_equal(load(model)(feeds)["y0"], interpret(graph, feeds)["y0"])
+
+
+def spectrogram(b, x, length, bins, window=np.hanning):
+    frames = b.pad_axis(b.mul(x, b.constant(window(x.shape[-1]), x.dtype)), 2, (0, length - x.shape[-1]))
+    real = b.reshape(frames, (*frames.shape, 1))
+    spectrum = b.apply(ops.Fft(), b.concat([real, b.filled(0, x.dtype, real.shape)], 3))
+    return [b.slice(spectrum, (0, 0, 0, part), (*x.shape[:2], bins, 1)) for part in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "bins"), [("float32", 512, 257), ("float32", 400, 400), ("float64", 1024, 513)]
+)
+def test_a_spectrogram_is_two_rounds_of_products(dtype, length, bins):
+    graph = build(lambda b, x: spectrogram(b, x, length, bins), (dtype, ["n", 3, 400]))
+    model, feeds = to_onnx(graph), random_feeds(graph, n=2)
+    feeds["x0"][1, 1] = 0
+    assert "DFT" not in op_types(model)
+    real, imaginary = (y[..., 0] for y in load(model)(feeds).values())
+    wanted = np.fft.fft((feeds["x0"] * np.hanning(400).astype(dtype)).astype(np.float64), length)[..., :bins]
+    assert np.abs(real + 1j * imaginary - wanted).max() < 4 * np.finfo(dtype).eps * np.abs(wanted).max()
+    assert not imaginary[..., [0, length // 2]].any()
+    assert not real[1, 1].any()
+    assert load(model)(random_feeds(graph, n=0))["y0"].shape == (0, 3, bins, 1)
+
+
+def test_a_transform_without_a_window_keeps_its_exact_zeros():
+    graph = build(lambda b, x: spectrogram(b, x, 256, 129, np.ones), [1, 2, 256])
+    assert "DFT" in op_types(to_onnx(graph))
+
+
+def test_the_last_conv_of_a_decoder_is_transposed_too():
+    def make(b, x):
+        y = layer(b, x, 32, 3, 3, pads=[(2, 1)] * 2, input_dilations=[2, 2])
+        return layer(b, b.elementwise("relu", y), 3, 3, 3, pads=[(1, 1)] * 2)
+
+    model = check(build(make, ["n", "h", "w", 8]), {"n": 2, "h": 5, "w": 3}, by_largest=True)
+    assert (op_types(model).count("ConvTranspose"), op_types(model).count("Conv")) == (2, 0)
 
 
 def test_an_input_is_scaled_before_it_is_padded_to_size():
@@ -249,7 +282,8 @@ def test_the_other_engines_run_these_forms(engine, tmp_path):
     def make(b, x, sequence, volume):
         y = prelu(b, layer(b, x, 32, 1, 1), np.linspace(-1, 2, 32))
         few = b.softmax(layer(b, y, 3, 5, 5, pads=[(2, 2)] * 2))
-        others = sequence_net(b, sequence), layer(b, volume, 16, 3, 3, 3, pads=[(1, 1)] * 3)
+        others = [sequence_net(b, sequence), layer(b, volume, 16, 3, 3, 3, pads=[(1, 1)] * 3)]
+        others += [*spectrogram(b, sequence, 64, 33), b.apply(ops.Resize("cubic", "half_pixel", (70, 90), "NHWC"), x)]
         return [few, b.softmax(y), b.reduce("mean", y, [3]), b.reduce("max", y, [3]), *others]
 
     graph = build(make, [2, 56, 60, 4], [2, 100, 16], [2, 4, 7, 9, 16])

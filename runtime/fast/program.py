@@ -17,6 +17,7 @@ from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast.binding import Binding
 from tf2ir.runtime.fast.call import Call, LayerTime, PlanKey
 from tf2ir.runtime.fast.early_sizes import EarlySizes
+from tf2ir.runtime.fast.execution.memory import keep_freed_memory
 from tf2ir.runtime.fast.execution.numpy_settings import keeping_numpy_settings, with_plan_settings
 from tf2ir.runtime.fast.execution.threads import with_single_threaded_blas
 from tf2ir.runtime.fast.planner import layers
@@ -44,6 +45,7 @@ class Program:
         if reference:
             self._lowered = lower(graph, Target("NumPy", has=_has_reference_kernel))
         else:
+            keep_freed_memory()
             all_sizes = EarlySizes(layers.prepare(graph))
             self._binding, self._runner = Binding(graph, all_sizes), _runner(all_sizes.graph)
         self._outputs = list(graph.outputs)

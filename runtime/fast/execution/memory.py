@@ -32,6 +32,15 @@ def require_memory(count: int) -> None:
         raise MemoryError(f"its buffers need {count / 2**30:,.1f} GiB or more")
 
 
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc keep the memory of large temporaries, which would otherwise be faulted in anew in each call.
+
+    Once it has freed a block of some size, it serves smaller ones from its heap, and keeps twice that size there.
+    """
+    np.empty(SLAB_BYTES // 2, np.uint8)
+
+
 def new_array(shape: Sequence[int], dtype: DType) -> Array:
     require_memory(math.prod(shape) * dtype.itemsize)
     return np.empty(shape, dtype)

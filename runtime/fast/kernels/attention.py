@@ -41,9 +41,8 @@ def attention(
     cost = math.prod(rows) * keys * ELEMENT_NANOSECONDS * (20 + (query.shape[-1] + value.shape[-1]) / 6)
     ones = np.ones((keys, 1), query.dtype)
     packs = blas_has_small_kernels() and rows[-1] >= MIN_PACKING_QUERIES and query.shape[-1] > 1
-    size = max(TILE_ELEMENTS // (2 if packs else 1) // keys, MIN_ROWS)
     heads = None
-    for lane, region in step.with_calls(7).tiles(rows, size, cost):
+    for lane, region in step.with_calls(7).tiles(rows, max(TILE_ELEMENTS // keys, MIN_ROWS), cost):
         if heads is None or (heads.lane, heads.region) != (lane, region[:-1]):
             heads = _Heads(lane, region[:-1], key, value, op.scale, packs)
         lane.scratch_used = heads.scratch_used

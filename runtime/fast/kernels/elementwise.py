@@ -40,6 +40,8 @@ _SHORT_LOGIT_FRACTION = ((-146.9692761, -23.60625352), (1383.421368, 45.32322344
 SUMMED_GELU = ops.Elementwise("gelu")
 """This very object stands for a gelu whose negative tail cannot show, which takes a third fewer passes."""
 
+_SELECT = ops.Elementwise("select")
+
 _GELU_TANH_POLYNOMIAL = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
 
 
@@ -50,6 +52,8 @@ def apply(lane: Lane, op: ops.Op, operands: list[Array], out: Array) -> None:
         _fake_quantize(lane, out, op, *operands)
     elif op is SUMMED_GELU:
         _summed_gelu(lane, out, *operands)
+    elif op == _SELECT and out.itemsize == 4 and out.size > ROW_ELEMENTS:
+        _select(lane, out, *operands)
     elif isinstance(op, ops.Cast):
         lane.copy(operands[0], out)
     elif isinstance(op, ops.Elementwise) and _has_kernel(op.function, operands[-1].dtype):
@@ -127,6 +131,14 @@ def _clip(lane: Lane, out: Array, x: Array, low: Array, high: Array) -> Array:
     if low.ndim or high.ndim:
         return minimum(lane, out, maximum(lane, _spare(lane, out), x, low), high)
     return lane.call(np.ndarray.clip, x, low, high, out=out)
+
+
+def _select(lane: Lane, out: Array, condition: Array, a: Array, b: Array) -> None:
+    """By the bits of the operands, since `where` branches for each element."""
+    out, a, b = (x.view(np.int32) for x in (out, a, b))
+    flags = lane.copy(distinct(condition), lane.scratch(distinct(condition).shape, out.dtype))
+    difference = lane.call(np.bitwise_xor, a, b, out=_spare(lane, out))
+    lane.call(np.bitwise_xor, lane.call(np.multiply, difference, flags, out=difference), b, out=out)
 
 
 def _leaky_relu(lane: Lane, out: Array, x: Array, slope: Array) -> Array:

@@ -234,6 +234,19 @@ def test_softmax_of_many_rows_keeps_its_smallest_results(level, tuning):
     np.testing.assert_allclose(got, powers / powers.sum(1, keepdims=True), 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(90, 70), (90, 1), (1, 70)])
+def test_a_large_select_keeps_every_bit(shape, tuning):
+    rng, b = np.random.default_rng(0), Builder()
+    values = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e-42, -3])
+    feeds = {"c": rng.random(shape) < 0.5, "x": rng.choice(values, (90, 70)), "y": rng.choice(values, (90, 70))}
+    c, x, y = (b.input(name, array.dtype, array.shape) for name, array in feeds.items())
+    chosen = b.elementwise("select", c, b.elementwise("neg", x), y)
+    graph = b.finish({"both": chosen, "scalar": b.elementwise("select", c, b.constant([[-0.0]], np.float32), x)})
+    got = tf2ir.compile(graph, 2)(feeds)
+    assert got["both"].tobytes() == np.where(feeds["c"], -feeds["x"], feeds["y"]).tobytes()
+    assert got["scalar"].tobytes() == np.where(feeds["c"], np.float32(-0.0), feeds["x"]).tobytes()
+
+
 def test_random_graphs(tuning):
     for seed in range(CASES):
         graph = RandomGraph(seed).grow(14, ALL_KINDS)

@@ -136,6 +136,18 @@ def test_a_chain_of_1d_layers_runs_as_one_row_of_an_image():
     assert [makers[nodes_of(model, name)[0].input[0]] for name in ("Relu", "MaxPool")] == ["Conv", "Concat"]
 
 
+def test_an_image_of_one_column_runs_as_one_row():
+    def make(b, x):
+        y = b.elementwise("relu", layer(b, x, 32, 5, 1, pads=[(3, 1), (0, 0)], strides=[2, 1]))
+        y = b.apply(ops.Pool("max", (3, 1), Window.of(2, [2, 1], [(0, 1), (0, 0)]), "NHWC"), y)
+        y = layer(b, y, 16, 2, 1, dilations=[2, 1])
+        return [b.mul(y, weights(b, 4, 1)), layer(b, y, 16, 3, 3, pads=[(1, 1)] * 2)]
+
+    model = check(build(make, ["n", "length", 1, 32]), {"n": 2, "length": 21}, by_largest=True)
+    assert kernel_shapes(model) == [[1, 5], [1, 2], [3, 3]]
+    assert attributes(nodes_of(model, "MaxPool")[0])["kernel_shape"] == [1, 3]
+
+
 @pytest.mark.parametrize(
     ("taps", "window", "flat"),
     [

@@ -131,8 +131,9 @@ def _shift_if_needed(x: Array, totals: Array, out: Array) -> None:
 
 def shifted_exponentials(x: Array, totals: Array, out: Array) -> None:
     """At run time, the exponentials of each row less its largest element, and their totals."""
-    np.subtract(x, x.max(-1, keepdims=True), out=out)
-    np.exp(out, out=out).sum(-1, keepdims=True, out=totals)
+    largest = np.maximum.reduceat(x.reshape(-1), np.arange(0, x.size, x.shape[-1]))
+    np.exp(np.subtract(x, largest.reshape(totals.shape), out=out), out=out)
+    np.matmul(out, np.ones((x.shape[-1], 1), x.dtype), out=totals)
 
 
 def softmax(step: Step, epilogue: Epilogue, op: ops.Softmax, x: Array) -> str:

@@ -58,13 +58,13 @@ def attention(
             modifiers.append(_causal_mask(region[-1], keys, static(op.offset)))
         if modifiers:
             lane.call(_modify, op, *modifiers, out=scores)
-        lane.call(np.exp, scores, out=scores)
-        totals = lane.call(np.matmul, scores, ones, out=lane.scratch((*scores.shape[:-1], 1), scores.dtype))
-        lane.call(_keep_in_range, op, totals, queries, key[region[:-1]], *modifiers, out=scores)
+        weights = lane.call(np.exp, scores, out=lane.scratch(scores.shape, scores.dtype))
+        totals = lane.call(np.matmul, weights, ones, out=lane.scratch((*scores.shape[:-1], 1), scores.dtype))
+        lane.call(_keep_in_range, scores, totals, out=weights)
         if op.zero_masked and (masks := [x for x in modifiers if x.dtype == bool]):
-            lane.call(_zero_hidden, *masks, out=scores)
+            lane.call(_zero_hidden, *masks, out=weights)
             lane.call(_spare_empty_rows, *masks, out=totals)
-        result = heads.weighted_values(scores, tile.buffer(lane))
+        result = heads.weighted_values(weights, tile.buffer(lane))
         tile.finish(lane, lane.call(np.divide, result, totals, out=result if tile.links else tile.out))
     return "tiled attention"
 
@@ -108,16 +108,14 @@ class _Heads:
         return out
 
 
-def _keep_in_range(op: ops.Attention, totals: Array, query: Array, key: Array, *modifiers: Array, out: Array) -> None:
-    """Mend the weights and their totals in the rare tile whose scores are far from 0.
+def _keep_in_range(scores: Array, totals: Array, out: Array) -> None:
+    """Mend the weights and their totals in a tile whose scores are far from 0.
 
     Any other saves the two passes that find and subtract each row's largest score, and the rounding of that.
     """
     low, high = totals.item(totals.argmin()), totals.item(totals.argmax())
     if not (low >= MIN_TOTAL and high < math.inf):
-        np.matmul(query * op.scale, key, out=out)
-        _modify(op, *modifiers, out=out)
-        shifted_exponentials(out, totals, out)
+        shifted_exponentials(scores, totals, out)
     elif low < 1 / LARGEST_GAIN or high > LARGEST_GAIN:
         out /= totals
         totals[...] = 1

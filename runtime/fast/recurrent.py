@@ -19,13 +19,16 @@ MIN_SHARED_ITEMS = 16
 """A thread takes a part of the batch only if that has as many multiplications in each step, and as many items."""
 
 
+def has_constant_weights(node: Node) -> bool:
+    assert isinstance(node.op, ops.Recurrent)
+    named = node.op.named(node.operands)
+    weights = [named.weights, named.recurrent_weights, named.bias, named.recurrent_bias, named.peepholes]
+    return all(x is None or x.constant is not None for x in weights)
+
+
 class RecurrentLayer:
-    def __init__(self, node: Node) -> None:
-        assert isinstance(node.op, ops.Recurrent)
-        self._op = node.op
-        named = node.op.named(node.operands)
-        weights = [named.weights, named.recurrent_weights, named.bias, named.recurrent_bias, named.peepholes]
-        self._is_constant = all(x is None or x.constant is not None for x in weights)
+    def __init__(self, op: ops.Recurrent, is_constant: bool) -> None:
+        self._op, self._is_constant = op, is_constant
         self._weights: Weights | None = None
         first = 4 + self._op.reset_after
         self._state = slice(first, first + 1 + (self._op.cell == "lstm"))

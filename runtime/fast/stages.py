@@ -15,13 +15,14 @@ from tf2ir.ir.ops.control import Control, Loop
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.rounding import Rounding
 from tf2ir.runtime.fast import loops
+from tf2ir.runtime.fast.bidirectional import BidirectionalLayer, other_direction
 from tf2ir.runtime.fast.call import Call, LayerTime
 from tf2ir.runtime.fast.kernels import lists, unplanned
 from tf2ir.runtime.fast.kernels.unplanned import Kernel
 from tf2ir.runtime.fast.pieces import InPieces
 from tf2ir.runtime.fast.planner import partition
 from tf2ir.runtime.fast.planner.batches import is_itemwise
-from tf2ir.runtime.fast.recurrent import RecurrentLayer
+from tf2ir.runtime.fast.recurrent import RecurrentLayer, has_constant_weights
 from tf2ir.runtime.fast.segment import Segment
 from tf2ir.runtime.reference.control import bound_sizes, run_control
 from tf2ir.runtime.reference.interpreter import at_sizes
@@ -60,10 +61,18 @@ class Stages:
         self._unbound, self._guards = set(graph.binders), graph.guards
         self._add_guards()
         for part in partition.in_turn(graph, self._varying, varying is not None, self._updates):
-            if isinstance(part, Node):
-                self._add_single(part)
-            else:
+            if not isinstance(part, Node):
                 self._add_segment(*partition.cut_out(graph, part))
+            elif part in self._made:
+                continue
+            elif (
+                isinstance(part.op, ops.Recurrent)
+                and (other := other_direction(graph, part))
+                and other not in self._made
+            ):
+                self._add_directions(part, other)
+            else:
+                self._add_single(part)
         self._add_leaves(self._outputs)
         # The caller of a whole graph gets arrays of its own, as a segment's results are already.
         owned = {node: index for index, node in enumerate(self._outputs) if node in self._fresh}
@@ -83,17 +92,17 @@ class Stages:
 
     def _add_leaves(self, nodes: Sequence[Node]) -> None:
         for leaf in (node for node in nodes if not node.operands and node not in self._made):
-            self._made.add(leaf)
             self._add_single(leaf)
 
     def _add_single(self, node: Node) -> None:
         self._add_leaves(node.operands)
+        self._made.add(node)
         spent = None
         if isinstance(op := node.op, Control):
             act = _whole(node, partial(_blamed, node.label, self._control(op)))
             spent = op.carried_count if isinstance(op, Loop) else len(node.operands)
         elif isinstance(op, ops.Recurrent):
-            act = _whole(node, RecurrentLayer(node))
+            act = _whole(node, RecurrentLayer(op, has_constant_weights(node)))
         elif node in self._updates:
             act, spent = _single(node, lambda _, known: partial(lists.KERNELS[type(known)], known)), 1
         else:
@@ -103,6 +112,17 @@ class Stages:
             self._stages.append(_Stage(lambda values, sizes, _: sizes.update(bound_sizes(op, values[node])), [node]))
             self._unbound.difference_update(op.binds)
             self._add_guards()
+
+    def _add_directions(self, node: Node, other: Node) -> None:
+        self._add_leaves(node.operands)
+        self._made.update((node, other))
+        layer = BidirectionalLayer(node)
+
+        def act(values: Values, sizes: dict[str, int], call: Call) -> None:
+            first, second = ([values[x] for x in side.operands] for side in (node, other))
+            values[node], values[other] = layer(first, second, sizes, call)
+
+        self._stages.append(_Stage(act, [*node.operands, *other.operands], node))
 
     def _add_segment(self, part: Graph, originals: Mapping[Node, Node]) -> None:
         segment = Segment(part, lambda node: self._rounding.may_add_noise(originals[node]))

@@ -4,6 +4,7 @@ import _thread
 import itertools
 import signal
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,6 +69,33 @@ def test_recurrent_layers(cell, attributes, is_large, monkeypatch):
     work[-1]["x"][0, :2, 0] = np.inf, np.nan
     for results, feeds in zip(list(map(program, work)), work, strict=True):
         assert_same_outputs(results, interpret(graph, feeds))
+
+
+@pytest.mark.parametrize(("cell", "attributes"), CELLS + MORE_CELLS)
+def test_the_two_directions_of_a_small_layer_run_as_one(cell, attributes):
+    one = recurrent(cell, units=5, **attributes)
+    layer, b = next(node for node in one.nodes if node.kind == "recurrent"), Builder()
+    named = layer.op.named(layer.operands)
+    fed = {name: getattr(named, name) for name in ("x", "hidden", "memory", "mask")}
+    fed = {name: b.input(name, x.dtype, x.shape) for name, x in fed.items() if x is not None}
+    rng, results = np.random.default_rng(0), []
+    for reverse in (layer.op.reverse, not layer.op.reverse):
+        operands = [
+            fed.get(name) or b.constant(rng.normal(0, 0.3, x.shape), x.dtype)
+            for name, x in named._asdict().items()
+            if x is not None
+        ]
+        results += b.results(b.apply(replace(layer.op, reverse=reverse), *operands))
+    graph = finished(b, *results)
+    program = tf2ir.compile(graph)
+    for steps, batch, oddity in [(7, 3, ""), (5, 1, "inf"), (6, 2, "masked"), (0, 2, ""), (3, 0, ""), (3, 90, "")]:
+        feeds = random_feeds(graph, t=steps, n=batch)
+        if oddity == "inf":
+            feeds["x"][1, 0, 0] = np.inf
+        if "mask" in feeds and oddity != "masked":
+            feeds["mask"][...] = True
+        assert_same_outputs(program(feeds), interpret(graph, feeds))
+    assert [line.kernel for line in program.profile(feeds)] == ["recurrent"]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

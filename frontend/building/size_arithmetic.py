@@ -68,7 +68,8 @@ def evaluate_sizes(op: ops.Op, operands: Sequence[Array], dtypes: Sequence[DType
 
 
 def _map(function: Callable[..., Any], *operands: Array) -> Array:
-    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+    with np.errstate(invalid="ignore"):  # A proof compares infinite bounds, which can set the processor's flag.
+        return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
 
 
 def _need(condition: bool) -> None:

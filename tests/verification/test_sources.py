@@ -9,7 +9,7 @@ import tf2ir
 from tests.frontend.tf_graph.sources.tfjs_files import write_model
 from tests.verification.networks import alter, blame, frozen, numbers, three_convs, v1
 from tf2ir.frontend.options import Options
-from tf2ir.frontend.tf_graph import reader
+from tf2ir.frontend.tf_graph import opening
 from tf2ir.frontend.tf_graph.evaluation.control_flow import ControlFlow
 from tf2ir.frontend.tf_graph.reference import runner
 from tf2ir.frontend.tf_graph.sources.model import Model
@@ -79,8 +79,8 @@ def test_variables_that_are_bound_wrongly_are_found(sources, monkeypatch, kind):
             model.variables[name] = lambda read=read: second if np.array_equal(read(), first) else first
         return model
 
-    load = reader.load_model
-    monkeypatch.setattr(reader, "load_model", load_crosswise)
+    load = opening.load_model
+    monkeypatch.setattr(opening, "load_model", load_crosswise)
     assert blame(tf2ir.verify(sources[kind]))[1] == "reading"
 
 
@@ -144,10 +144,10 @@ def test_a_keras_model_that_was_traced_in_the_wrong_dtype_is_not_ok(monkeypatch)
 
     model = Scaled()
     model(np.full((1, 2), 255, "uint8"))
-    as_floats = reader.load_model(
+    as_floats = opening.load_model(
         tf.function(model.call, [tf.TensorSpec([1, 2])], autograph=False), options=Options.of()
     )
-    monkeypatch.setattr(reader, "load_model", lambda source, options: as_floats)
+    monkeypatch.setattr(opening, "load_model", lambda source, options: as_floats)
     with pytest.raises(tf2ir.ConversionError, match="computes otherwise on uint8"):
         tf2ir.verify(model)
 

@@ -59,7 +59,9 @@ def _layer(b: Rewriter, op: ops.Conv | ops.Pool, result: TensorType, x: Node, *k
         return None
     if x.rank == 3:
         return with_unit_axis(b, op, x, *kernel)
-    op = replace(op, window=Window(**{name: part[::-1] for name, part in vars(op.window).items()}))
+    # A stride across the one row would change nothing, but tract fails on it.
+    down = op.window
+    op = replace(op, window=Window.of(2, (1, down.strides[0]), down.pads[::-1], (1, down.dilations[0])))
     return _on_rows(b, replace(op, size=op.size[::-1]) if isinstance(op, ops.Pool) else op, result, x, *kernel)
 
 

@@ -296,6 +296,7 @@ def test_the_other_engines_run_these_forms(engine, tmp_path):
         few = b.softmax(layer(b, y, 3, 5, 5, pads=[(2, 2)] * 2))
         others = [sequence_net(b, sequence), layer(b, volume, 16, 3, 3, 3, pads=[(1, 1)] * 3)]
         others += [*spectrogram(b, sequence, 64, 33), b.apply(ops.Resize("cubic", "half_pixel", (70, 90), "NHWC"), x)]
+        others.append(layer(b, b.reshape(sequence, [2, 100, 1, 16]), 64, 5, 1, strides=[2, 2]))
         return [few, b.softmax(y), b.reduce("mean", y, [3]), b.reduce("max", y, [3]), *others]
 
     graph = build(make, [2, 56, 60, 4], [2, 100, 16], [2, 4, 7, 9, 16])

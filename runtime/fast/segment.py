@@ -12,7 +12,6 @@ import numpy as np
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.rewriting import specialize
 from tf2ir.ir.tensor_type import Array, static, static_shape
-from tf2ir.passes.rounding import is_trained
 from tf2ir.runtime.fast.call import MAX_IDLE_PLANS, Call, LayerTime
 from tf2ir.runtime.fast.execution.memory import new_array, require_memory
 from tf2ir.runtime.fast.execution.step import WeightCache
@@ -26,12 +25,11 @@ Ts = TypeVarTuple("Ts")
 
 
 class Segment:
-    """`may_add_noise` is asked about convs and dense layers. The first `donated` inputs may be overwritten."""
+    """`may_add_noise` is asked about each conv. The first `donated` inputs may be overwritten."""
 
     def __init__(self, graph: Graph, may_add_noise: Callable[[Node], bool], donated: int = 0) -> None:
         convs = ((k, node) for k, node in enumerate(graph.nodes) if isinstance(node.op, ops.Conv))
         self._noisy = {k for k, node in convs if has_whole_products(node) or may_add_noise(node)}
-        self._noisy |= {k for k, node in enumerate(graph.nodes) if _is_summed_gelu(graph, node, may_add_noise)}
         self._names, self._donated = sorted(graph.dynamic_dims), donated
         self._workloads = lru_cache(MAX_IDLE_PLANS)(partial(_workload, graph, self._names))
         self._weights: WeightCache = WeakValueDictionary()
@@ -78,12 +76,6 @@ class Segment:
         for (position, kernel), seconds in zip(plan.layers, plan.schedule.time_steps().tolist(), strict=True):
             node, share = graph.nodes[position], seconds / sharers
             call.record((self, position), LayerTime(node.origin.name, kernel, static_shape(node.shape), share))
-
-
-def _is_summed_gelu(graph: Graph, node: Node, may_add_noise: Callable[[Node], bool]) -> bool:
-    """Whether only a trained layer reads it, in whose sums the digits of small results are lost anyway."""
-    user = graph.sole_user(node) if node.kind == "gelu" and node.dtype == np.float32 else None
-    return user is not None and user.operands[0] is node and is_trained(user) and may_add_noise(user)
 
 
 def _run_whole(plan: Plan, arrays: Sequence[Array]) -> list[Array]:

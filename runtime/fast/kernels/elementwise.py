@@ -33,13 +33,6 @@ _LOGIT_FRACTION = (
     (182.4338926, -0.1335254125),
 )
 
-# The logit is also b * x * (a + s + n1 / (s + d1 + n2 / (s + d2))), if the distribution need only be right within 6e-8.
-_SHORT_LOGIT_A, _SHORT_LOGIT_B = 65.23506877, 3.627728779e-2
-_SHORT_LOGIT_FRACTION = ((-146.9692761, -23.60625352), (1383.421368, 45.32322344))
-
-SUMMED_GELU = ops.Elementwise("gelu")
-"""This very object stands for a gelu whose negative tail cannot show, which takes a third fewer passes."""
-
 _SELECT = ops.Elementwise("select")
 
 _GELU_TANH_POLYNOMIAL = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
@@ -50,8 +43,6 @@ def apply(lane: Lane, op: ops.Op, operands: list[Array], out: Array) -> None:
     used = lane.scratch_used
     if isinstance(op, ops.FakeQuantize) and not any(bound.ndim for bound in operands[1:]) and operands[1] < operands[2]:
         _fake_quantize(lane, out, op, *operands)
-    elif op is SUMMED_GELU:
-        _summed_gelu(lane, out, *operands)
     elif op == _SELECT and out.itemsize == 4 and out.size > ROW_ELEMENTS:
         _select(lane, out, *operands)
     elif isinstance(op, ops.Cast):
@@ -186,23 +177,10 @@ def _erf(lane: Lane, out: Array, x: Array) -> Array:
     return lane.call(np.tanh, _odd_polynomial(lane, x, scaled), out=out)
 
 
-def _continued_fraction(lane: Lane, x: Array, levels: Sequence[tuple[float, float]]) -> Array:
-    t = _spare(lane, x)
-    for depth, (numerator, offset) in enumerate(reversed(levels)):
-        divide(lane, t, numerator, add(lane, t, add(lane, t, t, x) if depth else x, offset))
-    return t
-
-
-def _summed_gelu(lane: Lane, out: Array, x: Array) -> Array:
-    square = lane.call(np.square, x, out=_spare(lane, x))
-    t = _continued_fraction(lane, square, _SHORT_LOGIT_FRACTION)
-    add(lane, t, add(lane, t, t, square), _SHORT_LOGIT_A)
-    return _over_one_plus_exp(lane, out, x, multiply(lane, t, multiply(lane, t, t, -_SHORT_LOGIT_B), x))
-
-
 def _gelu(lane: Lane, out: Array, x: Array) -> Array:
-    square = lane.call(np.square, x, out=_spare(lane, x))
-    t = _continued_fraction(lane, square, _LOGIT_FRACTION)
+    square, t = lane.call(np.square, x, out=_spare(lane, x)), _spare(lane, x)
+    for depth, (numerator, offset) in enumerate(reversed(_LOGIT_FRACTION)):
+        divide(lane, t, numerator, add(lane, t, add(lane, t, t, square) if depth else square, offset))
     multiply(lane, t, add(lane, t, t, _LOGIT_B), square)
     return _over_one_plus_exp(lane, out, x, multiply(lane, t, subtract(lane, t, -_LOGIT_A, t), x))
 

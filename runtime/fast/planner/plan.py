@@ -14,7 +14,6 @@ from tf2ir.runtime.fast.execution.memory import Arena, Block, broadcast_view, by
 from tf2ir.runtime.fast.execution.schedule import Schedule
 from tf2ir.runtime.fast.execution.step import Step, WeightCache
 from tf2ir.runtime.fast.kernels import lists, unplanned
-from tf2ir.runtime.fast.kernels.elementwise import SUMMED_GELU
 from tf2ir.runtime.fast.kernels.epilogue import Epilogue, Link, elementwise
 from tf2ir.runtime.fast.kernels.planar import memory_order, stored_shape
 from tf2ir.runtime.fast.planner import forks, layers, orders
@@ -33,7 +32,7 @@ class PlannedLayer(NamedTuple):
 class Plan:
     """Serves one call at a time: fill its inputs, run it, and read its outputs.
 
-    `noisy` holds the positions of the ops that may approximate. A run keeps all but the first `donated` inputs.
+    `noisy` holds the positions of the convs that may approximate. A run keeps all but the first `donated` inputs.
     """
 
     def __init__(self, graph: Graph, threads: int, cache: WeightCache, noisy: Container[int], donated: int) -> None:
@@ -42,8 +41,7 @@ class Plan:
         self._weights: list[Array] = []
         positions = {node: position for position, node in enumerate(graph.nodes)}
         fused, fork = layers.fuse(graph), None
-        approximate = {node for node in graph.nodes if positions[node] in noisy}
-        planar = orders.choose(graph, fused, approximate.__contains__)
+        planar = orders.choose(graph, fused, lambda node: positions[node] in noisy)
         fixed = layers.fixed_values(fused)
         buffers = _Buffers(graph, REUSE_DELAY if threads > 1 else 0, planar.values, fixed)
         self.inputs = [buffers.allocate_input(node, k < donated) for k, node in enumerate(graph.inputs.values())]
@@ -58,8 +56,8 @@ class Plan:
                 fork = side.fork
                 buffers.end_step()
             head = layer[0]
-            step = Step(self.schedule.lanes_of(side), positions[head], cache, head in approximate, len(layer))
-            kernel = _plan_layer(step, layer, buffers, head in planar.layers, approximate)
+            step = Step(self.schedule.lanes_of(side), positions[head], cache, positions[head] in noisy, len(layer))
+            kernel = _plan_layer(step, layer, buffers, head in planar.layers)
             if kernel is not None:
                 self.schedule.end_step(side)
                 self.layers.append(PlannedLayer(positions[head], kernel))
@@ -168,15 +166,13 @@ class _Buffers:
 
 def _run_once(layer: list[Node], buffers: _Buffers, is_planar: bool) -> None:
     schedule = Schedule(1)
-    _plan_layer(Step(schedule.lanes, None, WeightCache(), False), layer, buffers, is_planar, ())
+    _plan_layer(Step(schedule.lanes, None, WeightCache(), False), layer, buffers, is_planar)
     schedule.end_step()
     for call in schedule.calls():
         call()
 
 
-def _plan_layer(
-    step: Step, layer: list[Node], buffers: _Buffers, is_planar: bool, approximate: Container[Node]
-) -> str | None:
+def _plan_layer(step: Step, layer: list[Node], buffers: _Buffers, is_planar: bool) -> str | None:
     """Plan a layer's calls, and name its kernel. A layer that is a view has neither."""
     head, op = layer[0], layer[0].op
     operands = [buffers.arrays[operand] for operand in head.operands]
@@ -197,10 +193,10 @@ def _plan_layer(
         return f"plain {head.kind}"
     if layers.is_pointwise(op):
         source = head.operands[-1 if head.kind == "select" else 0]
-        epilogue = _epilogue(out, [source, *layer], buffers, is_planar, approximate)
+        epilogue = _epilogue(out, [source, *layer], buffers, is_planar)
         elementwise(step, epilogue, broadcast_view(buffers.arrays[source], out.shape))
         return "+".join(node.kind for node in layer)
-    kernel = layers.KERNELS[type(op)](step, _epilogue(out, layer, buffers, is_planar, approximate), op, *operands)
+    kernel = layers.KERNELS[type(op)](step, _epilogue(out, layer, buffers, is_planar), op, *operands)
     return "+".join([kernel, *(node.kind for node in layer[1:])])
 
 
@@ -220,9 +216,7 @@ def _plan_view(step: Step, node: Node, x: Array, buffers: _Buffers) -> str | Non
     return "copy"
 
 
-def _epilogue(
-    out: Array, chain: list[Node], buffers: _Buffers, is_planar: bool, approximate: Container[Node]
-) -> Epilogue:
+def _epilogue(out: Array, chain: list[Node], buffers: _Buffers, is_planar: bool) -> Epilogue:
     """The epilogue that takes the first node's value through the others."""
 
     def operand(node: Node) -> Array:
@@ -230,8 +224,7 @@ def _epilogue(
         return array.reshape(()) if array.size == 1 and not array.flags.writeable else broadcast_view(array, out.shape)
 
     def link(source: Node, node: Node) -> Link:
-        op = SUMMED_GELU if node in approximate and node.op == SUMMED_GELU else node.op
-        return Link(op, [None if x is source else operand(x) for x in node.operands], source.dtype)
+        return Link(node.op, [None if x is source else operand(x) for x in node.operands], source.dtype)
 
     return Epilogue(out, [link(*pair) for pair in pairwise(chain)], is_planar)
 

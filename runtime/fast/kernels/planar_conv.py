@@ -170,10 +170,27 @@ def _taps_across(lane: Lane, x: Array, rows: slice, across: AxisWindow, width: i
     for margin in (taps[:, :top], taps[:, bottom:]):
         if margin.size:
             lane.copy(0, margin)
-    for tap in range(across.taps if bottom > top else 0):
-        target = view_as(taps[:, top:bottom, tap, : channels * width], batch, -1, channels, width)
-        _shift(lane, source, across.first + tap * across.dilation, across.stride, target)
+    if bottom > top:
+        _shifts(lane, source, across, width, taps[:, top:bottom])
     return taps
+
+
+def _shifts(lane: Lane, x: Array, across: AxisWindow, width: int, out: Array) -> None:
+    """Fill each tap's run. Where the room behind the runs can take what spills, one copy reads the data only once."""
+    size = x.shape[2] * width
+    firsts = range(across.first, across.first + across.taps * across.dilation, across.dilation)
+    has_room = firsts[0] <= 0 <= firsts[-1] and across.taps * across.dilation <= out.shape[-1] - size
+    rows = reshaped(x, (*x.shape[:2], 1, -1)) if has_room and (across.stride, x.shape[3]) == (1, width) else None
+    if rows is not None:
+        start = out[..., -across.first : size - across.first]
+        strides = with_item(start.strides, 2, start.strides[2] - across.dilation * x.itemsize)
+        lane.copy(rows, as_strided(start, strides=strides))
+    for tap, first in enumerate(firsts):
+        target = view_as(out[:, :, tap, :size], *x.shape[:3], width)
+        if rows is None:
+            _shift(lane, x, first, across.stride, target)
+        elif first:
+            lane.copy(0, target[..., :-first] if first < 0 else target[..., -first:])
 
 
 def _shift(lane: Lane, x: Array, first: int, stride: int, out: Array) -> None:

@@ -31,6 +31,11 @@ def layer(cell, target=None, **attributes):
     return Case(lambda: specialize(recurrent(cell, **attributes), {"t": 6, "n": 3}), options=options, tolerance=1e-4)
 
 
+def odd_pixels(b, x):
+    rows = b.slice_axis(b.elementwise("relu", conv(b, x)), 1, 1, 4, 2)
+    return [rows, conv(b, b.slice_axis(conv(b, x, outputs=4), 2, 1, 7), 1, strides=[2, 2])]
+
+
 def integers(dtype, *values):
     return {"x0": np.array(values, dtype)}
 
@@ -198,6 +203,7 @@ TRACT = {
     "precise_softplus": SOFTPLUS_TAIL,
     "decompose_log_softmax": LOW_SCORE,
     "flip_reversed_layers": layer("gru", reverse=True),
+    "pool_before_striding": case(odd_pixels, [1, 10, 10, 3]),
     "second_feature": layer("gru", features=1, reset_after=True),
     "gather_for_int32_resize": case(
         lambda b, x: b.apply(ops.Resize("nearest", "asymmetric", (5, 3), "NHWC"), x),

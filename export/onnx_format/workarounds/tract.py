@@ -6,8 +6,10 @@ from tf2ir.export.onnx_format.lowering import OnnxLowering
 from tf2ir.export.onnx_format.records import Native
 from tf2ir.export.onnx_format.refusals import ANY_OP, INTEGER_OPS, refuse_wide_integers, refuse_wide_unsigned, refuses
 from tf2ir.export.target_ops import op_name
-from tf2ir.ir import Node, TensorType, ops
+from tf2ir.ir import Node, TensorType, TupleType, ops
+from tf2ir.ir.dims import at_least
 from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.reachability import closure
 from tf2ir.passes.decompose.driver import computed_in
 from tf2ir.passes.rounding import Sensitivity, has_unspecified_rounding
 from tf2ir.passes.rules import Engine, Scope, Stage
@@ -109,3 +111,35 @@ def fill_by_concat(b: OnnxLowering, op: ops.Pad, result: TensorType, x: Node) ->
     longer = TensorType(x.dtype, with_item(x.shape, axis, x.shape[axis] + size))
     joined = b.native("Concat", longer, x, b.full(result, op.value), axis=axis)
     return b.native("Slice", result, joined, b.dims([0]), b.dims([size]), b.dims([axis]))
+
+
+@rule(("Slice", "Conv"), "A pool of single pixels before a stride that skips the first pixels of a conv's result")
+def pool_before_striding(b: OnnxLowering, op: Native, result: TensorType, x: Node, *rest: Node) -> Node | None:
+    """Gives the stride to that conv, and forgets the offset."""
+    pool = "AveragePool" if x.dtype.kind == "f" else "MaxPool"
+    if not (_only_picks(op, rest) and 3 <= x.rank <= 5 and b.runs(pool, x.dtype)):
+        return None
+    sources = closure([x], _passed_operands)
+    starts = [y.operands[1] for y in sources if op_name(y) == "Slice"]
+    if "Conv" not in map(op_name, sources) or (starts and not all(at_least(n, 1) for n in x.shape[1:])):
+        return None  # A pool would fail on an image that a slice has left empty.
+    if any(start.constant is None or start.constant.any() for start in starts + [rest[0]] * (op.name == "Slice")):
+        return b.written(op, b.native(pool, x.type, x, kernel_shape=(1,) * (x.rank - 2)), *rest)
+    return None
+
+
+def _only_picks(op: Native, rest: tuple[Node, ...]) -> bool:
+    """Whether it has a stride on an axis along which it sums nothing."""
+    if op.name == "Slice":
+        return len(rest) == 4 and rest[3].constant is not None and rest[3].constant.max() > 1
+    strides, taps = op.attributes.get("strides"), rest[0].shape[2:]
+    return isinstance(strides, tuple) and any(step != 1 and n == 1 for step, n in zip(strides, taps, strict=True))
+
+
+def _passed_operands(node: Node) -> list[Node]:
+    """Those to which tract may move a stride."""
+    if op_name(node) in ("Conv", "AveragePool", "MaxPool", "MatMul", "Gemm"):
+        return []
+    if op_name(node) in ("Slice", "Concat"):
+        return list(node.operands)
+    return [x for x in node.operands if not isinstance(x.type, TupleType) and x.type.size == node.type.size]

@@ -11,8 +11,8 @@ from tf2ir.ir import Node, ops
 from tf2ir.ir.reachability import closure
 from tf2ir.ir.tensor_type import Array, DType
 from tf2ir.ir.terms import Term
+from tf2ir.passes.decompose.splitting import high_part
 
-_LARGEST = float(np.finfo(np.float32).max)
 _KEEPS_DIGITS = ops.DATA_MOVERS | {"abs", "neg", "sign", "relu", "max", "min", "clip", "select"}
 _KEEPS_DIGITS |= {"floor", "ceil", "round"}
 
@@ -28,9 +28,9 @@ def rounded(b: FoldingBuilder, x: Node, toward_zero: bool = False) -> Node:
         return value.node
     scale = (abs(value) > 1).choose(b.constant(2.0**-20, np.float32), 1)  # This leaves room for the split.
     scaled = value * scale
-    result = _high_part(scaled)
+    result = high_part(scaled, 8)
     if toward_zero:  # The factor takes off more than half a step, and no more than a whole one.
-        result = _high_part((abs(result) > abs(scaled)).choose(result * (1 - 2.0**-8), result))
+        result = high_part((abs(result) > abs(scaled)).choose(result * (1 - 2.0**-8), result), 8)
     return (result / scale).node
 
 
@@ -64,12 +64,6 @@ def _keeps_digits(node: Node) -> bool:
         case ops.Cast():
             return node.operands[0].dtype.itemsize == 1
     return node.kind in _KEEPS_DIGITS
-
-
-def _high_part(x: Term) -> Term:
-    """Veltkamp's split. The clip lets infinity through, and keeps a compiler from fusing the product into a sum."""
-    spread = (x * (2.0**16 + 1)).apply("clip", -_LARGEST, _LARGEST)
-    return spread - (spread - x)
 
 
 def rounded_array(array: Array, toward_zero: bool = False) -> Array:

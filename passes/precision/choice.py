@@ -145,7 +145,7 @@ def may_skip_rounding(graph: Graph) -> set[Node]:
     layers = [node for node in nodes if isinstance(node.op, (*_LAYERS, ops.Attention))]
     around = closure(layers, sources.__getitem__) | closure(layers, users.__getitem__)
     rounding = [
-        node for node in nodes if _needs_all_digits(node) or node.kind in _COMPARISONS or _rounds_by_adding(node)
+        node for node in nodes if _needs_all_digits(node) or node.kind in _COMPARISONS or rounds_by_adding(node)
     ]
     return around.keys() - {*_deciding(rounding, sources), *rounding}
 
@@ -159,7 +159,7 @@ def _deciding(targets: Iterable[Node], sources: Mapping[Node, list[Node]]) -> Co
     return closure((x for node in targets for x in decided_by(node)), decided_by)
 
 
-def _rounds_by_adding(node: Node) -> bool:
+def rounds_by_adding(node: Node) -> bool:
     if node.kind not in ("add", "sub") or node.dtype != np.float16:
         return False
     is_learned = _is_bias(node) and node.operands[1].splat is None

@@ -153,6 +153,11 @@ OPENVINO = {
         ("int32", [6]),
         feeds=integers("i4", 2**31 - 2, 3 - 2**31, 1000000007, -14, -1, 0),
     ),
+    "round_half_by_arithmetic": case(
+        lambda b, x: b.sub(b.add(x, 1536), 1536),
+        ("float16", [7]),
+        feeds={"x0": np.float16([0.3, 0.5, 1.5, -2.5, -0.7, -1536, np.inf])},
+    ),
     "concat_large_fill": case(lambda b, x: b.pad(x, [(1, 2)], value=2**31 - 1), ("int32", [2])),
     "infinite_extreme_of_nothing": case(lambda b, x: b.reduce("max", x, [0]), ["n", 3], sizes={"n": 0}),
     "gather_for_cubic": case(lambda b, x: b.apply(ops.Resize("cubic", "half_pixel", (12, 8), "NCHW"), x), IMAGE),

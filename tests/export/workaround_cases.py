@@ -146,7 +146,9 @@ ONNX_RUNTIME = {
         feeds={"x1": np.full((1, 64, 256), 3000, np.float32)},
         tolerance=1e-3,
     ),
-    "round_half_by_casts": case(lambda b, x: b.sub(b.add(x, 1536), 1536), ("float16", [9])),
+    "round_half_by_casts": case(
+        lambda b, x, y: b.sub(b.add(x, y), y), *[("float16", [9])] * 2, feeds={"x1": np.full(9, 1536, np.float16)}
+    ),
     "no_qdq_in_opset_28": case(
         lambda b, x: b.apply(ops.Dequantize(), x, b.constant([0.5], "f"), b.constant([3], U8)),
         (U8, [4]),

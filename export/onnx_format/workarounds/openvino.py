@@ -9,7 +9,10 @@ from tf2ir.export.onnx_format.refusals import ANY_OP, INTEGER_OPS, refuse_wide_i
 from tf2ir.ir import Node, TensorType, ops
 from tf2ir.ir.dims import at_least, names_in, product
 from tf2ir.ir.ops.base import with_item
+from tf2ir.ir.terms import Term
 from tf2ir.passes.decompose.driver import decomposed
+from tf2ir.passes.decompose.splitting import high_part
+from tf2ir.passes.precision.choice import rounds_by_adding
 from tf2ir.passes.rules import Engine, Scope, Stage
 
 OPENVINO = Engine("OpenVINO", "2026.5")
@@ -101,6 +104,14 @@ def refine_division(b: OnnxLowering, op: ops.Elementwise, result: TensorType, x:
 def gather_for_cubic(b: OnnxLowering, op: ops.Resize, result: TensorType, x: Node) -> Node | None:
     """Ignores `exclude_outside`."""
     return decomposed(b, op, result, x) if (op.method, op.coordinates) == ("cubic", "half_pixel") else None
+
+
+@rule(("add", "sub"), "Arithmetic that rounds a float16 sum with a large constant", Stage.IDIOM)
+def round_half_by_arithmetic(b: OnnxLowering, op: ops.Op, result: TensorType, *operands: Node) -> Node | None:
+    """Skips the rounding to float16, even that of a `Cast`."""
+    if not rounds_by_adding(b.source):
+        return None
+    return high_part(Term(b, b.apply(op, *map(b.widened, operands))), 11).astype(result.dtype).node
 
 
 @rule(ops.Pad, "`Concat` to pad integers with a large value")

@@ -32,7 +32,7 @@ def layer(cell, target=None, **attributes):
 
 
 def odd_pixels(b, x):
-    rows = b.slice_axis(b.elementwise("relu", conv(b, x)), 1, 1, 4, 2)
+    rows = b.slice_axis(b.pad_axis(b.elementwise("relu", conv(b, x)), 2, (0, 1), 1), 1, 1, 4, 2)
     return [rows, conv(b, b.slice_axis(conv(b, x, outputs=4), 2, 1, 7), 1, strides=[2, 2])]
 
 

@@ -140,6 +140,5 @@ def _passed_operands(node: Node) -> list[Node]:
     """Those to which tract may move a stride."""
     if op_name(node) in ("Conv", "AveragePool", "MaxPool", "MatMul", "Gemm"):
         return []
-    if op_name(node) in ("Slice", "Concat"):
-        return list(node.operands)
-    return [x for x in node.operands if not isinstance(x.type, TupleType) and x.type.size == node.type.size]
+    tensors = (x for x in node.operands if not isinstance(x.type, TupleType))
+    return [x for x in tensors if x.rank == node.rank or x.type.size == node.type.size]

@@ -31,5 +31,11 @@ def test_a_cut_down_network_matches_and_needs_no_transpose(name, tmp_path):
     for source in (network.frozen, network.saved_model):
         assert max(accuracy.errors(network, source)) <= report.TOLERANCE
         graph = tf2ir.convert(source)
-        exported = tf2ir.to_onnx(graph, inputs_as_nchw=list(graph.inputs))
-        assert not {"Transpose", "Shape", "Pad"} & {node.op_type for node in exported.graph.node}
+        default, plain = (tf2ir.to_onnx(graph, inputs_as_nchw=list(graph.inputs), target=x) for x in (None, "standard"))
+        assert not {"Transpose", "Shape", "Pad"} & {node.op_type for node in plain.graph.node}
+        # The default file pads a wide kernel's narrow image on purpose, behind a fence.
+        fenced = {node.input[0] for node in default.graph.node if node.op_type == "Max"}
+        unfenced = {
+            node.op_type for node in default.graph.node if node.op_type != "Pad" or node.output[0] not in fenced
+        }
+        assert not {"Transpose", "Shape", "Pad"} & unfenced

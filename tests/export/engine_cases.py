@@ -209,6 +209,9 @@ TRACT = {
     "decompose_log_softmax": LOW_SCORE,
     "flip_reversed_layers": layer("gru", reverse=True),
     "pool_before_striding": case(odd_pixels, [1, 10, 10, 3]),
+    "refuse_stride_with_offset": case(
+        lambda b, x: b.slice_axis(b.cast(b.mul(conv(b, x), 5), np.int32), 1, 1, 4, 2), [1, 10, 10, 3]
+    ),
     "second_feature": layer("gru", features=1, reset_after=True),
     "gather_for_int32_resize": case(
         lambda b, x: b.apply(ops.Resize("nearest", "asymmetric", (5, 3), "NHWC"), x),

@@ -117,15 +117,25 @@ def fill_by_concat(b: OnnxLowering, op: ops.Pad, result: TensorType, x: Node) ->
 def pool_before_striding(b: OnnxLowering, op: Native, result: TensorType, x: Node, *rest: Node) -> Node | None:
     """Gives the stride to that conv, and forgets the offset."""
     pool = "AveragePool" if x.dtype.kind == "f" else "MaxPool"
-    if not (_only_picks(op, rest) and 3 <= x.rank <= 5 and b.runs(pool, x.dtype)):
+    if not (3 <= x.rank <= 5 and _skips_first_pixels(op, x, *rest) and b.runs(pool, x.dtype)):
         return None
-    sources = closure([x], _passed_operands)
-    starts = [y.operands[1] for y in sources if op_name(y) == "Slice"]
-    if "Conv" not in map(op_name, sources) or (starts and not all(at_least(n, 1) for n in x.shape[1:])):
+    if "Slice" in map(op_name, closure([x], _passed_operands)) and not all(at_least(n, 1) for n in x.shape[1:]):
         return None  # A pool would fail on an image that a slice has left empty.
-    if any(start.constant is None or start.constant.any() for start in starts + [rest[0]] * (op.name == "Slice")):
-        return b.written(op, b.native(pool, x.type, x, kernel_shape=(1,) * (x.rank - 2)), *rest)
-    return None
+    return b.written(op, b.native(pool, x.type, x, kernel_shape=(1,) * (x.rank - 2)), *rest)
+
+
+@refuses(TRACT, "Slice Conv", "such a stride where no pool can stand before it, as on wide integers")
+def refuse_stride_with_offset(b: OnnxLowering, op: Native, node: Node) -> bool:
+    """Forgets the offset there too."""
+    return _skips_first_pixels(op, *node.operands)
+
+
+def _skips_first_pixels(op: Native, x: Node, *rest: Node) -> bool:
+    if not _only_picks(op, rest):
+        return False
+    sources = closure([x], _passed_operands)
+    starts = [y.operands[1] for y in sources if op_name(y) == "Slice"] + [rest[0]] * (op.name == "Slice")
+    return "Conv" in map(op_name, sources) and any(start.constant is None or start.constant.any() for start in starts)
 
 
 def _only_picks(op: Native, rest: tuple[Node, ...]) -> bool:

@@ -23,6 +23,7 @@ from tf2ir.ir.errors import Option, Remedy, UnknownSizeError
 from tf2ir.ir.guards import Guards
 from tf2ir.ir.ops.base import with_item
 from tf2ir.ir.ops.control import Control
+from tf2ir.ir.ops.quantized import unquantized
 from tf2ir.ir.rewriting import remove_dead_nodes
 from tf2ir.ir.tensor_type import Array, DType, TupleType, static
 from tf2ir.runtime.reference import evaluate
@@ -104,7 +105,7 @@ class FoldingBuilder(Builder):
         if isinstance(op, ops.Input):
             self._add_input(op.type)
             return super().apply(op, *operands)
-        inner = op.op if isinstance(op, ops.Quantized) else op
+        inner = unquantized(op)
         if isinstance(inner, (ops.Elementwise, ops.Dot)) and len({x.shape for x in operands}) > 1:
             operands = self._aligned(inner, operands)
         if self.random.nodes and not self.random.nodes.keys().isdisjoint(operands):

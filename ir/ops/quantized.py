@@ -157,3 +157,8 @@ def _has_fixed_point(op: Op) -> bool:
         case Softmax() | Reduce("mean" | "sum") | Pool("mean") | Resize("linear"):
             return True
     return False
+
+
+def unquantized(op: Op) -> Op:
+    """The float op inside a `quantized`, or else the op itself."""
+    return op.op if isinstance(op, Quantized) else op

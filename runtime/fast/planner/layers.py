@@ -12,6 +12,7 @@ from tf2ir.ir import Dim, Graph, Node, TensorType, ops
 from tf2ir.ir.custom_op import inline_custom_ops
 from tf2ir.ir.ops.base import Pointwise
 from tf2ir.ir.ops.control import Control
+from tf2ir.ir.ops.quantized import unquantized
 from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.ir.window import layout_axes
 from tf2ir.passes.decompose import Lowering, Rule, Target, lower
@@ -76,7 +77,7 @@ def is_view(op: ops.Op) -> bool:
 
 
 def is_pointwise(op: ops.Op) -> bool:
-    inner = op.op if isinstance(op, ops.Quantized) else op
+    inner = unquantized(op)
     return isinstance(inner, Pointwise) and not is_view(inner)
 
 

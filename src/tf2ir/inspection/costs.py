@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tf2ir.ir import Graph, Node, ops
 from tf2ir.ir.dims import Dim, substitute, symbol
 from tf2ir.ir.graph import kind_of
+from tf2ir.ir.ops.quantized import unquantized
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.passes.constants import is_weight
 
@@ -66,7 +67,7 @@ def _multiply_adds(layer: Node) -> Dim:
 def summary(node: Node) -> str:
     """The op in a few words, such as "depthwise conv 3x3 /2"."""
     is_quantized = isinstance(node.op, ops.Quantized)
-    match op := node.op.op if isinstance(node.op, ops.Quantized) else node.op:
+    match op := unquantized(node.op):
         case ops.Conv(window=window, groups=groups):
             _, channels, *taps = in_standard_order(node.operands[1].shape, op.kernel_layout, "OI")
             kind = "" if groups == 1 else "depthwise" if channels == 1 else "grouped"

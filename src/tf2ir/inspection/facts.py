@@ -9,7 +9,7 @@ import numpy as np
 from tf2ir.frontend.reader import Attempt, QuantizationInfo
 from tf2ir.inspection.text import show_quantization
 from tf2ir.ir import Graph, Node, ops
-from tf2ir.ir.ops.quantized import Requantizing
+from tf2ir.ir.ops.quantized import Requantizing, unquantized
 from tf2ir.ir.ops.spatial import in_standard_order
 from tf2ir.ir.tensor_type import Array
 from tf2ir.passes.constants import is_weight
@@ -72,7 +72,7 @@ def ir_settings(graph: Graph, node: Node) -> dict[str, str]:
 
 def window_facts(node: Node) -> dict[str, str]:
     """A transposed conv as its users know it: the IR holds its strides as dilations of the input."""
-    if not isinstance(op := node.op.op if isinstance(node.op, ops.Quantized) else node.op, ops.Conv | ops.Pool):
+    if not isinstance(op := unquantized(node.op), ops.Conv | ops.Pool):
         return {}
     window = op.window
     if not isinstance(op, ops.Conv) or max(window.input_dilations, default=1) == 1:

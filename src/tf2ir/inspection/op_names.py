@@ -6,6 +6,7 @@ from functools import cache
 
 from tf2ir.ir import Node, ops
 from tf2ir.ir.graph import kind_of
+from tf2ir.ir.ops.quantized import unquantized
 from tf2ir.ir.ops.spatial import in_standard_order
 
 # Each line names one kind of op, and `{}` stands for its count of spatial axes. Spellings that `_loosely` makes equal
@@ -60,7 +61,7 @@ def exact_names(node: Node) -> list[str]:
 def ir_aliases(node: Node) -> set[str]:
     """The words for what a node does."""
     names, rank = exact_names(node), 2
-    match op := node.op.op if isinstance(node.op, ops.Quantized) else node.op:
+    match op := unquantized(node.op):
         case ops.Conv(window=window):
             channels = in_standard_order(node.operands[1].shape, op.kernel_layout, "OI")[1]
             traits = {

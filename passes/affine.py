@@ -149,3 +149,11 @@ def _scaled(weights: Array, scale: Array, may_overwrite: bool) -> Array:
 
 def _along(channels: Array, axis: int, rank: int) -> Array:
     return channels.reshape([len(channels) if i == axis else 1 for i in range(rank)])
+
+
+def with_bias(graph: Graph, conv: Node) -> Node:
+    """The sum of the conv and its bias, or else the conv."""
+    assert isinstance(conv.op, ops.Conv)
+    user, axis = graph.sole_user(conv), conv.op.result_layout.index("C")
+    bias = user.operands[1].constant if user and user.kind == "add" and user.type == conv.type else None
+    return user if user and bias is not None and bias.size == bias.shape[axis] else conv

@@ -13,6 +13,7 @@ from tf2ir.ir.ops.base import permute
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin, rewrite
 from tf2ir.ir.tensor_type import static, static_shape
 from tf2ir.ir.window import layout_axes
+from tf2ir.passes.affine import with_bias
 from tf2ir.passes.constants import apply_folded
 from tf2ir.passes.layout.choices import elements
 from tf2ir.passes.rounding import is_trained
@@ -29,7 +30,7 @@ def mix_before_upsampling(graph: Graph) -> Graph:
     resizes = (node for node in graph.nodes if isinstance(node.op, ops.Resize))
     if not (moved := {resize: conv for resize in resizes if (conv := _conv_to_move(graph, resize))}):
         return graph
-    by_last_node = {_with_bias(graph, conv): conv for conv in moved.values()}
+    by_last_node = {with_bias(graph, conv): conv for conv in moved.values()}
 
     def rule(b: Rewriter, node: Node, operands: tuple[Node, ...]) -> Node:
         conv = by_last_node[node]
@@ -59,14 +60,6 @@ def _conv_to_move(graph: Graph, resize: Node) -> Node | None:
     before = elements(resize) * (outputs + _RESIZE_COST)
     after = elements(resize.operands[0]) * outputs + elements(conv) * _RESIZE_COST
     return conv if after <= _LARGEST_SHARE * before and elements(resize.operands[0]) < elements(resize) else None
-
-
-def _with_bias(graph: Graph, conv: Node) -> Node:
-    """The sum of the conv and its bias, or else the conv."""
-    assert isinstance(conv.op, ops.Conv)
-    user, axis = graph.sole_user(conv), conv.op.layout.index("C")
-    bias = user.operands[1].constant if user and user.kind == "add" and user.type == conv.type else None
-    return user if user and bias is not None and bias.size == bias.shape[axis] else conv
 
 
 def _parts(conv: Node) -> tuple[Node, ...]:

@@ -5,13 +5,13 @@ Rows of zeros part the slices. A dilated 2-D conv then reaches across them, and 
 
 from functools import reduce
 
-from tf2ir.export.integer_layers import varies_only_along
 from tf2ir.export.onnx_format.convs import are_static_pads
 from tf2ir.export.onnx_format.tuning.narrow_convs import BLOCK, is_plain_conv
 from tf2ir.ir import Graph, Node, Window, ops, rewrite
 from tf2ir.ir.dims import product
 from tf2ir.ir.rewriting import Rewriter, inside_bodies, merged_origin
 from tf2ir.ir.tensor_type import Array, static, static_shape
+from tf2ir.passes.affine import with_bias
 from tf2ir.passes.layout.choices import typical
 from tf2ir.passes.rounding import is_trained
 
@@ -43,11 +43,8 @@ def _gains(node: Node) -> bool:
 
 def _layer(graph: Graph, conv: Node) -> list[Node]:
     """The conv, and then the bias and the relu that ONNX Runtime would fuse with it."""
-    steps, user = [conv], graph.sole_user(conv)
-    bias = user.operands[1] if user and user.kind == "add" and user.type == conv.type else None
-    if user and bias and bias.constant is not None and varies_only_along(bias, range(1, 2)):
-        steps.append(user)
-        user = graph.sole_user(user)
+    steps = [conv] if (biased := with_bias(graph, conv)) is conv else [conv, biased]
+    user = graph.sole_user(biased)
     return [*steps, user] if user and user.kind == "relu" else steps
 
 

@@ -135,7 +135,7 @@ def _im2col_cost(pixels: int, kernel: tuple[int, ...], slides: Sequence[AxisWind
     """The cost when each row of the product gives a run of neighbouring pixels."""
     *taps, inputs, outputs = kernel
     last = slides[-1]
-    width = last.taps if run == 1 else (run - 1) * last.stride + (last.taps - 1) * last.dilation + 1
+    width = last.taps if run == 1 else last.span(run)
     depth, copies = math.prod(taps[:-1]) * width * inputs, math.prod(taps[:-1])
     gather = depth * ELEMENT_NANOSECONDS + copies * (width if run == 1 and last.dilation > 1 else 1) * RUN_NANOSECONDS
     fetch = matmul.fetch_nanoseconds(depth * outputs * run)

@@ -36,10 +36,6 @@ MIN_TILE_ROWS = 16
 """Neighbouring tiles both copy the rows between them, so a depthwise conv takes fewer channels before fewer rows."""
 
 
-def _span(down: AxisWindow, rows: int) -> int:
-    return (rows - 1) * down.stride + (down.taps - 1) * down.dilation + 1
-
-
 def best_band(
     kernel: Sequence[int], slides: Sequence[AxisWindow], width: int, groups: int, may_approximate: bool
 ) -> tuple[float, int]:
@@ -49,7 +45,7 @@ def best_band(
     gather = copies * groups * inputs * width * ELEMENT_NANOSECONDS * (1 if across.stride <= 2 else 3)
 
     def cost(rows: int) -> tuple[float, int]:
-        depth = _span(down, rows) * across.taps * inputs
+        depth = down.span(rows) * across.taps * inputs
         product = matmul.product_nanoseconds(max(rows * outputs // groups, 3), depth, width)
         fetch = depth * width * ELEMENT_NANOSECONDS if depth * width > TILE_ELEMENTS // 2 else 0
         return gather + groups * (matmul.call_nanoseconds() + product + fetch) / rows, rows
@@ -58,7 +54,7 @@ def best_band(
     best = min(map(cost, (1, 2, 4, 6) if may_band else (1,)))
     if groups > 1 or outputs >= inputs or across.taps == 1 or (across.stride, down.dilation) != (1, 1):
         return best
-    terms, length = across.taps * outputs, _span(across, width)
+    terms, length = across.taps * outputs, across.span(width)
     moves = (down.stride * inputs + 2 * terms) * length * ELEMENT_NANOSECONDS
     product = matmul.call_nanoseconds() + matmul.product_nanoseconds(terms, down.taps * inputs, length)
     return min(best, (moves + product, 0))
@@ -88,7 +84,7 @@ def _by_terms(
     step: Step, epilogue: Epilogue, x: Array, kernel: Array, slides: Sequence[AxisWindow], cost: float
 ) -> None:
     (batch, height, width, outputs), (down, across) = epilogue.out.shape, slides
-    count, length, inputs = across.taps * outputs, _span(across, width), x.shape[-1]
+    count, length, inputs = across.taps * outputs, across.span(width), x.shape[-1]
     weights = step.packed("terms", lambda: aligned_copy(kernel.transpose(1, 3, 0, 2)).reshape(count, -1))
     size = CACHES_PER_TILE * TILE_ELEMENTS // (length * (count + inputs * down.stride))
     for lane, region in step.tiles((batch, height), size, cost):
@@ -126,7 +122,7 @@ def _in_bands(
         whole, rest = divmod(rows.stop - rows.start, band)
         for first, count, each in ((0, whole * band, band), (whole * band, rest, rest)):
             if count:
-                source = taps[:, first * down.stride : first * down.stride + _span(down, count)]
+                source = taps[:, first * down.stride : first * down.stride + down.span(count)]
                 _multiply(lane, weights, source, down, each, result[:, first : first + count])
         if band > 1 or (down.dilation > 1 and down.taps > 1):
             accuracy_fallback.after_zero_taps(lane, x, kernel, slides, (images, rows, slice(0, width)), result)
@@ -137,16 +133,16 @@ def _banded(kernel: Array, down: AxisWindow, band: int) -> Array:
     """[group, (row of the result, output), (row of the data, tap across, input)]"""
     by_group = kernel.transpose(2, 0, 1)[:, None, ..., None] if kernel.ndim == 3 else kernel.transpose(3, 0, 1, 2)[None]
     groups, outputs, _, *rest = by_group.shape
-    weights = np.zeros((groups, band, outputs, _span(down, band), *rest), kernel.dtype)
+    weights = np.zeros((groups, band, outputs, down.span(band), *rest), kernel.dtype)
     for row in range(band):
-        weights[:, row, :, row * down.stride : _span(down, row + 1) : down.dilation] = by_group
+        weights[:, row, :, row * down.stride : down.span(row + 1) : down.dilation] = by_group
     return aligned_copy(weights.reshape(groups, band * outputs, -1))
 
 
 def _multiply(lane: Lane, weights: Array, taps: Array, down: AxisWindow, band: int, out: Array) -> None:
     """A shorter band than that of the weights takes their top left corner."""
     (batch, height, width, outputs), groups = out.shape, len(weights)
-    windows = patches(taps.reshape(*taps.shape[:2], -1), [AxisWindow(0, band * down.stride, _span(down, band))])
+    windows = patches(taps.reshape(*taps.shape[:2], -1), [AxisWindow(0, band * down.stride, down.span(band))])
     right = view_as(windows, batch, height // band, -1, taps.shape[-1] if groups > 1 else width)
     right = view_as(right[..., : groups * width], *right.shape[:-1], groups, width).swapaxes(2, 3)
     target = view_as(out.swapaxes(2, 3), batch, height // band, -1, groups, width).swapaxes(2, 3)

@@ -23,10 +23,13 @@ class AxisWindow(NamedTuple):
     taps: int
     dilation: int = 1
 
+    def span(self, count: int) -> int:
+        """The length of what so many neighbouring result elements read."""
+        return (count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
     def reach(self, elements: slice) -> slice:
         """What a run of result elements reads."""
-        last = self.first + (elements.stop - 1) * self.stride + (self.taps - 1) * self.dilation
-        return slice(self.first + elements.start * self.stride, last + 1)
+        return slice(self.first + elements.start * self.stride, self.first + self.span(elements.stop))
 
 
 def real_elements(x: Array, region: Region) -> tuple[Array, Region]:

@@ -17,7 +17,7 @@ def add_option(parser):
     )
 
 
-def _python(options):
+def python(options):
     return options.peers / "python" if options.peers else sys.executable
 
 
@@ -26,7 +26,7 @@ def tf2onnx(options, model, inputs, outputs, result, *flags):
     source = ["--saved-model" if model.is_dir() else TF2ONNX_FORMATS[model.suffix], model]
     if model.suffix in (".pb", ".meta"):
         source += ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
-    return [_python(options), "-m", "tf2onnx.convert", *source, "--opset", "18", "--output", result, *flags]
+    return [python(options), "-m", "tf2onnx.convert", *source, "--opset", "18", "--output", result, *flags]
 
 
 def tf2onnx_file(options, case):
@@ -39,7 +39,7 @@ def tf2onnx_file(options, case):
         if not processes.succeeds(
             *tf2onnx(options, case.model, [*inputs, *case.constants], case.outputs, result, *flags)
         ):
-            processes.measure(_python(options), "-m", "tf2onnx.convert", "--help")  # A broken install is no refusal.
+            processes.measure(python(options), "-m", "tf2onnx.convert", "--help")  # A broken install is no refusal.
             refusal.touch()
     return result if result.exists() else None
 

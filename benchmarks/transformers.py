@@ -5,7 +5,6 @@ The environment of `--peers` needs TensorFlow 2.15, transformers 4.44 and tf2onn
 
 import argparse
 import contextlib
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -29,8 +28,7 @@ TURNS, TURN_SECONDS = 3, 0.05
 def prepare(options, name):
     folder = options.keep / name
     if not (folder / "sample_1.npz").exists():
-        python = options.peers / "python" if options.peers else sys.executable
-        processes.measure(python, "-m", "benchmarks.transformer_models", options.keep, name)
+        processes.measure(peers.python(options), "-m", "benchmarks.transformer_models", options.keep, name)
     if not (folder / "tf2onnx.onnx").exists():
         processes.succeeds(*peers.tf2onnx(options, folder / "saved_model", [], [], folder / "tf2onnx.onnx"))
     return folder
